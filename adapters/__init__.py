@@ -1,0 +1,1 @@
+"""A continuation in other vocabularies."""

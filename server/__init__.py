@@ -1,0 +1,1 @@
+"""The doors to a continuation, and the wiring behind them."""
