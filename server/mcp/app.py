@@ -1,0 +1,94 @@
+"""The MCP server, for any transport."""
+
+import logging
+import secrets
+from collections.abc import Callable
+from importlib.metadata import version
+
+import mcp_types as types
+from mcp import MCPError
+from mcp.server import CallNext, HandlerResult, Server
+from mcp.server.request_state import RequestStateBoundary, RequestStateSecurity
+from pydantic import ValidationError
+
+from ...core import Caller, Continuations
+from ...core.ports import Records
+from .calls import Context, Outcome
+from .catalog import INSTRUCTIONS, TOOLS
+from .resources import TEMPLATES, list_resources, read_resource
+from .tools import call_tool
+
+log = logging.getLogger(__name__)
+
+_NAME = "pausemesh"
+# The pause's own deadline decides whether a reply is in time, so a receipt must outlast every pause.
+_RECEIPT_SECONDS = 100 * 365 * 86400
+
+
+async def build_server(
+    service: Continuations, records: Records, caller_of: Callable[[Context], Caller]
+) -> Server:
+    """`caller_of` says who makes each request: on stdio always the same host, over HTTP its key's holder."""
+
+    def acting(context: Context) -> Continuations:
+        return service.acting_as(caller_of(context))
+
+    async def on_list_tools(context: Context, params: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=list(TOOLS))
+
+    async def on_call_tool(context: Context, params: types.CallToolRequestParams) -> Outcome:
+        return await call_tool(service, caller_of(context), context, params)
+
+    async def on_list_templates(context: Context, params: object) -> types.ListResourceTemplatesResult:
+        return types.ListResourceTemplatesResult(resource_templates=list(TEMPLATES))
+
+    async def on_list_resources(
+        context: Context, params: types.PaginatedRequestParams | None
+    ) -> types.ListResourcesResult:
+        return await list_resources(acting(context), params.cursor if params else None)
+
+    async def on_read(context: Context, params: types.ReadResourceRequestParams) -> types.ReadResourceResult:
+        return await read_resource(acting(context), params.uri, context.protocol_version)
+
+    server = Server(
+        _NAME,
+        title="PauseMesh",
+        version=version(_NAME),
+        instructions=INSTRUCTIONS,
+        on_list_tools=on_list_tools,
+        on_call_tool=on_call_tool,
+        on_list_resource_templates=on_list_templates,
+        on_list_resources=on_list_resources,
+        on_read_resource=on_read,
+    )
+    security = RequestStateSecurity(
+        keys=[await _sealing_key(records)],
+        ttl=_RECEIPT_SECONDS,
+        bind_principal=lambda context: caller_of(context).name,
+    )
+    server.middleware += [_contain_faults, RequestStateBoundary(security, default_audience=_NAME)]
+    return server
+
+
+def client_name(context: Context) -> str | None:
+    """What the host calls itself. It is recorded, never trusted."""
+    params = context.session.client_params
+    return params.client_info.name[:200] if params else None
+
+
+async def _sealing_key(records: Records) -> str:
+    """One key for every process on the store. Of several that start at once, the first to write decides."""
+    while (record := await records.get("mcp", "request-state-key")) is None:
+        await records.put("mcp", "request-state-key", secrets.token_hex(32), if_revision=None)
+    return record.value
+
+
+async def _contain_faults(ctx: Context, call_next: CallNext) -> HandlerResult:
+    """The SDK would send the host an unexpected exception's text, which may hold anything."""
+    try:
+        return await call_next(ctx)
+    except (MCPError, ValidationError):
+        raise
+    except Exception:
+        log.exception("an MCP request failed", extra={"method": ctx.method})
+        raise MCPError(types.INTERNAL_ERROR, "PauseMesh failed unexpectedly. Its log says where.") from None

@@ -1,0 +1,206 @@
+"""What a model reads before its first call: the instructions, and each tool with its schemas."""
+
+from typing import Any
+
+from mcp_types import Tool, ToolAnnotations
+
+LONGEST_WAIT = 45
+"""Seconds. Some hosts cut a call off near 60."""
+
+INSTRUCTIONS = """\
+PauseMesh keeps a question for a person safe across crashes, restarts and new chats. Use it before a \
+step that needs someone's decision or approval.
+1. Call pause with a message, and a note for whoever carries on. For approval, add the exact action.
+2. If status is pending, call wait, or tell the user and end your turn: the pause keeps. Pending is never a yes.
+3. If status is resumed, use the answer. Before an approved action call claim, run the action that \
+claim returns once, then call report. Never run a denied action.
+You cannot approve your own request: only a person can. Every result has `next`, which says what to do. \
+If you have lost an id, or are picking up earlier work, call list."""
+
+
+def _of(kind: str, description: str | None = None, **more: Any) -> dict[str, Any]:
+    return {"type": kind, **({"description": description} if description else {}), **more}
+
+
+_ID = _of("string", "The continuation's id.")
+_KEY = _of("string", "Any unique text. A retry with the same key changes nothing.")
+_IF_VERSION = _of("integer", "Refuse unless the continuation is at this version.")
+_ACTION = {"properties": {"name": _of("string"), "arguments": _of("object")}, "required": ["name"]}
+_STATUSES = ["pending", "resumed", "cancelled", "expired"]
+_WORK = ["unclaimed", "held", "lost", "done", "failed", "stopped"]
+
+# Outputs require nothing, since some clients check refusals against them too.
+_VIEW: dict[str, Any] = {
+    "id": _of("string"),
+    "version": _of("integer"),
+    "status": _of("string", enum=_STATUSES),
+    "first": _of("boolean", "False if this call repeated an earlier one."),
+    "kind": _of("string"),
+    "message": _of("string"),
+    "thread": _of("string"),
+    "note": _of("string"),
+    "action": _of("object", "The action in force, after any edit."),
+    "expires_at": _of("string"),
+    "approved": _of("boolean"),
+    "answer": {"description": "Any JSON value, as it was given."},
+    "answered_by": _of("object"),
+    "work": _of("string", enum=_WORK),
+    "next": _of("string", "What to do now."),
+}
+_REFUSAL = {
+    "error": _of(
+        "object",
+        "Only in a refusal.",
+        properties={"code": _of("string"), "message": _of("string")},
+        required=["code", "message"],
+    ),
+    "continuation": _of("object", "In a refusal: what stands."),
+}
+_LEASE = {"attempt": _of("integer"), "lease_ends_at": _of("string")}
+
+
+def _tool(
+    name: str,
+    title: str,
+    description: str,
+    arguments: dict[str, Any],
+    *,
+    required: tuple[str, ...] = ("id",),
+    returns: dict[str, Any] = _VIEW,
+    reads: bool = False,
+    idempotent: bool = False,
+    destructive: bool = False,
+) -> Tool:
+    needed = {"required": list(required)} if required else {}
+    return Tool(
+        name=name,
+        title=title,
+        description=description,
+        input_schema={"type": "object", "properties": arguments, **needed, "additionalProperties": False},
+        output_schema={"type": "object", "properties": {**returns, **_REFUSAL}},
+        annotations=ToolAnnotations(
+            title=title,
+            read_only_hint=reads,
+            destructive_hint=destructive,
+            idempotent_hint=reads or idempotent,
+            open_world_hint=False,
+        ),
+    )
+
+
+TOOLS = (
+    _tool(
+        "pause",
+        "Ask a person",
+        "Ask a person a question, or for approval of an action, and keep it until it is answered. "
+        "Returns the answer if they give it at once, else status pending: then call wait, or tell the user "
+        "and end your turn.",
+        {
+            "message": _of("string", "The question, for a person to read."),
+            "kind": _of(
+                "string", "Default: approval with an action, else input.", enum=["input", "approval"]
+            ),
+            "choices": _of("array", "Input only: the allowed answers.", items=_of("string")),
+            "schema": _of("object", "Input only: a JSON Schema for the answer. Flat ones show as a form."),
+            "action": _of(
+                "object", "Approval only: exactly what will be done, once, if approved.", **_ACTION
+            ),
+            "note": _of("string", "For whoever carries on: what was done, what comes next."),
+            "thread": _of("string", "Groups the pauses of one conversation or job."),
+            "idempotency_key": _KEY,
+            "expires_in": _of("string", 'Such as "90s", "15m", "2h" or "7d" (the default).'),
+            "expires_at": _of("string", "Or a time with its offset, such as 2030-01-31T09:00:00Z."),
+            "metadata": _of("object", "Your own data, returned as it is."),
+            "ask": _of("boolean", "Default true. False records it without showing it to the person."),
+        },
+        required=("message",),
+        returns={**_VIEW, "token": _of("string", "Lets its holder answer this input.")},
+    ),
+    _tool(
+        "resume",
+        "Answer, or ask again",
+        "With only id, show a pending pause to the person again. With answer and token, deliver the "
+        "answer that the user gave to an input. You cannot answer an approval.",
+        {
+            "id": _ID,
+            "answer": {"description": "Any JSON value that fits the pause's choices or schema."},
+            "token": _of("string", "The token that pause returned."),
+            "idempotency_key": _KEY,
+            "if_version": _IF_VERSION,
+        },
+        idempotent=True,
+    ),
+    _tool(
+        "cancel",
+        "Withdraw a question",
+        "Withdraw a pending pause that is no longer needed. Nobody can answer it afterwards.",
+        {"id": _ID, "reason": _of("string"), "idempotency_key": _KEY, "if_version": _IF_VERSION},
+        idempotent=True,
+        destructive=True,
+    ),
+    _tool(
+        "wait",
+        "Wait for the answer",
+        "Return as soon as the pause is no longer pending, or when the time is up. If it is still pending, "
+        "wait again, or tell the user and end your turn.",
+        {
+            "id": _ID,
+            "seconds": _of("number", f"Default and at most {LONGEST_WAIT}. 0 just reads.", minimum=0),
+        },
+        reads=True,
+    ),
+    _tool(
+        "list",
+        "Find pauses",
+        "Find pauses, newest first, with their notes and answers. Default: what is pending, approved but "
+        "not yet done, or settled in the last 7 days. Long fields are cut short: wait with seconds 0 "
+        "reads one in full.",
+        {
+            "status": _of("string", enum=[*_STATUSES, "all"]),
+            "work": _of("string", "unclaimed finds approved actions that nobody has run.", enum=_WORK),
+            "thread": _of("string"),
+            "cursor": _of("string", "From the previous page."),
+            "limit": _of("integer", "Default 20.", minimum=1),
+        },
+        required=(),
+        returns={
+            "items": _of("array", items=_of("object", properties=_VIEW)),
+            "cursor": {"description": "Pass it to list for the next page, if there is one."},
+        },
+        reads=True,
+    ),
+    _tool(
+        "claim",
+        "Take an approved action",
+        "Call this before you act on an approval: the action is handed out only once. Run the action that it "
+        "returns, which the person may have edited, then call report. If it is refused, do not act.",
+        {
+            "id": _ID,
+            "action": _of(
+                "object", "What you are about to run. Refused unless it is what was approved.", **_ACTION
+            ),
+            "lease": _of("string", 'How long you need until your next report, such as "10m" (the default).'),
+        },
+        returns={**_VIEW, **_LEASE, "claim": _of("string", "Pass it to report.")},
+    ),
+    _tool(
+        "report",
+        "Report on claimed work",
+        "Record how claimed work went. During long work, report progress to renew the lease, and follow the "
+        "instruction that comes back: continue, steer (read steers) or stop (stop, then report stopped).",
+        {
+            "id": _ID,
+            "claim": _of("string", "The claim that claim returned."),
+            "outcome": _of("string", enum=["progress", "done", "failed", "stopped"]),
+            "result": {"description": "Any JSON value: what happened."},
+            "seen": _of("integer", "The number of the last steer that you have read."),
+        },
+        required=("id", "claim", "outcome"),
+        returns={
+            **_VIEW,
+            **_LEASE,
+            "instruction": _of("string", enum=["continue", "steer", "stop"]),
+            "steers": _of("array", "What a person has told you since `seen`."),
+        },
+    ),
+)

@@ -1,0 +1,142 @@
+"""JSON-RPC as one message a line. A bad line gets an error, and the next line is served."""
+
+import codecs
+import json
+import logging
+import re
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import anyio
+import anyio.abc
+import mcp_types as types
+from mcp.shared.message import SessionMessage
+from pydantic import ValidationError
+
+from .pipes import Pipes
+
+log = logging.getLogger(__name__)
+
+_LAST_REPLIES_SECONDS = 0.5
+_EDGE = 512
+# Clients put the id before or after the params, so a line that cannot be parsed has it at one of its edges.
+_ID = rb'"id"\s*:\s*(-?(?:0|[1-9]\d{0,17})|"[ !#-\[\]-~]{0,200}")\s*'
+_ID_FIRST = re.compile(rb'^\s*\{\s*(?:"\w+"\s*:\s*"[^"\\]*"\s*,\s*)*' + _ID + rb"[,}]")
+_ID_LAST = re.compile(rb",\s*" + _ID + rb'(?:,\s*"\w+"\s*:\s*"[^"\\]*"\s*)*\}\s*$')
+_REPLY = re.compile(rb'^\s*\{\s*(?:"\w+"\s*:\s*(?:"[^"\\]*"|\d+)\s*,\s*)*"(?:result|error)"\s*:')
+
+
+@dataclass(frozen=True)
+class _Oversized:
+    edges: bytes
+
+
+class Lines(
+    anyio.abc.ObjectReceiveStream[SessionMessage | Exception], anyio.abc.ObjectSendStream[SessionMessage]
+):
+    """Both of the streams that the SDK's server runs on."""
+
+    def __init__(self, pipes: Pipes, *, longest: int, on_hang_up: anyio.CancelScope) -> None:
+        self._pipes = pipes
+        self._longest = longest
+        self._on_hang_up = on_hang_up
+        self._lines = self._split()
+        self._unanswered: set[types.RequestId] = set()
+        self._all_answered: anyio.Event | None = None
+
+    async def receive(self) -> SessionMessage:
+        async for line in self._lines:
+            if (message := await self._parse(line)) is not None:
+                self._track(message)
+                return SessionMessage(message)
+        # A script may close its end right after its last request, and still wants the reply.
+        if self._unanswered:
+            self._all_answered = anyio.Event()
+            with anyio.move_on_after(_LAST_REPLIES_SECONDS):
+                await self._all_answered.wait()
+        raise anyio.EndOfStream
+
+    async def send(self, item: SessionMessage) -> None:
+        message = item.message
+        try:
+            await self._pipes.write(
+                message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n"
+            )
+        except OSError:
+            self._on_hang_up.cancel()
+            raise anyio.BrokenResourceError from None
+        if isinstance(message, types.JSONRPCResponse | types.JSONRPCError):
+            self._settle(message.id)
+
+    async def aclose(self) -> None:
+        """The pipes belong to whoever opened them."""
+
+    def _track(self, message: types.JSONRPCMessage) -> None:
+        if isinstance(message, types.JSONRPCRequest):
+            self._unanswered.add(message.id)
+        elif isinstance(message, types.JSONRPCNotification) and message.method == "notifications/cancelled":
+            self._settle((message.params or {}).get("requestId"))
+
+    def _settle(self, request_id: object) -> None:
+        if isinstance(request_id, str | int):
+            self._unanswered.discard(request_id)
+        if self._all_answered and not self._unanswered:
+            self._all_answered.set()
+
+    async def _split(self) -> AsyncIterator[bytes | _Oversized]:
+        """Yields each line. Of one that is too long, only the edges are ever held."""
+        line, oversized = bytearray(), False
+        while True:
+            try:
+                chunk = await self._pipes.read()
+            except OSError:
+                chunk = b""
+            parts = (chunk or b"\n").split(b"\n")
+            for number, part in enumerate(parts, 1):
+                line += part
+                if oversized := oversized or len(line) > self._longest:
+                    del line[_EDGE:-_EDGE]
+                if number < len(parts):
+                    if oversized:
+                        yield _Oversized(bytes(line))
+                    elif line and not line.isspace():
+                        yield bytes(line).removeprefix(codecs.BOM_UTF8)
+                    line, oversized = bytearray(), False
+            if not chunk:
+                return
+
+    async def _parse(self, line: bytes | _Oversized) -> types.JSONRPCMessage | None:
+        if isinstance(line, _Oversized):
+            problem = f"TOO_LARGE: the line is longer than {self._longest} bytes. Send less."
+            return await self._reject(line.edges, types.INVALID_REQUEST, problem)
+        try:
+            message = types.jsonrpc_message_adapter.validate_json(line, by_name=False)
+        except ValidationError as error:
+            first = error.errors(include_input=False)[0]
+            if first["type"] == "json_invalid":
+                problem = f"{first['msg']}. Send one JSON-RPC message a line, in UTF-8."
+                return await self._reject(line, types.PARSE_ERROR, problem)
+            problem = 'Not a JSON-RPC 2.0 message. Send one object with "jsonrpc", "id" and "method".'
+            return await self._reject(line, types.INVALID_REQUEST, problem)
+        # The SDK reads a request with an unusable id as a notification, which would never be answered.
+        if isinstance(message, types.JSONRPCNotification) and not message.method.startswith("notifications/"):
+            return await self._reject(
+                b"", types.INVALID_REQUEST, "A request needs an id: a string or an integer."
+            )
+        return message
+
+    async def _reject(self, line: bytes, code: int, problem: str) -> types.JSONRPCError | None:
+        """Tells whoever waits on this line: the host, or for a reply to a form, our own call."""
+        log.warning("a line on standard input was refused", extra={"code": code})
+        found = _ID_FIRST.search(line[:_EDGE]) or _ID_LAST.search(line[-_EDGE:])
+        error = types.JSONRPCError(
+            jsonrpc="2.0",
+            id=json.loads(found[1]) if found else None,
+            error=types.ErrorData(code=code, message=problem),
+        )
+        if _REPLY.search(line[:_EDGE]):
+            return error
+        with suppress(anyio.BrokenResourceError):
+            await self.send(SessionMessage(error))
+        return None

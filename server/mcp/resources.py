@@ -1,0 +1,76 @@
+"""Continuations and their histories, as resources."""
+
+import json
+import re
+
+import mcp_types as types
+from mcp import MCPError
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from ...core import Continuations, Refusal
+from ...core.text import visible
+
+_BASE = "pausemesh://continuations/"
+_URI = re.compile(re.escape(_BASE) + r"([^/]+)(/history)?")
+_JSON = "application/json"
+_NOT_FOUND_BEFORE_2026 = -32002
+
+TEMPLATES = (
+    types.ResourceTemplate(
+        name="continuation",
+        uri_template=_BASE + "{id}",
+        description="A question, its answer and the state of the work on it.",
+        mime_type=_JSON,
+    ),
+    types.ResourceTemplate(
+        name="history",
+        uri_template=_BASE + "{id}/history",
+        description="Everything that happened to a continuation, oldest first.",
+        mime_type=_JSON,
+    ),
+)
+
+
+async def list_resources(service: Continuations, cursor: str | None) -> types.ListResourcesResult:
+    try:
+        page = await service.list(cursor=cursor)
+    except Refusal as refusal:
+        raise _error(refusal) from None
+    resources = [
+        types.Resource(
+            uri=_BASE + view.id,
+            name=view.id,
+            title=visible(" ".join(view.message.split())[:80]),
+            description=f"{view.kind}, {view.status}",
+            mime_type=_JSON,
+        )
+        for view in page.items
+    ]
+    return types.ListResourcesResult(resources=resources, next_cursor=page.cursor)
+
+
+async def read_resource(service: Continuations, uri: str, revision: str) -> types.ReadResourceResult:
+    try:
+        match = _URI.fullmatch(uri)
+        if match is None:
+            raise Refusal("NOT_FOUND", f"No such resource. Use {_BASE}ID, or that with /history.")
+        if match[2]:
+            content = {"events": [event.to_json() for event in await service.history(match[1])]}
+        else:
+            content = (await service.get(match[1])).to_json()
+    except Refusal as refusal:
+        raise _error(refusal, revision) from None
+    text = json.dumps(content, ensure_ascii=False)
+    return types.ReadResourceResult(
+        contents=[types.TextResourceContents(uri=uri, mime_type=_JSON, text=text)]
+    )
+
+
+def _error(refusal: Refusal, revision: str | None = None) -> MCPError:
+    if refusal.code in ("BUSY", "STORE_UNAVAILABLE", "UNSUPPORTED_VERSION"):
+        code = types.INTERNAL_ERROR
+    elif refusal.code == "NOT_FOUND" and revision not in MODERN_PROTOCOL_VERSIONS:
+        code = _NOT_FOUND_BEFORE_2026
+    else:
+        code = types.INVALID_PARAMS
+    return MCPError(code, refusal.message, {"code": refusal.code})

@@ -1,0 +1,55 @@
+"""`pausemesh mcp`: serves the host that started this process, and leaves when it does."""
+
+import os
+import signal
+import sys
+from typing import TYPE_CHECKING
+
+import anyio
+
+from ...core import Caller
+from ..settings import Settings
+from ..wiring import open_service
+from .pipes import open_pipes
+
+if TYPE_CHECKING:
+    from .calls import Context
+
+# JSON may spell one byte as six, so a request within the limit can take a much longer line.
+_LINE_TO_REQUEST = 8
+_PARENT_CHECK_SECONDS = 2
+
+
+async def serve_stdio(settings: Settings) -> None:
+    parent = os.getppid()
+    async with open_pipes() as pipes, open_service(settings) as service:
+        # Imported only now, so that whatever the SDK's dependencies print as they load misses the wire too.
+        from .app import build_server, client_name
+        from .lines import Lines
+
+        def local_host(context: "Context") -> Caller:
+            return Caller("local", "host", client=client_name(context))
+
+        server = await build_server(service, service.store.records, local_host)
+        async with anyio.create_task_group() as group:
+            group.start_soon(service.sweep_forever)
+            if sys.platform != "win32":
+                group.start_soon(_leave_when_terminated, group.cancel_scope)
+                group.start_soon(_leave_when_orphaned, parent, group.cancel_scope)
+            longest = _LINE_TO_REQUEST * settings.limits.request_bytes
+            lines = Lines(pipes, longest=longest, on_hang_up=group.cancel_scope)
+            await server.run(lines, lines, server.create_initialization_options())
+            group.cancel_scope.cancel()
+
+
+async def _leave_when_terminated(scope: anyio.CancelScope) -> None:
+    with anyio.open_signal_receiver(signal.SIGTERM) as signals:
+        await anext(signals)
+    scope.cancel()
+
+
+async def _leave_when_orphaned(parent: int, scope: anyio.CancelScope) -> None:
+    """A killed host's pipe stays open if another of its children inherited it."""
+    while os.getppid() == parent:  # noqa: ASYNC110 - no portable event tells of a parent's death
+        await anyio.sleep(_PARENT_CHECK_SECONDS)
+    scope.cancel()

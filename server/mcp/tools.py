@@ -1,0 +1,99 @@
+"""Each tool call, translated into an operation of the service."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import mcp_types as types
+from mcp import MCPError
+
+from ...core import Caller, Continuations, Refusal
+from .calls import Call, Context, Outcome, change, refused, result, shown
+from .catalog import LONGEST_WAIT, TOOLS
+from .form_route import second_round
+from .routes import ask_the_person
+
+_ARGUMENTS: dict[str, Mapping[str, Any]] = {tool.name: tool.input_schema["properties"] for tool in TOOLS}
+
+
+async def call_tool(
+    service: Continuations, caller: Caller, context: Context, params: types.CallToolRequestParams
+) -> Outcome:
+    if params.name not in _ARGUMENTS:
+        raise MCPError(types.INVALID_PARAMS, f"No such tool. The tools are: {', '.join(_ARGUMENTS)}.")
+    try:
+        call = Call(
+            context, caller, service.acting_as(caller), _admitted(params.name, params.arguments or {})
+        )
+        if params.request_state is not None or params.input_responses:
+            return await second_round(call, params)
+        if handler := _HANDLERS.get(params.name):
+            return await handler(call)
+        return shown(await change(call.service, params.name, call.arguments))
+    except Refusal as refusal:
+        return refused(refusal)
+
+
+def _admitted(tool: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The service takes more, such as a takeover, but a model does not get to lift its own guards."""
+    known = _ARGUMENTS[tool]
+    for name in arguments:
+        if name not in known:
+            raise Refusal(
+                "INVALID_REQUEST", f"{tool} has no argument {name[:60]!r}. It takes: {', '.join(known)}."
+            )
+    # Some hosts send null for whatever the model left out. Only an argument of any type can mean it.
+    return {
+        name: value for name, value in arguments.items() if value is not None or "type" not in known[name]
+    }
+
+
+async def _pause(call: Call) -> Outcome:
+    request = dict(call.arguments)
+    ask = request.pop("ask", True)
+    if ask not in (True, False, "true", "false"):
+        raise Refusal("INVALID_REQUEST", "ask must be true or false.")
+    view = await change(call.service, "pause", request)
+    if ask in (True, "true") and view.status == "pending":
+        return await ask_the_person(call, view)
+    return shown(view)
+
+
+async def _resume(call: Call) -> Outcome:
+    if "answer" in call.arguments:
+        return shown(await change(call.service, "resume", call.arguments))
+    view = await call.service.perform("get", {"id": call.arguments.get("id")})
+    if str(call.arguments.get("if_version", view.version)) != str(view.version):
+        raise Refusal(
+            "STALE_VERSION", f"It is at version {view.version} now. Look at it, and decide again.", view
+        )
+    match view.status:
+        case "pending":
+            return await ask_the_person(call, view)
+        case "resumed":
+            return shown(replace(view, first=False))
+        case "cancelled":
+            raise Refusal("CANCELLED", "It was cancelled. To ask again, call pause.", view)
+        case "expired":
+            raise Refusal("EXPIRED", "It expired unanswered. To ask again, call pause.", view)
+
+
+async def _wait(call: Call) -> Outcome:
+    seconds = call.arguments.get("seconds", LONGEST_WAIT)
+    try:
+        seconds = min(float(seconds), LONGEST_WAIT)
+    except (TypeError, ValueError, OverflowError):
+        raise Refusal("INVALID_REQUEST", f"seconds must be a number from 0 to {LONGEST_WAIT}.") from None
+    return shown(await call.service.perform("wait", {**call.arguments, "seconds": seconds}))
+
+
+async def _list(call: Call) -> Outcome:
+    return result((await call.service.perform("list", call.arguments)).to_json())
+
+
+_HANDLERS: dict[str, Callable[[Call], Awaitable[Outcome]]] = {
+    "pause": _pause,
+    "resume": _resume,
+    "wait": _wait,
+    "list": _list,
+}

@@ -1,0 +1,121 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from pausemesh.adapters.mcp import Answer, Receipt, answer_from, form_for, form_issued, receipt_for
+from pausemesh.core import Continuations
+from pausemesh.store import open_store
+
+OLD, NEW = "2025-06-18", "2026-07-28"
+TITLED = {"oneOf": [{"const": "s", "title": "Small"}, {"const": "l", "title": "Large"}]}
+TAGS = {"type": "array", "items": {"enum": ["a", 2]}, "maxItems": 2}
+
+
+@pytest.fixture
+async def pause():
+    async with open_store("memory:") as store:
+        yield lambda message="Which?", **request: Continuations(store).perform(
+            "pause", {"message": message, **request}
+        )
+
+
+def having(**properties):
+    return {"type": "object", "properties": properties}
+
+
+@pytest.mark.parametrize("request_", [{"choices": ["a", "b"]}, {"kind": "approval"}])
+async def test_a_choice_or_an_approval_has_one_required_field_and_no_default(pause, request_):
+    schema = form_for(await pause(**request_), NEW).schema
+    [name] = schema["required"]
+    assert len(schema["properties"][name]["enum"]) == 2
+    assert "default" not in json.dumps(schema)
+
+
+async def test_the_form_shows_the_whole_action(pause):
+    arguments = {"paths": [f"build/{number}" for number in range(5000)], "note": 'x"\nAction: "ls"'}
+    message = form_for(await pause(action={"name": "delete", "arguments": arguments}), OLD).message
+    assert message.count("\nAction: ") == 1
+    assert json.loads(message.partition("\nArguments: ")[2]) == arguments
+
+
+async def test_hidden_characters_are_made_visible_and_the_answer_is_the_original(pause):
+    hidden = "a\u202eb\x1b[2J"
+    approval = form_for(await pause(hidden, action={"name": hidden, "arguments": {hidden: hidden}}), NEW)
+    choice = form_for(await pause(choices=[hidden, "c"]), NEW)
+    titled = form_for(
+        await pause(schema=having(x={"type": "string", "title": hidden, "description": hidden})), NEW
+    )
+    option = choice.schema["properties"]["answer"]["enum"][0]
+    shown = "".join([approval.message, option, *titled.schema["properties"]["x"].values()])
+    assert not {"\u202e", "\x1b"} & set(shown)
+    assert answer_from(choice, "accept", {"answer": option}) == Answer(hidden)
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        having(db=having(host={"type": "string"})),
+        having(names={"type": "array", "items": {"type": "string"}}),
+        having(x={"anyOf": [{"type": "string"}, {"type": "integer"}]}),
+        having(x=True),
+        having(secret={"type": "string", "format": "password"}),
+        having(secret={"type": "string", "writeOnly": True}),
+        having(x={"$ref": "#/$defs/x"}) | {"$defs": {"x": {"type": "string"}}},
+        having(x={"type": "string"}) | {"required": ["y"]},
+        having(x={"type": "string"}) | {"allOf": [{"required": ["y"]}]},
+        having(),
+        {"type": "object"},
+        {"enum": ["1", 1]},
+        {"type": "string", "enum": [{"a": 1}]},
+    ],
+)
+async def test_what_a_form_cannot_show_has_no_form(pause, schema):
+    assert form_for(await pause(schema=schema), NEW) is None
+
+
+@pytest.mark.parametrize(
+    ("source", "old", "new"),
+    [
+        (
+            {"type": "string", "pattern": "^a", "maxLength": 3, "format": "ipv4", "default": "a"},
+            {"type": "string", "maxLength": 3, "description": "Must match ^a"},
+            {"type": "string", "maxLength": 3, "description": "Must match ^a", "default": "a"},
+        ),
+        ({"type": "boolean", "default": True}, *[{"type": "boolean", "default": True}] * 2),
+        ({"anyOf": [{"type": "integer"}, {"type": "null"}], "default": None}, *[{"type": "integer"}] * 2),
+        (
+            TITLED,
+            {"type": "string", "enum": ["s", "l"], "enumNames": ["Small", "Large"]},
+            {"type": "string", **TITLED},
+        ),
+        (TAGS, None, {"type": "array", "items": {"type": "string", "enum": ["a", "2"]}, "maxItems": 2}),
+    ],
+)
+async def test_each_revision_is_sent_only_what_it_knows(pause, source, old, new):
+    view = await pause(schema=having(x=source))
+    for revision, expected in [(OLD, old), ("2025-11-25", new), (NEW, new)]:
+        form = form_for(view, revision)
+        assert (form and form.schema["properties"]["x"]) == (expected and {**expected, "title": "x"})
+    assert form_for(view, "2025-03-26") is None
+
+
+async def test_a_reply_gives_only_what_the_form_asked_for(pause):
+    approval = form_for(await pause(action={"name": "deploy", "arguments": {}}), NEW)
+    reply = {"decision": "approve", "comment": "", "arguments": "{}"}
+    assert answer_from(approval, "accept", reply) == Answer({"approved": True})
+    assert answer_from(approval, "decline", reply) is None
+    tags = form_for(await pause(schema=having(tags=TAGS, name={"type": "string"})), NEW)
+    assert answer_from(tags, "accept", {"tags": ["2"], "name": None, "more": 1}) == Answer({"tags": [2]})
+
+
+async def test_a_receipt_fits_one_continuation_caller_and_form(pause):
+    view, twin = await pause(), await pause()
+    form = form_for(view, NEW)
+    receipt = Receipt.decode(receipt_for(form, view, "local").encode())
+    assert form_issued(receipt, view, "local", NEW) == form
+    assert form_issued(receipt, twin, "local", NEW) is None
+    assert form_issued(receipt, view, "other", NEW) is None
+    assert form_issued(replace(receipt, problem="Shown otherwise."), view, "local", NEW) is None
+    assert view.token not in repr(receipt)
+    assert [Receipt.decode(text) for text in ("", "[]", "{}")] == [None] * 3

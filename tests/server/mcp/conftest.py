@@ -1,0 +1,25 @@
+import pytest
+
+from pausemesh.core import Caller, Continuations
+from pausemesh.server.mcp.app import build_server, client_name
+
+
+@pytest.fixture
+def server_for(store):
+    def build(caller):
+        def caller_of(context):
+            return Caller(caller.name, caller.role, client=client_name(context))
+
+        return build_server(Continuations(store), store.records, caller_of)
+
+    return build
+
+
+@pytest.fixture
+async def server(server_for):
+    return await server_for(Caller("local", "host"))
+
+
+@pytest.fixture
+def approver(store):
+    return Continuations(store, Caller("ops", "approver", via="cli"))
