@@ -11,7 +11,8 @@ INSTRUCTIONS = """\
 PauseMesh keeps a question for a person safe across crashes, restarts and new chats. Use it before a \
 step that needs someone's decision or approval.
 1. Call pause with a message, and a note for whoever carries on. For approval, add the exact action.
-2. If status is pending, call wait, or tell the user and end your turn: the pause keeps. Pending is never a yes.
+2. If status is pending, call wait, or tell the user and end your turn: the pause keeps. \
+Pending is never a yes.
 3. If status is resumed, use the answer. Before an approved action call claim, run the action that \
 claim returns once, then call report. Never run a denied action.
 You cannot approve your own request: only a person can. Every result has `next`, which says what to do. \
