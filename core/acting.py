@@ -1,0 +1,174 @@
+"""Decisions after the answer: claim, report, steer and stop."""
+
+from datetime import datetime, timedelta
+
+from . import values
+from .arguments import Claim, Report, Steer, Stop
+from .asking import require_pending, whole_action
+from .draft import MAX_SECRETS, Draft
+from .errors import Code, Refusal
+from .model import Instruction, Stage, State
+from .times import format_duration, format_instant
+
+CLAIMS = "claims"
+
+_STANDS: dict[Stage, tuple[Code, str]] = {
+    "pending": ("STILL_PENDING", "It has no answer yet. Wait for one, or cancel it."),
+    "denied": ("DENIED", "It was denied, so there is nothing to do."),
+    "answered": ("INVALID_REQUEST", "Nobody has claimed this, so there is no holder to reach."),
+    "unclaimed": ("INVALID_REQUEST", "Nobody has claimed this, so there is no holder to reach."),
+    "held": ("ALREADY_CLAIMED", "A worker holds this already. Do not run it."),
+    "lost": (
+        "OUTCOME_UNKNOWN",
+        "Its worker went silent, so it may have run. Tell the user, who can check and decide.",
+    ),
+    "abandoned": ("STOPPED", "It was told to stop. Ask again with a new pause if it is still needed."),
+    "done": ("ALREADY_CLAIMED", "It was claimed and is done. Do not run it again."),
+    "failed": ("ALREADY_CLAIMED", "It was claimed and failed. To try again, ask with a new pause."),
+    "stopped": ("STOPPED", "It was stopped. Ask again with a new pause if it is still needed."),
+}
+_AFTER_REPORT: dict[Instruction, str] = {
+    "continue": "Carry on. Report again before the lease ends.",
+    "steer": "A person sent the steers shown. Follow them, and pass the last number as seen in your next report.",
+    "stop": "Stop the work now, then call report with the outcome stopped.",
+}
+
+
+def _stands(stage: Stage, state: State) -> Refusal:
+    if stage in ("cancelled", "expired"):
+        require_pending(state)
+    return Refusal(*_STANDS[stage])
+
+
+def claim(draft: Draft, request: Claim) -> None:
+    state, limits = draft.state, draft.limits
+    takeover = state.stage == "lost"
+    if takeover and state.stop_requested:
+        raise _stands("abandoned", state)
+    if state.stage not in ("answered", "unclaimed") and not (takeover and request.takeover):
+        raise _stands(state.stage, state)
+    if request.action is not None and values.digest(whole_action(request.action)) != values.digest(
+        state.action
+    ):
+        raise Refusal(
+            "ACTION_CHANGED",
+            "This is not the action that was approved. Claim and run the approved one, or ask with a new pause.",
+        )
+    lease = min(limits.default_lease, limits.max_hold) if request.lease is None else request.lease
+    if not timedelta(0) < lease <= limits.max_hold:
+        raise Refusal(
+            "INVALID_REQUEST",
+            f"`lease` must be above zero and at most {format_duration(limits.max_hold)}. Change it.",
+        )
+    draft.append(
+        "claimed",
+        draft.caller.actor(draft.caller.via),
+        attempt=state.attempt + 1,
+        takeover=takeover or None,
+        lease_seconds=lease.total_seconds(),
+        lease_ends_at=format_instant(draft.now + lease),
+        hold_ends_at=format_instant(draft.now + limits.max_hold),
+    )
+    _hand_out(draft, draft.issue(CLAIMS, "pmc_", alone=True), may_have_acted=takeover)
+
+
+def claim_again(draft: Draft, attempt: int) -> None:
+    """The same claim under its key. Whoever got the first reply may already be at work."""
+    state = draft.state
+    if state.attempt != attempt:
+        raise Refusal("STALE_CLAIM", "Another worker has taken this over since. Do not run it.")
+    if state.stage in ("held", "lost") and state.stop_requested:
+        raise _stands("abandoned", state)
+    if state.stage != "held":
+        raise _stands(state.stage, state)
+    secret = draft.issue(CLAIMS, "pmc_")
+    if secret is None:
+        raise Refusal(
+            "ALREADY_CLAIMED", f"This claim was repeated {MAX_SECRETS} times. Use one that you got."
+        )
+    _hand_out(draft, secret, may_have_acted=True)
+
+
+def _hand_out(draft: Draft, secret: str | None, *, may_have_acted: bool) -> None:
+    if may_have_acted:
+        draft.extra["may_have_acted"] = True
+        advice = "It may have run already: check before you act. Then call report with this claim."
+    elif draft.state.action is not None:
+        advice = "Run this action once, then call report with this claim."
+    else:
+        advice = "Carry on with this answer, then call report with this claim."
+    draft.extra |= {"claim": secret, "next": advice}
+
+
+def may_report(draft: Draft, request: Report) -> None:
+    if not draft.knows(CLAIMS, request.claim):
+        raise Refusal(
+            "STALE_CLAIM", "This claim is not the present holder's. Stop the work, and tell the user."
+        )
+
+
+def report(draft: Draft, request: Report) -> None:
+    state, by = draft.state, draft.caller.actor(draft.caller.via)
+    if state.stage in ("done", "failed", "stopped"):
+        if request.outcome != state.stage or values.digest(request.result) != values.digest(state.result):
+            code, _ = _STANDS[state.stage]
+            raise Refusal(code, f"It was reported as {state.stage} already, and that report stands.")
+    elif request.outcome != "progress":
+        draft.append(request.outcome, by, result=request.result)
+    elif (renewed := _renewed(state, draft.now)) > draft.now:
+        draft.append("progressed", by, result=request.result, lease_ends_at=format_instant(renewed))
+    instruct(draft, request)
+
+
+def _renewed(state: State, now: datetime) -> datetime:
+    assert state.lease_seconds is not None
+    assert state.hold_ends_at is not None
+    return min(now + timedelta(seconds=state.lease_seconds), state.hold_ends_at)
+
+
+def instruct(draft: Draft, request: Report) -> None:
+    state = draft.state
+    at_work = state.stage in ("held", "lost", "abandoned")
+    steers = (state.steers or [])[request.seen :]
+    instruction: Instruction = "steer" if steers else "continue"
+    if state.stop_requested or (at_work and _renewed(state, draft.now) <= draft.now):
+        instruction = "stop"
+    draft.extra |= {"instruction": instruction, "steers": steers}
+    if at_work:
+        draft.extra["next"] = _AFTER_REPORT[instruction]
+
+
+def steer(draft: Draft, request: Steer) -> None:
+    state = draft.state
+    _require_attempt(state, request.attempt)
+    if state.stage != "held":
+        raise _stands(state.stage, state)
+    if len(values.encode([state.steers, request.text])) > draft.limits.max_request_bytes:
+        raise Refusal("TOO_LARGE", "This attempt has as many steers as it can hold. Stop it instead.")
+    draft.append("steered", draft.caller.actor(draft.caller.via), attempt=state.attempt, text=request.text)
+    draft.extra["steers"] = draft.state.steers
+
+
+def stop(draft: Draft, request: Stop) -> None:
+    state, by = draft.state, draft.caller.actor(draft.caller.via)
+    _require_attempt(state, request.attempt)
+    match state.stage:
+        case "answered" | "unclaimed":
+            draft.append("stopped", by, reason=request.reason or "A person stopped it before it was claimed.")
+        case "held":
+            if not state.stop_requested:
+                draft.append("stop_requested", by, attempt=state.attempt, reason=request.reason)
+        case "lost":
+            draft.append("abandoned", by, attempt=state.attempt, reason=request.reason)
+        case stage:
+            raise _stands(stage, state)
+
+
+def _require_attempt(state: State, attempt: int | None) -> None:
+    """It may be left out only while there has been no more than one holder to mean."""
+    if attempt != state.attempt and (attempt is not None or state.attempt > 1):
+        raise Refusal(
+            "STALE_CLAIM",
+            f"Nothing was changed: this is now at attempt {state.attempt}. "
+            "Look again, and give that `attempt` if you still mean it.",
+        )

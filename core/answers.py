@@ -1,0 +1,70 @@
+"""What counts as an answer to each kind of question."""
+
+from typing import Any, Protocol
+
+from . import schemas, values
+from .arguments import MISSING
+from .errors import Refusal
+from .limits import Limits
+from .model import Action, Kind
+from .text import shorten
+
+
+class Question(Protocol):
+    """A state or a view."""
+
+    @property
+    def kind(self) -> Kind: ...
+    @property
+    def choices(self) -> list[str] | None: ...
+    @property
+    def schema(self) -> dict[str, Any] | None: ...
+    @property
+    def action(self) -> Action | None: ...
+
+
+def answer_schema(question: Question) -> dict[str, Any]:
+    """The JSON Schema that an answer must fit."""
+    if question.kind == "approval":
+        properties = {"approved": {"type": "boolean"}, "comment": {"type": "string"}}
+        if question.action is not None:
+            properties["arguments"] = {"type": "object"}
+        return {
+            "type": "object",
+            "properties": properties,
+            "required": ["approved"],
+            "additionalProperties": False,
+        }
+    if question.choices is not None:
+        return {"type": "string", "enum": question.choices}
+    return {"type": "string"} if question.schema is None else question.schema
+
+
+def accept(question: Question, answer: Any, limits: Limits) -> Any:
+    """The answer as it will be stored: as given, unless it is a string of which only the decoded JSON fits."""
+    if answer is MISSING:
+        raise Refusal("INVALID_ANSWER", "`answer` is missing. The pause is still open: send one.")
+    problems = _problems(question, answer)
+    if not problems:
+        return answer
+    if (decoded := values.decoded(answer)) is not answer:
+        values.check(decoded, "answer", limits, "INVALID_ANSWER")
+        decoded_problems = _problems(question, decoded)
+        if not decoded_problems:
+            return decoded
+        if "" not in decoded_problems:
+            problems = decoded_problems
+    said = "; ".join(f"{where}: {what}" if where else what for where, what in list(problems.items())[:3])
+    raise Refusal(
+        "INVALID_ANSWER",
+        f"The answer does not fit: {shorten(said, 900)}. The pause is still open: send another.",
+        fields=problems,
+    )
+
+
+def _problems(question: Question, answer: Any) -> dict[str, str]:
+    if question.kind != "input" or question.schema is not None:
+        return schemas.problems(answer_schema(question), answer)
+    if question.choices is not None and answer not in question.choices:
+        return {"": "it must be one of " + shorten(values.encode(question.choices).decode("utf-8"), 300)}
+    return {} if isinstance(answer, str) else {"": "it must be text"}

@@ -1,0 +1,189 @@
+"""The arguments of each operation, and the one place where raw ones are checked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from datetime import datetime, timedelta
+from enum import Enum
+from typing import Annotated, Any, Literal, NotRequired, TypeVar
+
+from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError, with_config
+from pydantic_core import ErrorDetails
+from typing_extensions import TypedDict
+
+from . import values
+from .errors import Refusal
+from .limits import Limits
+from .model import Kind, Outcome, Status, Work
+from .text import shorten
+from .times import format_duration, parse_duration, parse_instant
+
+
+class Missing(Enum):
+    """No answer at all, which is not the answer `null`."""
+
+    MISSING = 0
+
+
+MISSING = Missing.MISSING
+
+Text = Annotated[str, Field(strict=True, min_length=1)]
+Count = Annotated[int, Field(ge=0, le=2**31 - 1)]
+Duration = Annotated[timedelta, PlainValidator(parse_duration, json_schema_input_type=str | float)]
+Instant = Annotated[datetime, PlainValidator(parse_instant, json_schema_input_type=datetime)]
+
+
+@with_config(ConfigDict(extra="forbid"))
+class ActionGiven(TypedDict):
+    name: Text
+    arguments: NotRequired[Annotated[dict[str, Any], BeforeValidator(values.decoded)]]
+
+
+@with_config(ConfigDict(extra="forbid"))
+@dataclass(frozen=True, kw_only=True)
+class Arguments:
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pause(Arguments):
+    message: Text
+    kind: Kind | None = None
+    choices: Annotated[list[Text], Field(min_length=1)] | None = None
+    schema: dict[str, Any] | None = None
+    action: ActionGiven | None = None
+    note: str | None = None
+    thread: Text | None = None
+    idempotency_key: Text | None = None
+    expires_in: Duration | None = None
+    expires_at: Instant | None = None
+    metadata: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Get(Arguments):
+    id: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wait(Get):
+    seconds: Duration | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change(Get):
+    idempotency_key: Text | None = None
+    if_version: Count | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resume(Change):
+    answer: Any = MISSING
+    token: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cancel(Change):
+    reason: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Claim(Change):
+    action: ActionGiven | None = None
+    lease: Duration | None = None
+    takeover: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report(Change):
+    claim: Text
+    outcome: Outcome
+    result: Any = None
+    seen: Count = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Steer(Change):
+    text: Text
+    attempt: Count | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stop(Change):
+    attempt: Count | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class List(Arguments):
+    status: Status | Literal["all"] | None = None
+    work: Work | None = None
+    thread: Text | None = None
+    cursor: str | None = None
+    limit: Annotated[int, Field(ge=1)] = 20
+    full: bool = False
+
+
+A = TypeVar("A", bound=Arguments)
+
+# Some hosts send objects as JSON strings, and a string can never fit one of these.
+_STRUCTURED = frozenset({"choices", "schema", "action", "metadata"})
+_PROSE = frozenset({"message", "reason", "text"})
+_KEYS = frozenset({"thread", "idempotency_key"})
+
+
+def parse(shape: type[A], given: Mapping[str, Any], limits: Limits) -> tuple[A, dict[str, Any]]:
+    """The checked arguments, and the same as plain JSON. A null counts as left out, except as an answer."""
+    sent: dict[str, Any] = {}
+    size = 0
+    for name, value in given.items():
+        if value is MISSING or (value is None and name != "answer"):
+            continue
+        value = _plain(name, value)
+        label = shorten(ascii(name).strip("'"), 50)
+        code = "INVALID_ANSWER" if name == "answer" else "INVALID_REQUEST"
+        size += values.check(value, label, limits, code)
+        if isinstance(value, str):
+            _check_text(name, value, limits)
+        sent[name] = value
+    if size > limits.max_request_bytes:
+        raise Refusal(
+            "TOO_LARGE",
+            f"The request is {size:,} bytes, and the limit is {limits.max_request_bytes:,}. "
+            "Send a reference to large content instead.",
+        )
+    try:
+        return values.adapter(shape).validate_python(sent), sent
+    except ValidationError as error:
+        problems = [_problem(shape, each) for each in error.errors(include_input=False)[:3]]
+        raise Refusal("INVALID_REQUEST", " ".join(problems)) from None
+
+
+def _plain(name: str, value: Any) -> Any:
+    if name in _STRUCTURED:
+        return values.decoded(value)
+    if name not in ("answer", "result"):
+        if isinstance(value, timedelta):
+            return format_duration(value)
+        if isinstance(value, datetime):
+            return value.isoformat()
+    return value
+
+
+def _check_text(name: str, text: str, limits: Limits) -> None:
+    if name in _PROSE and len(text.encode("utf-8")) > limits.max_message_bytes:
+        raise Refusal("TOO_LARGE", f"`{name}` is over {limits.max_message_bytes:,} bytes. Shorten it.")
+    if name in _KEYS and len(text) > limits.max_key_length:
+        raise Refusal("TOO_LARGE", f"`{name}` is over {limits.max_key_length} characters. Shorten it.")
+    if name == "thread" and "\0" in text:
+        raise Refusal("INVALID_REQUEST", "`thread` holds the character U+0000. Leave it out.")
+
+
+def _problem(shape: type[Arguments], error: ErrorDetails) -> str:
+    known = [field.name for field in fields(shape)]
+    where = shorten(ascii(".".join(str(part) for part in error["loc"])).strip("'"), 80)
+    if error["type"] == "missing":
+        return f"`{where}` is required."
+    if len(error["loc"]) <= 1 and where not in known:
+        return f"`{where}` is not an argument. There are: {', '.join(known)}."
+    message = error["msg"].removeprefix("Value error, ")
+    return f"`{where}`: {message[:1].lower()}{message[1:]}."

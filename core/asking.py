@@ -1,0 +1,136 @@
+"""Decisions up to the answer: pause, resume and cancel."""
+
+import secrets
+from datetime import datetime
+from typing import Any
+
+from . import answers, authority, lifecycle, schemas
+from .arguments import ActionGiven, Cancel, Pause, Resume
+from .authority import Caller
+from .draft import Draft
+from .errors import Refusal
+from .limits import Limits
+from .model import Action, Event, Kind, State, Via
+from .ports import Loaded
+from .times import format_duration, format_instant
+
+TOKENS = "tokens"
+# Crockford's base 32: no letter that reads as another.
+_ALPHABET = "0123456789abcdefghjkmnpqrstvwxyz"
+_FIELDS_OF: dict[Kind, tuple[str, ...]] = {"input": ("choices", "schema"), "approval": ("action",)}
+
+
+def kind_of(request: Pause) -> Kind:
+    return request.kind or ("approval" if request.action is not None else "input")
+
+
+def whole_action(given: ActionGiven) -> Action:
+    return Action(name=given["name"], arguments=given.get("arguments", {}))
+
+
+def pause(request: Pause, now: datetime, caller: Caller, limits: Limits, asked_via: Via | None) -> Draft:
+    _check_question(request)
+    data: dict[str, Any] = {
+        "kind": kind_of(request),
+        "message": request.message,
+        "choices": request.choices,
+        "schema": request.schema,
+        "action": request.action and whole_action(request.action),
+        "note": request.note,
+        "thread": request.thread,
+        "metadata": request.metadata,
+        "asked_via": asked_via,
+        "expires_at": format_instant(_expiry(request, now, limits)),
+    }
+    event = Event(
+        id="".join([_ALPHABET[byte % 32] for byte in secrets.token_bytes(20)]),
+        version=1,
+        type="paused",
+        at=now,
+        by=caller.actor(caller.via),
+        data={name: value for name, value in data.items() if value is not None},
+    )
+    draft = Draft(lifecycle.apply(None, event), Loaded(None, 0, {}, now), caller, limits)
+    draft.events.append(event)
+    issue_token(draft)
+    return draft
+
+
+def issue_token(draft: Draft) -> None:
+    if draft.state.stage == "pending" and authority.gets_token(draft.caller, draft.state):
+        draft.extra["token"] = draft.issue(TOKENS, "pmt_")
+
+
+def _check_question(request: Pause) -> None:
+    kind = kind_of(request)
+    if not request.message.strip():
+        raise Refusal("INVALID_REQUEST", "`message` is blank. Write the question for a person to read.")
+    for other, names in _FIELDS_OF.items():
+        for name in names:
+            if other != kind and getattr(request, name) is not None:
+                raise Refusal(
+                    "INVALID_REQUEST",
+                    f"`{name}` belongs to the kind {other}, and this is {kind}. Drop one of the two.",
+                )
+    if request.choices is not None:
+        if request.schema is not None:
+            raise Refusal("INVALID_REQUEST", "Give `choices` or `schema`, not both.")
+        if len(set(request.choices)) < len(request.choices):
+            raise Refusal("INVALID_REQUEST", "`choices` holds the same choice twice. List each once.")
+    if request.schema is not None:
+        schemas.check_schema(request.schema)
+
+
+def _expiry(request: Pause, now: datetime, limits: Limits) -> datetime:
+    if request.expires_at is not None and request.expires_in is not None:
+        raise Refusal("INVALID_REQUEST", "Give `expires_in` or `expires_at`, not both.")
+    lasts = (
+        min(limits.default_expiry, limits.max_expiry) if request.expires_in is None else request.expires_in
+    )
+    expires_at = request.expires_at or now + lasts
+    if expires_at <= now:
+        raise Refusal(
+            "INVALID_REQUEST", "It would expire at once. Give a later `expires_in` or `expires_at`."
+        )
+    if expires_at - now > limits.max_expiry:
+        raise Refusal(
+            "INVALID_REQUEST", f"A pause lasts at most {format_duration(limits.max_expiry)}. Expire sooner."
+        )
+    return expires_at
+
+
+def holds_token(draft: Draft, request: Resume) -> bool | None:
+    return None if request.token is None else draft.knows(TOKENS, request.token)
+
+
+def may_resume(draft: Draft, request: Resume) -> Via | None:
+    return authority.answering_via(draft.caller, draft.state, holds_token(draft, request))
+
+
+def resume(draft: Draft, request: Resume) -> None:
+    state = draft.state
+    require_pending(state)
+    answer = answers.accept(state, request.answer, draft.limits)
+    owed = state.action is not None and answer["approved"]
+    claim_by = format_instant(draft.now + draft.limits.claim_window) if owed else None
+    draft.append("resumed", draft.caller.actor(may_resume(draft, request)), answer=answer, claim_by=claim_by)
+
+
+def cancel(draft: Draft, request: Cancel) -> None:
+    require_pending(draft.state)
+    draft.append("cancelled", draft.caller.actor(draft.caller.via), reason=request.reason)
+
+
+def require_pending(state: State) -> None:
+    match state.stage:
+        case "pending":
+            return
+        case "cancelled":
+            raise Refusal("CANCELLED", "It was cancelled. Pause again if you still need an answer.")
+        case "expired":
+            raise Refusal(
+                "EXPIRED",
+                f"It expired at {format_instant(state.expires_at)}. Pause again if you still need an answer.",
+            )
+        case _:
+            raise Refusal("ALREADY_RESUMED", "It has been answered already, and that answer stands.")

@@ -1,0 +1,107 @@
+"""Who is calling, and what each caller may do."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from .errors import Refusal
+from .model import Actor, State, Via
+
+Role = Literal["agent", "host", "approver", "unchecked"]
+"""`unchecked` is a host and an approver at once, for a server that runs without authentication."""
+
+LOCAL = "local"
+_FORMS = ("mcp-form", "mcp-app")
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    name: str = LOCAL
+    role: Role = "agent"
+    via: Via | None = "python"
+    """The surface that the call came through. None is a model's own MCP tool call."""
+    client: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.role not in get_args(Role):
+            raise Refusal("INVALID_REQUEST", f"{self.role!r} is not a role. Use agent, host or approver.")
+        if not self.name or not self.name.isprintable():
+            raise Refusal("INVALID_REQUEST", "A caller's name must be printable text, and not empty.")
+
+    @property
+    def is_agent(self) -> bool:
+        return self.role != "approver" and self.name != TOKEN_HOLDER
+
+    @property
+    def is_approver(self) -> bool:
+        return self.role in ("approver", "unchecked")
+
+    @property
+    def is_person(self) -> bool:
+        """Whether a person stands behind this very call. Behind a model's tool call, none ever does."""
+        if self.via in _FORMS:
+            return self.role in ("host", "unchecked")
+        return self.is_approver and self.via is not None
+
+    def actor(self, via: Via | None) -> Actor:
+        actor = Actor(name=self.name)
+        if via is not None:
+            actor["via"] = via
+        if self.client:
+            actor["client"] = self.client
+        return actor
+
+
+TOKEN_HOLDER = "(token holder)"
+"""The name of a caller who has a token and no key. It can do nothing but resume."""
+
+
+def owns(caller: Caller, state: State) -> bool:
+    return caller.role == "unchecked" or (caller.is_agent and caller.name == state.owner)
+
+
+def sees(caller: Caller, state: State) -> bool:
+    return caller.is_approver or owns(caller, state)
+
+
+def only_owner(caller: Caller) -> str | None:
+    """The one owner whose continuations this caller reads, or None if it reads all."""
+    return None if caller.is_approver else caller.name
+
+
+def unknown(caller: Caller) -> Refusal:
+    """The same refusal whether the continuation is missing or someone else's."""
+    if caller.name == TOKEN_HOLDER:
+        return Refusal("TOKEN_INVALID", "This token does not open this continuation. Check both.")
+    return Refusal("NOT_FOUND", "You have no continuation with this id. Use list to find it.")
+
+
+def require_agent(caller: Caller, operation: str) -> None:
+    if not caller.is_agent:
+        raise Refusal("NOT_ALLOWED", f"Only an agent or a host may {operation}. Use a key with that role.")
+
+
+def require_person(caller: Caller, operation: str) -> None:
+    if not (caller.is_approver and caller.is_person):
+        raise Refusal("NOT_ALLOWED", f"Only an approver may {operation} work. Ask the user to.")
+
+
+def answering_via(caller: Caller, state: State, token_fits: bool | None) -> Via | None:
+    """How this caller's answer goes on record. `token_fits` is None if no token came with it."""
+    if state.kind == "approval":
+        if not caller.is_person:
+            raise Refusal(
+                "NOT_ALLOWED", "Only a person can answer an approval. Ask the user, and wait for the answer."
+            )
+        if caller.role == "approver" and caller.name == state.owner:
+            raise Refusal("NOT_ALLOWED", "Nobody answers their own request for approval. Ask someone else.")
+    if token_fits is False:
+        raise Refusal("TOKEN_INVALID", "This token was not issued for this continuation. Check both.")
+    if token_fits:
+        return "token"
+    if caller.is_person or (caller.via == "a2a" and owns(caller, state)):
+        return caller.via
+    raise Refusal("NOT_ALLOWED", "An answer needs a person, or the token that pause returned.")
+
+
+def gets_token(caller: Caller, state: State) -> bool:
+    return state.kind != "approval" and caller.via != "a2a"

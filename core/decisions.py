@@ -1,0 +1,137 @@
+"""The order of checks that every change goes through: authority, deadline, key, version, state, content."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from . import acting, arguments, asking, authority, values
+from .authority import Caller
+from .draft import Draft
+from .errors import Refusal
+from .limits import Limits
+from .ports import UNIQUE, Loaded
+
+A = TypeVar("A", bound=arguments.Arguments)
+
+_NOT_CONTENT = ("token", "if_version")
+
+
+def _nothing(draft: Draft, request: object, attempt: int = 0) -> None:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Rule(Generic[A]):
+    shape: type[A]
+    decide: Callable[[Draft, A], None]
+    permit: Callable[[Draft, A], object] = _nothing
+    repeat: Callable[[Draft, A, int], None] = _nothing
+    """Runs instead of `decide` when the key has been seen, and is given the attempt of that time."""
+    marks: tuple[str, ...] = ()
+
+
+def _may_report(draft: Draft, request: arguments.Report) -> None:
+    authority.require_agent(draft.caller, "report")
+    acting.may_report(draft, request)
+
+
+RULES: dict[str, Rule[Any]] = {
+    "resume": Rule(arguments.Resume, asking.resume, asking.may_resume, marks=(asking.TOKENS,)),
+    "cancel": Rule(arguments.Cancel, asking.cancel),
+    "claim": Rule(
+        arguments.Claim,
+        acting.claim,
+        lambda draft, _: authority.require_agent(draft.caller, "claim"),
+        lambda draft, _, attempt: acting.claim_again(draft, attempt),
+        (acting.CLAIMS,),
+    ),
+    "report": Rule(
+        arguments.Report,
+        acting.report,
+        _may_report,
+        lambda draft, request, _: acting.instruct(draft, request),
+        (acting.CLAIMS,),
+    ),
+    "steer": Rule(arguments.Steer, acting.steer, lambda d, _: authority.require_person(d.caller, "steer")),
+    "stop": Rule(arguments.Stop, acting.stop, lambda d, _: authority.require_person(d.caller, "stop")),
+}
+# A new pause has nothing to load, so only its repeats come this way.
+PAUSE_AGAIN = Rule(
+    arguments.Pause, _nothing, repeat=lambda draft, *_: asking.issue_token(draft), marks=(asking.TOKENS,)
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    """An idempotency key, as the name of its mark, with the digest of what was sent under it."""
+
+    mark: str
+    content: str
+
+    def record(self, draft: Draft) -> None:
+        draft.marks[self.mark] = f"{self.content} {draft.state.attempt}"
+
+
+def key_of(operation: str, caller: Caller, sent: Mapping[str, Any]) -> Key | None:
+    if (key := sent.get("idempotency_key")) is None:
+        return None
+    if operation == "pause":
+        mark = UNIQUE + values.digest([caller.name, sent.get("thread"), key])
+    else:
+        mark = f"{operation}:{values.digest([caller.name, key])}"
+    return Key(mark, values.digest({name: value for name, value in sent.items() if name not in _NOT_CONTENT}))
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One operation on one continuation. With no rule it only reads."""
+
+    id: str
+    rule: Rule[Any] | None = None
+    request: arguments.Arguments | None = None
+    key: Key | None = None
+
+    @property
+    def marks(self) -> tuple[str, ...]:
+        marks = self.rule.marks if self.rule else ()
+        return (*marks, self.key.mark) if self.key else marks
+
+
+def look(step: Step, loaded: Loaded, caller: Caller, limits: Limits) -> Draft:
+    """The continuation as of now, for a caller who may know of it. This much is committed even on a refusal."""
+    if loaded.state is not None:
+        draft = Draft(loaded.state, loaded, caller, limits)
+        request = step.request
+        if authority.sees(caller, draft.state) or (
+            isinstance(request, arguments.Resume) and asking.holds_token(draft, request)
+        ):
+            draft.pass_deadline()
+            return draft
+    raise authority.unknown(caller)
+
+
+def decide(step: Step, draft: Draft) -> None:
+    rule, request, key = step.rule, step.request, step.key
+    if rule is None:
+        return
+    rule.permit(draft, request)
+    draft.extra["first"] = False
+    if key is not None and (seen := draft.mark(key.mark)) is not None:
+        content, attempt = seen.split()
+        if content != key.content:
+            raise Refusal(
+                "IDEMPOTENCY_CONFLICT",
+                "This `idempotency_key` was used with other content. Repeat that exactly, or use a new key.",
+            )
+        rule.repeat(draft, request, int(attempt))
+        return
+    version = draft.state.version
+    if isinstance(request, arguments.Change) and request.if_version not in (None, version):
+        raise Refusal(
+            "STALE_VERSION", f"It is at version {version}, not {request.if_version}. Look again, then decide."
+        )
+    rule.decide(draft, request)
+    if draft.state.version > version:
+        draft.extra["first"] = True
+        if key is not None:
+            key.record(draft)

@@ -1,0 +1,77 @@
+"""A change in the making: what a decision reads, and the events and marks that it adds."""
+
+import hashlib
+import hmac
+import secrets
+from datetime import datetime
+from typing import Any
+
+from . import lifecycle
+from .authority import Caller
+from .errors import Refusal
+from .limits import Limits
+from .model import Actor, Event, EventType, State
+from .ports import Loaded, Write
+
+MAX_SECRETS = 32
+# The others each end something, so a full log never traps a continuation.
+_REPEATABLE: frozenset[EventType] = frozenset({"claimed", "progressed", "steered"})
+
+
+class Draft:
+    def __init__(self, state: State, loaded: Loaded, caller: Caller, limits: Limits) -> None:
+        self.state = state
+        self.now: datetime = loaded.now
+        self.caller = caller
+        self.limits = limits
+        self.events: list[Event] = []
+        self.marks: dict[str, str] = {}
+        self.extra: dict[str, Any] = {}
+        """What only this call's result shows."""
+        self._loaded = loaded
+
+    def mark(self, name: str) -> str | None:
+        return self._loaded.marks.get(name)
+
+    def append(self, type: EventType, by: Actor | None, **data: Any) -> None:
+        if type in _REPEATABLE and self.state.version >= self.limits.max_log_events:
+            raise Refusal(
+                "TOO_LARGE",
+                f"This history is full at {self.limits.max_log_events:,} events. "
+                "It still takes a stop or a final report.",
+            )
+        data = {name: value for name, value in data.items() if value is not None or name == "answer"}
+        event = Event(
+            id=self.state.id, version=self.state.version + 1, type=type, at=self.now, by=by, data=data
+        )
+        self.state = lifecycle.apply(self.state, event)
+        self.events.append(event)
+
+    def pass_deadline(self) -> None:
+        deadline = lifecycle.deadline(self.state)
+        if deadline is not None and deadline <= self.now:
+            reason = "Nobody claimed it in time." if self.state.stage == "unclaimed" else None
+            self.append(lifecycle.ON_DEADLINE[self.state.stage], None, reason=reason)
+
+    def issue(self, mark: str, prefix: str, *, alone: bool = False) -> str | None:
+        """A new secret, of which the mark keeps the hash. None if it has as many as it may.
+
+        The prefix keeps it from reading as a flag or as JSON, and lets logs redact it.
+        """
+        hashes = [] if alone else (self.mark(mark) or "").split()
+        if len(hashes) >= MAX_SECRETS:
+            return None
+        secret = prefix + secrets.token_urlsafe(32)
+        self.marks[mark] = " ".join([*hashes, _hash(secret)])
+        return secret
+
+    def knows(self, mark: str, secret: str) -> bool:
+        given = _hash(secret)
+        return any(hmac.compare_digest(given, known) for known in (self.mark(mark) or "").split())
+
+    def write(self) -> Write:
+        return Write(self.state, self._loaded.revision, self.events, self.marks)
+
+
+def _hash(secret: str) -> str:
+    return hashlib.sha256(secret.encode("utf-8")).hexdigest()

@@ -1,0 +1,64 @@
+"""Refusals: what a caller gets instead of a result."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from .view import Continuation
+
+Code = Literal[
+    "NOT_FOUND",
+    "INVALID_REQUEST",
+    "INVALID_ANSWER",
+    "TOO_LARGE",
+    "UNAUTHENTICATED",
+    "NOT_ALLOWED",
+    "TOKEN_INVALID",
+    "ALREADY_RESUMED",
+    "CANCELLED",
+    "EXPIRED",
+    "IDEMPOTENCY_CONFLICT",
+    "STALE_VERSION",
+    "STILL_PENDING",
+    "DENIED",
+    "ALREADY_CLAIMED",
+    "OUTCOME_UNKNOWN",
+    "STOPPED",
+    "STALE_CLAIM",
+    "ACTION_CHANGED",
+    "WORKSPACE_CHANGED",
+    "BUSY",
+    "STORE_UNAVAILABLE",
+    "UNSUPPORTED_VERSION",
+]
+
+
+class Refusal(Exception):
+    """An operation was not carried out. The message may quote the caller's text, so log only the code."""
+
+    def __init__(
+        self,
+        code: Code,
+        message: str,
+        *,
+        continuation: Continuation | None = None,
+        fields: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(code, message)
+        self.code: Code = code
+        self.message = message
+        self.continuation = continuation
+        """What stands, where the caller may see it."""
+        self.fields: Mapping[str, str] = fields or {}
+        """For an invalid answer: what is wrong with each part of it, by JSON Pointer."""
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+    def to_json(self) -> dict[str, Any]:
+        body: dict[str, Any] = {"error": {"code": self.code, "message": self.message}}
+        if self.continuation is not None:
+            body["continuation"] = self.continuation.to_json()
+        return body

@@ -1,0 +1,174 @@
+"""The life of a continuation: one table of moves, the fold of a log, and the next deadline."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from .model import Event, EventType, Stage, State, Status, Work
+
+# fmt: off
+MOVES: dict[tuple[Stage, EventType], Stage] = {
+    ("pending",   "resumed"):        "answered",  # or "denied" or "unclaimed": see _resumed
+    ("pending",   "cancelled"):      "cancelled",
+    ("pending",   "expired"):        "expired",
+
+    ("answered",  "claimed"):        "held",
+    ("answered",  "stopped"):        "stopped",
+    ("unclaimed", "claimed"):        "held",
+    ("unclaimed", "stopped"):        "stopped",
+
+    ("held",      "steered"):        "held",
+    ("held",      "stop_requested"): "held",
+    ("held",      "lost"):           "lost",
+    ("lost",      "claimed"):        "held",      # a takeover
+    ("lost",      "abandoned"):      "abandoned",
+
+    # The holder's reports count however late they come.
+    ("held",      "progressed"):     "held",
+    ("held",      "done"):           "done",
+    ("held",      "failed"):         "failed",
+    ("held",      "stopped"):        "stopped",
+    ("lost",      "progressed"):     "held",
+    ("lost",      "done"):           "done",
+    ("lost",      "failed"):         "failed",
+    ("lost",      "stopped"):        "stopped",
+    ("abandoned", "progressed"):     "held",
+    ("abandoned", "done"):           "done",
+    ("abandoned", "failed"):         "failed",
+    ("abandoned", "stopped"):        "stopped",
+}
+
+SHOWN_AS: dict[Stage, tuple[Status, Work | None]] = {
+    "pending":   ("pending",   None),
+    "cancelled": ("cancelled", None),
+    "expired":   ("expired",   None),
+    "denied":    ("resumed",   None),
+    "answered":  ("resumed",   None),
+    "unclaimed": ("resumed",   "unclaimed"),
+    "held":      ("resumed",   "held"),
+    "lost":      ("resumed",   "lost"),
+    "abandoned": ("resumed",   "lost"),
+    "done":      ("resumed",   "done"),
+    "failed":    ("resumed",   "failed"),
+    "stopped":   ("resumed",   "stopped"),
+}
+# fmt: on
+
+ON_DEADLINE: dict[Stage, EventType] = {"pending": "expired", "unclaimed": "stopped", "held": "lost"}
+UNFINISHED: frozenset[Stage] = frozenset({"pending", "unclaimed", "held", "lost"})
+RECENT = timedelta(days=7)
+
+
+class IllegalMove(ValueError):
+    """A log holds an event that the table does not allow. No decision in `core` makes one."""
+
+
+def deadline(state: State) -> datetime | None:
+    """When the continuation moves by itself, if nobody moves it first."""
+    match state.stage:
+        case "pending":
+            return state.expires_at
+        case "unclaimed":
+            return state.claim_by
+        case "held":
+            return state.lease_ends_at
+        case _:
+            return None
+
+
+class Listed(NamedTuple):
+    always: bool
+    until: datetime
+
+
+def listed(state: State) -> Listed:
+    """How long the default list shows it if nothing but time happens to it."""
+    if state.stage == "abandoned":
+        return Listed(False, state.created_at - RECENT)
+    until = (state.settled_at or state.expires_at) + RECENT
+    if state.stage == "unclaimed" and state.claim_by is not None:
+        until = max(until, state.claim_by)
+    return Listed(state.stage in ("held", "lost"), until)
+
+
+def fold(events: Iterable[Event]) -> State:
+    state = None
+    for event in events:
+        state = apply(state, event)
+    if state is None:
+        raise IllegalMove("the log is empty")
+    return state
+
+
+def apply(state: State | None, event: Event) -> State:
+    """The state after one more event. It depends on no clock and no setting: events carry their deadlines."""
+    if state is None:
+        if event.type != "paused" or event.version != 1 or event.by is None:
+            raise IllegalMove("a log begins with `paused`, at version 1")
+        return State(
+            id=event.id,
+            version=1,
+            stage="pending",
+            requested_by=event.by,
+            created_at=event.at,
+            updated_at=event.at,
+            **_with_times(event.data),
+        )
+    stage = MOVES.get((state.stage, event.type))
+    if stage is None or event.version != state.version + 1 or event.id != state.id:
+        raise IllegalMove(f"`{event.type}` cannot follow version {state.version}, which is {state.stage}")
+    changes = {"stage": stage, "version": event.version, "updated_at": event.at}
+    return replace(state, **(changes | _changes(state, event)))
+
+
+def _changes(state: State, event: Event) -> dict[str, Any]:
+    data = event.data
+    match event.type:
+        case "resumed":
+            return _resumed(state, event)
+        case "cancelled":
+            return {"settled_at": event.at, "reason": data.get("reason")}
+        case "expired":
+            return {"settled_at": state.expires_at}
+        case "claimed":
+            return {
+                "attempt": state.attempt + 1,
+                "lease_seconds": data["lease_seconds"],
+                "lease_ends_at": datetime.fromisoformat(data["lease_ends_at"]),
+                "hold_ends_at": datetime.fromisoformat(data["hold_ends_at"]),
+                "steers": None,
+                "result": None,
+            }
+        case "progressed":
+            return {
+                "lease_ends_at": datetime.fromisoformat(data["lease_ends_at"]),
+                "result": data.get("result", state.result),
+            }
+        case "steered":
+            steers = state.steers or []
+            at = event.to_json()["at"]
+            steer = {"number": len(steers) + 1, "text": data["text"], "by": event.by, "at": at}
+            return {"steers": [*steers, steer]}
+        case "stop_requested" | "abandoned":
+            return {"stop_requested": True, "reason": data.get("reason", state.reason)}
+        case "done" | "failed" | "stopped":
+            return {"result": data.get("result"), "reason": data.get("reason", state.reason)}
+        case "paused" | "lost":
+            return {}
+
+
+def _resumed(state: State, event: Event) -> dict[str, Any]:
+    answer = event.data["answer"]
+    changes: dict[str, Any] = {"settled_at": event.at, "answer": answer, "answered_by": event.by}
+    if state.kind == "approval" and not answer["approved"]:
+        return changes | {"stage": "denied"}
+    if "claim_by" in event.data:
+        changes |= {"stage": "unclaimed", "claim_by": datetime.fromisoformat(event.data["claim_by"])}
+    if state.action is not None and "arguments" in answer:
+        changes["action"] = {"name": state.action["name"], "arguments": answer["arguments"]}
+    return changes
+
+
+def _with_times(data: dict[str, Any]) -> dict[str, Any]:
+    return data | {"expires_at": datetime.fromisoformat(data["expires_at"])}

@@ -1,0 +1,121 @@
+"""What is stored: the events of a continuation, and the state that they fold into."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+from .values import adapter
+
+SCHEMA_VERSION = 1
+
+Kind = Literal["input", "approval"]
+Status = Literal["pending", "resumed", "cancelled", "expired"]
+Work = Literal["unclaimed", "held", "lost", "done", "failed", "stopped"]
+Via = Literal["token", "mcp-form", "mcp-app", "cli", "inbox", "rest", "python", "a2a", "ag-ui"]
+Outcome = Literal["progress", "done", "failed", "stopped"]
+Instruction = Literal["continue", "steer", "stop"]
+
+Stage = Literal[
+    "pending",
+    "cancelled",
+    "expired",
+    "denied",
+    "answered",
+    "unclaimed",
+    "held",
+    "lost",
+    "abandoned",
+    "done",
+    "failed",
+    "stopped",
+]
+"""One word for `status` and `work` together. Views show those two; the lifecycle moves on this."""
+
+EventType = Literal[
+    "paused",
+    "resumed",
+    "cancelled",
+    "expired",
+    "claimed",
+    "progressed",
+    "steered",
+    "stop_requested",
+    "lost",
+    "abandoned",
+    "done",
+    "failed",
+    "stopped",
+]
+
+
+class Action(TypedDict):
+    name: str
+    arguments: dict[str, Any]
+
+
+class Actor(TypedDict):
+    name: str
+    via: NotRequired[Via]
+    client: NotRequired[str]
+
+
+class Steer(TypedDict):
+    number: int
+    text: str
+    by: Actor
+    at: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Event:
+    id: str
+    """The continuation's."""
+    schema_version: int = SCHEMA_VERSION
+    version: int
+    type: EventType
+    at: datetime
+    by: Actor | None = None
+    """Nobody, when a deadline passed."""
+    data: dict[str, Any] = field(default_factory=dict[str, Any])
+
+    def to_json(self) -> dict[str, Any]:
+        return adapter(Event).dump_python(self, mode="json", exclude_none=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class State:
+    id: str
+    schema_version: int = SCHEMA_VERSION
+    version: int
+    stage: Stage
+    kind: Kind
+    message: str
+    choices: list[str] | None = None
+    schema: dict[str, Any] | None = None
+    action: Action | None = None
+    note: str | None = None
+    thread: str | None = None
+    metadata: dict[str, Any] | None = None
+    requested_by: Actor
+    asked_via: Via | None = None
+    created_at: datetime
+    updated_at: datetime
+    expires_at: datetime
+    settled_at: datetime | None = None
+    answer: Any = None
+    answered_by: Actor | None = None
+    reason: str | None = None
+    claim_by: datetime | None = None
+    attempt: int = 0
+    lease_seconds: float | None = None
+    lease_ends_at: datetime | None = None
+    hold_ends_at: datetime | None = None
+    stop_requested: bool | None = None
+    steers: list[Steer] | None = None
+    result: Any = None
+
+    @property
+    def owner(self) -> str:
+        return self.requested_by["name"]

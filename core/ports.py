@@ -1,0 +1,172 @@
+"""What `core` needs of a store. A store that fails raises `Refusal`: BUSY, STORE_UNAVAILABLE or the like."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, NamedTuple, Protocol
+
+from .model import Event, Stage, State
+
+UNIQUE = "pause:"
+"""A mark whose name begins with this belongs to at most one continuation in the whole store."""
+
+
+class Loaded(NamedTuple):
+    state: State | None
+    revision: int
+    """Raised by every write, also by one with no event. 0 if there is no such continuation."""
+    marks: Mapping[str, str]
+    """Rows beside the log, by name: hashes of tokens and claims, and idempotency keys."""
+    now: datetime
+
+
+class Write(NamedTuple):
+    state: State
+    revision: int
+    """The one that was loaded. 0 creates."""
+    events: Sequence[Event]
+    marks: Mapping[str, str]
+    """Added, or replaced by name."""
+
+
+class Slice(NamedTuple):
+    stage: Stage
+    overdue: bool | None = None
+    """True: only those whose deadline has come. False: only the others."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Query:
+    """Rows match all that is set."""
+
+    limit: int
+    slices: Sequence[Slice] | None = None
+    listed: bool = False
+    """Only what `lifecycle.listed` keeps in the default list."""
+    owner: str | None = None
+    thread: str | None = None
+    """A continuation that was given no thread has its id for one."""
+    prefix: str | None = None
+    before: int | None = None
+
+
+class Row(NamedTuple):
+    number: int
+    """Its place in the order of creation."""
+    state: State
+
+
+class Rows(NamedTuple):
+    rows: Sequence[Row]
+    now: datetime
+
+
+class Entry(NamedTuple):
+    cursor: str
+    """Opaque. Reading the feed after it gives every later event, once."""
+    event: Event
+
+
+class Watch(Protocol):
+    async def changed(self, seconds: float | None) -> bool:
+        """Wait for a change since the watch began or this last returned. False if time ran out.
+
+        It may return with nothing changed, but misses nothing that any process commits.
+        """
+        ...
+
+
+class Log(Protocol):
+    async def now(self) -> datetime: ...
+
+    async def load(self, id: str, marks: Sequence[str] | None = ()) -> Loaded:
+        """The head with the named marks (None: all of them), as of one moment."""
+        ...
+
+    async def find(self, mark: str) -> str | None:
+        """The id of the continuation that has this UNIQUE mark."""
+        ...
+
+    async def commit(self, writes: Sequence[Write]) -> bool:
+        """Make all of them durable, or none and return False: a revision moved, or a UNIQUE mark is taken.
+
+        Cancelling the caller does not undo or tear a commit.
+        """
+        ...
+
+    async def remove(self, id: str, revision: int) -> bool:
+        """Delete a whole continuation, unless its revision moved."""
+        ...
+
+    async def page(self, query: Query) -> Rows:
+        """Newest first."""
+        ...
+
+    async def due(self, limit: int) -> Sequence[str]:
+        """The ids of continuations whose deadline has come."""
+        ...
+
+    async def events(self, id: str) -> list[Event]: ...
+
+    async def feed(self, after: str | None, limit: int, owner: str | None = None) -> tuple[list[Entry], str]:
+        """Events after a cursor (None: from the start), and the cursor to go on from.
+
+        At most `limit` events are looked at, so with `owner` there may be none though the cursor moved.
+        A cursor that this store cannot have issued is INVALID_REQUEST.
+        """
+        ...
+
+    async def end(self) -> str:
+        """The cursor after which only events yet to come are read."""
+        ...
+
+    def watch(self, id: str | None) -> AbstractContextManager[Watch]:
+        """Watch one continuation, or with None the feed."""
+        ...
+
+    @property
+    def watching(self) -> int:
+        """How many watches are open in this process."""
+        ...
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    key: str
+    value: Any = field(repr=False)
+    revision: int
+
+
+class Records(Protocol):
+    """Small JSON values by namespace. One that is past its `expires_at` is as good as absent."""
+
+    async def get(self, namespace: str, key: str) -> Record | None: ...
+
+    async def put(
+        self, namespace: str, key: str, value: Any, revision: int = 0, expires_at: datetime | None = None
+    ) -> bool:
+        """Store it as `revision + 1` if the present revision is this one (0: absent)."""
+        ...
+
+    async def delete(self, namespace: str, key: str, revision: int | None = None) -> bool: ...
+
+    async def scan(self, namespace: str) -> list[Record]:
+        """In the order of their keys."""
+        ...
+
+    async def purge(self) -> None:
+        """Free the space of what has expired."""
+        ...
+
+
+class Store(Protocol):
+    @property
+    def log(self) -> Log: ...
+
+    @property
+    def records(self) -> Records: ...
+
+    async def check(self) -> None:
+        """Raise unless the store is reachable and is what this release expects."""
+        ...

@@ -1,0 +1,201 @@
+"""Callers' JSON Schemas: compiled so that they fetch nothing, and measured so that they never spin."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
+from typing import Any, cast
+from urllib.parse import unquote
+
+from . import values
+from .errors import Refusal
+from .text import shorten
+
+Schema = dict[str, Any]
+
+_MAX_PATTERNS = 64
+_MAX_PATTERN_BYTES = 2 * 1024 * 1024
+_MAX_NESTING = 100
+_MAX_EXPANSION = 10_000
+_MAX_STEPS = 500_000
+_CACHED_BYTES = 16 * 1024
+
+_IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
+_IN_PLACE_BY_NAME = ("dependentSchemas", "dependencies")
+_ON_ITEMS = ("items", "additionalItems", "contains", "unevaluatedItems")
+_ON_MEMBERS = ("additionalProperties", "unevaluatedProperties", "propertyNames")
+_BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
+
+
+@dataclass(frozen=True, slots=True)
+class _Compiled:
+    root: Schema
+    validator: Any
+    targets: dict[str, Any]
+    """What each `$ref` points at."""
+
+
+def check_schema(schema: Schema) -> None:
+    _compiled(schema)
+
+
+def problems(schema: Schema, answer: Any) -> dict[str, str]:
+    """What is wrong with the answer, by JSON Pointer. Empty if it fits."""
+    compiled = _compiled(schema)
+    _measure(compiled, answer)
+    if compiled.validator.is_valid(answer):
+        return {}
+    found: dict[str, str] = {}
+    for error in islice(compiled.validator.iter_errors(answer), 50):
+        path = list(error.instance_path)
+        if error.schema_path and error.schema_path[-1] == "required":
+            path.append(getattr(error.kind, "property", ""))
+        pointer = "".join("/" + str(part).replace("~", "~0").replace("/", "~1") for part in path)
+        found.setdefault(pointer, shorten(error.message, 300))
+    return found or {"": "it does not fit the schema"}
+
+
+def _compiled(schema: Schema) -> _Compiled:
+    text = values.encode(schema)
+    return _compile(text) if len(text) <= _CACHED_BYTES else _compile.__wrapped__(text)
+
+
+@lru_cache(maxsize=128)
+def _compile(text: bytes) -> _Compiled:
+    import jsonschema_rs
+
+    root: Schema = values.decoded(text.decode("utf-8"))
+    targets = _survey(root)
+    try:
+        validator = jsonschema_rs.validator_for(
+            root,
+            offline=True,
+            validate_formats=True,
+            pattern_options=jsonschema_rs.RegexOptions(size_limit=_MAX_PATTERN_BYTES),
+        )
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        reason = shorten(str(getattr(error, "message", error)), 300)
+        raise _refused(f"is not usable: {reason}. (Patterns take no lookaround or backreference.)") from None
+    return _Compiled(root, validator, targets)
+
+
+def _refused(why: str) -> Refusal:
+    return Refusal("INVALID_REQUEST", f"`schema` {why}")
+
+
+def _survey(root: Schema) -> dict[str, Any]:
+    """Resolve every reference, and refuse a schema that is endless or explosive before it sees any value."""
+    targets: dict[str, Any] = {}
+    nodes: dict[int, Schema] = {}
+    ahead = [root]
+    while ahead:
+        node = ahead.pop()
+        if id(node) in nodes:
+            continue
+        nodes[id(node)] = node
+        rebased = node is not root and any(isinstance(node.get(key), str) for key in ("$id", "id"))
+        if rebased or "$dynamicRef" in node or "$recursiveRef" in node:
+            raise _refused('uses a dynamic reference or an inner `$id`. Use {"$ref": "#/$defs/name"}.')
+        if isinstance(ref := node.get("$ref"), str):
+            targets[ref] = _resolve(root, ref)
+        ahead += _in_place(node, targets)
+        ahead += _under(node, (*_ON_ITEMS, *_ON_MEMBERS, "prefixItems", "contentSchema"))
+        ahead += _under_names(node, _BY_NAME)
+    patterns = sum(("pattern" in n) + len(_object(n.get("patternProperties"))) for n in nodes.values())
+    if patterns > _MAX_PATTERNS:
+        raise _refused(f"has more than {_MAX_PATTERNS} patterns. Simplify it.")
+    if len(targets) > _MAX_NESTING * 5:
+        raise _refused(f"refers to more than {_MAX_NESTING * 5} places. Simplify it.")
+    weights: dict[int, int] = {}
+
+    def weight(node: Schema, depth: int) -> int:
+        if id(node) not in weights:
+            if depth > _MAX_NESTING:
+                raise _refused("refers to itself without end, or through too many steps. Simplify it.")
+            inner = sum(weight(child, depth + 1) for child in _in_place(node, targets))
+            weights[id(node)] = 1 + inner * _passes(node)
+            if weights[id(node)] > _MAX_EXPANSION:
+                raise _refused(f"expands to over {_MAX_EXPANSION:,} checks of one value. Simplify it.")
+        return weights[id(node)]
+
+    for node in nodes.values():
+        weight(node, 0)
+    return targets
+
+
+def _resolve(root: Schema, ref: str) -> Any:
+    if ref != "#" and not ref.startswith("#/"):
+        raise _refused('may refer only to its own parts, as in {"$ref": "#/$defs/name"}. Inline the rest.')
+    target: Any = root
+    try:
+        for part in unquote(ref).split("/")[1:]:
+            key = part.replace("~1", "/").replace("~0", "~")
+            target = cast("Any", target[int(key)] if isinstance(target, list) else target[key])
+    except (LookupError, ValueError, TypeError):
+        raise _refused(f"refers to {shorten(ref, 80)!r}, which it does not hold. Add it.") from None
+    return target
+
+
+def _measure(compiled: _Compiled, answer: Any) -> None:
+    """Walk schema and answer as a validator might at worst. The validator itself cannot be interrupted."""
+    steps = 0
+    ahead: list[tuple[Schema, Any, int]] = [(compiled.root, answer, 1)]
+    while ahead:
+        node, value, times = ahead.pop()
+        cost = 1 + sum(len(node[k]) for k in ("enum", "required") if isinstance(node.get(k), list)) // 16
+        ahead += [(child, value, times * _passes(node)) for child in _in_place(node, compiled.targets)]
+        if isinstance(value, str):
+            cost += len(value) // (16 if "pattern" in node or "format" in node else 4096)
+        elif isinstance(value, list):
+            items = cast("list[Any]", value)
+            cost += len(items) // 16 + (len(values.encode(items)) // 64 if "uniqueItems" in node else 0)
+            for key in ("prefixItems", "items"):
+                if isinstance(node.get(key), list):
+                    ahead += [(_object(c), item, times) for c, item in zip(node[key], items, strict=False)]
+            for key in _ON_ITEMS:
+                if child := _object(node.get(key)):
+                    ahead += [(child, item, times) for item in items]
+        elif members := _object(value):
+            cost += len(members) // 16
+            named = _object(node.get("properties"))
+            ahead += [(_object(named[key]), members[key], times) for key in named.keys() & members.keys()]
+            for child in (*_under(node, _ON_MEMBERS), *_under_names(node, ("patternProperties",))):
+                is_for_names = child is node.get("propertyNames")
+                ahead += [(child, key if is_for_names else item, times) for key, item in members.items()]
+                if len(ahead) > _MAX_STEPS:
+                    break
+        steps += cost * times
+        if steps + len(ahead) > _MAX_STEPS:
+            raise Refusal("TOO_LARGE", "Checking this answer would take too long. Send a smaller one.")
+
+
+def _passes(node: Schema) -> int:
+    """`unevaluated*` makes a validator go through the subschemas beside it once more."""
+    return 2 if "unevaluatedProperties" in node or "unevaluatedItems" in node else 1
+
+
+def _in_place(node: Schema, targets: dict[str, Any]) -> Iterator[Schema]:
+    """The subschemas that apply to the same value as the node itself."""
+    yield from _under(node, _IN_PLACE)
+    yield from _under_names(node, _IN_PLACE_BY_NAME)
+    if isinstance(ref := node.get("$ref"), str) and (target := _object(targets[ref])):
+        yield target
+
+
+def _under(node: Schema, keys: tuple[str, ...]) -> Iterator[Schema]:
+    for key in keys:
+        if key in node:
+            held = node[key]
+            yield from filter(
+                None, map(_object, cast("list[Any]", held) if isinstance(held, list) else [held])
+            )
+
+
+def _under_names(node: Schema, keys: tuple[str, ...]) -> Iterator[Schema]:
+    for key in keys:
+        if key in node:
+            yield from filter(None, map(_object, _object(node[key]).values()))
+
+
+def _object(value: Any) -> Schema:
+    return cast("Schema", value) if isinstance(value, dict) else {}

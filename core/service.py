@@ -1,0 +1,163 @@
+"""The service: every change runs through one loop of load, decide, append, and on a conflict again."""
+
+from __future__ import annotations
+
+import builtins
+import copy
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Self
+
+import anyio
+
+from . import arguments, asking, authority, decisions, lifecycle, listing
+from .authority import Caller
+from .decisions import Step
+from .draft import Draft
+from .errors import Refusal
+from .limits import Limits
+from .model import Event, Via
+from .operations import Operations
+from .ports import Query, Store, Watch
+from .view import Continuation, Page, brief, show
+
+_ID = re.compile(r"[0-9a-z]{1,64}")
+# Timers stand still while a machine sleeps, and deadlines do not.
+_LONGEST_NAP = 60.0
+
+
+class Continuations(Operations):
+    """The operations on one store, as one caller: the agent `local` unless another is given."""
+
+    def __init__(self, store: Store, caller: Caller | None = None, *, limits: Limits | None = None) -> None:
+        self.store = store
+        self.caller = caller or Caller()
+        self.limits = limits or Limits()
+        self._asked_via: Via | None = None
+
+    def acting_as(self, caller: Caller, *, asked_via: Via | None = None) -> Self:
+        """The same service for another caller. Its new pauses record that a person is `asked_via` that route."""
+        other = copy.copy(self)
+        other.caller = caller
+        other._asked_via = asked_via
+        return other
+
+    async def resolve(self, prefix: str) -> str:
+        """The one id that begins with this."""
+        if _ID.fullmatch(prefix):
+            found = await self.store.log.page(Query(limit=2, prefix=prefix, owner=self._only_owner))
+            if len(found.rows) > 1:
+                raise Refusal("INVALID_REQUEST", f"Several ids begin with {prefix}. Give more of it.")
+            if found.rows:
+                return found.rows[0].state.id
+        raise authority.unknown(self.caller)
+
+    async def sweep(self) -> int:
+        """Commit every deadline that has passed, whoever the owner. Returns how many were due."""
+        anyone = self.acting_as(Caller(role="approver"))
+        count = 0
+        while due := await self.store.log.due(100):
+            await anyone._change([Step(id) for id in due])
+            count += len(due)
+        return count
+
+    def watch(self, id: str | None = None) -> AbstractContextManager[Watch]:
+        """Be told when one continuation, or any, may have changed. It counts as an open wait."""
+        if self.store.log.watching >= self.limits.max_open_waits:
+            raise Refusal("BUSY", "This process has as many open waits as it may. Try again shortly.")
+        return self.store.log.watch(id)
+
+    async def _perform(self, operation: str, given: Mapping[str, Any]) -> Any:
+        if rule := decisions.RULES.get(operation):
+            request, sent = arguments.parse(rule.shape, given, self.limits)
+            return await self._one(
+                Step(request.id, rule, request, decisions.key_of(operation, self.caller, sent))
+            )
+        match operation:
+            case "pause":
+                return await self._pause(*arguments.parse(arguments.Pause, given, self.limits))
+            case "get":
+                return await self._one(Step(arguments.parse(arguments.Get, given, self.limits)[0].id))
+            case "wait":
+                return await self._wait(arguments.parse(arguments.Wait, given, self.limits)[0])
+            case "list":
+                return await self._list(arguments.parse(arguments.List, given, self.limits)[0])
+            case "history":
+                return await self._history(arguments.parse(arguments.Get, given, self.limits)[0].id)
+            case _:
+                raise Refusal("INVALID_REQUEST", f"There is no operation {operation!r}.")
+
+    async def _change(self, steps: Sequence[Step]) -> builtins.list[Draft]:
+        """Carry out all of the steps in one commit, or none. A conflict means that someone else got on."""
+        log, caller, limits = self.store.log, self.caller, self.limits
+        while True:
+            if not all(_ID.fullmatch(step.id) for step in steps):
+                raise authority.unknown(caller)
+            loads = [(step, await log.load(step.id, step.marks)) for step in steps]
+            drafts = [decisions.look(step, loaded, caller, limits) for step, loaded in loads]
+            refusal = None
+            for index, step in enumerate(steps):
+                try:
+                    decisions.decide(step, drafts[index])
+                except Refusal as error:
+                    drafts = [decisions.look(step, loaded, caller, limits) for step, loaded in loads]
+                    refusal = error
+                    refusal.continuation = show(drafts[index].state)
+                    break
+            writes = [draft.write() for draft in drafts if draft.events or draft.marks]
+            if not writes or await log.commit(writes):
+                if refusal is not None:
+                    raise refusal
+                return drafts
+
+    async def _one(self, step: Step) -> Continuation:
+        (draft,) = await self._change([step])
+        return show(draft.state, **draft.extra)
+
+    async def _pause(self, request: arguments.Pause, sent: Mapping[str, Any]) -> Continuation:
+        authority.require_agent(self.caller, "pause")
+        log = self.store.log
+        key = decisions.key_of("pause", self.caller, sent)
+        while True:
+            if key is not None and (id := await log.find(key.mark)):
+                return await self._one(Step(id, decisions.PAUSE_AGAIN, request, key))
+            draft = asking.pause(request, await log.now(), self.caller, self.limits, self._asked_via)
+            if key is not None:
+                key.record(draft)
+            if await log.commit([draft.write()]):
+                return show(draft.state, first=True, **draft.extra)
+
+    async def _wait(self, request: arguments.Wait) -> Continuation:
+        steps = [Step(request.id)]
+        left = float("inf") if request.seconds is None else request.seconds.total_seconds()
+        until = anyio.current_time() + left
+        (draft,) = await self._change(steps)
+        if draft.state.stage == "pending" and left > 0:
+            with self.watch(request.id) as watch:
+                while True:
+                    (draft,) = await self._change(steps)
+                    left = until - anyio.current_time()
+                    if draft.state.stage != "pending" or left <= 0:
+                        break
+                    expires_in = (draft.state.expires_at - draft.now).total_seconds()
+                    del draft  # A long question need not stay in memory for each of thousands of waits.
+                    await watch.changed(min(left, expires_in, _LONGEST_NAP))
+        return show(draft.state)
+
+    async def _list(self, request: arguments.List) -> Page:
+        found = await self.store.log.page(listing.query(request, self._only_owner, self.limits))
+        rows = found.rows[: request.limit]
+        states = {row.state.id: row.state for row in rows}
+        overdue = [id for id, s in states.items() if (at := lifecycle.deadline(s)) and at <= found.now]
+        states |= {d.state.id: d.state for d in await self._change([Step(id) for id in overdue])}
+        views = [show(state) if request.full else brief(show(state)) for state in states.values()]
+        return Page(views, listing.cursor(rows[-1].number) if len(found.rows) > len(rows) else None)
+
+    async def _history(self, id: str) -> builtins.list[Event]:
+        await self._change([Step(id)])
+        return await self.store.log.events(id)
+
+    @property
+    def _only_owner(self) -> str | None:
+        return authority.only_owner(self.caller)

@@ -1,0 +1,21 @@
+"""Users' text, made safe to put before a person."""
+
+import unicodedata
+
+# Letters and marks by their category, but drawn as nothing.
+_BLANK = frozenset("\u034f\u115f\u1160\u17b4\u17b5\u2800\u3164\uffa0")
+_HIDDEN_CATEGORIES = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
+
+
+def visible(text: str, *, one_line: bool = False) -> str:
+    """Spell out, as `<U+202E>`, each character that could hide or reorder text or drive a terminal."""
+    kept = "" if one_line else "\n\t"
+    return "".join(f"<U+{ord(c):04X}>" if c not in kept and _is_hidden(c) else c for c in text)
+
+
+def shorten(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def _is_hidden(c: str) -> bool:
+    return c in _BLANK or "\U000e0000" <= c <= "\U000e0fff" or unicodedata.category(c) in _HIDDEN_CATEGORIES
