@@ -1,0 +1,33 @@
+"""A store in one SQLite file, which any number of processes share."""
+
+from collections.abc import AsyncGenerator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio
+
+from ..clock import Clock
+from .database import Database, open_database
+from .log import SqliteLog
+from .records import SqliteRecords
+
+
+class SqliteStore:
+    def __init__(self, database: Database, clock: Clock | None) -> None:
+        self.database = database
+        self.log = SqliteLog(database, clock)
+        self.records = SqliteRecords(database, clock)
+
+    async def check(self) -> None:
+        self.database.check()
+
+
+@asynccontextmanager
+async def open_sqlite(path: Path, clock: Clock | None) -> AsyncGenerator[SqliteStore]:
+    async with open_database(path) as database:
+        store = SqliteStore(database, clock)
+        try:
+            yield store
+        finally:
+            with anyio.CancelScope(shield=True):
+                await store.log.waiters.close()

@@ -1,0 +1,139 @@
+"""Opens a SQLite file: checks that it is ours, migrates it, and says what went wrong in users' words."""
+
+import os
+import random
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+from ...core import Refusal
+from ..sql import migrations
+
+T = TypeVar("T")
+
+APPLICATION_ID = 0x504D5348  # "PMSH"
+BUSY_SECONDS = 10.0
+MIGRATIONS = Path(__file__).with_name("migrations")
+_IDENTITY = """
+SELECT (SELECT application_id FROM pragma_application_id), (SELECT user_version FROM pragma_user_version),
+    EXISTS (SELECT 1 FROM sqlite_master)
+"""
+
+
+def create(path: Path) -> None:
+    """Make the file private from its first moment. SQLite gives its side files the same mode."""
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Never a second descriptor for a file that exists: closing it would drop this process's locks.
+        if not path.exists():
+            os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+    except OSError as error:
+        if not path.exists():
+            raise Refusal(
+                "STORE_UNAVAILABLE", f"Cannot create {path}: {error.strerror}. Choose another place."
+            ) from None
+
+
+def prepare(cursor: sqlite3.Cursor, path: Path) -> None:
+    """Nothing is written before the file is known to be ours, or empty."""
+    steps = migrations(MIGRATIONS)
+    found = when_free(lambda: version(cursor, path, len(steps)))
+    if when_free(lambda: cursor.execute("PRAGMA journal_mode = WAL").fetchone()[0]) != "wal":
+        raise Refusal("STORE_UNAVAILABLE", f"{path} cannot use WAL mode. Put it on a local disk.")
+    cursor.execute("PRAGMA synchronous = FULL")
+    # On macOS a plain fsync leaves the data in the drive's cache.
+    cursor.execute("PRAGMA fullfsync = ON")
+    cursor.execute("PRAGMA journal_size_limit = 67108864")
+    if found < len(steps):
+
+        def migrate() -> None:
+            for step in steps[version(cursor, path, len(steps)) :]:
+                for statement in _split(step.script):
+                    cursor.execute(statement)
+            cursor.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+            cursor.execute(f"PRAGMA user_version = {len(steps)}")
+
+        transact(cursor, migrate)
+
+
+def version(cursor: sqlite3.Cursor, path: Path, latest: int) -> int:
+    application, found, has_tables = cursor.execute(_IDENTITY).fetchall()[0]
+    if application != APPLICATION_ID and (application or found or has_tables):
+        raise Refusal(
+            "STORE_UNAVAILABLE",
+            f"{path} is another program's database, and was left as it is. Name another file.",
+        )
+    if found > latest:
+        raise Refusal(
+            "UNSUPPORTED_VERSION",
+            f"{path} is from a newer release (format {found}; this one reads up to {latest}), "
+            "and was left as it is. Upgrade PauseMesh.",
+        )
+    return found
+
+
+def transact(cursor: sqlite3.Cursor, work: Callable[[], T]) -> T:
+    when_free(lambda: cursor.execute("BEGIN IMMEDIATE"))
+    try:
+        result = work()
+        cursor.execute("COMMIT")
+    except BaseException:
+        if cursor.connection.in_transaction:
+            cursor.execute("ROLLBACK")
+        raise
+    return result
+
+
+def when_free(attempt: Callable[[], T]) -> T:
+    """Retry at short, even intervals.
+
+    SQLite's own back-off grows, which starves whoever has waited longest, and the switch to WAL ignores it.
+    """
+    began = time.monotonic()
+    while True:
+        try:
+            return attempt()
+        except sqlite3.OperationalError as error:
+            waited = time.monotonic() - began
+            if _code(error) != sqlite3.SQLITE_BUSY or waited > BUSY_SECONDS:
+                raise
+        time.sleep(random.uniform(0.0002, 0.001) if waited < 1 else 0.01)
+
+
+def _split(script: str) -> Iterator[str]:
+    """`executescript` would commit the transaction that a migration must stay inside."""
+    statement = ""
+    for line in script.splitlines(keepends=True):
+        statement += line
+        if sqlite3.complete_statement(statement):
+            yield statement
+            statement = ""
+
+
+def _code(error: sqlite3.Error) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def refusal(error: sqlite3.Error, path: Path) -> Refusal:
+    match _code(error):
+        case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
+            return Refusal("BUSY", f"Another program keeps {path} locked. Nothing was changed. Try again.")
+        case sqlite3.SQLITE_FULL:
+            advice = "is on a full disk. Nothing was changed. Free some space and try again"
+        case sqlite3.SQLITE_NOTADB:
+            advice = "is not a PauseMesh store, and was left as it is. Name another file"
+        case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_ERROR:
+            advice = "is damaged. Restore it from a backup, or move it aside to start anew"
+        case sqlite3.SQLITE_READONLY | sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_PERM:
+            advice = (
+                "cannot be opened for writing. Check that it is a file, and its and its folder's permissions"
+            )
+        case sqlite3.SQLITE_IOERR:
+            advice = (
+                "could not be read or written. Check its disk for space and faults, then retry with the key"
+            )
+        case _:
+            advice = f"cannot be used ({getattr(error, 'sqlite_errorname', 'it is closed')}). Open it again"
+    return Refusal("STORE_UNAVAILABLE", f"{path} {advice}.")

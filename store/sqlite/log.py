@@ -1,0 +1,128 @@
+"""The log, in SQLite."""
+
+import sqlite3
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from datetime import datetime
+
+from ...core import Event, Refusal, values
+from ...core.model import State
+from ...core.ports import UNIQUE, Entry, Loaded, Query, Row, Rows, Watch, Write
+from ..clock import Clock, milliseconds, reading
+from ..encoding import Encoded, decode, encode, position
+from ..waiting import Waiters
+from . import paging
+from .database import SQL, Database
+
+
+class SqliteLog:
+    def __init__(self, database: Database, clock: Clock | None) -> None:
+        self._database = database
+        self._clock = clock
+        self._where = str(database.path)
+        self.waiters = Waiters(self._follow)
+
+    async def now(self) -> datetime:
+        return reading(self._clock)
+
+    async def load(self, id: str, marks: Sequence[str] | None = ()) -> Loaded:
+        if marks is None or len(marks) > 3:
+            rows = self._database.read(SQL["load_with_all_marks"], (id,))
+        elif marks:
+            rows = self._database.read(SQL["load_with_marks"], (id, *marks, None, None)[:4])
+        else:
+            rows = self._database.read(SQL["load"], (id,))
+        if not rows:
+            return Loaded(None, 0, {}, reading(self._clock))
+        revision, state, text = rows[0]
+        found: dict[str, str] = values.decoded(text) or {}
+        found = {name: value for name, value in found.items() if marks is None or name in marks}
+        return Loaded(decode(State, state, self._where), revision, found, reading(self._clock))
+
+    async def find(self, mark: str) -> str | None:
+        rows = self._database.read(SQL["find"], (mark,))
+        return rows[0][0] if rows else None
+
+    async def commit(self, writes: Sequence[Write]) -> bool:
+        encoded = [encode(write) for write in writes]
+        return await self._database.commits.submit(
+            lambda cursor: _write(cursor, encoded), lambda: self.waiters.wake(w.head.id for w in encoded)
+        )
+
+    async def remove(self, id: str, revision: int) -> bool:
+        return await self._database.commits.submit(
+            lambda cursor: cursor.execute(SQL["remove"], (id, revision)).rowcount == 1
+        )
+
+    async def page(self, query: Query) -> Rows:
+        now = reading(self._clock)
+        rows = paging.page(self._database, query, milliseconds(now))
+        return Rows([Row(number, decode(State, state, self._where)) for number, state in rows], now)
+
+    async def due(self, limit: int) -> Sequence[str]:
+        return [id for (id,) in self._database.read(SQL["due"], (milliseconds(reading(self._clock)), limit))]
+
+    async def events(self, id: str) -> list[Event]:
+        return [decode(Event, text, self._where) for (text,) in self._database.read(SQL["events"], (id,))]
+
+    async def feed(self, after: str | None, limit: int, owner: str | None = None) -> tuple[list[Entry], str]:
+        start = position(after, self._end())
+        rows = self._database.read(SQL["feed"], (start, limit, owner))
+        entries = [Entry(str(at), decode(Event, text, self._where)) for at, text in rows if text is not None]
+        return entries, str(rows[-1][0] if rows else start)
+
+    async def end(self) -> str:
+        return str(self._end())
+
+    def _end(self) -> int:
+        return self._database.read(SQL["end"])[0][0]
+
+    def watch(self, id: str | None) -> AbstractContextManager[Watch]:
+        return self.waiters.watch(id)
+
+    @property
+    def watching(self) -> int:
+        return self.waiters.count
+
+    async def _follow(self) -> None:
+        self._database.bell.listen()
+        seen: int | None = None
+        while True:
+            try:
+                if seen is None:
+                    seen = self._end()
+                    self.waiters.wake_all()
+                while rows := self._database.read(SQL["changed"], (seen,)):
+                    seen = rows[-1][0]
+                    self.waiters.wake({id for _, id in rows})
+            except Refusal:
+                # Each waiter looks for itself, and is told what is wrong.
+                self.waiters.wake_all()
+            await self._database.bell.rung()
+
+
+def _write(cursor: sqlite3.Cursor, writes: Sequence[Encoded]) -> bool:
+    """The write lock is held, so checking everything first makes this all or nothing without a savepoint."""
+    numbers: list[int | None] = []
+    taken: dict[str, str] = {}
+    for head, _, marks in writes:
+        number, revision = cursor.execute(SQL["revision"], (head.id,)).fetchone() or (None, 0)
+        if revision + 1 != head.revision:
+            return False
+        numbers.append(number)
+        for name in marks:
+            if name.startswith(UNIQUE):
+                (holder,) = cursor.execute(SQL["find"], (name,)).fetchone() or (head.id,)
+                if taken.setdefault(name, holder) != head.id:
+                    return False
+    for number, (head, events, marks) in zip(numbers, writes, strict=True):
+        if number is None:
+            number = cursor.execute(SQL["insert_head"], head).lastrowid
+        else:
+            changed = (head.revision, head.stage, head.deadline, head.listed_until, head.state, number)
+            cursor.execute(SQL["update_head"], changed)
+        for version, text in events:
+            cursor.execute(SQL["insert_event"], (number, version, text))
+        for name, value in marks.items():
+            cursor.execute(SQL["put_mark"], (number, name, value))
+    return True

@@ -1,0 +1,80 @@
+-- name: load
+SELECT revision, state, NULL FROM heads WHERE id = ?;
+
+-- name: load_with_marks
+SELECT revision, state, (
+    SELECT json_group_object(name, value) FROM marks
+    WHERE marks.number = heads.number AND name IN (?2, ?3, ?4)
+) FROM heads WHERE id = ?1;
+
+-- name: load_with_all_marks
+SELECT revision, state, (SELECT json_group_object(name, value) FROM marks WHERE marks.number = heads.number)
+FROM heads WHERE id = ?;
+
+-- name: find
+SELECT id FROM marks JOIN heads USING (number) WHERE name = ? AND name GLOB 'pause:*';
+
+-- name: revision
+SELECT number, revision FROM heads WHERE id = ?;
+
+-- name: insert_head
+INSERT INTO heads (id, revision, owner, thread, stage, deadline, listed_until, state)
+VALUES (?, ?, ?, ?, ?, ?, ?, ?);
+
+-- name: update_head
+UPDATE heads SET revision = ?, stage = ?, deadline = ?, listed_until = ?, state = ? WHERE number = ?;
+
+-- name: insert_event
+INSERT INTO events (number, version, event) VALUES (?, ?, ?);
+
+-- name: put_mark
+INSERT INTO marks (number, name, value) VALUES (?, ?, ?)
+ON CONFLICT (number, name) DO UPDATE SET value = excluded.value;
+
+-- name: remove
+DELETE FROM heads WHERE id = ? AND revision = ?;
+
+-- name: due
+SELECT id FROM heads WHERE deadline <= ? ORDER BY deadline LIMIT ?;
+
+-- name: events
+SELECT event FROM events WHERE number = (SELECT number FROM heads WHERE id = ?) ORDER BY version;
+
+-- name: feed
+SELECT position, CASE WHEN ?3 IS NULL OR owner = ?3 THEN event END
+FROM events CROSS JOIN heads USING (number) WHERE position > ?1 ORDER BY position LIMIT ?2;
+
+-- name: changed
+SELECT position, id FROM events CROSS JOIN heads USING (number) WHERE position > ? ORDER BY position LIMIT 1000;
+
+-- name: end
+SELECT coalesce((SELECT seq FROM sqlite_sequence WHERE name = 'events'), 0);
+
+-- name: get_record
+SELECT key, value, revision FROM records
+WHERE namespace = :namespace AND key = :key AND (expires_at IS NULL OR expires_at > :now);
+
+-- name: scan_records
+SELECT key, value, revision FROM records
+WHERE namespace = :namespace AND (expires_at IS NULL OR expires_at > :now) ORDER BY key;
+
+-- name: insert_record
+INSERT INTO records (namespace, key, revision, expires_at, value) VALUES (:namespace, :key, 1, :expires_at, :value)
+ON CONFLICT (namespace, key) DO UPDATE SET revision = 1, expires_at = :expires_at, value = :value
+WHERE expires_at <= :now;
+
+-- name: update_record
+UPDATE records SET revision = revision + 1, expires_at = :expires_at, value = :value
+WHERE namespace = :namespace AND key = :key AND revision = :revision
+    AND (expires_at IS NULL OR expires_at > :now);
+
+-- name: delete_record
+DELETE FROM records
+WHERE namespace = :namespace AND key = :key AND revision = coalesce(:revision, revision)
+    AND (expires_at IS NULL OR expires_at > :now);
+
+-- name: any_expired_record
+SELECT 1 FROM records WHERE expires_at <= :now LIMIT 1;
+
+-- name: purge_records
+DELETE FROM records WHERE expires_at <= :now;

@@ -1,0 +1,94 @@
+"""Wakes the waiters of this process, for every kind of store."""
+
+import asyncio
+from collections.abc import Callable, Collection, Coroutine, Generator, Iterable
+from contextlib import contextmanager
+
+
+class _Watch:
+    __slots__ = ("_sleeper", "_woken")
+
+    def __init__(self) -> None:
+        self._woken = False
+        self._sleeper: asyncio.Future[None] | None = None
+
+    def wake(self) -> None:
+        self._woken = True
+        self._rouse()
+
+    def _rouse(self) -> None:
+        if self._sleeper is not None and not self._sleeper.done():
+            self._sleeper.set_result(None)
+
+    async def changed(self, seconds: float | None) -> bool:
+        if self._woken:
+            await asyncio.sleep(0)
+        else:
+            loop = asyncio.get_running_loop()
+            self._sleeper = loop.create_future()
+            timer = None if seconds is None else loop.call_later(seconds, self._rouse)
+            try:
+                await self._sleeper
+            finally:
+                if timer is not None:
+                    timer.cancel()
+        woken, self._woken = self._woken, False
+        return woken
+
+
+class Waiters:
+    """`follow` brings in other processes' changes. It runs only while someone is watching.
+
+    It must call `wake_all` once it is listening, since a change may have come just before.
+    """
+
+    def __init__(self, follow: Callable[[], Coroutine[None, None, None]] | None = None) -> None:
+        self._follow = follow
+        self._follower: asyncio.Task[None] | None = None
+        self._leaving: set[asyncio.Task[None]] = set()
+        self._watches: dict[str | None, set[_Watch]] = {}
+        self.count = 0
+
+    @property
+    def watched(self) -> Collection[str | None]:
+        return self._watches.keys()
+
+    @contextmanager
+    def watch(self, id: str | None) -> Generator[_Watch]:
+        watch = _Watch()
+        self._watches.setdefault(id, set()).add(watch)
+        self.count += 1
+        if self._follow is not None and self._follower is None:
+            self._follower = asyncio.create_task(self._follow())
+        try:
+            yield watch
+        finally:
+            self.count -= 1
+            self._watches[id].discard(watch)
+            if not self._watches[id]:
+                del self._watches[id]
+            if not self.count:
+                self._stop_following()
+
+    def wake(self, ids: Iterable[str]) -> None:
+        if self.count:
+            for id in (*ids, None):
+                for watch in self._watches.get(id, ()):
+                    watch.wake()
+
+    def wake_all(self) -> None:
+        self.wake([id for id in self._watches if id is not None])
+
+    def _stop_following(self) -> None:
+        if self._follower is not None:
+            self._follower.cancel()
+            self._leaving.add(self._follower)
+            self._follower.add_done_callback(self._leaving.discard)
+            self._follower = None
+
+    async def close(self) -> None:
+        """Whoever still waits looks again, and finds the store closed."""
+        self._follow = None
+        self._stop_following()
+        await asyncio.gather(*self._leaving, return_exceptions=True)
+        self.wake_all()
