@@ -1,0 +1,49 @@
+"""JSON logs on standard error, which hold no token, key, question or answer.
+
+Our own loggers are under `pausemesh`. They log a fixed message, with facts such as ids and codes in
+`extra={"facts": {...}}`. Libraries put anything into their messages, so of theirs only the place is kept.
+"""
+
+import json
+import logging
+import re
+import sys
+import traceback
+from datetime import UTC, datetime
+from pathlib import PurePath
+from typing import Any
+
+from ..core.times import format_instant
+
+_SECRET = re.compile(r"\bpm[a-z]_[\w-]{16,}|(?<=://)[^/\s\"@]+(?=@)")
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line: dict[str, Any] = {
+            "time": format_instant(datetime.fromtimestamp(record.created, UTC)),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+        }
+        if record.name.partition(".")[0] == "pausemesh":
+            line |= {"message": record.getMessage(), **getattr(record, "facts", {})}
+        else:
+            line |= {"message": "withheld", "at": _place(record.pathname, record.lineno)}
+        if record.exc_info and (error := record.exc_info[1]):
+            # An exception's text often quotes the value that caused it.
+            line["error"] = type(error).__name__
+            line["stack"] = [_place(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
+        return _SECRET.sub("[redacted]", json.dumps(line, default=str))
+
+
+def _place(path: str, line: int | None) -> str:
+    return f"{'/'.join(PurePath(path).parts[-2:])}:{line}"
+
+
+def configure_logs(level: str) -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_Formatter())
+    ours = logging.getLevelNamesMapping()[level.upper()]
+    logging.basicConfig(handlers=[handler], level=max(ours, logging.WARNING), force=True)
+    logging.getLogger("pausemesh").setLevel(ours)
+    logging.captureWarnings(True)

@@ -1,0 +1,129 @@
+"""Settings: flags, then the environment, then `config.toml` in the PauseMesh home."""
+
+import os
+import tomllib
+from dataclasses import fields
+from datetime import timedelta
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, PositiveInt, ValidationError
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from ..core import Limits
+from ..core.text import visible
+from ..core.times import parse_duration
+
+PREFIX = "PAUSEMESH_"
+
+
+class SettingsError(Exception):
+    """One line that names the wrong setting, and never its value."""
+
+
+def _positive_duration(given: object) -> timedelta:
+    if not (duration := parse_duration(given)):
+        raise ValueError("it must be above zero")
+    return duration
+
+
+def _store_address(where: str) -> str:
+    if where != "memory:" and not Path(where).expanduser().is_absolute():
+        raise ValueError("give an absolute path or `memory:`")
+    return where
+
+
+def _lower(given: object) -> object:
+    return given.strip().lower() if isinstance(given, str) else given
+
+
+Duration = Annotated[timedelta, PlainValidator(_positive_duration)]
+_LIMITS = Limits()
+
+
+class Settings(BaseSettings):
+    """Each field is a key in `config.toml`, and in capitals after `PAUSEMESH_` a variable."""
+
+    model_config = SettingsConfigDict(
+        env_prefix=PREFIX, env_ignore_empty=True, enable_decoding=False, frozen=True, validate_default=False
+    )
+
+    home: Path
+    store: Annotated[str, AfterValidator(_store_address)] | None = Field(default=None, repr=False)
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(_lower)] = "info"
+
+    max_request_bytes: PositiveInt = _LIMITS.max_request_bytes
+    max_message_bytes: PositiveInt = _LIMITS.max_message_bytes
+    # Stored JSON is read back by a parser that stops at 200 levels.
+    max_json_depth: Annotated[int, Field(ge=1, le=128)] = _LIMITS.max_json_depth
+    max_key_length: PositiveInt = _LIMITS.max_key_length
+    max_page_items: PositiveInt = _LIMITS.max_page_items
+    max_log_events: PositiveInt = _LIMITS.max_log_events
+    max_open_waits: PositiveInt = _LIMITS.max_open_waits
+    default_expiry: Duration = _LIMITS.default_expiry
+    max_expiry: Duration = _LIMITS.max_expiry
+    claim_window: Duration = _LIMITS.claim_window
+    default_lease: Duration = _LIMITS.default_lease
+    max_hold: Duration = _LIMITS.max_hold
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return init_settings, env_settings
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(**{field.name: getattr(self, field.name) for field in fields(Limits)})
+
+    @property
+    def store_address(self) -> str:
+        return self.store or str(self.home / "pausemesh.db")
+
+
+def load_settings(**flags: Any) -> Settings:
+    """`flags` are settings given on the command line; None counts as not given."""
+    flags = {name: value for name, value in flags.items() if value is not None}
+    home = Path(flags.pop("home", None) or os.environ.get(PREFIX + "HOME") or "~/.pausemesh").expanduser()
+    if not home.is_absolute():
+        raise SettingsError(f"{PREFIX}HOME: give an absolute path, since hosts start servers anywhere.")
+    file = home / "config.toml"
+    written = {k: v for k, v in _read(file).items() if not os.environ.get(PREFIX + k.upper())}
+    try:
+        return Settings(**(written | flags), home=home)
+    except ValidationError as error:
+        problem = error.errors(include_input=False)[0]
+        name = str(problem["loc"][0])
+        origin = PREFIX + name.upper()
+        if name in flags:
+            origin = "--" + name.replace("_", "-")
+        elif name in written:
+            origin = f"`{name}` in {file}"
+        message = problem["msg"].removeprefix("Value error, ")
+        raise SettingsError(f"{origin}: {message[:1].lower()}{message[1:]}.") from None
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        written = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except UnicodeDecodeError:
+        raise SettingsError(f"{file} is not UTF-8. Save it as UTF-8.") from None
+    except OSError as error:
+        raise SettingsError(f"{file} cannot be read: {error.strerror}.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(f"{file} is not valid TOML: {error}.") from None
+    known = [name for name in Settings.model_fields if name != "home"]
+    for name in written:
+        if name not in known:
+            close = get_close_matches(name.lower().removeprefix(PREFIX.lower()), known, 1)
+            advice = f"Did you mean `{close[0]}`?" if close else "Remove it."
+            raise SettingsError(f"`{visible(name, one_line=True)}` in {file} is not a setting. {advice}")
+    return written

@@ -1,0 +1,54 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from pausemesh.core import Caller, Continuations
+from pausemesh.store import open_store
+from support.clock import FakeClock
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+for name in [name for name in os.environ if name.startswith("PAUSEMESH_")]:
+    del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """A PauseMesh home of the test's own, which child processes inherit."""
+    path = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("PAUSEMESH_HOME", str(path))
+    return path
+
+
+@pytest.fixture
+def clock():
+    return FakeClock()
+
+
+@pytest.fixture
+def where(home):
+    """The address of the store that `store` opens: the one that a child process finds by default."""
+    return str(home / "pausemesh.db")
+
+
+@pytest.fixture
+async def store(where, clock):
+    async with open_store(where, clock=clock) as opened:
+        yield opened
+
+
+@pytest.fixture
+def agent(store):
+    return Continuations(store)
+
+
+@pytest.fixture
+def person(store):
+    return Continuations(store, Caller("ops", "approver"))
