@@ -1,0 +1,99 @@
+"""The `pausemesh` command: which module holds each command, and how each kind of failure ends."""
+
+import os
+import sys
+from importlib import import_module
+from typing import Any, NoReturn
+
+import click
+
+from . import terminal
+from .invocation import Failure, shared_options
+
+# A module is imported only when one of its commands is used. Help lists them in this order.
+COMMANDS = {
+    "pause": "asking",
+    "resume": "answering",
+    "approve": "answering",
+    "deny": "answering",
+    "cancel": "asking",
+    "wait": "asking",
+    "list": "reading",
+    "show": "reading",
+    "history": "reading",
+    "claim": "acting",
+    "report": "acting",
+    "steer": "acting",
+    "stop": "acting",
+    "mcp": "serving",
+    "demo": "demo",
+}
+
+# What a shell reports for SIGINT and SIGPIPE.
+_INTERRUPTED = 130
+_PIPE_CLOSED = 141
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = import_module(f".{COMMANDS[cmd_name]}", __package__)
+        found = (each for each in vars(module).values() if isinstance(each, click.Command))
+        return shared_options(next(each for each in found if each.name == cmd_name))
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            close = get_close_matches(args[0], COMMANDS, 1)
+            ctx.fail(f"No such command {args[0]!r}." + (f" Did you mean {close[0]!r}?" if close else ""))
+        return super().resolve_command(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BaseException as error:
+            _end(error)
+
+
+def _end(error: BaseException) -> NoReturn:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]  # pyright: ignore[reportUnknownVariableType, reportUnknownMemberType]
+    if isinstance(error, KeyboardInterrupt):
+        raise click.exceptions.Exit(_INTERRUPTED) from None
+    if isinstance(error, BrokenPipeError):
+        # Python flushes once more as it leaves, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise click.exceptions.Exit(_PIPE_CLOSED) from None
+    if isinstance(error, OSError):
+        raise Failure(str(error)) from None
+    if isinstance(error, Exception):
+        from ...core import Refusal
+        from .output import print_refusal
+
+        if isinstance(error, Refusal):
+            print_refusal(error)
+            raise click.exceptions.Exit(1) from None
+    raise error
+
+
+@shared_options
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="pausemesh", message="pausemesh %(version)s")
+def pausemesh() -> None:
+    """Durable pauses for agents: asked once, answered once, acted on once.
+
+    Wherever a command takes an ID, a unique prefix will do.
+    """
+
+
+def main() -> None:
+    terminal.tolerate_any_text()
+    # On Windows click would expand wildcards and variables, and so change a message or an answer.
+    pausemesh.main(prog_name="pausemesh", windows_expand_args=False)

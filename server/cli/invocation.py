@@ -1,0 +1,65 @@
+"""What every command shares: `--json` and `--store` on either side of its name, and the settings."""
+
+from typing import IO, TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from . import terminal
+
+if TYPE_CHECKING:
+    from ..settings import Settings
+
+C = TypeVar("C", bound=click.Command)
+
+
+class Failure(click.ClickException):
+    """Ends the command with one line on standard error."""
+
+    def show(self, file: IO[Any] | None = None) -> None:
+        from ...core.text import visible
+
+        terminal.tell(f"pausemesh: {visible(self.message, one_line=True)}")
+
+
+class Misuse(Failure):
+    exit_code = 2
+
+
+def _remember(context: click.Context, option: click.Parameter, value: object) -> None:
+    if value not in (None, False):
+        context.meta[f"pausemesh.{option.name}"] = value
+
+
+def _remembered(name: str) -> Any:
+    return click.get_current_context().meta.get(f"pausemesh.{name}")
+
+
+_SHARED = (
+    click.Option(["--json"], is_flag=True, expose_value=False, callback=_remember, help="Print JSON."),
+    click.Option(
+        ["--store"],
+        metavar="WHERE",
+        expose_value=False,
+        callback=_remember,
+        help="Use this store: an absolute path, or memory:",
+    ),
+)
+
+
+def shared_options(command: C) -> C:
+    command.params.extend([option for option in _SHARED if option not in command.params])
+    return command
+
+
+def wants_json() -> bool:
+    return bool(_remembered("json"))
+
+
+def settings(**flags: Any) -> "Settings":
+    """`flags` are the command's own flags that stand for settings."""
+    from ..settings import SettingsError, load_settings
+
+    try:
+        return load_settings(store=_remembered("store"), **flags)
+    except SettingsError as error:
+        raise Misuse(str(error)) from None

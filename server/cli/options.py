@@ -1,0 +1,78 @@
+"""Flags that several commands take, and how their values are read."""
+
+import sys
+from collections.abc import Callable
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+import pydantic_core
+
+from ...core.times import parse_duration
+from . import invocation
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+COUNT = click.IntRange(min=0)
+
+idempotency_key = click.option("-k", "--idempotency-key", metavar="KEY", help="Makes a retry safe.")
+_if_version = click.option("--if-version", type=COUNT, metavar="N", help="Only if it is at this version.")
+
+
+def change(command: F) -> F:
+    """The flags that every change to a continuation takes."""
+    return idempotency_key(_if_version(command))
+
+
+def duration(given: str) -> timedelta:
+    return parse_duration(given)
+
+
+def json_value(given: str) -> Any:
+    """JSON, or `@file` that holds it. `@-` is standard input."""
+    try:
+        return pydantic_core.from_json(_text(given), allow_inf_nan=False)
+    except (ValueError, TypeError) as error:
+        raise click.BadParameter(f"it is not JSON ({error}). Give JSON, or @file.") from None
+
+
+def json_object(given: str) -> Any:
+    """Never `null`, which would count as leaving the flag out, and so drop a check such as `claim --action`."""
+    value: object = json_value(given)
+    if type(value) is not dict:
+        raise click.BadParameter("give a JSON object, or @file that holds one.")
+    return value  # pyright: ignore[reportUnknownVariableType]
+
+
+def json_or_text(given: str) -> Any:
+    text = _text(given)
+    try:
+        return pydantic_core.from_json(text, allow_inf_nan=False)
+    except (ValueError, TypeError):
+        return text
+
+
+def choices(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> Any:
+    """Repeated, each is one choice. Alone, it is the whole list."""
+    if len(given) != 1:
+        return list(given) or None
+    (only,) = given
+    return json_value(only) if only.startswith(("[", "@")) else [part.strip() for part in only.split(",")]
+
+
+def _text(given: str) -> str:
+    if not given.startswith("@"):
+        return given
+    name, most = given[1:], invocation.settings().max_request_bytes
+    try:
+        with sys.stdin.buffer if name == "-" else Path(name).expanduser().open("rb") as file:
+            content = file.read(most + 1)
+        if len(content) > most:
+            raise click.BadParameter(f"{name!r} is over the limit of {most:,} bytes. Send less.")
+        # Windows PowerShell's `>` writes UTF-16.
+        return content.decode("utf-16" if content.startswith(b"\xff\xfe") else "utf-8-sig")
+    except OSError as error:
+        raise click.BadParameter(f"{name!r} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise click.BadParameter(f"{name!r} is not UTF-8. Save it as UTF-8.") from None

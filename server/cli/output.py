@@ -1,0 +1,113 @@
+"""One continuation or one refusal, printed for a person or as JSON."""
+
+import json
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from ...core import Continuation, Refusal
+from ...core.text import shorten, visible
+from . import terminal, wording
+from .invocation import wants_json
+
+_LABEL = 13
+# Wrapping would break a secret that is to be copied, and blur the spaces inside an action.
+_WRAPPED = frozenset({"message", "note", "reason", "comment", "steer", "warning"})
+
+
+def print_json(body: object) -> None:
+    # Escaped to ASCII, it reads the same in any encoding and cannot drive a terminal.
+    terminal.say(json.dumps(body, indent=2 if terminal.width() else None))
+
+
+def print_view(view: Continuation) -> None:
+    if wants_json():
+        print_json(view.to_json())
+    else:
+        terminal.say(describe(view))
+
+
+def print_refusal(refusal: Refusal) -> None:
+    if wants_json():
+        print_json(refusal.to_json())
+        return
+    line = f"pausemesh: {refusal}"
+    if refusal.code == "ALREADY_RESUMED" and (view := refusal.continuation) and view.answered_by:
+        line += f" {wording.actor(view.answered_by)} answered: {shorten(wording.value(view.answer), 200)}"
+    terminal.tell(visible(line, one_line=True))
+
+
+def describe(view: Continuation) -> str:
+    """Every line of a value is indented past the labels, so that no text can pose as another field."""
+    width = terminal.width()
+    lines: list[str] = []
+    for label, content in _fields(view):
+        if content is None:
+            continue
+        parts = visible(content).expandtabs(4).split("\n")
+        if width and label in _WRAPPED:
+            parts = [piece for part in parts for piece in textwrap.wrap(part, width - _LABEL) or [""]]
+        if label == "status":
+            parts = [click.style(part, fg=wording.COLOURS.get(wording.standing(view))) for part in parts]
+        elif label in ("message", "action", "warning"):
+            parts = [click.style(part, bold=True) for part in parts]
+        lines.append(click.style(label.ljust(_LABEL), dim=True) + ("\n" + " " * _LABEL).join(parts))
+    return "\n".join(lines)
+
+
+def _fields(view: Continuation) -> Iterator[tuple[str, str | None]]:
+    yield "id", view.id
+    yield "status", _status(view)
+    yield "kind", view.kind
+    yield "message", view.message
+    if view.choices is not None:
+        yield "choices", "\n".join(f"- {visible(choice, one_line=True)}" for choice in view.choices)
+    yield "schema", _structure(view.schema)
+    if view.action is not None:
+        yield "action", visible(view.action["name"], one_line=True)
+        yield "arguments", _structure(view.action["arguments"])
+    yield "note", view.note
+    yield "thread", None if view.thread == view.id else view.thread
+    yield "metadata", _structure(view.metadata)
+    yield "asked", wording.moment(view.created_at)
+    yield "asked by", wording.actor(view.requested_by)
+    if view.status in ("pending", "expired"):
+        yield "expires", wording.moment(view.expires_at)
+    if view.status == "resumed" and view.kind == "approval":
+        yield "comment", view.answer.get("comment")
+    elif view.status == "resumed":
+        yield "answer", wording.value(view.answer, 2)
+    yield "answered", view.answered_at and wording.moment(view.answered_at)
+    yield "answered by", wording.actor(view.answered_by) if view.answered_by else None
+    yield "reason", view.reason
+    yield "attempt", str(view.attempt) if view.attempt else None
+    yield "lease ends", view.lease_ends_at and wording.moment(view.lease_ends_at)
+    yield "result", _structure(view.result)
+    for steer in view.steers or ():
+        yield "steer", f"{steer['number']}. {steer['text']} ({wording.actor(steer['by'])})"
+    yield "instruction", view.instruction if view.work in ("held", "lost") else None
+    if view.may_have_acted or view.work == "lost":
+        yield "warning", "The work may have run already. Check before anyone runs it again."
+    yield "version", f"{view.version}{' (this call changed nothing)' if view.first is False else ''}"
+    yield "token", view.token
+    yield "claim", view.claim
+
+
+def _status(view: Continuation) -> str:
+    words: list[str] = [view.status]
+    if view.approved is not None:
+        words.append("approved" if view.approved else "denied")
+    if view.work is not None:
+        words.append(f"work {view.work}")
+    if view.stop_requested and view.work in ("held", "lost"):
+        words.append("told to stop")
+    return ", ".join(words)
+
+
+def _structure(given: Any) -> str | None:
+    if given is None:
+        return None
+    compact = wording.value(given)
+    return compact if len(compact) <= 60 else wording.value(given, 2)
