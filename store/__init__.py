@@ -13,7 +13,7 @@ __all__ = ["Clock", "open_store"]
 
 @asynccontextmanager
 async def open_store(where: str | os.PathLike[str], *, clock: Clock | None = None) -> AsyncGenerator[Store]:
-    """Open `memory:` or the absolute path of a SQLite file. `clock` stands in for the store's own, in tests."""
+    """Open `memory:` or a SQLite file's absolute path. `clock` stands in for the store's own, in tests."""
     where = os.fspath(where)
     if where == "memory:":
         from .memory import open_memory

@@ -1,7 +1,7 @@
 """States and events as every store keeps them: JSON text, beside the few columns that queries need."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic import ValidationError
@@ -35,7 +35,14 @@ class Encoded(NamedTuple):
     marks: Mapping[str, str]
 
 
-def encode(write: Write) -> Encoded:
+def encode(writes: Sequence[Write]) -> list[Encoded]:
+    """A repeat is refused here, where it cannot fail the callers who share the commit."""
+    if len({write.state.id for write in writes}) < len(writes):
+        raise Refusal("INVALID_REQUEST", "One change names a continuation twice. Name each once.")
+    return [_encode(write) for write in writes]
+
+
+def _encode(write: Write) -> Encoded:
     state = write.state
     deadline = lifecycle.deadline(state)
     listed = lifecycle.listed(state)

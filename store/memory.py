@@ -10,6 +10,7 @@ from itertools import count, islice
 from typing import Any
 
 from ..core import Event, values
+from ..core.lifecycle import UNFINISHED
 from ..core.model import State
 from ..core.ports import UNIQUE, Entry, Loaded, Query, Record, Row, Rows, Watch, Write
 from .clock import Clock, milliseconds, reading
@@ -51,7 +52,7 @@ class MemoryLog:
         return self._unique.get(mark)
 
     async def commit(self, writes: Sequence[Write]) -> bool:
-        encoded = [encode(write) for write in writes]
+        encoded = encode(writes)
         # Other tasks get their turn between a load and its commit, as they do with every other store.
         await asyncio.sleep(0)
         taken: dict[str, str] = {}
@@ -83,7 +84,7 @@ class MemoryLog:
 
     async def remove(self, id: str, revision: int) -> bool:
         kept = self._kept.get(id)
-        if kept is None or kept.head.revision != revision:
+        if kept is None or kept.head.revision != revision or kept.head.stage in UNFINISHED:
             return False
         del self._kept[id]
         for name in kept.marks:

@@ -95,6 +95,7 @@ class Database:
 @asynccontextmanager
 async def open_database(path: Path) -> AsyncGenerator[Database]:
     file.create(path)
+    file.screen(path)
     stack = AsyncExitStack()
     try:
         try:

@@ -5,6 +5,7 @@ import random
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,6 +17,8 @@ T = TypeVar("T")
 APPLICATION_ID = 0x504D5348  # "PMSH"
 BUSY_SECONDS = 10.0
 MIGRATIONS = Path(__file__).with_name("migrations")
+_DAMAGED = "is damaged. Restore it from a backup, or move it aside to start anew"
+_NOT_A_STORE = "is not a PauseMesh store, and was left as it is. Name another file"
 _IDENTITY = """
 SELECT (SELECT application_id FROM pragma_application_id), (SELECT user_version FROM pragma_user_version),
     EXISTS (SELECT 1 FROM sqlite_master)
@@ -34,6 +37,18 @@ def create(path: Path) -> None:
             raise Refusal(
                 "STORE_UNAVAILABLE", f"Cannot create {path}: {error.strerror}. Choose another place."
             ) from None
+
+
+def screen(path: Path) -> None:
+    """Refuse the files that a connection able to write would change before `prepare` could refuse them."""
+    # Whatever else is wrong, `prepare` meets it too, and names it.
+    with suppress(OSError, sqlite3.Error):
+        if path.stat().st_size == 1:  # SQLite takes this for an empty database.
+            raise Refusal("STORE_UNAVAILABLE", f"{path} {_NOT_A_STORE}.")
+        # The last connection to close moves what a crash left in the WAL into the file, unless it only reads.
+        if Path(f"{path.resolve()}-wal").stat().st_size:
+            with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=0)) as connection:
+                version(connection.cursor(), path, len(migrations(MIGRATIONS)))
 
 
 def prepare(cursor: sqlite3.Cursor, path: Path) -> None:
@@ -123,9 +138,9 @@ def refusal(error: sqlite3.Error, path: Path) -> Refusal:
         case sqlite3.SQLITE_FULL:
             advice = "is on a full disk. Nothing was changed. Free some space and try again"
         case sqlite3.SQLITE_NOTADB:
-            advice = "is not a PauseMesh store, and was left as it is. Name another file"
+            advice = _NOT_A_STORE
         case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_ERROR:
-            advice = "is damaged. Restore it from a backup, or move it aside to start anew"
+            advice = _DAMAGED
         case sqlite3.SQLITE_READONLY | sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_PERM:
             advice = (
                 "cannot be opened for writing. Check that it is a file, and its and its folder's permissions"
@@ -134,6 +149,8 @@ def refusal(error: sqlite3.Error, path: Path) -> Refusal:
             advice = (
                 "could not be read or written. Check its disk for space and faults, then retry with the key"
             )
+        case 0 if isinstance(error, sqlite3.OperationalError):  # Python's own: text that is not UTF-8.
+            advice = _DAMAGED
         case _:
             advice = f"cannot be used ({getattr(error, 'sqlite_errorname', 'it is closed')}). Open it again"
     return Refusal("STORE_UNAVAILABLE", f"{path} {advice}.")

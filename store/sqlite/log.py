@@ -44,7 +44,7 @@ class SqliteLog:
         return rows[0][0] if rows else None
 
     async def commit(self, writes: Sequence[Write]) -> bool:
-        encoded = [encode(write) for write in writes]
+        encoded = encode(writes)
         return await self._database.commits.submit(
             lambda cursor: _write(cursor, encoded), lambda: self.waiters.wake(w.head.id for w in encoded)
         )

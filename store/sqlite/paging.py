@@ -35,7 +35,7 @@ def page(database: Database, query: Query, now: int) -> list[tuple[int, str]]:
         return f"SELECT number FROM heads {index} WHERE {' AND '.join([*where, *also])}"
 
     def newest(*selects: str) -> list[tuple[int, str]]:
-        numbers = f"{' UNION ALL '.join(selects)} ORDER BY number DESC LIMIT :limit"
+        numbers = f"{' UNION '.join(selects)} ORDER BY number DESC LIMIT :limit"
         return database.read(
             f"SELECT number, state FROM heads WHERE number IN ({numbers}) ORDER BY number DESC", given
         )

@@ -32,7 +32,7 @@ INSERT INTO marks (number, name, value) VALUES (?, ?, ?)
 ON CONFLICT (number, name) DO UPDATE SET value = excluded.value;
 
 -- name: remove
-DELETE FROM heads WHERE id = ? AND revision = ?;
+DELETE FROM heads WHERE id = ? AND revision = ? AND stage NOT IN ('pending', 'unclaimed', 'held', 'lost');
 
 -- name: due
 SELECT id FROM heads WHERE deadline <= ? ORDER BY deadline LIMIT ?;

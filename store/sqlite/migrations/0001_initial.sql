@@ -1,6 +1,6 @@
 -- Events and marks hang on `number`, not on the random id, so that new rows land beside each other.
 CREATE TABLE heads (
-    number       INTEGER PRIMARY KEY,
+    number       INTEGER PRIMARY KEY AUTOINCREMENT,
     id           TEXT NOT NULL UNIQUE,
     revision     INTEGER NOT NULL,
     owner        TEXT NOT NULL,
