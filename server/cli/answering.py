@@ -9,7 +9,7 @@ from ...core import Continuation, Refusal
 from ...core.text import visible
 from . import options, prompts, terminal
 from .invocation import Failure, Misuse
-from .output import describe, print_view
+from .output import describe, print_answered, print_view
 from .service import perform, person
 
 _comment = click.option("--comment", help="A remark to go with the answer.")
@@ -26,7 +26,7 @@ def resume(id: str, answer: str | None, **flags: Any) -> None:
     ANSWER is text, or JSON where a schema calls for it. Put -- before one that begins with a dash.
     """
     if answer is None:
-        print_view(_resume_by_prompt(perform(person(), "get", id=id), flags))
+        print_answered(_resume_by_prompt(perform(person(), "get", id=id), flags))
     else:
         print_view(perform(person(), "resume", id=id, answer=answer, **flags))
 
@@ -67,7 +67,8 @@ def approve(id: str, yes: bool, comment: str | None, arguments: dict[str, Any] |
         terminal.tell(describe(view) + "\n")
         if not prompts.confirm("Approve?" if arguments is None else "Approve, with your arguments?"):
             raise Failure("Not approved. Nothing was changed.")
-    _decide(view, flags, approved=True, comment=comment, arguments=arguments)
+    show = print_view if yes else print_answered
+    show(_decide(view, flags, approved=True, comment=comment, arguments=arguments))
 
 
 @click.command("deny")
@@ -77,7 +78,7 @@ def approve(id: str, yes: bool, comment: str | None, arguments: dict[str, Any] |
 @options.change
 def deny(id: str, comment: str | None, **flags: Any) -> None:
     """Deny an approval."""
-    _decide(_approval(id), flags, approved=False, comment=comment)
+    print_view(_decide(_approval(id), flags, approved=False, comment=comment))
 
 
 def _approval(id: str) -> Continuation:
@@ -91,6 +92,6 @@ def _approval(id: str) -> Continuation:
     return view
 
 
-def _decide(view: Continuation, flags: dict[str, Any], **parts: Any) -> None:
+def _decide(view: Continuation, flags: dict[str, Any], **parts: Any) -> Continuation:
     answer = {name: value for name, value in parts.items() if value is not None}
-    print_view(perform(person(), "resume", id=view.id, answer=answer, **flags))
+    return perform(person(), "resume", id=view.id, answer=answer, **flags)

@@ -7,7 +7,7 @@ from pathlib import Path
 import anyio
 import click
 
-from .invocation import Failure, wants_json
+from .invocation import Failure, innermost, wants_json
 from .output import print_json
 
 _STEP_SECONDS = 90
@@ -48,7 +48,7 @@ async def _play(home: Path) -> tuple[list[str], str | None]:
             except BrokenPipeError:
                 raise
             except Exception as error:
-                return passed, f"{error!r}. {stage.last_log_line()}"
+                return passed, f"{innermost(error)!r}. {stage.last_log_line()}"
             passed.append(title)
             stage.say()
         stage.say(click.style(f"All {len(passed)} steps passed.", fg="green", bold=True))

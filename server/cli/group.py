@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import click
 
 from . import terminal
-from .invocation import Failure, shared_options
+from .invocation import Failure, innermost, shared_options
 
 # A module is imported only when one of its commands is used. Help lists them in this order.
 COMMANDS = {
@@ -59,12 +59,10 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except BaseException as error:
-            _end(error)
+            _end(innermost(error))
 
 
 def _end(error: BaseException) -> NoReturn:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]  # pyright: ignore[reportUnknownVariableType, reportUnknownMemberType]
     if isinstance(error, KeyboardInterrupt):
         raise click.exceptions.Exit(_INTERRUPTED) from None
     if isinstance(error, BrokenPipeError):

@@ -1,6 +1,6 @@
 """What every command shares: `--json` and `--store` on either side of its name, and the settings."""
 
-from typing import IO, TYPE_CHECKING, Any, TypeVar
+from typing import IO, TYPE_CHECKING, Any, TypeVar, cast
 
 import click
 
@@ -23,6 +23,13 @@ class Failure(click.ClickException):
 
 class Misuse(Failure):
     exit_code = 2
+
+
+def innermost(error: BaseException) -> BaseException:
+    """Task groups wrap whatever passes through them."""
+    if isinstance(error, BaseExceptionGroup):
+        return innermost(cast("BaseExceptionGroup[BaseException]", error).exceptions[0])
+    return error
 
 
 def _remember(context: click.Context, option: click.Parameter, value: object) -> None:

@@ -38,7 +38,7 @@ def json_value(given: str) -> Any:
 
 
 def json_object(given: str) -> Any:
-    """Never `null`, which would count as leaving the flag out, and so drop a check such as `claim --action`."""
+    """Never `null`, which counts as leaving the flag out, and would drop the check of `claim --action`."""
     value: object = json_value(given)
     if type(value) is not dict:
         raise click.BadParameter("give a JSON object, or @file that holds one.")

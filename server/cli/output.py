@@ -29,6 +29,16 @@ def print_view(view: Continuation) -> None:
         terminal.say(describe(view))
 
 
+def print_answered(view: Continuation) -> None:
+    """For a person who has the question on the screen already."""
+    if wants_json():
+        print_json(view.to_json())
+    elif view.approved is None:
+        terminal.say(f"Answered {view.id}: {visible(wording.value(view.answer), one_line=True)}")
+    else:
+        terminal.say(f"{'Approved' if view.approved else 'Denied'} {view.id}.")
+
+
 def print_refusal(refusal: Refusal) -> None:
     if wants_json():
         print_json(refusal.to_json())

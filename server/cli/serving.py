@@ -17,6 +17,8 @@ def mcp() -> None:
 
     try:
         anyio.run(serve_stdio, settings)
-    except Refusal as refusal:
+    except Exception as error:
+        if not isinstance(refusal := invocation.innermost(error), Refusal):
+            raise
         # Standard output is the host's wire, so not even --json puts this there.
         raise invocation.Failure(str(refusal)) from None

@@ -43,7 +43,7 @@ def _detail(event: Event) -> str:
         if name in event.data:
             text = wording.value(event.data[name])
             parts.append(text if name in ("message", "answer", "text") else f"{name}: {text}")
-    return "; ".join(parts)
+    return " | ".join(parts)
 
 
 def table(columns: dict[str, list[str]], *, coloured: str, wrap: bool = False) -> str:

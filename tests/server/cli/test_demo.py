@@ -1,0 +1,19 @@
+from pausemesh.server.cli import demo_steps
+from support.cli import cli, cli_process
+
+
+def test_the_demo_passes_and_leaves_the_users_store_alone(home):
+    told = cli_process("demo", env={"PAUSEMESH_STORE": str(home / "mine.db")}).stdout.decode()
+    assert f"All {len(demo_steps.STEPS)} steps passed." in told
+    assert "the other 19 are told" in told
+    assert list(home.iterdir()) == []
+
+
+def test_the_demo_stops_at_a_step_that_goes_wrong(monkeypatch):
+    async def wrong(stage):
+        stage.check(False, "one answer wins")
+
+    monkeypatch.setattr(demo_steps, "STEPS", [("Wrong", wrong), ("Later", wrong)])
+    result = cli("demo", exits=1)
+    assert "step 1: expected that one answer wins" in result.stderr
+    assert "Later" not in result.stdout
