@@ -99,9 +99,9 @@ async def open_database(path: Path) -> AsyncGenerator[Database]:
     stack = AsyncExitStack()
     try:
         try:
+            writer = aiosqlite.connect(path, factory=_Connection, isolation_level=None, timeout=0)
             with anyio.CancelScope(shield=True):
-                writer = await aiosqlite.connect(path, factory=_Connection, isolation_level=None, timeout=0)
-                stack.push_async_callback(writer.close)
+                await stack.enter_async_context(writer)
             reader = sqlite3.connect(path, isolation_level=None, timeout=file.BUSY_SECONDS)
             stack.callback(reader.close)
         except sqlite3.Error as error:

@@ -10,7 +10,8 @@ from pathlib import Path
 import anyio
 import pytest
 
-from pausemesh.core import Continuations, Refusal
+from pausemesh.core import Continuations, Refusal, lifecycle
+from pausemesh.core.ports import Query
 from pausemesh.store import open_store
 from pausemesh.store.sqlite import bell
 
@@ -98,6 +99,40 @@ async def test_an_acknowledged_pause_survives_a_kill(where):
     async with open_store(where) as store:
         resumed = await Continuations(store).resume(pause["id"], "eu", token=pause["token"])
     assert (resumed.first, resumed.message, resumed.answer) == (True, "Which?", "eu")
+
+
+async def test_a_kill_among_writes_leaves_every_continuation_whole(where, log):
+    with started() as worker, log.watch(None) as watch:
+        calls = [["pause", {"message": "x" * 5000, "idempotency_key": str(n)}] for n in range(1500)]
+        print(json.dumps({"open": where, "calls": calls}), file=worker.stdin, flush=True)
+        with anyio.fail_after(60):
+            while not (await log.feed(None, 1))[0]:
+                await watch.changed(None)
+    rows = (await log.page(Query(limit=2000))).rows
+    assert len(rows) == len((await log.feed(None, 2000))[0]) > 0
+    for row in rows:
+        assert lifecycle.fold(await log.events(row.state.id)) == row.state
+        assert any(name.startswith("pause:") for name in (await log.load(row.state.id, None)).marks)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux can limit another process")
+async def test_a_process_whose_writes_fail_changes_nothing_and_recovers(where, agent):
+    import resource
+
+    pause = await agent.pause("Which?")
+    answering = [{"calls": [["resume", {"id": pause.id, "token": pause.token, "answer": "eu"}]]}]
+    with started() as worker:
+        together([worker], [{"open": where}])
+        usual = resource.prlimit(worker.pid, resource.RLIMIT_FSIZE)
+        part_of_a_commit = Path(f"{where}-wal").stat().st_size + 6000
+        resource.prlimit(worker.pid, resource.RLIMIT_FSIZE, (part_of_a_commit, usual[1]))
+        (refused,) = together([worker], answering)
+        assert refused["error"]["code"] == "STORE_UNAVAILABLE"
+        assert where in refused["error"]["message"]
+        assert (await agent.get(pause.id)).version == 1
+        resource.prlimit(worker.pid, resource.RLIMIT_FSIZE, usual)
+        assert together([worker], answering)[0]["first"]
+    assert (await agent.get(pause.id)).answer == "eu"
 
 
 async def test_work_whose_holder_is_killed_is_lost_and_not_handed_out_again(where, agent, person, clock):
