@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import copy
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Self
 
@@ -26,6 +26,8 @@ _ID = re.compile(r"[0-9a-z]{1,64}")
 # Timers stand still while a machine sleeps, and deadlines do not.
 _LONGEST_NAP = 60.0
 
+AsksVia = Callable[[Continuation], Via | None]
+
 
 class Continuations(Operations):
     """The operations on one store, as one caller: the agent `local` unless another is given."""
@@ -34,13 +36,13 @@ class Continuations(Operations):
         self.store = store
         self.caller = caller or Caller()
         self.limits = limits or Limits()
-        self._asked_via: Via | None = None
+        self._asks_via: AsksVia | None = None
 
-    def acting_as(self, caller: Caller, *, asked_via: Via | None = None) -> Self:
-        """The same service for another caller. Its new pauses record that a person is `asked_via` that route."""
+    def acting_as(self, caller: Caller, *, asks_via: AsksVia | None = None) -> Self:
+        """The same service for another caller. `asks_via` gives each new pause its `asked_via`."""
         other = copy.copy(self)
         other.caller = caller
-        other._asked_via = asked_via
+        other._asks_via = asks_via
         return other
 
     async def resolve(self, prefix: str) -> str:
@@ -122,7 +124,9 @@ class Continuations(Operations):
         while True:
             if key is not None and (id := await log.find(key.mark)):
                 return await self._one(Step(id, decisions.PAUSE_AGAIN, request, key))
-            draft = asking.pause(request, await log.now(), self.caller, self.limits, self._asked_via)
+            draft = asking.pause(request, await log.now(), self.caller, self.limits, None)
+            if self._asks_via is not None and (via := self._asks_via(show(draft.state))):
+                draft = asking.pause(request, draft.now, self.caller, self.limits, via)
             if key is not None:
                 key.record(draft)
             if await log.commit([draft.write()]):

@@ -3,6 +3,7 @@
 import logging
 import secrets
 from collections.abc import Callable
+from dataclasses import replace
 from importlib.metadata import version
 
 import mcp_types as types
@@ -18,26 +19,25 @@ from .catalog import INSTRUCTIONS, TOOLS
 from .resources import TEMPLATES, list_resources, read_resource
 from .tools import call_tool
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("pausemesh.mcp")
 
 _NAME = "pausemesh"
 # The pause's own deadline decides whether a reply is in time, so a receipt must outlast every pause.
 _RECEIPT_SECONDS = 100 * 365 * 86400
 
 
-async def build_server(
-    service: Continuations, records: Records, caller_of: Callable[[Context], Caller]
-) -> Server:
+async def build_server(service: Continuations, caller_of: Callable[[Context], Caller]) -> Server:
     """`caller_of` says who makes each request: on stdio always the same host, over HTTP its key's holder."""
 
     def acting(context: Context) -> Continuations:
-        return service.acting_as(caller_of(context))
+        # Whatever the key, a request is the model's until a route shows that a person answered.
+        return service.acting_as(replace(caller_of(context), via=None))
 
     async def on_list_tools(context: Context, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=list(TOOLS))
 
     async def on_call_tool(context: Context, params: types.CallToolRequestParams) -> Outcome:
-        return await call_tool(service, caller_of(context), context, params)
+        return await call_tool(acting(context), context, params)
 
     async def on_list_templates(context: Context, params: object) -> types.ListResourceTemplatesResult:
         return types.ListResourceTemplatesResult(resource_templates=list(TEMPLATES))
@@ -62,7 +62,7 @@ async def build_server(
         on_read_resource=on_read,
     )
     security = RequestStateSecurity(
-        keys=[await _sealing_key(records)],
+        keys=[await _sealing_key(service.store.records)],
         ttl=_RECEIPT_SECONDS,
         bind_principal=lambda context: caller_of(context).name,
     )
@@ -79,7 +79,7 @@ def client_name(context: Context) -> str | None:
 async def _sealing_key(records: Records) -> str:
     """One key for every process on the store. Of several that start at once, the first to write decides."""
     while (record := await records.get("mcp", "request-state-key")) is None:
-        await records.put("mcp", "request-state-key", secrets.token_hex(32), if_revision=None)
+        await records.put("mcp", "request-state-key", secrets.token_hex(32))
     return record.value
 
 
@@ -90,5 +90,5 @@ async def _contain_faults(ctx: Context, call_next: CallNext) -> HandlerResult:
     except (MCPError, ValidationError):
         raise
     except Exception:
-        log.exception("an MCP request failed", extra={"method": ctx.method})
+        log.exception("an MCP request failed", extra={"facts": {"method": ctx.method[:60]}})
         raise MCPError(types.INTERNAL_ERROR, "PauseMesh failed unexpectedly. Its log says where.") from None

@@ -10,6 +10,7 @@ import mcp_types as types
 from mcp.server import ServerRequestContext
 
 from ...core import Caller, Continuation, Continuations, Refusal
+from ...core.operations import ViewOperation
 
 Context = ServerRequestContext[Any, Any]
 Outcome = types.CallToolResult | types.InputRequiredResult
@@ -24,7 +25,9 @@ class Call:
     arguments: Mapping[str, Any]
 
 
-async def change(service: Continuations, operation: str, arguments: Mapping[str, Any]) -> Continuation:
+async def change(
+    service: Continuations, operation: ViewOperation, arguments: Mapping[str, Any]
+) -> Continuation:
     """Runs to its end even if the host cuts the call off, so that an answer once given is not dropped."""
     with anyio.CancelScope(shield=True):
         return await service.perform(operation, arguments)
@@ -41,8 +44,6 @@ def result(content: dict[str, Any], *, is_error: bool = False) -> types.CallTool
 def shown(view: Continuation, lead: str | None = None) -> types.CallToolResult:
     """The view as a result. `lead` goes before its `next`, to say how asking the person went."""
     content = view.to_json()
-    if view.kind == "authorization":
-        content.pop("token", None)  # It belongs to the callback: a model holding it could skip the sign-in.
     if lead and view.status == "pending":
         content["next"] = f"{lead} {content['next']}"
     return result(content)

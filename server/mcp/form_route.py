@@ -10,7 +10,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from ...adapters.mcp import Form, Receipt, answer_from, form_for, form_issued, receipt_for
-from ...core import Continuation, Refusal
+from ...core import Continuation, Refusal, Via
 from .calls import Call, Outcome, change, shown
 
 HEARTBEAT_SECONDS = 15
@@ -24,7 +24,7 @@ _NOT_ANSWERED = (
 
 
 class FormRoute:
-    via = _VIA
+    via: Via = _VIA
 
     def reaches(self, call: Call, view: Continuation) -> bool:
         return _has_forms(call) and form_for(view, call.context.protocol_version) is not None
@@ -49,7 +49,7 @@ async def second_round(call: Call, params: types.CallToolRequestParams) -> Outco
 def _has_forms(call: Call) -> bool:
     session = call.context.session
     modes = session.client_capabilities and session.client_capabilities.elicitation
-    if call.caller.role == "agent" or modes is None:
+    if not replace(call.caller, via=_VIA).is_person or modes is None:
         return False
     # A capability that names no mode means forms.
     return (modes.form is not None or modes.url is None) and (_in_rounds(call) or session.can_send_request)
@@ -121,7 +121,7 @@ async def _take(call: Call, receipt: Receipt, reply: types.ElicitResult | None) 
             return shown(view)
         if refusal.code == "INVALID_ANSWER":
             return await _show(call, view, receipt.showing + 1, refusal.message)
-        raise Refusal(refusal.code, refusal.message, view) from None
+        raise Refusal(refusal.code, refusal.message, continuation=view) from None
     return shown(replace(view, first=view.first and receipt.first is not False))
 
 

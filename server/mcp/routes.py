@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from ...core import Continuation
+from ...core import Continuation, Via
 from .calls import Call, Outcome, shown
 from .form_route import FormRoute
 
@@ -12,7 +12,7 @@ _NO_ROUTE = (
 
 
 class Route(Protocol):
-    via: str
+    via: Via
 
     def reaches(self, call: Call, view: Continuation) -> bool:
         """Whether this host can show this question this way."""
@@ -26,6 +26,11 @@ ROUTES: tuple[Route, ...] = (FormRoute(),)
 
 def route_for(call: Call, view: Continuation) -> Route | None:
     return next((route for route in ROUTES if route.reaches(call, view)), None)
+
+
+def via_for(call: Call, view: Continuation) -> Via | None:
+    route = route_for(call, view)
+    return route.via if route else None
 
 
 async def ask_the_person(call: Call, view: Continuation) -> Outcome:

@@ -9,7 +9,7 @@ import anyio
 
 from ...core import Caller
 from ..settings import Settings
-from ..wiring import open_service
+from ..wiring import keep_sweeping, open_service
 from .pipes import open_pipes
 
 if TYPE_CHECKING:
@@ -28,15 +28,15 @@ async def serve_stdio(settings: Settings) -> None:
         from .lines import Lines
 
         def local_host(context: "Context") -> Caller:
-            return Caller("local", "host", client=client_name(context))
+            return Caller("local", "host", via=None, client=client_name(context))
 
-        server = await build_server(service, service.store.records, local_host)
+        server = await build_server(service, local_host)
         async with anyio.create_task_group() as group:
-            group.start_soon(service.sweep_forever)
+            group.start_soon(keep_sweeping, service)
             if sys.platform != "win32":
                 group.start_soon(_leave_when_terminated, group.cancel_scope)
                 group.start_soon(_leave_when_orphaned, parent, group.cancel_scope)
-            longest = _LINE_TO_REQUEST * settings.limits.request_bytes
+            longest = _LINE_TO_REQUEST * settings.max_request_bytes
             lines = Lines(pipes, longest=longest, on_hang_up=group.cancel_scope)
             await server.run(lines, lines, server.create_initialization_options())
             group.cancel_scope.cancel()

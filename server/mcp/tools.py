@@ -2,34 +2,31 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import mcp_types as types
 from mcp import MCPError
 
-from ...core import Caller, Continuations, Refusal
+from ...core import Continuations, Refusal
+from ...core.operations import ViewOperation
 from .calls import Call, Context, Outcome, change, refused, result, shown
 from .catalog import LONGEST_WAIT, TOOLS
 from .form_route import second_round
-from .routes import ask_the_person
+from .routes import ask_the_person, via_for
 
 _ARGUMENTS: dict[str, Mapping[str, Any]] = {tool.name: tool.input_schema["properties"] for tool in TOOLS}
 
 
-async def call_tool(
-    service: Continuations, caller: Caller, context: Context, params: types.CallToolRequestParams
-) -> Outcome:
+async def call_tool(service: Continuations, context: Context, params: types.CallToolRequestParams) -> Outcome:
     if params.name not in _ARGUMENTS:
         raise MCPError(types.INVALID_PARAMS, f"No such tool. The tools are: {', '.join(_ARGUMENTS)}.")
     try:
-        call = Call(
-            context, caller, service.acting_as(caller), _admitted(params.name, params.arguments or {})
-        )
+        call = Call(context, service.caller, service, _admitted(params.name, params.arguments or {}))
         if params.request_state is not None or params.input_responses:
             return await second_round(call, params)
         if handler := _HANDLERS.get(params.name):
             return await handler(call)
-        return shown(await change(call.service, params.name, call.arguments))
+        return shown(await change(call.service, cast("ViewOperation", params.name), call.arguments))
     except Refusal as refusal:
         return refused(refusal)
 
@@ -53,10 +50,11 @@ async def _pause(call: Call) -> Outcome:
     ask = request.pop("ask", True)
     if ask not in (True, False, "true", "false"):
         raise Refusal("INVALID_REQUEST", "ask must be true or false.")
-    view = await change(call.service, "pause", request)
-    if ask in (True, "true") and view.status == "pending":
-        return await ask_the_person(call, view)
-    return shown(view)
+    if ask in (False, "false"):
+        return shown(await change(call.service, "pause", request))
+    service = call.service.acting_as(call.caller, asks_via=lambda view: via_for(call, view))
+    view = await change(service, "pause", request)
+    return await ask_the_person(call, view) if view.status == "pending" else shown(view)
 
 
 async def _resume(call: Call) -> Outcome:
@@ -65,17 +63,15 @@ async def _resume(call: Call) -> Outcome:
     view = await call.service.perform("get", {"id": call.arguments.get("id")})
     if str(call.arguments.get("if_version", view.version)) != str(view.version):
         raise Refusal(
-            "STALE_VERSION", f"It is at version {view.version} now. Look at it, and decide again.", view
+            "STALE_VERSION",
+            f"It is at version {view.version} now. Look at it, and decide again.",
+            continuation=view,
         )
-    match view.status:
-        case "pending":
-            return await ask_the_person(call, view)
-        case "resumed":
-            return shown(replace(view, first=False))
-        case "cancelled":
-            raise Refusal("CANCELLED", "It was cancelled. To ask again, call pause.", view)
-        case "expired":
-            raise Refusal("EXPIRED", "It expired unanswered. To ask again, call pause.", view)
+    if view.status == "pending":
+        return await ask_the_person(call, view)
+    if view.status == "resumed":
+        return shown(replace(view, first=False))
+    raise Refusal("CANCELLED" if view.status == "cancelled" else "EXPIRED", view.next, continuation=view)
 
 
 async def _wait(call: Call) -> Outcome:

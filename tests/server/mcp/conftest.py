@@ -10,7 +10,7 @@ def server_for(store):
         def caller_of(context):
             return Caller(caller.name, caller.role, client=client_name(context))
 
-        return build_server(Continuations(store), store.records, caller_of)
+        return build_server(Continuations(store), caller_of)
 
     return build
 

@@ -40,7 +40,7 @@ def line(id, method, **params):
     return json.dumps({"jsonrpc": "2.0", "id": id, "method": method, "params": params}).encode()
 
 
-def tool_line(id, name, **arguments):
+def tool_line(id, name, /, **arguments):
     return line(id, "tools/call", name=name, arguments=arguments)
 
 

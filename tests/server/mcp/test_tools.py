@@ -125,7 +125,7 @@ async def test_an_answer_that_came_first_is_returned_at_once(client, approved):
 
 async def test_a_deadline_that_passed_unwatched_is_seen_by_the_next_reader(client, clock):
     view = await call(client, "pause", message="Region?", expires_in="90s")
-    clock.advance(91)
+    clock.advance(seconds=91)
     assert (await call(client, "wait", id=view["id"], seconds=0))["status"] == "expired"
     await refusal(client, "resume", "EXPIRED", id=view["id"], answer="eu", token=view["token"])
     await refusal(client, "resume", "EXPIRED", id=view["id"])
@@ -173,7 +173,7 @@ async def test_an_action_is_handed_out_once_and_can_be_steered(client, approved,
 
 async def test_lost_work_is_not_handed_to_a_model_again(client, approved, clock):
     await call(client, "claim", id=approved)
-    clock.advance(601)
+    clock.advance(seconds=601)
     assert (await refusal(client, "claim", "OUTCOME_UNKNOWN", id=approved))["continuation"]["work"] == "lost"
 
 
