@@ -29,7 +29,7 @@ _STANDS: dict[Stage, tuple[Code, str]] = {
 }
 _AFTER_REPORT: dict[Instruction, str] = {
     "continue": "Carry on. Report again before the lease ends.",
-    "steer": "A person sent the steers shown. Follow them, and pass the last number as seen in your next report.",
+    "steer": "A person sent the steers shown. Follow them, and give the last number as seen next time.",
     "stop": "Stop the work now, then call report with the outcome stopped.",
 }
 
@@ -52,7 +52,7 @@ def claim(draft: Draft, request: Claim) -> None:
     ):
         raise Refusal(
             "ACTION_CHANGED",
-            "This is not the action that was approved. Claim and run the approved one, or ask with a new pause.",
+            "This is not the approved action. Claim and run the approved one, or ask with a new pause.",
         )
     lease = min(limits.default_lease, limits.max_hold) if request.lease is None else request.lease
     if not timedelta(0) < lease <= limits.max_hold:

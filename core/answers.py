@@ -41,7 +41,7 @@ def answer_schema(question: Question) -> dict[str, Any]:
 
 
 def accept(question: Question, answer: Any, limits: Limits) -> Any:
-    """The answer as it will be stored: as given, unless it is a string of which only the decoded JSON fits."""
+    """The answer to store: as given, unless it is a string of which only the decoded JSON fits."""
     if answer is MISSING:
         raise Refusal("INVALID_ANSWER", "`answer` is missing. The pause is still open: send one.")
     problems = _problems(question, answer)

@@ -57,7 +57,7 @@ RULES: dict[str, Rule[Any]] = {
 }
 # A new pause has nothing to load, so only its repeats come this way.
 PAUSE_AGAIN = Rule(
-    arguments.Pause, _nothing, repeat=lambda draft, *_: asking.issue_token(draft), marks=(asking.TOKENS,)
+    arguments.Pause, _nothing, repeat=lambda draft, _, __: asking.issue_token(draft), marks=(asking.TOKENS,)
 )
 
 
@@ -98,7 +98,7 @@ class Step:
 
 
 def look(step: Step, loaded: Loaded, caller: Caller, limits: Limits) -> Draft:
-    """The continuation as of now, for a caller who may know of it. This much is committed even on a refusal."""
+    """The continuation as of now, for a caller who may know of it. Even a refusal commits this much."""
     if loaded.state is not None:
         draft = Draft(loaded.state, loaded, caller, limits)
         request = step.request

@@ -31,6 +31,7 @@ async def change(
     """Runs to its end even if the host cuts the call off, so that an answer once given is not dropped."""
     with anyio.CancelScope(shield=True):
         return await service.perform(operation, arguments)
+    raise AssertionError("nothing cancels a shielded scope")
 
 
 def result(content: dict[str, Any], *, is_error: bool = False) -> types.CallToolResult:

@@ -104,8 +104,7 @@ async def _until_settled(call: Call, id: str) -> None:
 
 
 async def _take(call: Call, receipt: Receipt, reply: types.ElicitResult | None) -> Outcome:
-    with anyio.CancelScope(shield=True):
-        view = await call.service.get(receipt.id)
+    view = await change(call.service, "get", {"id": receipt.id})
     form = form_issued(receipt, view, call.caller.name, call.context.protocol_version)
     answer = answer_from(form, reply.action, reply.content) if form and reply else None
     if answer is None:
