@@ -4,7 +4,7 @@ import secrets
 from datetime import datetime
 from typing import Any
 
-from . import answers, authority, lifecycle, schemas
+from . import answers, authority, credentials, lifecycle, schemas
 from .arguments import ActionGiven, Cancel, Pause, Resume
 from .authority import Caller
 from .draft import Draft
@@ -17,11 +17,17 @@ from .times import format_duration, format_instant
 TOKENS = "tokens"
 # Crockford's base 32: no letter that reads as another.
 _ALPHABET = "0123456789abcdefghjkmnpqrstvwxyz"
-_FIELDS_OF: dict[Kind, tuple[str, ...]] = {"input": ("choices", "schema"), "approval": ("action",)}
+_FIELDS_OF: dict[Kind, tuple[str, ...]] = {
+    "input": ("choices", "schema"),
+    "approval": ("action",),
+    "authorization": ("url",),
+}
 
 
 def kind_of(request: Pause) -> Kind:
-    return request.kind or ("approval" if request.action is not None else "input")
+    if request.kind is None and request.action is not None:
+        return "approval"
+    return request.kind or ("input" if request.url is None else "authorization")
 
 
 def whole_action(given: ActionGiven) -> Action:
@@ -36,6 +42,7 @@ def pause(request: Pause, now: datetime, caller: Caller, limits: Limits, asked_v
         "choices": request.choices,
         "schema": request.schema,
         "action": request.action and whole_action(request.action),
+        "url": request.url,
         "note": request.note,
         "thread": request.thread,
         "metadata": request.metadata,
@@ -79,6 +86,12 @@ def _check_question(request: Pause) -> None:
             raise Refusal("INVALID_REQUEST", "`choices` holds the same choice twice. List each once.")
     if request.schema is not None:
         schemas.check_schema(request.schema)
+    if kind == "authorization":
+        if request.url is None:
+            raise Refusal(
+                "INVALID_REQUEST", "An authorization needs a `url`, where the person signs in. Add it."
+            )
+        credentials.check_url(request.url)
 
 
 def _expiry(request: Pause, now: datetime, limits: Limits) -> datetime:
@@ -94,7 +107,9 @@ def _expiry(request: Pause, now: datetime, limits: Limits) -> datetime:
         )
     if expires_at - now > limits.max_expiry:
         raise Refusal(
-            "INVALID_REQUEST", f"A pause lasts at most {format_duration(limits.max_expiry)}. Expire sooner."
+            "INVALID_REQUEST",
+            f"A pause lasts at most {format_duration(limits.max_expiry)}. "
+            "Give an earlier `expires_in` or `expires_at`.",
         )
     return expires_at
 

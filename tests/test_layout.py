@@ -1,0 +1,69 @@
+import ast
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+MAY_IMPORT = {"core": set(), "store": {"core"}, "adapters": {"core"}, "server": {"core", "store", "adapters"}}
+PURE = {
+    "__future__",
+    "abc",
+    "anyio",
+    "builtins",
+    "collections",
+    "contextlib",
+    "copy",
+    "dataclasses",
+    "datetime",
+    "enum",
+    "functools",
+    "hashlib",
+    "hmac",
+    "itertools",
+    "json",
+    "jsonschema_rs",
+    "math",
+    "pausemesh",
+    "pydantic",
+    "pydantic_core",
+    "re",
+    "secrets",
+    "typing",
+    "typing_extensions",
+    "unicodedata",
+}
+
+
+def nodes(folder):
+    files = sorted((ROOT / folder).rglob("*.py"))
+    assert files
+    return [(file, node) for file in files for node in ast.walk(ast.parse(file.read_text(encoding="utf-8")))]
+
+
+def imports(folder):
+    for file, node in nodes(folder):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = ("pausemesh", *file.relative_to(ROOT).parts)[: -node.level] if node.level else ()
+            yield from (".".join(filter(None, [*base, node.module, alias.name])) for alias in node.names)
+
+
+@pytest.mark.parametrize("folder", MAY_IMPORT)
+def test_imports_point_inward(folder):
+    used = {name.split(".")[1] for name in imports(folder) if name.startswith("pausemesh.")}
+    assert used - {folder} <= MAY_IMPORT[folder]
+
+
+def test_core_imports_nothing_that_does_io():
+    assert {
+        n for n in imports("core") if n.split(".")[0] not in PURE and not n.startswith("urllib.parse.")
+    } == set()
+
+
+def test_core_opens_nothing_and_reads_no_wall_clock():
+    called = {ast.unparse(node.func) for _, node in nodes("core") if isinstance(node, ast.Call)}
+    assert not called & {"open", "print", "input", "datetime.now", "datetime.utcnow", "datetime.today"}
+    assert not [
+        name for name in called if name.startswith(("anyio.open", "anyio.connect", "anyio.run", "anyio.Path"))
+    ]
