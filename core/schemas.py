@@ -1,5 +1,6 @@
 """Callers' JSON Schemas: compiled so that they fetch nothing, and measured so that they never spin."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -18,7 +19,9 @@ _MAX_PATTERN_BYTES = 2 * 1024 * 1024
 _MAX_NESTING = 100
 _MAX_EXPANSION = 10_000
 _MAX_STEPS = 500_000
+_MAX_EXPLAINED_BYTES = 16 * 1024 * 1024
 _CACHED_BYTES = 16 * 1024
+_PATTERN_PART = re.compile(r"\\[pPux]\{\w*\}|\\.|\[(?:\\.|[^\\\[\]])*\]|\{([0-9, ]{1,20})\}|.", re.DOTALL)
 
 _IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 _IN_PLACE_BY_NAME = ("dependentSchemas", "dependencies")
@@ -42,11 +45,14 @@ def check_schema(schema: Schema) -> None:
 def problems(schema: Schema, answer: Any) -> dict[str, str]:
     """What is wrong with the answer, by JSON Pointer. Empty if it fits."""
     compiled = _compiled(schema)
-    _measure(compiled, answer)
+    steps = _measure(compiled, answer)
     if compiled.validator.is_valid(answer):
         return {}
     found: dict[str, str] = {}
-    for error in islice(compiled.validator.iter_errors(answer), 50):
+    # The validator builds all errors before it gives one, each with a copy of the value and of the rule.
+    affordable = steps * len(values.encode([schema, answer])) <= _MAX_EXPLAINED_BYTES
+    errors: Any = compiled.validator.iter_errors(answer) if affordable else ()
+    for error in islice(errors, 50):
         path = list(error.instance_path)
         if error.schema_path and error.schema_path[-1] == "required":
             path.append(getattr(error.kind, "property", ""))
@@ -136,7 +142,7 @@ def _resolve(root: Schema, ref: str) -> Any:
     return target
 
 
-def _measure(compiled: _Compiled, answer: Any) -> None:
+def _measure(compiled: _Compiled, answer: Any) -> int:
     """Walk schema and answer as a validator might at worst. The validator itself cannot be interrupted."""
     steps = 0
     ahead: list[tuple[Schema, Any, int]] = [(compiled.root, answer, 1)]
@@ -146,6 +152,8 @@ def _measure(compiled: _Compiled, answer: Any) -> None:
         ahead += [(child, value, times * _passes(node)) for child in _in_place(node, compiled.targets)]
         if isinstance(value, str):
             cost += len(value) // (16 if "pattern" in node or "format" in node else 4096)
+            if isinstance(pattern := node.get("pattern"), str):
+                cost += len(value) * _width(pattern) // 128
         elif isinstance(value, list):
             items = cast("list[Any]", value)
             cost += len(items) // 16 + (len(values.encode(items)) // 64 if "uniqueItems" in node else 0)
@@ -157,6 +165,8 @@ def _measure(compiled: _Compiled, answer: Any) -> None:
                     ahead += [(child, item, times) for item in items]
         elif members := _object(value):
             cost += len(members) // 16
+            if width := sum(map(_width, _object(node.get("patternProperties")))):
+                cost += sum(map(len, members)) * width // 128
             named = _object(node.get("properties"))
             ahead += [(_object(named[key]), members[key], times) for key in named.keys() & members.keys()]
             for child in (*_under(node, _ON_MEMBERS), *_under_names(node, ("patternProperties",))):
@@ -167,6 +177,25 @@ def _measure(compiled: _Compiled, answer: Any) -> None:
         steps += cost * times
         if steps + len(ahead) > _MAX_STEPS:
             raise Refusal("TOO_LARGE", "Checking this answer would take too long. Send a smaller one.")
+    return steps
+
+
+@lru_cache(maxsize=_MAX_PATTERNS)
+def _width(pattern: str) -> int:
+    """About how long it is with its counted repeats written out. Matching costs this much per character."""
+    groups, last = [0], 0
+    for part in _PATTERN_PART.finditer(pattern):
+        if part[0] == "(":
+            groups.append(0)
+            last = 0
+            continue
+        if part[1]:
+            groups[-1] -= last
+            last *= max([1, *map(int, part[1].replace(",", " ").split())])
+        else:
+            last = groups.pop() if part[0] == ")" and len(groups) > 1 else 1
+        groups[-1] += last
+    return sum(groups)
 
 
 def _passes(node: Schema) -> int:

@@ -120,3 +120,22 @@ async def test_a_schema_that_doubles_with_the_answers_depth_is_cut_off(agent, pe
     p = await agent.pause("Q", schema={"allOf": [{"items": {"$ref": "#"}}] * 2})
     await refused("TOO_LARGE", person.resume(p.id, json.loads("[" * 60 + "]" * 60)))
     assert (await person.resume(p.id, [[[]]])).first
+
+
+@pytest.mark.parametrize(
+    ("schema", "answer", "code"),
+    [
+        ({"pattern": "[ab]*a[ab]{5000}c"}, "ab" * 250_000, "TOO_LARGE"),
+        ({"patternProperties": {"a([ab]{70}){70}c": False}}, {"ab" * 250_000: 1}, "TOO_LARGE"),
+        ({"items": {"anyOf": [{"const": n} for n in range(1000)]}}, ["x" * 2000] * 400, "INVALID_ANSWER"),
+        ({"allOf": [{"type": "string"}] * 2000}, [["x" * 900_000]], "INVALID_ANSWER"),
+    ],
+    ids=["wide pattern", "wide pattern on a key", "many errors", "large errors"],
+)
+async def test_a_large_answer_cannot_multiply_with_its_schema(agent, person, schema, answer, code):
+    await refused(code, person.resume((await agent.pause("Q", schema=schema)).id, answer))
+
+
+async def test_a_long_answer_with_ordinary_patterns_is_accepted(agent, person):
+    p = await agent.pause("Q", schema={"items": {"pattern": "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"}})
+    assert (await person.resume(p.id, ["123e4567-e89b-12d3-a456-426614174000"] * 10_000)).first
