@@ -2,7 +2,7 @@
 
 from typing import Any, Protocol
 
-from . import schemas, values
+from . import credentials, schemas, values
 from .arguments import MISSING
 from .errors import Refusal
 from .limits import Limits
@@ -35,6 +35,8 @@ def answer_schema(question: Question) -> dict[str, Any]:
             "required": ["approved"],
             "additionalProperties": False,
         }
+    if question.kind == "authorization":
+        return {"type": "object"}
     if question.choices is not None:
         return {"type": "string", "enum": question.choices}
     return {"type": "string"} if question.schema is None else question.schema
@@ -42,6 +44,8 @@ def answer_schema(question: Question) -> dict[str, Any]:
 
 def accept(question: Question, answer: Any, limits: Limits) -> Any:
     """The answer to store: as given, unless it is a string of which only the decoded JSON fits."""
+    if answer is MISSING and question.kind == "authorization":
+        return {}
     if answer is MISSING:
         raise Refusal("INVALID_ANSWER", "`answer` is missing. The pause is still open: send one.")
     problems = _problems(question, answer)
@@ -63,6 +67,8 @@ def accept(question: Question, answer: Any, limits: Limits) -> Any:
 
 
 def _problems(question: Question, answer: Any) -> dict[str, str]:
+    if question.kind == "authorization" and (name := credentials.credential_in(answer)):
+        return {"": f"{shorten(name, 40)!r} looks like a credential, which is never stored here"}
     if question.kind != "input" or question.schema is not None:
         return schemas.problems(answer_schema(question), answer)
     if question.choices is not None and answer not in question.choices:

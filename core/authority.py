@@ -11,6 +11,7 @@ Role = Literal["agent", "host", "approver", "unchecked"]
 
 LOCAL = "local"
 _FORMS = ("mcp-form", "mcp-app")
+_CALLBACKS = ("rest", "python", "cli")
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +95,11 @@ def answering_via(caller: Caller, state: State, token_fits: bool | None) -> Via 
             )
         if caller.role == "approver" and caller.name == state.owner:
             raise Refusal("NOT_ALLOWED", "Nobody answers their own request for approval. Ask someone else.")
+    if state.kind == "authorization" and caller.via not in _CALLBACKS:
+        raise Refusal(
+            "NOT_ALLOWED",
+            "An authorization is answered by its callback, once the person is done at its URL. Wait.",
+        )
     if token_fits is False:
         raise Refusal("TOKEN_INVALID", "This token was not issued for this continuation. Check both.")
     if token_fits:
@@ -104,4 +110,7 @@ def answering_via(caller: Caller, state: State, token_fits: bool | None) -> Via 
 
 
 def gets_token(caller: Caller, state: State) -> bool:
-    return state.kind != "approval" and caller.via != "a2a"
+    """A model that held an authorization's token could skip the sign-in, and A2A has no place for one."""
+    if state.kind == "authorization":
+        return caller.via in _CALLBACKS
+    return state.kind == "input" and caller.via != "a2a"

@@ -90,6 +90,8 @@ class Step:
     rule: Rule[Any] | None = None
     request: arguments.Arguments | None = None
     key: Key | None = None
+    if_pending: bool = False
+    """Only read, if it is no longer pending."""
 
     @property
     def marks(self) -> tuple[str, ...]:
@@ -113,6 +115,9 @@ def look(step: Step, loaded: Loaded, caller: Caller, limits: Limits) -> Draft:
 def decide(step: Step, draft: Draft) -> None:
     rule, request, key = step.rule, step.request, step.key
     if rule is None:
+        return
+    if step.if_pending and draft.state.stage != "pending":
+        draft.extra["first"] = False
         return
     rule.permit(draft, request)
     draft.extra["first"] = False

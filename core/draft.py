@@ -54,24 +54,26 @@ class Draft:
             self.append(lifecycle.ON_DEADLINE[self.state.stage], None, reason=reason)
 
     def issue(self, mark: str, prefix: str, *, alone: bool = False) -> str | None:
-        """A new secret, of which the mark keeps the hash. None if it has as many as it may.
-
-        The prefix keeps it from reading as a flag or as JSON, and lets logs redact it.
-        """
+        """A new secret, of which the mark keeps the hash. None if it has as many as it may."""
         hashes = [] if alone else (self.mark(mark) or "").split()
         if len(hashes) >= MAX_SECRETS:
             return None
-        secret = prefix + secrets.token_urlsafe(32)
-        self.marks[mark] = " ".join([*hashes, _hash(secret)])
+        secret = new_secret(prefix)
+        self.marks[mark] = " ".join([*hashes, hash_of(secret)])
         return secret
 
     def knows(self, mark: str, secret: str) -> bool:
-        given = _hash(secret)
+        given = hash_of(secret)
         return any(hmac.compare_digest(given, known) for known in (self.mark(mark) or "").split())
 
     def write(self) -> Write:
         return Write(self.state, self._loaded.revision, self.events, self.marks)
 
 
-def _hash(secret: str) -> str:
+def new_secret(prefix: str) -> str:
+    """256 random bits. The prefix keeps them from reading as a flag or as JSON, and lets logs redact them."""
+    return prefix + secrets.token_urlsafe(32)
+
+
+def hash_of(secret: str) -> str:
     return hashlib.sha256(secret.encode("utf-8")).hexdigest()

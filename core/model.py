@@ -10,7 +10,7 @@ from .values import adapter
 
 SCHEMA_VERSION = 1
 
-Kind = Literal["input", "approval"]
+Kind = Literal["input", "approval", "authorization"]
 Status = Literal["pending", "resumed", "cancelled", "expired"]
 Work = Literal["unclaimed", "held", "lost", "done", "failed", "stopped"]
 Via = Literal["token", "mcp-form", "mcp-app", "cli", "inbox", "rest", "python", "a2a", "ag-ui"]
@@ -95,6 +95,7 @@ class State:
     choices: list[str] | None = None
     schema: dict[str, Any] | None = None
     action: Action | None = None
+    url: str | None = None
     note: str | None = None
     thread: str | None = None
     metadata: dict[str, Any] | None = None

@@ -7,7 +7,7 @@ import copy
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import anyio
 
@@ -19,7 +19,7 @@ from .errors import Refusal
 from .limits import Limits
 from .model import Event, Via
 from .operations import Operations
-from .ports import Query, Store, Watch
+from .ports import Entry, Query, Store, Watch
 from .view import Continuation, Page, brief, show
 
 _ID = re.compile(r"[0-9a-z]{1,64}")
@@ -55,6 +55,25 @@ class Continuations(Operations):
                 return found.rows[0].state.id
         raise authority.unknown(self.caller)
 
+    async def settle(
+        self, batch: Sequence[tuple[Literal["resume", "cancel"], Mapping[str, Any]]]
+    ) -> builtins.list[Continuation]:
+        """Answer or cancel several in one commit, or none of them.
+
+        One that is no longer pending does not fail the rest: it comes back as it stands, with `first` false.
+        """
+        steps = [self._step(operation, given, if_pending=True) for operation, given in batch]
+        if len({step.id for step in steps}) < len(steps):
+            raise Refusal("INVALID_REQUEST", "The batch names one continuation twice. Name each once.")
+        return [show(draft.state, **draft.extra) for draft in await self._change(steps)]
+
+    async def feed(self, after: str | None, limit: int = 100) -> tuple[builtins.list[Entry], str]:
+        """The events that this caller may read after a cursor (None: from the start), and the next cursor.
+
+        The feed has been read to its end when the cursor no longer moves.
+        """
+        return await self.store.log.feed(after, limit, self._only_owner)
+
     async def sweep(self) -> int:
         """Commit every deadline that has passed, whoever the owner. Returns how many were due."""
         anyone = self.acting_as(Caller(role="approver"))
@@ -71,11 +90,8 @@ class Continuations(Operations):
         return self.store.log.watch(id)
 
     async def _perform(self, operation: str, given: Mapping[str, Any]) -> Any:
-        if rule := decisions.RULES.get(operation):
-            request, sent = arguments.parse(rule.shape, given, self.limits)
-            return await self._one(
-                Step(request.id, rule, request, decisions.key_of(operation, self.caller, sent))
-            )
+        if operation in decisions.RULES:
+            return await self._one(self._step(operation, given))
         match operation:
             case "pause":
                 return await self._pause(*arguments.parse(arguments.Pause, given, self.limits))
@@ -89,6 +105,11 @@ class Continuations(Operations):
                 return await self._history(arguments.parse(arguments.Get, given, self.limits)[0].id)
             case _:
                 raise Refusal("INVALID_REQUEST", f"There is no operation {operation!r}.")
+
+    def _step(self, operation: str, given: Mapping[str, Any], *, if_pending: bool = False) -> Step:
+        rule = decisions.RULES[operation]
+        request, sent = arguments.parse(rule.shape, given, self.limits)
+        return Step(request.id, rule, request, decisions.key_of(operation, self.caller, sent), if_pending)
 
     async def _change(self, steps: Sequence[Step]) -> builtins.list[Draft]:
         """Carry out all of the steps in one commit, or none. A conflict means that someone else got on."""

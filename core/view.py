@@ -29,6 +29,7 @@ class Continuation:
     choices: list[str] | None = None
     schema: dict[str, Any] | None = None
     action: Action | None = None
+    url: str | None = None
     note: str | None = None
     thread: str
     metadata: dict[str, Any] | None = None
@@ -118,6 +119,7 @@ def show(state: State, **extra: Any) -> Continuation:
         choices=state.choices,
         schema=state.schema,
         action=state.action,
+        url=state.url,
         note=state.note,
         thread=state.thread or state.id,
         metadata=state.metadata,

@@ -38,6 +38,12 @@ def _lower(given: object) -> object:
     return given.strip().lower() if isinstance(given, str) else given
 
 
+def _words(given: object) -> object:
+    return given.replace(",", " ").split() if isinstance(given, str) else given
+
+
+Words = Annotated[tuple[str, ...], BeforeValidator(_words)]
+"""A list in `config.toml`; in a variable, separated by commas or spaces."""
 Duration = Annotated[timedelta, PlainValidator(_positive_duration)]
 _LIMITS = Limits()
 
@@ -52,6 +58,8 @@ class Settings(BaseSettings):
     home: Path
     store: Annotated[str, AfterValidator(_store_address)] | None = Field(default=None, repr=False)
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(_lower)] = "info"
+
+    url_hosts: Words = ()
 
     max_request_bytes: PositiveInt = _LIMITS.max_request_bytes
     max_message_bytes: PositiveInt = _LIMITS.max_message_bytes

@@ -1,0 +1,95 @@
+"""API keys: each name has one role and one key, of which only the hash is stored."""
+
+import hmac
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal, get_args
+
+from .authority import LOCAL, Caller
+from .draft import hash_of, new_secret
+from .errors import Refusal
+from .model import Via
+from .ports import Record, Store
+from .times import format_instant
+
+KeyRole = Literal["agent", "host", "approver"]
+
+_BY_NAME = "keys"
+_BY_HASH = "key-hashes"
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@+-]{0,99}")
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    name: str
+    role: KeyRole
+    created_at: datetime
+    hash: str
+    """Changes when the key is rotated, so whatever was granted on a key can be tied to it."""
+
+    def caller(self, via: Via | None) -> Caller:
+        return Caller(self.name, self.role, via)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, "role": self.role, "created_at": format_instant(self.created_at)}
+
+
+async def add(store: Store, name: str, role: KeyRole) -> tuple[Key, str]:
+    """The key, and its secret, which is never shown again. A name that has a key gets this one instead."""
+    if not _NAME.fullmatch(name):
+        raise Refusal(
+            "INVALID_REQUEST", "A key's name is up to 100 letters, digits and . _ @ + -. Change it."
+        )
+    if name.lower() == LOCAL:
+        raise Refusal("INVALID_REQUEST", f"The name {LOCAL} is reserved. Choose another.")
+    if role not in get_args(KeyRole):
+        raise Refusal("INVALID_REQUEST", "A key's role is agent, host or approver. Choose one.")
+    secret = new_secret("pmk_")
+    key = Key(name, role, await store.log.now(), hash_of(secret))
+    while True:
+        before = await store.records.get(_BY_NAME, name)
+        if before is not None and before.value["role"] != role:
+            raise Refusal(
+                "INVALID_REQUEST",
+                f"{name} has a key with the role {before.value['role']}. Revoke it, or use another name.",
+            )
+        # The record by name alone decides, so a crash between the two writes leaves nothing that signs in.
+        await store.records.put(_BY_HASH, key.hash, name)
+        value = key.to_json() | {"hash": key.hash}
+        if await store.records.put(_BY_NAME, name, value, before.revision if before else 0):
+            if before is not None:
+                await store.records.delete(_BY_HASH, before.value["hash"])
+            return key, secret
+
+
+async def revoke(store: Store, name: str) -> Key:
+    while _NAME.fullmatch(name) and (record := await store.records.get(_BY_NAME, name)):
+        if await store.records.delete(_BY_NAME, name, record.revision):
+            await store.records.delete(_BY_HASH, record.value["hash"])
+            return _key(record)
+    raise Refusal("NOT_FOUND", "No key has this name. List the keys to see their names.")
+
+
+async def every(store: Store) -> list[Key]:
+    return [_key(record) for record in await store.records.scan(_BY_NAME)]
+
+
+async def find(store: Store, hash: str) -> Key | None:
+    """The key with this hash, unless it has been revoked or rotated."""
+    pointer = await store.records.get(_BY_HASH, hash)
+    record = pointer and await store.records.get(_BY_NAME, pointer.value)
+    return _key(record) if record and hmac.compare_digest(record.value["hash"], hash) else None
+
+
+async def authenticate(store: Store, secret: str) -> Key:
+    if secret.isascii() and (key := await find(store, hash_of(secret))):
+        return key
+    raise Refusal(
+        "UNAUTHENTICATED", "This key is unknown, revoked or replaced. Ask the operator for a new one."
+    )
+
+
+def _key(record: Record) -> Key:
+    value = record.value
+    return Key(record.key, value["role"], datetime.fromisoformat(value["created_at"]), value["hash"])
