@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from ...core import Caller, Continuations
 from ...core.ports import Records
+from ..settings import Settings
 from .calls import Context, Outcome
 from .catalog import INSTRUCTIONS, TOOLS
 from .resources import TEMPLATES, list_resources, read_resource
@@ -26,7 +27,9 @@ _NAME = "pausemesh"
 _RECEIPT_SECONDS = 100 * 365 * 86400
 
 
-async def build_server(service: Continuations, caller_of: Callable[[Context], Caller]) -> Server:
+async def build_server(
+    service: Continuations, caller_of: Callable[[Context], Caller], settings: Settings
+) -> Server:
     """`caller_of` says who makes each request: on stdio always the same host, over HTTP its key's holder."""
 
     def acting(context: Context) -> Continuations:

@@ -30,7 +30,7 @@ async def serve_stdio(settings: Settings) -> None:
         def local_host(context: "Context") -> Caller:
             return Caller("local", "host", via=None, client=client_name(context))
 
-        server = await build_server(service, local_host)
+        server = await build_server(service, local_host, settings)
         async with anyio.create_task_group() as group:
             group.start_soon(keep_sweeping, service)
             if sys.platform != "win32":

@@ -2,15 +2,16 @@ import pytest
 
 from pausemesh.core import Caller, Continuations
 from pausemesh.server.mcp.app import build_server, client_name
+from pausemesh.server.settings import Settings
 
 
 @pytest.fixture
 def server_for(store):
-    def build(caller):
+    def build(caller, **settings):
         def caller_of(context):
             return Caller(caller.name, caller.role, client=client_name(context))
 
-        return build_server(Continuations(store), caller_of)
+        return build_server(Continuations(store), caller_of, Settings(**settings))
 
     return build
 
