@@ -9,10 +9,29 @@ need() {
     command -v "$1" >/dev/null || packages+=("$2")
 }
 
+# Whether PROGRAM is Node 22 or newer, as the MCP conformance suite needs.
+is_recent_node() {
+    "$1" -e 'process.exit(parseInt(process.versions.node) >= 22 ? 0 : 1)' 2>/dev/null
+}
+
+# The tests look in .tools/node first. It is a folder of its own because pip replaces .tools/bin.
+need_node() {
+    local prefix
+    prefix="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)/.tools/node"
+    if is_recent_node "$prefix/bin/node" || is_recent_node node; then
+        return
+    elif command -v micromamba >/dev/null; then
+        micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge nodejs=22
+    else
+        echo "Missing: Node 22 or newer, or micromamba to fetch it. The checks that need it skip or fail." >&2
+    fi
+}
+
 need git git
+need_node
 
 if [ "${#packages[@]}" -eq 0 ]; then
-    echo "Nothing is missing."
+    echo "No system package is missing."
 elif [ -n "${CI:-}" ] && [ "$(id -u)" -eq 0 ] && command -v apt-get >/dev/null; then
     apt-get update -qq
     DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${packages[@]}"
