@@ -128,7 +128,7 @@ class Lines(
 
     async def _reject(self, line: bytes, code: int, problem: str) -> types.JSONRPCError | None:
         """Tells whoever waits on this line: the host, or for a reply to a form, our own call."""
-        log.warning("a line on standard input was refused", extra={"code": code})
+        log.warning("a line on standard input was refused", extra={"facts": {"code": code}})
         found = _ID_FIRST.search(line[:_EDGE]) or _ID_LAST.search(line[-_EDGE:])
         error = types.JSONRPCError(
             jsonrpc="2.0",
