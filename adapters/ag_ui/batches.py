@@ -1,0 +1,128 @@
+"""The receipt of a set of interrupts, and the check of a resume batch against it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, Literal, Self, cast
+
+from ...core import Continuation, Limits, Refusal, values
+from ...core.times import format_instant, parse_instant
+from .interrupts import NAMESPACE, Binding
+
+# A client cannot go on until it has answered its interrupts, so it must be able to after they expired.
+_GRACE = timedelta(days=30)
+
+Change = tuple[Literal["resume", "cancel"], dict[str, Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    """These interrupts were issued together, to this caller, in this thread.
+
+    It names no run: a batch that is sent again may come under a new run id or an old one.
+    """
+
+    caller: str
+    thread_id: str
+    ids: tuple[str, ...]
+    expires_at: datetime
+
+    @property
+    def name(self) -> str:
+        return receipt_name(self.caller, self.thread_id, self.ids)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "caller": self.caller,
+            "thread_id": self.thread_id,
+            "ids": list(self.ids),
+            "expires_at": format_instant(self.expires_at),
+        }
+
+    @classmethod
+    def from_json(cls, body: Mapping[str, Any]) -> Self:
+        return cls(body["caller"], body["thread_id"], tuple(body["ids"]), parse_instant(body["expires_at"]))
+
+
+def receipt_name(caller: str, thread_id: str, ids: Iterable[str]) -> str:
+    """The digest of a set, so that a batch finds its receipt by the ids that it names."""
+    return values.digest([caller, thread_id, sorted(set(ids))])
+
+
+def receipt_for(views: Sequence[Continuation], binding: Binding, caller: str) -> Receipt:
+    if not views:
+        raise Refusal("INVALID_REQUEST", "A run with no interrupts has no receipt. Give at least one.")
+    ids = tuple(sorted({view.id for view in views}))
+    return Receipt(caller, binding.thread_id, ids, max(view.expires_at for view in views) + _GRACE)
+
+
+def check_batch(
+    receipt: Receipt | None,
+    entries: Sequence[Mapping[str, Any]],
+    views: Iterable[Continuation],
+    binding: Binding,
+    caller: str,
+    limits: Limits | None = None,
+) -> list[Change]:
+    """What to give `Continuations.settle`, if `entries` answer exactly the interrupts of the receipt.
+
+    `views` are the receipt's members. One that is not among them, since it is no longer kept, is passed over.
+    """
+    ids = [_id_of(entry) for entry in entries]
+    if len(set(ids)) < len(ids):
+        raise Refusal("INVALID_REQUEST", "The batch names one interrupt twice. Name each once.")
+    if receipt is None or receipt.name != receipt_name(caller, binding.thread_id, ids):
+        raise Refusal(
+            "INVALID_REQUEST",
+            "No run of this thread gave you exactly these interrupts. Answer or cancel each interrupt "
+            "of one run and no other, or run without `resume` to see what is open.",
+        )
+    known = {view.id: view for view in views}
+    changes: list[Change] = []
+    for id, entry in zip(ids, entries, strict=True):
+        if id in known and (change := _change(known[id], entry, limits or Limits())):
+            changes.append(change)
+    return changes
+
+
+def _id_of(entry: Mapping[str, Any]) -> str:
+    id = entry.get("interruptId")
+    if not isinstance(id, str) or entry.get("status") not in ("resolved", "cancelled"):
+        raise Refusal(
+            "INVALID_REQUEST", "Give each entry an `interruptId`, and the `status` resolved or cancelled."
+        )
+    return id
+
+
+def _change(view: Continuation, entry: Mapping[str, Any], limits: Limits) -> Change | None:
+    if entry["status"] == "cancelled":
+        return "cancel", {"id": view.id, "idempotency_key": _key("cancelled")}
+    if view.kind == "authorization":
+        return None
+    # The official client leaves out a payload that is null.
+    payload = entry.get("payload")
+    values.check(payload, "payload", limits, "INVALID_ANSWER")
+    answer = _approval(payload) if view.kind == "approval" else payload
+    given = {"id": view.id, "answer": answer, "idempotency_key": _key(["resolved", answer])}
+    match entry.get("metadata"):
+        case {**metadata} if isinstance(ours := metadata.get(NAMESPACE), dict):
+            given["token"] = cast("dict[str, Any]", ours).get("token")
+        case _:
+            pass
+    return "resume", given
+
+
+def _approval(payload: Any) -> Any:
+    """In our words. Whatever does not fit is left as it is, for `core` to refuse."""
+    if isinstance(payload, bool):
+        return {"approved": payload}
+    if isinstance(decoded := values.decoded(payload), dict):
+        members = cast("dict[str, Any]", decoded)
+        if "arguments" not in members:
+            return {"arguments" if name == "editedArgs" else name: value for name, value in members.items()}
+    return payload
+
+
+def _key(content: Any) -> str:
+    """From the content, so that an answer which left its pause pending is a repeat when it comes again."""
+    return "ag-ui:" + values.digest(content)[:32]

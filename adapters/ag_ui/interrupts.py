@@ -1,0 +1,120 @@
+"""Continuations as the end of an AG-UI run: interrupts for the pending, a result for the rest."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+from ...core import Continuation, Refusal, answers, credentials
+from ..projection import Loss, Projection
+
+MAPPING_VERSION = 1
+NAMESPACE = "pausemesh"
+"""Our one key in AG-UI's `metadata` and `state`."""
+
+_SECRETS = ("token", "claim")
+_LARGEST_EXACT = 2**53 - 1
+
+
+@dataclass(frozen=True, slots=True)
+class Binding:
+    thread_id: str
+    run_id: str
+
+    def __post_init__(self) -> None:
+        if not self.thread_id or not self.run_id:
+            raise Refusal("INVALID_REQUEST", "An AG-UI run needs a thread id and a run id. Give both.")
+
+
+def our_binding(view: Continuation) -> Binding:
+    """Runs are named by clients, so outside one the continuation's id stands for it."""
+    return Binding(view.thread, view.id)
+
+
+def project(view: Continuation, binding: Binding, url_hosts: Collection[str] = ()) -> Projection:
+    """The `RUN_FINISHED` event of a run that shows this one continuation."""
+    if view.status == "pending":
+        event = run_finished(binding, [view], url_hosts=url_hosts)
+    else:
+        event = run_finished(binding, [], {view.id: view}, url_hosts)
+    return Projection(MAPPING_VERSION, event, tuple(_losses(view, url_hosts)))
+
+
+def run_finished(
+    binding: Binding,
+    pending: Sequence[Continuation],
+    batch: Mapping[str, Continuation | None] | None = None,
+    url_hosts: Collection[str] = (),
+) -> dict[str, Any]:
+    """`batch` is what stands for each id that the run's batch named: None if it is no longer kept."""
+    event: dict[str, Any] = {"type": "RUN_FINISHED", "threadId": binding.thread_id, "runId": binding.run_id}
+    if batch:
+        stands = [
+            {"id": id, "removed": True} if view is None else _shown(view, url_hosts)
+            for id, view in batch.items()
+        ]
+        event["result"] = {"continuations": stands}
+    if not pending:
+        return event | {"outcome": {"type": "success"}}
+    interrupts = [interrupt(view, url_hosts) for view in pending]
+    return event | {"outcome": {"type": "interrupt", "interrupts": interrupts}}
+
+
+def interrupt(view: Continuation, url_hosts: Collection[str] = ()) -> dict[str, Any]:
+    """It has no `expiresAt`: once that passes for one interrupt, CopilotKit answers none of the run's."""
+    if view.status != "pending":
+        raise Refusal("INVALID_REQUEST", f"It is {view.status}, so it is no interrupt. Use `project`.")
+    body: dict[str, Any] = {"id": view.id, "reason": "input_required", "message": view.message}
+    if view.kind == "approval":
+        body |= {"reason": "confirmation"} if view.action is None else {"reason": "tool_call"}
+    if view.action is not None:
+        body["toolCallId"] = view.id
+    if view.kind != "authorization":
+        body["responseSchema"] = _response_schema(view)
+    rest = _shown(view, url_hosts)
+    for name in ("message", "schema", "first", "next"):
+        rest.pop(name, None)
+    return body | {"metadata": {NAMESPACE: rest}}
+
+
+def _response_schema(view: Continuation) -> dict[str, Any]:
+    schema = answers.answer_schema(view)
+    if view.kind != "approval":
+        return schema
+    # Clients offer to edit a call only where the schema has a property of this very name.
+    properties = {"editedArgs" if k == "arguments" else k: v for k, v in schema["properties"].items()}
+    return schema | {"properties": properties}
+
+
+def _shown(view: Continuation, url_hosts: Collection[str]) -> dict[str, Any]:
+    hidden = (*_SECRETS, "url") if _hides_url(view, url_hosts) else _SECRETS
+    return {name: value for name, value in view.to_json().items() if name not in hidden}
+
+
+def _hides_url(view: Continuation, url_hosts: Collection[str]) -> bool:
+    return view.url is not None and not credentials.may_show(view.url, url_hosts)
+
+
+def _losses(view: Continuation, url_hosts: Collection[str]) -> Iterator[Loss]:
+    if view.status == "pending":
+        yield Loss("expires_at", "Only in metadata: some clients answer nothing once an `expiresAt` is past.")
+        if view.kind == "authorization":
+            yield Loss("answer", "Only its callback answers an authorization. A `resolved` entry is ignored.")
+    elif view.status != "resumed" or view.approved is False:
+        yield Loss("status", "A run's outcome cannot say denied, cancelled or expired. Read `result`.")
+    if _hides_url(view, url_hosts):
+        yield Loss("url", "Its host is not in PAUSEMESH_URL_HOSTS, so it is left out.")
+    if view.work is not None:
+        yield Loss("work", "AG-UI shows it, but cannot claim, report, steer or stop.")
+    for name, value in view.to_json().items():
+        if name in _SECRETS:
+            yield Loss(name, "A secret is never projected.")
+        elif _has_huge_integer(value):
+            yield Loss(name, "It holds an integer past 2^53, which a JavaScript client rounds.")
+
+
+def _has_huge_integer(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(map(_has_huge_integer, cast("dict[str, Any]", value).values()))
+    if isinstance(value, list):
+        return any(map(_has_huge_integer, cast("list[Any]", value)))
+    return isinstance(value, int) and abs(value) > _LARGEST_EXACT
