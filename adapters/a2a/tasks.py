@@ -1,0 +1,125 @@
+"""A continuation as an A2A 1.0 task."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from typing import Any
+
+from ...core import Continuation, Refusal, Status
+from ...core.answers import answer_schema
+from ...core.credentials import may_show
+from ...core.times import format_instant
+from ..projection import Loss, Projection
+from .data import to_data
+
+MAPPING_VERSION = 1
+
+STATUS_OF: dict[str, Status] = {
+    "TASK_STATE_INPUT_REQUIRED": "pending",
+    "TASK_STATE_AUTH_REQUIRED": "pending",
+    "TASK_STATE_COMPLETED": "resumed",
+    "TASK_STATE_REJECTED": "resumed",
+    "TASK_STATE_CANCELED": "cancelled",
+    "TASK_STATE_FAILED": "expired",
+}
+_ENDINGS = {
+    "TASK_STATE_COMPLETED": "It was answered.",
+    "TASK_STATE_REJECTED": "It was denied. Do not go ahead.",
+    "TASK_STATE_CANCELED": "It was cancelled. Do not go ahead.",
+    "TASK_STATE_FAILED": "Nobody answered in time. Do not go ahead.",
+}
+# The answer is the artifact. The others belong to one call's result, and a task is read by many.
+_NOT_IN_STATUS = ("answer", "token", "claim", "first", "next", "may_have_acted", "instruction", "steers")
+
+
+@dataclass(frozen=True, slots=True)
+class Binding:
+    """The task that a continuation is shown as."""
+
+    task_id: str
+    context_id: str
+
+    def __post_init__(self) -> None:
+        if not (self.task_id and self.context_id):
+            raise Refusal("INVALID_REQUEST", "An A2A binding needs `task_id` and `context_id`. Give both.")
+
+
+def our_binding(view: Continuation) -> Binding:
+    return Binding(view.id, view.thread)
+
+
+def state_of(view: Continuation) -> str:
+    match view.status:
+        case "pending":
+            return "TASK_STATE_AUTH_REQUIRED" if view.kind == "authorization" else "TASK_STATE_INPUT_REQUIRED"
+        case "resumed":
+            return "TASK_STATE_REJECTED" if view.approved is False else "TASK_STATE_COMPLETED"
+        case "cancelled":
+            return "TASK_STATE_CANCELED"
+        case "expired":
+            return "TASK_STATE_FAILED"
+
+
+def state_since(view: Continuation) -> datetime | None:
+    """When the task took its state. A view does not tell when it was cancelled."""
+    return {"pending": view.created_at, "resumed": view.answered_at, "expired": view.expires_at}.get(
+        view.status
+    )
+
+
+def project(view: Continuation, binding: Binding, *, url_hosts: Iterable[str] = ()) -> Projection:
+    """The payload is a Task. An authorization's URL is in it only if its host is among `url_hosts`."""
+    record = {name: value for name, value in view.to_json().items() if name not in _NOT_IN_STATUS}
+    losses = _losses(view)
+    if view.url is not None and not may_show(view.url, url_hosts):
+        del record["url"]
+        losses.append(Loss("url", "Its host is not in PAUSEMESH_URL_HOSTS, so it is not shown."))
+    if view.status == "pending" and view.kind != "authorization":
+        record["answer_schema"] = answer_schema(view)
+    data, lost = to_data(record)
+    losses += [loss for loss in lost if loss.field not in ("version", "schema_version", "attempt")]
+
+    state = state_of(view)
+    parts = [{"text": _ENDINGS.get(state, view.message)}, {"data": data}]
+    status = {"state": state, "message": _message(f"{view.id}-v{view.version}", "ROLE_AGENT", parts, binding)}
+    if since := state_since(view):
+        status["timestamp"] = format_instant(since)
+    task: dict[str, Any] = {"id": binding.task_id, "contextId": binding.context_id, "status": status}
+    if view.status != "pending":
+        task["history"] = [_message(f"{view.id}-question", "ROLE_AGENT", [{"text": view.message}], binding)]
+    if view.status == "resumed":
+        answer, lost = to_data({"answer": view.answer})
+        losses += lost
+        task["artifacts"] = [
+            {"artifactId": f"{view.id}-answer", "name": "answer", "parts": [{"data": answer}]}
+        ]
+    about = {"id": view.id, "mapping_version": MAPPING_VERSION, "losses": [asdict(loss) for loss in losses]}
+    task["metadata"] = {"pausemesh": about}
+    return Projection(MAPPING_VERSION, task, tuple(losses))
+
+
+def _message(id: str, role: str, parts: list[Any], binding: Binding) -> dict[str, Any]:
+    return {
+        "messageId": id,
+        "taskId": binding.task_id,
+        "contextId": binding.context_id,
+        "role": role,
+        "parts": parts,
+    }
+
+
+def _losses(view: Continuation) -> list[Loss]:
+    losses: list[Loss] = []
+    if view.status == "pending":
+        losses.append(Loss("expires_at", "A task has no deadline. It is in the data part, and it holds."))
+        if view.kind == "input":
+            losses.append(Loss("token", "A2A has no place for one. The owner or an approver answers."))
+        if view.kind == "authorization":
+            losses.append(Loss("answer", "Only its callback answers an authorization, never a message."))
+    if view.status == "cancelled":
+        losses.append(Loss("status", "The task does not tell when it was cancelled. Its events do."))
+    if view.status == "expired":
+        losses.append(Loss("status", "A2A has no state for expiry, so the task has failed."))
+    if view.work is not None:
+        losses.append(Loss("work", "The task ends with the answer. Claim and report over REST or MCP."))
+    return losses

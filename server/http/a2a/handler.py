@@ -1,0 +1,165 @@
+"""A2A's operations, carried out on continuations. There is no task store beside the log."""
+
+from collections.abc import AsyncGenerator
+from typing import Any, NoReturn
+
+import anyio
+from a2a.server.context import ServerCallContext
+from a2a.server.events import Event
+from a2a.server.request_handlers import RequestHandler
+from a2a.types.a2a_pb2 import (
+    CancelTaskRequest,
+    GetTaskRequest,
+    ListTasksRequest,
+    ListTasksResponse,
+    SendMessageRequest,
+    SubscribeToTaskRequest,
+    Task,
+    TaskArtifactUpdateEvent,
+    TaskStatusUpdateEvent,
+)
+from a2a.utils.errors import (
+    ContentTypeNotSupportedError,
+    PushNotificationNotSupportedError,
+    TaskNotCancelableError,
+    UnsupportedOperationError,
+)
+from a2a.utils.task import apply_history_length, validate_history_length
+from google.protobuf.json_format import MessageToDict, ParseDict
+
+from ....adapters.a2a import check_reply, our_binding, project, read_request, receipt_for
+from ....core import Continuation, Continuations, Refusal
+from ..runtime import Runtime
+from . import listing
+from .errors import SETTLED, a2a_error, as_a2a_errors
+
+_NO_PUSH = "This agent sends no push notifications. Subscribe to the task instead."
+
+
+class Handler(RequestHandler):
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    async def on_message_send(self, params: SendMessageRequest, context: ServerCallContext) -> Task:
+        with as_a2a_errors(context):
+            service = self._service(context)
+            validate_history_length(params.configuration)
+            if params.configuration.HasField("task_push_notification_config"):
+                raise PushNotificationNotSupportedError(_NO_PUSH)
+            if any(part.WhichOneof("content") in ("raw", "url") for part in params.message.parts):
+                raise ContentTypeNotSupportedError("This agent takes no files. Send text or a data part.")
+            message = MessageToDict(params.message)
+            if params.message.task_id:
+                asked = await service.get(params.message.task_id)
+                reply = check_reply(message, receipt_for(asked, our_binding(asked)))
+                view = await service.perform("resume", reply)
+            else:
+                view = await service.perform("pause", read_request(message))
+            return apply_history_length(self._task(view), params.configuration)
+
+    async def on_message_send_stream(
+        self, params: SendMessageRequest, context: ServerCallContext
+    ) -> AsyncGenerator[Event]:
+        """The task has ended or needs input at once, and either closes the stream of a send."""
+        yield await self.on_message_send(params, context)
+
+    async def on_get_task(self, params: GetTaskRequest, context: ServerCallContext) -> Task:
+        with as_a2a_errors(context):
+            validate_history_length(params)
+            view = await self._service(context).get(_required(params.id))
+            return apply_history_length(self._task(view), params)
+
+    async def on_list_tasks(self, params: ListTasksRequest, context: ServerCallContext) -> ListTasksResponse:
+        with as_a2a_errors(context):
+            service = self._service(context)
+            validate_history_length(params)
+            size = params.page_size if params.HasField("page_size") else listing.DEFAULT_PAGE_SIZE
+            page = await listing.find_page(service, params, size)
+            return ListTasksResponse(
+                tasks=[apply_history_length(self._task(view), params) for view in page.items],
+                next_page_token=page.cursor,
+                page_size=size,
+                total_size=await listing.count(service, params, page),
+            )
+
+    async def on_cancel_task(self, params: CancelTaskRequest, context: ServerCallContext) -> Task:
+        with as_a2a_errors(context):
+            given = {"id": _required(params.id), "reason": MessageToDict(params.metadata).get("reason")}
+            try:
+                return self._task(await self._service(context).perform("cancel", given))
+            except Refusal as refusal:
+                # A cancel has no message id, so its retry is known only by what stands.
+                if refusal.code == "CANCELLED" and refusal.continuation is not None:
+                    return self._task(refusal.continuation)
+                if refusal.code in SETTLED:
+                    raise a2a_error(refusal, TaskNotCancelableError) from None
+                raise
+
+    async def on_subscribe_to_task(
+        self, params: SubscribeToTaskRequest, context: ServerCallContext
+    ) -> AsyncGenerator[Event]:
+        with as_a2a_errors(context):
+            service = self._service(context)
+            view = await service.get(_required(params.id))
+            if view.status != "pending":
+                raise UnsupportedOperationError(
+                    "This task has ended. Get it to see how.", {"taskId": view.id, "status": view.status}
+                )
+            with service.watch(view.id):
+                pass  # One wait too many is refused here, before the response has begun.
+            yield self._task(view)
+            del view  # A long question need not stay in memory for days.
+            if (ended := await self._end_of(service, params.id)) is None:
+                return
+            task = self._task(ended)
+            for artifact in task.artifacts:
+                yield TaskArtifactUpdateEvent(
+                    task_id=task.id, context_id=task.context_id, artifact=artifact, last_chunk=True
+                )
+            yield TaskStatusUpdateEvent(
+                task_id=task.id, context_id=task.context_id, status=task.status, metadata=task.metadata
+            )
+
+    async def on_get_extended_agent_card(self, params: Any, context: ServerCallContext) -> NoReturn:
+        raise UnsupportedOperationError("There is no extended card. The public one is complete.")
+
+    async def on_create_task_push_notification_config(
+        self, params: Any, context: ServerCallContext
+    ) -> NoReturn:
+        raise PushNotificationNotSupportedError(_NO_PUSH)
+
+    on_get_task_push_notification_config = on_create_task_push_notification_config
+    on_list_task_push_notification_configs = on_create_task_push_notification_config
+    on_delete_task_push_notification_config = on_create_task_push_notification_config
+
+    async def _end_of(self, service: Continuations, id: str) -> Continuation | None:
+        """The continuation once it is settled, or None if the server stops first."""
+        outcome: Continuation | Refusal | None = None
+        async with anyio.create_task_group() as group:
+
+            async def until_stopping() -> None:
+                await self._runtime.stopping.wait()
+                group.cancel_scope.cancel()
+
+            group.start_soon(until_stopping)
+            try:
+                outcome = await service.wait(id)
+            except Refusal as refusal:
+                outcome = refusal  # Raised here, it would leave in an exception group.
+            group.cancel_scope.cancel()
+        if isinstance(outcome, Refusal):
+            raise outcome
+        return outcome
+
+    def _service(self, context: ServerCallContext) -> Continuations:
+        return self._runtime.service_for(context.state["scope"], "a2a")
+
+    def _task(self, view: Continuation) -> Task:
+        projection = project(view, our_binding(view), url_hosts=self._runtime.settings.url_hosts)
+        return ParseDict(projection.payload, Task())
+
+
+def _required(id: str) -> str:
+    if not id:
+        raise Refusal("INVALID_REQUEST", "`id` is required. Give the task's.")
+    return id

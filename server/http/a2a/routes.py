@@ -1,0 +1,145 @@
+"""The SDK's routes, with the checks of a request and the care of a stream that they lack."""
+
+import sys
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, cast
+
+import pydantic_core
+from a2a.server.context import ServerCallContext
+from a2a.server.request_handlers.response_helpers import build_error_response
+from a2a.server.routes import ServerCallContextBuilder, create_jsonrpc_routes, create_rest_routes
+from a2a.utils.error_handlers import build_rest_error_payload
+from a2a.utils.errors import (
+    A2AError,
+    ContentTypeNotSupportedError,
+    InvalidParamsError,
+    InvalidRequestError,
+    JSONParseError,
+    MethodNotFoundError,
+)
+from sse_starlette.sse import EventSourceResponse
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import BaseRoute, Route
+
+from ....adapters.a2a.data import walk
+from ....core import Code
+from ..runtime import Runtime
+from .card import JSONRPC_PATH, REST_PATH, card_route
+from .errors import OUTCOME
+from .handler import Handler
+
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+# The Python client gives up after 5 s of silence.
+_PING_SECONDS = 3
+_SLOW_READER_SECONDS = 30
+_DEEPEST_BODY = 28
+_JSON = ("application/json", "application/a2a+json")
+# A2A has no error of its own for these, and leaves them to HTTP.
+_STATUS: Mapping[Code, tuple[int, str]] = {
+    "NOT_ALLOWED": (403, "PERMISSION_DENIED"),
+    "TOO_LARGE": (413, "INVALID_ARGUMENT"),
+    "BUSY": (429, "RESOURCE_EXHAUSTED"),
+    "STORE_UNAVAILABLE": (503, "UNAVAILABLE"),
+    "UNSUPPORTED_VERSION": (503, "UNAVAILABLE"),
+}
+
+
+class _Contexts(ServerCallContextBuilder):
+    def build(self, request: Request) -> ServerCallContext:
+        """Of the headers it keeps only the version, so that the key goes no further than the gate."""
+        version = request.headers.get("a2a-version") or request.query_params.get("A2A-Version", "")
+        return ServerCallContext(state={"scope": request.scope, "headers": {"a2a-version": version}})
+
+
+@asynccontextmanager
+async def open_door(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
+    handler, contexts = Handler(runtime), _Contexts()
+    (rpc,) = create_jsonrpc_routes(handler, JSONRPC_PATH, context_builder=contexts, enable_v0_3_compat=True)
+    rest = create_rest_routes(handler, contexts, enable_v0_3_compat=True, path_prefix=REST_PATH)
+    yield [
+        card_route(runtime),
+        *(Route(JSONRPC_PATH + end, _jsonrpc(rpc.endpoint), methods=["POST"]) for end in ("", "/")),
+        # What is not a Route is the SDK's mount for tenants, which would catch every path of the server.
+        *(
+            Route(route.path + end, _rest(route.endpoint), methods=route.methods)
+            for route in rest
+            if isinstance(route, Route)
+            for end in ("", "/")
+        ),
+        Route(REST_PATH + "/{unknown:path}", _unknown, methods=["GET", "POST", "PUT", "PATCH", "DELETE"]),
+    ]
+
+
+def _jsonrpc(endpoint: Endpoint) -> Endpoint:
+    async def serve(request: Request) -> Response:
+        body: Any = None
+        try:
+            body = await _read(request)
+            _check_fits_protobuf(body)
+        except A2AError as error:
+            id = cast("dict[str, Any]", body).get("id") if isinstance(body, dict) else None
+            return JSONResponse(build_error_response(id if type(id) in (str, int) else None, error))
+        return _kept_alive(await endpoint(request))
+
+    return serve
+
+
+def _rest(endpoint: Endpoint) -> Endpoint:
+    async def serve(request: Request) -> Response:
+        try:
+            if await request.body():
+                _check_fits_protobuf(await _read(request))
+        except ContentTypeNotSupportedError as error:
+            return _rest_error(error, 415)
+        except A2AError as error:
+            return _rest_error(InvalidRequestError(error.message), 400)
+        response = await endpoint(request)
+        if OUTCOME not in request.scope and response.status_code == 500:
+            # The SDK stumbled while it read the request.
+            return _rest_error(InvalidRequestError("This is not a valid A2A request. Check its fields."), 400)
+        if response.status_code >= 400 and (known := _STATUS.get(request.scope.get(OUTCOME, ""))):
+            payload = pydantic_core.from_json(bytes(response.body))
+            payload["error"] |= {"code": known[0], "status": known[1]}
+            return JSONResponse(payload, known[0], {"Retry-After": "1"} if known[0] in (429, 503) else None)
+        return _kept_alive(response)
+
+    return serve
+
+
+async def _unknown(request: Request) -> Response:
+    return _rest_error(MethodNotFoundError("A2A has no such operation. Check the path and the method."), 404)
+
+
+def _rest_error(error: A2AError, status: int) -> Response:
+    payload = build_rest_error_payload(error)
+    payload["error"]["code"] = status
+    return JSONResponse(payload, status)
+
+
+async def _read(request: Request) -> Any:
+    if request.headers.get("content-type", "").partition(";")[0].strip().lower() not in _JSON:
+        raise ContentTypeNotSupportedError("The body must be JSON. Send Content-Type: application/json.")
+    try:
+        return pydantic_core.from_json(await request.body(), allow_inf_nan=False)
+    except ValueError as error:
+        raise JSONParseError(f"The body is not valid JSON: {error}.") from None
+
+
+def _check_fits_protobuf(body: Any) -> None:
+    for value, depth in walk(body):
+        if depth > _DEEPEST_BODY:
+            raise InvalidParamsError(
+                "The request is nested too deeply for A2A. Send that field as JSON text."
+            )
+        if isinstance(value, int | float) and abs(value) > sys.float_info.max:
+            raise InvalidParamsError("A number is too large for A2A. Send that field as JSON text.")
+
+
+def _kept_alive(response: Response) -> Response:
+    if isinstance(response, EventSourceResponse):
+        response.ping_interval = _PING_SECONDS
+        response.send_timeout = _SLOW_READER_SECONDS
+    return response
