@@ -7,6 +7,7 @@ from datetime import timedelta
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, PositiveInt, ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
@@ -14,6 +15,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 from ..core import Limits
 from ..core.text import visible
 from ..core.times import parse_duration
+from . import addresses
 
 PREFIX = "PAUSEMESH_"
 
@@ -44,6 +46,8 @@ def _words(given: object) -> object:
 
 Words = Annotated[tuple[str, ...], BeforeValidator(_words)]
 """A list in `config.toml`; in a variable, separated by commas or spaces."""
+HostPattern = Annotated[str, AfterValidator(addresses.host_pattern)]
+Origin = Annotated[str, AfterValidator(addresses.whole_origin)]
 Duration = Annotated[timedelta, PlainValidator(_positive_duration)]
 _LIMITS = Limits()
 
@@ -60,6 +64,10 @@ class Settings(BaseSettings):
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(_lower)] = "info"
 
     url_hosts: Words = ()
+    public_url: Annotated[str, AfterValidator(addresses.base_url)] | None = None
+    allowed_hosts: Annotated[tuple[HostPattern, ...], BeforeValidator(_words)] = ()
+    cors_origins: Annotated[tuple[Origin, ...], BeforeValidator(_words)] = ()
+    max_failed_sign_ins: PositiveInt = 20
 
     max_request_bytes: PositiveInt = _LIMITS.max_request_bytes
     max_message_bytes: PositiveInt = _LIMITS.max_message_bytes
@@ -89,6 +97,11 @@ class Settings(BaseSettings):
     @property
     def limits(self) -> Limits:
         return Limits(**{field.name: getattr(self, field.name) for field in fields(Limits)})
+
+    @property
+    def host_names(self) -> tuple[str, ...]:
+        public = urlsplit(self.public_url or "").hostname
+        return (*self.allowed_hosts, public) if public else self.allowed_hosts
 
     @property
     def store_address(self) -> str:

@@ -16,7 +16,9 @@ _WAIT_EXITS = {"resumed": 0, "denied": 10, "cancelled": 11, "expired": 12, "pend
 @click.command("pause")
 @click.argument("message")
 @click.option(
-    "--kind", type=click.Choice(get_args(Kind)), help="Default: approval with --action, else input."
+    "--kind",
+    type=click.Choice(get_args(Kind)),
+    help="Default: approval with --action, authorization with --url, else input.",
 )
 @click.option(
     "--choice",
@@ -31,6 +33,7 @@ _WAIT_EXITS = {"resumed": 0, "denied": 10, "cancelled": 11, "expired": 12, "pend
 @click.option(
     "--action", type=options.json_object, metavar="JSON", help="What to approve: {name, arguments}."
 )
+@click.option("--url", help="For an authorization: where the person signs in or pays.")
 @click.option("--note", help="For whoever carries on.")
 @click.option("--thread", help="Groups the pauses of one job.")
 @click.option("--expires-in", type=options.duration, help="Such as 90s, 15m, 2h or 7d.")
@@ -38,7 +41,7 @@ _WAIT_EXITS = {"resumed": 0, "denied": 10, "cancelled": 11, "expired": 12, "pend
 @click.option("--metadata", type=options.json_object, metavar="JSON", help="An object of your own.")
 @options.idempotency_key
 def pause(**arguments: Any) -> None:
-    """Record a question, or an action to approve.
+    """Record a question, an action to approve, or an authorization.
 
     A flag that takes JSON also takes @file, or @- for standard input.
     """

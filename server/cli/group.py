@@ -26,6 +26,8 @@ COMMANDS = {
     "steer": "acting",
     "stop": "acting",
     "mcp": "serving",
+    "serve": "serving",
+    "key": "keys",
     "demo": "demo",
 }
 

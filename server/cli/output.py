@@ -78,6 +78,7 @@ def _fields(view: Continuation) -> Iterator[tuple[str, str | None]]:
     if view.action is not None:
         yield "action", visible(view.action["name"], one_line=True)
         yield "arguments", _structure(view.action["arguments"])
+    yield "url", view.url
     yield "note", view.note
     yield "thread", None if view.thread == view.id else view.thread
     yield "metadata", _structure(view.metadata)

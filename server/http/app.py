@@ -1,0 +1,141 @@
+"""The ASGI app: every door behind one gate, to serve by itself or to mount in another app."""
+
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import anyio
+from starlette.routing import Router
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from ...core import Continuations
+from ..settings import Settings, load_settings
+from ..wiring import keep_sweeping, open_service
+from .doors import DOORS, Door, Entrance, entrance_to
+from .gate import Gate, Way
+from .health import Probe, health_routes
+from .runtime import Runtime
+from .shapes import Rejection
+
+_HEALTH = Door(".health", [Entrance(r"/healthz|/readyz", "open")])
+_ELSEWHERE = Entrance(r".*", "open")
+_NOT_RUNNING = (
+    "PauseMesh is not running. If it is mounted, enter its `lifespan()` from the app that mounts it."
+)
+
+
+class App:
+    """Made by `create_app`."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        service: Continuations | None,
+        ready: Probe | None,
+        no_auth: bool,
+        doors: Iterable[Door],
+    ) -> None:
+        self.settings = settings
+        self._service = service
+        self._ready = ready
+        self._no_auth = no_auth
+        self._doors = tuple(doors)
+        self._runtime: Runtime | None = None
+        self._behind = self._while_closed()
+        self._gate = Gate(settings, self._find_way)
+
+    @property
+    def service(self) -> Continuations:
+        """The service behind the doors, while the app is running."""
+        if self._runtime is None:
+            raise RuntimeError(_NOT_RUNNING)
+        return self._runtime.service
+
+    @asynccontextmanager
+    async def lifespan(self, app: object = None) -> AsyncGenerator[None]:
+        """Open the store and the doors, and sweep deadlines. It fits Starlette's and FastAPI's `lifespan=`."""
+        if self._runtime is not None:
+            raise RuntimeError("This app is running already. Enter its lifespan once.")
+        async with AsyncExitStack() as stack:
+            service = self._service or await stack.enter_async_context(open_service(self.settings))
+            runtime = Runtime(self.settings, service, self._no_auth)
+            behind = [(_HEALTH, self._health(runtime))]
+            for door in self._doors:
+                if door.installed:
+                    routes = await stack.enter_async_context(door.opener()(runtime))
+                    behind.append((door, Router(routes, redirect_slashes=False)))
+                else:
+                    message = f"This path needs an extra. On the server, install pausemesh[{door.extra}]."
+                    behind.append((door, _refusing(501, message)))
+            group = await stack.enter_async_context(anyio.create_task_group())
+            group.start_soon(keep_sweeping, service)
+            self._runtime, self._behind = runtime, behind
+            try:
+                yield
+            finally:
+                self.stop()
+                self._runtime, self._behind = None, self._while_closed()
+                group.cancel_scope.cancel()
+
+    def stop(self) -> None:
+        """End open waits and streams with what stands, and fail `/readyz`. Call it on the event loop."""
+        if self._runtime is not None:
+            self._runtime.stopping.set()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            # With an `app`, routers raise their 404 and 405, which the gate then words.
+            scope = {**scope, "app": self}
+            scope.pop("starlette.exception_handlers", None)
+            await self._gate(scope, receive, send)
+        elif scope["type"] == "lifespan":
+            await Router(lifespan=self.lifespan)(scope, receive, send)
+        else:
+            await send({"type": "websocket.close"})
+
+    def _find_way(self, scope: Scope) -> Way:
+        path, root = scope["path"], scope.get("root_path", "")
+        if path.startswith(root + "/"):
+            path = path.removeprefix(root)
+        for door, app in self._behind:
+            if entrance := entrance_to(door, scope["method"], path):
+                return Way(entrance, app, self._runtime)
+        return Way(_ELSEWHERE, Router(redirect_slashes=False), None)
+
+    def _health(self, runtime: Runtime | None) -> ASGIApp:
+        return Router(health_routes(runtime, self._ready), redirect_slashes=False)
+
+    def _while_closed(self) -> list[tuple[Door, ASGIApp]]:
+        return [
+            (_HEALTH, self._health(None)),
+            *((door, _refusing(503, _NOT_RUNNING)) for door in self._doors),
+        ]
+
+
+def _refusing(status: int, message: str) -> ASGIApp:
+    async def refuse(scope: Scope, receive: Receive, send: Send) -> None:
+        raise Rejection(status, "STORE_UNAVAILABLE" if status == 503 else "INVALID_REQUEST", message)
+
+    return refuse
+
+
+def create_app(
+    settings: Settings | None = None,
+    *,
+    service: Continuations | None = None,
+    ready: Probe | None = None,
+    no_auth: bool = False,
+    doors: Iterable[str] | None = None,
+) -> App:
+    """Every HTTP path of PauseMesh as one ASGI app.
+
+    `settings` are by default those of the environment and `config.toml`. `service` is an open one of your
+    own, which stays yours to close; without it the app opens the store that the settings name. `ready` is
+    asked by `/readyz` after the store. `no_auth` lets every loopback caller do everything. `doors` names the
+    ones to serve, by default all.
+
+    Frameworks do not pass their lifespan on to a mounted app: enter `app.lifespan()` from your own.
+    """
+    names = list(DOORS if doors is None else doors)
+    if unknown := [name for name in names if name not in DOORS]:
+        raise ValueError(f"{unknown[0]!r} is not a door. Choose from {', '.join(DOORS)}.")
+    return App(settings or load_settings(), service, ready, no_auth, [DOORS[name] for name in names])

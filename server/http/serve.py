@@ -1,0 +1,66 @@
+"""`pausemesh serve`: runs the app until the process is told to stop."""
+
+import asyncio
+import logging
+import signal
+import socket
+import sys
+from collections.abc import Callable, Generator
+from contextlib import contextmanager, suppress
+
+from ...core import keys
+from ..settings import Settings
+from .app import create_app
+from .listening import listening
+
+logger = logging.getLogger("pausemesh.http")
+
+_SPARE_FILES = 4096
+
+
+async def serve_http(
+    settings: Settings, listener: socket.socket, no_auth: bool, announce: Callable[[str, bool], None]
+) -> None:
+    """`announce` is given the URL, and whether any key exists, once requests are answered."""
+    _allow_open_files(settings.max_open_waits + _SPARE_FILES)
+    app = create_app(settings, no_auth=no_auth)
+    with _told_to_stop() as told:
+        async with app.lifespan(), listening(app, listener, app.stop) as url:
+            announce(url, bool(await keys.every(app.service.store)))
+            logger.info("serving", extra={"facts": {"url": url, "no_auth": no_auth}})
+            await told.wait()
+            logger.info("stopping")
+
+
+@contextmanager
+def _told_to_stop() -> Generator[asyncio.Event]:
+    loop, told = asyncio.get_running_loop(), asyncio.Event()
+
+    def tell(*_: object) -> None:
+        loop.call_soon_threadsafe(told.set)
+
+    # Not the loop's own signal handlers, which Windows lacks.
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if sys.platform == "win32":
+        numbers.append(signal.SIGBREAK)
+    before = {number: signal.signal(number, tell) for number in numbers}
+    try:
+        yield told
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _allow_open_files(wanted: int) -> None:
+    """Each wait holds a socket, and the usual soft limit is 1,024, or 256 on macOS."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        most = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        # Older macOS refuses anything above 10,240, whatever the hard limit says.
+        for limit in (most, min(most, 10_240)):
+            if 0 <= soft < limit:
+                with suppress(ValueError, OSError):
+                    resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+                    return
