@@ -1,0 +1,158 @@
+"""The AG-UI agent: a run applies the answers that it brings, then shows what is pending in its thread."""
+
+import logging
+from collections.abc import AsyncGenerator, Collection, Iterable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import pydantic_core
+from ag_ui.core import RunAgentInput
+from pydantic import ValidationError
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route
+
+from ...adapters import ag_ui
+from ...core import Continuation, Continuations, Limits, Refusal, values
+from ...core.text import shorten
+from .problems import problem
+from .runtime import Runtime
+
+RECEIPTS = "ag-ui-receipts"
+
+# The body, `resume` and an entry stand around an answer, which may itself be as deep as the limit.
+_ENVELOPE_DEPTH = 3
+# A run issues no more interrupts than one request can answer, at about this many bytes each.
+_ENTRY_BYTES = 256
+_HEADERS = {"Cache-Control": "no-store"}
+
+_log = logging.getLogger(__name__)
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class _Run:
+    binding: ag_ui.Binding
+    parent_run_id: str | None
+    messages: list[Json]
+    state: Any
+    resume: list[Json]
+
+
+@asynccontextmanager
+async def open_door(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
+    async def run_agent(request: Request) -> Response:
+        service = runtime.service_for(request.scope, "ag-ui")
+        if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+            return problem(
+                Refusal("INVALID_REQUEST", "Send the run's input as application/json."), status=415
+            )
+        try:
+            run = _parse(await request.body(), service.limits)
+        except Refusal as refusal:
+            return problem(refusal)
+        except ClientDisconnect:
+            return Response(status_code=400)
+        events = [ag_ui.run_started(run.binding, run.parent_run_id)]
+        try:
+            events += await _carry_out(run, service, runtime.settings.url_hosts)
+        except Refusal as refusal:
+            _log.debug("An AG-UI run was refused: %s", refusal.code)
+            events.append(ag_ui.run_error(refusal))
+        # A run waits for nobody, so it is sent whole, after its commits. Clients cannot read CRLF.
+        stream = b"".join(b"data: " + values.encode(event) + b"\n\n" for event in events)
+        return Response(stream, media_type="text/event-stream", headers=_HEADERS)
+
+    yield [Route(path, run_agent, methods=["POST"]) for path in ("/ag-ui", "/ag-ui/")]
+
+
+def _parse(raw: bytes, limits: Limits) -> _Run:
+    try:
+        decoded = pydantic_core.from_json(raw, allow_inf_nan=False)
+    except ValueError as error:
+        raise Refusal("INVALID_REQUEST", f"The body is not valid JSON: {error}. Correct it.") from None
+    if not isinstance(decoded, dict):
+        raise Refusal("INVALID_REQUEST", "The body is not a JSON object. Send a RunAgentInput.")
+    body = cast("Json", decoded)
+    values.check(body, "body", replace(limits, max_json_depth=limits.max_json_depth + _ENVELOPE_DEPTH))
+    try:
+        RunAgentInput.model_validate(body, by_alias=True, by_name=False)
+    except ValidationError as error:
+        # A newer client may know more kinds of message and of content, which must not fail its run.
+        for each in error.errors(include_input=False):
+            if each["type"] != "union_tag_invalid" and not _is_parts_for_text(each["loc"], body):
+                where = shorten(".".join(map(str, each["loc"])), 80)
+                raise Refusal("INVALID_REQUEST", f"`{where}`: {each['msg']}. Send a RunAgentInput.") from None
+    if not all(isinstance(message.get("id"), str) for message in body["messages"]):
+        raise Refusal("INVALID_REQUEST", "A message has no `id`. Give each one.")
+    return _Run(
+        ag_ui.Binding(body["threadId"], body["runId"]),
+        body.get("parentRunId"),
+        body["messages"],
+        body.get("state"),
+        body.get("resume") or [],
+    )
+
+
+def _is_parts_for_text(where: tuple[int | str, ...], body: Json) -> bool:
+    """Content is text or parts, and a list with an unknown part is also reported for not being text."""
+    match where:
+        case ("messages", int(index), _, "content", "str"):
+            return isinstance(body["messages"][index]["content"], list)
+        case _:
+            return False
+
+
+async def _carry_out(run: _Run, service: Continuations, url_hosts: Collection[str]) -> list[Json]:
+    batch = await _apply(run, service) if run.resume else {}
+    pending = await _pending(run.binding.thread_id, service)
+    if pending:
+        receipt = ag_ui.receipt_for(pending, run.binding, service.caller.name)
+        if await service.store.records.get(RECEIPTS, receipt.name) is None:
+            await service.store.records.put(RECEIPTS, receipt.name, receipt.to_json(), 0, receipt.expires_at)
+    settled = [view for view in batch.values() if view is not None and view.status != "pending"]
+    room = service.limits.max_request_bytes // 2
+    return [
+        *ag_ui.transcript(pending, settled, run.messages, run.state, room),
+        ag_ui.run_finished(run.binding, pending, batch, url_hosts),
+    ]
+
+
+async def _apply(run: _Run, service: Continuations) -> dict[str, Continuation | None]:
+    """Commit the batch, and give what stands for each of its members."""
+    caller = service.caller.name
+    ids: list[str] = [entry["interruptId"] for entry in run.resume]
+    record = await service.store.records.get(RECEIPTS, ag_ui.receipt_name(caller, run.binding.thread_id, ids))
+    receipt = None if record is None else ag_ui.Receipt.from_json(record.value)
+    views = await _still_kept(receipt.ids if receipt else (), service)
+    changes = ag_ui.check_batch(receipt, run.resume, views.values(), run.binding, caller, service.limits)
+    views |= {view.id: view for view in await service.settle(changes)}
+    return {id: views.get(id) for id in ids}
+
+
+async def _still_kept(ids: Iterable[str], service: Continuations) -> dict[str, Continuation]:
+    views: dict[str, Continuation] = {}
+    for id in ids:
+        try:
+            views[id] = await service.get(id)
+        except Refusal as refusal:
+            if refusal.code != "NOT_FOUND":
+                raise
+    return views
+
+
+async def _pending(thread: str, service: Continuations) -> list[Continuation]:
+    """Oldest first."""
+    limits = service.limits
+    found: list[Continuation] = []
+    cursor = None
+    while True:
+        page = await service.list(
+            status="pending", thread=thread, cursor=cursor, limit=limits.max_page_items, full=True
+        )
+        found += [view for view in page.items if view.status == "pending"]
+        del found[: -max(1, limits.max_request_bytes // _ENTRY_BYTES)]
+        if (cursor := page.cursor) is None:
+            return found[::-1]
