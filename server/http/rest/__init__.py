@@ -1,0 +1,58 @@
+"""The REST door: everything under /v1, and its OpenAPI document."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import asynccontextmanager
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route
+from starlette.types import Receive, Scope, Send
+
+from ....core import Refusal
+from ..problems import problem
+from ..runtime import Runtime
+from .continuations import prefix, reply
+from .holding import Door
+from .reading import NotJson
+from .table import ENDPOINTS, Endpoint
+
+
+@asynccontextmanager
+async def open_door(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
+    door = Door(runtime)
+    paths: dict[str, dict[str, Endpoint]] = {}
+    for endpoint in ENDPOINTS:
+        paths.setdefault(endpoint.path, {})[endpoint.method] = endpoint
+    routes = [Route(path, _Path(door, methods), methods=list(methods)) for path, methods in paths.items()]
+    releasing = asyncio.create_task(door.release_on_stop())
+    try:
+        yield [*routes, Route("/openapi.json", _openapi)]
+    finally:
+        releasing.cancel()
+        await asyncio.wait([releasing])
+
+
+class _Path:
+    """One path with all of its methods, so that a 405 names them all."""
+
+    def __init__(self, door: Door, methods: dict[str, Endpoint]) -> None:
+        self._door = door
+        self._methods = methods
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        endpoint = self._methods["GET" if scope["method"] == "HEAD" else scope["method"]]
+        try:
+            response = await endpoint.handle(self._door, Request(scope, receive))
+            await response(scope, receive, send)
+        except Refusal as refusal:
+            await problem(refusal, status=415 if isinstance(refusal, NotJson) else None)(scope, receive, send)
+        except ClientDisconnect:
+            pass
+
+
+def _openapi(request: Request) -> Response:
+    """Not async, so that the first call imports FastAPI and builds the document off the event loop."""
+    from .openapi import document
+
+    return reply(document() | {"servers": [{"url": prefix(request) or "/"}]})

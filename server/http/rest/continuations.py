@@ -1,0 +1,67 @@
+"""The routes under /v1/continuations: each hands one operation to `core`."""
+
+from dataclasses import fields
+from typing import Any, Literal
+from urllib.parse import quote
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from ....core import Refusal, arguments, values
+from ....core.authority import TOKEN_HOLDER
+from ....core.times import parse_duration
+from . import reading
+from .holding import Door
+
+Change = Literal["resume", "cancel", "claim", "report", "steer", "stop"]
+
+_FILTERS = [field.name for field in fields(arguments.List)]
+
+
+def reply(body: dict[str, Any], status: int = 200) -> Response:
+    return Response(values.encode(body), status, media_type="application/json")
+
+
+def prefix(request: Request) -> str:
+    """Where the app is mounted, as it goes into a URL."""
+    return quote(request.scope.get("root_path", "").rstrip("/"))
+
+
+async def pause(door: Door, request: Request) -> Response:
+    view = await door.service(request).perform("pause", await reading.arguments(request))
+    response = reply(view.to_json(), 201 if view.first else 200)
+    response.headers["location"] = f"{prefix(request)}/v1/continuations/{view.id}"
+    return response
+
+
+async def page(door: Door, request: Request) -> Response:
+    return reply((await door.service(request).perform("list", reading.query(request, _FILTERS))).to_json())
+
+
+async def get(door: Door, request: Request) -> Response:
+    service, id = door.service(request), request.path_params["id"]
+    try:
+        seconds = parse_duration(reading.query(request, ["wait"]).get("wait", 0))
+    except ValueError as error:
+        raise Refusal("INVALID_REQUEST", f"`wait`: {error}.") from None
+    view = None
+    if seconds:
+        with door.holding(request):
+            view = await service.wait(id, seconds)
+    return reply((view or await service.get(id)).to_json())
+
+
+async def history(door: Door, request: Request) -> Response:
+    reading.query(request, ())
+    events = await door.service(request).history(request.path_params["id"])
+    return reply({"events": [event.to_json() for event in events]})
+
+
+async def change(operation: Change, door: Door, request: Request) -> Response:
+    service, given = door.service(request), await reading.arguments(request)
+    if service.caller.name == TOKEN_HOLDER and given.get("token") is None:
+        raise Refusal(
+            "UNAUTHENTICATED",
+            "Send `Authorization: Bearer KEY`, or put the `token` that pause returned in the body.",
+        )
+    return reply((await service.perform(operation, given)).to_json())

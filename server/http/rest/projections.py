@@ -1,0 +1,44 @@
+"""The projection routes: the binding is in the query, and ours wherever the query is silent."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from ....adapters import a2a, ag_ui, mcp
+from ....adapters.projection import Projection
+from ....core import Continuation, Refusal
+from . import reading
+from .continuations import reply
+from .holding import Door
+
+
+@dataclass(frozen=True, slots=True)
+class Protocol:
+    title: str
+    binding: type[Any]
+    our_binding: Callable[[Continuation], Any]
+    project: Callable[..., Projection]
+
+    @property
+    def parameters(self) -> list[str]:
+        return [field.name for field in fields(self.binding)]
+
+
+PROTOCOLS = {
+    "mcp": Protocol("MCP", mcp.Binding, mcp.our_binding, mcp.project),
+    "a2a": Protocol("A2A", a2a.Binding, a2a.our_binding, a2a.project),
+    "ag-ui": Protocol("AG-UI", ag_ui.Binding, ag_ui.our_binding, ag_ui.project),
+}
+
+
+async def project(protocol: Protocol, door: Door, request: Request) -> Response:
+    given = reading.query(request, protocol.parameters)
+    for name, value in given.items():
+        if not value:
+            raise Refusal("INVALID_REQUEST", f"`{name}` is empty. Give a value, or leave it out for ours.")
+    view = await door.service(request).get(request.path_params["id"])
+    binding = replace(protocol.our_binding(view), **given)
+    return reply(protocol.project(view, binding, url_hosts=door.runtime.settings.url_hosts).to_json())

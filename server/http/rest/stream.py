@@ -1,0 +1,99 @@
+"""/v1/events: the store's feed as server-sent events.
+
+Each reader pulls from the store by its own cursor, so nothing queues up for a slow one.
+"""
+
+import json
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+
+import anyio
+import anyio.lowlevel
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from ....core import Refusal
+from ....core.ports import Entry, Watch
+from . import reading
+from .holding import Door
+
+PING_SECONDS = 5.0
+STALL_SECONDS = 30.0
+# An event may be as large as a request, and a stalled reader keeps one batch in memory.
+_BATCH = 32
+_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-store, no-transform"),
+    (b"x-accel-buffering", b"no"),
+]
+_log = logging.getLogger("pausemesh.http")
+
+
+async def events(door: Door, request: Request) -> Response:
+    service = door.service(request)
+    # A browser reconnects to the same URL, so the header is the newer of the two.
+    after = reading.query(request, ["after"]).get("after")
+    cursor = request.headers.get("last-event-id") or after
+    opening = ": ready\n\n"
+    if cursor == "now":
+        cursor = await service.store.log.end()
+        opening = f": ready\nid: {cursor}\n\n"
+    # A bad cursor is refused here, while there is still a status to say it with.
+    await service.feed(cursor, 1)
+    return _Stream(door, request, cursor, opening)
+
+
+class _Stream(Response):
+    def __init__(self, door: Door, request: Request, cursor: str | None, opening: str) -> None:
+        self._door = door
+        self._request = request
+        self._cursor = cursor
+        self._opening = opening
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Raises a refusal only before the response has begun."""
+        with self._door.service(self._request).watch() as watch, suppress(OSError):
+            await send({"type": "http.response.start", "status": 200, "headers": list(_HEADERS)})
+            if self._request.method != "HEAD":
+                with self._door.holding(self._request):
+                    try:
+                        await self._follow(watch, send)
+                    except Refusal as refusal:
+                        # The client reconnects, and is then told with a status what is wrong.
+                        _log.info("ended an event stream", extra={"facts": {"code": refusal.code}})
+                    except TimeoutError:
+                        _log.info("dropped a slow reader of the event stream")
+            with anyio.move_on_after(1):
+                await send({"type": "http.response.body", "body": b""})
+
+    async def _follow(self, watch: Watch, send: Send) -> None:
+        service, cursor = self._door.service(self._request), self._cursor
+        await _write(send, self._opening)
+        ping_at = anyio.current_time() + PING_SECONDS
+        while True:
+            entries, moved = await service.feed(cursor, _BATCH)
+            if entries or anyio.current_time() >= ping_at:
+                # The gate looks at the key before each write, so pings also end a revoked key's stream.
+                for frame in _frames(entries):
+                    await _write(send, frame)
+                ping_at = anyio.current_time() + PING_SECONDS
+            if moved == cursor:
+                await watch.changed(max(0, ping_at - anyio.current_time()))
+            else:
+                await anyio.lowlevel.checkpoint()
+            cursor = moved
+
+
+def _frames(entries: Sequence[Entry]) -> list[str]:
+    """In ASCII, since some clients also split lines at U+0085 and U+2028."""
+    return [
+        f"id: {cursor}\nevent: {event.type}\ndata: {json.dumps(event.to_json(), separators=(',', ':'))}\n\n"
+        for cursor, event in entries
+    ] or [": ping\n\n"]
+
+
+async def _write(send: Send, frame: str) -> None:
+    with anyio.fail_after(STALL_SECONDS):
+        await send({"type": "http.response.body", "body": frame.encode("ascii"), "more_body": True})

@@ -1,0 +1,98 @@
+"""Every route under /v1, once: the router and the OpenAPI document are both made from this."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field, fields
+from functools import partial
+from typing import Any, get_type_hints
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from ....adapters.projection import Projection
+from ....core import Continuation, Event, Page, arguments, decisions
+from . import continuations, projections, stream
+from .holding import Door
+
+_ALL = "/v1/continuations"
+_ONE = "/v1/continuations/{id}"
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    events: list[Event]
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    method: str
+    path: str
+    name: str
+    summary: str
+    handle: Callable[[Door, Request], Awaitable[Response]]
+    result: type[Any] | None = Continuation
+    """None is the event stream."""
+    body: type[arguments.Arguments] | None = None
+    query: Mapping[str, Any] = field(default_factory=dict[str, Any])
+    """The type of each parameter."""
+
+
+_CHANGES: dict[continuations.Change, str] = {
+    "resume": "Answer it, with an approver's key or with its token and no key",
+    "cancel": "Withdraw it while it is pending",
+    "claim": "Become the one worker that acts on the answer",
+    "report": "Renew the lease, or say how the work ended",
+    "steer": "Send the holder a note",
+    "stop": "Stop unclaimed work, ask its holder to stop, or close lost work",
+}
+_FILTERS = get_type_hints(arguments.List, include_extras=True)
+
+ENDPOINTS = (
+    Endpoint("POST", _ALL, "pause", "Record a question", continuations.pause, body=arguments.Pause),
+    Endpoint(
+        "GET",
+        _ALL,
+        "list",
+        "List continuations, newest first",
+        continuations.page,
+        Page,
+        query={each.name: _FILTERS[each.name] for each in fields(arguments.List)},
+    ),
+    Endpoint(
+        "GET", _ONE, "get", "Read it, or wait until it is settled", continuations.get, query={"wait": str}
+    ),
+    Endpoint(
+        "GET", f"{_ONE}/events", "history", "Read its events, oldest first", continuations.history, History
+    ),
+    *(
+        Endpoint(
+            "POST",
+            f"{_ONE}/{name}",
+            name,
+            summary,
+            partial(continuations.change, name),
+            body=decisions.RULES[name].shape,
+        )
+        for name, summary in _CHANGES.items()
+    ),
+    *(
+        Endpoint(
+            "GET",
+            f"{_ONE}/projections/{name}",
+            f"project_{name.replace('-', '_')}",
+            f"Show it as {protocol.title} does, with what is lost",
+            partial(projections.project, protocol),
+            Projection,
+            query=dict.fromkeys(protocol.parameters, arguments.Text),
+        )
+        for name, protocol in projections.PROTOCOLS.items()
+    ),
+    Endpoint(
+        "GET",
+        "/v1/events",
+        "events",
+        "Follow every event that you may read",
+        stream.events,
+        None,
+        query={"after": str},
+    ),
+)
