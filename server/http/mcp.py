@@ -1,0 +1,156 @@
+"""MCP over streamable HTTP: the server that stdio has, with each request made by its own key's holder."""
+
+import math
+from collections.abc import AsyncGenerator, Generator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, replace
+from typing import cast
+
+import anyio
+import mcp_types as types
+from mcp import MCPError
+from mcp.server import CallNext, HandlerResult
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
+from mcp.server.auth.provider import AccessToken
+from mcp.server.streamable_http import check_accept_headers
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import BaseRoute, Route
+from starlette.types import Message, Receive, Scope, Send
+
+from ...core import Caller
+from ..mcp.app import build_server, client_name
+from ..mcp.calls import Context
+from .runtime import CALLER, Runtime
+
+_METHODS = ("GET", "POST", "DELETE")
+# The gate holds bodies to the limit. The SDK's own, which answers in plain text, must never come first.
+_BEYOND_THE_GATE = 16
+# Long enough for a call that waits on nobody to finish. A commit that takes longer is shielded anyway.
+_GRACE_SECONDS = 1.0
+_STOPPING = (
+    "PauseMesh is shutting down. Every pause is kept: once it is back, find yours with list, "
+    "then call wait, or call resume with only the id to ask again."
+)
+
+
+@asynccontextmanager
+async def open_door(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
+    shutdown = _Shutdown(runtime.stopping)
+    server = await build_server(runtime.service, _caller_of, runtime.settings)
+    server.middleware.insert(0, shutdown.end_call)
+    # Not stateless and not plain JSON, since either would take forms away from the older revisions.
+    # No security settings, since the gate has checked Host and Origin.
+    sessions = StreamableHTTPSessionManager(
+        server, max_request_body_size=_BEYOND_THE_GATE * runtime.settings.max_request_bytes
+    )
+    async with sessions.run(), anyio.create_task_group() as group:
+        group.start_soon(shutdown.watch)
+        endpoint = _Endpoint(sessions, shutdown)
+        try:
+            yield [Route("/mcp", endpoint), Route("/mcp/", endpoint)]
+        finally:
+            group.cancel_scope.cancel()
+
+
+def _caller_of(context: Context) -> Caller:
+    caller: Caller = cast("Request", context.request).scope[CALLER]
+    return replace(caller, via=None, client=client_name(context))
+
+
+class _Shutdown:
+    """Ends what is open when the server stops. One task serves all, so an open wait costs no task."""
+
+    def __init__(self, stopping: anyio.Event) -> None:
+        self._stopping = stopping
+        self._open: dict[anyio.CancelScope, float] = {}
+
+    async def watch(self) -> None:
+        await self._stopping.wait()
+        for scope, grace in self._open.items():
+            scope.deadline = anyio.current_time() + grace
+
+    @contextmanager
+    def limit(self, grace: float) -> Generator[anyio.CancelScope]:
+        deadline = anyio.current_time() + grace if self._stopping.is_set() else math.inf
+        with anyio.CancelScope(deadline=deadline) as scope:
+            self._open[scope] = grace
+            try:
+                yield scope
+            finally:
+                del self._open[scope]
+
+    async def end_call(self, ctx: Context, call_next: CallNext) -> HandlerResult:
+        params = ctx.params or {}
+        waits = ctx.method == "tools/call" and params.get("name") == "wait"
+        listens = ctx.method == "subscriptions/listen"
+        with self.limit(0 if waits or listens else _GRACE_SECONDS):
+            return await call_next(ctx)
+        if listens:
+            return {
+                "resultType": "complete",
+                "_meta": {"io.modelcontextprotocol/subscriptionId": ctx.request_id},
+            }
+        if waits and isinstance(params.get("arguments"), dict):
+            just_read = {**params, "arguments": {**params["arguments"], "seconds": 0}}
+            return await call_next(replace(ctx, params=just_read))
+        raise MCPError(types.INTERNAL_ERROR, _STOPPING)
+
+
+@dataclass(frozen=True)
+class _Endpoint:
+    sessions: StreamableHTTPSessionManager
+    shutdown: _Shutdown
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if refusal := _refusal(Request(scope)):
+            return await refusal(scope, receive, send)
+        scope = {**scope, "user": _session_owner(scope[CALLER])}
+        serve = self._stream_notices if scope["method"] == "GET" else self.sessions.handle_request
+        return await serve(scope, receive, send)
+
+    async def _stream_notices(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """A session's own stream belongs to no call, so nothing else would end it."""
+        last: Message | None = None
+
+        async def noting(message: Message) -> None:
+            nonlocal last
+            await send(message)
+            last = message
+
+        with self.shutdown.limit(0):
+            return await self.sessions.handle_request(scope, receive, noting)
+        if last is None:
+            await _error(503, _STOPPING, types.INTERNAL_ERROR)(scope, receive, send)
+        elif last["type"] == "http.response.start" or last.get("more_body"):
+            await send({"type": "http.response.body", "body": b""})
+        return None
+
+
+def _session_owner(caller: Caller) -> AuthenticatedUser:
+    """The SDK shows a session only to the user who opened it.
+
+    That is the name, so that a rotated key keeps its sessions; and the role, since a reply to a form counts
+    for the call that it answers, and a name that came back as an agent must not give one.
+    """
+    return AuthenticatedUser(AccessToken(token="", client_id=caller.name, subject=caller.role, scopes=[]))
+
+
+def _refusal(request: Request) -> Response | None:
+    """What the SDK would refuse in plain text, or with no word of why."""
+    if request.method not in _METHODS:
+        response = _error(405, "Send MCP messages with POST.")
+        response.headers["Allow"] = ", ".join(_METHODS)
+        return response
+    if request.method != "POST":
+        return None
+    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+        return _error(415, "The body must be JSON. Send Content-Type: application/json.")
+    if not all(check_accept_headers(request)):
+        return _error(406, "A reply may be a stream. Send Accept: application/json, text/event-stream.")
+    return None
+
+
+def _error(status: int, message: str, code: int = types.INVALID_REQUEST) -> Response:
+    return JSONResponse({"jsonrpc": "2.0", "id": None, "error": {"code": code, "message": message}}, status)
