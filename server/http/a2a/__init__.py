@@ -1,5 +1,10 @@
 """The A2A door: JSON-RPC, HTTP+JSON and the agent card. It needs the extra `a2a`."""
 
-from .routes import open_door
+import warnings
+
+with warnings.catch_warnings():
+    # The SDK says this on import wherever OpenTelemetry's API is installed, and `mcp` installs that.
+    warnings.filterwarnings("ignore", "Legacy A2A tracing", DeprecationWarning)
+    from .routes import open_door
 
 __all__ = ["open_door"]

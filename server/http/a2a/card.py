@@ -47,7 +47,8 @@ def card_route(runtime: Runtime) -> Route:
     release, started = version("pausemesh"), formatdate(usegmt=True)
 
     async def serve(request: Request) -> Response:
-        base = f"{request.url.scheme}://{request.url.netloc}{request.scope.get('root_path', '').rstrip('/')}"
+        asked = f"{request.url.scheme}://{request.url.netloc}{request.scope.get('root_path', '')}"
+        base = (runtime.settings.public_url or asked).rstrip("/")
         response = JSONResponse(_card(base, release, keys=not runtime.no_auth))
         tag = f'"{hashlib.sha256(response.body).hexdigest()[:32]}"'
         headers = {"Cache-Control": "max-age=300", "ETag": tag, "Last-Modified": started}
