@@ -9,14 +9,14 @@ from typing import Any, cast
 import pydantic_core
 from ag_ui.core import RunAgentInput
 from pydantic import ValidationError
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from ...adapters import ag_ui
 from ...core import Continuation, Continuations, Limits, Refusal, values
 from ...core.text import shorten
-from .problems import problem
+from .problems import STATUS, error_response
 from .runtime import Runtime
 
 RECEIPTS = "ag-ui-receipts"
@@ -46,15 +46,11 @@ async def open_door(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
     async def run_agent(request: Request) -> Response:
         service = runtime.service_for(request.scope, "ag-ui")
         if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-            return problem(
-                Refusal("INVALID_REQUEST", "Send the run's input as application/json."), status=415
-            )
+            return _rejected(Refusal("INVALID_REQUEST", "Send the run's input as application/json."), 415)
         try:
             run = _parse(await request.body(), service.limits)
         except Refusal as refusal:
-            return problem(refusal)
-        except ClientDisconnect:
-            return Response(status_code=400)
+            return _rejected(refusal, STATUS[refusal.code])
         events = [ag_ui.run_started(run.binding, run.parent_run_id)]
         try:
             events += await _carry_out(run, service, runtime.settings.url_hosts)
@@ -66,6 +62,11 @@ async def open_door(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
         return Response(stream, media_type="text/event-stream", headers=_HEADERS)
 
     yield [Route(path, run_agent, methods=["POST"]) for path in ("/ag-ui", "/ag-ui/")]
+
+
+def _rejected(refusal: Refusal, status: int) -> Response:
+    """Before a run starts, the specification asks for an HTTP error and no stream."""
+    return error_response(ag_ui.run_error(refusal), status, "application/json", None)
 
 
 def _parse(raw: bytes, limits: Limits) -> _Run:
