@@ -1,6 +1,31 @@
 """A continuation in MCP's vocabulary. Pure functions: nothing here talks to a host."""
 
+from .binding import Binding, our_binding
 from .forms import Answer, Form, answer_from, form_for
-from .receipts import Receipt, form_issued, receipt_for
+from .projection import project, prompt_for
+from .prompts import Prompt, UrlPrompt, authorization_url, request_for, url_prompt_for
+from .receipts import Receipt, check_reply, form_issued, receipt_for
+from .tasks import task_for, task_result, tool_result
 
-__all__ = ["Answer", "Form", "Receipt", "answer_from", "form_for", "form_issued", "receipt_for"]
+__all__ = [
+    "Answer",
+    "Binding",
+    "Form",
+    "Prompt",
+    "Receipt",
+    "UrlPrompt",
+    "answer_from",
+    "authorization_url",
+    "check_reply",
+    "form_for",
+    "form_issued",
+    "our_binding",
+    "project",
+    "prompt_for",
+    "receipt_for",
+    "request_for",
+    "task_for",
+    "task_result",
+    "tool_result",
+    "url_prompt_for",
+]

@@ -1,16 +1,20 @@
-"""The record of one issued form, which a reply must match to count."""
+"""The record of one issued prompt, which a reply must match to count."""
 
 import json
 import secrets
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, cast
 
 from ...core import Continuation
-from .forms import Form, form_for
+from .binding import Binding
+from .forms import Answer, Form, answer_from, form_for
+from .prompts import Prompt
 
 
 @dataclass(frozen=True)
 class Receipt:
-    """Travels sealed in `requestState`, so that any process can take the reply."""
+    """Sealed in `requestState`, or for a task kept in the store, so that any process can take the reply."""
 
     id: str
     caller: str
@@ -23,6 +27,8 @@ class Receipt:
     first: bool | None
     token: str | None = field(repr=False)
     """With `first`: what the call would have returned had it not stopped to ask."""
+    mode: Literal["form", "url"] = "form"
+    task_id: str | None = None
 
     def encode(self) -> str:
         return json.dumps(asdict(self))
@@ -36,11 +42,30 @@ class Receipt:
 
 
 def receipt_for(
-    form: Form, view: Continuation, caller: str, *, showing: int = 1, problem: str | None = None
+    prompt: Prompt,
+    view: Continuation,
+    caller: str,
+    *,
+    task_id: str | None = None,
+    showing: int = 1,
+    problem: str | None = None,
 ) -> Receipt:
+    mode = "form" if isinstance(prompt, Form) else "url"
+    nonce = secrets.token_hex(12)
     return Receipt(
-        view.id, caller, form.digest, secrets.token_hex(12), showing, problem, view.first, view.token
+        view.id, caller, prompt.digest, nonce, showing, problem, view.first, view.token, mode, task_id
     )
+
+
+def check_reply(
+    receipt: Receipt, view: Continuation, caller: str, binding: Binding, reply: Mapping[str, Any]
+) -> Answer | None:
+    """The answer in an elicitation's result, if it replies to the very form, caller and task of `receipt`."""
+    form = form_issued(receipt, view, caller, binding.revision)
+    content = reply.get("content")
+    if form is None or receipt.task_id != binding.task_id or not isinstance(content, Mapping):
+        return None
+    return answer_from(form, reply.get("action", ""), cast("Mapping[str, Any]", content))
 
 
 def form_issued(receipt: Receipt, view: Continuation, caller: str, revision: str) -> Form | None:

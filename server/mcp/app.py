@@ -15,9 +15,11 @@ from pydantic import ValidationError
 from ...core import Caller, Continuations
 from ...core.ports import Records
 from ..settings import Settings
-from .calls import Context, Outcome
+from .calls import Call, Context, Outcome
 from .catalog import INSTRUCTIONS, TOOLS
 from .resources import TEMPLATES, list_resources, read_resource
+from .subscriptions import serve_subscriptions
+from .tasks import serve_tasks
 from .tools import call_tool
 
 log = logging.getLogger("pausemesh.mcp")
@@ -36,11 +38,15 @@ async def build_server(
         # Whatever the key, a request is the model's until a route shows that a person answered.
         return service.acting_as(replace(caller_of(context), via=None))
 
+    def call_of(context: Context) -> Call:
+        acts = acting(context)
+        return Call(context, acts.caller, acts, settings)
+
     async def on_list_tools(context: Context, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=list(TOOLS))
 
     async def on_call_tool(context: Context, params: types.CallToolRequestParams) -> Outcome:
-        return await call_tool(acting(context), context, params)
+        return await call_tool(call_of(context), params)
 
     async def on_list_templates(context: Context, params: object) -> types.ListResourceTemplatesResult:
         return types.ListResourceTemplatesResult(resource_templates=list(TEMPLATES))
@@ -70,6 +76,8 @@ async def build_server(
         bind_principal=lambda context: caller_of(context).name,
     )
     server.middleware += [_contain_faults, RequestStateBoundary(security, default_audience=_NAME)]
+    serve_tasks(server, call_of)
+    serve_subscriptions(server, call_of)
     return server
 
 

@@ -1,16 +1,18 @@
 """One tool call: who makes it, and the shape of what goes back."""
 
-import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import anyio
 import mcp_types as types
+from mcp import MCPError
 from mcp.server import ServerRequestContext
 
+from ...adapters.mcp import Binding, Prompt, Receipt, receipt_for, tool_result
 from ...core import Caller, Continuation, Continuations, Refusal
 from ...core.operations import ViewOperation
+from ..settings import Settings
 
 Context = ServerRequestContext[Any, Any]
 Outcome = types.CallToolResult | types.InputRequiredResult
@@ -22,7 +24,20 @@ class Call:
     caller: Caller
     service: Continuations
     """Acts as `caller`."""
-    arguments: Mapping[str, Any]
+    settings: Settings
+    arguments: Mapping[str, Any] = field(default_factory=dict[str, Any])
+    task_id: str | None = None
+
+    @property
+    def binding(self) -> Binding:
+        return Binding(self.context.protocol_version, self.task_id)
+
+    def receipt(
+        self, prompt: Prompt, view: Continuation, showing: int = 1, problem: str | None = None
+    ) -> Receipt:
+        return receipt_for(
+            prompt, view, self.caller.name, task_id=self.task_id, showing=showing, problem=problem
+        )
 
 
 async def change(
@@ -35,11 +50,7 @@ async def change(
 
 
 def result(content: dict[str, Any], *, is_error: bool = False) -> types.CallToolResult:
-    # Some hosts show the model only the text, and some only the structure.
-    text = json.dumps(content, ensure_ascii=False, separators=(",", ":"))
-    return types.CallToolResult(
-        content=[types.TextContent(type="text", text=text)], structured_content=content, is_error=is_error
-    )
+    return types.CallToolResult.model_validate(tool_result(content, is_error=is_error))
 
 
 def shown(view: Continuation, lead: str | None = None) -> types.CallToolResult:
@@ -52,3 +63,10 @@ def shown(view: Continuation, lead: str | None = None) -> types.CallToolResult:
 
 def refused(refusal: Refusal) -> types.CallToolResult:
     return result(refusal.to_json(), is_error=True)
+
+
+def protocol_error(refusal: Refusal) -> MCPError:
+    """A refusal outside a tool call, where there is no result to carry it."""
+    ours = refusal.code in ("BUSY", "STORE_UNAVAILABLE", "UNSUPPORTED_VERSION")
+    code = types.INTERNAL_ERROR if ours else types.INVALID_PARAMS
+    return MCPError(code, refusal.message, {"code": refusal.code})

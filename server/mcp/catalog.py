@@ -38,6 +38,7 @@ _VIEW: dict[str, Any] = {
     "first": _of("boolean", "False if this call repeated an earlier one."),
     "kind": _of("string"),
     "message": _of("string"),
+    "url": _of("string"),
     "thread": _of("string"),
     "note": _of("string"),
     "action": _of("object", "The action in force, after any edit."),
@@ -99,13 +100,16 @@ TOOLS = (
         {
             "message": _of("string", "The question, for a person to read."),
             "kind": _of(
-                "string", "Default: approval with an action, else input.", enum=["input", "approval"]
+                "string",
+                "Default: approval with an action, authorization with a url, else input.",
+                enum=["input", "approval", "authorization"],
             ),
             "choices": _of("array", "Input only: the allowed answers.", items=_of("string")),
             "schema": _of("object", "Input only: a JSON Schema for the answer. Flat ones show as a form."),
             "action": _of(
                 "object", "Approval only: exactly what will be done, once, if approved.", **_ACTION
             ),
+            "url": _of("string", "Authorization only: where the person signs in or pays. No credentials."),
             "note": _of("string", "For whoever carries on: what was done, what comes next."),
             "thread": _of("string", "Groups the pauses of one conversation or job."),
             "idempotency_key": _KEY,

@@ -9,6 +9,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from ...core import Continuations, Refusal
 from ...core.text import visible
+from .calls import protocol_error
 
 _BASE = "pausemesh://continuations/"
 _URI = re.compile(re.escape(_BASE) + r"([^/]+)(/history)?")
@@ -35,7 +36,7 @@ async def list_resources(service: Continuations, cursor: str | None) -> types.Li
     try:
         page = await service.list(cursor=cursor)
     except Refusal as refusal:
-        raise _error(refusal) from None
+        raise protocol_error(refusal) from None
     resources = [
         types.Resource(
             uri=_BASE + view.id,
@@ -51,26 +52,26 @@ async def list_resources(service: Continuations, cursor: str | None) -> types.Li
 
 async def read_resource(service: Continuations, uri: str, revision: str) -> types.ReadResourceResult:
     try:
-        match = _URI.fullmatch(uri)
-        if match is None:
-            raise Refusal("NOT_FOUND", f"No such resource. Use {_BASE}ID, or that with /history.")
-        if match[2]:
-            content = {"events": [event.to_json() for event in await service.history(match[1])]}
+        id = id_in(uri)
+        if uri != _BASE + id:
+            content = {"events": [event.to_json() for event in await service.history(id)]}
         else:
-            content = (await service.get(match[1])).to_json()
+            content = (await service.get(id)).to_json()
     except Refusal as refusal:
-        raise _error(refusal, revision) from None
+        raise resource_error(refusal, revision) from None
     text = json.dumps(content, ensure_ascii=False)
     return types.ReadResourceResult(
         contents=[types.TextResourceContents(uri=uri, mime_type=_JSON, text=text)]
     )
 
 
-def _error(refusal: Refusal, revision: str | None = None) -> MCPError:
-    if refusal.code in ("BUSY", "STORE_UNAVAILABLE", "UNSUPPORTED_VERSION"):
-        code = types.INTERNAL_ERROR
-    elif refusal.code == "NOT_FOUND" and revision not in MODERN_PROTOCOL_VERSIONS:
-        code = _NOT_FOUND_BEFORE_2026
-    else:
-        code = types.INVALID_PARAMS
-    return MCPError(code, refusal.message, {"code": refusal.code})
+def id_in(uri: str) -> str:
+    if (match := _URI.fullmatch(uri)) is None:
+        raise Refusal("NOT_FOUND", f"No such resource. Use {_BASE}ID, or that with /history.")
+    return match[1]
+
+
+def resource_error(refusal: Refusal, revision: str) -> MCPError:
+    if refusal.code == "NOT_FOUND" and revision not in MODERN_PROTOCOL_VERSIONS:
+        return MCPError(_NOT_FOUND_BEFORE_2026, refusal.message, {"code": refusal.code})
+    return protocol_error(refusal)

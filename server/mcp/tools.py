@@ -7,23 +7,25 @@ from typing import Any, cast
 import mcp_types as types
 from mcp import MCPError
 
-from ...core import Continuations, Refusal
+from ...core import Refusal
 from ...core.operations import ViewOperation
-from .calls import Call, Context, Outcome, change, refused, result, shown
+from .calls import Call, Outcome, change, refused, result, shown
 from .catalog import LONGEST_WAIT, TOOLS
-from .form_route import second_round
-from .routes import ask_the_person, via_for
+from .routes import ask_the_person, take_reply, via_for
+from .tasks import ask_in_task, runs_as_task
 
 _ARGUMENTS: dict[str, Mapping[str, Any]] = {tool.name: tool.input_schema["properties"] for tool in TOOLS}
 
 
-async def call_tool(service: Continuations, context: Context, params: types.CallToolRequestParams) -> Outcome:
+async def call_tool(call: Call, params: types.CallToolRequestParams) -> Outcome:
     if params.name not in _ARGUMENTS:
         raise MCPError(types.INVALID_PARAMS, f"No such tool. The tools are: {', '.join(_ARGUMENTS)}.")
+    if params.name != "pause" and runs_as_task(call.context):
+        raise MCPError(types.METHOD_NOT_FOUND, "Only pause runs as a task. Call this tool without `task`.")
     try:
-        call = Call(context, service.caller, service, _admitted(params.name, params.arguments or {}))
+        call = replace(call, arguments=_admitted(params.name, params.arguments or {}))
         if params.request_state is not None or params.input_responses:
-            return await second_round(call, params)
+            return await take_reply(call, params)
         if handler := _HANDLERS.get(params.name):
             return await handler(call)
         return shown(await change(call.service, cast("ViewOperation", params.name), call.arguments))
@@ -54,7 +56,9 @@ async def _pause(call: Call) -> Outcome:
         return shown(await change(call.service, "pause", request))
     service = call.service.acting_as(call.caller, asks_via=lambda view: via_for(call, view))
     view = await change(service, "pause", request)
-    return await ask_the_person(call, view) if view.status == "pending" else shown(view)
+    if view.status != "pending":
+        return shown(view)
+    return await (ask_in_task if runs_as_task(call.context) else ask_the_person)(call, view)
 
 
 async def _resume(call: Call) -> Outcome:

@@ -1,0 +1,75 @@
+"""A continuation as a tool's result, and as the task that ends in that result."""
+
+import json
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from ...core import Continuation, Refusal
+from ...core.times import format_instant
+from .binding import STATELESS_REVISION, Binding
+
+TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
+POLL_SECONDS = 2
+
+_STATUS_MESSAGES = {
+    "pending": "Waiting for a person, who can open PauseMesh to see the question.",
+    "resumed": "It was answered.",
+    "cancelled": "It was cancelled.",
+    "expired": "Nobody answered in time.",
+}
+
+
+def tool_result(content: dict[str, Any], *, is_error: bool = False) -> dict[str, Any]:
+    # Some hosts show the model only the text, and some only the structure.
+    text = json.dumps(content, ensure_ascii=False, separators=(",", ":"))
+    return {"content": [{"type": "text", "text": text}], "structuredContent": content, "isError": is_error}
+
+
+def task_result(view: Continuation, binding: Binding) -> dict[str, Any]:
+    """A task that ended without an answer ends in a refusal, so that no host takes it for a success."""
+    if view.status in ("cancelled", "expired"):
+        code = "CANCELLED" if view.status == "cancelled" else "EXPIRED"
+        refusal = Refusal(code, view.next, continuation=view)
+        return tool_result(refusal.to_json(), is_error=True) | binding.related
+    return tool_result(view.to_json()) | binding.related
+
+
+def task_for(
+    view: Continuation,
+    binding: Binding,
+    requests: Mapping[str, dict[str, Any]] | None = None,
+    *,
+    cancelled_at: datetime | None = None,
+) -> dict[str, Any]:
+    """What `tasks/get` returns. `requests` are the prompts that await a reply, by key."""
+    stateless = binding.revision >= STATELESS_REVISION
+    status = {
+        "pending": "input_required" if requests else "working",
+        "resumed": "completed",
+        "cancelled": "cancelled",
+        # The extension keeps `failed` for JSON-RPC errors.
+        "expired": "completed" if stateless else "failed",
+    }[view.status]
+    ended_at = view.expires_at if view.status == "expired" else view.answered_at or cancelled_at
+    task: dict[str, Any] = {
+        "taskId": binding.task_id,
+        "status": status,
+        "statusMessage": _status_message(view),
+        "createdAt": format_instant(view.created_at),
+        "lastUpdatedAt": format_instant(ended_at or view.created_at),
+        # A time to live says when a task may be deleted, and a deadline deletes nothing.
+        "ttlMs" if stateless else "ttl": None,
+        "pollIntervalMs" if stateless else "pollInterval": POLL_SECONDS * 1000,
+    }
+    if stateless and status == "input_required":
+        task["inputRequests"] = dict(requests or {})
+    if stateless and status == "completed":
+        task["result"] = task_result(view, binding)
+    return task
+
+
+def _status_message(view: Continuation) -> str:
+    if view.approved is not None:
+        return "It was approved." if view.approved else "It was denied."
+    return _STATUS_MESSAGES[view.status]

@@ -1,0 +1,189 @@
+"""Tasks, in the form of 2025-11-25 and as the extension of 2026-07-28. The task is the continuation."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+from typing import Any, cast
+
+import mcp_types as types
+from mcp import MCPError
+from mcp.server import CallNext, HandlerResult, Server
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from ...adapters.mcp import Binding, authorization_url, request_for, task_for, task_result
+from ...adapters.mcp.binding import REVISION_WITH_TASKS
+from ...adapters.mcp.tasks import TASKS_EXTENSION
+from ...core import Continuation, Refusal
+from .calls import Call, Context, change, protocol_error, shown
+from .prompting import in_rounds, until_settled
+from .routes import why_not_shown
+from .task_prompts import close_prompt, open_prompt, prompt_of, show_prompts
+
+Json = dict[str, Any]
+
+_CAPABILITY: Json = {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}
+_FOR_THE_MODEL = "io.modelcontextprotocol/model-immediate-response"
+_MISSING_CAPABILITY = -32021
+
+
+class _Params(types.RequestParams):
+    task_id: str
+
+
+class _Update(_Params):
+    input_responses: dict[str, Json]
+
+
+def serve_tasks(server: Server, call_of: Callable[[Context], Call]) -> None:
+    def add(method: str, shape: type[Any], handle: Callable[[Call, Any], Awaitable[Json]]) -> None:
+        async def handler(context: Context, params: Any) -> Json:
+            _admit(context)
+            try:
+                return await handle(call_of(context), params)
+            except Refusal as refusal:
+                raise protocol_error(refusal) from None
+
+        server.add_request_handler(method, shape, handler)
+
+    add("tasks/get", _Params, _get)
+    add("tasks/cancel", _Params, _cancel)
+    add("tasks/result", _Params, _result)
+    add("tasks/list", types.PaginatedRequestParams, _list)
+    add("tasks/update", _Update, _update)
+    server.extensions[TASKS_EXTENSION] = {}
+    server.middleware.append(_reshape)
+
+
+def runs_as_task(context: Context) -> bool:
+    """Whether this tool call is to return a task. In 2025-11-25 the host decides, and later the server."""
+    params = context.params or {}
+    if context.protocol_version == REVISION_WITH_TASKS:
+        return params.get("task") is not None
+    arguments: Mapping[str, Any] = params.get("arguments") or {}
+    return (
+        _has_extension(context)
+        and params.get("name") == "pause"
+        and arguments.get("ask") not in (False, "false")
+        and params.get("requestState") is None
+    )
+
+
+async def ask_in_task(call: Call, view: Continuation) -> types.CallToolResult:
+    asked = await open_prompt(_in_task(call, view.id), view)
+    return shown(view, None if asked else why_not_shown(call, view))
+
+
+async def describe(call: Call, view: Continuation) -> Json:
+    call = _in_task(call, view.id)
+    requests = cancelled_at = None
+    if opened := await prompt_of(call, view):
+        key = opened.receipt.nonce
+        requests = {key: request_for(opened.prompt, call.binding, key)}
+    if view.status == "cancelled":
+        cancelled_at = (await call.service.history(view.id))[-1].at
+    task = task_for(view, call.binding, requests, cancelled_at=cancelled_at)
+    if task["status"] == "working" and view.kind == "authorization":
+        task["statusMessage"] = _waiting_at_url(call, view)
+    return task
+
+
+def require_extension(context: Context) -> None:
+    if not _has_extension(context):
+        raise MCPError(
+            _MISSING_CAPABILITY,
+            f"Declare the extension {TASKS_EXTENSION} among the client's capabilities.",
+            {"requiredCapabilities": {"extensions": {TASKS_EXTENSION: {}}}},
+        )
+
+
+def _waiting_at_url(call: Call, view: Continuation) -> str:
+    """While a task runs, the model reads no `next`, so this is all that tells of the link."""
+    url = authorization_url(view, call.settings.url_hosts)
+    return f"Waiting for the person to finish at {url}" if url else why_not_shown(call, view)
+
+
+def _has_extension(context: Context) -> bool:
+    capabilities = context.session.client_capabilities
+    declared = capabilities.extensions if capabilities else None
+    return context.protocol_version in MODERN_PROTOCOL_VERSIONS and TASKS_EXTENSION in (declared or {})
+
+
+def _admit(context: Context) -> None:
+    method, revision = context.method, context.protocol_version
+    if revision in MODERN_PROTOCOL_VERSIONS and method not in ("tasks/result", "tasks/list"):
+        require_extension(context)
+    elif revision != REVISION_WITH_TASKS or method == "tasks/update":
+        raise MCPError(types.METHOD_NOT_FOUND, f"MCP {revision} has no {method}.")
+
+
+def _in_task(call: Call, id: str) -> Call:
+    return replace(call, task_id=id)
+
+
+async def _reshape(ctx: Context, call_next: CallNext) -> HandlerResult:
+    """The SDK knows no tasks, and would drop them from a handler's result. So they go in afterwards."""
+    result = await call_next(ctx)
+    if not isinstance(result, dict):
+        return result
+    wire = cast("Json", result)
+    if ctx.method == "initialize" and wire["protocolVersion"] == REVISION_WITH_TASKS:
+        wire["capabilities"]["tasks"] = _CAPABILITY
+    elif ctx.method == "tools/list" and ctx.protocol_version == REVISION_WITH_TASKS:
+        for tool in wire["tools"]:
+            if tool["name"] == "pause":
+                tool["execution"] = {"taskSupport": "optional"}
+    elif ctx.method == "tools/call" and runs_as_task(ctx):
+        return _created(wire, ctx.protocol_version)
+    return wire
+
+
+def _created(result: Json, revision: str) -> Json:
+    """The result of `pause`, as the task that it began."""
+    content = result["structuredContent"]
+    if revision in MODERN_PROTOCOL_VERSIONS:
+        if content.get("status") != "pending":
+            return result
+        task = task_for(Continuation.from_json(content), Binding(revision, content["id"]))
+        return {**task, "resultType": "task", "_meta": result.get("_meta", {})}
+    if result.get("isError"):
+        # Nothing was recorded, so there is no task that could fail.
+        raise protocol_error(Refusal(content["error"]["code"], content["error"]["message"]))
+    binding = Binding(revision, content["id"])
+    meta = {**binding.related["_meta"], _FOR_THE_MODEL: result["content"][0]["text"]}
+    return {"task": task_for(Continuation.from_json(content), binding), "_meta": meta}
+
+
+async def _get(call: Call, params: _Params) -> Json:
+    return await describe(call, await call.service.get(params.task_id))
+
+
+async def _list(call: Call, params: types.PaginatedRequestParams) -> Json:
+    page = await call.service.list(status="all", cursor=params.cursor, full=True)
+    more = {"nextCursor": page.cursor} if page.cursor else {}
+    return {"tasks": [await describe(call, view) for view in page.items], **more}
+
+
+async def _cancel(call: Call, params: _Params) -> Json:
+    try:
+        view = await change(call.service, "cancel", {"id": params.task_id})
+    except Refusal as refusal:
+        # The extension only acknowledges the wish, also when it comes too late.
+        if in_rounds(call) and refusal.code in ("ALREADY_RESUMED", "CANCELLED", "EXPIRED"):
+            return {}
+        raise
+    return {} if in_rounds(call) else await describe(call, view)
+
+
+async def _result(call: Call, params: _Params) -> Json:
+    call = _in_task(call, params.task_id)
+    await show_prompts(call, params.task_id)
+    await until_settled(call, params.task_id, patient=False)
+    return task_result(await call.service.get(params.task_id), call.binding)
+
+
+async def _update(call: Call, params: _Update) -> Json:
+    call = _in_task(call, params.task_id)
+    view = await call.service.get(params.task_id)
+    opened = await prompt_of(call, view)
+    if opened and (reply := params.input_responses.get(opened.receipt.nonce)) is not None:
+        await close_prompt(call, view, opened, types.ElicitResult.model_validate(reply))
+    return {}
