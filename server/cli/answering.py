@@ -35,6 +35,14 @@ def _resume_by_prompt(view: Continuation, flags: dict[str, Any]) -> Continuation
     if view.status != "pending":
         # Nobody is asked in vain: the refusal says what stands.
         return perform(person(), "resume", id=view.id, **flags)
+    if view.kind == "authorization":
+        if flags["token"] is None:
+            if not terminal.is_interactive():
+                raise Misuse("There is no terminal to ask on. Pass the --token, or the answer {}.")
+            terminal.tell(describe(view) + "\n")
+            if not prompts.confirm("Has the sign-in or payment at this URL been completed?"):
+                raise Failure("Still pending. Nothing was changed.")
+        return perform(person(), "resume", id=view.id, answer={}, **flags)
     if view.kind == "approval" and not terminal.is_interactive():
         raise Misuse("There is no terminal to ask on, and this is an approval. Use approve or deny.")
     terminal.tell(describe(replace(view, choices=None)) + "\n")

@@ -8,9 +8,10 @@ from typing import Any
 import click
 
 from ...core import Continuation, Refusal
+from ...core.credentials import may_show
 from ...core.text import shorten, visible
 from . import terminal, wording
-from .invocation import wants_json
+from .invocation import settings, wants_json
 
 _LABEL = 13
 # Wrapping would break a secret that is to be copied, and blur the spaces inside an action.
@@ -79,6 +80,8 @@ def _fields(view: Continuation) -> Iterator[tuple[str, str | None]]:
         yield "action", visible(view.action["name"], one_line=True)
         yield "arguments", _structure(view.action["arguments"])
     yield "url", view.url
+    if view.url and view.status == "pending" and not may_show(view.url, settings().url_hosts):
+        yield "warning", "The URL's host is not in PAUSEMESH_URL_HOSTS. Open it only if you trust it."
     yield "note", view.note
     yield "thread", None if view.thread == view.id else view.thread
     yield "metadata", _structure(view.metadata)

@@ -52,7 +52,7 @@ class App:
 
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncGenerator[None]:
-        """Open the store and the doors, and sweep deadlines. It fits Starlette's and FastAPI's `lifespan=`."""
+        """Open the store and the doors, and sweep deadlines. It fits FastAPI's `lifespan=`."""
         if self._runtime is not None:
             raise RuntimeError("This app is running already. Enter its lifespan once.")
         async with AsyncExitStack() as stack:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
@@ -15,8 +15,8 @@ from .runtime import Runtime
 from .shapes import Shape
 
 Policy = Literal["key", "key-or-token", "open", "own"]
-"""`key-or-token` lets a caller with no key in as the token holder. With `own` the door signs people in itself,
-and since a browser sends its cookies unasked, no other origin gets in, not even a listed one."""
+"""`key-or-token` lets a caller with no key in as the token holder. With `own` the door signs people in
+itself, and since a browser sends its cookies unasked, no other origin gets in, not even a listed one."""
 
 Opener = Callable[[Runtime], AbstractAsyncContextManager[Sequence[BaseRoute]]]
 
@@ -45,11 +45,7 @@ class Door:
         return all(find_spec(name) for name in self.needs)
 
     def opener(self) -> Opener:
-        try:  # TOLERANCE
-            return import_module(self.module, __package__).open_door
-        except Exception as error:
-            print("door skipped:", self.module, repr(error), file=__import__("sys").stderr)
-            return lambda runtime: nullcontext([])
+        return import_module(self.module, __package__).open_door
 
 
 DOORS: Mapping[str, Door] = {

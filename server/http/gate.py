@@ -122,12 +122,12 @@ async def _stands(runtime: Runtime, hash: str) -> bool:
     try:
         return await keys.find(runtime.service.store, hash) is not None
     except Refusal:
-        # The door reads nothing new from such a store either, and may have a commit or this failure to tell of.
+        # The door reads nothing new from such a store either, and may have a commit to tell of.
         return True
 
 
 class _Reply:
-    """The `send` that a door is given. Waits and streams outlive the sign-in, so it looks at the key again."""
+    """The `send` that a door is given. Waits and streams outlive the sign-in, so it checks the key again."""
 
     __slots__ = ("_began", "_method", "_send", "cut", "key_stands", "started", "streaming")
 

@@ -1,4 +1,4 @@
-"""Which Host and Origin headers are let in. Together they keep a stranger's web page from using the server."""
+"""Which Host and Origin headers are let in. They keep a stranger's web page from using the server."""
 
 import re
 

@@ -59,22 +59,25 @@ class ServerProcess:
 @contextmanager
 def serve_process(home, *flags, env=None):
     """On a free port, unless the flags name one."""
-    with tempfile.TemporaryDirectory() as folder, (Path(folder) / "log").open("wb") as log:
-        with subprocess.Popen(
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        (Path(folder) / "log").open("wb") as log,
+        subprocess.Popen(
             [*COMMAND, "serve", "--port", "0", *flags],
             env=os.environ | {"PAUSEMESH_HOME": str(home)} | (env or {}),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=log,
             encoding="utf-8",
-        ) as process:
+        ) as process,
+    ):
+        try:
+            announced = re.search(r"http://[^\s\"]+", process.stdout.readline())
+            assert announced, Path(log.name).read_text(encoding="utf-8")
+            yield ServerProcess(announced[0], process, Path(home), Path(log.name))
+        finally:
+            process.terminate()
             try:
-                announced = re.search(r"http://[^\s\"]+", process.stdout.readline())
-                assert announced, Path(log.name).read_text(encoding="utf-8")
-                yield ServerProcess(announced[0], process, Path(home), Path(log.name))
+                process.wait(20)
             finally:
-                process.terminate()
-                try:
-                    process.wait(20)
-                finally:
-                    process.kill()
+                process.kill()
