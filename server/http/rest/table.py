@@ -58,7 +58,12 @@ ENDPOINTS = (
         query={each.name: _FILTERS[each.name] for each in fields(arguments.List)},
     ),
     Endpoint(
-        "GET", _ONE, "get", "Read it, or wait until it is settled", continuations.get, query={"wait": str}
+        "GET",
+        _ONE,
+        "get",
+        "Read it, or wait until it is settled",
+        continuations.get,
+        query={"wait": arguments.Duration},
     ),
     Endpoint(
         "GET", f"{_ONE}/events", "history", "Read its events, oldest first", continuations.history, History

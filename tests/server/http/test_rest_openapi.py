@@ -1,0 +1,86 @@
+import os
+import re
+import sys
+from pathlib import Path
+
+import anyio
+import jsonschema_rs
+import pytest
+
+from support.programs import need
+from support.rest import ALL, pause, rest
+
+CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+
+
+@pytest.fixture
+def where():
+    return "memory:"
+
+
+async def test_the_document_is_open_and_describes_what_is_sent(store):
+    async with rest(store) as api:
+        document = (await api.nobody.get("/openapi.json")).json()
+        view, path = await pause(api.bot, choices=["eu"])
+        one = ALL + "/{id}"
+        below = ["resume", "cancel", "claim", "report", "steer", "stop", "events"]
+        below += [f"projections/{name}" for name in ("mcp", "a2a", "ag-ui")]
+        assert set(document["paths"]) == {ALL, one, "/v1/events", "/healthz", "/readyz"} | {
+            f"{one}/{name}" for name in below
+        }
+        assert {} in document["paths"][f"{one}/resume"]["post"]["security"]
+        responses = [
+            await api.ops.post(f"{path}/resume", json={"answer": "us"}),
+            await api.ops.post(f"{path}/resume", json={"answer": "eu"}),
+            await api.bot.post(f"{path}/cancel"),
+            await api.bot.post(f"{path}/claim"),
+            await api.ops.post(f"{path}/steer", json={"text": "Slowly."}),
+            await api.bot.get(f"{path}/events"),
+            await api.bot.get(f"{path}/projections/a2a"),
+            await api.bot.get(ALL),
+        ]
+    for response in responses:
+        request = response.request
+        operation = document["paths"][request.url.path.replace(view["id"], "{id}")][request.method.lower()]
+        content = operation["responses"][str(response.status_code)]["content"]
+        schema = content[response.headers["content-type"]]["schema"]
+        jsonschema_rs.validate(schema | {"components": document["components"]}, response.json())
+
+
+async def test_a_seeded_schemathesis_run_finds_no_500_and_nothing_undocumented(store, agent, tmp_path):
+    # A settled id takes the fuzzer past NOT_FOUND, and no `wait` on it can block.
+    settled = await agent.pause("Which region?")
+    await agent.resume(settled.id, "eu", token=settled.token)
+    (tmp_path / "schemathesis.toml").write_text(
+        f'[parameters]\n"path.id" = "{settled.id}"\n', encoding="utf-8"
+    )
+    async with rest(store, no_auth=True) as api:
+        run = await anyio.run_process(
+            [
+                *(sys.executable, "-c", "from schemathesis.cli import schemathesis; schemathesis()", "run"),
+                f"{api.server.url}/openapi.json",
+                *("--seed=1", "--max-examples=10", "--phases=coverage", f"--checks={CHECKS}"),
+                *("--exclude-path=/v1/events", "--generation-database=none", "--suppress-health-check=all"),
+            ],
+            cwd=tmp_path,
+            env=os.environ | {"NO_PROXY": "127.0.0.1", "PYTHONUTF8": "1"},
+            check=False,
+        )
+    assert run.returncode == 0, (run.stdout + run.stderr).decode("utf-8")
+    assert len((await agent.list(status="all")).items) > 1
+
+
+async def test_the_example_in_the_docs_runs(store):
+    need("bash")
+    need("curl")
+    need("jq")
+    page = (Path(__file__).parents[3] / "docs" / "rest.md").read_text(encoding="utf-8")
+    (script,) = re.findall(r"```bash\n(pm\(\).*?)```", page, re.DOTALL)
+    async with rest(store) as api:
+        env = {"URL": api.server.url, "NO_PROXY": "127.0.0.1"}
+        env |= {
+            "AGENT": await api.server.key("a", "agent"),
+            "APPROVER": await api.server.key("b", "approver"),
+        }
+        run = await anyio.run_process(["bash", "-ec", script], env=os.environ | env)
+    assert run.stdout.decode("utf-8").split() == ["resumed", "true", "done"]
