@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import pydantic_core
 from a2a.server.context import ServerCallContext
+from a2a.server.jsonrpc_models import JSONParseError as ParseErrorModel
 from a2a.server.request_handlers.response_helpers import build_error_response
 from a2a.server.routes import ServerCallContextBuilder, create_jsonrpc_routes, create_rest_routes
 from a2a.utils.error_handlers import build_rest_error_payload
@@ -36,7 +37,8 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 _PING_SECONDS = 3
 _SLOW_READER_SECONDS = 30
 _DEEPEST_BODY = 28
-_JSON = ("application/json", "application/a2a+json")
+_A2A_JSON = "application/a2a+json"
+_JSON = ("application/json", _A2A_JSON)
 # A2A has no error of its own for these, and leaves them to HTTP.
 _STATUS: Mapping[Code, tuple[int, str]] = {
     "NOT_ALLOWED": (403, "PERMISSION_DENIED"),
@@ -81,7 +83,9 @@ def _jsonrpc(endpoint: Endpoint) -> Endpoint:
             _check_fits_protobuf(body)
         except A2AError as error:
             id = cast("dict[str, Any]", body).get("id") if isinstance(body, dict) else None
-            return JSONResponse(build_error_response(id if type(id) in (str, int) else None, error))
+            # The SDK fails on its own JSONParseError unless it is given as a model.
+            said = ParseErrorModel(message=error.message) if isinstance(error, JSONParseError) else error
+            return JSONResponse(build_error_response(id if type(id) in (str, int) else None, said))
         return _kept_alive(await endpoint(request))
 
     return serve
@@ -97,6 +101,9 @@ def _rest(endpoint: Endpoint) -> Endpoint:
         except A2AError as error:
             return _rest_error(InvalidRequestError(error.message), 400)
         response = await endpoint(request)
+        if response.media_type == _A2A_JSON and _A2A_JSON not in request.headers.get("accept", ""):
+            # Some clients know only the plain type, and all of them can read it.
+            response.headers["content-type"] = "application/json"
         if OUTCOME not in request.scope and response.status_code == 500:
             # The SDK stumbled while it read the request.
             return _rest_error(InvalidRequestError("This is not a valid A2A request. Check its fields."), 400)
