@@ -14,6 +14,7 @@ from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.auth.provider import AccessToken
 from mcp.server.streamable_http import check_accept_headers
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
@@ -40,6 +41,7 @@ async def open_door(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
     shutdown = _Shutdown(runtime.stopping)
     server = await build_server(runtime.service, _caller_of, runtime.settings)
     server.middleware.insert(0, shutdown.end_call)
+    server.add_request_handler("prompts/list", types.PaginatedRequestParams, _list_prompts)
     # Not stateless and not plain JSON, since either would take forms away from the older revisions.
     # No security settings, since the gate has checked Host and Origin.
     sessions = StreamableHTTPSessionManager(
@@ -57,6 +59,11 @@ async def open_door(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
 def _caller_of(context: Context) -> Caller:
     caller: Caller = cast("Request", context.request).scope[CALLER]
     return replace(caller, via=None, client=client_name(context))
+
+
+async def _list_prompts(context: Context, params: object) -> types.ListPromptsResult:
+    """There are none, but the conformance suite asks every server, whatever its capabilities say."""
+    return types.ListPromptsResult(prompts=[])
 
 
 class _Shutdown:
@@ -90,7 +97,7 @@ class _Shutdown:
         if listens:
             return {
                 "resultType": "complete",
-                "_meta": {"io.modelcontextprotocol/subscriptionId": ctx.request_id},
+                "_meta": {SUBSCRIPTION_ID_META_KEY: ctx.request_id},
             }
         if waits and isinstance(params.get("arguments"), dict):
             just_read = {**params, "arguments": {**params["arguments"], "seconds": 0}}

@@ -1,9 +1,11 @@
 """/mcp, with the Python SDK's client as the host, and by hand where a client would not go."""
 
 import json
+import os
 import signal
 import sys
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
+from pathlib import Path
 
 import anyio
 import httpx2
@@ -224,3 +226,66 @@ async def test_sigterm_ends_waits_forms_and_streams_cleanly(home):
     assert waited[-1]["result"]["structuredContent"]["status"] == "pending"
     assert "Every pause is kept" in ended[-1]["error"]["message"]
     assert listened[-1]["result"]["_meta"]["io.modelcontextprotocol/subscriptionId"] == PING["id"]
+
+
+async def test_the_example_in_the_docs_runs(server):
+    page = (Path(__file__).parents[3] / "docs" / "mcp-http.md").read_text(encoding="utf-8")
+    example = page.split("```python\n")[1].split("```")[0].replace("http://127.0.0.1:8787", server.url)
+    env = os.environ | {"KEY": await server.key("desk", "host")}
+    assert (await anyio.run_process([sys.executable, "-c", example], env=env)).stdout.strip() == b"pending"
+
+
+async def test_a_sessions_stream_tells_of_a_change_and_of_a_finished_sign_in(store, person):
+    async with (
+        serving(store, url_hosts=("login.example.com",)) as server,
+        session(server.url, await server.key("desk", "host"), {"elicitation": {"url": {}}}) as http,
+        http.stream("GET", "/mcp") as notices,
+    ):
+        pause = tool_call("pause", message="Sign in", url="https://login.example.com/start")
+        async with http.stream("POST", "/mcp", json=pause) as asking:
+            replies = messages(asking)
+            prompt = await anext(replies)
+            await http.post(
+                "/mcp", json={"jsonrpc": "2.0", "id": prompt["id"], "result": {"action": "accept"}}
+            )
+            view = [reply async for reply in replies][-1]["result"]["structuredContent"]
+        assert view["status"] == "pending"
+        uri = f"pausemesh://continuations/{view['id']}"
+        await http.post(
+            "/mcp", json=PING | {"id": 3, "method": "resources/subscribe", "params": {"uri": uri}}
+        )
+        await person.resume(view["id"], answer={})
+        async with aclosing(messages(notices)) as stream:
+            told = {
+                notice["method"]: notice["params"] for notice in [await anext(stream), await anext(stream)]
+            }
+    assert told["notifications/resources/updated"]["uri"] == uri
+    assert told["notifications/elicitation/complete"]["elicitationId"] == prompt["params"]["elicitationId"]
+
+
+async def test_a_task_outlives_its_session(server, person):
+    key, pause = await server.key("bot", "agent"), tool_call("pause", message="Region?")
+    pause["params"]["task"] = {}
+    async with session(server.url, key) as http:
+        (created,) = [reply async for reply in messages(await http.post("/mcp", json=pause))]
+        await http.delete("/mcp")
+    id = created["result"]["task"]["taskId"]
+    await person.resume(id, answer="eu")
+    async with session(server.url, key) as http:
+        response = await http.post("/mcp", json=PING | {"method": "tasks/result", "params": {"taskId": id}})
+        (ended,) = [reply async for reply in messages(response)]
+    assert ended["result"]["structuredContent"]["answer"] == "eu"
+
+
+async def test_a_wait_whose_key_was_revoked_never_learns_the_answer(server, store, person):
+    heard = []
+    async with session(server.url, await server.key("bot", "agent")) as http:
+        await http.post("/mcp", json=tool_call("pause", message="Region?"))
+        id = (await person.list()).items[0].id
+        async with http.stream("POST", "/mcp", json=tool_call("wait", id=id) | {"id": 3}) as waiting:
+            await keys.revoke(store, "bot")
+            await person.resume(id, answer="eu")
+            with suppress(httpx2.RemoteProtocolError):
+                async for message in messages(waiting):
+                    heard.append(message)
+    assert [message for message in heard if "result" in message] == []
