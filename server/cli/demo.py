@@ -17,7 +17,8 @@ _STEP_SECONDS = 90
 def demo() -> None:
     """See a pause survive a crash and be answered exactly once.
 
-    It runs real servers on a temporary store, and touches nothing of yours.
+    It runs real servers on a temporary store, and touches nothing of yours. With the a2a and ag-ui
+    extras, it goes on to take one pause across MCP, AG-UI and A2A.
     """
     with tempfile.TemporaryDirectory(prefix="pausemesh-demo-", ignore_cleanup_errors=True) as home:
         passed, problem = anyio.run(_play, Path(home).resolve())
@@ -29,6 +30,7 @@ def demo() -> None:
 
 async def _play(home: Path) -> tuple[list[str], str | None]:
     """The titles of the steps that passed, and what went wrong with the next."""
+    from .demo_across import WITHOUT_EXTRAS, has_extras
     from .demo_stage import Stage, StepFailed
     from .demo_steps import STEPS
 
@@ -52,4 +54,6 @@ async def _play(home: Path) -> tuple[list[str], str | None]:
             passed.append(title)
             stage.say()
         stage.say(click.style(f"All {len(passed)} steps passed.", fg="green", bold=True))
+        if not has_extras():
+            stage.say(WITHOUT_EXTRAS)
     return passed, None

@@ -2,7 +2,9 @@
 
 import os
 import signal
+import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,7 @@ from typing import Any
 import anyio
 import click
 import mcp_types as types
-from anyio.abc import TaskGroup, TaskStatus
+from anyio.abc import Process, TaskGroup, TaskStatus
 from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
@@ -22,6 +24,7 @@ _SERVER = (
     "pathlib.Path(sys.argv.pop(1)).write_text(str(os.getpid()), 'ascii');"
     "runpy.run_module('pausemesh.server', run_name='__main__')"
 )
+_STOP_SECONDS = 10
 
 
 class StepFailed(Exception):
@@ -73,6 +76,11 @@ class Stage:
         self.servers.append(server)
         return server
 
+    async def start_command(self, *arguments: str) -> Process:
+        """`pausemesh ARGUMENTS`, running until the demo is over."""
+        process: Process = await self.group.start(self._run, arguments)
+        return process
+
     def close(self) -> None:
         self._over.set()
 
@@ -80,6 +88,27 @@ class Stage:
         log = self.home / "servers.log"
         lines = log.read_text(encoding="utf-8", errors="replace").splitlines() if log.exists() else []
         return f"A server last said: {lines[-1]}" if lines else ""
+
+    async def _run(self, arguments: tuple[str, ...], *, task_status: TaskStatus[Process]) -> None:
+        env = {name: value for name, value in os.environ.items() if not name.upper().startswith("PAUSEMESH_")}
+        with (self.home / "servers.log").open("a", encoding="utf-8") as log:
+            async with await anyio.open_process(
+                [sys.executable, "-m", "pausemesh.server", *arguments],
+                stdin=subprocess.DEVNULL,
+                stderr=log,
+                cwd=self.home,
+                env=env | {"PAUSEMESH_HOME": str(self.home)},
+            ) as process:
+                task_status.started(process)
+                try:
+                    await self._over.wait()
+                finally:
+                    with suppress(ProcessLookupError):
+                        process.terminate()
+                        with anyio.move_on_after(_STOP_SECONDS, shield=True):
+                            await process.wait()
+                        if process.returncode is None:
+                            process.kill()
 
     async def _host(self, pid_file: Path, *, task_status: TaskStatus[Server]) -> None:
         # The SDK passes on no PAUSEMESH_ variable of the user's, so their store and settings stay out of it.

@@ -8,6 +8,7 @@ from mcp import MCPError
 
 from ...core import Continuations
 from ...store import open_store
+from . import demo_across
 from .demo_stage import Stage
 from .tables import history_table
 
@@ -85,6 +86,11 @@ async def history(stage: Stage) -> None:
     stage.check(types == ["paused", "resumed", "claimed", "done"], "each thing happened once")
 
 
+_ACROSS = [
+    ("Another pause, over MCP", demo_across.pause_over_mcp),
+    ("It is shown over AG-UI", demo_across.show_over_ag_ui),
+    ("It is answered over A2A", demo_across.answer_over_a2a),
+]
 STEPS: list[tuple[str, Callable[[Stage], Awaitable[None]]]] = [
     ("An agent pauses", pause),
     ("The server crashes", crash),
@@ -92,4 +98,5 @@ STEPS: list[tuple[str, Callable[[Stage], Awaitable[None]]]] = [
     ("Twenty answers race", race),
     ("One worker acts", act),
     ("The history", history),
+    *(_ACROSS if demo_across.has_extras() else ()),
 ]
