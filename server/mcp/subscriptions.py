@@ -149,7 +149,7 @@ async def _follow_resource(
 
 
 async def _follow_task(call: Call, watch: Watch, id: str, notify: Notify) -> None:
-    sent = None
+    sent: Json = {}
 
     async def look() -> bool:
         nonlocal sent

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import mcp_types as types
 from mcp import MCPError
@@ -121,10 +121,9 @@ def _in_task(call: Call, id: str) -> Call:
 
 async def _reshape(ctx: Context, call_next: CallNext) -> HandlerResult:
     """The SDK knows no tasks, and would drop them from a handler's result. So they go in afterwards."""
-    result = await call_next(ctx)
-    if not isinstance(result, dict):
-        return result
-    wire = cast("Json", result)
+    wire = await call_next(ctx)
+    if not isinstance(wire, dict):
+        return wire
     if ctx.method == "initialize" and wire["protocolVersion"] == REVISION_WITH_TASKS:
         wire["capabilities"]["tasks"] = _CAPABILITY
     elif ctx.method == "tools/list" and ctx.protocol_version == REVISION_WITH_TASKS:

@@ -32,7 +32,7 @@ async def test_the_tools_are_few_small_and_plain(client):
     read = json.dumps(
         [{"name": t.name, "description": t.description, "inputSchema": t.input_schema} for t in tools]
     )
-    assert len(read.encode()) < 8000
+    assert len(read.encode()) < 6800
     assert not [keyword for keyword in ("$ref", "anyOf", "oneOf") if keyword in read]
     assert [tool.name for tool in tools if tool.annotations.read_only_hint] == ["wait", "list"]
     assert all(name in client.instructions for name in ("pause", "wait", "claim", "report", "list"))
