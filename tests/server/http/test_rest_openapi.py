@@ -59,7 +59,7 @@ async def test_a_seeded_schemathesis_run_finds_no_500_and_nothing_undocumented(s
             [
                 *(sys.executable, "-c", "from schemathesis.cli import schemathesis; schemathesis()", "run"),
                 f"{api.server.url}/openapi.json",
-                *("--seed=1", "--max-examples=10", "--phases=coverage", f"--checks={CHECKS}"),
+                *("--seed=1", "--max-examples=10", "--phases=coverage,fuzzing", f"--checks={CHECKS}"),
                 *("--exclude-path=/v1/events", "--generation-database=none", "--suppress-health-check=all"),
             ],
             cwd=tmp_path,
