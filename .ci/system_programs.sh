@@ -28,6 +28,8 @@ need_node() {
 }
 
 need git git
+need curl curl
+need jq jq
 need_node
 
 if [ "${#packages[@]}" -eq 0 ]; then
