@@ -30,6 +30,7 @@ need_node() {
 need git git
 need curl curl
 need jq jq
+need chromium chromium
 need_node
 
 if [ "${#packages[@]}" -eq 0 ]; then

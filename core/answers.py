@@ -21,13 +21,16 @@ class Question(Protocol):
     def schema(self) -> dict[str, Any] | None: ...
     @property
     def action(self) -> Action | None: ...
+    @property
+    def approvals(self) -> int | None: ...
 
 
 def answer_schema(question: Question) -> dict[str, Any]:
     """The JSON Schema that an answer must fit."""
     if question.kind == "approval":
         properties = {"approved": {"type": "boolean"}, "comment": {"type": "string"}}
-        if question.action is not None:
+        # Several people must all approve the same thing, so then nobody edits it.
+        if question.action is not None and question.approvals is None:
             properties["arguments"] = {"type": "object"}
         return {
             "type": "object",

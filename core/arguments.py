@@ -51,6 +51,7 @@ class Pause(Arguments):
     choices: Annotated[list[Text], Field(min_length=1)] | None = None
     schema: dict[str, Any] | None = None
     action: ActionGiven | None = None
+    approvals: Annotated[int, Field(ge=1, le=100)] | None = None
     url: Text | None = None
     note: str | None = None
     thread: Text | None = None

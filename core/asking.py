@@ -19,7 +19,7 @@ TOKENS = "tokens"
 _ALPHABET = "0123456789abcdefghjkmnpqrstvwxyz"
 _FIELDS_OF: dict[Kind, tuple[str, ...]] = {
     "input": ("choices", "schema"),
-    "approval": ("action",),
+    "approval": ("action", "approvals"),
     "authorization": ("url",),
 }
 
@@ -42,6 +42,7 @@ def pause(request: Pause, now: datetime, caller: Caller, limits: Limits, asked_v
         "choices": request.choices,
         "schema": request.schema,
         "action": request.action and whole_action(request.action),
+        "approvals": None if request.approvals == 1 else request.approvals,
         "url": request.url,
         "note": request.note,
         "thread": request.thread,
@@ -126,9 +127,18 @@ def resume(draft: Draft, request: Resume) -> None:
     state = draft.state
     require_pending(state)
     answer = answers.accept(state, request.answer, draft.limits)
+    by = draft.caller.actor(may_resume(draft, request))
+    if state.approvals and answer["approved"]:
+        authority.require_countable(draft.caller, state.approvals)
+        names = [each["name"] for each in state.approved_by or []]
+        if by["name"] in names:
+            return
+        if len(names) + 1 < state.approvals:
+            draft.append("approved", by, answer=answer)
+            return
     owed = state.action is not None and answer["approved"]
     claim_by = format_instant(draft.now + draft.limits.claim_window) if owed else None
-    draft.append("resumed", draft.caller.actor(may_resume(draft, request)), answer=answer, claim_by=claim_by)
+    draft.append("resumed", by, answer=answer, claim_by=claim_by)
 
 
 def cancel(draft: Draft, request: Cancel) -> None:

@@ -21,6 +21,8 @@ class Caller:
     via: Via | None = "python"
     """The surface that the call came through. None is a model's own MCP tool call."""
     client: str | None = None
+    verified: bool = True
+    """Whether a key, or the program itself, vouches for the name. An OS user can call themselves anything."""
 
     def __post_init__(self) -> None:
         if self.role not in get_args(Role):
@@ -84,6 +86,20 @@ def require_agent(caller: Caller, operation: str) -> None:
 def require_person(caller: Caller, operation: str) -> None:
     if not (caller.is_approver and caller.is_person):
         raise Refusal("NOT_ALLOWED", f"Only an approver may {operation} work. Ask the user to.")
+
+
+def is_countable(caller: Caller) -> bool:
+    """Whether this caller can be one of several people who must approve."""
+    return caller.role == "approver" and caller.verified
+
+
+def require_countable(caller: Caller, approvals: int) -> None:
+    if not is_countable(caller):
+        raise Refusal(
+            "NOT_ALLOWED",
+            f"This needs {approvals} approvals, each by a person with an approver key of their own. "
+            "From here it can only be denied.",
+        )
 
 
 def answering_via(caller: Caller, state: State, token_fits: bool | None) -> Via | None:

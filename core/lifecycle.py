@@ -9,6 +9,7 @@ from .model import Event, EventType, Stage, State, Status, Work
 
 # fmt: off
 MOVES: dict[tuple[Stage, EventType], Stage] = {
+    ("pending",   "approved"):       "pending",   # by one of several people
     ("pending",   "resumed"):        "answered",  # or "denied" or "unclaimed": see _resumed
     ("pending",   "cancelled"):      "cancelled",
     ("pending",   "expired"):        "expired",
@@ -125,6 +126,8 @@ def apply(state: State | None, event: Event) -> State:
 def _changes(state: State, event: Event) -> dict[str, Any]:
     data = event.data
     match event.type:
+        case "approved":
+            return {"approved_by": [*(state.approved_by or []), event.by]}
         case "resumed":
             return _resumed(state, event)
         case "cancelled":
@@ -163,6 +166,8 @@ def _resumed(state: State, event: Event) -> dict[str, Any]:
     changes: dict[str, Any] = {"settled_at": event.at, "answer": answer, "answered_by": event.by}
     if state.kind == "approval" and not answer["approved"]:
         return changes | {"stage": "denied"}
+    if state.approvals:
+        changes["approved_by"] = [*(state.approved_by or []), event.by]
     if "claim_by" in event.data:
         changes |= {"stage": "unclaimed", "claim_by": datetime.fromisoformat(event.data["claim_by"])}
     if state.action is not None and "arguments" in answer:

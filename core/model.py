@@ -35,6 +35,7 @@ Stage = Literal[
 
 EventType = Literal[
     "paused",
+    "approved",
     "resumed",
     "cancelled",
     "expired",
@@ -95,6 +96,7 @@ class State:
     choices: list[str] | None = None
     schema: dict[str, Any] | None = None
     action: Action | None = None
+    approvals: int | None = None
     url: str | None = None
     note: str | None = None
     thread: str | None = None
@@ -105,6 +107,7 @@ class State:
     updated_at: datetime
     expires_at: datetime
     settled_at: datetime | None = None
+    approved_by: list[Actor] | None = None
     answer: Any = None
     answered_by: Actor | None = None
     reason: str | None = None

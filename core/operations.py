@@ -47,6 +47,7 @@ class Operations(ABC):
         choices: builtins.list[str] | None = None,
         schema: dict[str, Any] | None = None,
         action: Mapping[str, Any] | None = None,
+        approvals: int | None = None,
         url: str | None = None,
         note: str | None = None,
         thread: str | None = None,

@@ -29,6 +29,8 @@ class Continuation:
     choices: list[str] | None = None
     schema: dict[str, Any] | None = None
     action: Action | None = None
+    approvals: int | None = None
+    """How many people must approve, where that is more than one."""
     url: str | None = None
     note: str | None = None
     thread: str
@@ -38,6 +40,7 @@ class Continuation:
     created_at: datetime
     expires_at: datetime
     approved: bool | None = None
+    approved_by: list[Actor] | None = None
     answer: Any = None
     answered_at: datetime | None = None
     answered_by: Actor | None = None
@@ -119,6 +122,7 @@ def show(state: State, **extra: Any) -> Continuation:
         choices=state.choices,
         schema=state.schema,
         action=state.action,
+        approvals=state.approvals,
         url=state.url,
         note=state.note,
         thread=state.thread or state.id,
@@ -128,6 +132,7 @@ def show(state: State, **extra: Any) -> Continuation:
         created_at=state.created_at,
         expires_at=state.expires_at,
         approved=state.stage != "denied" if resumed and state.kind == "approval" else None,
+        approved_by=(state.approved_by or []) if state.approvals else None,
         answer=state.answer,
         answered_at=state.settled_at if resumed else None,
         answered_by=state.answered_by,

@@ -63,6 +63,7 @@ class Settings(BaseSettings):
     store: Annotated[str, AfterValidator(_store_address)] | None = Field(default=None, repr=False)
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(_lower)] = "info"
 
+    open_browser: bool = True
     url_hosts: Words = ()
     public_url: Annotated[str, AfterValidator(addresses.base_url)] | None = None
     allowed_hosts: Annotated[tuple[HostPattern, ...], BeforeValidator(_words)] = ()

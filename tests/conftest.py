@@ -12,6 +12,7 @@ settings.load_profile("seeded")
 
 for name in [name for name in os.environ if name.startswith("PAUSEMESH_")]:
     del os.environ[name]
+os.environ["PAUSEMESH_OPEN_BROWSER"] = "false"
 
 
 @pytest.fixture(scope="session")

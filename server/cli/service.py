@@ -31,7 +31,7 @@ def person() -> Caller:
     elif name in (LOCAL, TOKEN_HOLDER):
         # Under the agent's name, this person could approve nothing that the agent asks.
         name = f"os-user:{name}"
-    return Caller(name, "approver", "cli")
+    return Caller(name, "approver", "cli", verified=False)
 
 
 @dataclass(frozen=True)

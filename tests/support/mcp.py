@@ -50,7 +50,9 @@ async def spawn(home, revision=MODERN, *, prelude="", **options):
         f"import os, pathlib; pathlib.Path({str(home / 'pid')!r}).write_text(str(os.getpid()), 'ascii')\n"
     )
     program, *args = command(note_pid + prelude)
-    parameters = StdioServerParameters(command=program, args=args, env={"PAUSEMESH_HOME": str(home)})
+    parameters = StdioServerParameters(
+        command=program, args=args, env={"PAUSEMESH_HOME": str(home), "PAUSEMESH_OPEN_BROWSER": "false"}
+    )
     with (home / "stderr").open("a", encoding="utf-8") as stderr:
         async with connect(stdio_client(parameters, errlog=stderr), revision, **options) as client:
             yield client

@@ -1,0 +1,96 @@
+"""Sign-ins to the inbox, and the one-time links that start them. Only hashes are stored."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from . import keys
+from .authority import Caller
+from .draft import hash_of, new_secret
+from .errors import Refusal
+from .ports import Record, Store
+from .times import format_instant
+
+LASTS = timedelta(days=30)
+LINK_LASTS = timedelta(minutes=10)
+
+_SIGN_INS = "sign-ins"
+_LINKS = "sign-in-links"
+
+
+@dataclass(frozen=True, slots=True)
+class SignIn:
+    id: str
+    """Names it in a list. It signs nobody in."""
+    name: str
+    with_key: bool
+    created_at: datetime
+    expires_at: datetime
+
+    @property
+    def caller(self) -> Caller:
+        return Caller(self.name, "approver", "inbox", verified=self.with_key)
+
+    def to_json(self) -> dict[str, Any]:
+        times = {"created_at": format_instant(self.created_at), "expires_at": format_instant(self.expires_at)}
+        return {"id": self.id, "name": self.name, "with_key": self.with_key, **times}
+
+
+async def new_link(store: Store, name: str) -> str:
+    """The secret of a one-time link, for someone who has shown that they can open the store itself."""
+    secret = new_secret("pml_")
+    await store.records.put(_LINKS, hash_of(secret), name, expires_at=await store.log.now() + LINK_LASTS)
+    return secret
+
+
+async def with_link(store: Store, secret: str) -> str:
+    """Spend a link. Returns the secret of the sign-in."""
+    record = await store.records.get(_LINKS, hash_of(secret)) if secret.isascii() else None
+    if record is None or not await store.records.delete(_LINKS, record.key, record.revision):
+        raise Refusal("UNAUTHENTICATED", "This link has been used, or is too old. Get a new one.")
+    return await _begin(store, record.value, None)
+
+
+async def with_key(store: Store, secret: str) -> str:
+    """Returns the secret of a sign-in that ends early if the key is revoked or rotated."""
+    key = await keys.authenticate(store, secret)
+    if key.role != "approver":
+        raise Refusal("NOT_ALLOWED", "Only a key with the role approver signs in here. Use one of those.")
+    return await _begin(store, key.name, key.hash)
+
+
+async def find(store: Store, secret: str) -> SignIn | None:
+    record = await store.records.get(_SIGN_INS, hash_of(secret)) if secret.isascii() else None
+    return record and await _live(store, record)
+
+
+async def every(store: Store) -> list[SignIn]:
+    found = [await _live(store, record) for record in await store.records.scan(_SIGN_INS)]
+    return sorted(filter(None, found), key=lambda each: each.created_at)
+
+
+async def revoke(store: Store, id_or_name: str) -> int:
+    """End one sign-in, or all of one person's. Returns how many there were."""
+    count = 0
+    for record in await store.records.scan(_SIGN_INS):
+        if id_or_name in (_id(record), record.value["name"]):
+            count += await store.records.delete(_SIGN_INS, record.key)
+    return count
+
+
+async def _begin(store: Store, name: str, key_hash: str | None) -> str:
+    secret, now = new_secret("pms_"), await store.log.now()
+    value = {"name": name, "key": key_hash, "created_at": format_instant(now)}
+    await store.records.put(_SIGN_INS, hash_of(secret), value, expires_at=now + LASTS)
+    return secret
+
+
+async def _live(store: Store, record: Record) -> SignIn | None:
+    key_hash, began = record.value["key"], datetime.fromisoformat(record.value["created_at"])
+    if key_hash is not None and await keys.find(store, key_hash) is None:
+        return None
+    return SignIn(_id(record), record.value["name"], key_hash is not None, began, began + LASTS)
+
+
+def _id(record: Record) -> str:
+    return record.key[:12]
