@@ -91,12 +91,12 @@ class Log(Protocol):
     async def commit(self, writes: Sequence[Write]) -> bool:
         """Make all of them durable, or none and return False: a revision moved, or a UNIQUE mark is taken.
 
-        Cancelling the caller does not undo or tear a commit.
+        Cancelling the caller does not undo or tear a commit. Naming one id twice is INVALID_REQUEST.
         """
         ...
 
     async def remove(self, id: str, revision: int) -> bool:
-        """Delete a whole continuation, unless its revision moved."""
+        """Delete a whole continuation, unless its revision moved or it is unfinished."""
         ...
 
     async def page(self, query: Query) -> Rows:
@@ -139,7 +139,10 @@ class Record:
 
 
 class Records(Protocol):
-    """Small JSON values by namespace. One that is past its `expires_at` is as good as absent."""
+    """Small JSON values by namespace. One that is past its `expires_at` is as good as absent.
+
+    Namespaces and keys are printable text, so text from outside is checked or hashed first.
+    """
 
     async def get(self, namespace: str, key: str) -> Record | None: ...
 
