@@ -5,6 +5,7 @@ import tomllib
 from dataclasses import fields
 from datetime import timedelta
 from difflib import get_close_matches
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -44,6 +45,33 @@ def _words(given: object) -> object:
     return given.replace(",", " ").split() if isinstance(given, str) else given
 
 
+def _webhook_url(given: str) -> str:
+    from ..adapters.notify.webhook import checked_url
+
+    return checked_url(given)
+
+
+def _webhook_secret(given: str) -> str:
+    from ..adapters.notify.webhook import signing_key
+
+    signing_key(given)
+    return given
+
+
+def _apprise_addresses(given: object) -> object:
+    from ..adapters.notify.people import split_addresses
+
+    if given and find_spec("apprise") is None:
+        raise ValueError("this needs an extra. Install pausemesh[notify]")
+    return split_addresses(given)
+
+
+def _argument_list(given: object) -> tuple[str, ...]:
+    from ..adapters.notify.command import argument_list
+
+    return argument_list(given)
+
+
 Words = Annotated[tuple[str, ...], BeforeValidator(_words)]
 """A list in `config.toml`; in a variable, separated by commas or spaces."""
 HostPattern = Annotated[str, AfterValidator(addresses.host_pattern)]
@@ -69,6 +97,13 @@ class Settings(BaseSettings):
     allowed_hosts: Annotated[tuple[HostPattern, ...], BeforeValidator(_words)] = ()
     cors_origins: Annotated[tuple[Origin, ...], BeforeValidator(_words)] = ()
     max_failed_sign_ins: PositiveInt = 20
+
+    webhook_url: Annotated[str, AfterValidator(_webhook_url)] | None = Field(default=None, repr=False)
+    webhook_secret: Annotated[str, AfterValidator(_webhook_secret)] | None = Field(default=None, repr=False)
+    notify: Annotated[tuple[str, ...], BeforeValidator(_apprise_addresses)] = Field(default=(), repr=False)
+    remind_before: Duration = timedelta(hours=1)
+    on_settled: Annotated[tuple[str, ...], PlainValidator(_argument_list)] = Field(default=(), repr=False)
+    on_settled_timeout: Duration = timedelta(minutes=5)
 
     max_request_bytes: PositiveInt = _LIMITS.max_request_bytes
     max_message_bytes: PositiveInt = _LIMITS.max_message_bytes
@@ -118,7 +153,7 @@ def load_settings(**flags: Any) -> Settings:
     file = home / "config.toml"
     written = {k: v for k, v in _read(file).items() if not os.environ.get(PREFIX + k.upper())}
     try:
-        return Settings(**(written | flags), home=home)
+        settings = Settings(**(written | flags), home=home)
     except ValidationError as error:
         problem = error.errors(include_input=False)[0]
         name = str(problem["loc"][0])
@@ -129,6 +164,12 @@ def load_settings(**flags: Any) -> Settings:
             origin = f"`{name}` in {file}"
         message = problem["msg"].removeprefix("Value error, ")
         raise SettingsError(f"{origin}: {message[:1].lower()}{message[1:]}.") from None
+    if settings.webhook_url and not settings.webhook_secret:
+        raise SettingsError(
+            f"{PREFIX}WEBHOOK_SECRET: a webhook is always signed. "
+            "Set it to `whsec_` and then the output of `openssl rand -base64 32`."
+        )
+    return settings
 
 
 def _read(file: Path) -> dict[str, Any]:

@@ -1,0 +1,71 @@
+"""What a notice is, what a destination is, and which events each kind of destination is told of."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from hashlib import sha256
+from typing import Literal
+
+from ...core import Continuation, Event
+from ...core.model import EventType
+from ...core.ports import Log
+
+Kind = Literal["webhook", "people", "command"]
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    type: EventType | Literal["reminder"]
+    at: datetime
+    view: Continuation
+    """As the event left it. Made from the log, which holds no token or claim."""
+
+    @property
+    def delivery_id(self) -> str:
+        return f"{self.view.id}_{'reminder' if self.type == 'reminder' else self.view.version}"
+
+
+class Undelivered(Exception):
+    """`reason` is stored, logged and shown, so it is in our own words and never quotes an address."""
+
+    def __init__(self, reason: str, *, refused: bool = False) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.refused = refused
+        """The receiver works, and would not take this notice."""
+
+
+@dataclass(frozen=True, slots=True)
+class Destination:
+    kind: Kind
+    name: str
+    """For people to read. It holds no secret."""
+    address: str = field(repr=False)
+    deliver: Callable[[Notice], Awaitable[None]] = field(repr=False)
+    """Raises `Undelivered`."""
+
+    @property
+    def key(self) -> str:
+        """The same in every process that has this address."""
+        return f"{self.kind}:{sha256(self.address.encode('utf-8', 'replace')).hexdigest()[:16]}"
+
+
+def link_to(id: str, public_url: str | None) -> str | None:
+    return f"{public_url}/inbox/{id}" if public_url else None
+
+
+async def is_told(kind: Kind, event: Event, log: Log) -> bool:
+    """The one test of whether an event makes a notice. Once false for an event, it stays false."""
+    if kind == "webhook":
+        return True
+    if kind == "command":
+        return event.type in ("resumed", "cancelled", "expired")
+    if event.type not in ("paused", "lost"):
+        return False
+    # A person is not called to what no longer needs one.
+    state, _, _, now = await log.load(event.id)
+    if state is None:
+        return False
+    if event.type == "lost":
+        return state.version == event.version
+    return state.stage == "pending" and now < state.expires_at

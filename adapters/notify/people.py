@@ -1,0 +1,104 @@
+"""A notice as a short plain text for a person, sent through Apprise: Slack, mail, ntfy and the rest."""
+
+import asyncio
+import re
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+import anyio
+
+from ...core.text import shorten, visible
+from .notice import Notice, Undelivered, link_to
+
+_SECONDS = 60
+_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9]{0,31}(?=://)")
+_ASKS = {"approval": "Approval needed", "input": "Answer needed", "authorization": "Authorization needed"}
+# Chat services find mentions and disguised links even in what is sent as plain text.
+_CHATS = re.compile("slack|discord|guilded|mattermost|rocket|google ?chat|zulip|teams|workflows|matrix", re.I)
+_LOOK_ALIKES = str.maketrans("<>@|[]", "\u2039\u203a\uff20\u00a6\uff3b\uff3d")
+
+
+def split_addresses(given: object) -> object:
+    """An address may hold commas, so one separates only where the next address begins."""
+    if isinstance(given, str):
+        return [word for word in re.split(r",?\s+|,(?=[A-Za-z0-9]+://)|,$", given) if word]
+    return given
+
+
+def scheme_of(address: str) -> str | None:
+    return match[0].lower() if (match := _SCHEME.match(address)) else None
+
+
+def service_for(address: str) -> Any | None:
+    """Apprise's service for this address, or None if it has none."""
+    import apprise
+
+    library: Any = apprise
+    return library.Apprise.instantiate(address, suppress_exceptions=True)
+
+
+def wording(notice: Notice, public_url: str | None, *, chat: bool = False) -> tuple[str, str]:
+    """The title and the body. The title becomes a header, so it holds nothing that a caller wrote."""
+
+    def plain(text: str, length: int) -> str:
+        # On one line, so that it cannot pass for a line of ours, such as the link.
+        text = shorten(visible(re.sub(r"[ \t\r\n]+", " ", text[: length * 2]), one_line=True), length)
+        return text.translate(_LOOK_ALIKES) if chat else text
+
+    view = notice.view
+    title = {"lost": "Work was lost", "reminder": "Expires soon"}.get(notice.type, _ASKS[view.kind])
+    lines = [f"Question: {plain(view.message, 500)}"]
+    if view.action is not None:
+        lines.append(f"Action: {plain(view.action['name'], 100)}")
+    lines.append(f"Asked by: {plain(view.requested_by['name'], 100)}")
+    if notice.type == "lost":
+        lines.append("Its worker went silent, so the work may or may not have happened.")
+    else:
+        lines.append(f"Expires: {view.expires_at:%Y-%m-%d %H:%M} UTC")
+    lines.append(link_to(view.id, public_url) or f"To see it, run: pausemesh show {view.id}")
+    return f"PauseMesh: {title}", "\n".join(lines)
+
+
+class People:
+    def __init__(self, address: str, public_url: str | None) -> None:
+        self._address = address
+        self._public_url = public_url
+        self._service: Any = None
+
+    async def deliver(self, notice: Notice) -> None:
+        with anyio.move_on_after(_SECONDS):
+            if not await _in_thread(lambda: self._send(notice)):
+                raise Undelivered("Apprise could not send it: try the address with `apprise -vv -b test`")
+            return
+        raise Undelivered(f"no reply within {_SECONDS} s")
+
+    def _send(self, notice: Notice) -> bool:
+        import apprise
+
+        library: Any = apprise
+        if self._service is None:
+            self._service = service_for(self._address)
+        if self._service is None:
+            return False
+        chat = _CHATS.search(type(self._service).__name__) is not None
+        title, body = wording(notice, self._public_url, chat=chat)
+        level = "info" if notice.type == "paused" else "warning"
+        sender = library.Apprise(self._service)
+        return bool(sender.notify(body=body, title=title, notify_type=level, body_format="text"))
+
+
+async def _in_thread(send: Callable[[], bool]) -> bool:
+    """A daemon thread: a pool's thread that hangs on a dead server would keep the process from exiting."""
+    outcome: Future[bool] = Future()
+
+    def run() -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                outcome.set_result(send())
+            except Exception as error:
+                outcome.set_exception(error)
+
+    threading.Thread(target=run, name="pausemesh-notify", daemon=True).start()
+    return await asyncio.wrap_future(outcome)

@@ -1,0 +1,84 @@
+"""A destination's record: its place in the feed, who is sending to it, and how that has gone."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from ...core.ports import Store
+from ...core.values import adapter
+from .notice import Destination, Kind, Undelivered
+
+_NAMESPACE = "notices"
+_LONGEST_BACK_OFF = 60
+_REFUSALS = 5
+_FEWEST_TRIES = 10
+# Apprise cannot tell a refusal from an outage, and the pauses behind this one need a person too.
+_PATIENCE: dict[Kind, timedelta] = {
+    "webhook": timedelta(hours=24),
+    "command": timedelta(hours=24),
+    "people": timedelta(hours=1),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Trouble:
+    """The failed tries of one notice."""
+
+    delivery_id: str
+    since: datetime
+    tries: int
+    refusals: int
+    retry_at: datetime
+    error: str
+
+    def is_final(self, kind: Kind, now: datetime) -> bool:
+        worn_out = self.tries >= _FEWEST_TRIES and now - self.since >= _PATIENCE[kind]
+        return worn_out or self.refusals >= _REFUSALS
+
+
+@dataclass(frozen=True, slots=True)
+class GivenUp:
+    count: int
+    delivery_id: str
+    """The last one's, as are `at` and `error`."""
+    at: datetime
+    error: str
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    cursor: str
+    lease_ends_at: datetime | None = None
+    """Set during a try. Its holder is whoever knows the record's revision."""
+    remind_at: datetime | None = None
+    """No reminder is due before this."""
+    trouble: Trouble | None = None
+    given_up: GivenUp | None = None
+
+
+def one_more_failure(before: Trouble | None, id: str, error: Undelivered, now: datetime) -> Trouble:
+    if before is None or before.delivery_id != id:
+        before = Trouble(id, now, 0, 0, now, "")
+    return replace(
+        before,
+        tries=before.tries + 1,
+        refusals=before.refusals + error.refused,
+        retry_at=now + timedelta(seconds=min(2 ** min(before.tries, 16), _LONGEST_BACK_OFF)),
+        error=error.reason,
+    )
+
+
+async def read(store: Store, destination: Destination) -> tuple[Place, int] | None:
+    record = await store.records.get(_NAMESPACE, destination.key)
+    return None if record is None else (adapter(Place).validate_python(record.value), record.revision)
+
+
+async def write(store: Store, destination: Destination, place: Place, revision: int) -> bool:
+    value = adapter(Place).dump_python(place, mode="json", exclude_none=True)
+    return await store.records.put(_NAMESPACE, destination.key, value, revision)
+
+
+async def enrol(store: Store, destination: Destination) -> tuple[Place, int]:
+    """Its record. A destination that has none begins at the feed's end."""
+    while (found := await read(store, destination)) is None:
+        await write(store, destination, Place(await store.log.end()), 0)
+    return found

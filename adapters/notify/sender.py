@@ -1,0 +1,217 @@
+"""Sends one destination its notices, in order, taking turns with other processes by a lease."""
+
+import logging
+import math
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+import anyio
+import anyio.lowlevel
+
+from ...core import Event, Refusal, lifecycle
+from ...core.model import State
+from ...core.ports import Entry, Store
+from ...core.view import show
+from . import place as places
+from . import reminders
+from .notice import Destination, Notice, Undelivered, is_told
+from .place import GivenUp, Place
+
+logger = logging.getLogger("pausemesh.notices")
+
+_LEASE = timedelta(seconds=10)
+_RENEW_SECONDS = 3.0
+_PAGE = 500
+# Records wake nobody, so another sender's lease and the store's clock are looked at this often.
+_LOOK_AT_LEASE = 0.2
+_LOOK_AT_CLOCK = 1.0
+_LONGEST_NAP = 60.0
+
+
+class Sender:
+    def __init__(self, store: Store, destination: Destination, remind_before: timedelta) -> None:
+        self.destination = destination
+        self._store = store
+        self._remind_before = remind_before
+        self._napping = anyio.CancelScope()
+        self._trying = anyio.CancelScope()
+        self._cut_off = math.inf
+        self._leaving = False
+        self._until = -math.inf
+        self._hurry = False
+        self._passed: tuple[str, str] | None = None
+        """Between these two cursors there is nothing to tell. Kept here, so that idling writes nothing."""
+        self._folded: State | None = None
+        self._revision = 0
+
+    def leave(self, seconds: float, *, new_tries: bool) -> None:
+        """Have `run` return within this time, and sooner if there is nothing that it could try.
+
+        The first new try does not wait for the back-off, since no other process may come after this one.
+        """
+        self._trying.deadline = self._cut_off = anyio.current_time() + seconds
+        self._leaving, self._hurry = True, new_tries
+        self._until = self._cut_off if new_tries else -math.inf
+        self._napping.cancel()
+
+    async def run(self) -> None:
+        failing = False
+        with self._store.log.watch(None) as watch:
+            while not self._leaving or anyio.current_time() < self._until:
+                was_leaving = self._leaving
+                try:
+                    owed_in, nap = await self._step()
+                    failing = False
+                except Exception as error:  # The store is away, or a fault of ours. Neither may end a server.
+                    if not failing:
+                        facts = {"code": error.code} if isinstance(error, Refusal) else {}
+                        self._warn("notices cannot be read", error, **facts)
+                    owed_in, nap, failing = math.inf, _LOOK_AT_CLOCK, True
+                if was_leaving and anyio.current_time() + owed_in >= self._until:
+                    return
+                if nap > 0 and was_leaving == self._leaving:
+                    with anyio.CancelScope() as self._napping:
+                        await watch.changed(nap)
+                await anyio.lowlevel.checkpoint()
+
+    async def _step(self) -> tuple[float, float]:
+        """Make one try, if one is due. Gives the seconds until the next try, and until the next look."""
+        place, self._revision = await places.enrol(self._store, self.destination)
+        entry = await self._next_entry(place)
+        now = await self._store.log.now()
+        remind = place.remind_at is not None and place.remind_at <= now
+        if entry is None and not remind:
+            return math.inf, _LONGEST_NAP if place.remind_at is None else _LOOK_AT_CLOCK
+        if _is_ahead(place.lease_ends_at, now, _LEASE):
+            return _LOOK_AT_LEASE, _LOOK_AT_LEASE
+        if place.trouble and not self._hurry and _is_ahead(place.trouble.retry_at, now, timedelta(minutes=1)):
+            seconds = (place.trouble.retry_at - now).total_seconds()
+            return seconds, min(seconds, _LOOK_AT_CLOCK)
+        if await self._write(replace(place, lease_ends_at=now + _LEASE)):
+            self._hurry = False
+            after = replace(place, lease_ends_at=None)
+            try:
+                # A reminder that is due goes first, unless that would break off the count of another's tries.
+                stuck = place.trouble is not None and not place.trouble.delivery_id.endswith("_reminder")
+                if entry is None or (remind and not stuck):
+                    after = await self._remind(after)
+                else:
+                    after = await self._tell(after, entry)
+            finally:
+                await self._write(after)
+        return 0, 0
+
+    async def _next_entry(self, place: Place) -> Entry | None:
+        log = self._store.log
+        cursor = self._passed[1] if self._passed and self._passed[0] == place.cursor else place.cursor
+        limit = 1
+        while True:
+            entries, end = await log.feed(cursor, limit)
+            for entry in entries:
+                if await is_told(self.destination.kind, entry.event, log):
+                    return entry
+                self._passed = place.cursor, entry.cursor
+            if end == cursor:
+                return None
+            cursor, limit = end, min(limit * 4, _PAGE)
+            await anyio.lowlevel.checkpoint()
+
+    async def _tell(self, place: Place, entry: Entry) -> Place:
+        event = entry.event
+        if (state := await self._state_after(event)) is None:
+            return replace(place, cursor=entry.cursor, trouble=None)
+        notice = Notice(event.type, event.at, show(state))
+        place = await self._try(place, notice)
+        if place.trouble is not None:
+            return place
+        if self.destination.kind == "people" and event.type == "paused":
+            with anyio.CancelScope(shield=True):
+                if at := await reminders.plan(
+                    self._store, self.destination, notice.view, self._remind_before
+                ):
+                    place = replace(place, remind_at=min(at, place.remind_at or at))
+        return replace(place, cursor=entry.cursor)
+
+    async def _state_after(self, event: Event) -> State | None:
+        """None if the continuation has been removed since."""
+        last = self._folded
+        if event.version == 1:
+            self._folded = lifecycle.apply(None, event)
+        elif last is not None and (last.id, last.version + 1) == (event.id, event.version):
+            self._folded = lifecycle.apply(last, event)
+        else:
+            events = (await self._store.log.events(event.id))[: event.version]
+            self._folded = lifecycle.fold(events) if events else None
+        return self._folded
+
+    async def _remind(self, place: Place) -> Place:
+        now = await self._store.log.now()
+        for reminder in await reminders.planned(self._store, self.destination):
+            if reminder.at > now:
+                return replace(place, remind_at=reminder.at, trouble=None)
+            if notice := await reminders.notice_of(self._store, reminder):
+                place = await self._try(place, notice)
+                if place.trouble is None:
+                    with anyio.CancelScope(shield=True):
+                        await reminders.forget(self._store, self.destination, reminder.id)
+                return place
+            await reminders.forget(self._store, self.destination, reminder.id)
+        return replace(place, remind_at=None, trouble=None)
+
+    async def _try(self, place: Place, notice: Notice) -> Place:
+        """The place after one try. It has no `trouble` if the notice is done with: sent, or given up."""
+        id = notice.delivery_id
+        error: Undelivered | None = Undelivered("no reply before its sender had to stop")
+        async with anyio.create_task_group() as group:
+            self._trying = group.cancel_scope
+            self._trying.deadline = self._cut_off
+            group.start_soon(self._keep_lease, place, group.cancel_scope)
+            try:
+                await self.destination.deliver(notice)
+                error = None
+            except Undelivered as undelivered:
+                error = undelivered
+            except Exception as fault:  # Its text may quote the address.
+                error = Undelivered(f"sending failed ({type(fault).__name__})")
+            group.cancel_scope.cancel()
+        return await self._after(place, id, error)
+
+    async def _after(self, place: Place, id: str, error: Undelivered | None) -> Place:
+        if error is None:
+            return replace(place, trouble=None)
+        with anyio.CancelScope(shield=True):
+            now = await self._store.log.now()
+        trouble = places.one_more_failure(place.trouble, id, error, now)
+        if not trouble.is_final(self.destination.kind, now):
+            self._warn("a notice was not delivered", delivery_id=id, tries=trouble.tries, reason=error.reason)
+            return replace(place, trouble=trouble)
+        self._warn("a notice was given up", delivery_id=id, tries=trouble.tries, reason=error.reason)
+        count = place.given_up.count + 1 if place.given_up else 1
+        return replace(place, trouble=None, given_up=GivenUp(count, id, now, error.reason))
+
+    async def _keep_lease(self, place: Place, trying: anyio.CancelScope) -> None:
+        while True:
+            await anyio.sleep(_RENEW_SECONDS)
+            try:
+                if not await self._write(replace(place, lease_ends_at=await self._store.log.now() + _LEASE)):
+                    trying.cancel()
+            except Refusal:
+                continue  # While the store is away, nobody else can take the lease either.
+
+    async def _write(self, place: Place) -> bool:
+        """False if another process has written since, and so holds the turn."""
+        written = False
+        with anyio.CancelScope(shield=True):
+            if written := await places.write(self._store, self.destination, place, self._revision):
+                self._revision += 1
+        return written
+
+    def _warn(self, message: str, error: Exception | None = None, **facts: object) -> None:
+        logger.warning(
+            message, exc_info=error, extra={"facts": {"destination": self.destination.name, **facts}}
+        )
+
+
+def _is_ahead(time: datetime | None, now: datetime, at_most: timedelta) -> bool:
+    """A time further ahead than it could have been set is not waited for: the clock was put back."""
+    return time is not None and now < time <= now + 2 * at_most

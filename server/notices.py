@@ -1,0 +1,204 @@
+"""The destinations that the settings name, and their senders for as long as a process lives."""
+
+import os
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import partial
+from typing import TYPE_CHECKING
+
+import anyio
+import anyio.lowlevel
+
+from ..core import Continuations
+from .settings import PREFIX, Settings, SettingsError
+
+if TYPE_CHECKING:
+    from ..adapters.notify.notice import Destination
+    from ..adapters.notify.sender import Sender
+
+LAST_TRY_SECONDS = 5.0
+_SHORT_LIFE_SECONDS = 0.5
+_GIVEN_UP_SHOWN = timedelta(days=7)
+
+
+@dataclass(frozen=True, slots=True)
+class Backlog:
+    destination: str
+    """A name without secrets."""
+    waiting: int = 0
+    oldest: datetime | None = None
+    """When the first notice that waits fell due."""
+    last_error: str | None = None
+    """Why that one failed; or else which notice was given up in the last 7 days, and why."""
+    given_up: int = 0
+
+
+def tells_people(settings: Settings) -> bool:
+    """Whether a new pause is sent anywhere."""
+    return bool(settings.webhook_url or settings.notify)
+
+
+def check(settings: Settings) -> None:
+    """Raise `SettingsError` for an address that Apprise cannot use. It imports Apprise, if one is set."""
+    for number, address in enumerate(settings.notify, 1):
+        from ..adapters.notify.people import scheme_of, service_for
+
+        if scheme_of(address) is None or service_for(address) is None:
+            raise SettingsError(
+                f"{PREFIX}NOTIFY: Apprise cannot use address {number}. "
+                "Check its form, and try it with `apprise -vv -b test ADDRESS`."
+            )
+
+
+@asynccontextmanager
+async def sending(
+    settings: Settings, service: Continuations, *, commands: bool = False, seconds: float = LAST_TRY_SECONDS
+) -> AsyncGenerator[None]:
+    """Send while this lives, and try for up to `seconds` as it ends. With `commands`, run `on_settled` too."""
+    async with _running(await _senders(settings, service, commands), 0, seconds, new_tries=True):
+        yield
+
+
+@asynccontextmanager
+async def sending_in_passing(
+    settings: Settings, service: Continuations, owe: Callable[[float], None]
+) -> AsyncGenerator[None]:
+    """For a command, whose result must not wait for a destination.
+
+    It sends only if the command lives on. If events came meanwhile, `owe` is given the seconds that are
+    left for a last `sending`, to be done once the result is out.
+    """
+    if not (senders := await _senders(settings, service, False)):
+        yield
+        return
+    began_at = await service.store.log.end()
+    moved, ended = False, anyio.current_time()
+    try:
+        async with _running(senders, _SHORT_LIFE_SECONDS, LAST_TRY_SECONDS, new_tries=False):
+            try:
+                yield
+            finally:
+                ended = anyio.current_time()
+                with anyio.move_on_after(1, shield=True):
+                    moved = await service.store.log.end() != began_at
+    finally:
+        if moved:
+            owe(LAST_TRY_SECONDS - (anyio.current_time() - ended))
+
+
+async def backlog(settings: Settings, service: Continuations) -> list[Backlog]:
+    """One for each destination that is set. It writes nothing."""
+    check(settings)
+    return [await _backlog_of(destination, service) for destination in _destinations(settings)]
+
+
+async def _backlog_of(destination: "Destination", service: Continuations) -> Backlog:
+    from ..adapters.notify import place as places
+    from ..adapters.notify import reminders
+    from ..adapters.notify.notice import is_told
+
+    store = service.store
+    if (found := await places.read(store, destination)) is None:
+        return Backlog(destination.name)
+    place, now = found[0], await store.log.now()
+    planned = await reminders.planned(store, destination)
+    due = [each.at for each in planned if each.at <= now and await reminders.notice_of(store, each)]
+    cursor = place.cursor
+    while (page := await store.log.feed(cursor, 500))[1] != cursor:
+        entries, cursor = page
+        due += [e.event.at for e in entries if await is_told(destination.kind, e.event, store.log)]
+        await anyio.lowlevel.checkpoint()
+    error, last = place.trouble.error if place.trouble and due else None, place.given_up
+    if error is None and last is not None and now - last.at < _GIVEN_UP_SHOWN:
+        error = f"notice {last.delivery_id} was given up: {last.error}"
+    return Backlog(destination.name, len(due), min(due, default=None), error, last.count if last else 0)
+
+
+async def _senders(settings: Settings, service: Continuations, commands: bool) -> list["Sender"]:
+    """Each destination has its place in the feed by the time this returns, so no later event is missed."""
+    if not (destinations := _destinations(settings)):
+        return []
+    from ..adapters.notify import place as places
+    from ..adapters.notify.sender import Sender
+
+    store = service.store
+    # An address that has a record was checked before, which spares most commands the import of Apprise.
+    if any([each.kind == "people" and not await places.read(store, each) for each in destinations]):
+        check(settings)
+    for each in destinations:
+        await places.enrol(store, each)
+    return [Sender(store, d, settings.remind_before) for d in destinations if commands or d.kind != "command"]
+
+
+@asynccontextmanager
+async def _running(
+    senders: Sequence["Sender"], delay: float, seconds: float, *, new_tries: bool
+) -> AsyncGenerator[None]:
+    if not senders:
+        yield
+        return
+    ending = anyio.Event()
+
+    async def run(sender: "Sender") -> None:
+        # Shielded, so that a process which is told to stop still makes its last try. `leave` bounds it.
+        with anyio.CancelScope(shield=True):
+            with anyio.move_on_after(delay):
+                await ending.wait()
+            await sender.run()
+
+    failure: Exception | None = None
+    async with anyio.create_task_group() as group:
+        for sender in senders:
+            group.start_soon(run, sender)
+        try:
+            yield
+        except Exception as error:  # Raised outside of the group, which would wrap it.
+            failure = error
+        finally:
+            for sender in senders:
+                # A command that was started now would be killed half way.
+                sender.leave(seconds, new_tries=new_tries and sender.destination.kind != "command")
+            ending.set()
+    if failure is not None:
+        raise failure
+
+
+def _destinations(settings: Settings) -> list["Destination"]:
+    if not (tells_people(settings) or settings.on_settled):
+        return []
+    from ..adapters.notify.command import run_command
+    from ..adapters.notify.notice import Destination
+    from ..adapters.notify.people import People, scheme_of
+    from ..adapters.notify.webhook import Webhook
+
+    found: list[Destination] = []
+    if settings.webhook_url and settings.webhook_secret:
+        webhook = Webhook(settings.webhook_url, settings.webhook_secret, settings.public_url)
+        found.append(Destination("webhook", "webhook", settings.webhook_url, webhook.deliver))
+    for number, address in enumerate(settings.notify, 1):
+        if address not in settings.notify[: number - 1]:
+            name = f"notify {number} ({scheme_of(address)})"
+            found.append(Destination("people", name, address, People(address, settings.public_url).deliver))
+    if settings.on_settled:
+        run = partial(run_command, settings.on_settled, _environment(settings), settings.on_settled_timeout)
+        found.append(Destination("command", "on_settled", "\0".join(settings.on_settled), run))
+    return found
+
+
+def _environment(settings: Settings) -> dict[str, str]:
+    """Ours without any setting or secret, but with what a `pausemesh` command needs to find the same file."""
+    is_file = "://" not in settings.store_address
+    secrets = {settings.webhook_url, settings.webhook_secret, *settings.notify}
+    if not is_file:
+        secrets.add(settings.store_address)
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.upper().startswith(PREFIX) and name.upper() != "PGPASSWORD" and value not in secrets
+    }
+    kept[PREFIX + "HOME"] = str(settings.home)
+    if settings.store and is_file:
+        kept[PREFIX + "STORE"] = settings.store
+    return kept
