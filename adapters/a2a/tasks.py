@@ -30,6 +30,7 @@ _ENDINGS = {
 }
 # The answer is the artifact. The others belong to one call's result, and a task is read by many.
 _NOT_IN_STATUS = ("answer", "token", "claim", "first", "next", "may_have_acted", "instruction", "steers")
+_COUNTS = ("version", "schema_version", "attempt", "approvals")
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +78,7 @@ def project(view: Continuation, binding: Binding, *, url_hosts: Iterable[str] = 
     if view.status == "pending" and view.kind != "authorization":
         record["answer_schema"] = answer_schema(view)
     data, lost = to_data(record)
-    losses += [loss for loss in lost if loss.field not in ("version", "schema_version", "attempt")]
+    losses += [loss for loss in lost if loss.field not in _COUNTS]
 
     state = state_of(view)
     parts = [{"text": _ENDINGS.get(state, view.message)}, {"data": data}]
@@ -114,6 +115,9 @@ def _losses(view: Continuation) -> list[Loss]:
         losses.append(Loss("expires_at", "A task has no deadline. It is in the data part, and it holds."))
         if view.kind == "input":
             losses.append(Loss("token", "A2A has no place for one. The owner or an approver answers."))
+        if view.approvals:
+            why = "A task has no state for partly approved, and a stream tells only the end. Read the data part."
+            losses.append(Loss("approvals", why))
         if view.kind == "authorization":
             losses.append(Loss("answer", "Only its callback answers an authorization, never a message."))
     if view.status == "cancelled":

@@ -97,6 +97,8 @@ def _hides_url(view: Continuation, url_hosts: Collection[str]) -> bool:
 def _losses(view: Continuation, url_hosts: Collection[str]) -> Iterator[Loss]:
     if view.status == "pending":
         yield Loss("expires_at", "Only in metadata: some clients answer nothing once an `expiresAt` is past.")
+        if view.approvals:
+            yield Loss("approvals", "Only in metadata. The interrupt comes again until enough have approved.")
         if view.kind == "authorization":
             yield Loss("answer", "Only its callback answers an authorization. A `resolved` entry is ignored.")
     elif view.status != "resumed" or view.approved is False:

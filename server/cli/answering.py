@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from ...core import Continuation, Refusal
+from ...core import Continuation, Refusal, authority
 from ...core.text import visible
 from . import options, prompts, terminal
 from .invocation import Failure, Misuse
@@ -67,6 +67,13 @@ def _resume_by_prompt(view: Continuation, flags: dict[str, Any]) -> Continuation
 def approve(id: str, yes: bool, comment: str | None, arguments: dict[str, Any] | None, **flags: Any) -> None:
     """Show an action in full, ask, and approve it."""
     view = _approval(id)
+    if view.status == "pending" and view.approvals:
+        # Said before the prompt, so that nobody reads the action and types yes in vain.
+        try:
+            authority.require_countable(person(), view.approvals)
+        except Refusal as refusal:
+            way_out = "To approve, sign in to the inbox with your key, or send it over REST."
+            raise Refusal(refusal.code, f"{refusal.message} {way_out}", continuation=view) from None
     if view.status == "pending" and not yes:
         if not terminal.is_interactive():
             raise Misuse("There is no terminal to ask on. Read the action with show, then pass --yes.")

@@ -34,11 +34,7 @@ _WAIT_EXITS = {"resumed": 0, "denied": 10, "cancelled": 11, "expired": 12, "pend
     "--action", type=options.json_object, metavar="JSON", help="What to approve: {name, arguments}."
 )
 @click.option("--url", help="For an authorization: where the person signs in or pays.")
-@click.option("--note", help="For whoever carries on.")
-@click.option("--thread", help="Groups the pauses of one job.")
-@click.option("--expires-in", type=options.duration, help="Such as 90s, 15m, 2h or 7d.")
-@click.option("--expires-at", metavar="TIME", help="A time with its offset.")
-@click.option("--metadata", type=options.json_object, metavar="JSON", help="An object of your own.")
+@options.request
 @options.idempotency_key
 def pause(**arguments: Any) -> None:
     """Record a question, an action to approve, or an authorization.

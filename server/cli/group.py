@@ -21,6 +21,7 @@ COMMANDS = {
     "list": "reading",
     "show": "reading",
     "history": "reading",
+    "run": "running",
     "claim": "acting",
     "report": "acting",
     "steer": "acting",

@@ -25,6 +25,26 @@ def change(command: F) -> F:
     return idempotency_key(_if_version(command))
 
 
+def request(command: F) -> F:
+    """The flags that both `pause` and `run` take."""
+    flags = (
+        click.option(
+            "--approvals",
+            type=click.IntRange(min=1),
+            metavar="N",
+            help="How many people must approve. Above 1, each needs an approver key.",
+        ),
+        click.option("--note", help="For whoever carries on."),
+        click.option("--thread", help="Groups the pauses of one job."),
+        click.option("--expires-in", type=duration, help="Such as 90s, 15m, 2h or 7d."),
+        click.option("--expires-at", metavar="TIME", help="A time with its offset."),
+        click.option("--metadata", type=json_object, metavar="JSON", help="An object of your own."),
+    )
+    for flag in reversed(flags):
+        command = flag(command)
+    return command
+
+
 def duration(given: str) -> timedelta:
     return parse_duration(given)
 

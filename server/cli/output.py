@@ -79,6 +79,9 @@ def _fields(view: Continuation) -> Iterator[tuple[str, str | None]]:
     if view.action is not None:
         yield "action", visible(view.action["name"], one_line=True)
         yield "arguments", _structure(view.action["arguments"])
+    yield "approvals", wording.tally(view)
+    if view.approved_by:
+        yield "approved by", "\n".join(visible(wording.actor(by), one_line=True) for by in view.approved_by)
     yield "url", view.url
     if view.url and view.status == "pending" and not may_show(view.url, settings().url_hosts):
         yield "warning", "The URL's host is not in PAUSEMESH_URL_HOSTS. Open it only if you trust it."

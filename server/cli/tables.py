@@ -10,7 +10,7 @@ from . import terminal, wording
 
 _UNLIMITED = 10_000
 _ROOMY = 100
-_DETAILS = ("message", "action", "answer", "text", "reason", "result", "attempt", "takeover")
+_DETAILS = ("message", "action", "approvals", "answer", "text", "reason", "result", "attempt", "takeover")
 
 
 def list_table(views: Sequence[Continuation]) -> str:
@@ -20,6 +20,8 @@ def list_table(views: Sequence[Continuation]) -> str:
         "KIND": [view.kind for view in views],
         "AGE": [wording.span(view.created_at) for view in views],
     }
+    if any(view.approvals for view in views):
+        columns["APPROVALS"] = [wording.tally(view) or "" for view in views]
     if (terminal.width() or _UNLIMITED) >= _ROOMY and any(view.thread != view.id for view in views):
         columns["THREAD"] = ["" if view.thread == view.id else view.thread for view in views]
     columns["MESSAGE"] = [" ".join(view.message.replace("\t", " ").split("\n")) for view in views]

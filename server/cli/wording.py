@@ -26,6 +26,11 @@ def standing(view: Continuation) -> str:
     return view.status if view.approved is None else "approved" if view.approved else "denied"
 
 
+def tally(view: Continuation) -> str | None:
+    """How many have approved, where several must."""
+    return f"{len(view.approved_by or ())} of {view.approvals}" if view.approvals else None
+
+
 def actor(who: Actor) -> str:
     via = f" via {who['via']}" if "via" in who else ""
     return who["name"] + via + (f" ({who['client']})" if "client" in who else "")

@@ -24,7 +24,8 @@ _SKILLS = [
         "name": "Ask and wait",
         "description": (
             "Send a message without a task id to record a question that survives restarts. Its text is the "
-            "question. A data part may add choices, schema, action (to ask for approval), url, note or "
+            "question. A data part may add choices, schema, action (to ask for approval), approvals, "
+            "url, note or "
             "expires_in. Subscribe to the task, or get it later, for the answer."
         ),
         "tags": ["human-in-the-loop", "input", "approval"],

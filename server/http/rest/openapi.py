@@ -34,6 +34,10 @@ _MEANINGS = {
     "choices": "For an input: the answers to choose from.",
     "schema": "For an input: a JSON Schema that the answer must fit.",
     "action": "What will be done, once. In a claim: what you are about to run, to have it compared.",
+    "approvals": (
+        "For an approval: how many people must approve, 1 unless given. Above 1, only approver keys count, "
+        "each name once, and the arguments cannot be edited. One denial settles it."
+    ),
     "url": "For an authorization: where the person signs in or pays.",
     "note": "For whoever carries on: what was done, and what comes next.",
     "thread": "Groups the pauses of one conversation or job.",
