@@ -26,6 +26,8 @@ COMMANDS = {
     "report": "acting",
     "steer": "acting",
     "stop": "acting",
+    "inbox": "inbox",
+    "sign-in": "inbox",
     "mcp": "serving",
     "serve": "serving",
     "key": "keys",

@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator
 from contextlib import contextmanager, suppress
 
 from ...core import keys
+from .. import running
 from ..settings import Settings
 from .app import create_app
 from .listening import listening
@@ -24,8 +25,12 @@ async def serve_http(
     """`announce` is given the URL, and whether any key exists, once requests are answered."""
     _allow_open_files(settings.max_open_waits + _SPARE_FILES)
     app = create_app(settings, no_auth=no_auth)
-    with _told_to_stop() as told:
-        async with app.lifespan(), listening(app, listener, app.stop) as url:
+    with told_to_stop() as told:
+        async with (
+            app.lifespan(),
+            listening(app, listener, app.stop) as url,
+            running.listed(app.service.store, url),
+        ):
             announce(url, bool(await keys.every(app.service.store)))
             logger.info("serving", extra={"facts": {"url": url, "no_auth": no_auth}})
             await told.wait()
@@ -33,7 +38,7 @@ async def serve_http(
 
 
 @contextmanager
-def _told_to_stop() -> Generator[asyncio.Event]:
+def told_to_stop() -> Generator[asyncio.Event]:
     loop, told = asyncio.get_running_loop(), asyncio.Event()
 
     def tell(*_: object) -> None:

@@ -1,0 +1,124 @@
+"""Who is visiting the inbox, and whether a form really came from one of its pages."""
+
+import hmac
+import re
+import secrets
+from dataclasses import dataclass, field
+from urllib.parse import urlencode, urlsplit
+
+from starlette.datastructures import FormData
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+
+from ....core import Caller, Refusal, Store, signins
+from ....core.authority import LOCAL
+from ....core.credentials import is_loopback
+from ..runtime import Runtime
+from .pages import base_of
+
+_RETURN = re.compile(r"(?!/sign-)(/[0-9a-z-]{1,64}){0,4}(\?[\w%=&+.~-]{1,4000})?", re.ASCII)
+# The gate has bounded the body. The parser's own limits are lower, and would refuse a long form.
+_UNBOUNDED = 2**31
+_MOST_FIELDS = 20_000
+
+
+@dataclass(frozen=True, slots=True)
+class Visitor:
+    caller: Caller
+    csrf: str = field(repr=False)
+    """Goes into every form, as the field `csrf`."""
+    sign_in: str | None = None
+    """The id of the sign-in. A server without authentication has none."""
+
+    @property
+    def name(self) -> str:
+        return self.caller.name
+
+
+@dataclass(frozen=True, slots=True)
+class Seal:
+    """A store's own random value. Every process on the store has the same one."""
+
+    secret: str = field(repr=False)
+
+    def on(self, *parts: str) -> str:
+        message = "\n".join(parts).encode("utf-8", "replace")
+        return hmac.new(self.secret.encode("ascii"), message, "sha256").hexdigest()
+
+    @property
+    def cookie(self) -> str:
+        """Cookies ignore ports, so under one name two stores on a host would sign each other out."""
+        return f"pausemesh-{self.on('cookie')[:12]}"
+
+
+async def seal_of(store: Store) -> Seal:
+    while (record := await store.records.get("inbox", "seal")) is None:
+        await store.records.put("inbox", "seal", secrets.token_hex(32))
+    return Seal(record.value)
+
+
+async def visitor(runtime: Runtime, request: Request) -> Visitor | None:
+    if runtime.no_auth and request.client and not is_loopback(request.client.host):
+        raise Refusal("NOT_ALLOWED", "Without keys, only loopback is served. Use keys.")
+    try:
+        seal = await seal_of(runtime.service.store)
+        if runtime.no_auth:
+            return Visitor(Caller(LOCAL, "unchecked", "inbox"), seal.on("no-auth"))
+        secret = request.cookies.get(seal.cookie)
+        found = await signins.find(runtime.service.store, secret) if secret else None
+    except Refusal:
+        raise store_is_away() from None
+    return Visitor(found.caller, seal.on("signed-in", secret), found.id) if found and secret else None
+
+
+def store_is_away() -> Refusal:
+    """For a caller who is not known yet: the store's own message names its path."""
+    return Refusal("STORE_UNAVAILABLE", "The store cannot be read just now. Try again shortly.")
+
+
+def to_sign_in(request: Request) -> Response:
+    """Afterwards the visitor comes back to this page; from a form, to the page that had the form."""
+    path = request.scope["path"].rpartition("/inbox")[2].rstrip("/")
+    if request.method not in ("GET", "HEAD"):
+        path = "/".join(path.split("/")[:2])
+    elif query := urlencode(request.query_params.multi_items()):
+        path += f"?{query}"
+    back = way_back(path)
+    return RedirectResponse(
+        f"{base_of(request)}/sign-in{'?' + urlencode({'next': back}) if back else ''}", 303
+    )
+
+
+def way_back(given: object) -> str:
+    """A path to append to the inbox's own. Whatever could lead anywhere else is the empty one."""
+    return given if isinstance(given, str) and _RETURN.fullmatch(given) else ""
+
+
+async def checked_form(request: Request, visitor: Visitor) -> FormData:
+    return await form_with(request, visitor.csrf)
+
+
+async def form_with(request: Request, csrf: str | None) -> FormData:
+    # Another port of this host is `same-site`, and gets our cookies sent.
+    if csrf and request.headers.get("sec-fetch-site", "none") in ("same-origin", "none"):
+        form = await request.form(max_files=0, max_fields=_MOST_FIELDS, max_part_size=_UNBOUNDED)
+        given = form.get("csrf")
+        if isinstance(given, str) and given.isascii() and hmac.compare_digest(given, csrf):
+            return form
+    raise Refusal(
+        "NOT_ALLOWED",
+        "This form is out of date, or came from another site. Nothing was changed. Load the page again.",
+    )
+
+
+def set_cookie(runtime: Runtime, request: Request, response: Response, name: str, value: str) -> None:
+    """An empty value removes it. Lax, not Strict: a link in a notice must open signed in."""
+    public = urlsplit(runtime.settings.public_url or "")
+    # A proxy that ends TLS may not say so. The public URL does, and so does the browser's Origin.
+    secure = (
+        request.url.scheme == "https"
+        or request.headers.get("origin", "").startswith("https:")
+        or (public.scheme == "https" and public.hostname == request.url.hostname)
+    )
+    age = int(signins.LASTS.total_seconds()) if value else 0
+    response.set_cookie(name, value, age, path=base_of(request), secure=secure, httponly=True, samesite="lax")
