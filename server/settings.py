@@ -10,7 +10,16 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, PositiveInt, ValidationError
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    PositiveInt,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from ..core import Limits
@@ -19,6 +28,7 @@ from ..core.times import parse_duration
 from . import addresses
 
 PREFIX = "PAUSEMESH_"
+DEFAULT_HOME = "~/.pausemesh"
 
 
 class SettingsError(Exception):
@@ -119,6 +129,14 @@ class Settings(BaseSettings):
     default_lease: Duration = _LIMITS.default_lease
     max_hold: Duration = _LIMITS.max_hold
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _no_boolean_for_a_number(cls, given: object, info: ValidationInfo) -> object:
+        # Strict mode would refuse it too, but also a variable's digits.
+        if isinstance(given, bool) and cls.model_fields[info.field_name or ""].annotation in (int, float):
+            raise ValueError("give a number, not true or false")
+        return given
+
     @classmethod
     def settings_customise_sources(
         cls,
@@ -144,12 +162,17 @@ class Settings(BaseSettings):
         return self.store or str(self.home / "pausemesh.db")
 
 
+def find_home(given: str | Path | None = None) -> Path:
+    home = Path(given or os.environ.get(PREFIX + "HOME") or DEFAULT_HOME).expanduser()
+    if not home.is_absolute():
+        raise SettingsError(f"{PREFIX}HOME: give an absolute path, since hosts start servers anywhere.")
+    return home
+
+
 def load_settings(**flags: Any) -> Settings:
     """`flags` are settings given on the command line; None counts as not given."""
     flags = {name: value for name, value in flags.items() if value is not None}
-    home = Path(flags.pop("home", None) or os.environ.get(PREFIX + "HOME") or "~/.pausemesh").expanduser()
-    if not home.is_absolute():
-        raise SettingsError(f"{PREFIX}HOME: give an absolute path, since hosts start servers anywhere.")
+    home = find_home(flags.pop("home", None))
     file = home / "config.toml"
     written = {k: v for k, v in _read(file).items() if not os.environ.get(PREFIX + k.upper())}
     try:

@@ -54,6 +54,9 @@ def test_a_wrong_variable_is_named_without_its_value(monkeypatch, name, value):
     ("content", "said"),
     [
         (b'max_hold = "soon"', "`max_hold`"),
+        (b"max_page_items = true", "give a number"),
+        (b"max_json_depth = true", "give a number"),
+        (b"max_hold = true", "give a duration"),
         (b"max_hlod = 1", "Did you mean `max_hold`?"),
         (b"max_hold = ", "not valid TOML"),
         (b"\xff\xfea\0", "not UTF-8"),
