@@ -31,6 +31,8 @@ COMMANDS = {
     "mcp": "serving",
     "serve": "serving",
     "key": "keys",
+    "install": "installing",
+    "doctor": "doctor",
     "demo": "demo",
 }
 

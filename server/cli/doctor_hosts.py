@@ -1,0 +1,117 @@
+"""Checks of what a host meets: the server on standard input and output, and each host's entry."""
+
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from ..settings import DEFAULT_HOME, PREFIX, Settings
+from . import host_config, invocation
+from .findings import Finding, Installation, fault, ok, warning
+from .hosts import HOSTS, Host, server_command
+
+_ROUND_TRIP_SECONDS = 60
+
+
+async def check_round_trip(installation: Installation) -> list[Finding]:
+    command = server_command()
+    shown = " ".join(command)
+    with (
+        tempfile.TemporaryDirectory(prefix="pausemesh-doctor-", ignore_cleanup_errors=True) as home,
+        tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as log,
+    ):
+        try:
+            with anyio.fail_after(_ROUND_TRIP_SECONDS):
+                if await _round_trip(command, home, log):
+                    return [ok(f"`{shown}` took a pause and its answer, on a temporary store.")]
+            cause = "the answer did not come back"
+        except TimeoutError:
+            cause = f"no reply in {_ROUND_TRIP_SECONDS} seconds"
+        except Exception as error:
+            log.seek(0)
+            said = log.read().strip().splitlines()
+            cause = said[-1] if said else str(invocation.innermost(error))
+    return [fault(f"`{shown}` failed: {cause}", "Reinstall PauseMesh, then run `pausemesh install` again.")]
+
+
+async def _round_trip(command: list[str], home: str, log: Any) -> bool:
+    from mcp import Client, StdioServerParameters
+    from mcp.client.stdio import stdio_client
+
+    # Like a host, the SDK passes on no PAUSEMESH_ variable. So this home is all that the server knows:
+    # it meets neither the user's store nor a destination for notices.
+    env = {PREFIX + "HOME": home, PREFIX + "OPEN_BROWSER": "false"}
+    server = StdioServerParameters(command=command[0], args=command[1:], env=env, cwd=home)
+    async with Client(stdio_client(server, errlog=log)) as client:
+
+        async def call(tool: str, **arguments: Any) -> dict[str, Any]:
+            body: Any = (await client.call_tool(tool, arguments)).structured_content
+            return body
+
+        paused = await call("pause", message="Does it work?", ask=False)
+        await call("resume", id=paused.get("id"), token=paused.get("token"), answer="It does")
+        return (await call("wait", id=paused.get("id"), seconds=0)).get("answer") == "It does"
+
+
+async def check_entries(installation: Installation) -> list[Finding]:
+    found = [each for name, host in HOSTS.items() for each in _entry(name, host, installation.settings)]
+    return found or [ok(f"No host has an entry. Add one with: pausemesh install {'|'.join(HOSTS)}")]
+
+
+def _entry(name: str, host: Host, settings: Settings | None) -> Iterator[Finding]:
+    path, again = host.config(sys.platform), f"Run: pausemesh install {name}"
+    try:
+        entry = host_config.read(path, host.section).entry
+    except host_config.ConfigError as error:
+        yield warning(
+            f"{host.title} was not checked: {error}.",
+            f"Compare it with: pausemesh install {name} --print",
+        )
+        return
+    if entry is None:
+        return
+    command = entry.get("command")
+    if "url" in entry:
+        yield ok(f"{host.title} connects to a server by its URL, which was not tried.")
+    elif not isinstance(command, str) or not command:
+        yield fault(f"The entry in {path} has no command.", again)
+    elif "${" in command:
+        yield warning(f"{host.title} was not checked: its command has a variable that the host fills.", again)
+    elif (program := shutil.which(command)) is None:
+        yield fault(f"{host.title} starts {command}, which is missing or cannot be run.", again)
+    elif interpreter := _missing_interpreter(Path(program)):
+        yield fault(f"{host.title} starts {command}, whose Python {interpreter} is missing.", again)
+    elif not Path(command).is_absolute():
+        yield warning(f"{host.title} looks for {command} on its own PATH, which may not be yours.", again)
+    elif settings and _uses_another_store(entry, settings):
+        yield warning(
+            f"{host.title} is given another home or store than this shell, so each may miss the other's pauses.",
+            f"Give {PREFIX}HOME and {PREFIX}STORE the same values here and in {path}.",
+        )
+    else:
+        yield ok(f"{host.title} starts {command}")
+
+
+def _missing_interpreter(script: Path) -> str | None:
+    """A virtualenv that was moved, or whose Python was removed, keeps scripts that cannot start."""
+    if not os.access(script, os.R_OK):
+        return None
+    with script.open("rb") as file:
+        line = file.readline(4096)
+    if not line.startswith(b"#!/") or b"python" not in line:
+        return None
+    whole = os.fsdecode(line[2:]).strip()
+    return None if Path(whole).exists() or Path(whole.split()[0]).exists() else whole
+
+
+def _uses_another_store(entry: dict[str, Any], settings: Settings) -> bool:
+    env: dict[str, Any] = entry.get("env", {})
+    if store := host_config.store_argument(entry) or env.get(PREFIX + "STORE"):
+        return Path(str(store)).expanduser() != Path(settings.store_address).expanduser()
+    home = Path(str(env.get(PREFIX + "HOME") or DEFAULT_HOME)).expanduser()
+    return home != settings.home or bool(os.environ.get(PREFIX + "STORE"))
