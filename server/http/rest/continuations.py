@@ -16,6 +16,8 @@ from .holding import Door
 Change = Literal["resume", "cancel", "claim", "report", "steer", "stop"]
 
 _FILTERS = [field.name for field in fields(arguments.List)]
+# Their messages say where the store is, which is not for a caller without a key.
+_NAMING_THE_STORE = ("BUSY", "STORE_UNAVAILABLE", "UNSUPPORTED_VERSION")
 
 
 def reply(body: dict[str, Any], status: int = 200) -> Response:
@@ -64,4 +66,9 @@ async def change(operation: Change, door: Door, request: Request) -> Response:
             "UNAUTHENTICATED",
             "Send `Authorization: Bearer KEY`, or put the `token` that pause returned in the body.",
         )
-    return reply((await service.perform(operation, given)).to_json())
+    try:
+        return reply((await service.perform(operation, given)).to_json())
+    except Refusal as refusal:
+        if service.caller.name == TOKEN_HOLDER and refusal.code in _NAMING_THE_STORE:
+            raise Refusal(refusal.code, "The store cannot be used just now. Try again shortly.") from None
+        raise
