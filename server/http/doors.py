@@ -69,6 +69,7 @@ DOORS: Mapping[str, Door] = {
         needs=["a2a"],
     ),
     "ag-ui": Door(".ag_ui", [Entrance(r"/ag-ui/?", shape=shapes.as_ag_ui)], extra="ag-ui", needs=["ag_ui"]),
+    "inbox": Door(".inbox", [Entrance(r"/inbox(/.*)?", "own")]),
 }
 
 

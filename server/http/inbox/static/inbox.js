@@ -1,0 +1,103 @@
+// Keeps an open page up to date. Every page works without it.
+"use strict";
+
+const live = document.getElementById("live");
+const behind = document.getElementById("behind");
+const REDRAW_MS = 30000; // "5 minutes left" grows stale with no event to say so.
+let source = null;
+let seen = live?.dataset.seen;
+let drawnAt = Date.now();
+let fetching = false;
+let again = false;
+let typing = Boolean(document.querySelector("[role=alert]"));
+let frozen = false;
+
+function localTimes(root) {
+  for (const time of root.querySelectorAll("time")) {
+    time.textContent = new Date(time.dateTime).toLocaleString([], { dateStyle: "medium", timeStyle: "long" });
+  }
+}
+
+function say(text) {
+  const link = document.createElement("a");
+  link.href = live.dataset.page ?? location.pathname + location.search;
+  link.textContent = "Reload";
+  link.addEventListener("click", (event) => {
+    event.preventDefault();
+    location.replace(link.href);
+  });
+  behind.replaceChildren(`${text} `, link);
+  behind.hidden = false;
+}
+
+function swap(old, fresh) {
+  if (old.innerHTML === fresh.innerHTML) return;
+  const focused = old.contains(document.activeElement) && document.activeElement.id;
+  old.replaceChildren(...fresh.childNodes);
+  if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
+}
+
+function draw(page) {
+  const fresh = page.getElementById("live");
+  const [was, now] = [live.dataset, fresh.dataset];
+  localTimes(fresh);
+  seen = now.seen;
+  document.title = page.title;
+  if (was.stage === now.stage && was.attempt === now.attempt && was.page) {
+    for (const part of live.querySelectorAll("[data-part]")) swap(part, page.getElementById(part.id));
+  } else if (was.page && (typing || was.stage === "pending" || ![now.attempt, "0"].includes(was.attempt))) {
+    // A button must not come to mean another worker under someone's finger, and what they typed must stay.
+    frozen = true;
+    hangUp();
+    say(`This has changed. ${page.getElementById("verdict").textContent.trim()}`);
+  } else {
+    swap(live, fresh);
+    Object.assign(live.dataset, now);
+  }
+}
+
+async function refresh() {
+  again = fetching;
+  if (fetching || frozen) return;
+  fetching = true;
+  try {
+    const response = await fetch(live.dataset.page ?? location.href, { redirect: "error" });
+    if (!response.ok) throw new Error(response.statusText);
+    draw(new DOMParser().parseFromString(await response.text(), "text/html"));
+    drawnAt = Date.now();
+  } catch {
+    if (!frozen) say("This page may be out of date.");
+  }
+  fetching = false;
+  if (again) refresh();
+}
+
+function hangUp() {
+  source?.close();
+  source = null;
+}
+
+function listen() {
+  hangUp();
+  // A browser keeps only six connections to a server, so a tab out of sight gives up its own.
+  if (document.hidden || frozen) return;
+  const opened = (source = new EventSource(live.dataset.changes));
+  opened.onmessage = ({ data }) => {
+    behind.hidden = true;
+    if (data !== seen || Date.now() - drawnAt > REDRAW_MS) refresh();
+  };
+  opened.onerror = () => {
+    setTimeout(() => {
+      if (source !== opened || opened.readyState === EventSource.OPEN) return;
+      say("This page is not being updated.");
+      if (opened.readyState === EventSource.CLOSED) listen();
+    }, 3000);
+  };
+}
+
+localTimes(document);
+if (live) {
+  live.addEventListener("input", () => (typing = true));
+  document.addEventListener("visibilitychange", listen);
+  listen();
+}

@@ -1,0 +1,59 @@
+"""One continuation's page: the question, what a person can do about it, and its history."""
+
+import secrets
+from collections.abc import Mapping
+from urllib.parse import urlsplit
+
+from starlette.datastructures import FormData
+from starlette.requests import Request
+from starlette.responses import Response
+
+from ....core import answers, authority, credentials, lifecycle
+from ....core.text import shorten
+from ..rest.holding import Door
+from . import controls, forms, pages, wording
+from .access import Visitor
+
+
+async def page(
+    door: Door,
+    request: Request,
+    visitor: Visitor,
+    *,
+    status: int = 200,
+    form: FormData | None = None,
+    errors: Mapping[str, str] | None = None,
+    refused: str | None = None,
+) -> Response:
+    """`form` is what was sent and not carried out. It is shown again as it was typed."""
+    service = door.runtime.service.acting_as(visitor.caller)
+    # One read gives both, so the timeline and the buttons can never be of different moments.
+    events = await service.history(request.path_params["id"])
+    state = lifecycle.fold(events)
+    fields = None
+    if state.stage == "pending" and state.kind == "input":
+        typed = form if form is not None and form.get("do") == "answer" else None
+        fields = forms.fields_of(controls.shape_of(answers.answer_schema(state)), typed)
+    return pages.render(
+        request,
+        "continuation.html",
+        status,
+        visitor=visitor,
+        state=state,
+        standing=wording.STANDINGS[state.stage],
+        timeline=wording.timeline(events),
+        now=await service.store.log.now(),
+        fields=fields,
+        max_rows=forms.MAX_ROWS,
+        typed={name: forms.text_in(form, name) for name in form} if form else {},
+        errors=errors or {},
+        refused=refused,
+        once=secrets.token_urlsafe(16),
+        counts=not state.approvals or authority.is_countable(visitor.caller),
+        has_approved=authority.is_countable(visitor.caller)
+        and any(each["name"] == visitor.caller.name for each in state.approved_by or ()),
+        host=urlsplit(state.url or "").hostname,
+        may_link=credentials.may_show(state.url or "", door.runtime.settings.url_hosts),
+        wording=wording,
+        shorten=shorten,
+    )

@@ -1,0 +1,100 @@
+"""The inbox's list: what is pending, what work is open, and what is settled."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import urlencode
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from ....core import Continuations, Refusal, authority, lifecycle
+from ....core.model import Stage, State
+from ....core.ports import Query, Slice
+from ....core.text import shorten
+from ..rest.holding import Door
+from . import pages, wording
+from .access import Visitor
+
+
+class Section(NamedTuple):
+    title: str
+    stages: frozenset[Stage]
+    first_page: int
+    if_empty: str | None = None
+
+
+# Lost work has a section of its own, so that no amount of newer work can push it off the page.
+_SECTIONS: Mapping[str, Section] = {
+    "pending": Section("Waiting for an answer", frozenset({"pending"}), 25, "Nothing is waiting for you."),
+    "lost": Section("Lost work", frozenset({"lost"}), 10),
+    "work": Section("Work owed or under way", frozenset({"unclaimed", "held"}), 10),
+    "settled": Section("Settled", frozenset(lifecycle.SHOWN_AS) - lifecycle.UNFINISHED, 10),
+}
+_PAGE = 50
+
+
+class Listed(NamedTuple):
+    name: str
+    section: Section
+    states: list[State]
+    older: str | None
+    """The query string of the next page."""
+
+
+async def page(door: Door, request: Request, visitor: Visitor) -> Response:
+    service = door.runtime.service.acting_as(visitor.caller)
+    thread, only, before = (request.query_params.get(name) or None for name in ("thread", "show", "before"))
+    if only not in (None, *_SECTIONS) or (before and not re.fullmatch(r"[0-9]{1,18}", before)):
+        raise Refusal("INVALID_REQUEST", "This is not a page of the list. Start again from the inbox.")
+    if thread and ("\0" in thread or len(thread) > service.limits.max_key_length):
+        raise Refusal("INVALID_REQUEST", "No thread can have this name. Check it, or leave the filter empty.")
+    seen = await service.store.log.end()
+    lists = [
+        await _listed(service, name, thread, int(before) if before else None, alone=bool(only))
+        for name in ([only] if only else _SECTIONS)
+    ]
+    return pages.render(
+        request,
+        "list.html",
+        visitor=visitor,
+        lists=lists,
+        thread=thread,
+        only=only,
+        seen=seen,
+        now=await service.store.log.now(),
+        wording=wording,
+        shorten=shorten,
+    )
+
+
+async def _listed(
+    service: Continuations, name: str, thread: str | None, before: int | None, *, alone: bool
+) -> Listed:
+    section, log = _SECTIONS[name], service.store.log
+    size = _PAGE if alone else section.first_page
+    owner = authority.only_owner(service.caller)
+    slices = _slices(section.stages)
+    found = await log.page(Query(limit=size + 1, slices=slices, owner=owner, thread=thread, before=before))
+    states: list[State] = []
+    for _, state in found.rows[:size]:
+        if (deadline := lifecycle.deadline(state)) and deadline <= found.now:
+            # A passed deadline is shown only once it is committed, which reading through the service does.
+            state = lifecycle.fold(await service.history(state.id))
+        states.append(state)
+    older = None
+    if len(found.rows) > size:
+        place = {"show": name, "before": found.rows[size - 1].number}
+        older = urlencode(place | {"thread": thread} if thread else place)
+    return Listed(name, section, states, older)
+
+
+def _slices(stages: frozenset[Stage]) -> list[Slice]:
+    """The rows that are at these stages once their deadlines are counted."""
+    slices: list[Slice] = []
+    for stage in lifecycle.SHOWN_AS:
+        event = lifecycle.ON_DEADLINE.get(stage)
+        in_time, overdue = stage in stages, (lifecycle.MOVES[stage, event] if event else stage) in stages
+        if in_time or overdue:
+            slices.append(Slice(stage, None if in_time == overdue else overdue))
+    return slices

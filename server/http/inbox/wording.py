@@ -1,0 +1,96 @@
+"""Stages, events and times in words for a person."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from ....core.model import Event, EventType, Stage
+
+
+class Standing(NamedTuple):
+    badge: str
+    tone: str
+    sentence: str
+
+
+STANDINGS: Mapping[Stage, Standing] = {
+    "pending": Standing("Pending", "wait", "It is waiting for an answer."),
+    "cancelled": Standing("Cancelled", "", "It was cancelled, and takes no answer."),
+    "expired": Standing("Expired", "", "It expired before it was settled, and takes no answer."),
+    "denied": Standing("Denied", "bad", "The agent may not go ahead."),
+    "answered": Standing("Answered", "good", "The agent can carry on."),
+    "unclaimed": Standing("Owed", "busy", "No worker has claimed the work yet."),
+    "held": Standing("At work", "busy", "A worker holds the work."),
+    "lost": Standing("Lost", "bad", "Its worker went silent. The work may or may not have happened: check."),
+    "abandoned": Standing(
+        "Lost, closed", "", "Its worker went silent, and it was closed. It may have happened."
+    ),
+    "done": Standing("Done", "good", "The work is done."),
+    "failed": Standing("Failed", "bad", "The work failed."),
+    "stopped": Standing("Stopped", "", "The work was stopped."),
+}
+
+_HAPPENED: Mapping[EventType, str] = {
+    "paused": "Asked",
+    "approved": "Approved",
+    "resumed": "Answered",
+    "cancelled": "Cancelled",
+    "expired": "Expired",
+    "claimed": "Claimed",
+    "progressed": "Progress reported",
+    "steered": "Steered",
+    "stop_requested": "Told to stop",
+    "lost": "Lost: the lease ended",
+    "abandoned": "Closed with its outcome unknown",
+    "done": "Reported done",
+    "failed": "Reported failed",
+    "stopped": "Stopped",
+}
+
+
+class Moment(NamedTuple):
+    event: Event
+    title: str
+    details: Mapping[str, Any]
+
+
+def timeline(events: Sequence[Event]) -> list[Moment]:
+    """A run of progress reports is shown as its last one, since there may be thousands."""
+    moments: list[Moment] = []
+    for type, group in groupby(events, lambda event: event.type):
+        run = list(group)
+        if type == "progressed" and len(run) > 1:
+            moments.append(
+                _moment(run[-1], events[0])._replace(title=f"Progress reported {len(run):,} times")
+            )
+        else:
+            moments += [_moment(event, events[0]) for event in run]
+    return moments
+
+
+def _moment(event: Event, asked: Event) -> Moment:
+    data, title = event.data, _HAPPENED.get(event.type, event.type)
+    details = {name.title(): data[name] for name in ("attempt", "text", "reason", "result") if name in data}
+    if data.get("takeover"):
+        title = "Taken over"
+    if "answer" in data and asked.data["kind"] != "approval":
+        details["Answer"] = data["answer"]
+    elif "answer" in data:
+        answer = data["answer"]
+        title = "Approved" if answer["approved"] else "Denied"
+        if "comment" in answer:
+            details["Comment"] = answer["comment"]
+        if "arguments" in answer and answer["approved"]:
+            title = "Approved with edited arguments"
+            details |= {"As asked": asked.data["action"]["arguments"], "As approved": answer["arguments"]}
+    return Moment(event, title, details)
+
+
+def span(one: datetime, other: datetime) -> str:
+    """How far apart they are, roughly."""
+    seconds = abs((one - other).total_seconds())
+    for unit, size, start in (("days", 86_400, 171_000), ("hours", 3_600, 7_170), ("minutes", 60, 90)):
+        if seconds >= start:
+            return f"{round(seconds / size)} {unit}"
+    return "a minute" if seconds >= 60 else "under a minute"
