@@ -47,7 +47,8 @@ class Answer:
 
 def form_for(view: Continuation, revision: str, *, problem: str | None = None) -> Form | None:
     """The form that asks `view`, if that revision's forms can. `problem` is why it is asked again."""
-    if revision < REVISION_WITH_FORMS:
+    # A host speaks for one unnamed person, so its form is none of several approvals.
+    if revision < REVISION_WITH_FORMS or view.approvals:
         return None
     message = visible(view.message)
     if problem:

@@ -52,6 +52,10 @@ def _prompt_losses(view: Continuation, binding: Binding, prompt: Prompt | None) 
         elif prompt is None:
             yield Loss("url", "Its host is not among those that may be shown.")
         yield Loss("answer", "Only the callback answers an authorization. Consent to open a URL does not.")
+    elif view.approvals:
+        yield Loss(
+            "approvals", "A form cannot give one of several approvals. Each approver uses their own key."
+        )
     elif prompt is None:
         yield Loss("choices" if view.choices else "schema", "No form of this revision can ask for this.")
     elif view.schema is not None:
@@ -67,7 +71,7 @@ def _task_losses(view: Continuation, binding: Binding) -> Iterator[Loss]:
         yield Loss("task_id", "This revision has no tasks.")
         return
     if view.status == "pending":
-        for field in ("thread", "note", "metadata", "expires_at"):
+        for field in ("thread", "note", "metadata", "expires_at", "approved_by"):
             if getattr(view, field) is not None:
                 yield Loss(field, "A task has no place for it until it has a result.")
     if view.status == "cancelled":

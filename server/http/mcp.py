@@ -4,6 +4,7 @@ import math
 from collections.abc import AsyncGenerator, Generator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import cast
 
 import anyio
@@ -39,7 +40,9 @@ _STOPPING = (
 @asynccontextmanager
 async def open_door(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
     shutdown = _Shutdown(runtime.stopping)
-    server = await build_server(runtime.service, _caller_of, runtime.settings)
+    server = await build_server(
+        runtime.service, _caller_of, runtime.settings, partial(_Inbox, runtime.settings.public_url)
+    )
     server.middleware.insert(0, shutdown.end_call)
     server.add_request_handler("prompts/list", types.PaginatedRequestParams, _list_prompts)
     # Not stateless and not plain JSON, since either would take forms away from the older revisions.
@@ -59,6 +62,24 @@ async def open_door(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
 def _caller_of(context: Context) -> Caller:
     caller: Caller = cast("Request", context.request).scope[CALLER]
     return replace(caller, via=None, client=client_name(context))
+
+
+@dataclass(frozen=True)
+class _Inbox:
+    """This server's own. Its browser is not the caller's, so nothing is opened here."""
+
+    public_url: str | None
+    context: Context
+    can_open: bool = False
+
+    async def link(self, id: str) -> str:
+        request = cast("Request", self.context.request)
+        # The gate has checked the Host, and the path keeps whatever the app is mounted under.
+        beside = str(request.url.replace(query="")).rstrip("/").removesuffix("/mcp")
+        return f"{self.public_url or beside}/inbox/{id}"
+
+    async def open(self, id: str) -> bool:
+        return False
 
 
 async def _list_prompts(context: Context, params: object) -> types.ListPromptsResult:

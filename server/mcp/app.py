@@ -1,7 +1,6 @@
 """The MCP server, for any transport."""
 
 import logging
-import secrets
 from collections.abc import Callable
 from dataclasses import replace
 from importlib.metadata import version
@@ -13,11 +12,12 @@ from mcp.server.request_state import RequestStateBoundary, RequestStateSecurity
 from pydantic import ValidationError
 
 from ...core import Caller, Continuations
-from ...core.ports import Records
 from ..settings import Settings
-from .calls import Call, Context, Outcome
+from .calls import Call, Context, Inbox, Outcome
+from .card_route import APPS_EXTENSION, CARD_RESOURCE, CARD_URI, card_page, has_cards, with_card_tools
 from .catalog import INSTRUCTIONS, TOOLS
 from .resources import TEMPLATES, list_resources, read_resource
+from .sealing import sealing_key
 from .subscriptions import serve_subscriptions
 from .tasks import serve_tasks
 from .tools import call_tool
@@ -30,7 +30,10 @@ _RECEIPT_SECONDS = 100 * 365 * 86400
 
 
 async def build_server(
-    service: Continuations, caller_of: Callable[[Context], Caller], settings: Settings
+    service: Continuations,
+    caller_of: Callable[[Context], Caller],
+    settings: Settings,
+    inbox_of: Callable[[Context], Inbox] | None = None,
 ) -> Server:
     """`caller_of` says who makes each request: on stdio always the same host, over HTTP its key's holder."""
 
@@ -40,10 +43,12 @@ async def build_server(
 
     def call_of(context: Context) -> Call:
         acts = acting(context)
-        return Call(context, acts.caller, acts, settings)
+        return Call(context, acts.caller, acts, settings, inbox_of(context) if inbox_of else None)
 
     async def on_list_tools(context: Context, params: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=list(TOOLS))
+        return types.ListToolsResult(
+            tools=with_card_tools(TOOLS) if has_cards(call_of(context)) else list(TOOLS)
+        )
 
     async def on_call_tool(context: Context, params: types.CallToolRequestParams) -> Outcome:
         return await call_tool(call_of(context), params)
@@ -54,9 +59,15 @@ async def build_server(
     async def on_list_resources(
         context: Context, params: types.PaginatedRequestParams | None
     ) -> types.ListResourcesResult:
-        return await list_resources(acting(context), params.cursor if params else None)
+        cursor = params.cursor if params else None
+        listed = await list_resources(acting(context), cursor)
+        if cursor is None and has_cards(call_of(context)):
+            listed.resources.insert(0, CARD_RESOURCE)
+        return listed
 
     async def on_read(context: Context, params: types.ReadResourceRequestParams) -> types.ReadResourceResult:
+        if params.uri == CARD_URI and has_cards(call_of(context)):
+            return card_page()
         return await read_resource(acting(context), params.uri, context.protocol_version)
 
     server = Server(
@@ -71,11 +82,12 @@ async def build_server(
         on_read_resource=on_read,
     )
     security = RequestStateSecurity(
-        keys=[await _sealing_key(service.store.records)],
+        keys=[await sealing_key(service.store.records, "request-state-key")],
         ttl=_RECEIPT_SECONDS,
         bind_principal=lambda context: caller_of(context).name,
     )
     server.middleware += [_contain_faults, RequestStateBoundary(security, default_audience=_NAME)]
+    server.extensions[APPS_EXTENSION] = {}
     serve_tasks(server, call_of)
     serve_subscriptions(server, call_of)
     return server
@@ -85,13 +97,6 @@ def client_name(context: Context) -> str | None:
     """What the host calls itself. It is recorded, never trusted."""
     params = context.session.client_params
     return params.client_info.name[:200] if params else None
-
-
-async def _sealing_key(records: Records) -> str:
-    """One key for every process on the store. Of several that start at once, the first to write decides."""
-    while (record := await records.get("mcp", "request-state-key")) is None:
-        await records.put("mcp", "request-state-key", secrets.token_hex(32))
-    return record.value
 
 
 async def _contain_faults(ctx: Context, call_next: CallNext) -> HandlerResult:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import anyio
 import mcp_types as types
@@ -12,10 +12,26 @@ from mcp.server import ServerRequestContext
 from ...adapters.mcp import Binding, Prompt, Receipt, receipt_for, tool_result
 from ...core import Caller, Continuation, Continuations, Refusal
 from ...core.operations import ViewOperation
+from ..notices import tells_people
 from ..settings import Settings
 
 Context = ServerRequestContext[Any, Any]
 Outcome = types.CallToolResult | types.InputRequiredResult
+
+
+class Inbox(Protocol):
+    """The inbox, as the person behind one request reaches it."""
+
+    @property
+    def can_open(self) -> bool: ...
+
+    async def link(self, id: str) -> str:
+        """The continuation's page. The address signs nobody in."""
+        ...
+
+    async def open(self, id: str) -> bool:
+        """Shows the page in the browser of this machine."""
+        ...
 
 
 @dataclass(frozen=True)
@@ -25,6 +41,7 @@ class Call:
     service: Continuations
     """Acts as `caller`."""
     settings: Settings
+    inbox: Inbox | None = None
     arguments: Mapping[str, Any] = field(default_factory=dict[str, Any])
     task_id: str | None = None
 
@@ -57,8 +74,17 @@ def shown(view: Continuation, lead: str | None = None) -> types.CallToolResult:
     """The view as a result. `lead` goes before its `next`, to say how asking the person went."""
     content = view.to_json()
     if lead and view.status == "pending":
+        if view.approvals:
+            lead += f" It needs {view.approvals} people, each signed in to PauseMesh with their own key."
         content["next"] = f"{lead} {content['next']}"
     return result(content)
+
+
+def who_is_told(call: Call) -> str:
+    """For `next`, when the question did not reach the person here."""
+    if tells_people(call.settings):
+        return "A notice of it goes out to the destinations that are set up."
+    return "Nobody was told in any other way, since no notices are set up."
 
 
 def refused(refusal: Refusal) -> types.CallToolResult:

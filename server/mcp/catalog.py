@@ -43,7 +43,9 @@ _VIEW: dict[str, Any] = {
     "note": _of("string"),
     "action": _of("object", "The action in force, after any edit."),
     "expires_at": _of("string"),
+    "approvals": _of("integer"),
     "approved": _of("boolean"),
+    "approved_by": _of("array", "Who has approved so far, where several must."),
     "answer": {"description": "Any JSON value, as it was given."},
     "answered_by": _of("object"),
     "work": _of("string", enum=_WORK),
@@ -109,6 +111,7 @@ TOOLS = (
             "action": _of(
                 "object", "Approval only: exactly what will be done, once, if approved.", **_ACTION
             ),
+            "approvals": _of("integer", "Approval only: how many people must approve. Default 1.", minimum=1),
             "url": _of("string", "Authorization only: where the person signs in or pays. No credentials."),
             "note": _of("string", "For whoever carries on: what was done, what comes next."),
             "thread": _of("string", "Groups the pauses of one conversation or job."),

@@ -6,7 +6,7 @@ import mcp_types as types
 
 from ...adapters.mcp import Form, Receipt, check_reply, form_for
 from ...core import Continuation, Refusal, Via
-from .calls import Call, Outcome, change, shown
+from .calls import Call, Outcome, change, shown, who_is_told
 from .prompting import as_asked, first_round, hold_open, in_rounds, modes_of
 
 MOST_SHOWINGS = 3
@@ -20,8 +20,11 @@ _NOT_ANSWERED = (
 class FormRoute:
     via: Via | None = _VIA
 
-    def prompt(self, call: Call, view: Continuation, problem: str | None = None) -> Form | None:
-        return form_for(view, call.binding.revision, problem=problem) if _has_forms(call) else None
+    def fits(self, call: Call, view: Continuation) -> bool:
+        return _has_forms(call) and form_for(view, call.binding.revision) is not None
+
+    async def prompt(self, call: Call, view: Continuation, problem: str | None = None) -> Form | None:
+        return form_for(view, call.binding.revision, problem=problem)
 
     async def ask(self, call: Call, view: Continuation) -> Outcome:
         return await _show(call, view)
@@ -59,7 +62,7 @@ async def take_form(call: Call, receipt: Receipt, reply: types.ElicitResult | No
     delivered = await deliver(call, receipt, reply)
     if delivered.problem:
         return await _show(call, delivered.view, receipt.showing + 1, delivered.problem)
-    return shown(delivered.view, _NOT_ANSWERED)
+    return shown(delivered.view, f"{_NOT_ANSWERED} {who_is_told(call)}")
 
 
 def _has_forms(call: Call) -> bool:
@@ -73,7 +76,7 @@ def _has_forms(call: Call) -> bool:
 async def _show(call: Call, view: Continuation, showing: int = 1, problem: str | None = None) -> Outcome:
     form = form_for(view, call.binding.revision, problem=problem)
     if form is None or showing > MOST_SHOWINGS:
-        return shown(view, _NOT_ANSWERED)
+        return shown(view, f"{_NOT_ANSWERED} {who_is_told(call)}")
     receipt = call.receipt(form, view, showing, problem)
     if in_rounds(call):
         return first_round(call, form, receipt)

@@ -6,10 +6,12 @@ import mcp_types as types
 
 from ...adapters.mcp import Prompt, authorization_url
 from ...core import Continuation, Via
-from .calls import Call, Outcome, shown
+from .browser_route import BrowserRoute
+from .calls import Call, Outcome, shown, who_is_told
+from .card_route import CardRoute
 from .form_route import FormRoute, take_form
 from .prompting import second_round
-from .url_route import UrlRoute, take_consent
+from .url_route import AuthorizationRoute, InboxRoute, take_consent
 
 _NO_ROUTE = (
     "The person has not been shown this. Ask the user to open PauseMesh themselves and answer it there."
@@ -28,38 +30,50 @@ class Route(Protocol):
     @property
     def via(self) -> Via | None: ...
 
-    def prompt(self, call: Call, view: Continuation, problem: str | None = None) -> Prompt | None:
-        """What this host would show, if it can show this question this way."""
+    def fits(self, call: Call, view: Continuation) -> bool:
+        """Whether this host can be asked this question this way. It runs before the pause is recorded."""
         ...
 
-    async def ask(self, call: Call, view: Continuation) -> Outcome: ...
+    async def ask(self, call: Call, view: Continuation) -> Outcome | None:
+        """None if it turns out not to work, and the next route is tried."""
+        ...
 
 
-def _own_url(call: Call, view: Continuation) -> str | None:
-    return authorization_url(view, call.settings.url_hosts)
-
-
-ROUTES: tuple[Route, ...] = (FormRoute(), UrlRoute(_own_url))
-
-
-def route_for(call: Call, view: Continuation) -> Route | None:
-    return next((route for route in ROUTES if route.prompt(call, view)), None)
+_PROMPTS = (FormRoute(), AuthorizationRoute(), InboxRoute())
+_OTHERS = (CardRoute(), BrowserRoute())
+ROUTES: tuple[Route, ...] = (*_PROMPTS, *_OTHERS)
 
 
 def via_for(call: Call, view: Continuation) -> Via | None:
-    route = route_for(call, view)
-    return route.via if route else None
+    return next((route.via for route in ROUTES if route.fits(call, view)), None)
+
+
+async def prompt_for_host(call: Call, view: Continuation, problem: str | None = None) -> Prompt | None:
+    """The form or the link that this host would show, if any."""
+    route = next((route for route in _PROMPTS if route.fits(call, view)), None)
+    return await route.prompt(call, view, problem) if route else None
 
 
 def why_not_shown(call: Call, view: Continuation) -> str:
-    if view.kind != "authorization":
-        return _NO_ROUTE
-    return _NO_URL_MODE if _own_url(call, view) else _HOST_NOT_LISTED
+    why = _NO_ROUTE
+    if view.kind == "authorization":
+        why = _NO_URL_MODE if authorization_url(view, call.settings.url_hosts) else _HOST_NOT_LISTED
+    return f"{why} {who_is_told(call)}"
 
 
 async def ask_the_person(call: Call, view: Continuation) -> Outcome:
-    route = route_for(call, view)
-    return await route.ask(call, view) if route else shown(view, why_not_shown(call, view))
+    return await _first_of(ROUTES, call, view)
+
+
+async def ask_without_prompt(call: Call, view: Continuation) -> Outcome:
+    return await _first_of(_OTHERS, call, view)
+
+
+async def _first_of(routes: tuple[Route, ...], call: Call, view: Continuation) -> Outcome:
+    for route in routes:
+        if route.fits(call, view) and (outcome := await route.ask(call, view)):
+            return outcome
+    return shown(view, why_not_shown(call, view))
 
 
 async def take_reply(call: Call, params: types.CallToolRequestParams) -> Outcome:

@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING
 import anyio
 
 from ...core import Caller
+from .. import browser
+from ..local_inbox import LocalInbox
+from ..notices import sending
 from ..settings import Settings
 from ..wiring import keep_sweeping, open_service
 from .pipes import open_pipes
@@ -20,9 +23,20 @@ _LINE_TO_REQUEST = 8
 _PARENT_CHECK_SECONDS = 2
 
 
+class _Inbox(LocalInbox):
+    @property
+    def can_open(self) -> bool:
+        return browser.can_open(self._settings)
+
+
 async def serve_stdio(settings: Settings) -> None:
     parent = os.getppid()
-    async with open_pipes() as pipes, open_service(settings) as service:
+    async with (
+        open_pipes() as pipes,
+        open_service(settings) as service,
+        sending(settings, service),
+        _Inbox(settings, service) as inbox,
+    ):
         # Imported only now, so that whatever the SDK's dependencies print as they load misses the wire too.
         from .app import build_server, client_name
         from .lines import Lines
@@ -30,7 +44,7 @@ async def serve_stdio(settings: Settings) -> None:
         def local_host(context: "Context") -> Caller:
             return Caller("local", "host", via=None, client=client_name(context))
 
-        server = await build_server(service, local_host, settings)
+        server = await build_server(service, local_host, settings, lambda _: inbox)
         async with anyio.create_task_group() as group:
             group.start_soon(keep_sweeping, service)
             if sys.platform != "win32":

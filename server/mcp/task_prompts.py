@@ -10,7 +10,7 @@ from ...core import Continuation
 from .calls import Call
 from .form_route import MOST_SHOWINGS, deliver
 from .prompting import hold_open
-from .routes import route_for
+from .routes import prompt_for_host
 from .url_route import offer
 
 _NAMESPACE = "mcp-task"
@@ -34,12 +34,12 @@ async def open_prompt(call: Call, view: Continuation) -> bool:
 
 async def prompt_of(call: Call, view: Continuation) -> OpenPrompt | None:
     """The open prompt, if it is this caller's and this host would show exactly what was issued."""
-    if view.status != "pending" or (route := route_for(call, view)) is None:
+    if view.status != "pending":
         return None
     record = await call.service.store.records.get(_NAMESPACE, view.id)
     if record is None or (receipt := Receipt.decode(record.value)) is None:
         return None
-    prompt = route.prompt(call, view, receipt.problem)
+    prompt = await prompt_for_host(call, view, receipt.problem)
     if prompt is None or (receipt.caller, receipt.digest) != (call.caller.name, prompt.digest):
         return None
     return OpenPrompt(prompt, receipt, record.revision)
@@ -74,8 +74,7 @@ async def show_prompts(call: Call, id: str) -> None:
 async def _issue(
     call: Call, view: Continuation, revision: int, showing: int = 1, problem: str | None = None
 ) -> bool:
-    route = route_for(call, view)
-    prompt = route.prompt(call, view, problem) if route else None
+    prompt = await prompt_for_host(call, view, problem)
     if prompt is None:
         return False
     receipt = call.receipt(prompt, replace(view, token=None), showing, problem)

@@ -13,9 +13,10 @@ from ...adapters.mcp import Binding, authorization_url, request_for, task_for, t
 from ...adapters.mcp.binding import REVISION_WITH_TASKS
 from ...adapters.mcp.tasks import TASKS_EXTENSION
 from ...core import Continuation, Refusal
-from .calls import Call, Context, change, protocol_error, shown
+from .calls import Call, Context, Outcome, change, protocol_error, shown
+from .card_route import CARD_META
 from .prompting import in_rounds, until_settled
-from .routes import why_not_shown
+from .routes import ask_without_prompt, why_not_shown
 from .task_prompts import close_prompt, open_prompt, prompt_of, show_prompts
 
 Json = dict[str, Any]
@@ -67,9 +68,10 @@ def runs_as_task(context: Context) -> bool:
     )
 
 
-async def ask_in_task(call: Call, view: Continuation) -> types.CallToolResult:
-    asked = await open_prompt(_in_task(call, view.id), view)
-    return shown(view, None if asked else why_not_shown(call, view))
+async def ask_in_task(call: Call, view: Continuation) -> Outcome:
+    if await open_prompt(_in_task(call, view.id), view):
+        return shown(view)
+    return await ask_without_prompt(call, view)
 
 
 async def describe(call: Call, view: Continuation) -> Json:
@@ -139,7 +141,8 @@ def _created(result: Json, revision: str) -> Json:
     """The result of `pause`, as the task that it began."""
     content = result["structuredContent"]
     if revision in MODERN_PROTOCOL_VERSIONS:
-        if content.get("status") != "pending":
+        # A card that takes the answer must be drawn now, and not when a task has ended.
+        if content.get("status") != "pending" or "receipt" in result.get("_meta", {}).get(CARD_META, {}):
             return result
         task = task_for(Continuation.from_json(content), Binding(revision, content["id"]))
         return {**task, "resultType": "task", "_meta": result.get("_meta", {})}

@@ -10,16 +10,27 @@ from mcp import MCPError
 from ...core import Refusal
 from ...core.operations import ViewOperation
 from .calls import Call, Outcome, change, refused, result, shown
+from .card_route import CARD_TOOL, has_cards, take_card, with_display
 from .catalog import LONGEST_WAIT, TOOLS
 from .routes import ask_the_person, take_reply, via_for
 from .tasks import ask_in_task, runs_as_task
 
-_ARGUMENTS: dict[str, Mapping[str, Any]] = {tool.name: tool.input_schema["properties"] for tool in TOOLS}
+_ARGUMENTS: dict[str, Mapping[str, Any]] = {
+    tool.name: tool.input_schema["properties"] for tool in (*TOOLS, CARD_TOOL)
+}
+_READ_BY_THE_CARD = ("pause", "resume", "wait", CARD_TOOL.name)
 
 
 async def call_tool(call: Call, params: types.CallToolRequestParams) -> Outcome:
-    if params.name not in _ARGUMENTS:
-        raise MCPError(types.INVALID_PARAMS, f"No such tool. The tools are: {', '.join(_ARGUMENTS)}.")
+    cards = has_cards(call)
+    if params.name not in _ARGUMENTS or (params.name == CARD_TOOL.name and not cards):
+        names = ", ".join(tool.name for tool in TOOLS)
+        raise MCPError(types.INVALID_PARAMS, f"No such tool. The tools are: {names}.")
+    outcome = await _perform(call, params)
+    return with_display(outcome) if cards and params.name in _READ_BY_THE_CARD else outcome
+
+
+async def _perform(call: Call, params: types.CallToolRequestParams) -> Outcome:
     if params.name != "pause" and runs_as_task(call.context):
         raise MCPError(types.METHOD_NOT_FOUND, "Only pause runs as a task. Call this tool without `task`.")
     try:
@@ -96,4 +107,5 @@ _HANDLERS: dict[str, Callable[[Call], Awaitable[Outcome]]] = {
     "resume": _resume,
     "wait": _wait,
     "list": _list,
+    CARD_TOOL.name: take_card,
 }

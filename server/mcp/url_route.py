@@ -1,15 +1,18 @@
 """Asking the person to open a page. Whatever happens there, their consent here answers nothing."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import logging
+from abc import ABC, abstractmethod
 
 import mcp_types as types
 
-from ...adapters.mcp import Receipt, UrlPrompt, url_prompt_for
+from ...adapters.mcp import Receipt, UrlPrompt, authorization_url, url_prompt_for
+from ...adapters.mcp.prompts import REVISION_WITH_URLS
 from ...core import Continuation, Via
-from .calls import Call, Outcome, shown
+from .calls import Call, Outcome, shown, who_is_told
 from .errands import errands_of
 from .prompting import as_asked, first_round, hold_open, in_rounds, modes_of, until_settled
+
+log = logging.getLogger("pausemesh.mcp")
 
 _OPENED = "The person agreed to open the page, which does not mean that they have finished there."
 _NOT_OPENED = (
@@ -18,25 +21,52 @@ _NOT_OPENED = (
 )
 
 
-@dataclass(frozen=True)
-class UrlRoute:
-    url_for: Callable[[Call, Continuation], str | None]
-    """Where to send the person, if anywhere. It answers for the URL being safe to show."""
-    via: Via | None = None
+class _UrlRoute(ABC):
+    @abstractmethod
+    async def url(self, call: Call, view: Continuation) -> str | None:
+        """Where to send the person, if anywhere. It answers for the URL being safe to show."""
 
-    def prompt(self, call: Call, view: Continuation, problem: str | None = None) -> UrlPrompt | None:
-        modes = modes_of(call)
-        url = self.url_for(call, view) if modes and modes.url is not None else None
+    async def prompt(self, call: Call, view: Continuation, problem: str | None = None) -> UrlPrompt | None:
+        url = await self.url(call, view)
         return url_prompt_for(view, url, call.binding.revision) if url else None
 
-    async def ask(self, call: Call, view: Continuation) -> Outcome:
-        prompt = self.prompt(call, view)
+    async def ask(self, call: Call, view: Continuation) -> Outcome | None:
+        prompt = await self.prompt(call, view)
         if prompt is None:
-            return shown(view)
+            return None
         receipt = call.receipt(prompt, view)
         if in_rounds(call):
             return first_round(call, prompt, receipt)
         return await take_consent(call, receipt, await offer(call, prompt, receipt))
+
+
+class AuthorizationRoute(_UrlRoute):
+    via: Via | None = None
+
+    def fits(self, call: Call, view: Continuation) -> bool:
+        return _has_urls(call) and authorization_url(view, call.settings.url_hosts) is not None
+
+    async def url(self, call: Call, view: Continuation) -> str | None:
+        return authorization_url(view, call.settings.url_hosts)
+
+
+class InboxRoute(_UrlRoute):
+    via: Via | None = "inbox"
+
+    def fits(self, call: Call, view: Continuation) -> bool:
+        return _has_urls(call) and view.kind != "authorization" and call.inbox is not None
+
+    async def url(self, call: Call, view: Continuation) -> str | None:
+        try:
+            return await call.inbox.link(view.id) if call.inbox else None
+        except OSError:
+            log.exception("the inbox could not be started")
+            return None
+
+
+def _has_urls(call: Call) -> bool:
+    modes = modes_of(call)
+    return modes is not None and modes.url is not None and call.binding.revision >= REVISION_WITH_URLS
 
 
 async def offer(call: Call, prompt: UrlPrompt, receipt: Receipt) -> types.ElicitResult | None:
@@ -57,4 +87,5 @@ async def offer(call: Call, prompt: UrlPrompt, receipt: Receipt) -> types.Elicit
 
 async def take_consent(call: Call, receipt: Receipt, reply: types.ElicitResult | None) -> Outcome:
     view = as_asked(await call.service.get(receipt.id), receipt)
-    return shown(view, _OPENED if reply and reply.action == "accept" else _NOT_OPENED)
+    agreed = reply is not None and reply.action == "accept"
+    return shown(view, _OPENED if agreed else f"{_NOT_OPENED} {who_is_told(call)}")

@@ -1,0 +1,178 @@
+"""A continuation as an MCP Apps card, and what was entered there as an answer."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, cast
+
+from ...core import Continuation, Refusal
+from ...core.answers import answer_schema
+from ...core.text import visible
+from ...core.times import format_instant
+from .fields import Field, Schema, as_schema, field_for, is_plain
+
+Path = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One control. Whatever no simpler control can take is entered as JSON."""
+
+    path: Path
+    field: Field
+    required: bool
+
+    @property
+    def pointer(self) -> str:
+        return "".join("/" + name.replace("~", "~0").replace("/", "~1") for name in self.path)
+
+    def value_of(self, entered: Any) -> Any:
+        if self.field.options or self.field.schema["type"] == "string":
+            return self.field.value_of(entered)
+        # Numbers too come as text, since JavaScript would round a long one.
+        return json.loads(entered)
+
+
+@dataclass(frozen=True)
+class Card:
+    view: Continuation
+    entries: tuple[Entry, ...]
+    objects: tuple[Path, ...] = ()
+    """The objects that the answer must have, even if nothing is entered in them."""
+
+    @property
+    def controls(self) -> list[dict[str, Any]]:
+        return [{**entry.field.schema, "required": entry.required} for entry in self.entries]
+
+    @property
+    def digest(self) -> str:
+        """Names everything that the person decides on."""
+        return hashlib.sha256(json.dumps([_question(self.view), self.controls]).encode()).hexdigest()
+
+
+def card_for(view: Continuation) -> Card | None:
+    """The card that takes the answer, if one may. Secrets stay out of the host, as with forms."""
+    if view.kind == "approval":
+        return None if view.approvals else Card(view, ())
+    if view.kind != "input" or _asks_for_secret(view.schema):
+        return None
+    parts = list(_parts(answer_schema(view), (), (), required=True))
+    entries = tuple(part for part in parts if isinstance(part, Entry))
+    return Card(view, entries, tuple(part for part in parts if not isinstance(part, Entry)))
+
+
+def display_of(view: Continuation) -> dict[str, Any]:
+    """What a card shows. Every text is ready to be put on the screen as it is."""
+    shown = {"id": view.id, "kind": view.kind, "status": view.status, **_question(view)}
+    shown["asker"] = visible(view.requested_by.get("client") or view.requested_by["name"], one_line=True)
+    shown["expires_at"] = format_instant(view.expires_at)
+    shown["stands"] = visible(_stands(view), one_line=True)
+    if view.status == "resumed":
+        said = view.answer.get("comment") if view.kind == "approval" else _as_text(view.answer)
+        shown["said"] = visible(said or "")
+    elif view.reason:
+        shown["said"] = visible(view.reason)
+    return shown
+
+
+def answer_on(card: Card, content: Mapping[str, Any]) -> Any:
+    """`content` has a `decision` and a `comment`, or what was entered under each control's number."""
+    if card.view.kind == "approval":
+        if content.get("decision") not in ("approve", "deny"):
+            raise Refusal("INVALID_ANSWER", "Choose approve or deny.")
+        comment = {"comment": content["comment"]} if content.get("comment") else {}
+        return {"approved": content["decision"] == "approve", **comment}
+    top: dict[str, Any] = {}
+    for path in card.objects:
+        _put(top, path, {})
+    for number, entry in enumerate(card.entries):
+        entered, where = content.get(str(number)), entry.pointer
+        if entered is None or entered == "" or (entered == [] and not entry.required):
+            if entry.required:
+                raise Refusal("INVALID_ANSWER", "Something is missing.", fields={where: "Fill this in."})
+            continue
+        try:
+            _put(top, entry.path, entry.value_of(entered))
+        except (TypeError, ValueError, RecursionError):
+            wanted = "valid JSON" if entry.field.schema["type"] == "json" else "a number"
+            problem = {where: f"This must be {wanted}."}
+            raise Refusal("INVALID_ANSWER", "Something cannot be read.", fields=problem) from None
+    return top["answer"]
+
+
+def problems_on(card: Card, refusal: Refusal) -> dict[str, str]:
+    """Each problem under the number of its control, or under "" if it belongs to none."""
+    found: dict[str, str] = {}
+    places = [entry.pointer for entry in card.entries]
+    for where, what in refusal.fields.items():
+        for number, place in enumerate(places):
+            if f"{where}/".startswith(f"{place}/"):
+                found[str(number)] = visible(what if where == place else f"{where}: {what}")
+                break
+        else:
+            found[""] = visible(refusal.message)
+    return found or {"": visible(refusal.message)}
+
+
+def _put(top: dict[str, Any], path: Path, value: Any) -> None:
+    *outer, last = ("answer", *path)
+    for name in outer:
+        top = top.setdefault(name, {})
+    top[last] = value
+
+
+def _parts(source: object, path: Path, titles: Path, *, required: bool) -> Iterator[Entry | Path]:
+    schema = as_schema(source) or {}
+    own = str(schema.get("title") or (path[-1] if path else "Answer"))
+    properties, needed = as_schema(schema.get("properties")), schema.get("required", ())
+    is_object = schema.get("type", "object") == "object" and is_plain(schema)
+    if is_object and properties and properties.keys() >= set(needed):
+        if required:
+            yield path
+        above = (*titles, own) if path else ()
+        for name, inner in properties.items():
+            yield from _parts(inner, (*path, name), above, required=required and name in needed)
+        return
+    # A default inside an optional object would bring that object into every answer.
+    prefill = len(path) == 1 or (required and bool(path))
+    field = field_for(own, schema, rich=True, prefill=prefill) or _json_field(schema)
+    title = visible(" / ".join((*titles, own)))
+    yield Entry(path, Field({**field.schema, "title": title}, field.options), required)
+
+
+def _json_field(schema: Schema) -> Field:
+    wanted = json.dumps(schema, ensure_ascii=False)
+    return Field({"type": "json", "description": visible(f"JSON that fits {wanted}")})
+
+
+def _asks_for_secret(value: object) -> bool:
+    if isinstance(value, list):
+        return any(map(_asks_for_secret, cast("list[object]", value)))
+    schema = as_schema(value) or {}
+    secret = schema.get("format") == "password" or schema.get("writeOnly") is True
+    return secret or any(map(_asks_for_secret, schema.values()))
+
+
+def _question(view: Continuation) -> dict[str, str]:
+    question = {"message": visible(view.message)}
+    if view.action is not None:
+        question["action"] = visible(view.action["name"], one_line=True)
+        question["arguments"] = visible(json.dumps(view.action["arguments"], indent=2, ensure_ascii=False))
+    return question
+
+
+def _as_text(answer: Any) -> str:
+    return answer if isinstance(answer, str) else json.dumps(answer, indent=2, ensure_ascii=False)
+
+
+def _stands(view: Continuation) -> str:
+    if view.status == "pending":
+        if view.approvals:
+            return f"{len(view.approved_by or ())} of {view.approvals} approvals so far, in PauseMesh."
+        return "Waiting for an answer in PauseMesh."
+    if view.status != "resumed":
+        return "Cancelled." if view.status == "cancelled" else "Expired: nobody answered in time."
+    people = (view.approved and view.approved_by) or ([view.answered_by] if view.answered_by else [])
+    verb = {True: "Approved", False: "Denied", None: "Answered"}[view.approved]
+    return f"{verb} by {', '.join(person['name'] for person in people)}."

@@ -1,0 +1,101 @@
+"""Who is offered the card, and what its tool takes."""
+
+import json
+
+import pytest
+
+from pausemesh.core import Caller
+from support.mcp import MODERN, REVISIONS
+from support.mcp_wire import TASKS, host_of
+
+APPS = {"extensions": {"io.modelcontextprotocol/ui": {"mimeTypes": ["text/html;profile=mcp-app"]}}}
+CARD, URI = "pausemesh/card", "ui://pausemesh/card.html"
+DEPLOY = {"message": "Deploy?", "action": {"name": "deploy", "arguments": {}}}
+APPROVE = {"decision": "approve"}
+
+
+async def tool(host, name, **arguments):
+    return await host.ask("tools/call", name=name, arguments=arguments)
+
+
+async def shown(host, **request):
+    card = (await tool(host, "pause", **request))["_meta"][CARD]
+    return {"id": card["id"], "receipt": card["receipt"]}
+
+
+@pytest.mark.parametrize("revision", REVISIONS)
+async def test_the_receipt_is_only_in_meta_and_works_in_another_process(server, server_for, revision):
+    async with host_of(server, revision, APPS) as host:
+        tools = {each["name"]: each for each in (await host.ask("tools/list"))["tools"]}
+        assert URI in [each["uri"] for each in (await host.ask("resources/list"))["resources"]]
+        result = await tool(host, "pause", **DEPLOY)
+        card = result.pop("_meta")[CARD]
+        assert "receipt" not in json.dumps([result, await tool(host, "wait", id=card["id"], seconds=0)])
+    assert card["receipt"] not in json.dumps(result)
+    assert tools["answer_card"]["_meta"]["ui"]["visibility"] == ["app"]
+    assert result["structuredContent"]["asked_via"] == "mcp-app"
+    sent = {"id": card["id"], "receipt": card["receipt"]}
+    async with host_of(await server_for(Caller("local", "host")), revision, APPS) as host:
+        once = (await tool(host, "answer_card", **sent, content=APPROVE))["structuredContent"]
+        late = (await tool(host, "answer_card", **sent, content={"decision": "deny"}))["structuredContent"]
+    assert (once["approved"], once["first"], once["answered_by"]["via"]) == (True, True, "mcp-app")
+    assert late == {**once, "first": False}
+
+
+@pytest.mark.parametrize(("role", "capabilities"), [("host", {}), ("agent", APPS)])
+async def test_only_a_host_that_declares_apps_is_offered_any_of_it(server, server_for, role, capabilities):
+    async with host_of(server, MODERN, APPS) as host:
+        sent = await shown(host, **DEPLOY) | {"content": APPROVE}
+    async with host_of(await server_for(Caller("local", role)), MODERN, capabilities) as host:
+        seen = [
+            await host.ask("tools/list"),
+            await host.ask("resources/list"),
+            await tool(host, "pause", **DEPLOY),
+        ]
+        assert not [word for word in ("answer_card", "ui://", CARD) if word in json.dumps(seen)]
+        assert (await host.error("resources/read", uri=URI))["data"]["code"] == "NOT_FOUND"
+        assert (
+            "No such tool" in (await host.error("tools/call", name="answer_card", arguments=sent))["message"]
+        )
+
+
+async def test_a_receipt_answers_only_its_own_question_as_shown(server, server_for, approver, monkeypatch):
+    async def code(host, **sent):
+        result = await tool(host, "answer_card", **{"content": APPROVE} | sent)
+        return result["structuredContent"]["error"]["code"]
+
+    async with host_of(server, MODERN, APPS) as host:
+        one, other = await shown(host, **DEPLOY), await shown(host, **DEPLOY)
+        for receipt in (None, "", "é", 7, other["receipt"], one["receipt"][:-1]):
+            assert await code(host, id=one["id"], receipt=receipt) == "NOT_ALLOWED"
+        assert await code(host, **one, content={}) == "INVALID_ANSWER"
+    # Without authentication every name sees every pause, so only the receipt tells them apart.
+    async with host_of(await server_for(Caller("other", "unchecked")), MODERN, APPS) as host:
+        assert await code(host, **one) == "NOT_ALLOWED"
+    monkeypatch.setattr("pausemesh.adapters.mcp.cards.visible", lambda text, **_: text.upper())
+    async with host_of(server, MODERN, APPS) as host:
+        assert await code(host, **one) == "NOT_ALLOWED"
+    assert {view.status for view in (await approver.list()).items} == {"pending"}
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        {**DEPLOY, "approvals": 2},
+        {**DEPLOY, "ask": False},
+        {"message": "Sign in", "url": "https://login.example.com/"},
+        {"message": "Key?", "schema": {"properties": {"key": {"type": "string", "format": "password"}}}},
+    ],
+)
+async def test_no_receipt_is_issued_for_what_a_card_may_not_ask(server, request_):
+    async with host_of(server, MODERN, APPS) as host:
+        result = await tool(host, "pause", **request_)
+    assert "receipt" not in result["_meta"][CARD]
+    assert "asked_via" not in result["structuredContent"]
+
+
+async def test_a_card_is_never_held_back_by_a_task(server, approver):
+    async with host_of(server, MODERN, {"extensions": APPS["extensions"] | TASKS["extensions"]}) as host:
+        assert (await approver.get((await shown(host, **DEPLOY))["id"])).asked_via == "mcp-app"
+    async with host_of(server, "2025-11-25", APPS) as host:
+        assert (await approver.get((await host.pause_as_task(**DEPLOY))["taskId"])).asked_via is None
