@@ -2,13 +2,15 @@ import logging
 
 import httpx
 import pytest
+from starlette.routing import Mount, Router
 
 from pausemesh.core import keys, signins
 from pausemesh.server.local_inbox import one_time_link
 from pausemesh.store import open_store
-from support.browser import chromium
+from support.browser import DESKTOP, PHONE, chromium
 from support.http import serving
 from support.inbox import hidden_fields, sign_in
+from support.node import FOLDER, node_script
 
 pytestmark = pytest.mark.anyio
 
@@ -47,10 +49,10 @@ async def test_a_scanner_spends_no_link_and_decides_nothing(server, client, stor
     form = hidden_fields((await client.get(link)).text)
     assert (await client.post(SIGN_IN, data=form)).headers["location"] == f"/inbox/{pause.id}"
     csrf = hidden_fields((await client.get(f"/inbox/{pause.id}")).text)["csrf"]
-    paths = [pause.id, *(f"{pause.id}/{verb}" for verb in ("approve", "deny", "cancel")), "sign-out"]
-    for path in paths:
+    for path in (pause.id, "sign-out"):
         for method in ("HEAD", "GET"):
-            await client.request(method, f"/inbox/{path}", params={"csrf": csrf, "do": "approve"})
+            for do in ("approve", "deny", "cancel"):
+                await client.request(method, f"/inbox/{path}", params={"csrf": csrf, "do": do})
     assert (await agent.get(pause.id)).version == pause.version
     assert await is_in(client)
 
@@ -182,3 +184,29 @@ async def test_in_a_browser_a_link_leads_to_its_pause_and_into_no_referer(server
         await page.wait_for_url(f"{server.url}{SIGN_IN}")
         assert await signins.every(store) == []
         await sign_in(page, server)
+
+
+async def test_under_a_mount_the_way_back_and_the_cookie_keep_the_prefix(server):
+    transport = httpx.ASGITransport(Router([Mount("/pauses", server.app)]))
+    async with httpx.AsyncClient(transport=transport, base_url="https://localhost") as client:
+        asked = await client.get("/pauses/inbox/abc", follow_redirects=True)
+        form = hidden_fields(asked.text) | {"key": await server.key("ops", "approver")}
+        response = await client.post(f"/pauses{SIGN_IN}", data=form)
+        assert response.headers["location"] == "/pauses/inbox/abc"
+        assert {"Path=/pauses/inbox", "Secure"} <= set(response.headers["set-cookie"].split("; "))
+
+
+async def test_the_sign_in_page_and_its_error_are_accessible_at_both_widths(server):
+    node_script("")
+    axe = (FOLDER / "node_modules/axe-core/axe.min.js").read_text(encoding="utf-8")
+    async with chromium() as browser:
+        for size, scheme in ((PHONE, "dark"), (DESKTOP, "light")):
+            page = await browser.new_page(viewport=size, color_scheme=scheme)
+            await page.goto(server.url + SIGN_IN)
+            await page.get_by_label("Approver key").fill("wrong")
+            async with page.expect_navigation():
+                await page.keyboard.press("Enter")
+            assert "unknown" in await page.get_by_role("alert").inner_text()
+            await page.evaluate(axe)
+            assert (await page.evaluate("axe.run()"))["violations"] == []
+            assert await page.evaluate("document.documentElement.scrollWidth") <= size["width"]
