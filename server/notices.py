@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import AsyncGenerator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import anyio
 import anyio.lowlevel
 
-from ..core import Continuations
+from ..core import Continuations, Refusal
 from .settings import PREFIX, Settings, SettingsError
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def check(settings: Settings) -> None:
 async def sending(
     settings: Settings, service: Continuations, *, commands: bool = False, seconds: float = LAST_TRY_SECONDS
 ) -> AsyncGenerator[None]:
-    """Send while this lives, and try for up to `seconds` as it ends. With `commands`, run `on_settled` too."""
+    """Send while this lives, and try for up to `seconds` as it ends. `commands` runs `on_settled` too."""
     async with _running(await _senders(settings, service, commands), 0, seconds, new_tries=True):
         yield
 
@@ -81,7 +81,7 @@ async def sending_in_passing(
                 yield
             finally:
                 ended = anyio.current_time()
-                with anyio.move_on_after(1, shield=True):
+                with anyio.move_on_after(1, shield=True), suppress(Refusal):
                     moved = await service.store.log.end() != began_at
     finally:
         if moved:

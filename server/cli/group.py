@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import click
 
 from . import terminal
-from .invocation import Failure, innermost, shared_options
+from .invocation import Failure, Misuse, innermost, shared_options
 
 # A module is imported only when one of its commands is used. Help lists them in this order.
 COMMANDS = {
@@ -80,8 +80,11 @@ def _end(error: BaseException) -> NoReturn:
         raise Failure(str(error)) from None
     if isinstance(error, Exception):
         from ...core import Refusal
+        from ..settings import SettingsError
         from .output import print_refusal
 
+        if isinstance(error, SettingsError):
+            raise Misuse(str(error)) from None
         if isinstance(error, Refusal):
             print_refusal(error)
             raise click.exceptions.Exit(1) from None

@@ -2,23 +2,28 @@
 
 import getpass
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import anyio
+import click
 
-from ...core import Caller, Continuation, Operations
+from ...core import Caller, Continuation, Operations, Refusal
 from ...core.authority import LOCAL, TOKEN_HOLDER
 from ...core.operations import ViewOperation
 from ...core.text import visible
 from ..logs import configure_logs
+from ..notices import sending, sending_in_passing
+from ..settings import Settings
 from ..wiring import open_service
 from . import invocation
 
 T = TypeVar("T")
 
 AGENT = Caller(LOCAL, "agent", "cli")
+_LAST_TRY = "pausemesh.last_try"
 
 
 def person() -> Caller:
@@ -47,7 +52,27 @@ async def connect(caller: Caller) -> AsyncGenerator[Connection]:
     configure_logs("debug" if settings.log_level == "debug" else "error")
     async with open_service(settings) as service:
         acting = service.acting_as(caller)
-        yield Connection(acting, acting.resolve)
+        if settings.store == "memory:":  # It will be gone once the result is out.
+            notices = sending(settings, service)
+        else:
+            notices = sending_in_passing(settings, service, partial(_owe_last_try, settings))
+        async with notices:
+            yield Connection(acting, acting.resolve)
+
+
+def _owe_last_try(settings: Settings, seconds: float) -> None:
+    """One for the whole command, however often it connects, after it has printed its result."""
+    root = click.get_current_context().find_root()
+
+    async def last_try() -> None:
+        with suppress(Refusal):  # The notices keep, and the command has its own result.
+            left: float = root.meta[_LAST_TRY]
+            async with open_service(settings) as service, sending(settings, service, seconds=left):
+                pass
+
+    if _LAST_TRY not in root.meta:
+        root.call_on_close(partial(anyio.run, last_try))
+    root.meta[_LAST_TRY] = seconds
 
 
 def run(caller: Caller, work: Callable[[Connection], Awaitable[T]]) -> T:

@@ -8,6 +8,7 @@ from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ...core import Continuations
+from ..notices import sending
 from ..settings import Settings, load_settings
 from ..wiring import keep_sweeping, open_service
 from .doors import DOORS, Door, Entrance, entrance_to
@@ -33,11 +34,13 @@ class App:
         ready: Probe | None,
         no_auth: bool,
         doors: Iterable[Door],
+        notices: bool = True,
     ) -> None:
         self.settings = settings
         self._service = service
         self._ready = ready
         self._no_auth = no_auth
+        self._notices = notices
         self._doors = tuple(doors)
         self._runtime: Runtime | None = None
         self._behind = self._while_closed()
@@ -52,11 +55,13 @@ class App:
 
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncGenerator[None]:
-        """Open the store and the doors, and sweep deadlines. It fits FastAPI's `lifespan=`."""
+        """Open the store and the doors, sweep deadlines and send notices. It fits FastAPI's `lifespan=`."""
         if self._runtime is not None:
             raise RuntimeError("This app is running already. Enter its lifespan once.")
         async with AsyncExitStack() as stack:
             service = self._service or await stack.enter_async_context(open_service(self.settings))
+            if self._notices:
+                await stack.enter_async_context(sending(self.settings, service, commands=True))
             runtime = Runtime(self.settings, service, self._no_auth)
             behind = [(_HEALTH, self._health(runtime))]
             for door in self._doors:
@@ -125,17 +130,18 @@ def create_app(
     ready: Probe | None = None,
     no_auth: bool = False,
     doors: Iterable[str] | None = None,
+    notices: bool = True,
 ) -> App:
     """Every HTTP path of PauseMesh as one ASGI app.
 
     `settings` are by default those of the environment and `config.toml`. `service` is an open one of your
     own, which stays yours to close; without it the app opens the store that the settings name. `ready` is
     asked by `/readyz` after the store. `no_auth` lets every loopback caller do everything. `doors` names the
-    ones to serve, by default all.
+    ones to serve, by default all. Without `notices` it sends none, and runs no `on_settled`.
 
     Frameworks do not pass their lifespan on to a mounted app: enter `app.lifespan()` from your own.
     """
     names = list(DOORS if doors is None else doors)
     if unknown := [name for name in names if name not in DOORS]:
         raise ValueError(f"{unknown[0]!r} is not a door. Choose from {', '.join(DOORS)}.")
-    return App(settings or load_settings(), service, ready, no_auth, [DOORS[name] for name in names])
+    return App(settings or load_settings(), service, ready, no_auth, [DOORS[name] for name in names], notices)
