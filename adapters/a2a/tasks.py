@@ -116,7 +116,7 @@ def _losses(view: Continuation) -> list[Loss]:
         if view.kind == "input":
             losses.append(Loss("token", "A2A has no place for one. The owner or an approver answers."))
         if view.approvals:
-            why = "A task has no state for partly approved, and a stream tells only the end. Read the data part."
+            why = "No state means partly approved, and a stream tells only the end. Read the data part."
             losses.append(Loss("approvals", why))
         if view.kind == "authorization":
             losses.append(Loss("answer", "Only its callback answers an authorization, never a message."))

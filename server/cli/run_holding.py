@@ -71,6 +71,7 @@ class Hold:
         except (OSError, UnicodeError) as error:
             code = _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_EXECUTE
             return Ending("failed", {"exit_code": code, "error": f"It could not be started: {error}"})
+        stopped = None
         try:
             async with anyio.create_task_group() as group:
                 group.start_soon(self._keep)

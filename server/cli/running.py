@@ -198,4 +198,5 @@ def _standing(view: Continuation) -> _Exit:
                 f"is {word}, with no exit code on record",
                 view.result and wording.value(view.result),
             )
-    return _Exit(None, view, f"Not run. {view.id} {what}." + (f" {detail}" if detail else ""))
+    lead = "Not run again" if view.attempt else "Not run"
+    return _Exit(None, view, f"{lead}. {view.id} {what}." + (f" {detail}" if detail else ""))

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shlex
 import signal
 import sqlite3
 import subprocess
@@ -16,6 +17,7 @@ from pausemesh.core import Continuations, Refusal
 from pausemesh.server.cli import run_holding
 from pausemesh.server.cli.run_action import Command
 from support.cli import COMMAND, cli, cli_json
+from support.programs import need
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="The commands and signals are POSIX.")
 
@@ -238,7 +240,7 @@ def test_the_command_can_read_the_terminal_and_gets_its_ctrl_c(tmp_path):
     login = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
     script = 'read word < /dev/tty; echo "got $word"; exec sleep 100'
     argv = [sys.executable, "-c", login, *COMMAND, "run", "Go?", "--", "sh", "-c", script]
-    with subprocess.Popen(argv, stdin=theirs, cwd=tmp_path) as process, open(ours, "r+b", 0) as screen:
+    with subprocess.Popen(argv, stdin=theirs, cwd=tmp_path) as process, os.fdopen(ours, "r+b", 0) as screen:
         try:
             os.close(theirs)
             id = re.search(rb"approval of (\w+):", screen.readline())[1].decode()
@@ -252,6 +254,32 @@ def test_the_command_can_read_the_terminal_and_gets_its_ctrl_c(tmp_path):
         finally:
             process.kill()
     assert cli_json("show", id)["result"] == {"exit_code": 130, "signal": "SIGINT"}
+
+
+def test_ctrl_z_suspends_the_job_and_fg_brings_it_back(tmp_path):
+    need("bash")
+    ours, theirs = os.openpty()
+    login = "import os; os.login_tty(0); os.execvp('bash', ['bash', '--norc', '--noediting', '-i'])"
+    line = shlex.join([*COMMAND, "run", "Go?", "--", "sh", "-c", "expr 40 + 2; read code; exit $code"])
+    env = os.environ | {"HISTFILE": os.devnull, "LC_ALL": "C"}
+    with (
+        subprocess.Popen([sys.executable, "-c", login], stdin=theirs, cwd=tmp_path, env=env) as shell,
+        os.fdopen(ours, "r+b", 0) as screen,
+    ):
+
+        def types(keys, until):
+            screen.write(keys.encode())
+            return next(found for shown in screen if (found := re.search(until, shown.decode())))
+
+        try:
+            os.close(theirs)
+            cli("approve", types(f"{line}\n", r"approval of (\w+):")[1], "--yes")
+            types("", r"^42\r")
+            types("\x1a", "Stopped")
+            types("fg; echo code=$?\n", "read code")
+            assert types("9\n", r"code=(\d+)")[1] == "9"
+        finally:
+            shell.kill()
 
 
 @pytest.mark.parametrize(
