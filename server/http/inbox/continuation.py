@@ -2,13 +2,14 @@
 
 import secrets
 from collections.abc import Mapping
-from urllib.parse import urlsplit
+from urllib.parse import quote_plus, urlsplit
 
 from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.responses import Response
 
 from ....core import answers, authority, credentials, lifecycle
+from ....core.model import State
 from ....core.text import shorten
 from ..rest.holding import Door
 from . import controls, forms, pages, wording
@@ -44,7 +45,8 @@ async def page(
         timeline=wording.timeline(events),
         now=await service.store.log.now(),
         fields=fields,
-        max_rows=forms.MAX_ROWS,
+        editable=_editable(state, service.limits.max_request_bytes),
+        max_rows=controls.MAX_ROWS,
         typed={name: forms.text_in(form, name) for name in form} if form else {},
         errors=errors or {},
         refused=refused,
@@ -57,3 +59,11 @@ async def page(
         wording=wording,
         shorten=shorten,
     )
+
+
+def _editable(state: State, limit: int) -> str | None:
+    """The arguments as text to edit. They travel with Approve and Deny too, which must fit in a request."""
+    if state.stage != "pending" or state.action is None or state.approvals:
+        return None
+    text = pages.as_json(state.action["arguments"])
+    return text if len(quote_plus(text.replace("\n", "\r\n"))) <= limit // 2 else None

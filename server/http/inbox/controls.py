@@ -11,6 +11,7 @@ from .pages import as_json
 
 Control = Literal["text", "line", "number", "one", "many", "object", "array", "json"]
 
+MAX_ROWS = 100
 _MAX_PARTS = 200
 _MAX_DEPTH = 6
 _MAX_OPTIONS = 500
@@ -80,7 +81,7 @@ def _shape(given: Any, root: Mapping[str, Any], depth: int, parts: Iterator[int]
                 return shape
             members = {key: _shape(each, root, depth + 1, parts) for key, each in properties.items()}
             return replace(shape, control="object", members=members, required=required)
-        case "array" if _object(node.get("items")):
+        case "array" if _object(node.get("items")) and len(_list(default)) <= MAX_ROWS:
             item = _shape(node["items"], root, depth + 1, parts)
             if item.control == "one" and node.get("uniqueItems"):
                 return replace(shape, control="many", options=item.options)

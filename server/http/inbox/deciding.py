@@ -23,7 +23,7 @@ _TOO_LATE: Mapping[str, str] = {
     "ALREADY_CLAIMED": "The work had ended already.",
     "STOPPED": "The work had been stopped already.",
     "OUTCOME_UNKNOWN": "Its worker has gone silent, so there is nobody to reach.",
-    "STALE_CLAIM": "Another attempt began after you opened the page. Look again, and repeat it if you mean it.",
+    "STALE_CLAIM": "Another attempt began after you opened the page. Look again, then decide.",
 }
 
 
@@ -96,14 +96,10 @@ def _verdict(view: Continuation, pressed: str, form: FormData, reading: Reading)
                 "You edited these. Press “Approve with these arguments”, or undo the edit."
             )
         answer["arguments"] = arguments
-    elif pressed == "approve-edited" and view.status != "pending" and "arguments" in _answer_of(view):
+    elif pressed == "approve-edited" and view.status != "pending" and "arguments" in (view.answer or ()):
         # The second half of a double click has to be the same request as the first.
         answer["arguments"] = arguments
     return answer
-
-
-def _answer_of(view: Continuation) -> Mapping[str, Any]:
-    return view.answer or {}
 
 
 def _other_problems(view: Continuation, given: Mapping[str, Any], reading: Reading) -> dict[str, str]:

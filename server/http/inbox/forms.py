@@ -15,10 +15,9 @@ from starlette.datastructures import FormData
 from ....core import values
 from ....core.arguments import MISSING
 from ....core.text import visible
-from .controls import Shape
+from .controls import MAX_ROWS, Shape
 from .pages import as_json
 
-MAX_ROWS = 100
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?")
 
 

@@ -1,0 +1,252 @@
+"""The inbox's pages over plain HTTP."""
+
+import html
+import re
+
+import anyio
+import httpx
+import pytest
+
+from support.http import serving
+from support.inbox import hidden_fields, sign_in
+
+DEPLOY = {"name": "deploy", "arguments": {"replicas": 2}}
+
+
+@pytest.fixture
+async def server(store):
+    async with serving(store, doors=["inbox"], url_hosts=["pay.example.com"]) as running:
+        yield running
+
+
+@pytest.fixture
+async def client(server):
+    async with httpx.AsyncClient(base_url=server.url, follow_redirects=True, trust_env=False) as opened:
+        await sign_in(opened, server, "dana")
+        yield opened
+
+
+async def opened(client, view):
+    """A function that submits the page as it is now."""
+    hidden = hidden_fields((await client.get(f"/inbox/{view.id}")).text)
+    return lambda do, **typed: client.post(f"/inbox/{view.id}", data=hidden | {"do": do} | typed)
+
+
+def words(response):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", response.text)).split())
+
+
+def sections(response):
+    found = re.findall(r'<section id="(\w+)"(.*?)</section>', response.text, re.DOTALL)
+    return {name: re.findall(r'id="to-(\w+)"', body) for name, body in found}
+
+
+async def approved(agent, person, message="Deploy?"):
+    return await person.resume((await agent.pause(message, action=DEPLOY)).id, {"approved": True})
+
+
+async def test_no_get_or_head_decides_anything(client, agent):
+    pause = await agent.pause("Deploy?", action=DEPLOY)
+    page = await client.get(f"/inbox/{pause.id}")
+    for method in ("GET", "HEAD"):
+        await client.request(method, page.url, params=hidden_fields(page.text) | {"do": "approve"})
+        for link in re.findall(r'(?:href|action|src)="([^"]+)"', page.text):
+            await client.request(method, html.unescape(link))
+    assert (await agent.get(pause.id)).version == 1
+    assert "Approve" in (await client.get(page.url)).text
+
+
+async def test_a_stranger_sees_nothing_and_a_form_needs_its_csrf_field(server, client, agent):
+    pause = await agent.pause("A secret plan?", action=DEPLOY)
+    async with httpx.AsyncClient(base_url=server.url, trust_env=False) as stranger:
+        for path in ("/inbox", f"/inbox/{pause.id}"):
+            assert "/sign-in" in (await stranger.get(path)).headers["location"]
+        assert (await stranger.get("/inbox/changes")).status_code == 401
+        assert (await (await opened(stranger, pause))("approve")).status_code == 303
+    assert (await (await opened(client, pause))("approve", csrf="wrong")).status_code == 403
+    assert (await agent.get(pause.id)).status == "pending"
+
+
+@pytest.mark.parametrize(
+    ("path", "status"),
+    [("", 200), ("/nosuchid", 404), ("?show=x", 400), ("?show=work&before=-1", 400), ("?thread=%00", 400)],
+)
+async def test_every_page_is_html_under_the_content_policy(client, path, status):
+    response = await client.get("/inbox" + path)
+    assert (response.status_code, response.headers["content-type"]) == (status, "text/html; charset=utf-8")
+    policy = response.headers["content-security-policy"]
+    assert "default-src 'none'" in policy
+    assert "frame-ancestors 'none'" in policy
+    assert "unsafe" not in policy
+    assert response.headers["referrer-policy"] == "same-origin"
+
+
+async def test_a_stale_page_changes_nothing_and_shows_who_answered_what(client, agent, person):
+    pause = await agent.pause("Deploy?", action=DEPLOY)
+    press = await opened(client, pause)
+    stands = await person.resume(pause.id, {"approved": False, "comment": "Not on a Friday"})
+    for response in (
+        await press("approve"),
+        await press("approve-edited", arguments="{"),
+        await press("cancel"),
+    ):
+        assert response.status_code == 409
+        assert re.search("Nothing was changed.*Denied by ops.*Not on a Friday", words(response))
+        assert 'value="approve"' not in response.text
+    assert (await agent.get(pause.id)).version == stands.version
+
+
+async def test_a_page_submitted_after_its_deadline_says_that_it_expired(client, agent, clock):
+    press = await opened(client, await agent.pause("Deploy?", action=DEPLOY, expires_in="1m"))
+    clock.advance(minutes=2)
+    assert "Nothing was changed. It had expired." in words(await press("approve"))
+
+
+@pytest.mark.parametrize(("do", "replicas"), [("approve", 2), ("approve-edited", 2), ("approve-edited", 5)])
+async def test_a_double_click_is_one_answer_and_no_error(client, agent, do, replicas):
+    pause = await agent.pause("Deploy?", action=DEPLOY)
+    press = await opened(client, pause)
+    for _ in range(2):
+        assert (await press(do, arguments=f'{{"replicas": {replicas}}}')).status_code == 200
+    view = await agent.get(pause.id)
+    assert (view.version, view.answered_by) == (2, {"name": "dana", "via": "inbox"})
+    assert view.action["arguments"] == {"replicas": replicas}
+
+
+async def test_one_person_who_clicks_twice_counts_once(server, client, agent):
+    pause = await agent.pause("Pay?", action=DEPLOY, approvals=2)
+    one_tab, another = await opened(client, pause), await opened(client, pause)
+    for press in (one_tab, one_tab, another):
+        assert "1 of 2 approvals: dana. One denial" in words(await press("approve"))
+    assert "1 of 2 approvals: dana" in words(await client.get("/inbox"))
+    await sign_in(client, server, "lee")
+    assert "Approved by dana, lee" in words(await (await opened(client, pause))("approve"))
+
+
+@pytest.mark.parametrize(
+    ("do", "typed", "error"),
+    [
+        ("approve-edited", '{"replicas": ', "not valid JSON"),
+        ("approve-edited", "[1]", "must be a JSON object"),
+        ("approve", '{"replicas": 9}', "You edited these"),
+    ],
+)
+async def test_doubtful_arguments_approve_nothing_and_are_kept(client, agent, do, typed, error):
+    pause = await agent.pause("Deploy?", action=DEPLOY)
+    response = await (await opened(client, pause))(do, arguments=typed, comment="Careful")
+    assert response.status_code == 422
+    assert re.search(f"Careful.*{error}.*{re.escape(typed.strip())}", words(response))
+    assert (await agent.get(pause.id)).status == "pending"
+
+
+async def test_cancel_records_its_reason(client, agent):
+    pause = await agent.pause("Which region?")
+    assert "It was cancelled" in words(await (await opened(client, pause))("cancel", reason="Asked twice"))
+    assert (await agent.get(pause.id)).reason == "Asked twice"
+
+
+async def test_a_steer_arrives_once_and_a_stop_reaches_the_holder(client, agent, person):
+    held = await agent.claim((await approved(agent, person)).id)
+    press = await opened(client, held)
+    assert (await press("steer", text=" ")).status_code == 422
+    await press("steer", text="Slowly")
+    await press("steer", text="Slowly")
+    assert "It was told to stop" in words(await press("stop"))
+    report = await agent.report(held.id, claim=held.claim, outcome="progress")
+    assert ([each["text"] for each in report.steers], report.instruction) == (["Slowly"], "stop")
+
+
+async def test_a_steer_or_stop_never_reaches_a_later_holder(client, agent, person, clock):
+    view = await approved(agent, person)
+    before_any = await opened(client, view)
+    await agent.claim(view.id)
+    at_first = await opened(client, view)
+    clock.advance(hours=1)
+    second = await agent.claim(view.id, takeover=True)
+    for response in (await at_first("stop"), await at_first("steer", text="Left"), await before_any("stop")):
+        assert "Nothing was changed. Another attempt began" in words(response)
+    assert (await at_first("stop", attempt="")).status_code == 400
+    assert (await agent.get(view.id)).version == second.version
+
+
+async def test_the_list_sorts_by_what_stands_and_counts_passed_deadlines(client, agent, person, clock):
+    lost, closed = [await agent.claim((await approved(agent, person)).id) for _ in range(2)]
+    owed, expired = await approved(agent, person), await agent.pause("Quick?", expires_in="1m")
+    waiting, other = await agent.pause("Region?", thread="a & b"), await agent.pause("Size?")
+    clock.advance(hours=1)
+    await (await opened(client, closed))("stop")
+    assert sections(await client.get("/inbox")) == {
+        "pending": [other.id, waiting.id],
+        "lost": [lost.id],
+        "work": [owed.id],
+        "settled": [expired.id, closed.id],
+    }
+    assert sections(await client.get("/inbox", params={"thread": "a & b"})) == {"pending": [waiting.id]}
+
+
+async def test_older_rows_follow_with_no_gap(client, agent):
+    ids = [(await agent.pause("Which?", thread="t")).id for _ in range(30)]
+    await agent.pause("Another thread")
+    first = await client.get("/inbox?thread=t")
+    second = await client.get(html.unescape(re.search(r'id="older-pending" href="([^"]+)"', first.text)[1]))
+    assert sections(first)["pending"] + sections(second)["pending"] == ids[::-1]
+
+
+async def test_only_a_listed_host_is_linked_and_no_form_answers_an_authorization(client, agent):
+    listed = await agent.pause("Pay", url="https://pay.example.com/1")
+    assert 'href="https://pay.example.com/1"' in (await client.get(f"/inbox/{listed.id}")).text
+    unlisted = await agent.pause("Pay", url="https://other.example.org/1")
+    assert "https://other.example.org" not in (await client.get(f"/inbox/{unlisted.id}")).text
+    assert (await (await opened(client, listed))("answer-json", json="{}")).status_code == 400
+
+
+@pytest.mark.parametrize(
+    ("schema", "typed", "answer"),
+    [
+        ({"type": "string"}, {"f": "one\r\ntwo"}, "one\ntwo"),
+        ({"type": "string"}, {"f": "12"}, "12"),
+        ({"type": "boolean"}, {"f": "1"}, False),
+        ({"type": ["number", "null"]}, {"f": ""}, None),
+        ({"enum": [1, "1", None]}, {"f": "1"}, "1"),
+        ({"oneOf": [{"const": "a", "title": "A"}, {"const": "b"}]}, {"f": "1"}, "b"),
+        ({"type": "array", "uniqueItems": True, "items": {"enum": [*"abc"]}}, {"f": ["0", "2"]}, ["a", "c"]),
+        ({"type": "array", "items": {"type": "integer"}}, {"f": "0 3 4", "f.0": "1", "f.4": "2"}, [1, 2]),
+        ({"anyOf": [{"type": "integer"}, {"type": "array"}]}, {"f": "[true]"}, [True]),
+        (
+            {"properties": {"n": {"type": "number"}, "next": {"$ref": "#"}}},
+            {"f.1": '{"n": 1}'},
+            {"next": {"n": 1}},
+        ),
+        (
+            {
+                "$defs": {"n": {"type": "number"}},
+                "properties": {"a/b": {"anyOf": [{"$ref": "#/$defs/n"}, {"type": "null"}]}, "c": True},
+            },
+            {"f.0": ".5"},
+            {"a/b": 0.5},
+        ),
+    ],
+)
+async def test_a_form_gives_the_answer_that_its_schema_asks_for(client, agent, schema, typed, answer):
+    pause = await agent.pause("Which?", schema=schema)
+    assert (await (await opened(client, pause))("answer", **typed)).status_code == 200
+    view = await agent.get(pause.id)
+    assert (view.status, view.answer, type(view.answer)) == ("resumed", answer, type(answer))
+
+
+async def test_the_stream_ends_when_the_visitor_signs_out(client, agent):
+    with anyio.fail_after(20):
+        async with client.stream("GET", "/inbox/changes") as stream:
+            lines = stream.aiter_lines()
+            assert await anext(lines) == "retry: 1000"
+            await client.post("/inbox/sign-out", data=hidden_fields((await client.get("/inbox")).text))
+            await agent.pause("A secret plan?")
+            assert "secret" not in "".join([line async for line in lines])
+
+
+async def test_arguments_too_long_to_send_back_are_shown_in_full_and_can_be_approved(client, agent):
+    pause = await agent.pause("Write it?", action={"name": "write", "arguments": {"text": "é" * 200_000}})
+    page = await client.get(f"/inbox/{pause.id}")
+    assert "é" * 200_000 in page.text
+    assert 'name="arguments"' not in page.text
+    assert "Approved by dana" in words(await (await opened(client, pause))("approve"))
