@@ -133,7 +133,8 @@ class Settings(BaseSettings):
     @classmethod
     def _no_boolean_for_a_number(cls, given: object, info: ValidationInfo) -> object:
         # Strict mode would refuse it too, but also a variable's digits.
-        if isinstance(given, bool) and cls.model_fields[info.field_name or ""].annotation in (int, float):
+        kind: Any = cls.model_fields[info.field_name or ""].annotation
+        if isinstance(given, bool) and (kind is int or kind is float):
             raise ValueError("give a number, not true or false")
         return given
 

@@ -90,7 +90,7 @@ def _entry(name: str, host: Host, settings: Settings | None) -> Iterator[Finding
         yield warning(f"{host.title} looks for {command} on its own PATH, which may not be yours.", again)
     elif settings and _uses_another_store(entry, settings):
         yield warning(
-            f"{host.title} is given another home or store than this shell, so each may miss the other's pauses.",
+            f"{host.title} has another home or store than this shell, so you may not see its pauses here.",
             f"Give {PREFIX}HOME and {PREFIX}STORE the same values here and in {path}.",
         )
     else:

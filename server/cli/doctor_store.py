@@ -3,17 +3,14 @@
 import os
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ...core import Refusal
-from ..settings import Settings
+from .. import notices
+from ..settings import Settings, SettingsError
 from ..wiring import open_service
 from . import wording
 from .doctor_settings import exposure, unusable_folder
 from .findings import Finding, Installation, fault, ok, skipped, warning
-
-if TYPE_CHECKING:
-    from ..notices import Backlog
 
 _NO_SETTINGS = skipped("The settings are wrong.")
 _ELSEWHERE = "set `store` to another file"
@@ -60,10 +57,12 @@ def _before_opening(file: Path) -> Finding | None:
 
 
 async def check_notices(installation: Installation) -> list[Finding]:
-    from .. import notices
-
     if (settings := installation.settings) is None:
         return [_NO_SETTINGS]
+    try:
+        notices.check(settings)
+    except SettingsError as error:
+        return [fault(str(error), "Correct it or remove it.")]
     if _is_unmade(settings):
         return [ok("Nothing waits to be delivered.")]
     try:
@@ -76,14 +75,19 @@ async def check_notices(installation: Installation) -> list[Finding]:
     return [_delivery(each) for each in backlog] or [ok("No destination is set.")]
 
 
-def _delivery(backlog: "Backlog") -> Finding:
+def _delivery(backlog: notices.Backlog) -> Finding:
+    if not backlog.waiting and backlog.last_error:
+        return warning(
+            f"{backlog.destination}: {backlog.last_error.rstrip('.')}.",
+            "It is not sent again. Check the destination, and look for missed pauses with: pausemesh list",
+        )
     if not backlog.waiting:
         return ok(f"{backlog.destination}: nothing waits to be delivered.")
     age = f", the oldest for {wording.span(backlog.oldest)}" if backlog.oldest else ""
     message = f"{backlog.destination}: {backlog.waiting:,} undelivered{age}."
     if backlog.last_error:
         return fault(
-            f"{message} The last try: {backlog.last_error.rstrip('.')}.",
+            f"{message} The last error: {backlog.last_error.rstrip('.')}.",
             "Check its address and that it is up. `pausemesh serve` keeps trying.",
         )
     recent = backlog.oldest is not None and datetime.now(UTC) - backlog.oldest < _ON_ITS_WAY

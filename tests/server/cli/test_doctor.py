@@ -5,7 +5,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from pausemesh.server import notices
 from pausemesh.server.cli import doctor, doctor_hosts
+from pausemesh.server.settings import load_settings
+from pausemesh.server.wiring import open_service
 from support.cli import cli, cli_json
 from support.hosts import scratch_user
 
@@ -124,12 +127,21 @@ def test_a_script_whose_python_is_gone_is_a_fault(check, user):
     assert "moved/python is missing" in check("hosts", exits=1)[0]["message"]
 
 
-def test_an_undelivered_notice_is_a_fault_that_shows_no_secret(check, webhook):
+async def test_an_undelivered_notice_is_a_fault_that_shows_no_secret(check, webhook):
     webhook.status = 503
-    cli("pause", "Which?")
+    settings = load_settings()
+    async with open_service(settings) as service, notices.sending(settings, service, seconds=1):
+        await service.pause("Which?")
     tries = len(webhook.bodies)
     (found,) = check("notices", exits=1)
     assert "1 undelivered" in found["message"]
     assert "503" in found["message"]
     assert "hunter2" not in str(found)
     assert len(webhook.bodies) == tries
+
+
+@pytest.mark.filterwarnings("ignore:'imghdr' is deprecated")  # Apprise imports it.
+def test_an_address_that_apprise_cannot_use_is_a_fault_before_any_store_exists(check):
+    (found,) = check("notices", env={"PAUSEMESH_NOTIFY": "nosuch://hunter2"}, exits=1)
+    assert "PAUSEMESH_NOTIFY" in found["message"]
+    assert "hunter2" not in str(found)
