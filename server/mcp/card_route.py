@@ -4,7 +4,7 @@ import hmac
 import json
 import secrets
 from dataclasses import replace
-from importlib.resources import files
+from pathlib import Path
 from typing import Any, cast
 
 import mcp_types as types
@@ -77,7 +77,7 @@ def with_card_tools(tools: tuple[types.Tool, ...]) -> list[types.Tool]:
 
 
 def card_page() -> types.ReadResourceResult:
-    html = files(__package__).joinpath("card.html").read_text(encoding="utf-8")
+    html = Path(__file__).with_name("card.html").read_text(encoding="utf-8")
     page = types.TextResourceContents(uri=CARD_URI, mime_type=_MIME_TYPE, text=html, _meta=_PAGE_META)
     return types.ReadResourceResult(contents=[page])
 

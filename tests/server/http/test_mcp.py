@@ -79,12 +79,12 @@ async def test_a_form_on_a_host_key_is_the_persons_answer(server, revision):
 
 @every_revision
 async def test_an_agent_key_gets_no_form_and_cannot_approve(server, revision):
-    eager = Person(APPROVE)
+    eager = Person(APPROVE, APPROVE)
     async with connect_http(server.url, await server.key("bot", "agent"), revision, person=eager) as client:
         view = await call(client, "pause", message="Deploy?", action=DEPLOY)
         await refusal(client, "resume", "NOT_ALLOWED", id=view["id"], answer={"approved": True})
         assert (await call(client, "resume", id=view["id"]))["status"] == "pending"
-    assert eager.forms == []
+    assert {prompt.mode for prompt in eager.forms} == (set() if revision == "2025-06-18" else {"url"})
 
 
 @every_revision
@@ -94,7 +94,7 @@ async def test_an_approver_key_in_a_models_hands_reads_but_never_approves(server
     async with connect_http(server.url, key, revision, person=eager) as client:
         await refusal(client, "resume", "NOT_ALLOWED", id=view.id, answer={"approved": True})
         assert (await call(client, "resume", id=view.id))["status"] == "pending"
-    assert eager.forms == []
+    assert {prompt.mode for prompt in eager.forms} == (set() if revision == "2025-06-18" else {"url"})
 
 
 @every_revision

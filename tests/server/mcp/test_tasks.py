@@ -30,7 +30,7 @@ async def test_each_revision_is_offered_only_its_own_tasks(server):
         assert (await host.error("tools/call", name="list", task={}))["code"] == -32601
         assert (await host.error("tasks/update", taskId="a", inputResponses={}))["code"] == -32601
     async with host_of(server, MODERN, {}) as host:
-        assert host.offered["extensions"] == TASKS["extensions"]
+        assert host.offered["extensions"] == TASKS["extensions"] | {"io.modelcontextprotocol/ui": {}}
         assert (await host.pause_as_task(**DEPLOY))["resultType"] == "complete"
         assert (await host.error("tasks/get", taskId="a"))["code"] == -32021
         assert (await host.error("subscriptions/listen", notifications={"taskIds": ["a"]}))["code"] == -32021
