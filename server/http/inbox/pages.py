@@ -42,7 +42,7 @@ def render(request: Request, template: str, status: int = 200, **context: Any) -
 
 @cache
 def static_file(name: str) -> bytes:
-    return (files(__package__) / "static" / name).read_bytes()
+    return (files(__package__ or "") / "static" / name).read_bytes()
 
 
 @cache

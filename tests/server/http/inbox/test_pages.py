@@ -119,6 +119,7 @@ async def test_one_person_who_clicks_twice_counts_once(server, client, agent):
     for press in (one_tab, one_tab, another):
         assert "1 of 2 approvals: dana. One denial" in words(await press("approve"))
     assert "1 of 2 approvals: dana" in words(await client.get("/inbox"))
+    client.cookies.clear()
     await sign_in(client, server, "lee")
     assert "Approved by dana, lee" in words(await (await opened(client, pause))("approve"))
 
