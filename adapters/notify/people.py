@@ -1,8 +1,10 @@
 """A notice as a short plain text for a person, sent through Apprise: Slack, mail, ntfy and the rest."""
 
 import asyncio
+import logging
 import re
 import threading
+import warnings
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
@@ -13,6 +15,7 @@ from ...core.text import shorten, visible
 from .notice import Notice, Undelivered, link_to
 
 _SECONDS = 60
+_LOADING = threading.Lock()
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9]{0,31}(?=://)")
 _ASKS = {"approval": "Approval needed", "input": "Answer needed", "authorization": "Authorization needed"}
 # Chat services find mentions and disguised links even in what is sent as plain text.
@@ -36,7 +39,13 @@ def service_for(address: str) -> Any | None:
     import apprise
 
     library: Any = apprise
-    return library.Apprise.instantiate(address, suppress_exceptions=True)
+    logging.getLogger("apprise").propagate = False  # It quotes addresses and what is sent.
+    with _LOADING, warnings.catch_warnings():
+        # Its plugins import deprecated modules. Where warnings are errors, that would fail every address.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        # With a time-out of its own it sends from a pool, whose threads the process waits for as it exits.
+        asset = library.AppriseAsset(service_timeout=0)
+        return library.Apprise.instantiate(address, asset=asset, suppress_exceptions=True)
 
 
 def wording(notice: Notice, public_url: str | None, *, chat: bool = False) -> tuple[str, str]:
@@ -85,7 +94,7 @@ class People:
         chat = _CHATS.search(type(self._service).__name__) is not None
         title, body = wording(notice, self._public_url, chat=chat)
         level = "info" if notice.type == "paused" else "warning"
-        sender = library.Apprise(self._service)
+        sender = library.Apprise(self._service, asset=self._service.asset)
         return bool(sender.notify(body=body, title=title, notify_type=level, body_format="text"))
 
 

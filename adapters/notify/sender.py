@@ -179,8 +179,7 @@ class Sender:
     async def _after(self, place: Place, id: str, error: Undelivered | None) -> Place:
         if error is None:
             return replace(place, trouble=None)
-        with anyio.CancelScope(shield=True):
-            now = await self._store.log.now()
+        now = await self._store.log.now()
         trouble = places.one_more_failure(place.trouble, id, error, now)
         if not trouble.is_final(self.destination.kind, now):
             self._warn("a notice was not delivered", delivery_id=id, tries=trouble.tries, reason=error.reason)

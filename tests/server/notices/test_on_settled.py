@@ -1,0 +1,47 @@
+import json
+import sys
+
+import psutil
+
+from pausemesh.server.notices import backlog, sending
+from pausemesh.server.settings import load_settings
+from support.http import serving
+from support.receivers import SECRET, until
+
+RECORD = """
+import json, os, sys
+with open(sys.argv[1] + ".part", "w") as file:
+    json.dump({"view": json.load(sys.stdin.buffer), "env": dict(os.environ), "args": sys.argv[2:]}, file)
+os.replace(sys.argv[1] + ".part", sys.argv[1])
+"""
+
+
+async def test_the_server_runs_it_for_what_settled_while_it_was_down(agent, tmp_path, monkeypatch):
+    for name in ("PAUSEMESH_WEBHOOK_SECRET", "PAUSEMESH_KEY", "PGPASSWORD", "A_COPY"):
+        monkeypatch.setenv(name, SECRET)
+    monkeypatch.setenv("THEIRS", "kept")
+    out = tmp_path / "out"
+    command = [sys.executable, "-c", RECORD, str(out), "$HOME; echo *"]
+    async with sending(load_settings(on_settled=command), agent):
+        paused = await agent.pause("Region?")
+        await agent.resume(paused.id, answer="eu", token=paused.token)
+    assert (await backlog(load_settings(on_settled=command), agent))[0].waiting == 1
+    async with serving(agent, doors=[], on_settled=command):
+        await until(out.exists)
+    text = out.read_text(encoding="utf-8")
+    seen = json.loads(text)
+    assert (seen["view"]["id"], seen["view"]["answer"]) == (paused.id, "eu")
+    assert (seen["args"], seen["env"]["THEIRS"]) == (["$HOME; echo *"], "kept")
+    assert SECRET not in text
+    assert (await backlog(load_settings(on_settled=command), agent))[0].waiting == 0
+
+
+async def test_one_that_overruns_is_killed_and_still_owed(agent, caplog):
+    command = [sys.executable, "-c", "import time; time.sleep(99)"]
+    settings = load_settings(on_settled=command, on_settled_timeout="0.2s")
+    async with sending(settings, agent, commands=True):
+        await agent.cancel((await agent.pause("Region?")).id)
+        await until(lambda: "not delivered" in caplog.text)
+    (found,) = await backlog(settings, agent)
+    assert (found.waiting, found.last_error) == (1, "the command ran for over 0.2s")
+    assert command not in [child.cmdline() for child in psutil.Process().children()]

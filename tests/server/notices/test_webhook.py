@@ -1,0 +1,120 @@
+import anyio
+import pytest
+
+from pausemesh.core import Continuations, Refusal
+from pausemesh.server.notices import Backlog, backlog, sending
+from pausemesh.store import open_store
+from support.receivers import until
+
+ACTION = {"name": "deploy", "arguments": {}}
+
+
+async def one_last_try(settings, service):
+    async with sending(settings, service, seconds=0.9):
+        pass
+
+
+async def test_each_event_arrives_signed_with_the_view_as_it_then_was(hooked, receiver, agent, person):
+    await agent.pause("Before there was a webhook?")
+    await one_last_try(hooked, agent)
+    asked = await agent.pause("Région?")
+    owed = await agent.pause("Deploy?", action=ACTION)
+    await person.resume(owed.id, answer={"approved": True})
+    held = await agent.claim(owed.id)
+    await agent.cancel(asked.id)
+    async with sending(hooked, agent):
+        pass
+    bodies = [post.verified() for post in receiver.posts]
+    assert [(b["type"], b["data"]["status"], b["data"].get("work")) for b in bodies] == [
+        ("continuation.paused", "pending", None),
+        ("continuation.paused", "pending", None),
+        ("continuation.resumed", "resumed", "unclaimed"),
+        ("continuation.claimed", "resumed", "held"),
+        ("continuation.cancelled", "cancelled", None),
+    ]
+    view = {name: value for name, value in asked.to_json().items() if name not in ("token", "first", "next")}
+    assert bodies[0]["data"].items() >= view.items()
+    assert bodies[0]["timestamp"] == view["created_at"]
+    assert bodies[0]["data"]["link"] == f"https://p.example.com/inbox/{asked.id}"
+    assert "link" not in bodies[2]["data"]
+    assert [post.id for post in receiver.posts[1:4]] == [f"{owed.id}_{n}" for n in (1, 2, 3)]
+    assert not any(s.encode() in post.body for post in receiver.posts for s in (asked.token, held.claim))
+    assert await backlog(hooked, agent) == [Backlog("webhook")]
+
+
+async def test_a_failure_is_tried_again_under_the_same_id(hooked, receiver, agent, clock, caplog):
+    receiver.reply = lambda post: 200 if receiver.posts else 503
+    async with sending(hooked, agent):
+        paused = await agent.pause("A private question?")
+        await until(lambda: "not delivered" in caplog.text)
+        clock.advance(seconds=1)
+        await until(lambda: len(receiver.posts) == 2)
+    assert [post.id for post in receiver.posts] == [f"{paused.id}_1"] * 2
+    assert not any("private" in str(vars(r)) or "/hook" in str(vars(r)) for r in caplog.records)
+
+
+async def test_a_redirect_is_not_followed(hooked, receiver, agent):
+    receiver.reply = lambda post: 307
+    async with sending(hooked, agent, seconds=0.9):
+        paused = await agent.pause("Region?")
+        await until(lambda: receiver.posts)
+    assert {post.path for post in receiver.posts} == {"/hook"}
+    (found,) = await backlog(hooked, agent)
+    assert (found.waiting, found.oldest) == (1, paused.created_at)
+    assert "307" in found.last_error
+
+
+@pytest.mark.parametrize(("status", "tries", "hours"), [(422, 5, 0), (500, 12, 24), (401, 12, 24)])
+async def test_a_notice_that_never_goes_is_given_up(hooked, receiver, agent, clock, status, tries, hours):
+    receiver.reply = lambda post: status if b"Poison" in post.body else 200
+    await one_last_try(hooked, agent)
+    poison, good = await agent.pause("Poison?"), await agent.pause("Good?")
+    while len(receiver.posts) < tries - 1:
+        await one_last_try(hooked, agent)
+    assert (await backlog(hooked, agent))[0].waiting == 2
+    clock.advance(hours=hours)
+    async with sending(hooked, agent):
+        pass
+    assert [post.id for post in receiver.posts] == [f"{poison.id}_1"] * tries + [f"{good.id}_1"]
+    error = f"notice {poison.id}_1 was given up: HTTP {status}"
+    assert await backlog(hooked, agent) == [Backlog("webhook", 0, None, error, 1)]
+
+
+async def test_two_senders_send_each_event_once_and_in_order(hooked, receiver, agent, where, clock):
+    async with open_store(where, clock=clock) as second:
+        other = Continuations(second)
+        async with sending(hooked, agent), sending(hooked, other):
+            ids = [(await each.pause("Region?")).id for each in [agent, other] * 10]
+    assert [post.id for post in receiver.posts] == [f"{id}_1" for id in ids]
+
+
+async def test_a_hanging_destination_holds_up_no_other(hooked, receiver, mailbox, agent):
+    receiver.reply = lambda post: None
+    settings = hooked.model_copy(update={"notify": (mailbox.address,)})
+    async with sending(settings, agent, seconds=0.3):
+        await agent.pause("One?")
+        await agent.pause("Two?")
+        await until(lambda: len(mailbox.mails) == 2 and receiver.posts)
+    assert len(receiver.posts) == 1
+    assert [each.waiting for each in await backlog(settings, agent)] == [2, 0]
+
+
+async def test_a_sender_with_nothing_to_send_writes_nothing(hooked, agent, store):
+    await one_last_try(hooked, agent)
+    before = await store.records.scan("notices")
+    async with sending(hooked, agent):
+        await anyio.wait_all_tasks_blocked()
+    assert await store.records.scan("notices") == before != []
+
+
+async def test_the_last_try_is_made_after_a_refusal_and_after_a_cancellation(hooked, receiver, agent):
+    with pytest.raises(Refusal):  # noqa: PT012
+        async with sending(hooked, agent):
+            await agent.pause("One?")
+            await agent.get("missing")
+    with anyio.CancelScope() as scope:
+        async with sending(hooked, agent):
+            await agent.pause("Two?")
+            scope.cancel()
+            await anyio.sleep_forever()
+    assert [post.verified()["data"]["message"] for post in receiver.posts] == ["One?", "Two?"]
