@@ -1,6 +1,7 @@
 """Turns the arguments of `list` into a query that treats overdue rows as if they had moved."""
 
 import re
+from collections.abc import Collection
 
 from .arguments import List
 from .errors import Refusal
@@ -20,7 +21,7 @@ def query(request: List, owner: str | None, limits: Limits) -> Query:
     filtered = request.status not in (None, "all") or request.work is not None
     return Query(
         limit=request.limit + 1,
-        slices=_slices(request) if filtered else None,
+        slices=slices(_stages(request)) if filtered else None,
         listed=request.status is None and request.work is None,
         owner=owner,
         thread=request.thread,
@@ -32,15 +33,20 @@ def cursor(number: int) -> str:
     return f"p{number}"
 
 
-def _slices(request: List) -> list[Slice]:
-    def wanted(stage: Stage) -> bool:
-        status, work = SHOWN_AS[stage]
-        return request.status in (None, "all", status) and request.work in (None, work)
-
-    slices: list[Slice] = []
+def slices(stages: Collection[Stage]) -> list[Slice]:
+    """The rows that are at these stages once their deadlines are counted."""
+    found: list[Slice] = []
     for stage in SHOWN_AS:
-        in_time = wanted(stage)
-        overdue = wanted(MOVES[stage, ON_DEADLINE[stage]]) if stage in ON_DEADLINE else in_time
+        in_time = stage in stages
+        overdue = MOVES[stage, ON_DEADLINE[stage]] in stages if stage in ON_DEADLINE else in_time
         if in_time or overdue:
-            slices.append(Slice(stage, None if in_time == overdue else overdue))
-    return slices
+            found.append(Slice(stage, None if in_time == overdue else overdue))
+    return found
+
+
+def _stages(request: List) -> list[Stage]:
+    return [
+        stage
+        for stage, (status, work) in SHOWN_AS.items()
+        if request.status in (None, "all", status) and request.work in (None, work)
+    ]

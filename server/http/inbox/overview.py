@@ -8,9 +8,9 @@ from urllib.parse import urlencode
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ....core import Continuations, Refusal, authority, lifecycle
+from ....core import Continuations, Refusal, authority, lifecycle, listing
 from ....core.model import Stage, State
-from ....core.ports import Query, Slice
+from ....core.ports import Query
 from ....core.text import shorten
 from ..rest.holding import Door
 from . import pages, wording
@@ -74,7 +74,7 @@ async def _listed(
     section, log = _SECTIONS[name], service.store.log
     size = _PAGE if alone else section.first_page
     owner = authority.only_owner(service.caller)
-    slices = _slices(section.stages)
+    slices = listing.slices(section.stages)
     found = await log.page(Query(limit=size + 1, slices=slices, owner=owner, thread=thread, before=before))
     states: list[State] = []
     for _, state in found.rows[:size]:
@@ -87,14 +87,3 @@ async def _listed(
         place = {"show": name, "before": found.rows[size - 1].number}
         older = urlencode(place | {"thread": thread} if thread else place)
     return Listed(name, section, states, older)
-
-
-def _slices(stages: frozenset[Stage]) -> list[Slice]:
-    """The rows that are at these stages once their deadlines are counted."""
-    slices: list[Slice] = []
-    for stage in lifecycle.SHOWN_AS:
-        event = lifecycle.ON_DEADLINE.get(stage)
-        in_time, overdue = stage in stages, (lifecycle.MOVES[stage, event] if event else stage) in stages
-        if in_time or overdue:
-            slices.append(Slice(stage, None if in_time == overdue else overdue))
-    return slices
