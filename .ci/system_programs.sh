@@ -30,6 +30,8 @@ need_node() {
 need git git
 need curl curl
 need jq jq
+ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || need initdb postgresql
+[ -x /usr/sbin/pgbouncer ] || need pgbouncer pgbouncer
 need chromium chromium
 need_node
 

@@ -116,6 +116,11 @@ class Stop(Change):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Pin(Change):
+    pinned: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
 class List(Arguments):
     status: Status | Literal["all"] | None = None
     work: Work | None = None
@@ -123,6 +128,7 @@ class List(Arguments):
     cursor: str | None = None
     limit: Annotated[int, Field(ge=1)] = 20
     full: bool = False
+    prefix: Annotated[str, Field(pattern="^[0-9a-z]{1,64}$")] | None = None
 
 
 A = TypeVar("A", bound=Arguments)

@@ -85,7 +85,7 @@ def require_agent(caller: Caller, operation: str) -> None:
 
 def require_person(caller: Caller, operation: str) -> None:
     if not (caller.is_approver and caller.is_person):
-        raise Refusal("NOT_ALLOWED", f"Only an approver may {operation} work. Ask the user to.")
+        raise Refusal("NOT_ALLOWED", f"Only an approver may {operation} this. Ask the user to.")
 
 
 def is_countable(caller: Caller) -> bool:

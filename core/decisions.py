@@ -35,7 +35,13 @@ def _may_report(draft: Draft, request: arguments.Report) -> None:
     acting.may_report(draft, request)
 
 
+def _pin(draft: Draft, request: arguments.Pin) -> None:
+    if request.pinned != bool(draft.state.pinned):
+        draft.append("pinned" if request.pinned else "unpinned", draft.caller.actor(draft.caller.via))
+
+
 RULES: dict[str, Rule[Any]] = {
+    "pin": Rule(arguments.Pin, _pin, lambda d, _: authority.require_person(d.caller, "pin")),
     "resume": Rule(arguments.Resume, asking.resume, asking.may_resume, marks=(asking.TOKENS,)),
     "cancel": Rule(arguments.Cancel, asking.cancel),
     "claim": Rule(

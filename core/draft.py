@@ -15,7 +15,7 @@ from .ports import Loaded, Write
 
 MAX_SECRETS = 32
 # The others each end something, so a full log never traps a continuation.
-_REPEATABLE: frozenset[EventType] = frozenset({"claimed", "progressed", "steered"})
+_REPEATABLE: frozenset[EventType] = frozenset({"claimed", "progressed", "steered", "pinned"})
 
 
 class Draft:

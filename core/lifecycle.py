@@ -56,6 +56,8 @@ SHOWN_AS: dict[Stage, tuple[Status, Work | None]] = {
 }
 # fmt: on
 
+HOUSEKEEPING: frozenset[EventType] = frozenset({"pinned", "unpinned"})
+"""These may come at any stage, and move nothing."""
 ON_DEADLINE: dict[Stage, EventType] = {"pending": "expired", "unclaimed": "stopped", "held": "lost"}
 UNFINISHED: frozenset[Stage] = frozenset({"pending", "unclaimed", "held", "lost"})
 RECENT = timedelta(days=7)
@@ -76,6 +78,12 @@ def deadline(state: State) -> datetime | None:
             return state.lease_ends_at
         case _:
             return None
+
+
+def finished_at(state: State) -> datetime | None:
+    if state.stage in UNFINISHED:
+        return None
+    return state.expires_at if state.stage == "expired" else state.updated_at
 
 
 class Listed(NamedTuple):
@@ -116,10 +124,15 @@ def apply(state: State | None, event: Event) -> State:
             updated_at=event.at,
             **_with_times(event.data),
         )
-    stage = MOVES.get((state.stage, event.type))
+    moves = event.type not in HOUSEKEEPING
+    stage = MOVES.get((state.stage, event.type)) if moves else state.stage
     if stage is None or event.version != state.version + 1 or event.id != state.id:
         raise IllegalMove(f"`{event.type}` cannot follow version {state.version}, which is {state.stage}")
-    changes = {"stage": stage, "version": event.version, "updated_at": event.at}
+    changes = {
+        "stage": stage,
+        "version": event.version,
+        "updated_at": event.at if moves else state.updated_at,
+    }
     return replace(state, **(changes | _changes(state, event)))
 
 
@@ -157,6 +170,8 @@ def _changes(state: State, event: Event) -> dict[str, Any]:
             return {"stop_requested": True, "reason": data.get("reason", state.reason)}
         case "done" | "failed" | "stopped":
             return {"result": data.get("result"), "reason": data.get("reason", state.reason)}
+        case "pinned" | "unpinned":
+            return {"pinned": event.type == "pinned" or None}
         case "paused" | "lost":
             return {}
 

@@ -25,6 +25,7 @@ def query(request: List, owner: str | None, limits: Limits) -> Query:
         listed=request.status is None and request.work is None,
         owner=owner,
         thread=request.thread,
+        prefix=request.prefix,
         before=int(request.cursor[1:]) if request.cursor else None,
     )
 

@@ -48,6 +48,8 @@ EventType = Literal[
     "done",
     "failed",
     "stopped",
+    "pinned",
+    "unpinned",
 ]
 
 
@@ -119,6 +121,7 @@ class State:
     stop_requested: bool | None = None
     steers: list[Steer] | None = None
     result: Any = None
+    pinned: bool | None = None
 
     @property
     def owner(self) -> str:

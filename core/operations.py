@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import builtins
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Any, Literal, overload
 
 from .arguments import MISSING
+from .errors import Refusal
 from .model import Event, Kind, Outcome, Status, Work
 from .view import Continuation, Page
 
+ID = re.compile(r"[0-9a-z]{1,64}")
 Duration = str | float | timedelta
-ViewOperation = Literal["pause", "resume", "cancel", "get", "wait", "claim", "report", "steer", "stop"]
+ViewOperation = Literal["pause", "resume", "cancel", "get", "wait", "claim", "report", "steer", "stop", "pin"]
 
 
 def _given(named: dict[str, Any]) -> dict[str, Any]:
@@ -104,6 +107,27 @@ class Operations(ABC):
         Long fields are cut short unless `full`.
         """
         return await self._perform("list", _given(locals()))
+
+    async def resolve(self, prefix: str) -> str:
+        """The one id that begins with this."""
+        given = {"status": "all", "prefix": prefix, "limit": 1}
+        found: Page = await self._perform("list", given) if ID.fullmatch(prefix) else Page([])
+        if found.cursor is not None:
+            raise Refusal("INVALID_REQUEST", f"Several ids begin with {prefix}. Give more of it.")
+        if not found.items:
+            raise Refusal("NOT_FOUND", "You have no continuation with this id. Use list to find it.")
+        return found.items[0].id
+
+    async def pin(
+        self,
+        id: str,
+        *,
+        pinned: bool = True,
+        idempotency_key: str | None = None,
+        if_version: int | None = None,
+    ) -> Continuation:
+        """Exempt it from retention, or with `pinned=False` no longer."""
+        return await self._perform("pin", _given(locals()))
 
     async def history(self, id: str) -> builtins.list[Event]:
         return await self._perform("history", _given(locals()))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 import copy
-import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Literal, Self
@@ -18,11 +17,10 @@ from .draft import Draft
 from .errors import Refusal
 from .limits import Limits
 from .model import Event, Via
-from .operations import Operations
-from .ports import Entry, Query, Store, Watch
+from .operations import ID, Operations
+from .ports import Entry, Store, Watch
 from .view import Continuation, Page, brief, show
 
-_ID = re.compile(r"[0-9a-z]{1,64}")
 # Timers stand still while a machine sleeps, and deadlines do not.
 _LONGEST_NAP = 60.0
 
@@ -44,16 +42,6 @@ class Continuations(Operations):
         other.caller = caller
         other._asks_via = asks_via
         return other
-
-    async def resolve(self, prefix: str) -> str:
-        """The one id that begins with this."""
-        if _ID.fullmatch(prefix):
-            found = await self.store.log.page(Query(limit=2, prefix=prefix, owner=self._only_owner))
-            if len(found.rows) > 1:
-                raise Refusal("INVALID_REQUEST", f"Several ids begin with {prefix}. Give more of it.")
-            if found.rows:
-                return found.rows[0].state.id
-        raise authority.unknown(self.caller)
 
     async def settle(
         self, batch: Sequence[tuple[Literal["resume", "cancel"], Mapping[str, Any]]]
@@ -115,7 +103,7 @@ class Continuations(Operations):
         """Carry out all of the steps in one commit, or none. A conflict means that someone else got on."""
         log, caller, limits = self.store.log, self.caller, self.limits
         while True:
-            if not all(_ID.fullmatch(step.id) for step in steps):
+            if not all(ID.fullmatch(step.id) for step in steps):
                 raise authority.unknown(caller)
             loads = [(step, await log.load(step.id, step.marks)) for step in steps]
             drafts = [decisions.look(step, loaded, caller, limits) for step, loaded in loads]

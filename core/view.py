@@ -50,6 +50,7 @@ class Continuation:
     lease_ends_at: datetime | None = None
     stop_requested: bool | None = None
     result: Any = None
+    pinned: bool | None = None
     may_have_acted: bool | None = None
     instruction: Instruction | None = None
     steers: list[Steer] | None = None
@@ -142,6 +143,7 @@ def show(state: State, **extra: Any) -> Continuation:
         lease_ends_at=state.lease_ends_at if work in ("held", "lost") else None,
         stop_requested=state.stop_requested,
         result=state.result,
+        pinned=state.pinned,
         **extra,
     )
 
