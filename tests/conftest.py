@@ -6,6 +6,7 @@ from hypothesis import settings
 from pausemesh.core import Caller, Continuations
 from pausemesh.store import open_store
 from support.clock import FakeClock
+from support.postgres import cluster, postgres_url  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
