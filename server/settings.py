@@ -101,6 +101,11 @@ class Settings(BaseSettings):
     store: Annotated[str, AfterValidator(_store_address)] | None = Field(default=None, repr=False)
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(_lower)] = "info"
 
+    url: Annotated[str, AfterValidator(addresses.base_url)] | None = None
+    api_key: str | None = Field(default=None, repr=False)
+    allow_plain_http: bool = False
+    retry_for: Annotated[timedelta, PlainValidator(parse_duration)] = timedelta(seconds=15)
+
     open_browser: bool = True
     url_hosts: Words = ()
     public_url: Annotated[str, AfterValidator(addresses.base_url)] | None = None
