@@ -1,10 +1,12 @@
 """Moves whole continuations between stores: what is taken out, and what may be put in."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from . import lifecycle, upkeep, values
+from .acting import CLAIMS
+from .asking import TOKENS
 from .errors import Refusal
 from .model import SCHEMA_VERSION, Event, State
 from .operations import ID
@@ -12,6 +14,8 @@ from .ports import UNIQUE, Log, Write
 
 IMPORTED = "imported"
 """A mark: the events up to this version happened in another store, which has told of them already."""
+
+Admission = Literal["added", "updated", "unchanged"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,8 +31,9 @@ async def parcels(log: Log) -> AsyncIterator[Parcel]:
     """Oldest first, so that the other store lists them in the same order."""
     async for state in upkeep.oldest_first(log):
         loaded, events = await upkeep.whole(log, state.id)
-        if events:
-            yield Parcel(events, {name: value for name, value in loaded.marks.items() if name != IMPORTED})
+        if loaded.state is not None:
+            marks = {name: value for name, value in sorted(loaded.marks.items()) if name != IMPORTED}
+            yield Parcel(events, marks)
 
 
 def unpack(body: object) -> tuple[Parcel, State]:
@@ -46,6 +51,7 @@ def unpack(body: object) -> tuple[Parcel, State]:
         if (
             not ID.fullmatch(state.id)
             or any(at.utcoffset() is None for at in times)
+            or IMPORTED in parcel.marks
             or "\0" in "".join(columns)
         ):
             raise ValueError
@@ -58,32 +64,101 @@ def unpack(body: object) -> tuple[Parcel, State]:
     return parcel, state
 
 
+async def is_imported(log: Log, event: Event) -> bool:
+    return event.version <= int((await log.load(event.id, (IMPORTED,))).marks.get(IMPORTED, 0))
+
+
 async def admit(
-    log: Log, parcel: Parcel, state: State, *, moved: bool
-) -> Literal["added", "extended", "same"]:
-    """Store it in one commit. `moved` says that the source is retired, so that nobody acts on it there."""
+    log: Log, arrivals: Sequence[tuple[Parcel, State]], *, moved: bool
+) -> AsyncIterator[Admission]:
+    """Store each whole and in order, sharing commits, and yield what became of it once that is durable.
+
+    A refusal is about the first that was not yielded. `moved` says that the source is retired, so that
+    nobody acts on anything there.
+    """
+    done = 0
+    while done < len(arrivals):
+        run = _independent(arrivals[done:])
+        # Most imports go into an empty store, where no reading is needed: a commit refuses what exists.
+        new = [Write(state, 0, parcel.events, _marks(parcel, state)) for parcel, state in run]
+        allowed = moved or not any(state.stage in lifecycle.UNFINISHED for _, state in run)
+        admissions: list[Admission] = ["added"] * len(run)
+        if not (allowed and await log.commit(new)):
+            admissions = await _admit_with_care(log, run, moved)
+        for admission in admissions:
+            yield admission
+        done += len(admissions)
+
+
+def _independent(arrivals: Sequence[tuple[Parcel, State]]) -> Sequence[tuple[Parcel, State]]:
+    """As many from the start as share no id and no key, so that each can be judged against the store."""
+    seen: set[str] = set()
+    for count, (parcel, state) in enumerate(arrivals):
+        names = {state.id, *(name for name in parcel.marks if name.startswith(UNIQUE))}
+        if names & seen:
+            return arrivals[:count]
+        seen |= names
+    return arrivals
+
+
+async def _admit_with_care(log: Log, run: Sequence[tuple[Parcel, State]], moved: bool) -> list[Admission]:
+    """Commit those before the first that is refused. If that is the very first, raise."""
     while True:
-        loaded, present = await upkeep.whole(log, state.id)
-        shared = min(len(present), len(parcel.events))
-        if present[:shared] != parcel.events[:shared]:
+        plans: list[tuple[Admission, Write | None]] = []
+        for parcel, state in run:
+            try:
+                plans.append(await _plan(log, parcel, state, moved))
+            except Refusal:
+                if not plans:
+                    raise
+                break
+        writes = [write for _, write in plans if write is not None]
+        if not writes or await log.commit(writes):
+            return [admission for admission, _ in plans]
+
+
+async def _plan(log: Log, parcel: Parcel, state: State, moved: bool) -> tuple[Admission, Write | None]:
+    loaded, present = await upkeep.whole(log, state.id)
+    shared = min(len(present), len(parcel.events))
+    if present[:shared] != parcel.events[:shared]:
+        raise Refusal(
+            "STALE_VERSION",
+            f"The log of {state.id} has diverged from the one in this store. "
+            "Compare the two histories. To keep this store's, replace the line with: null",
+        )
+    here, later = loaded.state, parcel.events[shared:]
+    marks = _marks(parcel, state)
+    if here is not None:
+        marks = _news(marks if later else parcel.marks, state, loaded.marks, here)
+        if not later and not marks:
+            return "unchanged", None
+    if state.stage in lifecycle.UNFINISHED and not moved:
+        raise Refusal(
+            "NOT_ALLOWED",
+            f"{state.id} is unfinished, and could be acted on in both stores. "
+            "Retire the source, then import with --moved.",
+        )
+    for name in marks:
+        if name.startswith(UNIQUE) and await log.find(name) not in (None, state.id):
             raise Refusal(
-                "STALE_VERSION",
-                f"{state.id} has gone another way in this store. Keep one of the two histories.",
+                "IDEMPOTENCY_CONFLICT",
+                f"Another continuation here has the idempotency key of {state.id}. Use an empty store.",
             )
-        if shared == len(parcel.events):
-            return "same"
-        if state.stage in lifecycle.UNFINISHED and not moved:
-            raise Refusal(
-                "NOT_ALLOWED",
-                f"{state.id} is unfinished, and could be acted on in both stores. "
-                "Retire the source, then import with --moved.",
-            )
-        for name in parcel.marks:
-            if name.startswith(UNIQUE) and await log.find(name) not in (None, state.id):
-                raise Refusal(
-                    "IDEMPOTENCY_CONFLICT",
-                    f"Another continuation here has the idempotency key of {state.id}. Use an empty store.",
-                )
-        marks = parcel.marks | {IMPORTED: str(state.version)}
-        if await log.commit([Write(state, loaded.revision, parcel.events[shared:], marks)]):
-            return "extended" if present else "added"
+    if here is None:
+        return "added", Write(state, 0, later, marks)
+    return "updated", Write(state if later else here, loaded.revision, later, marks)
+
+
+def _marks(parcel: Parcel, state: State) -> dict[str, str]:
+    return parcel.marks | {IMPORTED: str(state.version)}
+
+
+def _news(given: Mapping[str, str], state: State, present: Mapping[str, str], here: State) -> dict[str, str]:
+    """The marks to write. A retry issues a token or a claim with no event, so equal logs may differ here."""
+    news: dict[str, str] = {}
+    for name, value in given.items():
+        if name == TOKENS or (name == CLAIMS and state.attempt == here.attempt):
+            news[name] = " ".join(dict.fromkeys([*present.get(name, "").split(), *value.split()]))
+        elif state.version > here.version:
+            news[name] = value
+    return {name: value for name, value in news.items() if present.get(name) != value}

@@ -6,6 +6,7 @@ from datetime import timedelta
 from functools import partial
 
 import anyio
+import anyio.lowlevel
 
 from . import lifecycle
 from .errors import Refusal
@@ -23,6 +24,8 @@ async def pages(log: Log, slices: Sequence[Slice] | None = None) -> AsyncIterato
     while rows := (await log.page(query)).rows:
         yield [row.state for row in rows]
         query = replace(query, before=rows[-1].number)
+        # A store whose reads never wait would otherwise keep Ctrl-C out until the end.
+        await anyio.lowlevel.checkpoint()
 
 
 async def oldest_first(log: Log) -> AsyncIterator[State]:
@@ -30,7 +33,9 @@ async def oldest_first(log: Log) -> AsyncIterator[State]:
     bounds: list[tuple[int, int]] = []
     while rows := (await log.page(Query(limit=_PAGE, before=bounds[-1][0] if bounds else None))).rows:
         bounds.append((rows[-1].number, rows[0].number))
+        await anyio.lowlevel.checkpoint()
     for lowest, highest in reversed(bounds):
+        await anyio.lowlevel.checkpoint()
         query = Query(limit=_PAGE, before=highest + 1)
         found = list((await log.page(query)).rows)
         # A row that was committed late may have joined this page since.
@@ -90,5 +95,8 @@ async def verify(log: Log) -> AsyncIterator[tuple[str, str | None]]:
                 yield state.id, None if same else "its head differs from the fold of its log"
             except lifecycle.IllegalMove as error:
                 yield state.id, f"its log is broken: {error}"
+            except Refusal as refusal:
+                await log.load(state.id)  # Raises if it is the store that is away.
+                yield state.id, f"its log cannot be read ({refusal.code})"
             except (LookupError, TypeError, ValueError):
                 yield state.id, "an event in its log lacks what its type needs"

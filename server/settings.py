@@ -105,6 +105,7 @@ class Settings(BaseSettings):
     api_key: str | None = Field(default=None, repr=False)
     allow_plain_http: bool = False
     retry_for: Annotated[timedelta, PlainValidator(parse_duration)] = timedelta(seconds=15)
+    retention: Duration = timedelta(days=90)
 
     open_browser: bool = True
     url_hosts: Words = ()

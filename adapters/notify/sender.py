@@ -8,13 +8,13 @@ from datetime import datetime, timedelta
 import anyio
 import anyio.lowlevel
 
-from ...core import Event, Refusal, lifecycle
+from ...core import Event, Refusal, lifecycle, transfer
 from ...core.model import State
 from ...core.ports import Entry, Store
 from ...core.view import show
 from . import place as places
 from . import reminders
-from .notice import Destination, Notice, Undelivered, is_told
+from .notice import Destination, Notice, Undelivered, concerns, is_told
 from .place import GivenUp, Place
 
 logger = logging.getLogger("pausemesh.notices")
@@ -77,8 +77,13 @@ class Sender:
     async def _step(self) -> tuple[float, float]:
         """Make one try, if one is due. Gives the seconds until the next try, and until the next look."""
         place, self._revision = await places.enrol(self._store, self.destination)
-        entry = await self._next_entry(place)
+        entry, far = await self._next_entry(place)
         now = await self._store.log.now()
+        if far is not None:
+            # An import leaves a long silent stretch, which no later process should have to read again.
+            if not _is_ahead(place.lease_ends_at, now, _LEASE):
+                await self._write(replace(place, cursor=far))
+            return 0, 0
         remind = place.remind_at is not None and place.remind_at <= now
         if entry is None and not remind:
             return math.inf, _LONGEST_NAP if place.remind_at is None else _LOOK_AT_CLOCK
@@ -101,27 +106,39 @@ class Sender:
                 await self._write(after)
         return 0, 0
 
-    async def _next_entry(self, place: Place) -> Entry | None:
+    async def _next_entry(self, place: Place) -> tuple[Entry | None, str | None]:
+        """The next entry to act on; or else, if a whole page had none, the cursor after that page."""
         log = self._store.log
         cursor = self._passed[1] if self._passed and self._passed[0] == place.cursor else place.cursor
         limit = 1
         while True:
             entries, end = await log.feed(cursor, limit)
             for entry in entries:
-                if await is_told(self.destination.kind, entry.event, log):
-                    return entry
+                if await self._acts_on(entry.event):
+                    return entry, None
                 self._passed = place.cursor, entry.cursor
             if end == cursor:
-                return None
+                return None, None
+            if len(entries) == _PAGE:
+                return None, end
             cursor, limit = end, min(limit * 4, _PAGE)
             await anyio.lowlevel.checkpoint()
+
+    async def _acts_on(self, event: Event) -> bool:
+        """An imported pause is not told again, but is still owed its reminder."""
+        kind = self.destination.kind
+        test = concerns if kind == "people" and event.type == "paused" else is_told
+        return await test(kind, event, self._store.log)
 
     async def _tell(self, place: Place, entry: Entry) -> Place:
         event = entry.event
         if (state := await self._state_after(event)) is None:
             return replace(place, cursor=entry.cursor, trouble=None)
         notice = Notice(event.type, event.at, show(state))
-        place = await self._try(place, notice)
+        if await transfer.is_imported(self._store.log, event):
+            place = replace(place, trouble=None)
+        else:
+            place = await self._try(place, notice)
         if place.trouble is not None:
             return place
         if self.destination.kind == "people" and event.type == "paused":

@@ -29,12 +29,13 @@ _COLOURS = {"ok": "green", "skipped": None, "warning": "yellow", "fault": "red"}
 
 
 @click.command("doctor")
-def doctor() -> None:
+@click.option("--verify", is_flag=True, help="Also fold every log, and compare it with its head.")
+def doctor(verify: bool) -> None:
     """Check this installation, and say what to do about each fault."""
     configure_logs("error")
     installation = _installation()
     found: list[tuple[str, Finding]] = []
-    for name, check in CHECKS:
+    for name, check in [*CHECKS, ("logs", doctor_store.check_logs)] if verify else CHECKS:
         for finding in _run(check, installation):
             found.append((name, finding))
             if not invocation.wants_json():

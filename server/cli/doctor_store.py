@@ -4,18 +4,20 @@ import os
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from ...core import Refusal
+from ...core import Refusal, upkeep
 from .. import notices
 from ..settings import Settings, SettingsError
 from ..wiring import open_service
 from . import wording
 from .doctor_settings import exposure, unusable_folder
 from .findings import Finding, Installation, fault, ok, skipped, warning
+from .progress import counting
 
 _NO_SETTINGS = skipped("The settings are wrong.")
 _ELSEWHERE = "set `store` to another file"
 # A sender that died is replaced well within this.
 _ON_ITS_WAY = timedelta(seconds=30)
+_MOST_NAMED = 20
 
 
 async def check_store(installation: Installation) -> list[Finding]:
@@ -56,6 +58,26 @@ def _before_opening(file: Path) -> Finding | None:
     return None
 
 
+async def check_logs(installation: Installation) -> list[Finding]:
+    if (settings := installation.settings) is None:
+        return [_NO_SETTINGS]
+    if _is_unmade(settings):
+        return [ok("There are no logs yet.")]
+    found: list[Finding] = []
+    wrong = 0
+    fix = "Do not act on it. Restore a backup, or if only a head is wrong, export and import to a new store."
+    async with open_service(settings) as service:
+        with counting("Verifying") as progress:
+            async for id, problem in upkeep.verify(service.store.log):
+                progress.advance()
+                wrong += problem is not None
+                if problem and wrong <= _MOST_NAMED:
+                    found.append(fault(f"{id}: {problem}.", fix))
+    if wrong > _MOST_NAMED:
+        found.append(fault(f"And {wrong - _MOST_NAMED:,} more, of {progress.count:,}.", "Restore a backup."))
+    return found or [ok(f"Every head is the fold of its log ({progress.count:,} checked).")]
+
+
 async def check_notices(installation: Installation) -> list[Finding]:
     if (settings := installation.settings) is None:
         return [_NO_SETTINGS]
@@ -76,15 +98,16 @@ async def check_notices(installation: Installation) -> list[Finding]:
 
 
 def _delivery(backlog: notices.Backlog) -> Finding:
+    in_all = f" Given up in all: {backlog.given_up:,}." if backlog.given_up else ""
     if not backlog.waiting and backlog.last_error:
         return warning(
-            f"{backlog.destination}: {backlog.last_error.rstrip('.')}.",
+            f"{backlog.destination}: {backlog.last_error.rstrip('.')}.{in_all}",
             "It is not sent again. Check the destination, and look for missed pauses with: pausemesh list",
         )
     if not backlog.waiting:
-        return ok(f"{backlog.destination}: nothing waits to be delivered.")
+        return ok(f"{backlog.destination}: nothing waits to be delivered.{in_all}")
     age = f", the oldest for {wording.span(backlog.oldest)}" if backlog.oldest else ""
-    message = f"{backlog.destination}: {backlog.waiting:,} undelivered{age}."
+    message = f"{backlog.destination}: {backlog.waiting:,} undelivered{age}.{in_all}"
     if backlog.last_error:
         return fault(
             f"{message} The last error: {backlog.last_error.rstrip('.')}.",

@@ -34,6 +34,8 @@ def print_answered(view: Continuation) -> None:
     """For a person who has the question on the screen already."""
     if wants_json():
         print_json(view.to_json())
+    elif view.status == "pending":
+        terminal.say(f"Your approval of {view.id} is on record. Approvals: {wording.tally(view)}.")
     elif view.approved is None:
         terminal.say(f"Answered {view.id}: {visible(wording.value(view.answer), one_line=True)}")
     else:
@@ -107,6 +109,7 @@ def _fields(view: Continuation) -> Iterator[tuple[str, str | None]]:
     yield "instruction", view.instruction if view.work in ("held", "lost") else None
     if view.may_have_acted or view.work == "lost":
         yield "warning", "The work may have run already. Check before anyone runs it again."
+    yield "pinned", "yes: gc keeps it" if view.pinned else None
     yield "version", f"{view.version}{' (this call changed nothing)' if view.first is False else ''}"
     yield "token", view.token
     yield "claim", view.claim

@@ -11,6 +11,7 @@ from . import terminal, wording
 _UNLIMITED = 10_000
 _ROOMY = 100
 _DETAILS = ("message", "action", "approvals", "answer", "text", "reason", "result", "attempt", "takeover")
+_MEANINGS = {"pinned": "gc keeps it", "unpinned": "gc may remove it"}
 
 
 def list_table(views: Sequence[Continuation]) -> str:
@@ -40,7 +41,7 @@ def history_table(events: Sequence[Event]) -> str:
 
 
 def _detail(event: Event) -> str:
-    parts: list[str] = []
+    parts = [_MEANINGS[event.type]] if event.type in _MEANINGS else []
     for name in _DETAILS:
         if name in event.data:
             text = wording.value(event.data[name])

@@ -46,6 +46,8 @@ _HAPPENED: Mapping[EventType, str] = {
     "done": "Reported done",
     "failed": "Reported failed",
     "stopped": "Stopped",
+    "pinned": "Pinned",
+    "unpinned": "Unpinned",
 }
 
 

@@ -1,0 +1,91 @@
+"""The audit: one CSV row for each continuation, for people and their spreadsheets."""
+
+import csv
+import io
+import json
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from datetime import datetime
+
+from ..core import Actor, Event, Refusal, lifecycle, upkeep
+from ..core.model import State
+from ..core.ports import Log
+from ..core.text import visible
+from ..core.times import format_instant
+
+COLUMNS = (
+    *("id", "thread", "kind", "asked_at", "asked_by", "asked_via", "message", "action"),
+    *("answered_at", "answered_by", "answered_via", "answer", "approved_by"),
+    *("status", "outcome", "attempts", "result", "reason", "finished_at", "finished_by"),
+)
+# Some spreadsheets take the full-width signs too.
+_FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+
+
+async def lines(log: Log, counted: Callable[[], None] = lambda: None) -> AsyncIterator[bytes]:
+    yield _line(COLUMNS)
+    async for listed in upkeep.oldest_first(log):
+        loaded, events = await upkeep.whole(log, listed.id)
+        if loaded.state is None:
+            continue
+        if not events:
+            raise Refusal("STORE_UNAVAILABLE", f"{listed.id} has no log. Run: pausemesh doctor --verify")
+        row = _row(loaded.state, events)
+        yield _line(_cell(row[name]) for name in COLUMNS)
+        counted()
+
+
+def _row(state: State, events: Sequence[Event]) -> dict[str, object]:
+    status, _ = lifecycle.SHOWN_AS[state.stage]
+    resumed, finished_at = status == "resumed", lifecycle.finished_at(state)
+    last = next(event for event in reversed(events) if event.type not in lifecycle.HOUSEKEEPING)
+    approvals = [event for event in events if event.type in ("approved", "resumed")]
+    if state.stage == "denied":
+        approvals.pop()
+    approved = state.kind == "approval" and state.stage == "answered"
+    return {
+        "id": state.id,
+        "thread": state.thread or state.id,
+        "kind": state.kind,
+        "asked_at": state.created_at,
+        "asked_by": _who(state.requested_by),
+        "asked_via": state.asked_via or state.requested_by.get("via"),
+        "message": state.message,
+        # As it was asked: an edit is in the answer.
+        "action": events[0].data.get("action"),
+        "answered_at": state.settled_at if resumed else None,
+        "answered_by": _who(state.answered_by),
+        "answered_via": state.answered_by and state.answered_by.get("via"),
+        "answer": "null" if resumed and state.answer is None else state.answer,
+        "approved_by": "\n".join(map(_approval, approvals)) if state.approvals else None,
+        "status": status,
+        "outcome": "approved" if approved else state.stage,
+        "attempts": state.attempt or None,
+        "result": state.result,
+        "reason": state.reason,
+        "finished_at": finished_at,
+        "finished_by": finished_at and _who(last.by),
+    }
+
+
+def _who(actor: Actor | None) -> str | None:
+    return actor and actor["name"] + (f" ({actor['client']})" if "client" in actor else "")
+
+
+def _approval(event: Event) -> str:
+    via = f" via {event.by['via']}" if event.by and "via" in event.by else ""
+    return f"{_who(event.by)}{via} at {format_instant(event.at)}"
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, datetime):
+        return format_instant(value)
+    text = visible(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+    return f"'{text}" if text.startswith("\t") or text.lstrip().startswith(_FORMULA) else text
+
+
+def _line(cells: Iterable[str]) -> bytes:
+    line = io.StringIO()
+    csv.writer(line, quoting=csv.QUOTE_ALL, lineterminator="\n").writerow(cells)
+    return line.getvalue().encode("utf-8")

@@ -1,0 +1,139 @@
+"""The export file: a header, one line for each continuation, and a last line that counts them."""
+
+import io
+import json
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Any, BinaryIO
+
+import pydantic_core
+
+from ..core import Refusal, transfer
+from ..core.model import State
+from ..core.ports import Log
+from ..core.transfer import Admission, Parcel
+
+FORMAT = "pausemesh-export"
+VERSION = 1
+MIB = 1024 * 1024
+LONGEST_LINE = 32 * MIB
+# What shares one commit. It bounds memory, and how long other writers are kept out.
+_BATCH_LINES = 200
+_BATCH_SIZE = MIB
+
+
+def _line(body: object) -> bytes:
+    # Escaped to ASCII, it survives a shell that recodes it, and cannot drive a terminal.
+    return json.dumps(body, separators=(",", ":")).encode("ascii") + b"\n"
+
+
+async def lines(log: Log, counted: Callable[[], None] = lambda: None) -> AsyncIterator[bytes]:
+    yield _line({"format": FORMAT, "version": VERSION})
+    count = 0
+    async for parcel in transfer.parcels(log):
+        yield _line(parcel.to_json())
+        count += 1
+        counted()
+    yield _line({"end": FORMAT, "continuations": count})
+
+
+class Import:
+    """One reading of a file into a store. `tally` has what is durable, also after a refusal."""
+
+    def __init__(self, *, moved: bool, longest_line: int = LONGEST_LINE) -> None:
+        self.tally: Counter[Admission] = Counter()
+        self.line = 0
+        """The line being read; after a refusal, the one that it is about."""
+        self._moved = moved
+        self._longest = longest_line
+
+    async def run(self, log: Log, file: BinaryIO, counted: Callable[[], None] = lambda: None) -> None:
+        for batch in self._batches(file):
+            read_to, left = self.line, iter(batch)
+            self.line = next(left)
+            async for admission in transfer.admit(log, list(batch.values()), moved=self._moved):
+                self.tally[admission] += 1
+                self.line = next(left, read_to)
+                counted()
+
+    def _batches(self, file: BinaryIO) -> Iterator[dict[int, tuple[Parcel, State]]]:
+        """What came before a bad line is handed over first, so that it stands whatever the batch size."""
+        batch: dict[int, tuple[Parcel, State]] = {}
+        size = 0
+        try:
+            for body, length in self._continuations(file):
+                batch[self.line] = transfer.unpack(body)
+                size += length
+                if len(batch) >= _BATCH_LINES or size >= _BATCH_SIZE:
+                    yield batch
+                    batch, size = {}, 0
+        except Refusal:
+            if batch:
+                yield batch
+            raise
+        if batch:
+            yield batch
+
+    def _continuations(self, file: BinaryIO) -> Iterator[tuple[object, int]]:
+        count: int | None = None  # None outside of an export. Several may follow one another.
+        ended = False
+        for body, length in self._values(file):
+            match body:
+                case {"format": "pausemesh-export", "version": int(version)} if count is None:
+                    if version != VERSION:
+                        message = f"The file has format {version}, not {VERSION}. Upgrade PauseMesh."
+                        raise Refusal("UNSUPPORTED_VERSION", message)
+                    count = 0
+                case _ if count is None:
+                    raise _bad("An export begins with its header. Give the output of `pausemesh export`.")
+                case {"format": _}:
+                    raise _bad("A header comes before the last export has ended. Export it again.")
+                case {"end": "pausemesh-export", "continuations": int(expected)}:
+                    if expected != count:
+                        raise _bad(f"The export had {expected:,}, but {count:,} are here. Export it again.")
+                    count, ended = None, True
+                case _:
+                    count += 1
+                    if body is not None:
+                        yield body, length
+        if count is not None:
+            raise _bad("The file is cut off: its closing line is missing. Export or copy it again.")
+        if not ended:
+            raise _bad("The file is empty. Give the output of `pausemesh export`.")
+
+    def _values(self, file: BinaryIO) -> Iterator[tuple[Any, int]]:
+        buffered = file if isinstance(file, io.BufferedReader) else io.BufferedReader(file)  # pyright: ignore
+        # Windows PowerShell's `>` writes UTF-16. Bad bytes are let through, to be refused on their own line.
+        wide = buffered.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff")
+        encoding, errors = ("utf-16", "surrogatepass") if wide else ("utf-8-sig", "surrogateescape")
+        with io.TextIOWrapper(buffered, encoding, errors) as text:
+            while True:
+                self.line += 1
+                try:
+                    line = text.readline(self._longest + 1)
+                    if len(line) > self._longest:
+                        raise Refusal(
+                            "TOO_LARGE",
+                            f"It is over {self._longest // MIB} MiB. If it is one continuation, "
+                            "raise --max-line.",
+                        )
+                    encoded = line.encode("utf-8")
+                except UnicodeError:
+                    raise _bad("It is not UTF-8. Give the export as it was written, unpacked.") from None
+                if not line:
+                    return
+                if line.strip():
+                    yield _parsed(encoded), len(encoded)
+
+
+def _parsed(line: bytes) -> Any:
+    try:
+        return pydantic_core.from_json(line, allow_inf_nan=False, cache_strings="keys")
+    except ValueError:
+        if not line.endswith(b"\n") and line.startswith(b"{"):
+            raise _bad("The file is cut off within this line. Export or copy it again.") from None
+        raise _bad("It is not one JSON value. Give the output of `pausemesh export`, unchanged.") from None
+
+
+def _bad(message: str) -> Refusal:
+    return Refusal("INVALID_REQUEST", message)
