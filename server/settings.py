@@ -76,6 +76,18 @@ def _apprise_addresses(given: object) -> object:
     return split_addresses(given)
 
 
+def _telemetry(on: bool) -> bool:
+    try:
+        missing = on and not all(
+            find_spec(f"opentelemetry.{name}") for name in ("sdk", "exporter.otlp.proto.http")
+        )
+    except ModuleNotFoundError:
+        missing = True
+    if missing:
+        raise ValueError("this needs an extra. Install pausemesh[otel]")
+    return on
+
+
 def _argument_list(given: object) -> tuple[str, ...]:
     from ..adapters.notify.command import argument_list
 
@@ -100,6 +112,7 @@ class Settings(BaseSettings):
     home: Path
     store: Annotated[str, AfterValidator(_store_address)] | None = Field(default=None, repr=False)
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(_lower)] = "info"
+    otel: Annotated[bool, AfterValidator(_telemetry)] = False
 
     url: Annotated[str, AfterValidator(addresses.base_url)] | None = None
     api_key: str | None = Field(default=None, repr=False)

@@ -1,8 +1,9 @@
 """Puts a service together from the settings, and keeps up what a running server owes the store."""
 
 import logging
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 
 import anyio
 
@@ -18,12 +19,40 @@ _SWEEP_SECONDS = 1.0
 @asynccontextmanager
 async def open_service(settings: Settings, *, clock: Clock | None = None) -> AsyncGenerator[Continuations]:
     """The service, as the agent `local`. A door calls `acting_as` for each of its callers."""
+    build = _service_class(settings)
     async with open_store(settings.store_address, clock=clock) as store:
-        yield Continuations(store, limits=settings.limits)
+        yield build(store, limits=settings.limits)
+
+
+def _service_class(settings: Settings) -> Callable[..., Continuations]:
+    if not settings.otel:
+        return Continuations
+    from .notices import backlog
+    from .telemetry import TracedContinuations
+    from .telemetry.providers import providers
+
+    tracers, meters = providers()
+    return partial(
+        TracedContinuations,
+        tracer_provider=tracers,
+        meter_provider=meters,
+        backlog=partial(backlog, settings),
+    )
 
 
 async def keep_sweeping(service: Continuations) -> None:
-    """Commit deadlines as they pass, until cancelled. A store that is away is tried again."""
+    """Commit deadlines as they pass, and keep any gauges fresh, until cancelled."""
+    # Asked by name, since to import the class would load OpenTelemetry for everyone.
+    if (keep_measuring := getattr(service, "keep_measuring", None)) is None:
+        await _sweep(service)
+        return
+    async with anyio.create_task_group() as group:
+        group.start_soon(keep_measuring)
+        await _sweep(service)
+
+
+async def _sweep(service: Continuations) -> None:
+    """A store that is away is tried again."""
     failing = False
     while True:
         try:

@@ -1,0 +1,75 @@
+"""Counts what is pending and lost, at a cost that follows what changed and not the size of the store."""
+
+from collections import Counter
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+import anyio.lowlevel
+
+from ...core import lifecycle
+from ...core.model import Stage, State
+from ...core.ports import Log, Query, Slice
+
+_KEPT: tuple[Stage, ...] = ("pending", "held", "lost")
+_LEADS_TO_KEPT = {event for (_, event), stage in lifecycle.MOVES.items() if stage in _KEPT}
+_LEAVING = {event for _, event in lifecycle.MOVES} - _LEADS_TO_KEPT
+_PAGE = 200
+# Retention can take events out of the feed before they are read, and a restored backup tells of nothing.
+_RECOUNT_AFTER = timedelta(hours=1)
+
+
+class Census:
+    """It reads the unfinished heads once, and then follows the feed. It writes nothing."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._kept: dict[str, tuple[Stage, datetime | None]] = {}
+        self._place: tuple[str, datetime] | None = None
+
+    async def take(self) -> Counter[Stage]:
+        """An overdue row counts as if it had moved."""
+        # Taken away meanwhile, so that a failure half way leads to a fresh count.
+        place, self._place = self._place, None
+        now = await self._log.now()
+        if place is None or now - place[1] >= _RECOUNT_AFTER:
+            place = await self._log.end(), now
+            await self._read_heads()
+        self._place = await self._follow(place[0]), place[1]
+        return Counter(
+            lifecycle.MOVES[stage, lifecycle.ON_DEADLINE[stage]] if due and due <= now else stage
+            for stage, due in self._kept.values()
+        )
+
+    async def _read_heads(self) -> None:
+        self._kept.clear()
+        query = Query(limit=_PAGE, slices=[Slice(stage) for stage in _KEPT])
+        while rows := (await self._log.page(query)).rows:
+            for row in rows:
+                self._note(row.state.id, row.state)
+            query = replace(query, before=rows[-1].number)
+            await anyio.lowlevel.checkpoint()
+
+    async def _follow(self, cursor: str) -> str:
+        changed: set[str] = set()
+        while True:
+            entries, after = await self._log.feed(cursor, _PAGE)
+            for _, event in entries:
+                if event.type in _LEAVING:
+                    changed.discard(event.id)
+                    self._note(event.id, None)
+                else:
+                    changed.add(event.id)
+            await anyio.lowlevel.checkpoint()
+            if after == cursor:
+                break
+            cursor = after
+        for id in changed:
+            self._note(id, (await self._log.load(id)).state)
+            await anyio.lowlevel.checkpoint()
+        return cursor
+
+    def _note(self, id: str, state: State | None) -> None:
+        if state is not None and state.stage in _KEPT:
+            self._kept[id] = state.stage, lifecycle.deadline(state)
+        else:
+            self._kept.pop(id, None)

@@ -1,0 +1,160 @@
+"""`Continuations` with a span around each operation. An attribute is an id, a number or a word of ours."""
+
+import builtins
+import copy
+import logging
+from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal, Self
+
+import anyio
+from opentelemetry import metrics, trace
+from opentelemetry.metrics import MeterProvider, Observation
+from opentelemetry.trace import Span, StatusCode, TracerProvider
+
+from ...core import Caller, Continuation, Continuations, Refusal, Store
+from ..notices import Backlog
+from .census import Census
+from .instruments import LAG, LOST, PENDING, SCOPE, WAITING, instruments_of
+from .trail import Trail, trailed
+
+logger = logging.getLogger("pausemesh.telemetry")
+
+_MEASURE_SECONDS = 15.0
+# Any other refusal is the service doing its job, as when an answer loses a race.
+_FAULTS = ("BUSY", "STORE_UNAVAILABLE", "UNSUPPORTED_VERSION")
+
+
+class TracedContinuations(Continuations):
+    """The providers are by default the global ones. Other arguments are those of `Continuations`."""
+
+    def __init__(
+        self,
+        store: Store,
+        caller: Caller | None = None,
+        *,
+        tracer_provider: TracerProvider | None = None,
+        meter_provider: MeterProvider | None = None,
+        backlog: Callable[[Continuations], Awaitable[Sequence[Backlog]]] | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(store, caller, **options)
+        self._tracer = trace.get_tracer(SCOPE, tracer_provider=tracer_provider)
+        self._instruments = instruments_of(meter_provider or metrics.get_meter_provider())
+        self._backlog = backlog
+        self._census = Census(store.log)
+
+    async def settle(
+        self, batch: Sequence[tuple[Literal["resume", "cancel"], Mapping[str, Any]]]
+    ) -> builtins.list[Continuation]:
+        with self._traced("settle") as (span, service):
+            span.set_attribute("pausemesh.batch_size", len(batch))
+            return await Continuations.settle(service, batch)
+
+    async def _perform(self, operation: str, given: Mapping[str, Any]) -> Any:
+        with self._traced(operation) as (span, service):
+            result = await Continuations._perform(service, operation, given)
+            if isinstance(result, Continuation):
+                _describe(span, result)
+            return result
+
+    @contextmanager
+    def _traced(self, operation: str) -> Generator[tuple[Span, Self]]:
+        # Left to itself, the SDK records an exception's text, which may quote an answer.
+        with self._tracer.start_as_current_span(
+            f"pausemesh.{operation}",
+            attributes=_present(role=self.caller.role, via=self.caller.via),
+            record_exception=False,
+            set_status_on_exception=False,
+        ) as span:
+            service, trail = copy.copy(self), Trail(self.store.log, span)
+            service.store = trailed(self.store, trail)
+            try:
+                yield span, service
+            except Exception as error:
+                _describe_failure(span, error)
+                raise
+            finally:
+                if operation != "list":
+                    _link(span, trail)
+                self._time_answers(trail)
+
+    def _time_answers(self, trail: Trail) -> None:
+        for state, event in ((write.state, event) for write in trail.committed for event in write.events):
+            if event.type == "resumed":
+                seconds = max((event.at - state.created_at).total_seconds(), 0)
+                via = event.by.get("via") if event.by else None
+                self._instruments.time_to_answer.record(seconds, _present(kind=state.kind, via=via))
+
+    async def measure(self) -> None:
+        """Bring the gauges up to date. They count every owner's continuations."""
+        try:
+            counts = await self._census.take()
+            backlogs = await self._backlog(self) if self._backlog else ()
+            now = await self.store.log.now()
+        except BaseException:
+            self._instruments.readings = {}  # A gap is true, where an old number would not be.
+            raise
+        named = [(each, _present(destination=each.destination)) for each in backlogs]
+        self._instruments.readings = {
+            PENDING: [Observation(counts["pending"])],
+            LOST: [Observation(counts["lost"])],
+            WAITING: [Observation(each.waiting, name) for each, name in named],
+            LAG: [
+                Observation(max((now - (each.oldest or now)).total_seconds(), 0.0), name)
+                for each, name in named
+            ],
+        }
+
+    async def keep_measuring(self) -> None:
+        """Until cancelled. No failure here stops the server."""
+        failing = False
+        try:
+            while True:
+                try:
+                    await self.measure()
+                    failing = False
+                except Exception:
+                    if not failing:
+                        logger.warning("the gauges could not be read", exc_info=True)
+                    failing = True
+                await anyio.sleep(_MEASURE_SECONDS)
+        finally:
+            self._instruments.readings = {}
+
+
+def _present(**facts: str | int | None) -> dict[str, str | int]:
+    return {f"pausemesh.{name}": value for name, value in facts.items() if value is not None}
+
+
+def _describe(span: Span, view: Continuation) -> None:
+    span.set_attributes(
+        _present(
+            id=view.id,
+            kind=view.kind,
+            status=view.status,
+            work=view.work,
+            version=view.version,
+            attempt=view.attempt,
+            first=view.first,
+        )
+    )
+
+
+def _describe_failure(span: Span, error: Exception) -> None:
+    if isinstance(error, Refusal):
+        span.set_attribute("pausemesh.refusal", error.code)
+        if error.continuation is not None:
+            _describe(span, error.continuation)
+        if error.code not in _FAULTS:
+            return
+    span.set_attribute("error.type", error.code if isinstance(error, Refusal) else type(error).__qualname__)
+    span.set_status(StatusCode.ERROR)
+
+
+def _link(span: Span, trail: Trail) -> None:
+    for id, pause in trail.pauses.items():
+        if pause.is_valid:
+            span.add_link(pause, _present(id=id))
+        if len(trail.pauses) == 1:
+            span.set_attribute("pausemesh.id", id)
