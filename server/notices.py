@@ -190,7 +190,7 @@ def _destinations(settings: Settings) -> list["Destination"]:
 def _environment(settings: Settings) -> dict[str, str]:
     """Ours without any setting or secret, but with what a `pausemesh` command needs to find the same file."""
     is_file = "://" not in settings.store_address
-    secrets = {settings.webhook_url, settings.webhook_secret, *settings.notify}
+    secrets = {settings.webhook_url, settings.webhook_secret, settings.api_key, *settings.notify}
     if not is_file:
         secrets.add(settings.store_address)
     kept = {

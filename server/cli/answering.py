@@ -8,9 +8,9 @@ import click
 from ...core import Continuation, Refusal, authority
 from ...core.text import visible
 from . import options, prompts, terminal
-from .invocation import Failure, Misuse
+from .invocation import Failure, Misuse, settings
 from .output import describe, print_answered, print_view
-from .service import perform, person
+from .service import perform, person, run
 
 _comment = click.option("--comment", help="A remark to go with the answer.")
 
@@ -25,7 +25,10 @@ def resume(id: str, answer: str | None, **flags: Any) -> None:
 
     ANSWER is text, or JSON where a schema calls for it. Put -- before one that begins with a dash.
     """
-    if answer is None:
+    if answer is None and flags["token"] and (given := settings()).url and not given.api_key:
+        # A token alone cannot read the question. An authorization needs no answer, and the rest will say so.
+        print_view(perform(person(), "resume", id=id, **flags))
+    elif answer is None:
         print_answered(_resume_by_prompt(perform(person(), "get", id=id), flags))
     else:
         print_view(perform(person(), "resume", id=id, answer=answer, **flags))
@@ -69,10 +72,13 @@ def approve(id: str, yes: bool, comment: str | None, arguments: dict[str, Any] |
     view = _approval(id)
     if view.status == "pending" and view.approvals:
         # Said before the prompt, so that nobody reads the action and types yes in vain.
+        caller, _ = run(person(), lambda connection: connection.standing())
         try:
-            authority.require_countable(person(), view.approvals)
+            authority.require_countable(caller, view.approvals)
         except Refusal as refusal:
-            way_out = "To approve, sign in to the inbox with your key, or send it over REST."
+            way_out = (
+                "To approve, sign in to the inbox with your key, or set PAUSEMESH_URL and PAUSEMESH_API_KEY."
+            )
             raise Refusal(refusal.code, f"{refusal.message} {way_out}", continuation=view) from None
     if view.status == "pending" and not yes:
         if not terminal.is_interactive():

@@ -10,7 +10,7 @@ from ...core import Refusal
 from ...core.text import visible
 from ..logs import configure_logs
 from ..settings import SettingsError, find_home
-from . import doctor_hosts, doctor_settings, doctor_store, invocation, terminal
+from . import doctor_hosts, doctor_server, doctor_settings, doctor_store, invocation, terminal
 from .findings import Finding, Installation, fault
 from .output import print_json
 
@@ -24,6 +24,8 @@ CHECKS: list[tuple[str, Check]] = [
     ("hosts", doctor_hosts.check_entries),
     ("notices", doctor_store.check_notices),
 ]
+# With a server's URL there is no store here, and nothing for a host to start.
+_WITH_A_SERVER: list[tuple[str, Check]] = [*CHECKS[:2], ("server", doctor_server.check_server)]
 
 _COLOURS = {"ok": "green", "skipped": None, "warning": "yellow", "fault": "red"}
 
@@ -35,15 +37,20 @@ def doctor(verify: bool) -> None:
     configure_logs("error")
     installation = _installation()
     found: list[tuple[str, Finding]] = []
-    for name, check in [*CHECKS, ("logs", doctor_store.check_logs)] if verify else CHECKS:
+    checks = [*CHECKS, ("logs", doctor_store.check_logs)] if verify else CHECKS
+    if installation.settings is not None and installation.settings.url:
+        if verify:
+            raise invocation.needs_a_store("doctor --verify")
+        checks = _WITH_A_SERVER
+    for name, check in checks:
         for finding in _run(check, installation):
             found.append((name, finding))
             if not invocation.wants_json():
                 _print(name, finding)
     faults = sum(finding.status == "fault" for _, finding in found)
     if invocation.wants_json():
-        checks = [{"check": name} | {k: v for k, v in vars(each).items() if v} for name, each in found]
-        print_json({"ok": not faults, "checks": checks})
+        listed = [{"check": name} | {k: v for k, v in vars(each).items() if v} for name, each in found]
+        print_json({"ok": not faults, "checks": listed})
     else:
         terminal.say(f"\n{faults or 'No'} fault{'' if faults == 1 else 's'}.")
     if faults:

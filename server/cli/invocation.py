@@ -11,6 +11,9 @@ if TYPE_CHECKING:
 
 C = TypeVar("C", bound=click.Command)
 
+# REST has nothing for these, and a local store would pass for the team's.
+_ON_A_STORE = ("key", "serve", "mcp", "install", "inbox", "sign-in", "gc", "export", "import", "migrate")
+
 
 class Failure(click.ClickException):
     """Ends the command with one line on standard error."""
@@ -67,6 +70,18 @@ def settings(**flags: Any) -> "Settings":
     from ..settings import SettingsError, load_settings
 
     try:
-        return load_settings(store=_remembered("store"), **flags)
+        loaded = load_settings(store=_remembered("store"), **flags)
     except SettingsError as error:
         raise Misuse(str(error)) from None
+    if loaded.url and _remembered("store"):
+        return loaded.model_copy(update={"url": None})
+    if loaded.url and (command := click.get_current_context().find_root().invoked_subcommand) in _ON_A_STORE:
+        raise needs_a_store(str(command))
+    return loaded
+
+
+def needs_a_store(command: str) -> Misuse:
+    return Misuse(
+        f"`{command}` needs the store itself, and PAUSEMESH_URL (or `url` in config.toml) names a server. "
+        "Run it where the server runs, with that unset, or give --store."
+    )

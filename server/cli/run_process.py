@@ -36,6 +36,12 @@ def signal_name(number: int) -> str:
         return f"signal {number}"
 
 
+def _environment() -> dict[str, str]:
+    """Ours without the API key, under any name: what was approved is the command, and not its use of that."""
+    keys = {value.strip() for name, value in os.environ.items() if name.upper() == "PAUSEMESH_API_KEY"} - {""}
+    return {name: value for name, value in os.environ.items() if value.strip() not in keys}
+
+
 if sys.platform == "win32":
 
     class Job:
@@ -43,7 +49,9 @@ if sys.platform == "win32":
 
         def __init__(self, command: Command) -> None:
             flags = subprocess.CREATE_NEW_PROCESS_GROUP
-            self._process = subprocess.Popen(command.argv, cwd=command.cwd, creationflags=flags)
+            self._process = subprocess.Popen(
+                command.argv, cwd=command.cwd, env=_environment(), creationflags=flags
+            )
 
         def poll(self) -> int | None:
             return self._process.poll()
@@ -76,7 +84,7 @@ else:
             self._process = subprocess.Popen(
                 command.argv,
                 cwd=command.cwd,
-                env=os.environ | {"PWD": command.cwd},
+                env=_environment() | {"PWD": command.cwd},
                 process_group=0,
                 close_fds=False,  # Ours are not inheritable. Those that the shell gave us are the command's.
             )

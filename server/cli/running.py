@@ -14,7 +14,7 @@ import click
 from ...core import Continuation, Operations, Refusal
 from ...core.times import format_duration
 from . import options, service, terminal, wording
-from .invocation import innermost, settings, wants_json
+from .invocation import innermost, wants_json
 from .run_action import NO_CODE, Command, Ending, exit_code, in_force
 from .run_holding import Hold, note, patiently
 from .run_process import noting_signals, signal_name
@@ -75,9 +75,6 @@ def run(
     Exits with the command's code, or the recorded one if it has run under this key. Where there is none
     (denied, expired, still pending, held by another, outcome unknown) it says why and exits with 125.
     """
-    # Found out at the claim, this would have wasted a person's approval.
-    if lease is not None and not timedelta(0) < lease <= (most := settings().max_hold):
-        raise click.UsageError(f"--lease must be above zero and at most {format_duration(most)}.")
     if pause["idempotency_key"] is None:
         pause["idempotency_key"] = f"run-{secrets.token_hex(8)}"
     try:
@@ -88,7 +85,8 @@ def run(
     request = _Request(command, pause | {"action": command.to_action()}, timeout, lease, grace)
     with noting_signals() as signals:
         try:
-            end = service.run(service.AGENT, lambda to: _carry_out(to.operations, request, signals))
+            # `patiently` does the repeating here, since it hears signals.
+            end = service.run(service.AGENT, lambda to: _carry_out(to, request, signals), retry=False)
         except Exception as error:
             if not isinstance(refusal := innermost(error), Refusal):
                 raise
@@ -101,7 +99,13 @@ def run(
     raise click.exceptions.Exit(NO_CODE if end.code is None else end.code)
 
 
-async def _carry_out(operations: Operations, request: _Request, signals: list[int]) -> _Exit:
+async def _carry_out(to: service.Connection, request: _Request, signals: list[int]) -> _Exit:
+    operations = to.operations
+    if request.lease is not None:
+        # Found out at the claim, this would have wasted a person's approval.
+        _, most = await patiently(to.standing, signals)
+        if not timedelta(0) < request.lease <= most:
+            raise click.UsageError(f"--lease must be above zero and at most {format_duration(most)}.")
     view = await patiently(lambda: operations.perform("pause", request.pause), signals)
     if view.status == "pending":
         needs = f"{view.approvals} approvals" if view.approvals else "approval"

@@ -4,8 +4,9 @@ import getpass
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
 import click
@@ -18,7 +19,10 @@ from ..logs import configure_logs
 from ..notices import sending, sending_in_passing
 from ..settings import Settings
 from ..wiring import open_service
-from . import invocation
+from . import invocation, terminal
+
+if TYPE_CHECKING:
+    from ...adapters.client import Client
 
 T = TypeVar("T")
 
@@ -44,12 +48,45 @@ class Connection:
     operations: Operations
     resolve: Callable[[str], Awaitable[str]]
     """From a prefix to the one id that begins with it."""
+    standing: Callable[[], Awaitable[tuple[Caller, timedelta]]]
+    """Whom the rules take us for, and the longest lease. A server has its own word on both."""
+
+
+def client_of(settings: Settings, *, retry: bool = True) -> "Client":
+    from ...adapters.client import Client
+
+    return Client(
+        settings.url,
+        settings.api_key or "",
+        allow_plain_http=settings.allow_plain_http,
+        retry_for=settings.retry_for if retry else 0,
+        on_retry=_note_retry,
+    )
+
+
+def _note_retry(refusal: Refusal) -> None:
+    with suppress(OSError):
+        terminal.tell(visible(f"pausemesh: Trying again. {refusal}", one_line=True))
+
+
+async def _standing_at(client: "Client") -> tuple[Caller, timedelta]:
+    access = await client.access()
+    return Caller(access.name, access.role, "rest"), timedelta(seconds=access.max_hold_seconds)
 
 
 @asynccontextmanager
-async def connect(caller: Caller) -> AsyncGenerator[Connection]:
+async def connect(caller: Caller, *, retry: bool = True) -> AsyncGenerator[Connection]:
+    """A server goes by the key, and not by `caller`. Leave `retry` off to do the repeating yourself."""
     settings = invocation.settings()
     configure_logs("debug" if settings.log_level == "debug" else "error")
+    if settings.url:
+        async with client_of(settings, retry=retry) as client:
+            yield Connection(client, client.resolve, partial(_standing_at, client))
+        return
+
+    async def standing() -> tuple[Caller, timedelta]:
+        return caller, settings.max_hold
+
     async with open_service(settings) as service:
         acting = service.acting_as(caller)
         if settings.store == "memory:":  # It will be gone once the result is out.
@@ -57,7 +94,7 @@ async def connect(caller: Caller) -> AsyncGenerator[Connection]:
         else:
             notices = sending_in_passing(settings, service, partial(_owe_last_try, settings))
         async with notices:
-            yield Connection(acting, acting.resolve)
+            yield Connection(acting, acting.resolve, standing)
 
 
 def _owe_last_try(settings: Settings, seconds: float) -> None:
@@ -75,11 +112,11 @@ def _owe_last_try(settings: Settings, seconds: float) -> None:
     root.meta[_LAST_TRY] = seconds
 
 
-def run(caller: Caller, work: Callable[[Connection], Awaitable[T]]) -> T:
+def run(caller: Caller, work: Callable[[Connection], Awaitable[T]], *, retry: bool = True) -> T:
     """Prompts belong between two runs: inside an event loop, Ctrl-C would not interrupt one."""
 
     async def connected() -> T:
-        async with connect(caller) as connection:
+        async with connect(caller, retry=retry) as connection:
             return await work(connection)
 
     return anyio.run(connected)

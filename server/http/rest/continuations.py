@@ -1,23 +1,32 @@
-"""The routes under /v1/continuations: each hands one operation to `core`."""
+"""The routes under /v1/continuations, each of which hands one operation to `core`, and /v1/access."""
 
-from dataclasses import fields
+from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal
 from urllib.parse import quote
 
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ....core import Refusal, arguments, values
+from ....core import Refusal, Role, arguments, values
 from ....core.authority import TOKEN_HOLDER
 from ....core.times import parse_duration
 from . import reading
 from .holding import Door
 
-Change = Literal["resume", "cancel", "claim", "report", "steer", "stop"]
+Change = Literal["resume", "cancel", "claim", "report", "steer", "stop", "pin"]
 
 _FILTERS = [field.name for field in fields(arguments.List)]
 # Their messages say where the store is, which is not for a caller without a key.
 _NAMING_THE_STORE = ("BUSY", "STORE_UNAVAILABLE", "UNSUPPORTED_VERSION")
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """Whom the key stands for, and the longest lease that a claim may name."""
+
+    name: str
+    role: Role
+    max_hold_seconds: float
 
 
 def reply(body: dict[str, Any], status: int = 200) -> Response:
@@ -57,6 +66,13 @@ async def history(door: Door, request: Request) -> Response:
     reading.query(request, ())
     events = await door.service(request).history(request.path_params["id"])
     return reply({"events": [event.to_json() for event in events]})
+
+
+async def access(door: Door, request: Request) -> Response:
+    reading.query(request, ())
+    service = door.service(request)
+    caller = service.caller
+    return reply(asdict(Access(caller.name, caller.role, service.limits.max_hold.total_seconds())))
 
 
 async def change(operation: Change, door: Door, request: Request) -> Response:

@@ -62,6 +62,8 @@ _MEANINGS = {
     "cursor": "From the page before. The last page has none.",
     "limit": "The most items on a page: 20 unless given.",
     "full": "Do not cut long fields short.",
+    "prefix": "Only those whose id begins with this.",
+    "pinned": "False takes the pin away.",
     "wait": f"Hold the request while it is pending, for at most a duration {_DURATION}.",
     "after": "An event's SSE id, or `now` for only events yet to come. Left out: from the start.",
     "last_event_id": "The SSE id of the last event that you got. It overrides `after`.",
@@ -101,6 +103,7 @@ _REFUSALS: dict[str, tuple[Code, ...]] = {
     "report": (*_ON_CHANGE, "STALE_CLAIM", "ALREADY_CLAIMED", "STOPPED"),
     "steer": (*_ON_CHANGE, *_ON_WORK),
     "stop": (*_ON_CHANGE, *_ON_WORK),
+    "pin": _ON_CHANGE,
 }
 
 

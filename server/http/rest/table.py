@@ -43,6 +43,7 @@ _CHANGES: dict[continuations.Change, str] = {
     "report": "Renew the lease, or say how the work ended",
     "steer": "Send the holder a note",
     "stop": "Stop unclaimed work, ask its holder to stop, or close lost work",
+    "pin": "Exempt it from retention, or no longer",
 }
 _FILTERS = get_type_hints(arguments.List, include_extras=True)
 
@@ -91,6 +92,7 @@ ENDPOINTS = (
         )
         for name, protocol in projections.PROTOCOLS.items()
     ),
+    Endpoint("GET", "/v1/access", "access", "Check your key", continuations.access, continuations.Access),
     Endpoint(
         "GET",
         "/v1/events",

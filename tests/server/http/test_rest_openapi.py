@@ -23,9 +23,9 @@ async def test_the_document_is_open_and_describes_what_is_sent(store):
         document = (await api.nobody.get("/openapi.json")).json()
         view, path = await pause(api.bot, choices=["eu"])
         one = ALL + "/{id}"
-        below = ["resume", "cancel", "claim", "report", "steer", "stop", "events"]
+        below = ["resume", "cancel", "claim", "report", "steer", "stop", "pin", "events"]
         below += [f"projections/{name}" for name in ("mcp", "a2a", "ag-ui")]
-        assert set(document["paths"]) == {ALL, one, "/v1/events", "/healthz", "/readyz"} | {
+        assert set(document["paths"]) == {ALL, one, "/v1/access", "/v1/events", "/healthz", "/readyz"} | {
             f"{one}/{name}" for name in below
         }
         assert {} in document["paths"][f"{one}/resume"]["post"]["security"]
@@ -37,7 +37,9 @@ async def test_the_document_is_open_and_describes_what_is_sent(store):
             await api.ops.post(f"{path}/steer", json={"text": "Slowly."}),
             await api.bot.get(f"{path}/events"),
             await api.bot.get(f"{path}/projections/a2a"),
-            await api.bot.get(ALL),
+            await api.ops.post(f"{path}/pin"),
+            await api.bot.get(ALL, params={"prefix": view["id"][:4]}),
+            await api.bot.get("/v1/access"),
         ]
     for response in responses:
         request = response.request
