@@ -12,6 +12,7 @@ import tempfile
 import tomllib
 import zipfile
 from pathlib import Path
+from urllib.parse import quote
 
 ROOT = Path(__file__).resolve().parent.parent
 FOLDERS = ("adapters", "core", "server", "store")
@@ -84,6 +85,27 @@ def check_command(environment: Path, user: Path) -> None:
         sys.exit(f"The installed command gave {resumed}.")
 
 
+def check_without_postgres(environment: Path, user: Path) -> None:
+    absent = "import importlib.util, sys; sys.exit(importlib.util.find_spec('asyncpg') and 'asyncpg is here')"
+    run(program(environment, "python"), "-I", "-c", absent, cwd=user)
+    # Nothing can connect to it, with or without a driver: the folder holds no socket.
+    address = f"postgresql://app:a-password@/pausemesh?host={quote(str(user))}"
+    for words in (["list"], ["migrate"], ["mcp"], ["serve", "--port", "0"]):
+        done = subprocess.run(
+            [program(environment, "pausemesh"), "--store", address, *words],
+            cwd=user,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=120,
+        )
+        said = (done.stdout + done.stderr).strip()
+        if not done.returncode or "pausemesh[postgres]" not in said or "\n" in said or "a-password" in said:
+            sys.exit(f"Without the extra, `{words[0]}` must fail with one line that names it, not:\n{said}")
+    print("A base install has no asyncpg, and a PostgreSQL address names the extra.", flush=True)
+
+
 def check_imports(environment: Path, files: set[str], user: Path) -> None:
     modules = sorted(
         file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
@@ -124,6 +146,7 @@ def main() -> None:
             install(scratch / name, f"pausemesh @ {url}")
             check_command(scratch / name, user)
             print(f"Installed from {name} without extras, the command pauses and resumes.", flush=True)
+        check_without_postgres(scratch / "wheel", user)
         if extras:
             install(scratch / "wheel", f"pausemesh[{extras}] @ {wheel.as_uri()}")
         check_imports(scratch / "wheel", files, user)

@@ -31,5 +31,32 @@ jobs:
       - uses: actions/setup-node@v4
         with:
           node-version: 22
-      - run: bash .ci/run
+      # The Linux and macOS images come with Google Chrome, which the browser tests take for Chromium.
+      - name: Install PostgreSQL and PgBouncer
+        if: runner.os == 'Linux'
+        run: |
+          sudo apt-get update -qq
+          sudo apt-get install -y -qq --no-install-recommends postgresql pgbouncer
+          google-chrome --version
+      - name: Install PostgreSQL and PgBouncer, and put Chrome on the PATH
+        if: runner.os == 'macOS'
+        run: |
+          brew install postgresql@17 pgbouncer
+          echo "$(brew --prefix postgresql@17)/bin" >> "$GITHUB_PATH"
+          mkdir "$RUNNER_TEMP/bin"
+          cat > "$RUNNER_TEMP/bin/google-chrome" <<'END'
+          #!/bin/sh
+          exec "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome" "$@"
+          END
+          chmod +x "$RUNNER_TEMP/bin/google-chrome"
+          "$RUNNER_TEMP/bin/google-chrome" --version
+          echo "$RUNNER_TEMP/bin" >> "$GITHUB_PATH"
+      - name: Run every check
+        if: runner.os != 'Windows'
+        run: bash .ci/run
+      # PostgreSQL will not run as the runner's administrator. Without CI, a test whose program is missing
+      # is skipped and listed instead of failing.
+      - name: Run the checks that need no PostgreSQL and no browser
+        if: runner.os == 'Windows'
+        run: env -u CI bash .ci/run
         shell: bash
