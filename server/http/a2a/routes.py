@@ -30,6 +30,7 @@ from ..runtime import Runtime
 from .card import JSONRPC_PATH, REST_PATH, card_route
 from .errors import OUTCOME
 from .handler import Handler
+from .untraced import remove_legacy_spans
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -58,6 +59,7 @@ class _Contexts(ServerCallContextBuilder):
 
 @asynccontextmanager
 async def open_door(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
+    remove_legacy_spans()
     handler, contexts = Handler(runtime), _Contexts()
     (rpc,) = create_jsonrpc_routes(handler, JSONRPC_PATH, context_builder=contexts, enable_v0_3_compat=True)
     rest = create_rest_routes(handler, contexts, enable_v0_3_compat=True, path_prefix=REST_PATH)
