@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
+from urllib.parse import unquote, urlsplit
 
 import anyio
 from starlette.routing import Router
@@ -42,6 +43,7 @@ class App:
         self._no_auth = no_auth
         self._notices = notices
         self._doors = tuple(doors)
+        self._prefix = unquote(urlsplit(settings.public_url or "").path)
         self._runtime: Runtime | None = None
         self._behind = self._while_closed()
         self._gate = Gate(settings, self._find_way)
@@ -89,13 +91,27 @@ class App:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
             # With an `app`, routers raise their 404 and 405, which the gate then words.
-            scope = {**scope, "app": self}
+            scope = {**scope, "app": self, **self._under_prefix(scope)}
             scope.pop("starlette.exception_handlers", None)
             await self._gate(scope, receive, send)
         elif scope["type"] == "lifespan":
             await Router(lifespan=self.lifespan)(scope, receive, send)
         else:
             await send({"type": "websocket.close"})
+
+    def _under_prefix(self, scope: Scope) -> dict[str, str]:
+        """As if mounted at the path of `public_url`, whether or not a proxy took it off.
+
+        No header tells a proxy from a direct visitor, so links always have the prefix, and both paths work.
+        """
+        if not self._prefix or scope.get("root_path"):
+            return {}
+        path: str = scope["path"]
+        # The prefix may itself be the name of a door, such as /inbox.
+        stripped = not path.startswith(self._prefix + "/") or any(
+            entrance_to(door, scope["method"], path) for door, _ in self._behind
+        )
+        return {"root_path": self._prefix, "path": self._prefix + path if stripped else path}
 
     def _find_way(self, scope: Scope) -> Way:
         path, root = scope["path"], scope.get("root_path", "")

@@ -5,6 +5,7 @@ import json
 from functools import cache
 from importlib.resources import files
 from typing import Any
+from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -30,8 +31,8 @@ STATIC = {"inbox.css": "text/css", "inbox.js": "text/javascript", "icon.svg": "i
 
 
 def base_of(request: Request) -> str:
-    """The inbox's path, under any mount."""
-    return request.scope.get("root_path", "").rstrip("/") + "/inbox"
+    """The inbox's path, under any mount or public prefix, as it goes into a URL."""
+    return quote(request.scope.get("root_path", "").rstrip("/")) + "/inbox"
 
 
 def render(request: Request, template: str, status: int = 200, **context: Any) -> Response:
