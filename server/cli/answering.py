@@ -10,7 +10,7 @@ from ...core.text import visible
 from . import options, prompts, terminal
 from .invocation import Failure, Misuse, settings
 from .output import describe, print_answered, print_view
-from .service import perform, person, run
+from .service import perform, person, standing
 
 _comment = click.option("--comment", help="A remark to go with the answer.")
 
@@ -72,7 +72,7 @@ def approve(id: str, yes: bool, comment: str | None, arguments: dict[str, Any] |
     view = _approval(id)
     if view.status == "pending" and view.approvals:
         # Said before the prompt, so that nobody reads the action and types yes in vain.
-        caller, _ = run(person(), lambda connection: connection.standing())
+        caller, _ = standing(person())
         try:
             authority.require_countable(caller, view.approvals)
         except Refusal as refusal:

@@ -4,7 +4,7 @@ import signal
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import anyio
 
@@ -13,8 +13,6 @@ from ...core.text import visible
 from . import terminal, wording
 from .run_action import Command, Ending
 from .run_process import Job, signal_name
-
-T = TypeVar("T")
 
 _AWAY = ("BUSY", "STORE_UNAVAILABLE")
 _PATIENCE = 600.0
@@ -29,7 +27,7 @@ def note(text: str) -> None:
         terminal.tell(f"pausemesh: {visible(text, one_line=True)}")
 
 
-async def patiently(call: Callable[[], Awaitable[T]], signals: list[int]) -> T:
+async def patiently(call: Callable[[], Awaitable[Continuation]], signals: list[int]) -> Continuation:
     """Repeat a call that is safe to repeat while the store is away, for ten minutes or until a signal."""
     heard, until = len(signals), None
     while True:

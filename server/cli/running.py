@@ -83,14 +83,17 @@ def run(
         note(f"The working directory cannot be read: {error.strerror}. Change to one that exists.")
         raise click.exceptions.Exit(NO_CODE) from None
     request = _Request(command, pause | {"action": command.to_action()}, timeout, lease, grace)
-    with noting_signals() as signals:
-        try:
+    try:
+        _check_lease(lease)
+        with noting_signals() as signals:
             # `patiently` does the repeating here, since it hears signals.
-            end = service.run(service.AGENT, lambda to: _carry_out(to, request, signals), retry=False)
-        except Exception as error:
-            if not isinstance(refusal := innermost(error), Refusal):
-                raise
-            end = _Exit(None, refusal, f"Not run. {refusal}")
+            end = service.run(
+                service.AGENT, lambda to: _carry_out(to.operations, request, signals), retry=False
+            )
+    except Exception as error:
+        if not isinstance(refusal := innermost(error), Refusal):
+            raise
+        end = _Exit(None, refusal, f"Not run. {refusal}")
     if end.why:
         note(end.why)
     if wants_json():
@@ -99,13 +102,13 @@ def run(
     raise click.exceptions.Exit(NO_CODE if end.code is None else end.code)
 
 
-async def _carry_out(to: service.Connection, request: _Request, signals: list[int]) -> _Exit:
-    operations = to.operations
-    if request.lease is not None:
-        # Found out at the claim, this would have wasted a person's approval.
-        _, most = await patiently(to.standing, signals)
-        if not timedelta(0) < request.lease <= most:
-            raise click.UsageError(f"--lease must be above zero and at most {format_duration(most)}.")
+def _check_lease(lease: timedelta | None) -> None:
+    """Found out at the claim, this would have wasted a person's approval."""
+    if lease is not None and not timedelta(0) < lease <= (most := service.standing(service.AGENT)[1]):
+        raise click.UsageError(f"--lease must be above zero and at most {format_duration(most)}.")
+
+
+async def _carry_out(operations: Operations, request: _Request, signals: list[int]) -> _Exit:
     view = await patiently(lambda: operations.perform("pause", request.pause), signals)
     if view.status == "pending":
         needs = f"{view.approvals} approvals" if view.approvals else "approval"

@@ -22,7 +22,7 @@ from ..wiring import open_service
 from . import invocation, terminal
 
 if TYPE_CHECKING:
-    from ...adapters.client import Client
+    from ...adapters.client import Access, Client
 
 T = TypeVar("T")
 
@@ -48,8 +48,6 @@ class Connection:
     operations: Operations
     resolve: Callable[[str], Awaitable[str]]
     """From a prefix to the one id that begins with it."""
-    standing: Callable[[], Awaitable[tuple[Caller, timedelta]]]
-    """Whom the rules take us for, and the longest lease. A server has its own word on both."""
 
 
 def client_of(settings: Settings, *, retry: bool = True) -> "Client":
@@ -69,8 +67,17 @@ def _note_retry(refusal: Refusal) -> None:
         terminal.tell(visible(f"pausemesh: Trying again. {refusal}", one_line=True))
 
 
-async def _standing_at(client: "Client") -> tuple[Caller, timedelta]:
-    access = await client.access()
+def standing(caller: Caller) -> tuple[Caller, timedelta]:
+    """Whom the rules take this caller for, and the longest lease. A server has its own word on both."""
+    settings = invocation.settings()
+    if not settings.url:
+        return caller, settings.max_hold
+
+    async def ask() -> "Access":
+        async with client_of(settings) as client:
+            return await client.access()
+
+    access = anyio.run(ask)
     return Caller(access.name, access.role, "rest"), timedelta(seconds=access.max_hold_seconds)
 
 
@@ -81,12 +88,8 @@ async def connect(caller: Caller, *, retry: bool = True) -> AsyncGenerator[Conne
     configure_logs("debug" if settings.log_level == "debug" else "error")
     if settings.url:
         async with client_of(settings, retry=retry) as client:
-            yield Connection(client, client.resolve, partial(_standing_at, client))
+            yield Connection(client, client.resolve)
         return
-
-    async def standing() -> tuple[Caller, timedelta]:
-        return caller, settings.max_hold
-
     async with open_service(settings) as service:
         acting = service.acting_as(caller)
         if settings.store == "memory:":  # It will be gone once the result is out.
@@ -94,7 +97,7 @@ async def connect(caller: Caller, *, retry: bool = True) -> AsyncGenerator[Conne
         else:
             notices = sending_in_passing(settings, service, partial(_owe_last_try, settings))
         async with notices:
-            yield Connection(acting, acting.resolve, standing)
+            yield Connection(acting, acting.resolve)
 
 
 def _owe_last_try(settings: Settings, seconds: float) -> None:

@@ -104,7 +104,7 @@ def test_run_goes_by_the_servers_lease_loses_replies_and_keeps_the_key_from_its_
             [*COMMAND, "run", "Go?", "--lease", "6h", "--", *program], env=env, capture_output=True
         )
         assert (too_long.returncode, b"at most 5h" in too_long.stderr) == (2, True)
-        way.plan.extend(["pass", "drop", "pass", "pass", "pass", "drop", "pass", "drop"])
+        way.plan.extend(["pass", "drop", "pass", "pass", "drop", "pass", "drop", "pass", "drop"])
         with subprocess.Popen(
             [*COMMAND, "run", "Go?", "--lease", "3h", "--", *program],
             env=env,
