@@ -25,6 +25,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 from ..core import Limits
 from ..core.text import visible
 from ..core.times import parse_duration
+from ..store import is_postgres
 from . import addresses
 
 PREFIX = "PAUSEMESH_"
@@ -42,8 +43,8 @@ def _positive_duration(given: object) -> timedelta:
 
 
 def _store_address(where: str) -> str:
-    if where != "memory:" and not Path(where).expanduser().is_absolute():
-        raise ValueError("give an absolute path or `memory:`")
+    if where != "memory:" and not is_postgres(where) and not Path(where).expanduser().is_absolute():
+        raise ValueError("give an absolute path, `memory:` or `postgresql://…`")
     return where
 
 

@@ -8,17 +8,24 @@ from pathlib import Path
 from ..core import Refusal, Store
 from .clock import Clock
 
-__all__ = ["Clock", "open_store"]
+__all__ = ["Clock", "is_postgres", "open_store"]
 
 
 @asynccontextmanager
 async def open_store(where: str | os.PathLike[str], *, clock: Clock | None = None) -> AsyncGenerator[Store]:
-    """Open `memory:` or a SQLite file's absolute path. `clock` stands in for the store's own, in tests."""
+    """Open `memory:`, a SQLite file's absolute path or `postgresql://…`.
+
+    `clock` stands in for the store's own, in tests.
+    """
     where = os.fspath(where)
     if where == "memory:":
         from .memory import open_memory
 
         opening = open_memory(clock)
+    elif is_postgres(where):
+        from .postgres import open_postgres
+
+        opening = open_postgres(where, clock)
     elif (path := _path(where)).is_absolute():
         from .sqlite import open_sqlite
 
@@ -26,9 +33,16 @@ async def open_store(where: str | os.PathLike[str], *, clock: Clock | None = Non
     else:
         # An address may hold a password, so only a plain path is repeated.
         shown = "This address" if "://" in where or "=" in where else repr(where)
-        raise Refusal("INVALID_REQUEST", f"{shown} is not a store. Give an absolute path or `memory:`.")
+        raise Refusal(
+            "INVALID_REQUEST",
+            f"{shown} is not a store. Give an absolute path, `memory:` or `postgresql://…`.",
+        )
     async with opening as store:
         yield store
+
+
+def is_postgres(where: str) -> bool:
+    return where.startswith(("postgresql://", "postgres://"))
 
 
 def _path(where: str) -> Path:

@@ -51,7 +51,7 @@ _SHARED = (
         metavar="WHERE",
         expose_value=False,
         callback=_remember,
-        help="Use this store: an absolute path, or memory:",
+        help="Use this store: an absolute path, memory: or postgresql://...",
     ),
 )
 

@@ -1,0 +1,120 @@
+"""Runs single statements, each its own transaction, so that nothing rests on a session or waits for long."""
+
+import asyncio
+import random
+import time
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from ...core import Refusal
+from .. import sql
+from ..clock import Clock, milliseconds, reading
+from . import faults
+from .connections import PATIENCE, Borrowed, Own, drop, within
+
+SQL = sql.statements(Path(__file__).with_name("statements.sql"))
+WHERE = "the PostgreSQL store"
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# Rolled back for certain. They come up only where the default isolation is above READ COMMITTED.
+_CONFLICTS = ("40001", "40P01", "23505")
+_TRIES = 6
+
+
+def escape(text: str) -> str:
+    """A text column cannot hold U+0000. This keeps order and prefixes."""
+    return text.replace("\x01", "\x01\x02").replace("\x00", "\x01\x01")
+
+
+def unescape(text: str) -> str:
+    return text.replace("\x01\x01", "\x00").replace("\x01\x02", "\x01")
+
+
+def given_time(clock: Clock | None) -> int | None:
+    """The argument of `pausemesh.now`."""
+    return None if clock is None else milliseconds(reading(clock))
+
+
+def instant(milliseconds: int) -> datetime:
+    return _EPOCH + timedelta(milliseconds=milliseconds)
+
+
+class Database:
+    def __init__(self, connections: Own | Borrowed) -> None:
+        self.connections = connections
+        self._turns = asyncio.Semaphore(connections.at_once)
+        self._running: set[asyncio.Task[list[Any]]] = set()
+        self._timed_out_at = float("-inf")
+        self._closed = False
+
+    async def read(self, statement: str, *given: object, extra_seconds: float = 0) -> list[Any]:
+        return await self._in_turn(statement, given, False, extra_seconds)
+
+    async def change(self, statement: str, *given: object) -> list[Any]:
+        return await self._in_turn(statement, given, True, 0)
+
+    async def change_first(
+        self, statement: str, *given: object, since: float, extra_seconds: float
+    ) -> list[Any]:
+        """For the shared commit, which has a task of its own, and has done its queueing `since` then."""
+        return await self._run(statement, given, True, since, extra_seconds)
+
+    async def _in_turn(
+        self, statement: str, given: tuple[object, ...], changes: bool, extra: float
+    ) -> list[Any]:
+        since = time.monotonic()
+        await self._turns.acquire()
+        # A caller who leaves does not interrupt the statement, which would cost a connection.
+        task = asyncio.create_task(self._run(statement, given, changes, since, extra))
+        self._running.add(task)
+        task.add_done_callback(self._ended)
+        await asyncio.wait([task])
+        return task.result()
+
+    def _ended(self, task: asyncio.Task[list[Any]]) -> None:
+        self._running.discard(task)
+        self._turns.release()
+        if not task.cancelled():
+            task.exception()  # Its caller may have gone.
+
+    async def _run(
+        self, statement: str, given: tuple[object, ...], changes: bool, since: float, extra: float
+    ) -> list[Any]:
+        tries = 0
+        while True:
+            if self._closed:
+                raise Refusal("STORE_UNAVAILABLE", "The store is closed. Open it again.")
+            if self._timed_out_at > since:
+                # Whoever queued behind a call that timed out is told now, not after a wait of their own.
+                raise faults.refusal(TimeoutError())
+            tries, sent = tries + 1, False
+            try:
+                connection = await self.connections.take()
+                sent = True
+                try:
+                    with within(PATIENCE + extra, connection):
+                        return await connection.fetch(statement, *given)
+                except BaseException as error:
+                    if faults.is_lost(error) or not faults.sqlstate(error):
+                        drop(connection)
+                    raise
+                finally:
+                    await self.connections.give(connection)
+            except faults.FAULTS as error:
+                if isinstance(error, TimeoutError):
+                    self._timed_out_at = time.monotonic()
+                    self.connections.forget()
+                elif faults.is_lost(error):
+                    self.connections.forget()
+                    if sent and not changes and tries == 1:
+                        continue
+                elif faults.sqlstate(error) in _CONFLICTS and tries < _TRIES:
+                    await asyncio.sleep(random.uniform(0, 0.002 * 2**tries))
+                    continue
+                raise faults.refusal(error, sent_change=sent and changes) from None
+
+    async def close(self) -> None:
+        self._closed = True
+        await asyncio.gather(*self._running, return_exceptions=True)
+        await self.connections.close()

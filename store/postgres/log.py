@@ -1,0 +1,113 @@
+"""The log, in PostgreSQL."""
+
+import re
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from datetime import datetime
+from functools import partial
+
+from ...core import Event
+from ...core.model import State
+from ...core.ports import Entry, Loaded, Query, Row, Rows, Watch, Write
+from ..clock import Clock, reading
+from ..encoding import bad_cursor, decode, encode
+from ..sharing import SharedCommits
+from ..waiting import Waiters
+from . import commits, paging
+from .database import SQL, WHERE, Database, escape, given_time, instant, unescape
+from .following import Follower
+
+_START = "0"
+_CURSOR = re.compile(r"([1-9][0-9]{0,17})-([0-9]{1,9})")
+# A long page is given longer, since each of its rows may hold a megabyte.
+_ROWS_A_SECOND = 250
+
+
+class PostgresLog:
+    def __init__(self, database: Database, clock: Clock | None) -> None:
+        self._database = database
+        self._clock = clock
+        self._commits = SharedCommits(partial(commits.commit, database))
+        self.waiters = Waiters()
+        self._follower = Follower(database, self.waiters)
+
+    async def now(self) -> datetime:
+        if self._clock is not None:
+            return reading(self._clock)
+        return instant((await self._database.read(SQL["now"]))[0][0])
+
+    async def load(self, id: str, marks: Sequence[str] | None = ()) -> Loaded:
+        given = escape(id), given_time(self._clock)
+        if marks:
+            rows = await self._database.read(SQL["load_with_marks"], *given, [escape(name) for name in marks])
+        else:
+            rows = await self._database.read(SQL["load_with_all_marks" if marks is None else "load"], *given)
+        now, revision, state, pairs = rows[0]
+        if state is None:
+            return Loaded(None, 0, {}, instant(now))
+        found = {unescape(name): unescape(value) for name, value in pairs} if pairs else {}
+        return Loaded(decode(State, state, WHERE), revision, found, instant(now))
+
+    async def find(self, mark: str) -> str | None:
+        rows = await self._database.read(SQL["find"], escape(mark))
+        return unescape(rows[0][0]) if rows else None
+
+    async def commit(self, writes: Sequence[Write]) -> bool:
+        member = commits.Member(encode(writes))
+        if len(writes) > 1 and commits.shares_a_unique_mark(member.writes):
+            return False
+        done = await self._commits.submit(member, lambda: self.waiters.wake(w.head.id for w in member.writes))
+        if member.refusal is not None:
+            raise member.refusal
+        return done
+
+    async def remove(self, id: str, revision: int) -> bool:
+        return (await self._database.change(SQL["remove"], escape(id), revision))[0][0]
+
+    async def page(self, query: Query) -> Rows:
+        statement, given = paging.page(query, given_time(self._clock))
+        rows = await self._database.read(statement, *given, extra_seconds=query.limit / _ROWS_A_SECOND)
+        found = [Row(number, decode(State, state, WHERE)) for _, number, state in rows if state is not None]
+        return Rows(found, instant(rows[0][0]))
+
+    async def due(self, limit: int) -> Sequence[str]:
+        return [
+            unescape(id) for (id,) in await self._database.read(SQL["due"], given_time(self._clock), limit)
+        ]
+
+    async def events(self, id: str) -> list[Event]:
+        return [
+            decode(Event, text, WHERE) for (text,) in await self._database.read(SQL["events"], escape(id))
+        ]
+
+    async def feed(self, after: str | None, limit: int, owner: str | None = None) -> tuple[list[Entry], str]:
+        if after is None or after == _START:
+            after, position, tag = _START, 0, 0
+        elif parts := _CURSOR.fullmatch(after):
+            position, tag = int(parts[1]), int(parts[2])
+        else:
+            raise bad_cursor()
+        rows = await self._database.read(
+            SQL["feed"], position, tag, limit, owner and escape(owner), extra_seconds=limit / _ROWS_A_SECOND
+        )
+        if not rows[0][0]:
+            raise bad_cursor()
+        found = [(f"{position}-{tag}", text) for _, position, tag, text in rows if position is not None]
+        entries = [Entry(cursor, decode(Event, text, WHERE)) for cursor, text in found if text is not None]
+        return entries, found[-1][0] if found else after
+
+    async def end(self) -> str:
+        rows = await self._database.read(SQL["end"])
+        return f"{rows[0][0]}-{rows[0][1]}" if rows else _START
+
+    def watch(self, id: str | None) -> AbstractContextManager[Watch]:
+        self._follower.rouse()
+        return self.waiters.watch(id)
+
+    @property
+    def watching(self) -> int:
+        return self.waiters.count
+
+    async def close(self) -> None:
+        await self._commits.close()
+        await self._follower.close()

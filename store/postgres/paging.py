@@ -1,0 +1,81 @@
+"""Writes the statement for a page of heads, so that it reads no more rows as the store grows."""
+
+from ...core.ports import Query
+from .database import escape
+
+# How many rows it is cheap to look through.
+_FEW = 1000
+_NOW = "(SELECT pausemesh.now($1))"
+_OVERDUE = {
+    None: "",
+    True: f" AND deadline <= {_NOW}",
+    False: f" AND (deadline IS NULL OR deadline > {_NOW})",
+}
+# With both bounds the planner takes the range for a narrow one.
+_LISTED = f"listed_until > {_NOW} AND listed_until < {2**63 - 1}"
+
+
+def page(query: Query, now: int | None) -> tuple[str, list[object]]:
+    """Rows are the time, a number and a state. An empty page is one row with only the time.
+
+    Left to itself the planner walks all heads from the newest and hopes to fill the page soon.
+    So each part asks for an order that only the index meant for it can give.
+    """
+    given: list[object] = [now]
+
+    def bind(value: str | int) -> str:
+        given.append(escape(value) if isinstance(value, str) else value)
+        return f"${len(given)}::{'text' if isinstance(value, str) else 'bigint'}"
+
+    limit, before = bind(query.limit), bind(2**62 if query.before is None else query.before)
+    owner = None if query.owner is None else bind(query.owner)
+    where = [f"number + 0 < {before}"]
+    if owner:
+        where.append(f"owner = {owner}")
+    if query.listed:
+        where.append(f"listed_until + 0 > {_NOW}")
+    if query.prefix is not None:
+        prefix = bind(query.prefix)
+        where.append(f"id >= {prefix} AND id < {prefix} || '~'")
+    slices = [(bind(each.stage), _OVERDUE[each.overdue]) for each in query.slices or ()]
+    if query.slices is not None:
+        where.append(f"({' OR '.join(f'stage = {stage}{overdue}' for stage, overdue in slices) or 'false'})")
+    matches = " AND ".join(where)
+
+    def along(column: str, value: str) -> tuple[str, str]:
+        return (
+            f"{column} >= {value} AND ({column}, number) < ({value}, {before})",
+            f"{column} DESC, number DESC",
+        )
+
+    def select(condition: str, order: str = "number + 0 DESC", rows: str = "pausemesh.heads") -> str:
+        return f"(SELECT number FROM {rows} WHERE {condition} AND {matches} ORDER BY {order} LIMIT {limit})"
+
+    in_order = along("owner", owner) if owner else (f"number < {before}", "number DESC")
+    first = ""
+    if query.thread is not None:
+        thread = bind(query.thread)
+        parts = [select(*along("thread", thread)), select(f"id = {thread} AND thread IS NULL")]
+    elif query.prefix is not None or (query.slices is not None and not slices):
+        parts = [select("true")]
+    elif slices:
+        # Keeps the planner from using an `OR` of all the slices in place of the one in hand.
+        matches = " AND ".join(where[:-1])
+        ranges = [(along("stage", stage), overdue) for stage, overdue in slices]
+        parts = [select(condition + overdue, order) for (condition, order), overdue in ranges]
+    elif query.listed:
+        # What is listed is nearly always among the newest rows. Only the last page must look further.
+        columns = "SELECT number, owner, listed_until FROM pausemesh.heads"
+        newest = f"({columns} WHERE {in_order[0]} ORDER BY {in_order[1]} LIMIT {limit} + {_FEW}) AS newest"
+        first = f"WITH near AS {select('true', 'number DESC', newest)} "
+        listed = f"({columns} WHERE {_LISTED} OFFSET 0) AS listed"
+        parts = ["(TABLE near)", select(f"(SELECT count(*) FROM near) < {limit}", rows=listed)]
+    else:
+        matches = "true"
+        parts = [select(*in_order)]
+    return (
+        f"{first}SELECT pausemesh.now($1), number, "
+        "(SELECT state FROM pausemesh.heads WHERE number = page.number) "
+        f"FROM (SELECT) AS always LEFT JOIN (SELECT number FROM ({' UNION '.join(parts)}) AS found "
+        f"ORDER BY number DESC LIMIT {limit}) AS page ON true ORDER BY number DESC"
+    ), given

@@ -1,0 +1,122 @@
+"""What this release expects of the database, and the check that it is so. Nothing here writes."""
+
+import re
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ...core import Refusal
+from .. import sql
+from .database import SQL
+
+Read = Callable[[str], Awaitable[list[Any]]]
+Name = tuple[str, str]
+"""A kind of object, and its name in the schema."""
+
+MIGRATIONS = sql.migrations(Path(__file__).with_name("migrations"))
+
+GRANTS: dict[Name, tuple[str, ...]] = {
+    ("schema", "pausemesh"): ("USAGE",),
+    **{("table", name): ("SELECT",) for name in ("migrations", "heads", "events", "feed", "marks")},
+    ("table", "records"): ("SELECT", "INSERT", "UPDATE", "DELETE"),
+    ("sequence", "feed_position_seq"): ("SELECT",),
+    **{("function", name): ("EXECUTE",) for name in ("now", "be_durable", "commit", "remove")},
+}
+"""All that running needs. The log is written only through `commit` and `remove`, which act as its owner."""
+
+_SCRIPT = "\n".join(migration.script for migration in MIGRATIONS)
+_CREATED = r"^CREATE (?:UNIQUE |CONSTRAINT )?(TABLE|INDEX|FUNCTION|TRIGGER) (?:pausemesh\.)?(\w+)"
+EXPECTED: list[Name] = [(kind.lower(), name) for kind, name in re.findall(_CREATED, _SCRIPT, re.MULTILINE)]
+EXPECTED += [("index", name) for name in re.findall(r"CONSTRAINT (\w+) PRIMARY KEY", _SCRIPT)]
+_BODIES = dict(re.findall(r"^CREATE [A-Z ]*FUNCTION pausemesh\.(\w+).*?\$\$(.*?)\$\$", _SCRIPT, re.M | re.S))
+
+_RECREATE = (
+    "Restore the database from a backup, or create it again as in pausemesh/store/postgres/migrations."
+)
+_REPAIRS = {
+    "table": "is unlogged, so a crash would empty it. Run: ALTER TABLE pausemesh.{name} SET LOGGED",
+    "index": "is invalid. Run: REINDEX INDEX pausemesh.{name}",
+    "trigger": "is disabled. Run: ALTER TABLE pausemesh.{detail} ENABLE TRIGGER {name}",
+}
+
+
+class Found(NamedTuple):
+    working: bool
+    detail: str
+    grants: list[str]
+
+
+async def check(read: Read) -> None:
+    role = await check_server(read)
+    found = await objects(read)
+    if ("table", "migrations") not in found:
+        raise without_history(found) or _unfit("has no PauseMesh schema yet. Run `pausemesh migrate`.")
+    _check_grants(role, found, [("schema", "pausemesh"), ("table", "migrations")])
+    if await outstanding(read):
+        raise _unfit("has the schema of an older release. Run `pausemesh migrate`.")
+    check_objects(found)
+    _check_grants(role, found, list(GRANTS))
+
+
+async def check_server(read: Read) -> str:
+    """Returns the name of the role."""
+    ((role, encoding, read_only, replication_role),) = await read(SQL["server"])
+    if encoding != "UTF8":
+        raise _unfit(f"has the encoding {encoding}. Create one with ENCODING 'UTF8'.")
+    if read_only == "on":
+        raise _unfit("is read-only. Give the primary's address.")
+    if replication_role == "replica":
+        raise _unfit("runs no triggers for this role. Reset session_replication_role.")
+    return role
+
+
+async def objects(read: Read) -> dict[Name, Found]:
+    rows = await read(SQL["objects"])
+    return {(kind, name): Found(working, detail, held.split()) for kind, name, working, detail, held in rows}
+
+
+def without_history(found: dict[Name, Found]) -> Refusal | None:
+    if ("table", "migrations") not in found and any(name in found for name in EXPECTED):
+        return _unfit("lacks the table migrations. Restore the database from a backup.")
+    return None
+
+
+async def outstanding(read: Read) -> list[sql.Migration]:
+    applied: dict[int, str] = {row[0]: row[1] for row in await read(SQL["applied"])}
+    if max(applied, default=0) > MIGRATIONS[-1].number:
+        raise Refusal(
+            "UNSUPPORTED_VERSION", "The PostgreSQL database is from a newer release. Upgrade PauseMesh."
+        )
+    for migration in MIGRATIONS:
+        if applied.get(migration.number, migration.checksum) != migration.checksum:
+            raise _unfit(
+                f"has another checksum for migration {migration.number} than this release. "
+                "Install the release that migrated it, or restore the database from a backup."
+            )
+    return [migration for migration in MIGRATIONS if migration.number not in applied]
+
+
+def check_objects(found: dict[Name, Found]) -> None:
+    for kind, name in EXPECTED:
+        if (it := found.get((kind, name))) is None:
+            raise _unfit(f"lacks the {kind} {name}. {_RECREATE}")
+        if not it.working:
+            repair = _REPAIRS[kind].format(name=name, detail=it.detail)
+            raise Refusal("STORE_UNAVAILABLE", f"In PostgreSQL, the {kind} {name} {repair}")
+        if kind == "function" and it.detail != _BODIES[name]:
+            raise _unfit(f"has an altered function {name}. {_RECREATE}")
+
+
+def _check_grants(role: str, found: dict[Name, Found], names: list[Name]) -> None:
+    for kind, name in names:
+        held = found[kind, name].grants if (kind, name) in found else []
+        if lacking := [grant for grant in GRANTS[kind, name] if grant not in held]:
+            raise Refusal(
+                "STORE_UNAVAILABLE",
+                f"The PostgreSQL role {role} lacks the grant {', '.join(lacking)} on the {kind} {name}. "
+                f"As the schema's owner, run `pausemesh migrate --runtime-role {role}`.",
+            )
+
+
+def _unfit(problem: str) -> Refusal:
+    return Refusal("STORE_UNAVAILABLE", f"The PostgreSQL database {problem}")
