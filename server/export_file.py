@@ -102,7 +102,8 @@ class Import:
             raise _bad("The file is empty. Give the output of `pausemesh export`.")
 
     def _values(self, file: BinaryIO) -> Iterator[tuple[Any, int]]:
-        buffered = file if isinstance(file, io.BufferedReader) else io.BufferedReader(file)  # pyright: ignore
+        stream: Any = file
+        buffered: io.BufferedReader = stream if hasattr(stream, "peek") else io.BufferedReader(stream)
         # Windows PowerShell's `>` writes UTF-16. Bad bytes are let through, to be refused on their own line.
         wide = buffered.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff")
         encoding, errors = ("utf-16", "surrogatepass") if wide else ("utf-8-sig", "surrogateescape")

@@ -122,5 +122,4 @@ def _report_stop(reading: export_file.Import, cause: Refusal) -> None:
     if invocation.wants_json():
         print_json(refusal.to_json() | {"line": reading.line} | _counts(reading))
     else:
-        terminal.tell(visible(f"pausemesh: {refusal}", one_line=True))
-        terminal.tell(_what_stands(reading))
+        terminal.tell(visible(f"pausemesh: {refusal} {_what_stands(reading)}", one_line=True))
