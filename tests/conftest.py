@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -14,6 +15,8 @@ settings.load_profile("seeded")
 for name in [name for name in os.environ if name.startswith("PAUSEMESH_")]:
     del os.environ[name]
 os.environ["PAUSEMESH_OPEN_BROWSER"] = "false"
+# A run in a shell's background ignores SIGINT, and so would every child whose Ctrl-C is tested.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -49,6 +49,8 @@ async def live_many_lives(store, clock):
     await person.stop(held[1].id)
     held.append(await agent.claim(held[2].id, takeover=True))
     await agent.report(held[3].id, claim=held[3].claim, outcome="failed")
+    owed.append(await agent.pause("Pay?", kind="approval", approvals=2))
+    await person.resume(owed[-1].id, {"approved": True})
     return {view.id for view in asked + owed}, [v.token for v in asked] + [v.claim for v in held]
 
 
