@@ -27,7 +27,7 @@ GRANTS: dict[Name, tuple[str, ...]] = {
 _SCRIPT = "\n".join(migration.script for migration in MIGRATIONS)
 _CREATED = r"^CREATE (?:UNIQUE |CONSTRAINT )?(TABLE|INDEX|FUNCTION|TRIGGER) (?:pausemesh\.)?(\w+)"
 EXPECTED: list[Name] = [(kind.lower(), name) for kind, name in re.findall(_CREATED, _SCRIPT, re.MULTILINE)]
-EXPECTED += [("index", name) for name in re.findall(r"CONSTRAINT (\w+) PRIMARY KEY", _SCRIPT)]
+EXPECTED.extend(("index", name) for name in re.findall(r"CONSTRAINT (\w+) PRIMARY KEY", _SCRIPT))
 _BODIES = dict(re.findall(r"^CREATE [A-Z ]*FUNCTION pausemesh\.(\w+).*?\$\$(.*?)\$\$", _SCRIPT, re.M | re.S))
 
 _RECREATE = (

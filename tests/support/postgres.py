@@ -1,4 +1,4 @@
-"""A throwaway PostgreSQL cluster and pooler, made from the system's programs. Both listen on loopback only."""
+"""A throwaway PostgreSQL cluster and pooler, from the system's programs. Both listen on loopback only."""
 
 import itertools
 import os
