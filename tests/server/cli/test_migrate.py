@@ -66,7 +66,8 @@ async def test_two_at_once_apply_each_migration_once(cluster):
     blocker = await asyncpg.connect(url)
     # An uncommitted schema of that name holds the first one up, until the second has caught up with it.
     await blocker.execute("BEGIN; CREATE SCHEMA pausemesh")
-    waiting = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+    waiting = """SELECT count(*) FROM pg_stat_activity
+        WHERE datname = current_database() AND wait_event_type = 'Lock'"""
     with ThreadPoolExecutor(2) as threads:
         both = [threads.submit(cli_process, "migrate", "--json", "--store", url) for _ in range(2)]
         try:
@@ -106,7 +107,8 @@ async def test_a_damaged_schema_fails_readiness_and_keeps_serve_from_starting(cl
             response = await probe.get("/readyz")
             assert refused(response) == (503, "STORE_UNAVAILABLE")
             assert cause not in response.text
-            assert cause in cli("serve", "--port", "0", "--store", runtime, exits=1).stderr
+            failed = cli_process("serve", "--port", "0", "--store", runtime, exits=1)
+            assert cause in failed.stderr.decode("utf-8")
         finally:
             cluster.sql(mend, owner)
         await until_readiness(probe, 200)
