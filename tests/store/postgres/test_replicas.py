@@ -125,7 +125,8 @@ async def test_everything_works_behind_a_transaction_pooler(cluster, where):
             answers = await asyncio.gather(*(cycle(pair[n % 2], pair[1 - n % 2], n) for n in range(20)))
             assert answers == [f"\x00{n}" for n in range(20)]
             with own.log.watch(None) as watch:
-                await quieten(watch)
+                while await watch.changed(0.3):  # Longer than the poll, which may be running already.
+                    pass
                 await pair[1].pause("More?")
                 assert await watch.changed(10)
 
