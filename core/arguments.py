@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
 from enum import Enum
+from pathlib import PurePath
 from typing import Annotated, Any, Literal, NotRequired, TypeVar
 
 from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError, with_config
@@ -58,6 +59,7 @@ class Pause(Arguments):
     idempotency_key: Text | None = None
     expires_in: Duration | None = None
     expires_at: Instant | None = None
+    workspace: Text | None = None
     metadata: dict[str, Any] | None = None
 
 
@@ -69,6 +71,19 @@ class Get(Arguments):
 @dataclass(frozen=True, kw_only=True)
 class Wait(Get):
     seconds: Duration | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diff(Get):
+    workspace: Text | None = None
+    outcome: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Restore(Get):
+    into: Text
+    home: bool = False
+    outcome: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,6 +108,8 @@ class Claim(Change):
     action: ActionGiven | None = None
     lease: Duration | None = None
     takeover: bool = False
+    workspace: Text | None = None
+    accept_drift: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,6 +187,8 @@ def _plain(name: str, value: Any) -> Any:
     if name in _STRUCTURED:
         return values.decoded(value)
     if name not in ("answer", "result"):
+        if isinstance(value, PurePath):
+            return str(value)
         if isinstance(value, timedelta):
             return format_duration(value)
         if isinstance(value, datetime):
@@ -182,8 +201,8 @@ def _check_text(name: str, text: str, limits: Limits) -> None:
         raise Refusal("TOO_LARGE", f"`{name}` is over {limits.max_message_bytes:,} bytes. Shorten it.")
     if name in _KEYS and len(text) > limits.max_key_length:
         raise Refusal("TOO_LARGE", f"`{name}` is over {limits.max_key_length} characters. Shorten it.")
-    if name == "thread" and "\0" in text:
-        raise Refusal("INVALID_REQUEST", "`thread` holds the character U+0000. Leave it out.")
+    if name in ("thread", "workspace", "into") and "\0" in text:
+        raise Refusal("INVALID_REQUEST", f"`{name}` holds the character U+0000. Leave it out.")
 
 
 def _problem(shape: type[Arguments], error: ErrorDetails) -> str:

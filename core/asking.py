@@ -10,7 +10,7 @@ from .authority import Caller
 from .draft import Draft
 from .errors import Refusal
 from .limits import Limits
-from .model import Action, Event, Kind, State, Via
+from .model import Action, Event, Kind, Snapshot, State, Via
 from .ports import Loaded
 from .times import format_duration, format_instant
 
@@ -34,7 +34,14 @@ def whole_action(given: ActionGiven) -> Action:
     return Action(name=given["name"], arguments=given.get("arguments", {}))
 
 
-def pause(request: Pause, now: datetime, caller: Caller, limits: Limits, asked_via: Via | None) -> Draft:
+def pause(
+    request: Pause,
+    now: datetime,
+    caller: Caller,
+    limits: Limits,
+    asked_via: Via | None = None,
+    snapshot: Snapshot | None = None,
+) -> Draft:
     _check_question(request)
     data: dict[str, Any] = {
         "kind": kind_of(request),
@@ -48,6 +55,7 @@ def pause(request: Pause, now: datetime, caller: Caller, limits: Limits, asked_v
         "thread": request.thread,
         "metadata": request.metadata,
         "asked_via": asked_via,
+        "snapshot": snapshot,
         "expires_at": format_instant(_expiry(request, now, limits)),
     }
     event = Event(
@@ -136,7 +144,8 @@ def resume(draft: Draft, request: Resume) -> None:
         if len(names) + 1 < state.approvals:
             draft.append("approved", by, answer=answer)
             return
-    owed = state.action is not None and answer["approved"]
+    denied = state.kind == "approval" and not answer["approved"]
+    owed = not denied and (state.action is not None or state.snapshot is not None)
     claim_by = format_instant(draft.now + draft.limits.claim_window) if owed else None
     draft.append("resumed", by, answer=answer, claim_by=claim_by)
 

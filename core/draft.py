@@ -3,8 +3,9 @@
 import hashlib
 import hmac
 import secrets
+from collections.abc import Awaitable, Callable
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import lifecycle
 from .authority import Caller
@@ -13,9 +14,21 @@ from .limits import Limits
 from .model import Actor, Event, EventType, State
 from .ports import Loaded, Write
 
+if TYPE_CHECKING:
+    from .workspaces import Workspaces
+
+T = TypeVar("T")
+
 MAX_SECRETS = 32
 # The others each end something, so a full log never traps a continuation.
 _REPEATABLE: frozenset[EventType] = frozenset({"claimed", "progressed", "steered", "pinned"})
+
+
+class Unobserved(Exception):
+    """A decision needs a look at a workspace. The service takes it, and decides again."""
+
+    def __init__(self, look: Callable[["Workspaces | None"], Awaitable[Any]]) -> None:
+        self.look = look
 
 
 class Draft:
@@ -28,7 +41,14 @@ class Draft:
         self.marks: dict[str, str] = {}
         self.extra: dict[str, Any] = {}
         """What only this call's result shows."""
+        self.observed: Any = None
         self._loaded = loaded
+
+    def observe(self, look: Callable[["Workspaces | None"], Awaitable[T]]) -> T:
+        """Decisions do no I/O, and this way none is done for a call that an earlier check refuses."""
+        if self.observed is None:
+            raise Unobserved(look)
+        return self.observed
 
     def mark(self, name: str) -> str | None:
         return self._loaded.marks.get(name)

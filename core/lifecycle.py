@@ -56,7 +56,7 @@ SHOWN_AS: dict[Stage, tuple[Status, Work | None]] = {
 }
 # fmt: on
 
-HOUSEKEEPING: frozenset[EventType] = frozenset({"pinned", "unpinned"})
+HOUSEKEEPING: frozenset[EventType] = frozenset({"pinned", "unpinned", "evicted"})
 """These may come at any stage, and move nothing."""
 ON_DEADLINE: dict[Stage, EventType] = {"pending": "expired", "unclaimed": "stopped", "held": "lost"}
 UNFINISHED: frozenset[Stage] = frozenset({"pending", "unclaimed", "held", "lost"})
@@ -153,6 +153,7 @@ def _changes(state: State, event: Event) -> dict[str, Any]:
                 "lease_seconds": data["lease_seconds"],
                 "lease_ends_at": datetime.fromisoformat(data["lease_ends_at"]),
                 "hold_ends_at": datetime.fromisoformat(data["hold_ends_at"]),
+                "working_in": data.get("workspace"),
                 "steers": None,
                 "result": None,
             }
@@ -169,9 +170,16 @@ def _changes(state: State, event: Event) -> dict[str, Any]:
         case "stop_requested" | "abandoned":
             return {"stop_requested": True, "reason": data.get("reason", state.reason)}
         case "done" | "failed" | "stopped":
-            return {"result": data.get("result"), "reason": data.get("reason", state.reason)}
+            return {
+                "result": data.get("result"),
+                "reason": data.get("reason", state.reason),
+                "outcome_snapshot": data.get("snapshot"),
+            }
         case "pinned" | "unpinned":
             return {"pinned": event.type == "pinned" or None}
+        case "evicted":
+            kept = {"snapshot": state.snapshot, "outcome_snapshot": state.outcome_snapshot}
+            return {name: snapshot | {"evicted": True} for name, snapshot in kept.items() if snapshot}
         case "paused" | "lost":
             return {}
 

@@ -50,6 +50,7 @@ EventType = Literal[
     "stopped",
     "pinned",
     "unpinned",
+    "evicted",
 ]
 
 
@@ -62,6 +63,27 @@ class Actor(TypedDict):
     name: str
     via: NotRequired[Via]
     client: NotRequired[str]
+
+
+class Gap(TypedDict):
+    path: str
+    reason: str
+
+
+class Snapshot(TypedDict):
+    """A captured directory, in brief. The pool keeps the rest under `digest`."""
+
+    workspace: str
+    digest: NotRequired[str]
+    """Left out if nothing could be captured."""
+    shelf: NotRequired[str]
+    """The pool's prefix for the store that captured it. It travels with an export."""
+    branch: NotRequired[str]
+    commit: NotRequired[str]
+    files: int
+    bytes: int
+    gaps: list[Gap]
+    evicted: NotRequired[bool]
 
 
 class Steer(TypedDict):
@@ -122,6 +144,10 @@ class State:
     steers: list[Steer] | None = None
     result: Any = None
     pinned: bool | None = None
+    snapshot: Snapshot | None = None
+    working_in: str | None = None
+    """The directory that the holder claimed it in."""
+    outcome_snapshot: Snapshot | None = None
 
     @property
     def owner(self) -> str:

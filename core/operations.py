@@ -7,16 +7,20 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from datetime import datetime, timedelta
+from pathlib import PurePath
 from typing import Any, Literal, overload
 
 from .arguments import MISSING
 from .errors import Refusal
 from .model import Event, Kind, Outcome, Status, Work
 from .view import Continuation, Page
+from .workspaces import Drift
 
 ID = re.compile(r"[0-9a-z]{1,64}")
 Duration = str | float | timedelta
-ViewOperation = Literal["pause", "resume", "cancel", "get", "wait", "claim", "report", "steer", "stop", "pin"]
+ViewOperation = Literal[
+    "pause", "resume", "cancel", "get", "wait", "claim", "report", "steer", "stop", "pin", "restore"
+]
 
 
 def _given(named: dict[str, Any]) -> dict[str, Any]:
@@ -57,6 +61,7 @@ class Operations(ABC):
         idempotency_key: str | None = None,
         expires_in: Duration | None = None,
         expires_at: datetime | str | None = None,
+        workspace: str | PurePath | None = None,
         metadata: dict[str, Any] | None = None,
     ) -> Continuation:
         """Record a question. The result has a `token` unless it is an approval."""
@@ -118,6 +123,16 @@ class Operations(ABC):
             raise Refusal("NOT_FOUND", "You have no continuation with this id. Use list to find it.")
         return found.items[0].id
 
+    async def diff(self, id: str, *, workspace: str | PurePath | None = None, outcome: bool = False) -> Drift:
+        """What changed since the snapshot: in the directory as it is now, or by the final report."""
+        return await self._perform("diff", _given(locals()))
+
+    async def restore(
+        self, id: str, into: str | PurePath, *, home: bool = False, outcome: bool = False
+    ) -> Continuation:
+        """Rebuild the snapshot in a new or empty directory, or in a clean clone."""
+        return await self._perform("restore", _given(locals()))
+
     async def pin(
         self,
         id: str,
@@ -139,6 +154,8 @@ class Operations(ABC):
         action: Mapping[str, Any] | None = None,
         lease: Duration | None = None,
         takeover: bool = False,
+        workspace: str | PurePath | None = None,
+        accept_drift: bool = False,
         idempotency_key: str | None = None,
         if_version: int | None = None,
     ) -> Continuation:

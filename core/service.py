@@ -13,13 +13,14 @@ import anyio
 from . import arguments, asking, authority, decisions, lifecycle, listing
 from .authority import Caller
 from .decisions import Step
-from .draft import Draft
+from .draft import Draft, Unobserved
 from .errors import Refusal
 from .limits import Limits
-from .model import Event, Via
+from .model import Event, Snapshot, Via
 from .operations import ID, Operations
 from .ports import Entry, Store, Watch
 from .view import Continuation, Page, brief, show
+from .workspaces import Drift, Workspaces, require, snapshot_of
 
 # Timers stand still while a machine sleeps, and deadlines do not.
 _LONGEST_NAP = 60.0
@@ -30,10 +31,18 @@ AsksVia = Callable[[Continuation], Via | None]
 class Continuations(Operations):
     """The operations on one store, as one caller: the agent `local` unless another is given."""
 
-    def __init__(self, store: Store, caller: Caller | None = None, *, limits: Limits | None = None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        caller: Caller | None = None,
+        *,
+        limits: Limits | None = None,
+        workspaces: Workspaces | None = None,
+    ) -> None:
         self.store = store
         self.caller = caller or Caller()
         self.limits = limits or Limits()
+        self.workspaces = workspaces
         self._asks_via: AsksVia | None = None
 
     def acting_as(self, caller: Caller, *, asks_via: AsksVia | None = None) -> Self:
@@ -62,6 +71,10 @@ class Continuations(Operations):
         """
         return await self.store.log.feed(after, limit, self._only_owner)
 
+    async def evict(self, id: str) -> bool:
+        """Give up its snapshots, if in that very commit it is finished and not pinned."""
+        return bool((await self._one(Step(id, decisions.EVICT, arguments.Get(id=id)))).first)
+
     async def sweep(self) -> int:
         """Commit every deadline that has passed, whoever the owner. Returns how many were due."""
         anyone = self.acting_as(Caller(role="approver"))
@@ -89,6 +102,10 @@ class Continuations(Operations):
                 return await self._wait(arguments.parse(arguments.Wait, given, self.limits)[0])
             case "list":
                 return await self._list(arguments.parse(arguments.List, given, self.limits)[0])
+            case "diff":
+                return await self._diff(arguments.parse(arguments.Diff, given, self.limits)[0])
+            case "restore":
+                return await self._restore(arguments.parse(arguments.Restore, given, self.limits)[0])
             case "history":
                 return await self._history(arguments.parse(arguments.Get, given, self.limits)[0].id)
             case _:
@@ -102,20 +119,26 @@ class Continuations(Operations):
     async def _change(self, steps: Sequence[Step]) -> builtins.list[Draft]:
         """Carry out all of the steps in one commit, or none. A conflict means that someone else got on."""
         log, caller, limits = self.store.log, self.caller, self.limits
+        observed: dict[int, Any] = {}
         while True:
             if not all(ID.fullmatch(step.id) for step in steps):
                 raise authority.unknown(caller)
             loads = [(step, await log.load(step.id, step.marks)) for step in steps]
             drafts = [decisions.look(step, loaded, caller, limits) for step, loaded in loads]
             refusal = None
-            for index, step in enumerate(steps):
+            index = 0
+            try:
                 try:
-                    decisions.decide(step, drafts[index])
-                except Refusal as error:
-                    drafts = [decisions.look(step, loaded, caller, limits) for step, loaded in loads]
-                    refusal = error
-                    refusal.continuation = show(drafts[index].state)
-                    break
+                    for index, step in enumerate(steps):
+                        drafts[index].observed = observed.get(index)
+                        decisions.decide(step, drafts[index])
+                except Unobserved as need:
+                    observed[index] = await need.look(self.workspaces)
+                    continue
+            except Refusal as error:
+                drafts = [decisions.look(step, loaded, caller, limits) for step, loaded in loads]
+                refusal = error
+                refusal.continuation = show(drafts[index].state)
             writes = [draft.write() for draft in drafts if draft.events or draft.marks]
             if not writes or await log.commit(writes):
                 if refusal is not None:
@@ -130,12 +153,16 @@ class Continuations(Operations):
         authority.require_agent(self.caller, "pause")
         log = self.store.log
         key = decisions.key_of("pause", self.caller, sent)
+        snapshot: Snapshot | None = None
         while True:
             if key is not None and (id := await log.find(key.mark)):
                 return await self._one(Step(id, decisions.PAUSE_AGAIN, request, key))
-            draft = asking.pause(request, await log.now(), self.caller, self.limits, None)
+            draft = asking.pause(request, await log.now(), self.caller, self.limits, None, snapshot)
+            if request.workspace is not None and snapshot is None:
+                snapshot = await require(self.workspaces).capture(request.workspace, self.caller)
+                continue
             if self._asks_via is not None and (via := self._asks_via(show(draft.state))):
-                draft = asking.pause(request, draft.now, self.caller, self.limits, via)
+                draft = asking.pause(request, draft.now, self.caller, self.limits, via, snapshot)
             if key is not None:
                 key.record(draft)
             if await log.commit([draft.write()]):
@@ -166,6 +193,21 @@ class Continuations(Operations):
         states |= {d.state.id: d.state for d in await self._change([Step(id) for id in overdue])}
         views = [show(state) if request.full else brief(show(state)) for state in states.values()]
         return Page(views, listing.cursor(rows[-1].number) if len(found.rows) > len(rows) else None)
+
+    async def _diff(self, request: arguments.Diff) -> Drift:
+        (draft,) = await self._change([Step(request.id)])
+        before, workspaces = snapshot_of(draft.state), require(self.workspaces)
+        if request.outcome:
+            return await workspaces.between(before, snapshot_of(draft.state, outcome=True))
+        return await workspaces.drift(before, request.workspace, self.caller, patches=True)
+
+    async def _restore(self, request: arguments.Restore) -> Continuation:
+        (draft,) = await self._change([Step(request.id)])
+        snapshot = snapshot_of(draft.state, outcome=request.outcome)
+        restored = await require(self.workspaces).restore(
+            snapshot, request.into, self.caller, home=request.home
+        )
+        return show(draft.state, restored=restored.to_json())
 
     async def _history(self, id: str) -> builtins.list[Event]:
         await self._change([Step(id)])

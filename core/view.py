@@ -6,12 +6,24 @@ from datetime import datetime
 from typing import Any, Self
 
 from .lifecycle import SHOWN_AS
-from .model import Action, Actor, Instruction, Kind, Stage, State, Status, Steer, Via, Work
+from .model import Action, Actor, Instruction, Kind, Snapshot, Stage, State, Status, Steer, Via, Work
 from .text import shorten
 from .values import adapter, encode
 
 _BRIEF = 500
-_LONG_FIELDS = ("message", "note", "reason", "choices", "schema", "action", "metadata", "answer", "result")
+_LONG_FIELDS = (
+    "message",
+    "note",
+    "reason",
+    "choices",
+    "schema",
+    "action",
+    "metadata",
+    "answer",
+    "result",
+    "snapshot",
+    "outcome_snapshot",
+)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -51,6 +63,10 @@ class Continuation:
     stop_requested: bool | None = None
     result: Any = None
     pinned: bool | None = None
+    snapshot: Snapshot | None = None
+    outcome_snapshot: Snapshot | None = None
+    restored: dict[str, Any] | None = None
+    """In the result of `restore`: `into`, `exact` and what is `missing`."""
     may_have_acted: bool | None = None
     instruction: Instruction | None = None
     steers: list[Steer] | None = None
@@ -144,6 +160,8 @@ def show(state: State, **extra: Any) -> Continuation:
         stop_requested=state.stop_requested,
         result=state.result,
         pinned=state.pinned,
+        snapshot=state.snapshot,
+        outcome_snapshot=state.outcome_snapshot,
         **extra,
     )
 
