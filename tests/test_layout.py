@@ -58,7 +58,9 @@ def test_imports_point_inward(folder):
 
 def test_core_imports_nothing_that_does_io():
     assert {
-        n for n in imports("core") if n.split(".")[0] not in PURE and not n.startswith("urllib.parse.")
+        n
+        for n in imports("core")
+        if n.split(".")[0] not in PURE and not n.startswith(("urllib.parse.", "pathlib.PurePath"))
     } == set()
 
 
