@@ -1,6 +1,7 @@
 """Settings: flags, then the environment, then `config.toml` in the PauseMesh home."""
 
 import os
+import re
 import tomllib
 from dataclasses import fields
 from datetime import timedelta
@@ -54,6 +55,49 @@ def _lower(given: object) -> object:
 
 def _words(given: object) -> object:
     return given.replace(",", " ").split() if isinstance(given, str) else given
+
+
+def _paths(given: object) -> object:
+    if not isinstance(given, str):
+        return given
+    return [path for part in re.split(f"[,{os.pathsep}]", given) if (path := part.strip())]
+
+
+def _expanded(given: str | Path) -> Path:
+    if "\0" in str(given):
+        raise ValueError("a path cannot hold the character U+0000")
+    try:
+        return Path(given).expanduser()
+    except RuntimeError:
+        raise ValueError("no home directory is known for its `~`. Give an absolute path") from None
+
+
+def _root(given: Path) -> Path:
+    if not (root := _expanded(given)).is_absolute():
+        raise ValueError("give absolute paths, since hosts start servers anywhere")
+    return root
+
+
+def _under_home(given: str) -> str:
+    """As a path relative to the home directory, which is another on the machine that restores."""
+    path, home = _expanded(given), _expanded("~")
+    if path.is_relative_to(home):
+        path = path.relative_to(home)
+    if path.anchor or ".." in path.parts or not path.parts:
+        raise ValueError("give paths below the home directory, such as .claude/projects")
+    return path.as_posix()
+
+
+def _pool_address(where: str) -> str:
+    if not where.startswith("s3://"):
+        if not (folder := _expanded(where)).is_absolute():
+            raise ValueError("give an absolute path or `s3://BUCKET/PREFIX`")
+        return str(folder)
+    if not re.fullmatch(r"s3://[\w.-]+(/[^?#]*)?", where):
+        raise ValueError("give `s3://BUCKET/PREFIX`, and the credentials in the AWS_ variables")
+    if find_spec("obstore") is None:
+        raise ValueError("this needs an extra. Install pausemesh[s3]")
+    return where
 
 
 def _webhook_url(given: str) -> str:
@@ -135,6 +179,18 @@ class Settings(BaseSettings):
     on_settled: Annotated[tuple[str, ...], PlainValidator(_argument_list)] = Field(default=(), repr=False)
     on_settled_timeout: Duration = timedelta(minutes=5)
 
+    workspace_roots: Annotated[
+        tuple[Annotated[Path, AfterValidator(_root)], ...], BeforeValidator(_paths)
+    ] = ()
+    snapshot_home: Annotated[
+        tuple[Annotated[str, AfterValidator(_under_home)], ...], BeforeValidator(_paths)
+    ] = ()
+    snapshots: Annotated[str, AfterValidator(_pool_address)] | None = None
+    max_file_bytes: PositiveInt = 10 * 2**20
+    max_snapshot_bytes: PositiveInt = 100 * 2**20
+    max_pool_bytes: PositiveInt = 5 * 2**30
+    snapshot_retention: Duration = timedelta(days=7)
+
     max_request_bytes: PositiveInt = _LIMITS.max_request_bytes
     max_message_bytes: PositiveInt = _LIMITS.max_message_bytes
     # Stored JSON is read back by a parser that stops at 200 levels.
@@ -181,6 +237,10 @@ class Settings(BaseSettings):
     @property
     def store_address(self) -> str:
         return self.store or str(self.home / "pausemesh.db")
+
+    @property
+    def pool_address(self) -> str:
+        return self.snapshots or str(self.home / "snapshots")
 
 
 def find_home(given: str | Path | None = None) -> Path:
