@@ -1,0 +1,123 @@
+"""Running git so that it starts none of a repository's programs, writes nothing to it and stays offline."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Generator, Iterable, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO
+
+from ...core.errors import Refusal
+from ...core.text import shorten, visible
+
+_TIMEOUT = 600
+_INHERITED = ("PATH", "SYSTEMROOT", "TMPDIR", "TEMP", "TMP")
+_ENVIRONMENT = {
+    "LC_ALL": "C",
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_ATTR_NOSYSTEM": "1",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    "GIT_LITERAL_PATHSPECS": "1",
+    "GIT_NO_LAZY_FETCH": "1",
+    # Git before 2.45 may not know the line above, but it cannot fetch with no protocol allowed.
+    "GIT_ALLOW_PROTOCOL": "",
+    "GIT_FLUSH": "0",
+}
+_CONFIG = {"core.fsmonitor": "false", "core.hooksPath": os.devnull, "gc.auto": "0"}
+
+
+@dataclass(frozen=True, slots=True)
+class Git:
+    """Git in one GIT_DIR. Give it a real repository's only for commands that read refs or config."""
+
+    directory: Path
+    work_tree: Path | None = None
+    config: Mapping[str, str] = field(default_factory=dict[str, str])
+    environment: Mapping[str, str | None] = field(default_factory=dict[str, str | None])
+    """Added to the scrubbed environment. None takes a variable out."""
+
+    def run(
+        self,
+        *arguments: str,
+        input: bytes | IO[bytes] = b"",
+        output: IO[bytes] | None = None,
+        ok: tuple[int, ...] = (0,),
+    ) -> bytes:
+        """What it prints, unless that goes to `output`. An exit code that is not `ok` is a refusal."""
+        piped = isinstance(input, bytes)
+        try:
+            done = subprocess.run(
+                self._command(arguments),
+                input=input if piped else None,
+                stdin=None if piped else input,
+                stdout=output or subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                cwd=self.work_tree or self.directory,
+                env=self._environment(),
+                timeout=_TIMEOUT,
+                check=False,
+            )
+        except subprocess.TimeoutExpired:
+            raise Refusal("BUSY", f"`git {arguments[0]}` did not end within {_TIMEOUT} s.") from None
+        if done.returncode not in ok:
+            said = shorten(visible(done.stderr.decode("utf-8", "replace").strip(), one_line=True), 400)
+            raise Refusal("INVALID_REQUEST", f"`git {arguments[0]}` failed: {said}")
+        return done.stdout or b""
+
+    def _command(self, arguments: Iterable[str]) -> list[str]:
+        options = [
+            part for key, value in {**self.config, **_CONFIG}.items() for part in ("-c", f"{key}={value}")
+        ]
+        return [_program(os.environ.get("PATH", os.defpath)), *options, *arguments]
+
+    def _environment(self) -> dict[str, str]:
+        given = {name: os.environ.get(name) for name in _INHERITED} | _ENVIRONMENT
+        given |= {"GIT_DIR": str(self.directory), "GIT_WORK_TREE": self.work_tree and str(self.work_tree)}
+        return {name: value for name, value in {**given, **self.environment}.items() if value is not None}
+
+
+@contextmanager
+def throwaway(
+    work_tree: Path | None = None,
+    *,
+    objects: Iterable[Path] = (),
+    object_format: str = "sha1",
+    config: Mapping[str, str] | None = None,
+) -> Generator[Git]:
+    """A GIT_DIR with no hooks, filters or remotes. It reads the folders of `objects`, and writes to its own.
+
+    Its `directory` also serves for scratch files, and is gone afterwards.
+    """
+    with TemporaryDirectory(prefix="pausemesh-git-") as folder:
+        directory = Path(folder).resolve()
+        (directory / "objects").mkdir()
+        (directory / "refs").mkdir()
+        (directory / "HEAD").write_bytes(b"ref: refs/heads/unborn\n")
+        if object_format == "sha256":
+            settings = b"[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
+            (directory / "config").write_bytes(settings)
+        borrowed = os.pathsep.join(_quoted(each) for each in objects)
+        yield Git(directory, work_tree, config or {}, {"GIT_ALTERNATE_OBJECT_DIRECTORIES": borrowed or None})
+
+
+def _quoted(path: Path) -> str:
+    return '"' + str(path).replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+@cache
+def _program(search: str) -> str:
+    """By absolute path, since a relative entry of PATH would be looked up in the workspace."""
+    for folder in search.split(os.pathsep):
+        if Path(folder).is_absolute() and (found := shutil.which(Path(folder, _NAME))):
+            return str(found)
+    raise Refusal("INVALID_REQUEST", "Snapshots need the `git` program. Install it, and put it on PATH.")
+
+
+_NAME = "git.exe" if os.name == "nt" else "git"
