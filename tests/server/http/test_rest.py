@@ -164,7 +164,7 @@ async def test_a_body_past_the_limit_is_refused_with_or_without_its_length(store
 
 async def test_bad_queries_paths_and_methods_are_refused(api):
     view, path = await pause(api.bot)
-    queries = ["cursor=x", "limit=0", "limit=501", "status=odd", "prefix=a", "limit=1&limit=2", "thread=%00"]
+    queries = ["cursor=x", "limit=0", "limit=501", "status=odd", "prefix=A", "limit=1&limit=2", "thread=%00"]
     for url in [*(f"{ALL}?{query}" for query in queries), f"{path}?wait=-1", f"{path}?wait=nan"]:
         assert refused(await api.bot.get(url)) == (400, "INVALID_REQUEST"), url
     assert refused(await api.bot.post(f"{path}/cancel?if_version=9")) == (400, "INVALID_REQUEST")
