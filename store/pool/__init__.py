@@ -1,0 +1,37 @@
+"""Where snapshots are kept: a folder or an S3-compatible bucket, with a shelf for each store."""
+
+import os
+from collections.abc import AsyncGenerator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from ...core import Continuations, Refusal
+from .cleaning import Collected
+from .objects import Objects
+from .snapshots import SnapshotPool
+
+__all__ = ["Collected", "SnapshotPool", "open_pool"]
+
+
+@asynccontextmanager
+async def open_pool(
+    where: str | os.PathLike[str], service: Continuations, *, max_bytes: int = 5 * 2**30
+) -> AsyncGenerator[SnapshotPool]:
+    """Open a folder's absolute path or `s3://bucket/prefix`. Nothing is touched until it is first used."""
+    yield SnapshotPool(_objects(os.fspath(where)), service, max_bytes)
+
+
+def _objects(where: str) -> Objects:
+    if where.startswith("s3://"):
+        from .bucket import Bucket
+
+        return Bucket(where, os.environ)
+    if (path := Path(where).expanduser()).is_absolute():
+        from .folder import Folder
+
+        return Folder(path)
+    # An address may hold a password, so only a plain path is repeated.
+    shown = "This address" if "://" in where else repr(where)
+    raise Refusal(
+        "INVALID_REQUEST", f"{shown} is not a snapshot pool. Give an absolute path or `s3://bucket/prefix`."
+    )

@@ -1,0 +1,166 @@
+"""Choosing what to evict, and deleting what nothing needs."""
+
+import time
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from datetime import timedelta
+from typing import NamedTuple
+
+import anyio
+from anyio.to_thread import run_sync
+
+from ...core import Caller, Continuations, Refusal
+from . import survey as surveying
+from .ledger import GRACE, TURN, Ledger
+from .objects import Objects
+from .shelf import LISTS, Shelf, kind_of
+from .survey import Holder, Survey
+
+_KEYS_A_TURN = 1000
+_KEYS_A_REQUEST = 100
+
+
+class Collected(NamedTuple):
+    snapshots: int
+    bytes: int
+
+
+class Incoming(NamedTuple):
+    """A snapshot that needs room."""
+
+    sizes: Mapping[str, int]
+    lacking: frozenset[str]
+
+
+async def collect(
+    service: Continuations, shelf: Shelf, quota: int, keep: timedelta, *, dry_run: bool
+) -> Collected:
+    survey = await surveying.take(service.store, shelf)
+    cutoff = survey.began - keep.total_seconds()
+    old: list[Holder] = []
+    rest: list[Holder] = []
+    for holder in survey.holders:
+        since = holder.evictable_since
+        (old if since is not None and since < cutoff and not _is_read(survey, holder) else rest).append(
+            holder
+        )
+    chosen = old + _least_recently_used(survey, rest, quota)[0]
+    if dry_run:
+        return Collected(sum(each.snapshots for each in chosen), survey.size(_unneeded(survey, chosen)))
+    evicted = await _evict(service, chosen)
+    freed = await _sweep(Ledger(service.store), survey, evicted)
+    return Collected(sum(each.snapshots for each in evicted), freed)
+
+
+async def make_room(service: Continuations, shelf: Shelf, quota: int, incoming: Incoming) -> bool:
+    """False, with nothing evicted, if evicting all that may be evicted would not be enough."""
+    if sum(incoming.sizes.values()) > quota:
+        return False
+    # A pause that expired unseen still counts as pending until its deadline is committed.
+    await service.sweep()
+    survey = await surveying.take(service.store, shelf)
+    survey.spared |= incoming.sizes.keys() - incoming.lacking
+    room = quota - survey.promised - sum(incoming.sizes[key] for key in incoming.lacking)
+    chosen, enough = _least_recently_used(survey, survey.holders, room)
+    if enough:
+        await _sweep(Ledger(service.store), survey, await _evict(service, chosen))
+    return enough
+
+
+def _is_read(survey: Survey, holder: Holder) -> bool:
+    return any(survey.uses[each].is_read(survey.began) for each in holder.digests if each in survey.uses)
+
+
+def _least_recently_used(survey: Survey, holders: Sequence[Holder], room: int) -> tuple[list[Holder], bool]:
+    """Whom to evict so that the others fit in `room`, and whether they then do."""
+    staying = [each for each in holders if each.evictable_since is None or _is_read(survey, each)]
+    fixed = survey.spared | survey.objects_of(digest for each in staying for digest in each.digests)
+    ids = {each.id for each in staying}
+    # They come newest first, which decides between those that were last used at one moment.
+    candidates = sorted((each for each in reversed(holders) if each.id not in ids), key=survey.last_use)
+    needing = Counter(key for each in candidates for key in survey.objects_of(each.digests) - fixed)
+    size = survey.size(fixed) + survey.size(needing)
+    chosen: list[Holder] = []
+    for holder in candidates:
+        if size <= room:
+            break
+        if keys := survey.objects_of(holder.digests) - fixed:
+            chosen.append(holder)
+            needing.subtract(keys)
+            size -= survey.size(key for key in keys if not needing[key])
+    return chosen, size <= room
+
+
+async def _evict(service: Continuations, chosen: Sequence[Holder]) -> list[Holder]:
+    """Those that were still finished and not pinned in the commit that evicts."""
+    anyone = service.acting_as(Caller("gc", "approver"))
+    evicted: list[Holder] = []
+
+    async def evict(holder: Holder) -> None:
+        try:
+            if await anyone.evict(holder.id):
+                evicted.append(holder)
+        except Refusal as refusal:
+            if refusal.code != "NOT_FOUND":
+                raise
+
+    for start in range(0, len(chosen), 100):
+        try:
+            async with anyio.create_task_group() as sharing_commits:
+                for holder in chosen[start : start + 100]:
+                    sharing_commits.start_soon(evict, holder)
+        except* Refusal as refusals:
+            raise refusals.exceptions[0] from None
+    return evicted
+
+
+def _needed(survey: Survey, evicted: Collection[Holder]) -> set[str]:
+    gone = {each.id for each in evicted}
+    return {digest for each in survey.holders if each.id not in gone for digest in each.digests}
+
+
+def _unneeded(survey: Survey, evicted: Collection[Holder]) -> list[str]:
+    """Lists come first, so that a sweep which dies leaves no snapshot that only seems whole."""
+    keys = survey.listed.keys() - survey.spared - survey.objects_of(_needed(survey, evicted))
+    return sorted(keys, key=lambda key: (kind_of(key) != LISTS, key))
+
+
+async def _sweep(ledger: Ledger, survey: Survey, evicted: Collection[Holder]) -> int:
+    """Returns how many bytes it freed."""
+    left, freed, long_ago = _unneeded(survey, evicted), 0, survey.began - GRACE
+    needed = _needed(survey, evicted)
+    stale = [digest for digest, use in survey.uses.items() if digest not in needed and use.at <= long_ago]
+    while left or stale:
+        await ledger.between_turns()
+        # A turn that is dropped would hold up every capture until it runs out.
+        with anyio.CancelScope(shield=True):
+            # The wall clock, since the monotonic one stands still while a machine sleeps.
+            stop_at = time.time() + TURN / 3
+            turn = await ledger.take_turn()
+            try:
+                await survey.spare_what_is_in_use(await ledger.uses())
+                for digest in stale[:_KEYS_A_REQUEST]:
+                    await ledger.forget(digest, long_ago)
+                del stale[:_KEYS_A_REQUEST]
+            except Refusal:
+                await ledger.end_turn(turn)
+                raise
+            batch = [key for key in left[:_KEYS_A_TURN] if key not in survey.spared]
+            # If this fails the turn is left to run out, since a request may still be on its way.
+            done = await run_sync(_delete, survey.shelf.objects, batch, stop_at)
+            await ledger.end_turn(turn)
+        freed += survey.size(batch[:done])
+        left = batch[done:] + left[_KEYS_A_TURN:]
+        if left or stale:
+            await anyio.sleep(0.1)  # As long as a waiting capture naps, so that it gets in.
+    await ledger.counted(survey.account, survey.size(survey.listed) - freed)
+    return freed
+
+
+def _delete(objects: Objects, keys: Sequence[str], stop_at: float) -> int:
+    """How many of the keys it got through while the turn was surely ours."""
+    for start in range(0, len(keys), _KEYS_A_REQUEST):
+        if time.time() >= stop_at:
+            return start
+        objects.delete(keys[start : start + _KEYS_A_REQUEST])
+    return len(keys)

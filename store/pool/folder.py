@@ -1,0 +1,132 @@
+"""Objects as files in a folder that only its owner can read."""
+
+import hashlib
+import os
+import secrets
+import sys
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from ...core import Refusal
+from .objects import CHUNK, Listed, Source, checked, in_parallel, name_of
+from .shelf import BLOBS, LISTS, PARTIAL
+
+_KINDS = (BLOBS, LISTS, PARTIAL)
+
+
+class Folder:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def lacking(self, sizes: Mapping[str, int]) -> list[str]:
+        with self._faults():
+            return [key for key in sizes if not self._is_intact(key)]
+
+    def write(self, sources: Mapping[str, Source]) -> None:
+        with self._faults():
+            for shelf in {key.partition("/")[0] for key in sources}:
+                for kind in _KINDS:
+                    _make(self._root / shelf / kind)
+            in_parallel(lambda key: self._write(key, sources[key]), sources)
+
+    def flush(self, shelf: str) -> None:
+        if sys.platform == "win32":
+            return  # It cannot open a folder. NTFS journals the renames.
+        with self._faults():
+            for folder in (self._root, self._root / shelf, self._root / shelf / BLOBS):
+                _sync(folder)
+            _sync(self._root / shelf / LISTS, to_the_medium=True)
+
+    def read(self, key: str) -> Iterator[bytes]:
+        try:
+            with (self._root / key).open("rb") as file:
+                while chunk := file.read(CHUNK):
+                    yield chunk
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            raise self._refusal(error) from None
+
+    def listing(self, shelf: str) -> dict[str, Listed]:
+        found: dict[str, Listed] = {}
+        with self._faults():
+            for kind in _KINDS:
+                with suppress(FileNotFoundError), os.scandir(self._root / shelf / kind) as entries:
+                    for entry in entries:
+                        with suppress(FileNotFoundError):
+                            if entry.is_file(follow_symlinks=False):
+                                stat = entry.stat()
+                                modified = datetime.fromtimestamp(stat.st_mtime, UTC)
+                                found[f"{shelf}/{kind}/{entry.name}"] = Listed(stat.st_size, modified)
+        return found
+
+    def delete(self, keys: Sequence[str]) -> None:
+        with self._faults():
+            for key in keys:
+                (self._root / key).unlink(missing_ok=True)
+
+    def _is_intact(self, key: str) -> bool:
+        digest = hashlib.sha256()
+        try:
+            for chunk in self.read(key):
+                digest.update(chunk)
+        except FileNotFoundError:
+            return False
+        return digest.hexdigest() == name_of(key)
+
+    def _write(self, key: str, source: Source) -> None:
+        partial = self._root / key.partition("/")[0] / PARTIAL / secrets.token_hex(32)
+        try:
+            with open(partial, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                file.writelines(checked(key, source))
+                file.flush()
+                os.fsync(file.fileno())
+            try:
+                partial.replace(self._root / key)
+            except PermissionError:
+                # Windows replaces no file that is open, as when another capture just wrote the same.
+                if not self._is_intact(key):
+                    raise
+                partial.unlink()
+        except BaseException:
+            partial.unlink(missing_ok=True)
+            raise
+
+    @contextmanager
+    def _faults(self) -> Generator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise self._refusal(error) from None
+
+    def _refusal(self, error: OSError) -> Refusal:
+        return Refusal(
+            "STORE_UNAVAILABLE",
+            f"The snapshot pool at {self._root} cannot be used: {error.strerror}. "
+            "Check its disk and permissions, or set PAUSEMESH_SNAPSHOTS to another folder.",
+        )
+
+
+def _make(folder: Path) -> None:
+    if not folder.is_dir():
+        if folder.parent != folder:
+            _make(folder.parent)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if sys.platform != "win32":
+            _sync(folder.parent)
+
+
+def _sync(folder: Path, *, to_the_medium: bool = False) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+        if sys.platform == "darwin" and to_the_medium:
+            import fcntl
+
+            # There fsync stops at the drive's cache. This empties it, for all that was synced before.
+            with suppress(OSError):  # Network file systems lack it.
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,88 @@
+"""What a folder and a bucket have in common: bytes under keys. Every method blocks."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple, Protocol, TypeVar
+
+from ...core import Refusal
+from ...core.workspaces import Content
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+CHUNK = 2**20
+_THREADS = 8
+
+Source = bytes | Content
+
+
+class Listed(NamedTuple):
+    size: int
+    modified: datetime
+
+
+class Objects(Protocol):
+    """A key is `shelf/kind/name`, and the name is the SHA-256 of the bytes. A fault is STORE_UNAVAILABLE."""
+
+    def lacking(self, sizes: Mapping[str, int]) -> list[str]:
+        """The keys that are absent, or that can be seen to be damaged."""
+        ...
+
+    def write(self, sources: Mapping[str, Source]) -> None:
+        """Each appears whole or not at all."""
+        ...
+
+    def flush(self, shelf: str) -> None:
+        """Make what is on the shelf durable, whoever wrote it."""
+        ...
+
+    def read(self, key: str) -> Iterator[bytes]:
+        """Raises FileNotFoundError if it is absent."""
+        ...
+
+    def listing(self, shelf: str) -> dict[str, Listed]: ...
+
+    def delete(self, keys: Sequence[str]) -> None:
+        """One that is absent is no fault."""
+        ...
+
+
+def size_of(source: Source) -> int:
+    return len(source) if isinstance(source, bytes) else source.size
+
+
+def name_of(key: str) -> str:
+    return key.rpartition("/")[2]
+
+
+def checked(key: str, source: Source) -> Iterator[bytes]:
+    """The source's bytes. Wrong ones under a digest would spoil every later snapshot that shares it."""
+    if isinstance(source, bytes):
+        yield source
+        return
+    digest, size = hashlib.sha256(), 0
+    with Path(source.file).open("rb") as file:
+        while size <= source.size and (chunk := file.read(CHUNK)):
+            digest.update(chunk)
+            size += len(chunk)
+            yield chunk
+    if (digest.hexdigest(), size) != (name_of(key), source.size):
+        raise Refusal(
+            "BUSY", "A file changed while it was being stored. Try again once nothing writes to it."
+        )
+
+
+def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Requests overlap, and a disk commits many files' fsyncs as one."""
+    items = list(items)
+    if len(items) < 2:
+        return [work(item) for item in items]
+    results: list[R] = []
+    with ThreadPoolExecutor(_THREADS) as threads:
+        # A future for each of a great many items would take much memory.
+        for start in range(0, len(items), 512):
+            results += threads.map(work, items[start : start + 512])
+    return results

@@ -1,0 +1,114 @@
+"""One store's part of the pool: blobs, and for each snapshot a list of its blobs. Every method blocks."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from ...core import Refusal
+from ...core.workspaces import Content
+from .objects import Listed, Objects, Source
+
+BLOBS, LISTS, PARTIAL = "blobs", "snapshots", "partial"
+NAME = re.compile(r"[0-9a-f]{32}")
+DIGEST = re.compile(r"[0-9a-f]{64}")
+_VERSION = 1
+
+
+class Spoiled(Refusal):
+    """An object is missing or damaged, as opposed to a pool that is away."""
+
+    def __init__(self, key: str, fault: str) -> None:
+        super().__init__(
+            "STORE_UNAVAILABLE",
+            f"The snapshot cannot be read: {key} is {fault}. "
+            "Check that PAUSEMESH_SNAPSHOTS names the pool that took it, or bring that file back from a backup.",
+        )
+
+
+class Contents(NamedTuple):
+    manifest: str
+    blobs: frozenset[str]
+    """The manifest is one of them."""
+
+
+@dataclass(frozen=True, slots=True)
+class Shelf:
+    objects: Objects
+    name: str
+
+    def blob_key(self, digest: str) -> str:
+        return f"{self.name}/{BLOBS}/{digest}"
+
+    def list_key(self, digest: str) -> str:
+        return f"{self.name}/{LISTS}/{digest}"
+
+    def pack(self, manifest: bytes, blobs: Mapping[str, Content]) -> tuple[str, dict[str, Source]]:
+        """A snapshot's digest, which is that of its list and so covers every byte, and its objects by key."""
+        if not all(map(DIGEST.fullmatch, blobs)):
+            raise Refusal("INVALID_REQUEST", "A blob's name must be its SHA-256, in lower-case hexadecimal.")
+        head = hashlib.sha256(manifest).hexdigest()
+        body = {"version": _VERSION, "manifest": head, "blobs": sorted(blobs)}
+        listed = json.dumps(body, separators=(",", ":")).encode("ascii")
+        digest = hashlib.sha256(listed).hexdigest()
+        sources: dict[str, Source] = {self.blob_key(name): content for name, content in blobs.items()}
+        return digest, sources | {self.blob_key(head): manifest, self.list_key(digest): listed}
+
+    def contents(self, digest: str) -> Contents:
+        key = self.list_key(digest)
+        try:
+            body = json.loads(self.read(key))
+            if body["version"] != _VERSION:
+                raise Refusal(
+                    "UNSUPPORTED_VERSION", "A newer PauseMesh took this snapshot. Upgrade to read it."
+                )
+            blobs = frozenset([body["manifest"], *body["blobs"]])
+            if all(map(DIGEST.fullmatch, blobs)):
+                return Contents(body["manifest"], blobs)
+        except (ValueError, LookupError, TypeError):
+            pass
+        raise Spoiled(key, "damaged")
+
+    def keys_of(self, digest: str) -> frozenset[str] | None:
+        """Every object of a snapshot. None if its list is missing or damaged."""
+        try:
+            return frozenset([self.list_key(digest), *map(self.blob_key, self.contents(digest).blobs)])
+        except Spoiled:
+            return None
+
+    def listing(self) -> dict[str, Listed]:
+        """Only what the pool itself would write, so that a sweep leaves anything else alone."""
+        ours = re.compile(f"{self.name}/({BLOBS}|{LISTS}|{PARTIAL})/{DIGEST.pattern}")
+        return {key: each for key, each in self.objects.listing(self.name).items() if ours.fullmatch(key)}
+
+    def read(self, key: str) -> bytes:
+        return b"".join(self._verified(key))
+
+    def copy(self, digest: str, file: str) -> None:
+        """To a new file, which is left only if it is right."""
+        path = Path(file)
+        target = path.open("xb")
+        try:
+            with target:
+                target.writelines(self._verified(self.blob_key(digest)))
+        except BaseException:
+            path.unlink()
+            raise
+
+    def _verified(self, key: str) -> Iterable[bytes]:
+        digest = hashlib.sha256()
+        try:
+            for chunk in self.objects.read(key):
+                digest.update(chunk)
+                yield chunk
+        except FileNotFoundError:
+            raise Spoiled(key, "missing from the pool") from None
+        if not key.endswith(digest.hexdigest()):
+            raise Spoiled(key, "damaged")
+
+
+def kind_of(key: str) -> str:
+    return key.split("/")[1]

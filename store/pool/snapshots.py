@@ -1,0 +1,134 @@
+"""The `Pool` port: storing a snapshot within the quota, and reading one back."""
+
+import secrets
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+
+import anyio
+from anyio.to_thread import run_sync
+
+from ...core import Continuations, Refusal
+from ...core.workspaces import Content, Opened, Shelved
+from . import cleaning
+from .ledger import GRACE, Ledger
+from .objects import Objects, Source, in_parallel, size_of
+from .shelf import DIGEST, NAME, Shelf, Spoiled
+
+# Between two batches, work can be cancelled and a reader says that it is alive.
+_BATCH = 256
+# The room that one capture makes may be taken by another.
+_TRIES_FOR_ROOM = 5
+
+
+@dataclass(frozen=True, slots=True)
+class _Opened:
+    manifest: bytes
+    shelf: Shelf
+    blobs: frozenset[str]
+    stay: Callable[[], Awaitable[None]]
+
+    async def fetch(self, files: Mapping[str, str]) -> None:
+        if strangers := files.keys() - self.blobs:
+            named = min(strangers)
+            raise Spoiled(f"the blob {named}" if DIGEST.fullmatch(named) else "a blob", "not part of it")
+        wanted = list(files.items())
+        for start in range(0, len(wanted), _BATCH):
+            await self.stay()
+            await run_sync(in_parallel, self._copy, wanted[start : start + _BATCH])
+
+    def _copy(self, wanted: tuple[str, str]) -> None:
+        self.shelf.copy(*wanted)
+
+
+class SnapshotPool:
+    def __init__(self, objects: Objects, service: Continuations, max_bytes: int) -> None:
+        self._objects = objects
+        self._service = service
+        self._ledger = Ledger(service.store)
+        self._max_bytes = max_bytes
+
+    async def store(self, manifest: bytes, blobs: Mapping[str, Content]) -> Shelved:
+        account = await self._ledger.between_turns()
+        shelf = Shelf(self._objects, account.shelf)
+        digest, sources = shelf.pack(manifest, blobs)
+        sizes = {key: size_of(source) for key, source in sources.items()}
+        noted, tries = False, 0
+        while True:
+            if lacking := {key: sources[key] for key in await run_sync(self._objects.lacking, sizes)}:
+                token = secrets.token_hex(8)
+                if not await self._ledger.reserve(token, sum(sizes[key] for key in lacking), self._max_bytes):
+                    tries += 1
+                    incoming = cleaning.Incoming(sizes, frozenset(lacking))
+                    if tries > _TRIES_FOR_ROOM or not await cleaning.make_room(
+                        self._service, shelf, self._max_bytes, incoming
+                    ):
+                        raise self._full(sum(sizes.values()))
+                    account = await self._ledger.between_turns()
+                    continue
+                try:
+                    await self._write(lacking)
+                finally:
+                    with anyio.CancelScope(shield=True):
+                        await self._ledger.settle(token)
+            await run_sync(self._objects.flush, shelf.name)
+            if not noted:
+                await self._ledger.note_capture(digest)
+                noted = True
+            before, account = account, await self._ledger.between_turns()
+            if account.epoch == before.epoch:
+                return Shelved(shelf.name, digest)
+
+    @asynccontextmanager
+    async def open(self, shelved: Shelved) -> AsyncGenerator[Opened]:
+        # An import brings these two from outside, and they become a path.
+        if not (NAME.fullmatch(shelved.shelf) and DIGEST.fullmatch(shelved.digest)):
+            raise Refusal(
+                "STORE_UNAVAILABLE", "The snapshot cannot be read: its shelf or digest is malformed."
+            )
+        shelf, ledger, token = Shelf(self._objects, shelved.shelf), self._ledger, secrets.token_hex(8)
+        account = await ledger.find()
+        ours = account is not None and account.shelf == shelf.name
+        renew_at = 0.0
+
+        async def stay() -> None:
+            nonlocal renew_at
+            if ours and (now := await ledger.now()) >= renew_at:
+                await ledger.note_reader(shelved.digest, token, reading=True)
+                renew_at = now + GRACE / 10
+
+        try:
+            await stay()
+            contents = await run_sync(shelf.contents, shelved.digest)
+            manifest = await run_sync(shelf.read, shelf.blob_key(contents.manifest))
+            yield _Opened(manifest, shelf, contents.blobs, stay)
+        finally:
+            if ours:
+                # The note lapses by itself, so work that is done does not fail for it.
+                with anyio.CancelScope(shield=True), suppress(Refusal):
+                    await ledger.note_reader(shelved.digest, token, reading=False)
+
+    async def collect(self, keep: timedelta, *, dry_run: bool = False) -> cleaning.Collected:
+        """Evict what finished longer than `keep` ago or is past the quota, and delete what nothing needs."""
+        if (account := await self._ledger.find()) is None:
+            return cleaning.Collected(0, 0)
+        shelf = Shelf(self._objects, account.shelf)
+        return await cleaning.collect(self._service, shelf, self._max_bytes, keep, dry_run=dry_run)
+
+    async def _write(self, sources: Mapping[str, Source]) -> None:
+        items = list(sources.items())
+        for start in range(0, len(items), _BATCH):
+            await run_sync(self._objects.write, dict(items[start : start + _BATCH]))
+
+    def _full(self, size: int) -> Refusal:
+        if size > self._max_bytes:
+            cause = (
+                f"This snapshot takes {size:,} bytes, and the whole pool may hold {self._max_bytes:,}. Raise"
+            )
+        else:
+            cause = (
+                f"The snapshot pool is full: its {self._max_bytes:,} bytes are needed by continuations "
+                "that are unfinished, pinned or in use. Finish, cancel or unpin some, or raise"
+            )
+        return Refusal("TOO_LARGE", f"{cause} PAUSEMESH_MAX_POOL_BYTES.")
