@@ -1,0 +1,244 @@
+"""Rebuilding a snapshot in a directory: fetch, check everything, and only then write.
+
+The order is objects, files, index, branch. Each step is atomic, and leaves a target that `survey` accepts.
+"""
+
+import os
+import stat
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+
+from anyio import to_thread
+
+from ...core.errors import Refusal
+from ...core.model import Gap
+from ...core.workspaces import Opened, Restored
+from . import target
+from .git import Git
+from .holding import held, remove, scratch
+from .manifest import File, Manifest, encode, readable
+from .placing import Span, is_folder, look, make_folder, obstacle, parents, prepare, prepare_link, sync, whole
+from .survey import Survey, holds_work, listed, not_ignored, survey
+from .wanted import Entry, build_index, contents, index_records, lay_out, lines, named, tree_of, work_tree
+
+Progress = Callable[[str, int, int], None]
+
+_BATCH = 200
+_HOME_PART = ".pausemesh-restoring"
+
+
+async def restore(
+    opened: Opened,
+    manifest: Manifest,
+    into: Path,
+    *,
+    home: Path | None = None,
+    progress: Progress | None = None,
+) -> Restored:
+    """`into` is an absolute path that the caller may name. `progress` is also called from a worker thread."""
+    report: Progress = progress or (lambda stage, done, total: None)
+    try:
+        if (seen := look(into)) and not is_folder(seen):
+            raise holds_work(into, "it is a symlink" if stat.S_ISLNK(seen.st_mode) else "it is no directory")
+        with scratch() as folder:
+            await _fetch(opened, manifest, folder / "blobs", report, home=home is not None)
+            missing = await to_thread.run_sync(_restore, manifest, into, home, folder, report)
+    except OSError as error:
+        where = f" ({named(os.fsdecode(error.filename2 or error.filename))})" if error.filename else ""
+        raise Refusal(
+            "INVALID_REQUEST",
+            f"The restore into {named(str(into))} stopped: {error.strerror or error}{where}. "
+            "Put that right and repeat it, or choose another directory.",
+        ) from None
+    gaps = [Gap(path=readable(each.path), reason=readable(each.reason)) for each in manifest.gaps]
+    return Restored(readable(str(into)), [*gaps, *missing])
+
+
+async def _fetch(opened: Opened, manifest: Manifest, blobs: Path, report: Progress, *, home: bool) -> None:
+    await to_thread.run_sync(blobs.mkdir)
+    needed = [each.blob for each in (*manifest.files, *(manifest.home if home else ()))]
+    if manifest.repository and manifest.repository.pack:
+        needed.append(manifest.repository.pack)
+    digests = sorted({each.sha256 for each in needed})
+    for start in range(0, len(digests), _BATCH):
+        report("fetching", start, len(digests))
+        await opened.fetch({digest: str(blobs / digest) for digest in digests[start : start + _BATCH]})
+    report("fetching", len(digests), len(digests))
+
+
+def _restore(manifest: Manifest, into: Path, home: Path | None, folder: Path, report: Progress) -> list[Gap]:
+    with held(into):
+        missing = _rebuild(manifest, into, folder, report)
+    if manifest.home and home:
+        with held(home.resolve()):
+            for done, each in enumerate(manifest.home, 1):
+                if reason := _restore_at_home(each, whole(folder / "blobs" / each.blob.sha256), home):
+                    missing.append(Gap(path=f"~/{readable(each.path)}", reason=reason))
+                report("home", done, len(manifest.home))
+    return missing
+
+
+def _rebuild(manifest: Manifest, into: Path, folder: Path, report: Progress) -> list[Gap]:
+    repository, blobs = manifest.repository, folder / "blobs"
+    object_format = repository.object_format if repository else "sha1"
+    # Named for the manifest, so that no snapshot can hold it, and no other snapshot takes it for its own.
+    staging = into / f".pausemesh-restoring-{sha256(encode(manifest)).hexdigest()[:16]}"
+    if (crashed := look(staging)) and not is_folder(crashed):
+        raise holds_work(into, staging.name)
+    git = Git(folder / "git")
+    lay_out(git.directory, object_format)
+
+    report("checking", 0, 1)
+    clone = target.find_clone(into) if repository else None
+    supply = target.Supply([], set())
+    if repository:
+        if clone and clone.config.get("extensions.objectformat", "sha1") != object_format:
+            raise holds_work(into, f"its repository does not use {object_format}, as the snapshot's does")
+        git, supply = target.gather(
+            git, repository, clone, repository.pack and blobs / repository.pack.sha256
+        )
+    tree, own_tree = tree_of(git, repository and repository.commit), tree_of(git, clone and clone.commit)
+    wanted = work_tree(git, manifest, tree, blobs, object_format)
+    index_before = clone and look(clone.git.directory / "index")
+    if repository:
+        build_index(git, index_records(repository, tree), folder / "stand-ins")
+    plan = survey(
+        into,
+        wanted,
+        own_tree,
+        unseen={staging.name, *([".git"] if clone else [])},
+        skipped={each.path for each in manifest.skipped},
+        object_format=object_format,
+        filemode=os.name != "nt" and not (clone and clone.config.get("core.filemode") == "false"),
+    )
+    rules = [
+        path for path, each in wanted.files.items() if Path(path).name == ".gitignore" and not each.symlink
+    ]
+    entries = {path: wanted.files[path] for path in (*plan.write, *rules)}
+    stored = contents(
+        git, (each.oid for each in entries.values() if not each.content), blobs / "tree", repository
+    )
+    spans = {path: each.content or stored[each.oid] for path, each in entries.items()}
+    for path, each in entries.items():
+        if each.symlink and (not 0 < spans[path].size < 4096 or b"\0" in spans[path].read()):
+            raise Refusal("INVALID_REQUEST", f"The snapshot is refused: {named(path)} is no valid symlink.")
+    if plan.others:
+        excludes = lines(manifest.excludes) + (clone.read("info/exclude") if clone else b"")
+        if work := not_ignored(
+            git, plan.others, {path: spans[path] for path in rules}, excludes, folder / "rules"
+        ):
+            raise holds_work(into, listed(work))
+
+    new_index = new_head = repository is not None
+    locks: list[Path] = []
+    if repository and clone:
+        empty_tree = git.run("hash-object", "-t", "tree", "--stdin").decode("ascii").strip()
+        new_index = target.index_differs(into, git, clone, own_tree, empty_tree)
+        new_head = (clone.ref, clone.commit) != (target.ref_of(repository), repository.commit)
+    needed = plan.changes or new_index or new_head or supply.packs or crashed
+    if repository and clone and needed:
+        target.check_refs(into, git, repository, clone)
+        locks = target.left_locks(into, clone, repository, crashed=crashed is not None)
+    report("checking", 1, 1)
+
+    if needed:
+        # It stays until the very end: it is what says that the locks in .git are a dead restore's.
+        staging.mkdir(exist_ok=True)
+        sync(into)
+        for each in locks:
+            each.unlink()
+        if look(staging / "git"):
+            remove(staging / "git")
+        if clone:
+            target.add_objects(clone.common, supply)
+        elif repository:
+            clone = target.create(into, staging, repository, supply)
+        _write(into, staging / "part", plan, entries, spans, report)
+        # A crashed restore may have synced none of the folders that it wrote to.
+        touched = {*plan.write, *plan.delete, *plan.make, *plan.prune, *(wanted.files if crashed else ())}
+        for each in {"", *(parent for path in touched for parent in parents(path))}:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                if not obstacle(into, each):
+                    sync(into / each)
+        if repository and clone:
+            if new_index:
+                target.set_index(into, git, clone, index_before)
+            target.set_head(clone, repository)
+        remove(staging)
+        sync(into)
+    converts = repository and manifest.crlf and repository.autocrlf != "false"
+    if converts and clone and clone.config.get("core.autocrlf", "false") == "false":
+        reason = (
+            "The original had core.autocrlf set. Unless this clone has too, files with CRLF look changed."
+        )
+        return [Gap(path=".", reason=reason)]
+    return []
+
+
+def _write(
+    into: Path,
+    part: Path,
+    plan: Survey,
+    entries: Mapping[str, Entry],
+    spans: Mapping[str, Span],
+    report: Progress,
+) -> None:
+    def as_surveyed(path: str) -> Path:
+        if obstacle(into, path.rpartition("/")[0]) or _stamp(look(into / path)) != _stamp(
+            plan.found.get(path)
+        ):
+            raise target.changed_meanwhile(path)
+        return into / path
+
+    for path in plan.delete:
+        as_surveyed(path).unlink()
+    for path in plan.prune:
+        if obstacle(into, path):
+            raise target.changed_meanwhile(path)
+        (into / path).rmdir()
+    for path in plan.make:
+        make_folder(into, path)
+    for done, path in enumerate(plan.write, 1):
+        _prepare(part, entries[path], spans[path])
+        part.replace(as_surveyed(path))
+        report("writing", done, len(plan.write))
+
+
+def _stamp(seen: os.stat_result | None) -> tuple[int, ...] | None:
+    return seen and (seen.st_ino, seen.st_mode, seen.st_size, seen.st_mtime_ns)
+
+
+def _prepare(part: Path, entry: Entry, content: Span) -> None:
+    if entry.symlink:
+        prepare_link(part, content.read())
+    else:
+        prepare(part, content.chunks(), mode=entry.mode, executable=entry.executable)
+
+
+def _restore_at_home(file: File, content: Span, home: Path) -> str | None:
+    """Why it could not be restored. A home directory is in use, so what is in the way is no refusal."""
+    folder, path = file.path.rpartition("/")[0], home / file.path
+    try:
+        if link := obstacle(home, folder):
+            return f"~/{readable(link)} is a symlink or a file, and nothing is written through it."
+        if seen := look(path):
+            if file.symlink and stat.S_ISLNK(seen.st_mode):
+                same = os.readlink(os.fsencode(path)) == content.read()  # noqa: PTH115
+            else:
+                alike = not file.symlink and stat.S_ISREG(seen.st_mode) and seen.st_size == content.size
+                same = alike and path.read_bytes() == content.read()
+            return None if same else "Another version is there, and was kept. Move it away to get this one."
+        make_folder(home, folder, 0o700)
+        part = path.with_name(_HOME_PART)
+        _prepare(part, Entry(file.oid, file.symlink, False, file.mode), content)
+        if look(path):
+            part.unlink()
+            return "Another version appeared there, and was kept."
+        part.replace(path)
+        for each in (*parents(file.path), ""):
+            sync(home / each)
+    except (OSError, ValueError) as error:
+        return f"It could not be written: {getattr(error, 'strerror', None) or error}."
+    return None
