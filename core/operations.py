@@ -42,6 +42,8 @@ class Operations(ABC):
     async def perform(
         self, operation: Literal["history"], given: Mapping[str, Any]
     ) -> builtins.list[Event]: ...
+    @overload
+    async def perform(self, operation: Literal["diff"], given: Mapping[str, Any]) -> Drift: ...
     async def perform(self, operation: str, given: Mapping[str, Any]) -> Any:
         """Carry out an operation on arguments straight from the wire. They are checked here."""
         return await self._perform(operation, given)

@@ -10,6 +10,7 @@ import anyio
 from ..core import Continuations, Refusal
 from ..store import Clock, open_store
 from .settings import Settings
+from .snapshots import OnProgress, Snapshots
 
 logger = logging.getLogger("pausemesh.sweep")
 
@@ -17,11 +18,15 @@ _SWEEP_SECONDS = 1.0
 
 
 @asynccontextmanager
-async def open_service(settings: Settings, *, clock: Clock | None = None) -> AsyncGenerator[Continuations]:
+async def open_service(
+    settings: Settings, *, clock: Clock | None = None, progress: OnProgress | None = None
+) -> AsyncGenerator[Continuations]:
     """The service, as the agent `local`. A door calls `acting_as` for each of its callers."""
     build = _service_class(settings)
     async with open_store(settings.store_address, clock=clock) as store:
-        yield build(store, limits=settings.limits)
+        service = build(store, limits=settings.limits)
+        service.workspaces = Snapshots(settings, service, progress)
+        yield service
 
 
 def _service_class(settings: Settings) -> Callable[..., Continuations]:

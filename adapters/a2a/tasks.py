@@ -126,4 +126,7 @@ def _losses(view: Continuation) -> list[Loss]:
         losses.append(Loss("status", "A2A has no state for expiry, so the task has failed."))
     if view.work is not None:
         losses.append(Loss("work", "The task ends with the answer. Claim and report over REST or MCP."))
+    for field in ("snapshot", "outcome_snapshot"):
+        if getattr(view, field) is not None:
+            losses.append(Loss(field, "The data part has its summary, but no files. Use diff or restore."))
     return losses

@@ -107,6 +107,9 @@ def _losses(view: Continuation, url_hosts: Collection[str]) -> Iterator[Loss]:
         yield Loss("url", "Its host is not in PAUSEMESH_URL_HOSTS, so it is left out.")
     if view.work is not None:
         yield Loss("work", "AG-UI shows it, but cannot claim, report, steer or stop.")
+    for name in ("snapshot", "outcome_snapshot"):
+        if getattr(view, name) is not None:
+            yield Loss(name, "AG-UI shows its summary, but no files. Use diff or restore.")
     for name, value in view.to_json().items():
         if name in _SECRETS:
             yield Loss(name, "A secret is never projected.")

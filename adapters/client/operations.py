@@ -15,6 +15,7 @@ from ...core import Caller, Continuation, Event, Limits, Operations, Page, Refus
 from ...core.decisions import RULES
 from ...core.operations import ID, Duration
 from ...core.times import parse_duration
+from ...core.workspaces import Drift
 from .destination import destination
 from .replies import Access, Setback
 from .sending import Call, Sender, Unsettled, back_off
@@ -27,6 +28,8 @@ _SHAPES: dict[str, type[arguments.Arguments]] = {
     "wait": arguments.Wait,
     "list": arguments.List,
     "history": arguments.Get,
+    "diff": arguments.Diff,
+    "restore": arguments.Restore,
     **{name: rule.shape for name, rule in RULES.items()},
 }
 # The limits are the server's to set. Here the arguments only have to be JSON.
@@ -41,6 +44,8 @@ _WHOLE_ID = 20
 # Proxies commonly give up on a silent request after 30 or 60 seconds.
 _POLL_SECONDS = 20.0
 _POLL_SPACING = 0.5
+# A large workspace takes the server a while.
+_WORKSPACE_SECONDS = 300.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +58,8 @@ class Client(Operations):
 
     What is left out comes from PAUSEMESH_URL, PAUSEMESH_API_KEY and PAUSEMESH_ALLOW_PLAIN_HTTP. With no key
     (`api_key=""`) it can still resume with a token. A call that fails in passing is repeated for `retry_for`,
-    and `on_retry` is told once for each such spell.
+    and `on_retry` is told once for each such spell. `workspace` and `into` are absolute paths on the server,
+    within its roots: no file travels.
     """
 
     def __init__(
@@ -113,6 +119,10 @@ class Client(Operations):
             return await self._read(Call(path), Continuation)
         if operation == "history":
             return (await self._read(Call(f"{path}/events"), _History)).events
+        if operation == "diff":
+            return await self._read(Call(f"{path}/diff", query=sent, held=_WORKSPACE_SECONDS), Drift)
+        if operation == "restore":
+            return await self._read(Call(f"{path}/restore", sent, held=_WORKSPACE_SECONDS), Continuation)
         return await self._change(operation, f"{path}/{operation}", sent)
 
     async def _read(self, call: Call, shape: type[T], within: float = math.inf) -> T:
@@ -124,8 +134,9 @@ class Client(Operations):
     async def _change(self, operation: str, path: str, sent: dict[str, Any]) -> Continuation:
         is_ours = "idempotency_key" not in sent
         key = sent.setdefault("idempotency_key", secrets.token_hex(16))
+        call = Call(path, sent, held=_WORKSPACE_SECONDS if sent.get("workspace") else 0)
         try:
-            view, repeated = await self._sender.send(Call(path, sent), Continuation, self._retry_for)
+            view, repeated = await self._sender.send(call, Continuation, self._retry_for)
         except Unsettled as refusal:
             which = f"the idempotency key {key}" if is_ours else "the same idempotency key"
             advice = f"The {operation} may have taken effect: repeat it with {which}."

@@ -46,6 +46,8 @@ def project(view: Continuation, binding: Binding, *, url_hosts: Iterable[str] = 
 def _prompt_losses(view: Continuation, binding: Binding, prompt: Prompt | None) -> Iterator[Loss]:
     if view.status != "pending":
         return
+    if view.snapshot is not None:
+        yield Loss("snapshot", "A prompt does not show the files that it is about. The inbox does.")
     if view.kind == "authorization":
         if binding.revision < REVISION_WITH_URLS:
             yield Loss("url", "This revision has no URL prompts.")

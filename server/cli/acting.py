@@ -19,6 +19,8 @@ _attempt = click.option(
 @click.option("--action", type=options.json_object, metavar="JSON", help="Refuse unless this was approved.")
 @click.option("--lease", type=options.duration, help="How long you may go without a report.")
 @click.option("--takeover", is_flag=True, help="Take over lost work, which may have run already.")
+@options.workspace("The copy that you will work in, if not the original.")
+@options.accept_drift
 @options.change
 def claim(**arguments: Any) -> None:
     """Become the one worker that acts on the answer."""

@@ -10,7 +10,7 @@ from ...core.text import visible
 from . import options, prompts, terminal
 from .invocation import Failure, Misuse, settings
 from .output import describe, print_answered, print_view
-from .service import perform, person, standing
+from .service import perform, person, run, standing
 
 _comment = click.option("--comment", help="A remark to go with the answer.")
 
@@ -86,6 +86,8 @@ def approve(id: str, yes: bool, comment: str | None, arguments: dict[str, Any] |
         if view.action is not None and arguments is not None:
             view = replace(view, action={"name": view.action["name"], "arguments": arguments})
         terminal.tell(describe(view) + "\n")
+        if view.snapshot is not None:
+            _warn_of_drift(view.id)
         if not prompts.confirm("Approve?" if arguments is None else "Approve, with your arguments?"):
             raise Failure("Not approved. Nothing was changed.")
     show = print_view if yes else print_answered
@@ -100,6 +102,14 @@ def approve(id: str, yes: bool, comment: str | None, arguments: dict[str, Any] |
 def deny(id: str, comment: str | None, **flags: Any) -> None:
     """Deny an approval."""
     print_view(_decide(_approval(id), flags, approved=False, comment=comment))
+
+
+def _warn_of_drift(id: str) -> None:
+    try:
+        if run(person(), lambda connection: connection.operations.diff(id)).changed:
+            terminal.tell(f"The workspace is no longer as it was when this was asked: pausemesh diff {id}\n")
+    except Refusal as refusal:
+        terminal.tell(visible(f"The workspace could not be compared. {refusal}", one_line=True) + "\n")
 
 
 def _approval(id: str) -> Continuation:

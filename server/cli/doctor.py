@@ -10,7 +10,15 @@ from ...core import Refusal
 from ...core.text import visible
 from ..logs import configure_logs
 from ..settings import SettingsError, find_home
-from . import doctor_hosts, doctor_server, doctor_settings, doctor_store, invocation, terminal
+from . import (
+    doctor_hosts,
+    doctor_server,
+    doctor_settings,
+    doctor_store,
+    doctor_workspaces,
+    invocation,
+    terminal,
+)
 from .findings import Finding, Installation, fault
 from .output import print_json
 
@@ -23,6 +31,8 @@ CHECKS: list[tuple[str, Check]] = [
     ("stdio", doctor_hosts.check_round_trip),
     ("hosts", doctor_hosts.check_entries),
     ("notices", doctor_store.check_notices),
+    ("git", doctor_workspaces.check_git),
+    ("pool", doctor_workspaces.check_pool),
 ]
 # With a server's URL there is no store here, and nothing for a host to start.
 _WITH_A_SERVER: list[tuple[str, Check]] = [*CHECKS[:2], ("server", doctor_server.check_server)]

@@ -21,6 +21,8 @@ COMMANDS = {
     "list": "reading",
     "show": "reading",
     "history": "reading",
+    "diff": "workspaces",
+    "restore": "workspaces",
     "run": "running",
     "claim": "acting",
     "report": "acting",

@@ -49,6 +49,7 @@ _SHARED = (
     click.Option(
         ["--store"],
         metavar="WHERE",
+        is_eager=True,  # Other flags read the settings.
         expose_value=False,
         callback=_remember,
         help="Use this store: an absolute path, memory: or postgresql://...",

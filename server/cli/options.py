@@ -1,9 +1,10 @@
 """Flags that several commands take, and how their values are read."""
 
+import os
 import sys
 from collections.abc import Callable
 from datetime import timedelta
-from pathlib import Path
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, TypeVar
 
 import click
@@ -18,6 +19,9 @@ COUNT = click.IntRange(min=0)
 
 idempotency_key = click.option("-k", "--idempotency-key", metavar="KEY", help="Makes a retry safe.")
 _if_version = click.option("--if-version", type=COUNT, metavar="N", help="Only if it is at this version.")
+accept_drift = click.option(
+    "--accept-drift", is_flag=True, help="Go ahead although the workspace changed. The history records it."
+)
 
 
 def change(command: F) -> F:
@@ -38,11 +42,32 @@ def request(command: F) -> F:
         click.option("--thread", help="Groups the pauses of one job."),
         click.option("--expires-in", type=duration, help="Such as 90s, 15m, 2h or 7d."),
         click.option("--expires-at", metavar="TIME", help="A time with its offset."),
+        workspace("Snapshot this directory with the question."),
         click.option("--metadata", type=json_object, metavar="JSON", help="An object of your own."),
     )
     for flag in reversed(flags):
         command = flag(command)
     return command
+
+
+def workspace(help: str) -> Callable[[F], F]:
+    return click.option("--workspace", metavar="DIR", callback=directory, help=help)
+
+
+def directory(context: click.Context, option: click.Parameter, given: str | None) -> str | None:
+    """Absolute, so that a key repeated from another directory is not taken for the same request."""
+    if given is None or context.resilient_parsing:
+        return None
+    if not given:  # An unset variable in a script must not come to mean the working directory.
+        raise click.BadParameter("it is empty. Give a directory, such as `.`")
+    if invocation.settings().url:
+        if not (PurePosixPath(given).is_absolute() or PureWindowsPath(given).is_absolute()):
+            raise click.BadParameter("with PAUSEMESH_URL this is a path on the server. Give an absolute one.")
+        return given
+    try:
+        return str(Path(os.path.expanduser(given)).absolute())  # noqa: PTH111 - it never raises
+    except OSError as error:
+        raise click.BadParameter(f"the working directory cannot be read: {error.strerror}.") from None
 
 
 def duration(given: str) -> timedelta:

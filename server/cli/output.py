@@ -9,11 +9,13 @@ import click
 
 from ...core import Continuation, Refusal
 from ...core.credentials import may_show
+from ...core.model import Snapshot
 from ...core.text import shorten, visible
 from . import terminal, wording
 from .invocation import settings, wants_json
 
 _LABEL = 13
+_GAPS = 20
 # Wrapping would break a secret that is to be copied, and blur the spaces inside an action.
 _WRAPPED = frozenset({"message", "note", "reason", "comment", "steer", "warning"})
 
@@ -81,6 +83,7 @@ def _fields(view: Continuation) -> Iterator[tuple[str, str | None]]:
     if view.action is not None:
         yield "action", visible(view.action["name"], one_line=True)
         yield "arguments", _structure(view.action["arguments"])
+    yield from _snapshot("workspace", view.snapshot)
     yield "approvals", wording.tally(view)
     if view.approved_by:
         yield "approved by", "\n".join(visible(wording.actor(by), one_line=True) for by in view.approved_by)
@@ -104,6 +107,7 @@ def _fields(view: Continuation) -> Iterator[tuple[str, str | None]]:
     yield "attempt", str(view.attempt) if view.attempt else None
     yield "lease ends", view.lease_ends_at and wording.moment(view.lease_ends_at)
     yield "result", _structure(view.result)
+    yield from _snapshot("outcome", view.outcome_snapshot)
     for steer in view.steers or ():
         yield "steer", f"{steer['number']}. {steer['text']} ({wording.actor(steer['by'])})"
     yield "instruction", view.instruction if view.work in ("held", "lost") else None
@@ -113,6 +117,16 @@ def _fields(view: Continuation) -> Iterator[tuple[str, str | None]]:
     yield "version", f"{view.version}{' (this call changed nothing)' if view.first is False else ''}"
     yield "token", view.token
     yield "claim", view.claim
+
+
+def _snapshot(label: str, snapshot: Snapshot | None) -> Iterator[tuple[str, str | None]]:
+    if snapshot is None:
+        return
+    yield label, visible(wording.snapshot(snapshot), one_line=True)
+    gaps = [visible(wording.gap(gap), one_line=True) for gap in snapshot["gaps"][:_GAPS]]
+    if more := len(snapshot["gaps"]) - len(gaps):
+        gaps.append(f"and {more:,} more, which show --json lists")
+    yield "left out", "\n".join(gaps) or None
 
 
 def _status(view: Continuation) -> str:

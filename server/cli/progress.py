@@ -1,4 +1,4 @@
-"""A running count on a terminal, for commands that go through a whole store."""
+"""A running count on a terminal, for commands that go through a whole store or workspace."""
 
 import sys
 import time
@@ -21,6 +21,18 @@ class Progress:
         if self._shown and (now := time.monotonic()) >= self._next:
             self._next = now + _EVERY_SECONDS
             self.draw(f"{self._label}: {self.count:,}")
+
+    def stage(self, name: str, done: int, total: int) -> None:
+        """A stage's line is wiped at its end, since the command may go on to print or to wait."""
+        if done >= total > 0:
+            self.wipe()
+        elif (now := time.monotonic()) >= self._next:
+            self._next = now + _EVERY_SECONDS
+            self.draw(f"{name.capitalize()}: {done:,}" + (f" of {total:,}" if total else ""))
+
+    def wipe(self) -> None:
+        if self._line:
+            self.draw("")
 
     def draw(self, line: str) -> None:
         if self._shown:

@@ -29,6 +29,7 @@ class _Request:
     timeout: timedelta | None
     lease: timedelta | None
     grace: timedelta
+    accept_drift: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,14 +68,23 @@ class _WithCommand(click.Command):
     "--grace", type=options.duration, default="10s", help="From a stop until the kill. Default: 10s."
 )
 @options.request
+@options.accept_drift
 def run(
-    argv: tuple[str, ...], timeout: timedelta | None, lease: timedelta | None, grace: timedelta, **pause: Any
+    argv: tuple[str, ...],
+    timeout: timedelta | None,
+    lease: timedelta | None,
+    grace: timedelta,
+    accept_drift: bool,
+    **pause: Any,
 ) -> None:
     """Ask for approval of a command, wait, and run it once.
 
     Exits with the command's code, or the recorded one if it has run under this key. Where there is none
-    (denied, expired, still pending, held by another, outcome unknown) it says why and exits with 125.
+    (denied, expired, still pending, held by another, outcome unknown, workspace changed) it says why and
+    exits with 125.
     """
+    if accept_drift and pause["workspace"] is None:
+        raise click.UsageError("--accept-drift needs --workspace.")
     if pause["idempotency_key"] is None:
         pause["idempotency_key"] = f"run-{secrets.token_hex(8)}"
     try:
@@ -82,7 +92,7 @@ def run(
     except OSError as error:
         note(f"The working directory cannot be read: {error.strerror}. Change to one that exists.")
         raise click.exceptions.Exit(NO_CODE) from None
-    request = _Request(command, pause | {"action": command.to_action()}, timeout, lease, grace)
+    request = _Request(command, pause | {"action": command.to_action()}, timeout, lease, grace, accept_drift)
     try:
         _check_lease(lease)
         with noting_signals() as signals:
@@ -124,10 +134,13 @@ async def _carry_out(operations: Operations, request: _Request, signals: list[in
         return _standing(view)
     # With a key of this process's own, a claim whose reply was lost can be repeated: nothing has run yet.
     claim = {"id": view.id, "action": view.action, "lease": request.lease}
+    claim["accept_drift"] = request.accept_drift or None
     claim["idempotency_key"] = secrets.token_hex(16)
     try:
         claimed = await patiently(lambda: operations.perform("claim", claim), signals)
     except Refusal as refusal:
+        if refusal.code == "WORKSPACE_CHANGED":
+            return _Exit(None, refusal, f"Not run. {refusal} To see how it differs: pausemesh diff {view.id}")
         if refusal.continuation is None or refusal.continuation.work == "unclaimed":
             raise
         return _standing(refusal.continuation)

@@ -20,6 +20,7 @@ from ..notices import sending, sending_in_passing
 from ..settings import Settings
 from ..wiring import open_service
 from . import invocation, terminal
+from .progress import Progress
 
 if TYPE_CHECKING:
     from ...adapters.client import Access, Client
@@ -90,14 +91,18 @@ async def connect(caller: Caller, *, retry: bool = True) -> AsyncGenerator[Conne
         async with client_of(settings, retry=retry) as client:
             yield Connection(client, client.resolve)
         return
-    async with open_service(settings) as service:
+    progress = Progress("")
+    async with open_service(settings, progress=progress.stage) as service:
         acting = service.acting_as(caller)
         if settings.store == "memory:":  # It will be gone once the result is out.
             notices = sending(settings, service)
         else:
             notices = sending_in_passing(settings, service, partial(_owe_last_try, settings))
         async with notices:
-            yield Connection(acting, acting.resolve)
+            try:
+                yield Connection(acting, acting.resolve)
+            finally:
+                progress.wipe()
 
 
 def _owe_last_try(settings: Settings, seconds: float) -> None:

@@ -5,13 +5,13 @@ import sys
 from collections.abc import Sequence
 
 from ...core import Continuation, Event
-from ...core.text import visible
+from ...core.text import shorten, visible
 from . import terminal, wording
 
 _UNLIMITED = 10_000
 _ROOMY = 100
 _DETAILS = ("message", "action", "approvals", "answer", "text", "reason", "result", "attempt", "takeover")
-_MEANINGS = {"pinned": "gc keeps it", "unpinned": "gc may remove it"}
+_MEANINGS = {"pinned": "gc keeps it", "unpinned": "gc may remove it", "evicted": "its snapshots are gone"}
 
 
 def list_table(views: Sequence[Continuation]) -> str:
@@ -34,10 +34,16 @@ def history_table(events: Sequence[Event]) -> str:
         "#": [str(event.version) for event in events],
         "TIME": [wording.local_time(event.at) for event in events],
         "EVENT": [event.type for event in events],
-        "BY": [wording.actor(event.by) if event.by else "(deadline)" for event in events],
+        "BY": [_by(event) for event in events],
         "DETAIL": [_detail(event) for event in events],
     }
     return table(columns, coloured="EVENT", wrap=True)
+
+
+def _by(event: Event) -> str:
+    if event.by:
+        return wording.actor(event.by)
+    return "(retention)" if event.type == "evicted" else "(deadline)"
 
 
 def _detail(event: Event) -> str:
@@ -46,6 +52,14 @@ def _detail(event: Event) -> str:
         if name in event.data:
             text = wording.value(event.data[name])
             parts.append(text if name in ("message", "answer", "text") else f"{name}: {text}")
+    if snapshot := event.data.get("snapshot"):
+        parts.append(f"snapshot: {wording.snapshot(snapshot)}")
+        if paths := [gap["path"] for gap in snapshot["gaps"]]:
+            parts.append(f"left out: {shorten(', '.join(paths), 300)}")
+    if "workspace" in event.data:
+        parts.append(f"workspace: {event.data['workspace']}")
+    if event.data.get("accept_drift"):
+        parts.append(f"accepted drift: {', '.join(event.data['drift'])}")
     return " | ".join(parts)
 
 

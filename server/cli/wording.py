@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ...core import Actor, Continuation
+from ...core.model import Gap, Snapshot
 
 COLOURS = {
     "pending": "yellow",
@@ -38,6 +39,19 @@ def actor(who: Actor) -> str:
 
 def value(given: Any, indent: int | None = None) -> str:
     return given if isinstance(given, str) and given else json.dumps(given, ensure_ascii=False, indent=indent)
+
+
+def snapshot(taken: Snapshot) -> str:
+    if "digest" not in taken:
+        return f"{taken['workspace']} (no snapshot could be taken)"
+    facts = [taken.get("branch"), taken.get("commit", "")[:10]]
+    facts.append(f"{taken['files']:,} file{'' if taken['files'] == 1 else 's'} in {taken['bytes']:,} bytes")
+    facts.append("evicted" if taken.get("evicted") else None)
+    return f"{taken['workspace']} ({', '.join(filter(None, facts))})"
+
+
+def gap(left_out: Gap) -> str:
+    return f"{left_out['path']}: {left_out['reason']}"
 
 
 def span(instant: datetime) -> str:

@@ -15,7 +15,7 @@ from ...core import Caller, Continuations
 from ..settings import Settings
 from .calls import Call, Context, Inbox, Outcome
 from .card_route import APPS_EXTENSION, CARD_RESOURCE, CARD_URI, card_page, has_cards, with_card_tools
-from .catalog import INSTRUCTIONS, TOOLS
+from .catalog import INSTRUCTIONS, tools_for
 from .resources import TEMPLATES, list_resources, read_resource
 from .sealing import sealing_key
 from .subscriptions import serve_subscriptions
@@ -37,6 +37,8 @@ async def build_server(
 ) -> Server:
     """`caller_of` says who makes each request: on stdio always the same host, over HTTP its key's holder."""
 
+    tools = tools_for(settings)
+
     def acting(context: Context) -> Continuations:
         # Whatever the key, a request is the model's until a route shows that a person answered.
         return service.acting_as(replace(caller_of(context), via=None))
@@ -47,7 +49,7 @@ async def build_server(
 
     async def on_list_tools(context: Context, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(
-            tools=with_card_tools(TOOLS) if has_cards(call_of(context)) else list(TOOLS)
+            tools=with_card_tools(tools) if has_cards(call_of(context)) else list(tools)
         )
 
     async def on_call_tool(context: Context, params: types.CallToolRequestParams) -> Outcome:

@@ -4,6 +4,8 @@ from typing import Any
 
 from mcp_types import Tool, ToolAnnotations
 
+from ..settings import Settings
+
 LONGEST_WAIT = 45
 """Seconds. Some hosts cut a call off near 60."""
 
@@ -212,3 +214,38 @@ TOOLS = (
         },
     ),
 )
+
+
+_WORKSPACE = {
+    "pause": "A directory's absolute path. Its files are kept with the pause; claim refuses if they change.",
+    "claim": "The absolute path of a restored copy, if you work there.",
+}
+_RESTORE = _tool(
+    "restore",
+    "Restore a workspace",
+    "Rebuild the files of a pause that has a snapshot, if its directory is gone or elsewhere. "
+    "Then pass the copy to claim as workspace.",
+    {
+        "id": _ID,
+        "into": _of("string", "The absolute path of a new or empty directory, or of a clean clone."),
+        "home": _of("boolean", "Also restore the agent's own saved state under the home directory."),
+    },
+    required=("id", "into"),
+    returns={**_VIEW, "restored": _of("object", "`exact`, or what is `missing`.")},
+    idempotent=True,
+)
+
+
+def _with_workspace(tool: Tool) -> Tool:
+    if tool.name not in _WORKSPACE:
+        return tool
+    arguments = tool.input_schema["properties"] | {"workspace": _of("string", _WORKSPACE[tool.name])}
+    return tool.model_copy(update={"input_schema": tool.input_schema | {"properties": arguments}})
+
+
+_WITH_WORKSPACES = (*map(_with_workspace, TOOLS), _RESTORE)
+
+
+def tools_for(settings: Settings) -> tuple[Tool, ...]:
+    """Without roots, a model is not told of what it could never use."""
+    return _WITH_WORKSPACES if settings.workspace_roots else TOOLS

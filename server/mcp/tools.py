@@ -11,30 +11,29 @@ from ...core import Refusal
 from ...core.operations import ViewOperation
 from .calls import Call, Outcome, change, refused, result, shown
 from .card_route import CARD_TOOL, has_cards, take_card, with_display
-from .catalog import LONGEST_WAIT, TOOLS
+from .catalog import LONGEST_WAIT, tools_for
 from .routes import ask_the_person, take_reply, via_for
 from .tasks import ask_in_task, runs_as_task
 
-_ARGUMENTS: dict[str, Mapping[str, Any]] = {
-    tool.name: tool.input_schema["properties"] for tool in (*TOOLS, CARD_TOOL)
-}
 _READ_BY_THE_CARD = ("pause", "resume", "wait", CARD_TOOL.name)
 
 
 async def call_tool(call: Call, params: types.CallToolRequestParams) -> Outcome:
     cards = has_cards(call)
-    if params.name not in _ARGUMENTS or (params.name == CARD_TOOL.name and not cards):
-        names = ", ".join(tool.name for tool in TOOLS)
+    tools = {tool.name: tool for tool in tools_for(call.settings)}
+    tool = CARD_TOOL if cards and params.name == CARD_TOOL.name else tools.get(params.name)
+    if tool is None:
+        names = ", ".join(tools)
         raise MCPError(types.INVALID_PARAMS, f"No such tool. The tools are: {names}.")
-    outcome = await _perform(call, params)
+    outcome = await _perform(call, tool, params)
     return with_display(outcome) if cards and params.name in _READ_BY_THE_CARD else outcome
 
 
-async def _perform(call: Call, params: types.CallToolRequestParams) -> Outcome:
+async def _perform(call: Call, tool: types.Tool, params: types.CallToolRequestParams) -> Outcome:
     if params.name != "pause" and runs_as_task(call.context):
         raise MCPError(types.METHOD_NOT_FOUND, "Only pause runs as a task. Call this tool without `task`.")
     try:
-        call = replace(call, arguments=_admitted(params.name, params.arguments or {}))
+        call = replace(call, arguments=_admitted(tool, params.arguments or {}))
         if params.request_state is not None or params.input_responses:
             return await take_reply(call, params)
         if handler := _HANDLERS.get(params.name):
@@ -44,13 +43,18 @@ async def _perform(call: Call, params: types.CallToolRequestParams) -> Outcome:
         return refused(refusal)
 
 
-def _admitted(tool: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+def _admitted(tool: types.Tool, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The service takes more, such as a takeover, but a model does not get to lift its own guards."""
-    known = _ARGUMENTS[tool]
+    known = tool.input_schema["properties"]
     for name in arguments:
+        if name == "workspace" and name not in known and tool.name in ("pause", "claim"):
+            raise Refusal(
+                "INVALID_REQUEST",
+                "Workspaces are off. Leave out `workspace`, or ask the user to set `workspace_roots`.",
+            )
         if name not in known:
             raise Refusal(
-                "INVALID_REQUEST", f"{tool} has no argument {name[:60]!r}. It takes: {', '.join(known)}."
+                "INVALID_REQUEST", f"{tool.name} has no argument {name[:60]!r}. It takes: {', '.join(known)}."
             )
     # Some hosts send null for whatever the model left out. Only an argument of any type can mean it.
     return {

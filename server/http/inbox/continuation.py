@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Mapping
+from functools import partial
 from urllib.parse import quote_plus, urlsplit
 
 from starlette.datastructures import FormData
@@ -10,9 +11,9 @@ from starlette.responses import Response
 
 from ....core import answers, authority, credentials, lifecycle
 from ....core.model import State
-from ....core.text import shorten
+from ....core.text import shorten, visible
 from ..rest.holding import Door
-from . import controls, forms, pages, wording
+from . import controls, forms, pages, wording, workspace
 from .access import Visitor
 
 
@@ -56,6 +57,9 @@ async def page(
         and any(each["name"] == visitor.caller.name for each in state.approved_by or ()),
         host=urlsplit(state.url or "").hostname,
         may_link=credentials.may_show(state.url or "", door.runtime.settings.url_hosts),
+        workspace=await workspace.sections(service, state),
+        max_files=workspace.MAX_FILES,
+        one_line=partial(visible, one_line=True),
         wording=wording,
         shorten=shorten,
     )

@@ -48,6 +48,7 @@ _HAPPENED: Mapping[EventType, str] = {
     "stopped": "Stopped",
     "pinned": "Pinned",
     "unpinned": "Unpinned",
+    "evicted": "Its snapshots were evicted",
 }
 
 
@@ -76,6 +77,10 @@ def _moment(event: Event, asked: Event) -> Moment:
     details = {name.title(): data[name] for name in ("attempt", "text", "reason", "result") if name in data}
     if data.get("takeover"):
         title = "Taken over"
+    if "workspace" in data:
+        details["Workspace"] = data["workspace"]
+    if data.get("accept_drift"):
+        details["Accepted drift"] = "\n".join(data["drift"])
     if "answer" in data and asked.data["kind"] != "approval":
         details["Answer"] = data["answer"]
     elif "answer" in data:

@@ -68,6 +68,17 @@ async def history(door: Door, request: Request) -> Response:
     return reply({"events": [event.to_json() for event in events]})
 
 
+async def diff(door: Door, request: Request) -> Response:
+    given = reading.query(request, ["workspace", "outcome"]) | {"id": request.path_params["id"]}
+    return reply((await door.service(request).perform("diff", given)).to_json())
+
+
+async def restore(door: Door, request: Request) -> Response:
+    given = await reading.arguments(request)
+    given.pop("idempotency_key", None)  # Some clients send one with every POST. A repeat is safe without.
+    return reply((await door.service(request).perform("restore", given)).to_json())
+
+
 async def access(door: Door, request: Request) -> Response:
     reading.query(request, ())
     service = door.service(request)

@@ -44,6 +44,13 @@ _MEANINGS = {
     "idempotency_key": "Makes a retry safe. If both the header and the body have one, they must agree.",
     "expires_in": f"A duration, {_DURATION}.",
     "expires_at": "A time with its offset, instead of `expires_in`.",
+    "workspace": (
+        "An absolute path on the server, within its workspace roots. In a pause: the directory to snapshot. "
+        "Otherwise: a restored copy, to use in place of the original."
+    ),
+    "accept_drift": "Claim it although its workspace has changed. The history records that.",
+    "into": "An absolute path on the server, within its roots: a new or empty directory, or a clean clone.",
+    "home": "Also restore the agent's own files, under the home directory of the server's user.",
     "metadata": "Your own JSON object.",
     "if_version": "Change nothing unless the continuation is at this version.",
     "answer": "Any JSON that fits the question. For an approval: `{approved, comment?, arguments?}`.",
@@ -52,7 +59,10 @@ _MEANINGS = {
     "lease": f"How long you hold the work without a report of progress, {_DURATION}.",
     "takeover": "Take over lost work, which may have run already.",
     "claim": "The one that claim returned.",
-    "outcome": "`progress` renews the lease. The others end the work.",
+    "outcome": (
+        "In a report: `progress` renews the lease, and the others end the work. "
+        "In a diff or a restore: true means the snapshot that the final report took."
+    ),
     "result": "Any JSON, for the record.",
     "seen": "The number of the last steer that you have read.",
     "text": "The note for the holder.",
@@ -99,7 +109,7 @@ _REFUSALS: dict[str, tuple[Code, ...]] = {
     "pause": ("IDEMPOTENCY_CONFLICT",),
     "resume": (*_ON_CHANGE, "TOKEN_INVALID", "INVALID_ANSWER", "ALREADY_RESUMED", "CANCELLED", "EXPIRED"),
     "cancel": (*_ON_CHANGE, "ALREADY_RESUMED", "CANCELLED", "EXPIRED"),
-    "claim": (*_ON_CHANGE, *_ON_WORK, "ACTION_CHANGED"),
+    "claim": (*_ON_CHANGE, *_ON_WORK, "ACTION_CHANGED", "WORKSPACE_CHANGED"),
     "report": (*_ON_CHANGE, "STALE_CLAIM", "ALREADY_CLAIMED", "STOPPED"),
     "steer": (*_ON_CHANGE, *_ON_WORK),
     "stop": (*_ON_CHANGE, *_ON_WORK),
@@ -187,7 +197,8 @@ def _parameters(endpoint: Endpoint) -> list[Parameter]:
         found.append(one("last_event_id", str, Header, alias="Last-Event-ID"))
     if endpoint.body is not None:
         required = any(each.default is MISSING and each.name != "id" for each in fields(endpoint.body))
-        found.append(one("idempotency_key", arguments.Text, Header, alias="Idempotency-Key"))
+        if any(each.name == "idempotency_key" for each in fields(endpoint.body)):
+            found.append(one("idempotency_key", arguments.Text, Header, alias="Idempotency-Key"))
         found.append(one("body", _body(endpoint.body), Body, required=required))
     return found
 

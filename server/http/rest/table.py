@@ -10,6 +10,7 @@ from starlette.responses import Response
 
 from ....adapters.projection import Projection
 from ....core import Continuation, Event, Page, arguments, decisions
+from ....core.workspaces import Changed
 from . import continuations, projections, stream
 from .holding import Door
 
@@ -20,6 +21,14 @@ _ONE = "/v1/continuations/{id}"
 @dataclass(frozen=True, slots=True)
 class History:
     events: list[Event]
+
+
+@dataclass(frozen=True, slots=True)
+class Diff:
+    workspace: str
+    changed: bool
+    changes: list[Changed]
+    notes: list[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +88,23 @@ ENDPOINTS = (
             body=decisions.RULES[name].shape,
         )
         for name, summary in _CHANGES.items()
+    ),
+    Endpoint(
+        "GET",
+        f"{_ONE}/diff",
+        "diff",
+        "See what changed in its workspace since the pause",
+        continuations.diff,
+        Diff,
+        query={"workspace": arguments.Text, "outcome": bool},
+    ),
+    Endpoint(
+        "POST",
+        f"{_ONE}/restore",
+        "restore",
+        "Rebuild its workspace in a directory of the server",
+        continuations.restore,
+        body=arguments.Restore,
     ),
     *(
         Endpoint(

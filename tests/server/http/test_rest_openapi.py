@@ -23,7 +23,7 @@ async def test_the_document_is_open_and_describes_what_is_sent(store):
         document = (await api.nobody.get("/openapi.json")).json()
         view, path = await pause(api.bot, choices=["eu"])
         one = ALL + "/{id}"
-        below = ["resume", "cancel", "claim", "report", "steer", "stop", "pin", "events"]
+        below = ["resume", "cancel", "claim", "report", "steer", "stop", "pin", "events", "diff", "restore"]
         below += [f"projections/{name}" for name in ("mcp", "a2a", "ag-ui")]
         assert set(document["paths"]) == {ALL, one, "/v1/access", "/v1/events", "/healthz", "/readyz"} | {
             f"{one}/{name}" for name in below

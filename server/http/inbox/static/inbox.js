@@ -31,6 +31,9 @@ function say(text) {
 }
 
 function swap(old, fresh) {
+  for (const file of fresh.querySelectorAll("details.file")) {
+    file.open = document.getElementById(file.id)?.open ?? file.open; // What is being read stays unfolded.
+  }
   if (old.innerHTML === fresh.innerHTML) return;
   const focused = old.contains(document.activeElement) && document.activeElement.id;
   old.replaceChildren(...fresh.childNodes);

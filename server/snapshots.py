@@ -1,0 +1,77 @@
+"""Workspaces as the settings describe them. Nothing of them is imported or opened until it is used."""
+
+from collections.abc import AsyncGenerator, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from ..core import Caller, Continuations
+from ..core.model import Snapshot
+from ..core.workspaces import Drift, Restored, Workspaces
+from ..store import is_postgres
+from .settings import Settings
+
+OnProgress = Callable[[str, int, int], None]
+"""Is told the stage, how much of it is done, and how much there is."""
+
+
+def own_paths(settings: Settings) -> tuple[Path, ...]:
+    """PauseMesh's home, store and pool, as far as they are on this machine."""
+    paths = [settings.home]
+    if (store := settings.store_address) != "memory:" and not is_postgres(store):
+        paths.append(Path(store).expanduser())
+    if not settings.pool_address.startswith("s3://"):
+        paths.append(Path(settings.pool_address))
+    return tuple(paths)
+
+
+class Snapshots:
+    """The `workspaces` of a service."""
+
+    def __init__(
+        self, settings: Settings, service: Continuations, progress: OnProgress | None = None
+    ) -> None:
+        self._settings = settings
+        self._service = service
+        self._progress = progress
+
+    async def capture(self, workspace: str, caller: Caller) -> Snapshot:
+        async with self._opened() as workspaces:
+            return await workspaces.capture(workspace, caller)
+
+    async def drift(
+        self, snapshot: Snapshot, workspace: str | None, caller: Caller, *, patches: bool
+    ) -> Drift:
+        async with self._opened() as workspaces:
+            return await workspaces.drift(snapshot, workspace, caller, patches=patches)
+
+    async def between(self, before: Snapshot, after: Snapshot) -> Drift:
+        async with self._opened() as workspaces:
+            return await workspaces.between(before, after)
+
+    async def uncommitted(self, snapshot: Snapshot) -> Drift:
+        async with self._opened() as workspaces:
+            return await workspaces.uncommitted(snapshot)
+
+    async def restore(self, snapshot: Snapshot, into: str, caller: Caller, *, home: bool) -> Restored:
+        async with self._opened() as workspaces:
+            return await workspaces.restore(snapshot, into, caller, home=home)
+
+    @asynccontextmanager
+    async def _opened(self) -> AsyncGenerator[Workspaces]:
+        """For each use, since a context must be left by the task that entered it."""
+        from ..adapters.workspace import GitWorkspaces, Policy
+        from ..store.pool import open_pool
+
+        settings = self._settings
+        policy = Policy(
+            roots=settings.workspace_roots,
+            forbidden=own_paths(settings),
+            home_paths=settings.snapshot_home,
+            max_file_bytes=settings.max_file_bytes,
+            max_snapshot_bytes=settings.max_snapshot_bytes,
+        )
+        async with open_pool(settings.pool_address, self._service, max_bytes=settings.max_pool_bytes) as pool:
+            workspaces = GitWorkspaces(pool, policy)
+            if self._progress is not None:
+                workspaces.progress = self._progress
+            yield workspaces
