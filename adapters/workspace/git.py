@@ -14,6 +14,7 @@ from typing import IO
 from ...core.errors import Refusal
 from ...core.text import shorten, visible
 
+_NAME = "git.exe" if os.name == "nt" else "git"
 _TIMEOUT = 600
 _INHERITED = ("PATH", "SYSTEMROOT", "TMPDIR", "TEMP", "TMP")
 _ENVIRONMENT = {
@@ -104,7 +105,12 @@ def throwaway(
             settings = b"[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
             (directory / "config").write_bytes(settings)
         borrowed = os.pathsep.join(_quoted(each) for each in objects)
-        yield Git(directory, work_tree, config or {}, {"GIT_ALTERNATE_OBJECT_DIRECTORIES": borrowed or None})
+        yield Git(
+            directory,
+            work_tree,
+            {} if config is None else config,
+            {"GIT_ALTERNATE_OBJECT_DIRECTORIES": borrowed or None},
+        )
 
 
 def _quoted(path: Path) -> str:
@@ -118,6 +124,3 @@ def _program(search: str) -> str:
         if Path(folder).is_absolute() and (found := shutil.which(Path(folder, _NAME))):
             return str(found)
     raise Refusal("INVALID_REQUEST", "Snapshots need the `git` program. Install it, and put it on PATH.")
-
-
-_NAME = "git.exe" if os.name == "nt" else "git"

@@ -4,7 +4,7 @@ A work tree and its index are each rebuilt from the tree of `repository.commit` 
 
     work tree = that tree, with raw bytes and no conversion, less `deleted`, with `files` written over it,
                 with each LF made CRLF in `crlf`, and with the empty `folders`
-    index     = that tree, less `repository.removed`, with all records of a path replaced by `repository.index`
+    index     = that tree, less `repository.removed`, with the records of each path in `repository.index`
 
 A `skipped` path stays as the commit has it, or absent, and is among the `gaps`. `repository.pack` holds the
 commits that no remote has and the staged blobs. It is not thin. Whatever else they need is reachable from
@@ -143,7 +143,7 @@ def encode(manifest: Manifest) -> bytes:
 
 
 def parse(data: bytes) -> Manifest:
-    """Anyone who can write to a pool or an export can write a manifest, so nothing in it is taken on trust."""
+    """Anyone who can write to a pool can write a manifest, so nothing in it is taken on trust."""
     try:
         given: Any = json.loads(data)
         version = given.pop("version")

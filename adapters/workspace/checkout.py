@@ -1,0 +1,209 @@
+"""Finding a directory's repository, and lending its index, rules and objects to a throwaway GIT_DIR."""
+
+import os
+import re
+import shutil
+from collections.abc import Generator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from ...core.errors import Refusal
+from .git import Git, throwaway
+from .manifest import Remote, readable
+from .policy import home
+from .sensitive import is_secret
+
+_USER_VARIABLES = ("HOME", "USERPROFILE", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_NOSYSTEM")
+_LENT = ("core.filemode", "core.symlinks", "core.ignorecase", "core.precomposeunicode")
+_FALSE = ("false", "no", "off", "0", "")
+_UNDER_WAY = {
+    "rebase-merge": "A rebase",
+    "rebase-apply": "A rebase",
+    "MERGE_HEAD": "A merge",
+    "CHERRY_PICK_HEAD": "A cherry-pick",
+    "REVERT_HEAD": "A revert",
+    "BISECT_LOG": "A bisection",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Checkout:
+    """A plain directory is one with no `git_dir`: it is read as a repository with nothing in it."""
+
+    root: Path
+    prefix: str = ""
+    git_dir: Path | None = None
+    common_dir: Path | None = None
+    config: Mapping[str, str] = field(default_factory=dict[str, str])
+    refs: Mapping[str, str] = field(default_factory=dict[str, str])
+    branch: str | None = None
+    excludes: tuple[str, ...] = ()
+
+    @property
+    def head(self) -> str | None:
+        return self.refs.get("HEAD")
+
+    @property
+    def object_format(self) -> Literal["sha1", "sha256"]:
+        return "sha256" if self.config.get("extensions.objectformat") == "sha256" else "sha1"
+
+    @property
+    def autocrlf(self) -> Literal["true", "false", "input"]:
+        value = self.config.get("core.autocrlf", "false").lower()
+        return "input" if value == "input" else "false" if value in _FALSE else "true"
+
+    @property
+    def filemode(self) -> bool:
+        return os.name != "nt" and self.config.get("core.filemode", "true").lower() not in _FALSE
+
+    @property
+    def objects(self) -> list[Path]:
+        return [self.common_dir / "objects"] if self.common_dir else []
+
+    @property
+    def pathspec(self) -> tuple[str, ...]:
+        return ("--", f"{self.prefix}/") if self.prefix else ()
+
+
+def locate(directory: Path) -> Checkout:
+    """A home directory kept in git does not make a repository of every folder in it."""
+    ceiling = home()
+    for root in (directory, *directory.parents):
+        if root == ceiling:
+            break
+        if git_dir := _git_dir(root):
+            found = _describe(root, directory, git_dir)
+            return Checkout(directory) if found.prefix and _is_ignored(found) else found
+    return Checkout(directory)
+
+
+@contextmanager
+def borrow(checkout: Checkout) -> Generator[Git]:
+    config = {key: checkout.config[key] for key in _LENT if key in checkout.config}
+    config |= {"core.autocrlf": checkout.autocrlf, "core.longpaths": "true"}
+    with throwaway(
+        checkout.root, objects=checkout.objects, object_format=checkout.object_format, config=config
+    ) as git:
+        (git.directory / "info").mkdir()
+        (git.directory / "info/exclude").write_bytes(os.fsencode("\n".join(checkout.excludes)))
+        if checkout.git_dir and checkout.common_dir:
+            for index in (checkout.git_dir / "index", *checkout.git_dir.glob("sharedindex.*")):
+                with suppress(FileNotFoundError), index.open("rb") as source:
+                    _copy_index(source.fileno(), git.directory / index.name)
+            if commits := _read(checkout.common_dir / "shallow"):
+                (git.directory / "shallow").write_bytes(commits)
+            if attributes := _read(_user_file(checkout.config, "attributes")):
+                config["core.attributesFile"] = str(git.directory / "attributes")
+                (git.directory / "attributes").write_bytes(attributes)
+            if attributes := _read(checkout.common_dir / "info/attributes"):
+                (git.directory / "info/attributes").write_bytes(attributes)
+        yield git
+
+
+def is_registered(checkout: Checkout) -> bool:
+    """Whether a git folder that lies elsewhere names this work tree as its own."""
+    if checkout.git_dir is None:
+        return True
+    linked = checkout.git_dir / _line(checkout.git_dir / "gitdir")
+    configured = checkout.git_dir / checkout.config.get("core.worktree", "..")
+    return checkout.root in (linked.resolve().parent, configured.resolve())
+
+
+def under_way(checkout: Checkout) -> list[str]:
+    folder = checkout.git_dir
+    return sorted({what for name, what in _UNDER_WAY.items() if folder and (folder / name).exists()})
+
+
+def shallow(checkout: Checkout) -> list[str]:
+    return _line(checkout.common_dir / "shallow").split() if checkout.common_dir else []
+
+
+def remotes(checkout: Checkout) -> tuple[Remote, ...]:
+    return tuple(
+        Remote(readable(named[1]), readable(_without_credentials(url)))
+        for key, url in checkout.config.items()
+        if (named := re.fullmatch(r"remote\.(.+)\.url", key))
+    )
+
+
+def _without_credentials(url: str) -> str:
+    if url.startswith("ssh://"):
+        return re.sub(r"^(ssh://[^/:@]*):[^/]*@", r"\1@", url)
+    return re.sub(r"(?<=://).*@|[?#].*", "", url) if "://" in url else url
+
+
+def _git_dir(root: Path) -> Path | None:
+    entry = root / ".git"
+    if entry.is_file():
+        target = root / _line(entry).removeprefix("gitdir: ")
+        if not (target / "HEAD").is_file():
+            raise Refusal(
+                "INVALID_REQUEST",
+                f"{readable(str(entry))} names a repository that is gone. Run `git worktree repair`.",
+            )
+        return target.resolve()
+    return entry.resolve() if (entry / "HEAD").is_file() else None
+
+
+def _describe(root: Path, directory: Path, git_dir: Path) -> Checkout:
+    """Only here does git see the real repository, and only to print its config and its refs."""
+    as_user = Git(git_dir, environment={name: os.environ.get(name) for name in _USER_VARIABLES})
+    settings = (each.partition("\n") for each in os.fsdecode(as_user.run("config", "-lz")).split("\0"))
+    config = {key: value if valued else "true" for key, valued, value in settings}
+    listed = os.fsdecode(Git(git_dir).run("show-ref", "--head", ok=(0, 1)))
+    refs = {name: oid for oid, _, name in (line.partition(" ") for line in listed.split("\n")) if name}
+    head = _line(git_dir / "HEAD").removeprefix("ref: ")
+    if config.get("extensions.refstorage", "files") != "files":
+        head = os.fsdecode(Git(git_dir).run("symbolic-ref", "-q", "HEAD", ok=(0, 1))).rstrip("\n")
+    common_dir = (git_dir / _line(git_dir / "commondir")).resolve()
+    patterns = b"\n".join(_read(each) for each in (_user_file(config, "ignore"), common_dir / "info/exclude"))
+    lines = (line.removesuffix("\r") for line in os.fsdecode(patterns).split("\n"))
+    return Checkout(
+        root,
+        "/".join(directory.relative_to(root).parts),
+        git_dir,
+        common_dir,
+        config,
+        refs,
+        head.removeprefix("refs/heads/") if head.startswith("refs/heads/") else None,
+        tuple(line for line in lines if line and line[0] != "#" and "\0" not in line),
+    )
+
+
+def _is_ignored(checkout: Checkout) -> bool:
+    with borrow(checkout) as git:
+        # This command takes names, not pathspecs, and refuses to be told so.
+        plain = Git(
+            git.directory, git.work_tree, git.config, {**git.environment, "GIT_LITERAL_PATHSPECS": None}
+        )
+        name = os.fsencode(f"./{checkout.prefix}\0")
+        return bool(plain.run("check-ignore", "-z", "--stdin", input=name, ok=(0, 1)))
+
+
+def _copy_index(source: int, to: Path) -> None:
+    """With its time, by which git knows the entries that changed too soon after it to be trusted."""
+    written = os.fstat(source).st_mtime_ns
+    with open(source, "rb", closefd=False) as reading, to.open("wb") as writing:
+        shutil.copyfileobj(reading, writing)
+    os.utime(to, ns=(written, written))
+
+
+def _user_file(config: Mapping[str, str], name: Literal["ignore", "attributes"]) -> Path:
+    if named := config.get("core.excludesfile" if name == "ignore" else "core.attributesfile"):
+        return Path(os.path.expanduser(named))  # noqa: PTH111 - Path raises for an unknown user
+    return Path(os.environ.get("XDG_CONFIG_HOME") or home() / ".config", "git", name)
+
+
+def _line(path: Path) -> str:
+    return os.fsdecode(_read(path)).rstrip("\r\n")
+
+
+def _read(path: Path) -> bytes:
+    """Nothing for what is missing, as in git, and nothing for a credential that a setting points to."""
+    try:
+        content = path.read_bytes() if path.is_file() else b""
+    except OSError:
+        return b""
+    return b"" if is_secret(path.name, content) else content

@@ -1,0 +1,72 @@
+"""Reading git's objects in bulk."""
+
+import hashlib
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from .git import Git
+
+_BATCH_BYTES = 16 * 1024 * 1024
+
+
+class Entry(NamedTuple):
+    mode: str
+    oid: str
+
+
+def name_of(content: bytes, object_format: str) -> str:
+    digest = hashlib.new(object_format, b"blob %d\0" % len(content), usedforsecurity=False)
+    digest.update(content)
+    return digest.hexdigest()
+
+
+def lines(texts: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{each}\n" for each in texts))
+
+
+def records(printed: bytes) -> list[str]:
+    return os.fsdecode(printed).split("\0")[:-1]
+
+
+def tree(git: Git, commit: str | None, prefix: str = "") -> dict[str, Entry]:
+    if commit is None:
+        return {}
+    printed = git.run("ls-tree", "-rz", "--full-tree", commit, *(("--", f"{prefix}/") if prefix else ()))
+    split = (each.partition("\t") for each in records(printed))
+    return {path: Entry(about[:6], about.rpartition(" ")[2]) for about, _, path in split}
+
+
+def sizes(git: Git, oids: Collection[str], *, on_disk: bool = False) -> dict[str, int]:
+    """Without those that are missing, as in a partial clone."""
+    if not oids:
+        return {}
+    shape = f"--batch-check=%(objectname) %(objectsize{':disk' if on_disk else ''})"
+    found = (line.split() for line in git.run("cat-file", shape, "--buffer", input=lines(oids)).splitlines())
+    return {oid.decode(): int(size) for oid, size in found if size.isdigit()}
+
+
+def contents(git: Git, sized: Mapping[str, int]) -> Iterator[tuple[str, bytes]]:
+    """A few megabytes at a time."""
+    batch: list[str] = []
+    total = 0
+    for number, (oid, size) in enumerate(sized.items(), 1):
+        batch.append(oid)
+        total += size
+        if total > _BATCH_BYTES or number == len(sized):
+            yield from unbatch(git.run("cat-file", "--batch", "--buffer", input=lines(batch)))
+            batch, total = [], 0
+
+
+def batch(blobs: Iterable[tuple[str, bytes]]) -> bytes:
+    return b"".join(b"%s blob %d\n%s\n" % (oid.encode(), len(content), content) for oid, content in blobs)
+
+
+def unbatch(printed: bytes) -> Iterator[tuple[str, bytes]]:
+    at = 0
+    while (end := printed.find(b"\n", at)) > 0:
+        oid, size = printed[at:end].partition(b" ")[0], printed[at:end].rpartition(b" ")[2]
+        at = end + 1
+        if size.isdigit():
+            yield oid.decode("ascii", "replace"), printed[at : at + int(size)]
+            at += int(size) + 1

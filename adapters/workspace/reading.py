@@ -1,0 +1,110 @@
+"""Reading files without following symlinks, and holding what was read until the pool has it."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from ...core.errors import Refusal
+from ...core.workspaces import Content
+from .manifest import Blob, Sha256
+from .policy import amount
+
+Progress = Callable[[str, int, int], None]
+
+_JUNCTION = 0xA0000003
+# Without blocking, since a file can turn into a pipe between the look and the read.
+_FLAGS = os.O_RDONLY | sum(getattr(os, name, 0) for name in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
+
+
+class Read(NamedTuple):
+    content: bytes | None
+    """None if it is past the limit."""
+    sha256: str
+    size: int
+    mode: int
+    symlink: bool
+
+
+@dataclass(slots=True)
+class Spool:
+    """Private copies, since the originals may change before the pool reads them."""
+
+    folder: Path
+    limit: int
+    blobs: dict[str, Content] = field(default_factory=dict[str, Content])
+    size: int = 0
+
+    def keep(self, content: bytes, sha256: str | None = None) -> Blob:
+        sha256 = sha256 or hashlib.sha256(content).hexdigest()
+        if sha256 not in self.blobs:
+            self.count(len(content))
+            file = self.folder / sha256
+            file.write_bytes(content)
+            self.blobs[sha256] = Content(str(file), len(content))
+        return Blob(Sha256(sha256), len(content))
+
+    def adopt(self, file: Path) -> Blob:
+        size = file.stat().st_size
+        self.count(size)
+        with file.open("rb") as opened:
+            sha256 = hashlib.file_digest(opened, "sha256").hexdigest()
+        self.blobs[sha256] = Content(str(file), size)
+        return Blob(Sha256(sha256), size)
+
+    def count(self, size: int) -> None:
+        self.size += size
+        if self.size > self.limit:
+            raise too_large(self.limit)
+
+
+def too_large(limit: int) -> Refusal:
+    return Refusal(
+        "TOO_LARGE",
+        f"The snapshot would be larger than its limit of {amount(limit)}, so nothing was stored. "
+        "Push your commits, ignore what can be built again, or raise the limit.",
+    )
+
+
+def read(path: str, limit: int) -> Read | None:
+    """None if no file or symlink is there."""
+    try:
+        mode = os.lstat(path).st_mode
+        if stat.S_ISLNK(mode):
+            target = os.fsencode(os.readlink(path))  # noqa: PTH115 - Path would tidy the target
+            return Read(target, hashlib.sha256(target).hexdigest(), len(target), 0o777, True)
+        if not stat.S_ISREG(mode):
+            return None
+        descriptor = os.open(path, _FLAGS)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    with Path(descriptor).open("rb") as file:
+        about = os.fstat(descriptor)
+        if not stat.S_ISREG(about.st_mode):
+            return None
+        content = file.read(min(about.st_size, limit) + 1)
+        if about.st_size < len(content) <= limit:
+            content += file.read(limit + 1 - len(content))
+        digest = hashlib.sha256(content)
+        if len(content) <= limit:
+            return Read(content, digest.hexdigest(), len(content), about.st_mode & 0o777, False)
+        while chunk := file.read(1024 * 1024):
+            digest.update(chunk)
+        return Read(None, digest.hexdigest(), file.tell(), about.st_mode & 0o777, False)
+
+
+def is_link(path: Path | str) -> bool:
+    """A junction on Windows is one too."""
+    about = os.lstat(path)
+    return stat.S_ISLNK(about.st_mode) or getattr(about, "st_reparse_tag", 0) == _JUNCTION
+
+
+def unreadable(error: OSError) -> str:
+    return f"It could not be read: {error.strerror}."
+
+
+def oversized(limit: int) -> str:
+    return f"It is larger than the limit of {amount(limit)} a file."

@@ -1,0 +1,35 @@
+"""What looks like a credential, by its name or by its content."""
+
+import re
+
+REASON = "It looks like a credential."
+
+_NAMES = re.compile(
+    r"""(^|/)(
+        \.env([._-][^/]*)? | [^/]+\.env | \.envrc | \.dev\.vars
+      | id_(rsa|dsa|ecdsa|ed25519)(_sk)? | [^/]+\.(key|p12|pfx|ppk|jks|keystore|kdbx|tfstate(\.backup)?)
+      | [._]netrc | \.pgpass | \.pypirc | \.git-credentials | \.htpasswd | \.vault-token | \.s3cfg
+      | \.?credentials\.(json|toml|ya?ml) | \.?secrets?\.(json|toml|ya?ml) | client_secret[^/]*\.json
+      | application_default_credentials\.json | oauth_creds\.json | \.claude\.json
+      | (\.codex|opencode|\.?composer)/auth\.json | \.(aws|cargo|gem)/credentials | \.aws/(sso|cli)/.+
+      | \.kube/config | \.docker/config\.json | gh/hosts\.yml | \.?huggingface/token
+      | \.(ssh|gnupg|azure)/.+
+    )\Z""",
+    re.VERBOSE | re.IGNORECASE | re.DOTALL,
+)
+_TEMPLATES = re.compile(r"[./_-](example|sample|template|dist)(\.env)?\Z", re.IGNORECASE)
+# With its body, so that code which only mentions the header is still captured. JSON spells a newline `\n`.
+_PRIVATE_KEY = re.compile(
+    rb"PRIVATE KEY(?: BLOCK)?-----(?:\s|\\+[nr]){0,80}"
+    rb"(?:Proc-Type:|Version:|Comment:|[A-Za-z0-9+/]{40})"
+)
+_AGE_KEY = re.compile(rb"AGE-SECRET-KEY-1[0-9A-Z]{58}")
+_REGISTRY_LOGIN = re.compile(rb"(_auth|_authToken|_password|npmAuthToken)\s*[=:]\s*[\"']?[^$\s\"']")
+
+
+def is_secret(path: str, content: bytes = b"") -> bool:
+    if _NAMES.search(path) and not _TEMPLATES.search(path):
+        return True
+    if path.endswith((".npmrc", ".yarnrc.yml")) and _REGISTRY_LOGIN.search(content):
+        return True
+    return bool(_PRIVATE_KEY.search(content) or _AGE_KEY.search(content))

@@ -1,0 +1,187 @@
+"""The `Workspaces` port: it applies the policy, talks to the pool, and keeps git off the event loop."""
+
+import shutil
+import tempfile
+from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+from anyio.to_thread import run_sync
+
+from ...core.authority import Caller
+from ...core.errors import Refusal
+from ...core.model import Snapshot
+from ...core.workspaces import Drift, Opened, Pool, Restored, Shelved
+from . import capturing, comparing, drifting, objects, scanning
+from .comparing import Comparison
+from .manifest import Blob, Manifest, encode, parse, readable
+from .patches import MAX_TEXT_BYTES
+from .policy import Policy, admit
+from .policy import home as home_directory
+from .reading import Spool
+
+_LIVE_TEXT_BYTES = 32 * 1024 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class _Side:
+    """One of two states that are compared. A directory's has nothing in the pool."""
+
+    manifest: Manifest
+    opened: Opened | None = None
+
+
+class GitWorkspaces:
+    def __init__(self, pool: Pool, policy: Policy | None = None) -> None:
+        self.pool = pool
+        self.policy = policy or Policy()
+        self.progress: Callable[[str, int, int], None] | None = None
+        """Told the stage, how much of it is done and its total. It may be called from a worker thread."""
+
+    async def capture(self, workspace: str, caller: Caller) -> Snapshot:
+        def gather(spool: Spool) -> tuple[Manifest, bytes]:
+            directory = admit(self.policy, workspace, caller)
+            try:
+                manifest = capturing.capture(directory, self.policy, caller, spool, self.progress)
+            except OSError as error:
+                raise Refusal(
+                    "INVALID_REQUEST", f"{directory} could not be captured: {_said(error)}"
+                ) from None
+            encoded = encode(manifest)
+            # What could not be restored is better refused now than in two days.
+            parse(encoded)
+            spool.count(len(encoded))
+            return manifest, encoded
+
+        async with _scratch() as folder:
+            spool = Spool(folder, self.policy.max_snapshot_bytes)
+            manifest, encoded = await run_sync(gather, spool)
+            return capturing.brief(manifest, await self.pool.store(encoded, spool.blobs), spool.size)
+
+    async def drift(
+        self, snapshot: Snapshot, workspace: str | None, caller: Caller, *, patches: bool
+    ) -> Drift:
+        # The original was admitted for whoever paused. This caller does not name it, so roots do not apply.
+        naming = None if workspace is None else caller
+        directory = Path(snapshot["workspace"])
+        if workspace is not None:
+            directory = await run_sync(admit, self.policy, workspace, caller)
+        texts: dict[str, bytes] = {}
+        room = _LIVE_TEXT_BYTES if patches else 0
+
+        def keep(content: bytes, sha256: str) -> Blob:
+            nonlocal room
+            if len(content) <= min(room, MAX_TEXT_BYTES):
+                texts[sha256] = content
+                room -= len(content)
+            return scanning.discard(content, sha256)
+
+        def survey(before: Manifest) -> Manifest:
+            if workspace is None and admit(self.policy, str(directory), None) != directory:
+                raise Refusal("NOT_ALLOWED", "its path now leads elsewhere, through a symlink.")
+            return drifting.survey(before, directory, self.policy, naming, keep)
+
+        async with self._open(snapshot) as before:
+            try:
+                now = await run_sync(survey, before.manifest)
+            except (Refusal, OSError) as error:
+                why = error.message if isinstance(error, Refusal) else _said(error)
+                return Drift(str(directory), notes=[f"{directory} cannot be compared: {why}"])
+            copy = drifting.is_copy(before.manifest, now)
+            return await _compare(before, _Side(now), texts if patches else None, copy=copy)
+
+    async def between(self, before: Snapshot, after: Snapshot) -> Drift:
+        async with AsyncExitStack() as stack:
+            was, now = [await stack.enter_async_context(self._open(each)) for each in (before, after)]
+            return await _compare(was, now, {}, copy=drifting.is_copy(was.manifest, now.manifest))
+
+    async def uncommitted(self, snapshot: Snapshot) -> Drift:
+        async with self._open(snapshot) as side, _scratch() as folder:
+            comparison = await run_sync(comparing.uncommitted, side.manifest)
+            return await _describe(comparison, (side, side), {}, folder, [])
+
+    async def restore(self, snapshot: Snapshot, into: str, caller: Caller, *, home: bool) -> Restored:
+        from . import restoring
+
+        target = await run_sync(admit, self.policy, into, caller)
+        async with self.pool.open(_shelved(snapshot)) as opened:
+            manifest = await run_sync(parse, opened.manifest)
+            where = await run_sync(home_directory) if home else None
+            return await restoring.restore(opened, manifest, target, home=where, progress=self.progress)
+
+    @asynccontextmanager
+    async def _open(self, snapshot: Snapshot) -> AsyncGenerator[_Side]:
+        async with self.pool.open(_shelved(snapshot)) as opened:
+            yield _Side(await run_sync(parse, opened.manifest), opened)
+
+
+def _shelved(snapshot: Snapshot) -> Shelved:
+    if "shelf" not in snapshot or "digest" not in snapshot:
+        raise Refusal("NOT_FOUND", "Nothing was stored for that snapshot.")
+    return Shelved(snapshot["shelf"], snapshot["digest"])
+
+
+async def _compare(before: _Side, after: _Side, texts: dict[str, bytes] | None, *, copy: bool) -> Drift:
+    async with _scratch() as folder:
+        packs: list[Path] = []
+        if comparing.commit_of(before.manifest) != comparing.commit_of(after.manifest):
+            for side in (before, after):
+                pack = side.manifest.repository and side.manifest.repository.pack
+                packs += await _fetch(side, [pack.sha256] if pack else [], folder)
+        comparison = await run_sync(
+            lambda: comparing.compare(before.manifest, after.manifest, packs, copy=copy)
+        )
+        return await _describe(comparison, (before, after), texts, folder, packs)
+
+
+async def _describe(
+    comparison: Comparison,
+    sides: tuple[_Side, _Side],
+    texts: dict[str, bytes] | None,
+    folder: Path,
+    packs: list[Path],
+) -> Drift:
+    files: list[Path] = []
+    batches: list[Path] = []
+    if texts is not None and comparison.pairs:
+        wanted = comparison.blobs() - texts.keys()
+        for side in sides:
+            files += await _fetch(side, wanted & {each.blob.sha256 for each in side.manifest.files}, folder)
+            originals = side.manifest.originals
+            batches += await _fetch(side, [originals.sha256] if originals else [], folder)
+
+    def describe() -> Drift:
+        if texts is not None:
+            texts.update((file.name, file.read_bytes()) for file in files)
+            texts.update(each for file in batches for each in objects.unbatch(file.read_bytes()))
+            texts.update(
+                comparing.texts_from_git(comparison, (sides[0].manifest, sides[1].manifest), packs, texts)
+            )
+        return Drift(sides[1].manifest.workspace, comparing.changes(comparison, texts), comparison.notes)
+
+    return await run_sync(describe)
+
+
+async def _fetch(side: _Side, digests: Iterable[str], folder: Path) -> list[Path]:
+    """The files that are new in the folder."""
+    files = await run_sync(lambda: [folder / each for each in digests if not (folder / each).exists()])
+    if side.opened is None or not files:
+        return []
+    await side.opened.fetch({file.name: str(file) for file in files})
+    return files
+
+
+@asynccontextmanager
+async def _scratch() -> AsyncGenerator[Path]:
+    folder = Path(tempfile.mkdtemp(prefix="pausemesh-snapshot-"))
+    try:
+        yield folder
+    finally:
+        with anyio.CancelScope(shield=True):
+            await run_sync(shutil.rmtree, folder, True)
+
+
+def _said(error: OSError) -> str:
+    return readable(f"{error.strerror} ({error.filename})." if error.filename else f"{error.strerror}.")
