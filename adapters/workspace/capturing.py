@@ -42,13 +42,13 @@ def capture(
 
 def find(directory: Path, policy: Policy, caller: Caller | None) -> Checkout:
     if not directory.is_dir():
-        raise Refusal("INVALID_REQUEST", f"{directory} is not a directory. Name the folder that you work in.")
+        raise Refusal("INVALID_REQUEST", f"{directory} is not a directory. Name the project's folder.")
     checkout = locate(directory)
     folders = filter(None, (checkout.git_dir, checkout.common_dir))
     if caller and not all(reaches(policy, each, caller) for each in folders) and not is_registered(checkout):
         raise Refusal(
             "NOT_ALLOWED",
-            f"The repository of {directory} is outside the workspace roots, and does not list this work tree. "
+            f"The repository of {directory} is outside the roots, and does not list this work tree. "
             "Run `git worktree repair`, or ask the operator to add it to PAUSEMESH_WORKSPACE_ROOTS.",
         )
     return checkout

@@ -81,7 +81,7 @@ def read(path: str, limit: int) -> Read | None:
         descriptor = os.open(path, _FLAGS)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    with Path(descriptor).open("rb") as file:
+    with os.fdopen(descriptor, "rb") as file:
         about = os.fstat(descriptor)
         if not stat.S_ISREG(about.st_mode):
             return None

@@ -68,7 +68,7 @@ def run(scan: Scan, git: Git, commit: str | None, progress: Progress | None = No
 
 
 def _walk(scan: Scan, found: status.Status) -> set[str]:
-    """Find what git passes over in silence. Returns the real folders: a path in any other is behind a link."""
+    """Find what git passes over in silence. Returns the folders that are known to be behind no link."""
     root, prefix = f"{scan.checkout.root}/", scan.checkout.prefix
     folders, waiting = set[str](), [prefix]
     while waiting:
@@ -215,7 +215,7 @@ def _by_metadata(path: str) -> str:
 
 
 def _of_repository(outer: Scan, folder: Path) -> str:
-    """Its commit if it is clean, which is what a submodule's entry holds. Otherwise a digest of its changes."""
+    """Its commit if it is clean, as in a submodule's entry. Otherwise a digest of its changes."""
     if outer.depth >= _MAX_NESTING:
         return _by_metadata(str(folder))
     try:
