@@ -15,7 +15,7 @@ from anyio import to_thread
 from ...core.errors import Refusal
 from ...core.model import Gap
 from ...core.workspaces import Opened, Restored
-from . import target
+from . import sensitive, target
 from .git import Git
 from .holding import held, remove, scratch
 from .manifest import File, Manifest, encode, readable
@@ -220,6 +220,8 @@ def _prepare(part: Path, entry: Entry, content: Span) -> None:
 def _restore_at_home(file: File, content: Span, home: Path) -> str | None:
     """Why it could not be restored. A home directory is in use, so what is in the way is no refusal."""
     folder, path = file.path.rpartition("/")[0], home / file.path
+    if sensitive.is_secret(file.path, content.read()):
+        return sensitive.REASON
     try:
         if link := obstacle(home, folder):
             return f"~/{readable(link)} is a symlink or a file, and nothing is written through it."

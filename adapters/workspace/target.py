@@ -1,4 +1,4 @@
-"""The repository in a restore's target: what it holds, and giving it the snapshot's commits, index and branch.
+"""The repository in a target: what it holds, and giving it the commits, index and branch of a snapshot.
 
 Only commands that start no hook or filter run in its GIT_DIR.
 """
