@@ -81,8 +81,8 @@ def gather(git: Git, repository: Repository, clone: Clone | None, pack: Path | N
     """Returns a git that sees every object of the snapshot, and a pack of those that the target lacks."""
     own = clone.common / "objects" if clone else None
     git = borrowing(git, own)
-    staged = [each.oid for each in repository.index if each.mode != "160000" and not each.intent_to_add]
-    needed = [*filter(None, [repository.commit]), *staged, *([] if clone else repository.bases)]
+    staged = [each.oid for each in repository.index if each.mode != "160000"]
+    needed = [*filter(None, [repository.commit]), *staged, *(() if clone else repository.bases)]
     had = {*clone.refs.values(), *filter(None, [clone.commit])} if clone else set[str]()
     revisions = lines([*needed, *(f"^{each}" for each in had)])
     shallow = set(clone.read("shallow").decode("ascii").split()) if clone else set[str]()
@@ -96,6 +96,9 @@ def gather(git: Git, repository: Repository, clone: Clone | None, pack: Path | N
     if pack:
         with pack.open("rb") as file:
             borrowing(git).run("index-pack", "--stdin", input=file)
+    if any(each.intent_to_add for each in repository.index):
+        # An intent names the empty blob, which nothing else need have brought along.
+        git.run("hash-object", "-w", "--stdin")
     original = Path(repository.objects)
     lent = borrowing(git, own, original if original.is_absolute() and os.access(original, os.R_OK) else None)
     made = git.directory / "objects" / "pack" / "pack"

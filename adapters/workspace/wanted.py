@@ -162,11 +162,10 @@ def index_records(repository: Repository, tree: list[Record]) -> list[Record]:
 def build_index(git: Git, records: list[Record], stand_ins: Path) -> None:
     stand_ins.mkdir()
     git = replace(git, work_tree=stand_ins)
-    git.run("read-tree", "--empty")
     listed = (
         f"{each.mode} {each.oid} {each.stage}\t{each.path}" for each in records if not each.intent_to_add
     )
-    git.run("update-index", "-z", "--index-info", input=lines(listed, "\0"))
+    git.run("update-index", "--force-write-index", "-z", "--index-info", input=lines(listed, "\0"))
     # Only `add` can record an intent, and it wants to see a file.
     if intended := [each for each in records if each.intent_to_add]:
         for each in intended:

@@ -32,7 +32,7 @@ def git(where, *arguments, check=True, stdin=None):
         capture_output=True,
         check=False,
     )
-    assert not (check and done.returncode), done.stderr.decode(errors="replace")
+    assert not (check and done.returncode), (done.stdout + done.stderr).decode(errors="replace")
     return os.fsdecode(done.stdout).removesuffix("\n")
 
 

@@ -5,7 +5,7 @@ from tempfile import TemporaryDirectory
 
 import anyio
 import pytest
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import HealthCheck, Phase, given, note, settings
 from hypothesis import strategies as st
 
 from support.repos import clone, commit, contents, git, publish, repository, state, write
@@ -81,6 +81,7 @@ def apart_from(gaps, found):
     then=st.lists(st.one_of(edits, history), min_size=4, max_size=14),
 )
 def test_capture_changes_no_byte_and_restore_gives_the_same_or_lists_the_gap(start, first, then):
+    note(repr((start, first, then)))
     with TemporaryDirectory() as folder:
         top = Path(folder).resolve()
         work, into = repository(top / "work"), top / "copy"

@@ -297,3 +297,21 @@ async def test_a_credential_is_not_restored_at_home_even_if_the_manifest_has_one
     [gap] = (await snapshot.restore(tmp_path / "into", home=new)).missing
     assert "credential" in gap["reason"]
     assert not list(new.iterdir())
+
+
+@pytest.mark.parametrize("kind", ["conflict", "subfolder", "submodule"])
+async def test_a_restored_copy_shows_no_drift(work, workspaces, tmp_path, kind):
+    if kind == "conflict":
+        commit(work)
+        git(work, "switch", "-q", "main")
+        commit(work, {"a": "theirs\n"})
+        git(work, "merge", "topic", check=False)
+    if kind == "submodule":
+        repository(work / "inner", {"x": "x"})
+        commit(work)
+    taken = await workspaces.capture(str(work / "new" if kind == "subfolder" else work), LOCAL)
+    for _ in range(2):
+        restored = await workspaces.restore(taken, str(into := tmp_path / "into"), LOCAL, home=False)
+    assert not (await workspaces.drift(taken, restored.into, LOCAL, patches=False)).changed
+    if kind != "subfolder":
+        assert state(into)["index"] == state(work)["index"]

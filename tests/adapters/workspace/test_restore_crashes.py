@@ -66,7 +66,7 @@ async def test_a_restore_killed_at_any_point_then_repeated_ends_exact(
         into = targets / f"{point:03}"
         assert not (await snapshot.restore(into)).missing
         assert state(into) == expected, point
-        assert sorted(os.listdir(into)) == sorted(os.listdir(work))
+        assert {each.name for each in into.iterdir()} == {each.name for each in work.iterdir()}
         assert not [*into.glob(".git/**/*.lock"), *into.glob(".git/**/tmp_*")]
     assert not list(temporary.iterdir())
 
