@@ -170,10 +170,9 @@ def outcome_snapshot(draft: Draft) -> Snapshot | None:
     async def capture(given: Workspaces | None) -> Snapshot:
         try:
             return await require(given).capture(workspace, caller)
-        except Refusal as refusal:
-            return Snapshot(
-                workspace=workspace, files=0, bytes=0, gaps=[Gap(path=".", reason=refusal.message)]
-            )
+        except (Refusal, OSError) as error:
+            reason = error.message if isinstance(error, Refusal) else f"{error.strerror or error}."
+            return Snapshot(workspace=workspace, files=0, bytes=0, gaps=[Gap(path=".", reason=reason)])
 
     return draft.observe(capture)
 

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from ..core import Caller, Continuations
+from ..core import Caller, Continuations, Refusal
 from ..core.model import Snapshot
 from ..core.workspaces import Drift, Restored, Workspaces
 from ..store import is_postgres
@@ -24,6 +24,12 @@ def own_paths(settings: Settings) -> tuple[Path, ...]:
     return tuple(paths)
 
 
+def _require_absolute(name: str, path: str | None, caller: Caller) -> None:
+    """A server's working directory is wherever its host started it, which no caller can mean."""
+    if path is not None and caller.via not in ("cli", "python") and not Path(path).is_absolute():
+        raise Refusal("INVALID_REQUEST", f"`{name}` is a path on the server. Give an absolute one.")
+
+
 class Snapshots:
     """The `workspaces` of a service."""
 
@@ -35,12 +41,14 @@ class Snapshots:
         self._progress = progress
 
     async def capture(self, workspace: str, caller: Caller) -> Snapshot:
+        _require_absolute("workspace", workspace, caller)
         async with self._opened() as workspaces:
             return await workspaces.capture(workspace, caller)
 
     async def drift(
         self, snapshot: Snapshot, workspace: str | None, caller: Caller, *, patches: bool
     ) -> Drift:
+        _require_absolute("workspace", workspace, caller)
         async with self._opened() as workspaces:
             return await workspaces.drift(snapshot, workspace, caller, patches=patches)
 
@@ -53,6 +61,7 @@ class Snapshots:
             return await workspaces.uncommitted(snapshot)
 
     async def restore(self, snapshot: Snapshot, into: str, caller: Caller, *, home: bool) -> Restored:
+        _require_absolute("into", into, caller)
         async with self._opened() as workspaces:
             return await workspaces.restore(snapshot, into, caller, home=home)
 
@@ -72,6 +81,5 @@ class Snapshots:
         )
         async with open_pool(settings.pool_address, self._service, max_bytes=settings.max_pool_bytes) as pool:
             workspaces = GitWorkspaces(pool, policy)
-            if self._progress is not None:
-                workspaces.progress = self._progress
+            workspaces.progress = self._progress
             yield workspaces

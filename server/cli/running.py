@@ -133,7 +133,7 @@ async def _carry_out(operations: Operations, request: _Request, signals: list[in
     if view.work != "unclaimed":
         return _standing(view)
     # With a key of this process's own, a claim whose reply was lost can be repeated: nothing has run yet.
-    claim = {"id": view.id, "action": view.action, "lease": request.lease}
+    claim: dict[str, Any] = {"id": view.id, "action": view.action, "lease": request.lease}
     claim["accept_drift"] = request.accept_drift or None
     claim["idempotency_key"] = secrets.token_hex(16)
     try:

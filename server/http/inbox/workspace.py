@@ -89,8 +89,9 @@ def _section(drift: Drift) -> Section:
 
 def _file(changed: Changed, most: int, room: int) -> File:
     whole = changed.patch.replace("\r\n", "\n").removesuffix("\n").split("\n") if changed.patch else []
-    # The header only repeats the path.
-    whole = whole[next((n for n, line in enumerate(whole) if line.startswith("@@")), 0) :]
+    # Of the header, the modes matter. The rest only repeats the path.
+    start = next((n for n, line in enumerate(whole) if line.startswith("@@")), len(whole))
+    whole[:start] = [line for line in whole[:start] if not line.startswith(("--- ", "+++ "))]
     shown: list[str] = []
     for line in whole[:most]:
         text = shorten(line, _LINE_CHARACTERS)

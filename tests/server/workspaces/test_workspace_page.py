@@ -1,0 +1,88 @@
+"""The workspace on a continuation's page."""
+
+import shutil
+import sys
+
+import httpx
+import pytest
+
+from support import repos
+from support.browser import PHONE, chromium, serious_findings
+from support.http import serving
+from support.inbox import hidden_fields, sign_in
+
+
+@pytest.fixture
+async def server(agent):
+    async with serving(agent, doors=["inbox"]) as running:
+        yield running
+
+
+@pytest.fixture
+async def client(server):
+    async with httpx.AsyncClient(base_url=server.url, follow_redirects=True, trust_env=False) as opened:
+        await sign_in(opened, server, "dana")
+        yield opened
+
+
+async def test_the_page_follows_the_workspace_from_the_question_to_its_eviction(
+    client, agent, approved, repo
+):
+    async def page():
+        return (await client.get(f"/inbox/{approved}")).text
+
+    text = await page()
+    assert all(part in text for part in ("-replicas = 1", "+replicas = 2", ".env"))
+    assert not [part for part in ("hunter2", "no longer as it was", "cannot be shown") if part in text]
+    repos.write(repo, {"app.py": "<script>\u202e\n"})
+    text = await page()
+    assert all(part in text for part in ("no longer as it was", "+&lt;script&gt;"))
+    assert "\u202e" not in text
+    held = await agent.claim(approved, accept_drift=True)
+    repos.write(repo, {"built.txt": "v2\n"})
+    (repo / "built.txt").chmod(0o755)
+    await agent.report(approved, claim=held.claim, outcome="done")
+    text = await page()
+    assert all(part in text for part in ("Accepted drift", "What the work changed", "+v2"))
+    assert sys.platform == "win32" or "mode 100755" in text
+    await agent.evict(approved)
+    assert "Its snapshots were evicted" in await page()
+
+
+async def test_a_pause_from_outside_the_roots_still_shows_what_it_is_about(client, agent, root):
+    repo = repos.repository(root.parent / "outside", {"a": "1\n"})
+    repos.write(repo, {"a": "2\n"})
+    text = (await client.get(f"/inbox/{(await agent.pause('Ship?', workspace=repo)).id}")).text
+    assert "+2" in text
+    assert "no longer as it was" not in text
+
+
+async def test_a_huge_change_makes_a_small_page_that_says_what_it_leaves_out(client, agent, repo):
+    repos.write(repo, {f"gen/{n}": f"{'x' * 700}\n" * 40 for n in range(120)})
+    text = (await client.get(f"/inbox/{(await agent.pause('Ship?', workspace=repo)).id}")).text
+    assert len(text) < 200_000
+    assert all(part in text for part in ("And 22 more", "shown in part", "To see it all"))
+
+
+async def test_a_broken_pool_does_not_take_the_page_away(client, agent, repo, home):
+    id = (await agent.pause("Ship?", kind="approval", workspace=repo)).id
+    shutil.rmtree(home / "snapshots")
+    page = await client.get(f"/inbox/{id}")
+    assert (page.status_code, "This cannot be shown" in page.text) == (200, True)
+    await client.post(f"/inbox/{id}", data=hidden_fields(page.text) | {"do": "deny"})
+    assert (await agent.get(id)).approved is False
+
+
+async def test_it_fits_a_phone_and_a_redraw_leaves_a_file_unfolded(server, agent, person, repo):
+    id = (await agent.pause("Ship?", kind="approval", workspace=repo)).id
+    repos.write(repo, {"app.py": "replicas = " + "3" * 200 + "\n"})
+    async with chromium() as browser:
+        page = await browser.new_page(viewport=PHONE)
+        await sign_in(page, server, "dana")
+        await page.goto(f"{server.url}/inbox/{id}")
+        await page.locator("#drift summary").click()
+        await person.pin(id)
+        await page.get_by_text("It is kept however old it gets.").wait_for()
+        assert await page.locator("#drift .plus").is_visible()
+        assert await page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        assert await serious_findings(page) == []
