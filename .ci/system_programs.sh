@@ -3,6 +3,7 @@
 set -euo pipefail
 
 packages=()
+tools="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)/.tools"
 
 # need PROGRAM DEBIAN_PACKAGE
 need() {
@@ -16,14 +17,25 @@ is_recent_node() {
 
 # The tests look in .tools/node first. It is a folder of its own because pip replaces .tools/bin.
 need_node() {
-    local prefix
-    prefix="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)/.tools/node"
+    local prefix="$tools/node"
     if is_recent_node "$prefix/bin/node" || is_recent_node node; then
         return
     elif command -v micromamba >/dev/null; then
         micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge nodejs=22
     else
         echo "Missing: Node 22 or newer, or micromamba to fetch it. The checks that need it skip or fail." >&2
+    fi
+}
+
+# SeaweedFS is the S3 server that the snapshot pool is tested against.
+need_seaweedfs() {
+    local prefix="$tools/seaweedfs"
+    if [ -x "$prefix/bin/weed" ] || command -v weed >/dev/null; then
+        return
+    elif command -v micromamba >/dev/null; then
+        micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge seaweedfs=4
+    else
+        echo "Missing: SeaweedFS (weed), or micromamba to fetch it. The checks that need it skip or fail." >&2
     fi
 }
 
@@ -34,6 +46,7 @@ ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || need initdb postgresql
 [ -x /usr/sbin/pgbouncer ] || need pgbouncer pgbouncer
 need chromium chromium
 need_node
+need_seaweedfs
 
 if [ "${#packages[@]}" -eq 0 ]; then
     echo "No system package is missing."

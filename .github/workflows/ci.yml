@@ -31,6 +31,11 @@ jobs:
       - uses: actions/setup-node@v4
         with:
           node-version: 22
+      # With it, .ci/system_programs.sh fetches SeaweedFS from conda-forge.
+      - uses: mamba-org/setup-micromamba@v2
+        if: runner.os == 'Linux'
+        with:
+          init-shell: none
       # The Linux and macOS images come with Google Chrome, which the browser tests take for Chromium.
       - name: Install PostgreSQL and PgBouncer
         if: runner.os == 'Linux'
@@ -38,10 +43,10 @@ jobs:
           sudo apt-get update -qq
           sudo apt-get install -y -qq --no-install-recommends postgresql pgbouncer
           google-chrome --version
-      - name: Install PostgreSQL and PgBouncer, and put Chrome on the PATH
+      - name: Install PostgreSQL, PgBouncer and SeaweedFS, and put Chrome on the PATH
         if: runner.os == 'macOS'
         run: |
-          brew install postgresql@17 pgbouncer
+          brew install postgresql@17 pgbouncer seaweedfs
           echo "$(brew --prefix postgresql@17)/bin" >> "$GITHUB_PATH"
           mkdir "$RUNNER_TEMP/bin"
           cat > "$RUNNER_TEMP/bin/google-chrome" <<'END'
@@ -56,7 +61,7 @@ jobs:
         run: bash .ci/run
       # PostgreSQL will not run as the runner's administrator. Without CI, a test whose program is missing
       # is skipped and listed instead of failing.
-      - name: Run the checks that need no PostgreSQL and no browser
+      - name: Run the checks that need no PostgreSQL, SeaweedFS or browser
         if: runner.os == 'Windows'
         run: env -u CI bash .ci/run
         shell: bash

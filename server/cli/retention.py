@@ -1,6 +1,6 @@
 """The commands of retention: gc and pin. To have gc clean more, write a step and add it to `STEPS`."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple
 
 import anyio
@@ -21,6 +21,8 @@ class Cleaned(NamedTuple):
     removed: int
     what: str
     """Completes "Removed 3 …"."""
+    also: Mapping[str, int] = {}
+    """Further counts, for `--json`."""
 
 
 Step = Callable[[Continuations, Settings, bool], Awaitable[Cleaned]]
@@ -37,16 +39,28 @@ async def _continuations(service: Continuations, settings: Settings, dry_run: bo
     )
 
 
-# In order, so that a step finds free whatever only the removed continuations held.
-STEPS: list[tuple[str, Step]] = [("continuations", _continuations)]
+async def _snapshots(service: Continuations, settings: Settings, dry_run: bool) -> Cleaned:
+    from ...store.pool import open_pool
+
+    # A snapshot cannot outlast its continuation.
+    keep = min(settings.snapshot_retention, settings.retention)
+    async with open_pool(settings.pool_address, service, max_bytes=settings.max_pool_bytes) as pool:
+        evicted, freed = await pool.collect(keep, dry_run=dry_run)
+    noun = "snapshot" if evicted == 1 else "snapshots"
+    return Cleaned(evicted, f"{noun}, and {freed:,} bytes from the pool", {"pool_bytes": freed})
+
+
+# In order. Snapshots come first, so that those of a continuation which is about to go are counted.
+STEPS: list[tuple[str, Step]] = [("snapshots", _snapshots), ("continuations", _continuations)]
 
 
 @click.command("gc")
 @click.option("--dry-run", is_flag=True, help="Only count what would be removed.")
 def gc(dry_run: bool) -> None:
-    """Remove continuations that finished long ago.
+    """Remove continuations that finished long ago, and their snapshots.
 
-    How long is the setting `retention`, by default 90 days. Nothing unfinished or pinned is removed.
+    How long is set by `retention` (90 days) and `snapshot_retention` (7 days). Snapshots go sooner if the
+    pool is past its quota. Nothing unfinished or pinned is removed.
     """
     settings = store_settings()
 
@@ -56,7 +70,8 @@ def gc(dry_run: bool) -> None:
             # A pause that expired unseen still counts as pending until its deadline is committed.
             await service.sweep()
             for name, step in STEPS:
-                removed[name], what = await step(service, settings, dry_run)
+                removed[name], what, also = await step(service, settings, dry_run)
+                removed |= also
                 if not invocation.wants_json():
                     terminal.say(f"{'Would remove' if dry_run else 'Removed'} {removed[name]:,} {what}.")
             if not dry_run:

@@ -60,10 +60,10 @@ class Bucket:
     def listing(self, shelf: str) -> dict[str, Listed]:
         store = self._store
         with self._faults():
+            # Its other overload names a type from a package that we do not install.
+            pages = store.list(shelf, chunk_size=1000)  # pyright: ignore[reportUnknownMemberType]
             return {
-                each["path"]: Listed(each["size"], each["last_modified"])
-                for page in store.list(shelf, chunk_size=1000)
-                for each in page
+                each["path"]: Listed(each["size"], each["last_modified"]) for page in pages for each in page
             }
 
     def delete(self, keys: Sequence[str]) -> None:
@@ -110,14 +110,14 @@ class Bucket:
         if not key or not secret:
             raise Refusal(
                 "STORE_UNAVAILABLE",
-                "The snapshot pool's bucket needs credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.",
+                "The snapshot pool needs credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.",
             )
         region = given("AWS_REGION") or given("AWS_DEFAULT_REGION") or "us-east-1"
         token = given("AWS_SESSION_TOKEN")
         if not all(re.fullmatch(r"[!-~]+", each) for each in (key, region, token or "-")):
             raise Refusal(
                 "INVALID_REQUEST",
-                "AWS_ACCESS_KEY_ID, AWS_SESSION_TOKEN or AWS_REGION holds a space or a line break. Remove it.",
+                "AWS_ACCESS_KEY_ID, AWS_SESSION_TOKEN or AWS_REGION holds white space. Remove it.",
             )
         endpoint = given("AWS_ENDPOINT_URL_S3") or given("AWS_ENDPOINT_URL") or given("AWS_ENDPOINT")
         endpoint = endpoint or f"https://s3.{region}.amazonaws.com"

@@ -132,6 +132,8 @@ async def _sweep(ledger: Ledger, survey: Survey, evicted: Collection[Holder]) ->
     stale = [digest for digest, use in survey.uses.items() if digest not in needed and use.at <= long_ago]
     while left or stale:
         await ledger.between_turns()
+        batch: list[str] = []
+        done = 0
         # A turn that is dropped would hold up every capture until it runs out.
         with anyio.CancelScope(shield=True):
             # The wall clock, since the monotonic one stands still while a machine sleeps.

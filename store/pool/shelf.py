@@ -25,7 +25,7 @@ class Spoiled(Refusal):
         super().__init__(
             "STORE_UNAVAILABLE",
             f"The snapshot cannot be read: {key} is {fault}. "
-            "Check that PAUSEMESH_SNAPSHOTS names the pool that took it, or bring that file back from a backup.",
+            "Check that PAUSEMESH_SNAPSHOTS names the right pool, or restore that file from a backup.",
         )
 
 

@@ -100,6 +100,9 @@ class SnapshotPool:
 
         try:
             await stay()
+            if ours:
+                # A sweep that is deleting now has not seen this reader. Any later one will.
+                await ledger.between_turns()
             contents = await run_sync(shelf.contents, shelved.digest)
             manifest = await run_sync(shelf.read, shelf.blob_key(contents.manifest))
             yield _Opened(manifest, shelf, contents.blobs, stay)

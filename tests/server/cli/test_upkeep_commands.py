@@ -70,14 +70,15 @@ async def test_gc_takes_what_expired_unseen_and_spares_a_pin(agent, clock):
     clock.advance(days=-100)
     unseen, kept = await agent.pause("Unseen?", expires_in="1d"), await agent.pause("Kept?", expires_in="1d")
     assert "pinned" in cli("pin", kept.id[:8]).stdout
-    assert cli_json("gc", "--dry-run") == {"dry_run": True, "removed": {"continuations": 1}}
-    assert "Removed 0 " in cli("gc", env={"PAUSEMESH_RETENTION": "120d"}).stdout
-    assert cli("gc").stdout == "Removed 1 continuation that finished more than 90d ago.\n"
+    removed = {"snapshots": 0, "pool_bytes": 0, "continuations": 1}
+    assert cli_json("gc", "--dry-run") == {"dry_run": True, "removed": removed}
+    assert "Removed 0 continuations" in cli("gc", env={"PAUSEMESH_RETENTION": "120d"}).stdout
+    assert cli("gc").stdout.endswith("\nRemoved 1 continuation that finished more than 90d ago.\n")
     cli("show", unseen.id, exits=1)
     assert "pinned" not in cli_json("pin", kept.id, "--remove")
     assert "gc may remove it" in cli("history", kept.id).stdout
     assert [each.title for each in timeline(await agent.history(kept.id))][-2:] == ["Pinned", "Unpinned"]
-    assert cli_json("gc")["removed"] == {"continuations": 1}
+    assert cli_json("gc")["removed"] == removed
 
 
 async def test_verify_names_a_wrong_head_and_a_damaged_log(agent, where, monkeypatch):
