@@ -1,11 +1,11 @@
 """The life of a continuation: one table of moves, the fold of a log, and the next deadline."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from .model import Event, EventType, Stage, State, Status, Work
+from .values import assemble
 
 # fmt: off
 MOVES: dict[tuple[Stage, EventType], Stage] = {
@@ -133,7 +133,7 @@ def apply(state: State | None, event: Event) -> State:
         "version": event.version,
         "updated_at": event.at if moves else state.updated_at,
     }
-    return replace(state, **(changes | _changes(state, event)))
+    return assemble(State, vars(state) | changes | _changes(state, event))
 
 
 def _changes(state: State, event: Event) -> dict[str, Any]:

@@ -28,6 +28,16 @@ def adapter(shape: type[T]) -> TypeAdapter[T]:
     return _adapter(shape)
 
 
+def assemble(shape: type[T], fields: dict[str, Any]) -> T:
+    """A frozen dataclass from trusted fields, several times quicker than its own `__init__`.
+
+    That sets each of forty fields through a call of its own. Here one that is left out reads as its default.
+    """
+    made = object.__new__(shape)
+    vars(made).update(fields)
+    return made
+
+
 def encode(value: Any) -> bytes:
     return pydantic_core.to_json(value)
 

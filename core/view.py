@@ -8,7 +8,7 @@ from typing import Any, Self
 from .lifecycle import SHOWN_AS
 from .model import Action, Actor, Instruction, Kind, Snapshot, Stage, State, Status, Steer, Via, Work
 from .text import shorten
-from .values import adapter, encode
+from .values import adapter, assemble, encode
 
 _BRIEF = 500
 _LONG_FIELDS = (
@@ -129,41 +129,41 @@ def show(state: State, **extra: Any) -> Continuation:
     status, work = SHOWN_AS[state.stage]
     resumed = status == "resumed"
     extra.setdefault("next", _NEXT[state.stage])
-    return Continuation(
-        id=state.id,
-        schema_version=state.schema_version,
-        version=state.version,
-        status=status,
-        kind=state.kind,
-        message=state.message,
-        choices=state.choices,
-        schema=state.schema,
-        action=state.action,
-        approvals=state.approvals,
-        url=state.url,
-        note=state.note,
-        thread=state.thread or state.id,
-        metadata=state.metadata,
-        requested_by=state.requested_by,
-        asked_via=state.asked_via,
-        created_at=state.created_at,
-        expires_at=state.expires_at,
-        approved=state.stage != "denied" if resumed and state.kind == "approval" else None,
-        approved_by=(state.approved_by or []) if state.approvals else None,
-        answer=state.answer,
-        answered_at=state.settled_at if resumed else None,
-        answered_by=state.answered_by,
-        reason=state.reason,
-        work=work,
-        attempt=state.attempt or None,
-        lease_ends_at=state.lease_ends_at if work in ("held", "lost") else None,
-        stop_requested=state.stop_requested,
-        result=state.result,
-        pinned=state.pinned,
-        snapshot=state.snapshot,
-        outcome_snapshot=state.outcome_snapshot,
-        **extra,
-    )
+    shown = {
+        "id": state.id,
+        "schema_version": state.schema_version,
+        "version": state.version,
+        "status": status,
+        "kind": state.kind,
+        "message": state.message,
+        "choices": state.choices,
+        "schema": state.schema,
+        "action": state.action,
+        "approvals": state.approvals,
+        "url": state.url,
+        "note": state.note,
+        "thread": state.thread or state.id,
+        "metadata": state.metadata,
+        "requested_by": state.requested_by,
+        "asked_via": state.asked_via,
+        "created_at": state.created_at,
+        "expires_at": state.expires_at,
+        "approved": state.stage != "denied" if resumed and state.kind == "approval" else None,
+        "approved_by": (state.approved_by or []) if state.approvals else None,
+        "answer": state.answer,
+        "answered_at": state.settled_at if resumed else None,
+        "answered_by": state.answered_by,
+        "reason": state.reason,
+        "work": work,
+        "attempt": state.attempt or None,
+        "lease_ends_at": state.lease_ends_at if work in ("held", "lost") else None,
+        "stop_requested": state.stop_requested,
+        "result": state.result,
+        "pinned": state.pinned,
+        "snapshot": state.snapshot,
+        "outcome_snapshot": state.outcome_snapshot,
+    }
+    return assemble(Continuation, shown | extra)
 
 
 def brief(view: Continuation) -> Continuation:

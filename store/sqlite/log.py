@@ -26,17 +26,20 @@ class SqliteLog:
         return reading(self._clock)
 
     async def load(self, id: str, marks: Sequence[str] | None = ()) -> Loaded:
-        if marks is None or len(marks) > 3:
+        if marks is None or len(marks) > 2:
             rows = self._database.read(SQL["load_with_all_marks"], (id,))
         elif marks:
-            rows = self._database.read(SQL["load_with_marks"], (id, *marks, None, None)[:4])
+            rows = self._database.read(SQL["load_with_marks"], (id, marks[0], marks[-1]))
         else:
             rows = self._database.read(SQL["load"], (id,))
         if not rows:
             return Loaded(None, 0, {}, reading(self._clock))
-        revision, state, text = rows[0]
-        found: dict[str, str] = values.decoded(text) or {}
-        found = {name: value for name, value in found.items() if marks is None or name in marks}
+        revision, state, *held = rows[0]
+        if marks is None or len(marks) > 2:
+            every: dict[str, str] = values.decoded(held[0])
+            found = {name: value for name, value in every.items() if marks is None or name in marks}
+        else:
+            found = {name: value for name, value in zip(marks, held, strict=False) if value is not None}
         return Loaded(decode(State, state, self._where), revision, found, reading(self._clock))
 
     async def find(self, mark: str) -> str | None:

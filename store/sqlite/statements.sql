@@ -1,11 +1,11 @@
 -- name: load
-SELECT revision, state, NULL FROM heads WHERE id = ?;
+SELECT revision, state FROM heads WHERE id = ?;
 
 -- name: load_with_marks
-SELECT revision, state, (
-    SELECT json_group_object(name, value) FROM marks
-    WHERE marks.number = heads.number AND name IN (?2, ?3, ?4)
-) FROM heads WHERE id = ?1;
+SELECT revision, state,
+    (SELECT value FROM marks WHERE number = heads.number AND name = ?2),
+    (SELECT value FROM marks WHERE number = heads.number AND name = ?3)
+FROM heads WHERE id = ?1;
 
 -- name: load_with_all_marks
 SELECT revision, state, (SELECT json_group_object(name, value) FROM marks WHERE marks.number = heads.number)
