@@ -55,7 +55,7 @@ def prepare(cursor: sqlite3.Cursor, path: Path) -> None:
     """Nothing is written before the file is known to be ours, or empty."""
     steps = migrations(MIGRATIONS)
     found = when_free(lambda: version(cursor, path, len(steps)))
-    # A commit touches about ten pages and syncs each whole, so small ones are quicker. Only a new file takes this.
+    # A commit syncs about ten pages, each whole, so small ones are quicker. Only a new file takes this.
     cursor.execute("PRAGMA page_size = 2048")
     if when_free(lambda: cursor.execute("PRAGMA journal_mode = WAL").fetchone()[0]) != "wal":
         raise Refusal("STORE_UNAVAILABLE", f"{path} cannot use WAL mode. Put it on a local disk.")
