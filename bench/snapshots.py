@@ -86,7 +86,11 @@ async def measure(folder, count):
     print(f"{count:,} files, {len(changed):,} changed")
     for name, figures in times.items():
         report(name, figures, "ms")
-    ratios = [ours / theirs for ours, theirs in zip(times["capture"], times["git status"], strict=True)]
+    ratios, repeats = (
+        [ours / theirs for ours, theirs in zip(times[name], times["git status"], strict=True)]
+        for name in ("capture", "capture again")
+    )
+    report("capture again / git status", repeats, "times")
     met = [
         report("capture / git status", ratios, "times", under=3 if count == 3_500 else None),
         report("stored by a second capture", [added], "bytes", under=1),

@@ -2,16 +2,16 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from ...core.authority import Caller
 from ...core.errors import Refusal
 from ...core.model import Gap, Snapshot
 from ...core.text import shorten
 from ...core.workspaces import Shelved
-from . import agent_state, history, objects, reading, scanning, sensitive
+from . import agent_state, history, objects, reading, scanning, sensitive, status
 from .checkout import Checkout, borrow, is_registered, locate, remotes, shallow
-from .git import Git
+from .git import Git, beside
 from .manifest import Blob, Manifest, Omission, Record, Repository, readable
 from .patches import MAX_TEXT_BYTES
 from .policy import Policy, reaches
@@ -23,20 +23,30 @@ MAX_GAPS = 20
 _ORIGINALS_BYTES = 4 * 1024 * 1024
 
 
+class _Committed(NamedTuple):
+    """The commit's blobs at the paths that may have changed."""
+
+    sizes: dict[str, int]
+    contents: dict[str, bytes]
+    """As many as a snapshot could keep."""
+
+
 def capture(
     directory: Path, policy: Policy, caller: Caller, spool: Spool, progress: Progress | None
 ) -> Manifest:
     checkout = find(directory, policy, caller)
-    with borrow(checkout) as git:
+    with borrow(checkout, spool.folder) as git:
         past = history.unpushed(git, checkout, policy, may_keep=reaches(policy, checkout.root, caller))
-        scan = scanning.run(Scan(checkout, spool.keep, policy.max_file_bytes), git, past.commit, progress)
+        found = status.read(git, checkout, past.commit)
+        with beside(lambda: _committed(git, found)) as committed:
+            scan = scanning.examine(Scan(checkout, spool.keep, policy.max_file_bytes), git, found, progress)
         staged = vet_index(git, scan)
         pack = _pack(git, [*past.objects, *staged], spool)
         home, home_gaps = agent_state.capture(policy, spool)
         gaps = (*past.gaps, *history.left_behind(git, checkout), *scan.omissions(), *home_gaps)
         manifest = describe(directory, scan, past.commit)
         repository = manifest.repository and replace(manifest.repository, bases=past.bases, pack=pack)
-        originals = _originals(git, scan, spool)
+        originals = _originals(git, scan, spool, committed.result())
     return replace(manifest, repository=repository, home=tuple(home), gaps=gaps, originals=originals)
 
 
@@ -150,18 +160,33 @@ def _pack(git: Git, lines: list[str], spool: Spool) -> Blob | None:
     return spool.adopt(file)
 
 
-def _originals(git: Git, scan: Scan, spool: Spool) -> Blob | None:
-    """They only serve diffs, so they never take a snapshot past its limit."""
-    paths = {each.oid: each.path for each in scan.committed if each.path not in scan.withheld}
-    room = min(_ORIGINALS_BYTES, (spool.limit - spool.size) // 2)
+def _committed(git: Git, found: status.Status) -> _Committed:
+    oids = dict.fromkeys(each.committed.oid for each in found.suspects.values() if each.committed)
+    sizes = objects.sizes(git, oids)
+    return _Committed(sizes, dict(objects.contents(git, _fitting(sizes, _ORIGINALS_BYTES))))
+
+
+def _fitting(sizes: dict[str, int], room: int) -> dict[str, int]:
     chosen: dict[str, int] = {}
-    for oid, size in objects.sizes(git, paths).items():
+    for oid, size in sizes.items():
         if size <= min(MAX_TEXT_BYTES, room - 100):
             chosen[oid] = size
             room -= size + 100
+    return chosen
+
+
+def _originals(git: Git, scan: Scan, spool: Spool, committed: _Committed) -> Blob | None:
+    """They only serve diffs, so they never take a snapshot past its limit."""
+    paths = {each.oid: each.path for each in scan.committed if each.path not in scan.withheld}
+    room = min(_ORIGINALS_BYTES, (spool.limit - spool.size) // 2)
+    chosen = _fitting({oid: committed.sizes[oid] for oid in paths if oid in committed.sizes}, room)
+    unread = {oid: size for oid, size in chosen.items() if oid not in committed.contents}
+    contents = committed.contents | dict(objects.contents(git, unread))
     texts = objects.batch(
         (oid, content)
-        for oid, content in objects.contents(git, chosen)
-        if b"\0" not in content and not sensitive.is_secret(paths[cast(Any, oid)], content)
+        for oid in chosen
+        if (content := contents.get(oid)) is not None
+        and b"\0" not in content
+        and not sensitive.is_secret(paths[cast(Any, oid)], content)
     )
     return spool.keep(texts) if texts else None

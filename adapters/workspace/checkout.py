@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from ...core.errors import Refusal
-from .git import Git, throwaway
+from .git import Git, beside, throwaway
 from .manifest import Remote, readable
 from .policy import home
 from .sensitive import is_secret
@@ -80,11 +80,15 @@ def locate(directory: Path) -> Checkout:
 
 
 @contextmanager
-def borrow(checkout: Checkout) -> Generator[Git]:
+def borrow(checkout: Checkout, within: Path | None = None) -> Generator[Git]:
     config = {key: checkout.config[key] for key in _LENT if key in checkout.config}
     config |= {"core.autocrlf": checkout.autocrlf, "core.longpaths": "true"}
     with throwaway(
-        checkout.root, objects=checkout.objects, object_format=checkout.object_format, config=config
+        checkout.root,
+        objects=checkout.objects,
+        object_format=checkout.object_format,
+        config=config,
+        within=within,
     ) as git:
         (git.directory / "info").mkdir()
         (git.directory / "info/exclude").write_bytes(os.fsencode("\n".join(checkout.excludes)))
@@ -150,9 +154,10 @@ def _git_dir(root: Path) -> Path | None:
 def _describe(root: Path, directory: Path, git_dir: Path) -> Checkout:
     """Only here does git see the real repository, and only to print its config and its refs."""
     as_user = Git(git_dir, environment={name: os.environ.get(name) for name in _USER_VARIABLES})
-    settings = (each.partition("\n") for each in os.fsdecode(as_user.run("config", "-lz")).split("\0"))
+    with beside(lambda: Git(git_dir).run("show-ref", "--head", ok=(0, 1))) as shown:
+        settings = (each.partition("\n") for each in os.fsdecode(as_user.run("config", "-lz")).split("\0"))
     config = {key: value if valued else "true" for key, valued, value in settings}
-    listed = os.fsdecode(Git(git_dir).run("show-ref", "--head", ok=(0, 1)))
+    listed = os.fsdecode(shown.result())
     refs = {name: oid for oid, _, name in (line.partition(" ") for line in listed.split("\n")) if name}
     head = _line(git_dir / "HEAD").removeprefix("ref: ")
     if config.get("extensions.refstorage", "files") != "files":

@@ -3,16 +3,19 @@
 import os
 import shutil
 import subprocess
-from collections.abc import Generator, Iterable, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import IO
+from typing import IO, TypeVar
 
 from ...core.errors import Refusal
 from ...core.text import shorten, visible
+from .holding import scratch
+
+T = TypeVar("T")
 
 _NAME = "git.exe" if os.name == "nt" else "git"
 _TIMEOUT = 600
@@ -85,19 +88,29 @@ class Git:
 
 
 @contextmanager
+def beside(work: Callable[[], T]) -> Generator[Future[T]]:
+    """For work that mostly waits for git. It has ended when the block has, even after a failure."""
+    with ThreadPoolExecutor(1) as thread:
+        yield thread.submit(work)
+
+
+@contextmanager
 def throwaway(
     work_tree: Path | None = None,
     *,
     objects: Iterable[Path] = (),
     object_format: str = "sha1",
     config: Mapping[str, str] | None = None,
+    within: Path | None = None,
 ) -> Generator[Git]:
     """A GIT_DIR with no hooks, filters or remotes. It reads the folders of `objects`, and writes to its own.
 
-    Its `directory` also serves for scratch files, and is gone afterwards.
+    Its `directory` also serves for scratch files, and is gone afterwards. `within` is a scratch folder
+    of the caller's, with which it goes instead.
     """
-    with TemporaryDirectory(prefix="pausemesh-git-") as folder:
-        directory = Path(folder).resolve()
+    with nullcontext(within) if within else scratch() as folder:
+        directory = folder / "git"
+        directory.mkdir()
         (directory / "objects").mkdir()
         (directory / "refs").mkdir()
         (directory / "HEAD").write_bytes(b"ref: refs/heads/unborn\n")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from ...core.errors import Refusal
-from . import objects, reading, sensitive, status
+from . import listing, objects, reading, sensitive, status
 from .checkout import Checkout, borrow, locate
 from .git import Git
 from .manifest import Blob, File, ObjectId, Omission, Record, Relative, Sha256, Skipped, is_safe, readable
@@ -56,7 +56,10 @@ def discard(content: bytes, sha256: str) -> Blob:
 
 
 def run(scan: Scan, git: Git, commit: str | None, progress: Progress | None = None) -> Scan:
-    found = status.read(git, scan.checkout, commit)
+    return examine(scan, git, status.read(git, scan.checkout, commit), progress)
+
+
+def examine(scan: Scan, git: Git, found: status.Status, progress: Progress | None) -> Scan:
     folders = _walk(scan, found)
     paths = sorted(found.suspects)
     attributes = status.attributes(git, paths) if found.converts and paths else {}
@@ -75,8 +78,7 @@ def _walk(scan: Scan, found: status.Status) -> set[str]:
         folder = waiting.pop()
         folders.add(folder)
         try:
-            with os.scandir(root + folder) as listing:
-                entries = list(listing)
+            empty, others = found.listings.get(folder) or listing.of(root + folder)
         except (FileNotFoundError, NotADirectoryError):
             continue
         except OSError as error:
@@ -84,9 +86,9 @@ def _walk(scan: Scan, found: status.Status) -> set[str]:
                 raise
             scan.skip(folder, reading.unreadable(error), _by_metadata(root + folder))
             continue
-        if not entries and folder != prefix:
+        if empty and folder != prefix:
             scan.folders.append(Relative(folder))
-        for entry in [each for each in entries if not each.is_file(follow_symlinks=False)]:
+        for entry in others:
             path = f"{folder}/{entry.name}" if folder else entry.name
             if path == ".git" or path in found.ignored or entry.is_symlink():
                 continue

@@ -5,9 +5,10 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from . import objects
+from . import listing, objects
 from .checkout import Checkout
-from .git import Git
+from .git import Git, beside
+from .listing import Listing
 from .manifest import Record
 from .objects import Entry
 
@@ -32,6 +33,8 @@ class Suspect:
 class Status:
     suspects: dict[str, Suspect] = field(default_factory=dict[str, Suspect])
     ignored: set[str] = field(default_factory=set[str])
+    listings: dict[str, Listing] = field(default_factory=dict[str, Listing])
+    """Of the folders that were listed while git worked."""
     converts: bool = False
     """Whether a file could differ from its blob though git calls it unchanged."""
 
@@ -48,10 +51,13 @@ def read(git: Git, checkout: Checkout, commit: str | None) -> Status:
         "--no-renames",
         "--ignore-submodules=dirty",
     )
-    status, unsure = _parse(objects.records(git.run("status", *options, *checkout.pathspec)))
     if checkout.git_dir is None:
-        return status
-    listed = b"\0" + git.run("ls-files", "-svz", *checkout.pathspec)
+        return _parse(objects.records(git.run("status", *options, *checkout.pathspec)))[0]
+    with beside(lambda: git.run("status", *options, *checkout.pathspec)) as printed:
+        listed = b"\0" + git.run("ls-files", "-svz", *checkout.pathspec)
+        listings = listing.of_tracked(checkout, listed)
+    status, unsure = _parse(objects.records(printed.result()))
+    status.listings = listings
     _add_unusual(status, listed)
     if unsure:
         _settle(status, unsure, objects.tree(git, commit, checkout.prefix), listed, checkout.object_format)

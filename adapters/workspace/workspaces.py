@@ -1,9 +1,7 @@
 """The `Workspaces` port: it applies the policy, talks to the pool, and keeps git off the event loop."""
 
-import shutil
-import tempfile
 from collections.abc import AsyncGenerator, Callable, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +14,7 @@ from ...core.model import Snapshot
 from ...core.workspaces import Drift, Opened, Pool, Restored, Shelved
 from . import capturing, comparing, drifting, objects, scanning
 from .comparing import Comparison
+from .holding import scratch
 from .manifest import Blob, Manifest, encode, parse, readable
 from .patches import MAX_TEXT_BYTES
 from .policy import Policy, admit
@@ -175,12 +174,13 @@ async def _fetch(side: _Side, digests: Iterable[str], folder: Path) -> list[Path
 
 @asynccontextmanager
 async def _scratch() -> AsyncGenerator[Path]:
-    folder = Path(tempfile.mkdtemp(prefix="pausemesh-snapshot-"))
+    stack = ExitStack()
     try:
-        yield folder
+        yield await run_sync(stack.enter_context, scratch())
     finally:
-        with anyio.CancelScope(shield=True):
-            await run_sync(shutil.rmtree, folder, True)
+        # What cannot be removed now is removed by the next one, and fails no work that is done.
+        with anyio.CancelScope(shield=True), suppress(OSError):
+            await run_sync(stack.close)
 
 
 def _said(error: OSError) -> str:

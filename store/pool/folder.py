@@ -5,7 +5,7 @@ import os
 import secrets
 import sys
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -14,6 +14,9 @@ from .objects import CHUNK, Listed, Source, checked, in_parallel, name_of
 from .shelf import BLOBS, LISTS, PARTIAL
 
 _KINDS = (BLOBS, LISTS, PARTIAL)
+# macOS gives a process 256 descriptors, and several captures may run at once.
+_OPEN_FILES = 32
+_LANES = 4
 
 
 class Folder:
@@ -29,7 +32,9 @@ class Folder:
             for shelf in {key.partition("/")[0] for key in sources}:
                 for kind in _KINDS:
                     _make(self._root / shelf / kind)
-            in_parallel(lambda key: self._write(key, sources[key]), sources)
+            items = list(sources.items())
+            for start in range(0, len(items), _OPEN_FILES):
+                self._write(dict(items[start : start + _OPEN_FILES]))
 
     def flush(self, shelf: str) -> None:
         if sys.platform == "win32":
@@ -76,22 +81,31 @@ class Folder:
             return False
         return digest.hexdigest() == name_of(key)
 
-    def _write(self, key: str, source: Source) -> None:
-        partial = self._root / key.partition("/")[0] / PARTIAL / secrets.token_hex(32)
+    def _write(self, sources: Mapping[str, Source]) -> None:
+        """Step by step for all files: an fsync between two creations writes their folder each time."""
+        partials = {
+            key: self._root / f"{key.partition('/')[0]}/{PARTIAL}/{secrets.token_hex(32)}" for key in sources
+        }
         try:
-            with open(partial, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                file.writelines(checked(key, source))
-                file.flush()
-                os.fsync(file.fileno())
-            try:
-                partial.replace(self._root / key)
-            except PermissionError:
-                # Windows replaces no file that is open, as when another capture just wrote the same.
-                if not self._is_intact(key):
-                    raise
-                partial.unlink()
+            with ExitStack() as stack:
+                descriptors: list[int] = []
+                for key, partial in partials.items():
+                    file = stack.enter_context(open(partial, "xb", opener=_private))
+                    file.writelines(checked(key, sources[key]))
+                    file.flush()
+                    descriptors.append(file.fileno())
+                _sync_files(descriptors)
+            for key, partial in partials.items():
+                try:
+                    partial.replace(self._root / key)
+                except PermissionError:
+                    # Windows replaces no file that is open, as when another capture just wrote the same.
+                    if not self._is_intact(key):
+                        raise
+                    partial.unlink()
         except BaseException:
-            partial.unlink(missing_ok=True)
+            for partial in partials.values():
+                partial.unlink(missing_ok=True)
             raise
 
     @contextmanager
@@ -107,6 +121,24 @@ class Folder:
             f"The snapshot pool at {self._root} cannot be used: {error.strerror}. "
             "Check its disk and permissions, or set PAUSEMESH_SNAPSHOTS to another folder.",
         )
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _sync_files(descriptors: list[int]) -> None:
+    if sys.platform == "linux":
+        # Only a hint. It starts every write now, so that the fsyncs wait for them together.
+        with suppress(OSError):
+            for descriptor in descriptors:
+                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def sync(lane: int) -> None:
+        for descriptor in descriptors[lane::_LANES]:
+            os.fsync(descriptor)
+
+    in_parallel(sync, range(min(_LANES, len(descriptors))))
 
 
 def _make(folder: Path) -> None:

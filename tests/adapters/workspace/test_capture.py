@@ -2,10 +2,13 @@
 import json
 import os
 import shutil
+import sys
 
+import anyio
 import pytest
 
 from pausemesh.adapters.workspace import Policy
+from pausemesh.adapters.workspace.holding import scratch
 from pausemesh.adapters.workspace.manifest import parse
 from pausemesh.core import Refusal
 from pausemesh.core.workspaces import Shelved
@@ -230,3 +233,24 @@ async def test_a_model_is_held_to_the_roots(spaces, work, tmp_path):
     assert (b"within" in kept, b"beyond the root" in kept) == (True, False)
     with pytest.raises(Refusal, match="NOT_ALLOWED"):
         await spaces.drift(snapshot, str(work), MODEL, patches=True)
+
+
+KILLED = """
+import asyncio, os, sys
+from pausemesh.adapters.workspace import GitWorkspaces
+from pausemesh.core import Caller
+spaces = GitWorkspaces(None)
+spaces.progress = lambda *_: os._exit(9)
+asyncio.run(spaces.capture(sys.argv[1], Caller(via="cli")))
+"""
+
+
+async def test_a_capture_clears_what_a_killed_one_left_but_not_what_is_in_use(spaces, work, tmp_path):
+    write(work, {"a.txt": "changed\n"})
+    temporary = tmp_path / "scratch"
+    command, environment = [sys.executable, "-c", KILLED, str(work)], os.environ | {"TMPDIR": str(temporary)}
+    with scratch() as in_use:
+        assert (await anyio.run_process(command, env=environment, check=False)).returncode == 9
+        assert len(list(temporary.glob("*/"))) == 2
+        await spaces.capture(str(work), CLI)
+        assert [each.name for each in temporary.glob("*/")] == [in_use.name]
