@@ -3,7 +3,6 @@ import re
 import ssl
 import subprocess
 from datetime import timedelta
-from pathlib import Path
 from types import SimpleNamespace
 
 import anyio
@@ -11,6 +10,7 @@ import pytest
 
 from pausemesh.adapters.client import Client, operations
 from pausemesh.core import Refusal
+from support.docs import example
 from support.http import serve_process
 from support.programs import need
 from support.proxy import proxy
@@ -253,9 +253,8 @@ async def test_a_wait_rides_out_a_killed_server_for_longer_than_other_calls(home
 async def test_the_example_in_the_docs_runs(server, ops, monkeypatch, capsys):
     monkeypatch.setenv("PAUSEMESH_URL", server.url)
     monkeypatch.setenv("PAUSEMESH_API_KEY", server.bot)
-    page = (Path(__file__).parents[3] / "docs" / "client.md").read_text(encoding="utf-8")
     names = {"__name__": "example"}
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    exec(example("client.md", "Python"), names)
     running = asyncio.create_task(names["main"]())
     with anyio.fail_after(30):
         while not (found := (await ops.list(thread="release-42")).items):

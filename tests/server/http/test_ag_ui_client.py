@@ -2,18 +2,15 @@
 
 import json
 import os
-import re
-import sys
-from pathlib import Path
 
 import anyio
 
 from support.ag_ui import cancelled, resolved
+from support.docs import example
 from support.http import serving
 from support.node import FOLDER, node_script
 
 DEPLOY = {"name": "deploy", "arguments": {"replicas": 2}}
-PAGE = Path(__file__).parents[3] / "docs" / "ag-ui.md"
 
 
 async def output(command, cwd=None, **env):
@@ -21,10 +18,6 @@ async def output(command, cwd=None, **env):
     # The client warns here of whatever it had to strip from an event.
     assert (done.returncode, done.stderr.decode("utf-8")) == (0, "")
     return done.stdout.decode("utf-8")
-
-
-def example(language):
-    return re.search(rf"```{language}\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)[1]
 
 
 async def test_the_official_client_reloads_is_refused_answers_and_repeats(store, agent):
@@ -64,13 +57,8 @@ async def test_the_javascript_example_of_the_docs_approves_with_an_edit(store, a
     view = await agent.pause("Deploy billing?", action=DEPLOY, thread="release-42")
     node = node_script("ag_ui.mjs")[0]
     async with serving(store, doors=["ag-ui"]) as server:
-        code = example("js").replace("http://127.0.0.1:8787", server.url)
+        code = example("ag-ui.md", "Example", "js", url=server.url)
         key = await server.key("ops", "approver")
         printed = await output([node, "--input-type=module", "-e", code], FOLDER, KEY=key)
     assert printed.splitlines() == ["tool_call Deploy billing?", "resumed { replicas: 1 }"]
     assert (await agent.get(view.id)).approved
-
-
-async def test_the_python_example_of_the_docs_runs():
-    printed = await output([sys.executable, "-c", example("python")])
-    assert printed.splitlines() == ["my-thread input_required", "eu"]

@@ -1,7 +1,5 @@
-import re
 import sys
 from contextlib import asynccontextmanager
-from pathlib import Path
 from unittest.mock import patch
 
 import anyio
@@ -15,6 +13,7 @@ from pausemesh.core import Refusal, keys
 from pausemesh.server.http import create_app, health, load_settings
 from pausemesh.server.http.doors import DOORS, Door, Entrance
 from pausemesh.server.settings import SettingsError
+from support.docs import example
 from support.http import bearer
 
 
@@ -77,10 +76,9 @@ async def test_a_server_that_is_stopping_is_alive_but_not_ready(agent):
 
 
 async def test_the_mounting_example_in_the_docs_works():
-    page = (Path(__file__).parents[3] / "docs" / "http.md").read_text(encoding="utf-8")
-    example = {}
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], example)
-    app, mesh = example["app"], example["mesh"]
+    names = {}
+    exec(example("http.md", "In your own ASGI app"), names)
+    app, mesh = names["app"], names["mesh"]
     async with app.router.lifespan_context(app), client_of(app) as client:
         key = bearer((await keys.add(mesh.service.store, "bot", "agent"))[1])
         assert (await client.get("/pauses/readyz")).status_code == 200

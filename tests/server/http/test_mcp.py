@@ -1,11 +1,9 @@
 """/mcp, with the Python SDK's client as the host, and by hand where a client would not go."""
 
 import json
-import os
 import signal
 import sys
 from contextlib import aclosing, asynccontextmanager, suppress
-from pathlib import Path
 
 import anyio
 import httpx2
@@ -14,6 +12,7 @@ from mcp import MCPError
 
 from pausemesh.core import keys
 from pausemesh.server.mcp.catalog import TOOLS
+from support.docs import example, run_python
 from support.http import bearer, serve_process, serving
 from support.mcp import MODERN, OLDER, REVISIONS, Person, accept, body, call, refusal
 from support.mcp_http import connect_http
@@ -229,10 +228,8 @@ async def test_sigterm_ends_waits_forms_and_streams_cleanly(home):
 
 
 async def test_the_example_in_the_docs_runs(server):
-    page = (Path(__file__).parents[3] / "docs" / "mcp-http.md").read_text(encoding="utf-8")
-    example = page.split("```python\n")[1].split("```")[0].replace("http://127.0.0.1:8787", server.url)
-    env = os.environ | {"KEY": await server.key("desk", "host")}
-    assert (await anyio.run_process([sys.executable, "-c", example], env=env)).stdout.strip() == b"pending"
+    code = example("mcp.md", "Over HTTP", url=server.url)
+    await run_python(code, KEY=await server.key("desk", "host"))
 
 
 async def test_a_sessions_stream_tells_of_a_change_and_of_a_finished_sign_in(store, person):

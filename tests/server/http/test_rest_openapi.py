@@ -1,13 +1,10 @@
 import os
-import re
 import sys
-from pathlib import Path
 
 import anyio
 import jsonschema_rs
 import pytest
 
-from support.programs import need
 from support.rest import ALL, pause, rest
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
@@ -70,19 +67,3 @@ async def test_a_seeded_schemathesis_run_finds_no_500_and_nothing_undocumented(s
         )
     assert run.returncode == 0, (run.stdout + run.stderr).decode("utf-8")
     assert len((await agent.list(status="all")).items) > 1
-
-
-async def test_the_example_in_the_docs_runs(store):
-    need("bash")
-    need("curl")
-    need("jq")
-    page = (Path(__file__).parents[3] / "docs" / "rest.md").read_text(encoding="utf-8")
-    (script,) = re.findall(r"```bash\n(pm\(\).*?)```", page, re.DOTALL)
-    async with rest(store) as api:
-        env = {"URL": api.server.url, "NO_PROXY": "127.0.0.1"}
-        env |= {
-            "AGENT": await api.server.key("a", "agent"),
-            "APPROVER": await api.server.key("b", "approver"),
-        }
-        run = await anyio.run_process(["bash", "-ec", script], env=os.environ | env)
-    assert run.stdout.decode("utf-8").split() == ["resumed", "true", "done"]

@@ -1,13 +1,9 @@
-import re
-import sys
-from pathlib import Path
-
-import anyio
 import pytest
 
 from pausemesh.core import Caller, Continuations, Limits
 from pausemesh.server.mcp.app import build_server
 from pausemesh.server.settings import Settings
+from support.docs import example, run_python
 from support.mcp import MODERN, OLDER, connect
 from support.mcp_wire import host_of
 
@@ -74,9 +70,4 @@ async def test_subscriptions_count_as_open_waits(store, agent, home):
 
 
 async def test_the_example_in_the_docs_hears_another_process():
-    page = await anyio.Path(Path(__file__).parents[3] / "docs" / "mcp.md").read_text(encoding="utf-8")
-    with anyio.fail_after(90):
-        ran = await anyio.run_process(
-            [sys.executable, "-c", re.search(r"```python\n(.*?)```", page, re.S)[1]]
-        )
-    assert ran.stdout.strip() == b"cancelled"
+    await run_python(example("mcp.md", "Subscriptions"))

@@ -1,18 +1,16 @@
 """Workspaces at the command line."""
 
 import os
-import re
 import shutil
-import subprocess
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
 from pausemesh.server.cli import doctor
 from support import repos
 from support.cli import cli, cli_json, cli_process, cli_refusal
+from support.docs import example, run_python
 
 
 def ask(repo):
@@ -128,9 +126,6 @@ def test_doctor_names_a_missing_git_a_missing_root_and_a_pool_that_cannot_be_use
     assert statuses(1) == ["ok", "fault"]
 
 
-def test_the_python_example_in_the_docs_runs(repo, root):
-    page = (Path(__file__).parents[3] / "docs" / "workspaces.md").read_text(encoding="utf-8")
-    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    done = subprocess.run([sys.executable, "-c", example], cwd=repo, capture_output=True, check=False)
-    assert done.stdout.split() == [b"False"], done.stderr
+async def test_the_python_example_in_the_docs_runs(repo, root):
+    await run_python(example("workspaces.md", "In Python"), cwd=repo)
     assert (root / "copy" / "app.py").read_bytes() == b"replicas = 2\n"

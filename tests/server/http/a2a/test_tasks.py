@@ -1,7 +1,3 @@
-import re
-import sys
-from pathlib import Path
-
 import anyio
 import httpx
 import pytest
@@ -12,6 +8,7 @@ from google.protobuf.json_format import MessageToDict
 from pausemesh.core import Caller, Continuations
 from support.a2a import a2a_client, send
 from support.cli import cli_process
+from support.docs import example, run_python
 from support.http import serving
 
 INTERFACES = [(binding, version) for version in ("1.0", "0.3") for binding in ("JSONRPC", "HTTP+JSON")]
@@ -177,10 +174,6 @@ async def test_a_list_is_filtered_and_paged(server, key, bot, person, clock, bin
                 await listed(**bad)
 
 
-async def test_the_example_in_the_docs_runs(store, tmp_path):
-    page = (Path(__file__).parents[4] / "docs" / "a2a.md").read_text(encoding="utf-8")
-    asking, projecting = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+async def test_the_example_in_the_docs_runs(store):
     async with serving(store, doors=["a2a"], no_auth=True) as server:
-        code = asking.replace("http://127.0.0.1:8787", server.url) + projecting
-        done = await anyio.run_process([sys.executable, "-c", code])
-    assert done.stdout.decode().splitlines() == re.findall(r"print\(.*  # (.*)", code)
+        await run_python(example("a2a.md", "Example", url=server.url))

@@ -1,0 +1,282 @@
+"""The manual is true: its examples run, its links lead somewhere, and it leaves nothing out."""
+
+import ast
+import dataclasses
+import inspect
+import os
+import re
+import shlex
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import get_args
+
+import anyio
+import click
+import pytest
+
+from pausemesh.core import Caller, Continuation, Continuations, Operations
+from pausemesh.core.errors import Code
+from pausemesh.server.cli.group import pausemesh
+from pausemesh.server.settings import Settings
+from pausemesh.store import open_store
+from support import repos
+from support.cli import cli, cli_json
+from support.docs import (
+    FENCE,
+    PAGES,
+    ROOT,
+    blocks,
+    example,
+    read,
+    run_python,
+    run_shell,
+    with_pausemesh_on_path,
+)
+
+BLOCKS = [block for page in PAGES for block in blocks(page)]
+LINK = re.compile(r'\]\(([^)\s]+)(?: "(\w+)")?\)')
+
+PYTHON = [
+    ("python.md", "Ask and answer"),
+    ("python.md", "Approve and act once"),
+    ("a2a.md", "In your own agent"),
+    ("ag-ui.md", "In your own agent"),
+]
+# What each must print.
+SHELL = {
+    ("README.md", "Use it"): r"resumed.*deployed",
+    ("cli.md", "The command line"): r"Which region\?.*eu",
+    ("cli.md", "Run a command once it is approved"): r"deployed --replicas 2",
+    ("hosts.md", "Hosts"): r"claude_desktop_config\.json.*stdio",
+    ("http.md", "Serving over HTTP"): r'"status": ?"pending"',
+    ("http.md", "API keys"): r"ops +approver",
+    ("rest.md", "An approval, start to finish"): r"resumed\ntrue\ndone\n",
+    ("upkeep.md", "Retention"): r"Would remove 0",
+    ("workspaces.md", "Workspaces"): r"held",
+}
+# The pages on speed and testing have commands that take minutes, or run this suite.
+LONG = {"performance.md", "testing.md"}
+CANNOT_RUN = {
+    ("README.md", "PauseMesh", "sh"): "installs packages and runs this suite; the hosts' lines do run",
+    ("README.md", "Install", "sh"): "installs packages, as .ci/check_package.py does",
+    ("a2a.md", "The compatibility kit", "sh"): "needs a checkout of the kit",
+    ("ag-ui.md", "Example", "sh"): "only starts the server for the JavaScript",
+    ("client.md", "A team's server from the command line and Python", "sh"): "names your server",
+    ("inbox.md", "On your own computer", "sh"): "serves until Ctrl-C",
+    ("inbox.md", "On a phone", "sh"): "listens on the network",
+    ("mcp.md", "Over HTTP", "sh"): "only starts the server for the Python",
+    ("notices.md", "Webhook", "python"): "is a line of your request handler",
+    ("postgres.md", "PostgreSQL and replicas", "sh"): "names your database",
+    ("postgres.md", "Roles and grants", "sh"): "names your database",
+    ("postgres.md", "Backup and restore", "sh"): "names your database",
+    ("snapshot-pool.md", "In a bucket", "sh"): "names your bucket",
+    ("telemetry.md", "Telemetry", "sh"): "installs packages, and names your collector",
+    ("upkeep.md", "Moving to another store", "sh"): "names your database",
+    ("workspaces.md", "Restoring", "sh"): "names your remote",
+}
+
+
+def prose(path):
+    return FENCE.sub("", path.read_text(encoding="utf-8"))
+
+
+def anchors(path):
+    titles = re.findall(r"^#+ (.*)", prose(path), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def commands(group=pausemesh, prefix=""):
+    context = click.Context(group)
+    for name in group.list_commands(context):
+        command = group.get_command(context, name)
+        if isinstance(command, click.Group):
+            yield from commands(command, f"{name} ")
+        else:
+            yield prefix + name, command
+
+
+def options(command):
+    return [param for param in command.params if isinstance(param, click.Option) and not param.hidden]
+
+
+def sources_of_tests():
+    found = (path for path in (ROOT / "tests").rglob("*.py") if "node_modules" not in path.parts)
+    return "".join(path.read_text(encoding="utf-8") for path in found)
+
+
+@contextmanager
+def approving(where):
+    """A person who approves whatever is asked."""
+    over = threading.Event()
+
+    async def approve():
+        async with open_store(where) as store:
+            person = Continuations(store, Caller("ops", "approver"))
+            while not over.is_set():
+                for view in (await person.list(status="pending")).items:
+                    if view.kind == "approval" and view.thread != "by-hand":
+                        await person.resume(view.id, {"approved": True})
+                await anyio.sleep(0.1)
+
+    with ThreadPoolExecutor(1) as thread:
+        approver = thread.submit(anyio.run, approve)
+        try:
+            yield
+        finally:
+            over.set()
+            approver.result()
+
+
+@pytest.fixture
+def reader(tmp_path, where):
+    """Runs shell code in a checkout, as a user whose home directory is a scratch folder."""
+    if os.name != "posix":
+        pytest.skip("The shell examples are for a POSIX shell")
+    checkout = tmp_path / "src" / "billing"
+    repos.repository(checkout, {"deploy.sh": '#!/bin/sh\necho deployed "$@"\n'})
+    (checkout / "deploy.sh").chmod(0o755)
+    env = with_pausemesh_on_path() | {"HOME": str(tmp_path), "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
+    for name in ("XDG_CONFIG_HOME", "CLAUDE_CONFIG_DIR"):
+        env.pop(name, None)
+    cli("pause", "Deploy billing?", "--action", '{"name": "deploy"}', "--thread", "by-hand")
+
+    def run(code):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        for written, here in {
+            ".venv/bin/": "",
+            "8787": str(port),
+            "pausemesh serve": f"pausemesh serve --port {port}",
+            "approve k3v9": "approve --yes k3v9",
+            "k3v9": "$(pausemesh list --json | jq -r '.items[0].id')",
+        }.items():
+            code = code.replace(written, here)
+        with approving(where):
+            return run_shell(code, cwd=checkout, env=env)
+
+    return run
+
+
+@pytest.mark.parametrize(("page", "heading"), PYTHON)
+async def test_a_python_example_prints_what_it_says(page, heading):
+    await run_python(example(page, heading))
+
+
+async def test_the_example_with_a_connection_pool_runs(postgres_url):
+    cli("migrate", "--store", postgres_url)
+    await run_python(example("postgres.md", "With your own connection pool"), PAUSEMESH_STORE=postgres_url)
+
+
+async def test_the_traced_service_of_the_docs_pauses(store):
+    names = {"store": store}
+    exec(example("telemetry.md", "In your own program"), names)
+    assert (await names["continuations"].pause("Which region?")).status == "pending"
+
+
+@pytest.mark.parametrize(("page", "heading"), SHELL)
+def test_a_shell_example_runs(page, heading, reader):
+    printed = reader(example(page, heading, "sh"))
+    assert re.search(SHELL[page, heading], printed, re.DOTALL), printed
+
+
+def test_the_audit_example_writes_its_file(reader):
+    assert "Deploy billing?" in reader(example("upkeep.md", "An audit for people", "sh") + "cat audit.csv")
+
+
+def test_the_readmes_lines_connect_four_hosts(reader, tmp_path):
+    (lines,) = [block.code for block in blocks("README.md") if "pausemesh install" in block.code]
+    reader(lines)
+    configs = [json for json in tmp_path.rglob("*.json") if "pausemesh" in json.read_text(encoding="utf-8")]
+    assert len(configs) == 4
+
+
+def test_every_example_is_run_or_says_why_it_cannot_be():
+    named = re.findall(r'example\("([\w.-]+)", "([^"]+)"(?:, "(\w+)")?', sources_of_tests())
+    run = {(page, heading, language or "python") for page, heading, language in named}
+    run |= {(*each, "python") for each in PYTHON} | {(*each, "sh") for each in SHELL}
+    code = {block[:3] for block in BLOCKS if block.language in ("python", "sh", "bash", "js")}
+    assert {each for each in code - run if each[0] not in LONG} == set(CANNOT_RUN)
+
+
+def test_even_an_example_that_cannot_run_uses_real_commands_and_flags():
+    known = dict(commands())
+    for block in BLOCKS:
+        if block.language == "python":
+            ast.parse(block.code)
+        elif block.language == "sh":
+            for line in re.findall(r"(?:^|[ (/])pausemesh ([^#|&)\n]*)", block.code.replace("\\\n", "")):
+                words = shlex.split(line.partition(" -- ")[0])
+                command = known.get(" ".join(words[:2])) or known[words[0]]
+                flags = {flag for option in options(command) for flag in option.opts}
+                assert {word for word in words if re.match(r"--?\w", word)} <= flags, line
+
+
+def test_the_example_of_a_config_file_is_accepted(home):
+    (home / "config.toml").write_text(example("settings.md", "Settings", "toml"), encoding="utf-8")
+    assert cli_json("pause", "Which region?")["status"] == "pending"
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_relative_link_leads_to_its_file_heading_and_test(page):
+    for link, test in LINK.findall(prose(PAGES[page])):
+        if "://" not in link:
+            file, _, anchor = link.partition("#")
+            target = PAGES[page].parent / file if file else PAGES[page]
+            assert target.exists(), link
+            assert not anchor or anchor in anchors(target), link
+            assert not test or f"def {test}(" in target.read_text(encoding="utf-8"), test
+
+
+def test_every_test_and_source_file_that_is_named_exists():
+    manual, sources = "".join(map(read, PAGES)), sources_of_tests()
+    assert [name for name in re.findall(r"`(test_\w+)`", manual) if f"def {name}(" not in sources] == []
+    paths = re.findall(r"[ `]((?:tests|bench|examples|core|store|server|adapters)/[\w/]+\.py)", manual)
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+
+
+def test_the_readme_links_every_page_and_example():
+    linked = {ROOT / link.partition("#")[0] for link, _ in LINK.findall(read("README.md"))}
+    programs = {path for path in (ROOT / "examples").iterdir() if path.suffix in (".py", ".sh")}
+    assert {*PAGES.values(), *programs} - linked == {PAGES["README.md"]}
+
+
+def test_every_promise_links_a_test():
+    table = read("guarantees.md").split("## What is promised")[1].split("\n## ")[0]
+    promises = re.findall(r"^\| .*", table, re.MULTILINE)[1:]
+    assert promises
+    assert [row for row in promises if not any(test for _, test in LINK.findall(row))] == []
+
+
+def test_the_settings_page_has_every_setting_and_no_other():
+    rows = set(re.findall(r"^\| `(\w+)`", read("settings.md"), re.MULTILINE))
+    assert rows == set(Settings.model_fields) - {"home"}
+    variables = set(re.findall(r"PAUSEMESH_([A-Z_]+)", "".join(read(page) for page in PAGES.keys() - LONG)))
+    assert {"home"} <= {name.lower() for name in variables} <= set(Settings.model_fields)
+
+
+def test_the_command_line_page_has_every_command_and_flag():
+    shared = {"--json", "--store", "--idempotency-key", "--if-version"}
+    rows = re.findall(r"^\| (`.*?) \|(.*)", read("cli.md").split("## Who you are")[0], re.MULTILINE)
+    for name, command in commands():
+        (row,) = [rest for first, rest in rows if re.search(rf"`{name}[ `]", first)]
+        for option in options(command):
+            assert any(flag in shared or f"`{flag}`" in row for flag in option.opts), (name, option.opts)
+
+
+@pytest.mark.parametrize("page", ["guarantees.md", "rest.md"])
+def test_every_error_code_is_explained(page):
+    table = read(page).split("\n## Error")[1].split("\n## ")[0]
+    assert set(re.findall(r"`([A-Z_]{4,})`", table)) == set(get_args(Code))
+
+
+def test_the_python_page_has_every_method_argument_and_field():
+    page = read("python.md")
+    for name, method in inspect.getmembers(Operations, inspect.iscoroutinefunction):
+        if name not in ("perform", "_perform"):
+            (row,) = re.findall(rf"^\| `{name}\(.*", page, re.MULTILINE)
+            arguments = set(inspect.signature(method).parameters) - {"self", "idempotency_key", "if_version"}
+            assert arguments <= set(re.findall(r"\w+", row)), name
+    results = page.split("## Results")[1]
+    assert {field.name for field in dataclasses.fields(Continuation)} <= set(re.findall(r"`(\w+)`", results))

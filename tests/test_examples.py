@@ -1,0 +1,87 @@
+"""The programs in examples/, each as a real process."""
+
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+
+from support.cli import cli, cli_json
+from support.docs import ROOT, started, with_pausemesh_on_path
+from support.programs import need
+
+posix = pytest.mark.skipif(os.name != "posix", reason="It needs a POSIX shell")
+
+
+@contextmanager
+def program(name, *args):
+    if name.endswith(".sh"):
+        need("jq")
+    command = [need("sh") if name.endswith(".sh") else sys.executable, ROOT / "examples" / name, *args]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with started(command, env=with_pausemesh_on_path(), **pipes) as process:
+        yield process
+
+
+def awaited(process):
+    """The id that it says it waits for."""
+    for line in process.stdout:
+        if line.startswith("Waiting for: pausemesh approve "):
+            return line.split()[-1]
+    pytest.fail(process.stderr.read())
+
+
+def ending(process, typed=None, exits=0):
+    printed, errors = process.communicate(typed, timeout=100)
+    assert process.returncode == exits, errors
+    return printed
+
+
+def only():
+    (view,) = cli_json("list", "--status", "all")["items"]
+    return view
+
+
+def test_the_mcp_client_deploys_what_its_form_approved():
+    with program("mcp_client.py") as client:
+        assert "Deploying {'service': 'billing', 'replicas': 2}" in ending(client, "approve\n")
+    view = only()
+    assert (view["work"], view["answered_by"]["via"]) == ("done", "mcp-form")
+
+
+def test_the_mcp_client_waits_after_a_dismissed_form_and_obeys_a_denial():
+    with program("mcp_client.py") as client:
+        print(file=client.stdin, flush=True)
+        cli("deny", awaited(client))
+        assert "Deploying" not in ending(client, exits=1)
+    assert "work" not in only()
+
+
+def test_the_langgraph_node_survives_a_kill_and_deploys_the_edited_action_once():
+    with program("langgraph_node.py", "release-42") as killed:
+        id = awaited(killed)
+    with program("langgraph_node.py", "release-42") as graph:
+        assert awaited(graph) == id
+        cli("approve", id, "--yes", "--arguments", '{"release": "release-43"}')
+        assert ending(graph).splitlines() == ["Deploying {'release': 'release-43'}", "done"]
+    with program("langgraph_node.py", "release-42") as again:
+        assert ending(again).splitlines() == ["ALREADY_CLAIMED"]
+    assert only()["work"] == "done"
+
+
+@posix
+def test_the_shell_script_deploys_once():
+    with program("deploy.sh", "release-42") as script:
+        cli("approve", awaited(script), "--yes")
+        assert ending(script) == "Deploying release-42\n"
+    with program("deploy.sh", "release-42") as again:
+        assert "Deploying" not in ending(again, exits=1)
+    assert only()["work"] == "done"
+
+
+@posix
+def test_the_shell_script_deploys_nothing_after_a_denial():
+    with program("deploy.sh", "release-42") as script:
+        cli("deny", awaited(script))
+        assert ending(script, exits=10) == ""
