@@ -43,9 +43,10 @@ async def deploy_once_approved(state: Release, runtime: Runtime[Context]) -> dic
     except Refusal as refusal:  # Such as DENIED, EXPIRED, ALREADY_CLAIMED or OUTCOME_UNKNOWN.
         return {"outcome": refusal.code}
     assert held.claim is not None
+    assert held.action is not None
 
     try:
-        await deploy(held.to_json()["action"]["arguments"])  # An approver may have edited them.
+        await deploy(held.action["arguments"])  # An approver may have edited them.
     except Exception:
         await continuations.report(view.id, claim=held.claim, outcome="failed")
         raise

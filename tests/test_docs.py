@@ -51,7 +51,7 @@ SHELL = {
     ("cli.md", "Run a command once it is approved"): r"deployed --replicas 2",
     ("hosts.md", "Hosts"): r"claude_desktop_config\.json.*stdio",
     ("http.md", "Serving over HTTP"): r'"status": ?"pending"',
-    ("http.md", "API keys"): r"ops +approver",
+    ("http.md", "API keys"): r"approver .* ops\n.*Revoked",
     ("rest.md", "An approval, start to finish"): r"resumed\ntrue\ndone\n",
     ("upkeep.md", "Retention"): r"Would remove 0",
     ("workspaces.md", "Workspaces"): r"held",
@@ -108,7 +108,7 @@ def sources_of_tests():
 
 @contextmanager
 def approving(where):
-    """A person who approves whatever is asked."""
+    """A person who approves what is asked at the command line, unless the example answers it itself."""
     over = threading.Event()
 
     async def approve():
@@ -116,7 +116,8 @@ def approving(where):
             person = Continuations(store, Caller("ops", "approver"))
             while not over.is_set():
                 for view in (await person.list(status="pending")).items:
-                    if view.kind == "approval" and view.thread != "by-hand":
+                    ours = view.requested_by["name"] == "local" and view.thread != "by-hand"
+                    if ours and view.kind == "approval":
                         await person.resume(view.id, {"approved": True})
                 await anyio.sleep(0.1)
 
