@@ -1,7 +1,7 @@
 """The life of a continuation: one table of moves, the fold of a log, and the next deadline."""
 
 from collections.abc import Iterable
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from .model import Event, EventType, Stage, State, Status, Work
@@ -94,7 +94,7 @@ class Listed(NamedTuple):
 def listed(state: State) -> Listed:
     """How long the default list shows it if nothing but time happens to it."""
     if state.stage == "abandoned":
-        return Listed(False, state.created_at - RECENT)
+        return Listed(False, datetime(1970, 1, 1, tzinfo=UTC))  # However far the clock steps back.
     until = (state.settled_at or state.expires_at) + RECENT
     if state.stage == "unclaimed" and state.claim_by is not None:
         until = max(until, state.claim_by)

@@ -58,3 +58,12 @@ async def test_long_fields_are_cut_short_and_named(agent):
 )
 async def test_a_wrong_filter_is_named(agent, bad):
     assert next(iter(bad)) in (await refused("INVALID_REQUEST", agent.list(**bad))).message
+
+
+async def test_lost_work_that_was_stopped_stays_out_of_the_list_when_the_clock_steps_back(
+    person, held, clock
+):
+    clock.advance(minutes=11)
+    await person.stop(held.id)
+    clock.advance(days=-30)
+    assert (await person.list()).items == []
