@@ -1,12 +1,23 @@
-"""Finds a page of heads without reading more rows as the store grows."""
+"""Finds a page of heads without reading through those that do not match."""
 
 from typing import Any
 
+from ...core.lifecycle import SHOWN_AS
 from ...core.ports import Query, Slice
 from .database import Database
 
-# How many rows it is cheap to look through, or to sort.
-_FEW = 1000
+# As the indexes spell it.
+_BLOCK = "number >> 12"
+_SPAN = f"""
+SELECT (SELECT {_BLOCK} FROM heads WHERE number < :before ORDER BY number DESC LIMIT 1),
+    (SELECT {_BLOCK} FROM heads ORDER BY number LIMIT 1)
+"""
+_WALK = """
+WITH RECURSIVE walk (block) AS (
+    SELECT :block UNION ALL SELECT block - 1 FROM walk WHERE block > :oldest AND NOT EXISTS ({match})
+)
+SELECT min(block) FROM walk
+"""
 _OVERDUE = {None: "", True: " AND deadline <= :now", False: " AND (deadline IS NULL OR deadline > :now)"}
 
 
@@ -19,7 +30,6 @@ def page(database: Database, query: Query, now: int) -> list[tuple[int, str]]:
         "owner": query.owner,
         "thread": query.thread,
         "prefix": query.prefix,
-        "few": _FEW,
     }
     where = ["number < :before"]
     if query.owner is not None:
@@ -40,9 +50,20 @@ def page(database: Database, query: Query, now: int) -> list[tuple[int, str]]:
             f"SELECT number, state FROM heads WHERE number IN ({numbers}) ORDER BY number DESC", given
         )
 
-    def are_few(index: str, condition: str) -> bool:
-        sql = f"SELECT 1 FROM heads INDEXED BY {index} WHERE {condition} LIMIT 1 OFFSET :few"
-        return not database.read(sql, given)
+    def by_block(index: str, *also: str) -> list[tuple[int, str]]:
+        """Go back to the next block that has a match, take what it has, and so on until the page is full."""
+
+        def within(block: str) -> str:
+            return select(f"INDEXED BY {index}", f"{_BLOCK} = {block}", *also)
+
+        rows: list[tuple[int, str]] = []
+        block, given["oldest"] = database.read(_SPAN, given)[0]
+        while block is not None and block >= given["oldest"] and len(rows) < query.limit:
+            given["block"], given["limit"] = block, query.limit - len(rows)
+            given["block"] = database.read(_WALK.format(match=within("block")), given)[0][0]
+            rows += newest(within(":block"))
+            block = given["block"] - 1
+        return rows
 
     by_id = "INDEXED BY sqlite_autoindex_heads_1"
     if query.thread is not None:
@@ -52,19 +73,17 @@ def page(database: Database, query: Query, now: int) -> list[tuple[int, str]]:
         )
     if query.prefix is not None:
         return newest(select(by_id, any_slice))
-    in_order = "NOT INDEXED" if query.owner is None else "INDEXED BY heads_by_owner"
-    if query.owner is not None and are_few("heads_by_owner", "owner = :owner"):
-        return newest(select(in_order, any_slice))
-    if query.slices is not None:
-        return newest(*(select("INDEXED BY heads_by_stage", each) for each in slices)) if slices else []
-    if query.listed and are_few("heads_by_listing", "listed_until > :now"):
-        return newest(select("INDEXED BY heads_by_listing"))
-    if query.listed:
-        # Many are listed, and they are nearly always the newest rows. Only the last page must look further.
-        floor = "number > min(:before, (SELECT max(number) FROM heads)) - :few - :limit"
-        rows = newest(select(in_order, floor))
-        return rows if len(rows) == query.limit else newest(select("INDEXED BY heads_by_listing"))
-    return newest(select(in_order))
+    if query.slices is None and query.listed:
+        return by_block("heads_by_listing")
+    if query.slices is None and query.owner is None:
+        return newest(select("NOT INDEXED"))
+    stages = list(SHOWN_AS) if query.slices is None else [each.stage for each in query.slices]
+    if not stages:
+        return []
+    given |= {f"stage{index}": stage for index, stage in enumerate(stages)}
+    named = ", ".join(f":stage{index}" for index in range(len(stages)))
+    # The plus keeps the planner from taking the slices apart, so that it seeks by the list of stages.
+    return by_block("heads_by_stage", f"stage IN ({named})", f"+{any_slice}")
 
 
 def _slice(each: Slice, index: int, given: dict[str, Any]) -> str:

@@ -10,11 +10,11 @@ CREATE TABLE heads (
     listed_until INTEGER NOT NULL,
     state        TEXT NOT NULL
 );
-CREATE INDEX heads_by_stage ON heads (stage, number, owner, deadline);
-CREATE INDEX heads_by_owner ON heads (owner);
 CREATE INDEX heads_by_thread ON heads (thread) WHERE thread IS NOT NULL;
 CREATE INDEX heads_by_deadline ON heads (deadline) WHERE deadline IS NOT NULL;
-CREATE INDEX heads_by_listing ON heads (listed_until, owner);
+-- These two begin with a block of 4,096 numbers: `list` passes over a block that has no match in one look-up.
+CREATE INDEX heads_by_stage ON heads (number >> 12, stage, owner, deadline);
+CREATE INDEX heads_by_listing ON heads (number >> 12, listed_until, owner);
 
 -- AUTOINCREMENT: a position is a cursor in the feed, so it is never reused, even after retention.
 CREATE TABLE events (
