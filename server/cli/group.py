@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import click
 
+from .. import collecting
 from . import terminal
 from .invocation import Failure, Misuse, innermost, shared_options
 
@@ -110,5 +111,6 @@ def pausemesh() -> None:
 
 def main() -> None:
     terminal.tolerate_any_text()
-    # On Windows click would expand wildcards and variables, and so change a message or an answer.
-    pausemesh.main(prog_name="pausemesh", windows_expand_args=False)
+    with collecting.sparingly():
+        # On Windows click would expand wildcards and variables, and so change a message or an answer.
+        pausemesh.main(prog_name="pausemesh", windows_expand_args=False)

@@ -10,6 +10,7 @@ import click
 
 from ...core import Refusal
 from ...core.credentials import is_loopback
+from .. import collecting
 from ..logs import configure_logs
 from . import invocation, terminal
 
@@ -49,6 +50,7 @@ def serve(host: str, port: int, no_auth: bool) -> None:
         if no_auth and not is_loopback(listener.getsockname()[0]):
             raise loopback_only
         settings = settings.model_copy(update={"allowed_hosts": (*settings.allowed_hosts, host.lower())})
+        collecting.as_usual()
         anyio.run(serve_http, settings, listener, no_auth, partial(_announce, no_auth))
 
 

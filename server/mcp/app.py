@@ -1,6 +1,7 @@
 """The MCP server, for any transport."""
 
 import logging
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from importlib.metadata import version
@@ -41,7 +42,8 @@ async def build_server(
 
     def acting(context: Context) -> Continuations:
         # Whatever the key, a request is the model's until a route shows that a person answered.
-        return service.acting_as(replace(caller_of(context), via=None))
+        caller = caller_of(context)
+        return service.acting_as(caller if caller.via is None else replace(caller, via=None))
 
     def call_of(context: Context) -> Call:
         acts = acting(context)
@@ -93,6 +95,16 @@ async def build_server(
     serve_tasks(server, call_of)
     serve_subscriptions(server, call_of)
     return server
+
+
+def drop_unheard_spans(server: Server) -> None:
+    """The SDK makes a span of every request, also when no global provider takes it.
+
+    Only for a process of our own, where nobody sets a provider later.
+    """
+    trace = sys.modules.get("opentelemetry.trace")  # The SDK depends on it, and our base install does not.
+    if trace and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        server.middleware[:] = [m for m in server.middleware if type(m).__name__ != "OpenTelemetryMiddleware"]
 
 
 def client_name(context: Context) -> str | None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from ...core import Caller
-from .. import browser
+from .. import browser, collecting
 from ..local_inbox import LocalInbox
 from ..notices import sending
 from ..settings import Settings
@@ -38,13 +38,15 @@ async def serve_stdio(settings: Settings) -> None:
         _Inbox(settings, service) as inbox,
     ):
         # Imported only now, so that whatever the SDK's dependencies print as they load misses the wire too.
-        from .app import build_server, client_name
+        from .app import build_server, client_name, drop_unheard_spans
         from .lines import Lines
 
         def local_host(context: "Context") -> Caller:
             return Caller("local", "host", via=None, client=client_name(context))
 
         server = await build_server(service, local_host, settings, lambda _: inbox)
+        drop_unheard_spans(server)
+        collecting.as_usual()
         async with anyio.create_task_group() as group:
             group.start_soon(keep_sweeping, service)
             if sys.platform != "win32":
