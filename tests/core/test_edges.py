@@ -145,3 +145,14 @@ async def test_a_wait_ends_at_the_expiry_with_nobody_to_wake_it(agent, clock):
 
 async def test_an_unknown_operation_is_refused(agent):
     await refused("INVALID_REQUEST", agent.perform("approve", {}))
+
+
+async def test_a_prefix_resolves_only_to_the_id_that_begins_with_it(agent):
+    ids = [(await agent.pause("Region?")).id for _ in range(2)]
+    assert [await agent.resolve(id[:12]) for id in ids] == ids
+    await refused("NOT_FOUND", agent.resolve("u"))
+
+
+async def test_a_denial_opens_no_claim_window(agent, person, action):
+    id = (await person.resume((await agent.pause("Go?", action=action)).id, {"approved": False})).id
+    assert (await agent.history(id))[-1].data == {"answer": {"approved": False}}

@@ -67,8 +67,10 @@ async def test_an_input_is_claimed_whatever_has_changed(agent, person, disk):
     disk.changes = [Changed("a", "added")]
     for workspace in (None, "copy"):
         id = (await person.resume((await agent.pause("Which?", workspace="repo")).id, "this")).id
-        await agent.claim(id, workspace=workspace)
+        held = await agent.claim(id, workspace=workspace)
         assert (await last_event(agent, id)).get("workspace") == workspace
+        done = await agent.report(id, claim=held.claim, outcome="done")
+        assert done.outcome_snapshot["workspace"] == (workspace or "repo")
 
 
 async def test_the_outcome_is_captured_where_the_work_was_claimed(agent, disk, owed):
@@ -90,6 +92,7 @@ async def test_a_diff_gives_patches_for_the_directory_named(agent, disk, owed):
         "notes": [],
     }
     assert disk.calls == [("local", True)]
+    assert (await agent.diff(owed)).workspace == "repo"
 
 
 @pytest.mark.parametrize("fault", [OSError(28, "No room"), Refusal("TOO_LARGE", "No room.")])

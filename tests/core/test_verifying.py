@@ -81,3 +81,32 @@ async def test_retention_keeps_its_edge_and_passes_on_a_stores_refusal(store, ag
         patched.setattr(store.log, "remove", busy)
         await refused("BUSY", collected())
     assert await collected() == [id]
+
+
+@pytest.mark.parametrize("late", [{7}, {4, 5, 6, 7}, {2, 3}])
+async def test_rows_committed_late_push_nothing_out_of_a_walk(store, agent, monkeypatch, late):
+    monkeypatch.setattr(upkeep, "_PAGE", 3)
+    ids = [(await agent.pause("Region?")).id for _ in range(10)]
+    hidden, page = {ids[n] for n in late}, store.log.page
+
+    async def hiding_until_the_first_pass_ends(query):
+        found = await page(replace(query, limit=10))
+        rows = [row for row in found.rows if row.state.id not in hidden][: query.limit]
+        if not rows:
+            hidden.clear()
+        return found._replace(rows=rows)
+
+    monkeypatch.setattr(store.log, "page", hiding_until_the_first_pass_ends)
+    met = [state.id async for state in upkeep.oldest_first(store.log)]
+    # A row that was not there when the walk began may be met or not.
+    assert met == [id for n, id in enumerate(ids) if n not in late or id in met]
+
+
+async def test_an_unreadable_log_is_named_but_a_store_that_is_away_ends_the_check(store, held, monkeypatch):
+    async def away(*given):
+        raise Refusal("STORE_UNAVAILABLE", "It cannot be read.")
+
+    monkeypatch.setattr(store.log, "events", away)
+    assert "cannot be read" in (await verified(store))[held.id]
+    monkeypatch.setattr(store.log, "load", away)
+    await refused("STORE_UNAVAILABLE", verified(store))
