@@ -273,6 +273,7 @@ class Machine(RuleBasedStateMachine):
         left, given = self.model.listed(who, **filters), filters | {"limit": limit}
         for _ in range(pages):
             page = self.call(who, "list", given)
+            assert not isinstance(page, Refusal), page
             assert [view.id for view in page.items] == [it.id for it in left[:limit]], left
             for view, it in zip(page.items, left, strict=False):
                 self.model.look(it)

@@ -23,6 +23,8 @@ _OVERDUE = {None: "", True: " AND deadline <= :now", False: " AND (deadline IS N
 
 def page(database: Database, query: Query, now: int) -> list[tuple[int, str]]:
     """SQLite's planner cannot know which filter is the narrow one, so each query names its index."""
+    if query.slices is not None and not query.slices:
+        return []  # Asked for nothing by a named index, SQLite would fail with "no query solution".
     given: dict[str, Any] = {
         "now": now,
         "limit": query.limit,
@@ -39,7 +41,7 @@ def page(database: Database, query: Query, now: int) -> list[tuple[int, str]]:
     if query.prefix is not None:
         where.append("id >= :prefix AND id < :prefix || '~'")
     slices = [_slice(each, index, given) for index, each in enumerate(query.slices or ())]
-    any_slice = "1" if query.slices is None else f"({' OR '.join(slices) or '0'})"
+    any_slice = "1" if query.slices is None else f"({' OR '.join(slices)})"
 
     def select(index: str, *also: str) -> str:
         return f"SELECT number FROM heads {index} WHERE {' AND '.join([*where, *also])}"
@@ -78,8 +80,6 @@ def page(database: Database, query: Query, now: int) -> list[tuple[int, str]]:
     if query.slices is None and query.owner is None:
         return newest(select("NOT INDEXED"))
     stages = list(SHOWN_AS) if query.slices is None else [each.stage for each in query.slices]
-    if not stages:
-        return []
     given |= {f"stage{index}": stage for index, stage in enumerate(stages)}
     named = ", ".join(f":stage{index}" for index in range(len(stages)))
     # The plus keeps the planner from taking the slices apart, so that it seeks by the list of stages.

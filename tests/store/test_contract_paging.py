@@ -92,3 +92,8 @@ async def test_a_large_store_pages_like_the_memory_store(log, clock, listed):
                 for each, places in zip((log, memory.log), numbers, strict=True)
             ]
             assert [r.state.id for r in found.rows] == [r.state.id for r in expected.rows], (query, depth)
+
+
+async def test_filters_that_exclude_each_other_give_an_empty_page_also_within_a_thread(agent):
+    await agent.pause("Which?", thread="a")
+    assert (await agent.list(status="pending", work="held", thread="a")).items == []
