@@ -24,7 +24,7 @@ _OVERDUE = {None: "", True: " AND deadline <= :now", False: " AND (deadline IS N
 def page(database: Database, query: Query, now: int) -> list[tuple[int, str]]:
     """SQLite's planner cannot know which filter is the narrow one, so each query names its index."""
     if query.slices is not None and not query.slices:
-        return []  # Asked for nothing by a named index, SQLite would fail with "no query solution".
+        return []  # No stage can match, and an empty condition is not valid SQL.
     given: dict[str, Any] = {
         "now": now,
         "limit": query.limit,
