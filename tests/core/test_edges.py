@@ -5,7 +5,7 @@ from datetime import timedelta
 import anyio
 import pytest
 
-from pausemesh.core import Continuations, Limits, answers
+from pausemesh.core import Caller, Continuations, Limits, answers
 from support.refusals import refused
 
 TEXT = {"type": "string"}
@@ -156,3 +156,25 @@ async def test_a_prefix_resolves_only_to_the_id_that_begins_with_it(agent):
 async def test_a_denial_opens_no_claim_window(agent, person, action):
     id = (await person.resume((await agent.pause("Go?", action=action)).id, {"approved": False})).id
     assert (await agent.history(id))[-1].data == {"answer": {"approved": False}}
+
+
+async def test_an_unverified_approver_counts_alone_but_not_among_several(agent):
+    unverified = agent.acting_as(Caller("ops", "approver", "cli", verified=False))
+    one, two = [await agent.pause("Go?", action={"name": "deploy"}, approvals=n) for n in (1, 2)]
+    assert (one.approvals, one.action) == (None, {"name": "deploy", "arguments": {}})
+    assert (await unverified.resume(one.id, {"approved": True})).approved
+    await refused("NOT_ALLOWED", unverified.resume(two.id, {"approved": True}))
+
+
+async def test_a_claim_repeated_after_a_stop_and_silence_is_told_that_it_stopped(agent, person, owed, clock):
+    await agent.claim(owed, idempotency_key="k")
+    await person.stop(owed)
+    clock.advance(minutes=11)
+    await refused("STOPPED", agent.claim(owed, idempotency_key="k"))
+
+
+async def test_a_sweep_counts_every_batch_and_settles_each_at_its_expiry(store, agent, clock):
+    paused = [await agent.pause("Region?", expires_in=1) for _ in range(101)]
+    clock.advance(hours=1)
+    assert await agent.sweep() == 101
+    assert (await store.log.load(paused[0].id)).state.settled_at == paused[0].expires_at
