@@ -101,6 +101,19 @@ async def started(name, folder, role="start", under=()):
         await process.wait()
 
 
+async def start_all(stack, folders, role="start"):
+    """A core each: importing the peers is a good part of a run."""
+    cores = asyncio.Semaphore(os.cpu_count() or 1)
+
+    async def start(name):
+        async with cores:
+            return await stack.enter_async_context(started(name, folders[name], role))
+
+    async with asyncio.TaskGroup() as group:
+        starting = {name: group.create_task(start(name)) for name in folders}
+    return {name: task.result() for name, task in starting.items()}
+
+
 async def processor(contender, seconds):
     """The percentage of a core that a contender and its server use."""
     family = contender.family()
@@ -144,11 +157,10 @@ async def crowd(contender, other, seconds):
 
 async def waiting(contenders, options):
     async with AsyncExitStack() as stack:
-        pairs = {
-            name: (contender, await stack.enter_async_context(started(name, contender.folder, "answerer")))
-            for name, contender in contenders.items()
-            if contender.waits
-        }
+        others = await start_all(
+            stack, {x.name: x.folder for x in contenders.values() if x.waits}, "answerer"
+        )
+        pairs = {name: (contenders[name], other) for name, other in others.items()}
         turns = {name: partial(wake, *pair) for name, pair in pairs.items()}
         for name, times in (await interleaved(turns, options.wakes)).items():
             contenders[name].wakes = times
@@ -282,7 +294,7 @@ async def main():
             met = [await syncs(name, folder) for name, folder in folders.items()]
             return 0 if all(met) else 1
         progress("starting")
-        contenders = {name: await stack.enter_async_context(started(name, folders[name])) for name in names}
+        contenders = await start_all(stack, folders)
         progress("idle")
         await asyncio.gather(*(idle(contender, options) for contender in contenders.values()))
         progress("cycles")
