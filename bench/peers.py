@@ -250,7 +250,7 @@ def chart(contenders, setting):
     panels = [
         ("1 caller", unit, best(max, lambda x: x.rates[1])),
         (f"{CALLERS} callers", unit, best(max, lambda x: x.rates[CALLERS])),
-        ("Wake from another process", "median ms; less is better", best(min, lambda x: x.wakes)),
+        ("Wake across processes", "median ms; less is better", best(min, lambda x: x.wakes)),
     ]
     note = "A cycle is a pause, its answer and a read, synced to disk. The peers do more than pause."
     return draw(list(panels[0][2]), OURS, panels, [note, setting])
@@ -262,7 +262,7 @@ def progress(stage):
 
 def read_options():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--long", action="store_true", help="more and longer rounds: about ten minutes")
+    parser.add_argument("--long", action="store_true", help="more and longer rounds")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the chart into this SVG file")
     parser.add_argument(
         "--syncs", action="store_true", help="only count each one's syncs to disk, with strace"
