@@ -164,7 +164,7 @@ def parse(shape: type[A], given: Mapping[str, Any], limits: Limits) -> tuple[A, 
         if value is MISSING or (value is None and name != "answer"):
             continue
         value = _plain(name, value)
-        label = shorten(ascii(name).strip("'"), 50)
+        label = name if name.isidentifier() and len(name) < 50 else shorten(ascii(name).strip("'"), 50)
         code = "INVALID_ANSWER" if name == "answer" else "INVALID_REQUEST"
         size += values.check(value, label, limits, code)
         if isinstance(value, str):
@@ -177,7 +177,7 @@ def parse(shape: type[A], given: Mapping[str, Any], limits: Limits) -> tuple[A, 
             "Send a reference to large content instead.",
         )
     try:
-        return values.adapter(shape).validate_python(sent), sent
+        return values.adapter(shape).validator.validate_python(sent), sent
     except ValidationError as error:
         problems = [_problem(shape, each) for each in error.errors(include_input=False)[:3]]
         raise Refusal("INVALID_REQUEST", " ".join(problems)) from None

@@ -16,7 +16,7 @@ from .times import format_duration, format_instant
 
 TOKENS = "tokens"
 # Crockford's base 32: no letter that reads as another.
-_ALPHABET = "0123456789abcdefghjkmnpqrstvwxyz"
+_ALPHABET = b"0123456789abcdefghjkmnpqrstvwxyz"
 _FIELDS_OF: dict[Kind, tuple[str, ...]] = {
     "input": ("choices", "schema"),
     "approval": ("action", "approvals"),
@@ -59,7 +59,7 @@ def pause(
         "expires_at": format_instant(_expiry(request, now, limits)),
     }
     event = Event(
-        id="".join([_ALPHABET[byte % 32] for byte in secrets.token_bytes(20)]),
+        id=secrets.token_bytes(20).translate(_ALPHABET * 8).decode("ascii"),
         version=1,
         type="paused",
         at=now,

@@ -1,5 +1,6 @@
 """The time, as stores tell it and as their indexes keep it."""
 
+import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
@@ -9,7 +10,9 @@ Clock = Callable[[], datetime]
 
 
 def reading(clock: Clock | None) -> datetime:
-    return to_millisecond(datetime.now(UTC) if clock is None else clock().astimezone(UTC))
+    if clock is None:
+        return datetime.fromtimestamp(time.time_ns() // 1_000_000 / 1000, UTC)
+    return to_millisecond(clock().astimezone(UTC))
 
 
 def milliseconds(instant: datetime) -> int:

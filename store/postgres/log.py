@@ -16,6 +16,7 @@ from ..waiting import Waiters
 from . import commits, paging
 from .database import SQL, WHERE, Database, escape, given_time, instant, unescape
 from .following import Follower
+from .loads import SharedLoads
 
 _START = "0"
 _CURSOR = re.compile(r"([1-9][0-9]{0,17})-([0-9]{1,9})")
@@ -28,24 +29,28 @@ class PostgresLog:
         self._database = database
         self._clock = clock
         self._commits = SharedCommits(partial(commits.commit, database))
+        self._loads = SharedLoads(database, clock)
         self.waiters = Waiters()
         self._follower = Follower(database, self.waiters)
 
     async def now(self) -> datetime:
         if self._clock is not None:
             return reading(self._clock)
-        return instant((await self._database.read(SQL["now"]))[0][0])
+        return (await self.load("")).now
 
     async def load(self, id: str, marks: Sequence[str] | None = ()) -> Loaded:
-        given = escape(id), given_time(self._clock)
-        if marks:
-            rows = await self._database.read(SQL["load_with_marks"], *given, [escape(name) for name in marks])
+        if marks is None:
+            (row,) = await self._database.read(
+                SQL["load_with_all_marks"], escape(id), given_time(self._clock)
+            )
         else:
-            rows = await self._database.read(SQL["load_with_all_marks" if marks is None else "load"], *given)
-        now, revision, state, pairs = rows[0]
+            row = await self._loads.load(id, marks)
+        now, revision, state, pairs = row
         if state is None:
             return Loaded(None, 0, {}, instant(now))
         found = {unescape(name): unescape(value) for name, value in pairs} if pairs else {}
+        if marks is not None:
+            found = {name: found[name] for name in marks if name in found}
         return Loaded(decode(State, state, WHERE), revision, found, instant(now))
 
     async def find(self, mark: str) -> str | None:
@@ -110,4 +115,5 @@ class PostgresLog:
 
     async def close(self) -> None:
         await self._commits.close()
+        await self._loads.close()
         await self._follower.close()

@@ -1,16 +1,11 @@
 -- Only text, text[], integers and booleans cross the wire, so a borrowed pool's JSON codecs do not matter.
 
--- name: now
-SELECT pausemesh.now(NULL);
-
 -- name: load
-SELECT pausemesh.now($2), revision, state, NULL::text[]
-FROM (SELECT) AS always LEFT JOIN pausemesh.heads ON id = $1;
-
--- name: load_with_marks
 SELECT pausemesh.now($2), revision, state, (
-    SELECT array_agg(ARRAY[name, value]) FROM pausemesh.marks WHERE marks.number = heads.number AND name = ANY ($3)
-) FROM (SELECT) AS always LEFT JOIN pausemesh.heads ON id = $1;
+    SELECT array_agg(ARRAY[name, value]) FROM pausemesh.marks WHERE marks.number = head.number AND name = ANY ($3)
+) FROM unnest($1::text[]) WITH ORDINALITY AS asked (id, place)
+LEFT JOIN LATERAL (SELECT * FROM pausemesh.heads WHERE heads.id = asked.id LIMIT 1) AS head ON true
+ORDER BY place;
 
 -- name: load_with_all_marks
 SELECT pausemesh.now($2), revision, state, (

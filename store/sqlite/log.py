@@ -14,6 +14,8 @@ from ..waiting import Waiters
 from . import paging
 from .database import SQL, Database
 
+_CHANGES_AT_ONCE = 1000
+
 
 class SqliteLog:
     def __init__(self, database: Database, clock: Clock | None) -> None:
@@ -95,9 +97,11 @@ class SqliteLog:
                 if seen is None:
                     seen = self._end()
                     self.waiters.wake_all()
-                while rows := self._database.read(SQL["changed"], (seen,)):
+                while rows := self._database.read(SQL["changed"], (seen, _CHANGES_AT_ONCE)):
                     seen = rows[-1][0]
                     self.waiters.wake({id for _, id in rows})
+                    if len(rows) < _CHANGES_AT_ONCE:
+                        break
             except Refusal:
                 # Each waiter looks for itself, and is told what is wrong.
                 self.waiters.wake_all()

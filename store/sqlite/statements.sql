@@ -18,17 +18,18 @@ SELECT id FROM marks JOIN heads USING (number) WHERE name = ? AND name GLOB 'pau
 SELECT number, revision FROM heads WHERE id = ?;
 
 -- name: insert_head
-INSERT INTO heads (id, revision, owner, thread, stage, deadline, listed_until, state)
+-- OR ROLLBACK: any error ends the whole transaction anyway, and this spares a journal for each statement.
+INSERT OR ROLLBACK INTO heads (id, revision, owner, thread, stage, deadline, listed_until, state)
 VALUES (?, ?, ?, ?, ?, ?, ?, ?);
 
 -- name: update_head
-UPDATE heads SET revision = ?, stage = ?, deadline = ?, listed_until = ?, state = ? WHERE number = ?;
+UPDATE OR ROLLBACK heads SET revision = ?, stage = ?, deadline = ?, listed_until = ?, state = ? WHERE number = ?;
 
 -- name: insert_event
-INSERT INTO events (number, version, event) VALUES (?, ?, ?);
+INSERT OR ROLLBACK INTO events (number, version, event) VALUES (?, ?, ?);
 
 -- name: put_mark
-INSERT INTO marks (number, name, value) VALUES (?, ?, ?)
+INSERT OR ROLLBACK INTO marks (number, name, value) VALUES (?, ?, ?)
 ON CONFLICT (number, name) DO UPDATE SET value = excluded.value;
 
 -- name: remove
@@ -45,7 +46,7 @@ SELECT position, CASE WHEN ?3 IS NULL OR owner = ?3 THEN event END
 FROM events CROSS JOIN heads USING (number) WHERE position > ?1 ORDER BY position LIMIT ?2;
 
 -- name: changed
-SELECT position, id FROM events CROSS JOIN heads USING (number) WHERE position > ? ORDER BY position LIMIT 1000;
+SELECT position, id FROM events CROSS JOIN heads USING (number) WHERE position > ? ORDER BY position LIMIT ?;
 
 -- name: end
 SELECT coalesce((SELECT seq FROM sqlite_sequence WHERE name = 'events'), 0);
