@@ -80,7 +80,7 @@ class Opened(Protocol):
 class Pool(Protocol):
     """Keeps snapshots as blobs under their SHA-256, so that unchanged content is stored once."""
 
-    async def store(self, manifest: bytes, blobs: Mapping[str, Content]) -> Shelved:
+    async def store(self, manifest: bytes, blobs: Mapping[str, bytes | Content]) -> Shelved:
         """Durable when it returns. If there is no room, and nothing may be evicted: TOO_LARGE."""
         ...
 

@@ -15,6 +15,8 @@ from .policy import amount
 
 Progress = Callable[[str, int, int], None]
 
+# Most snapshots are small, and writing each of their blobs twice would be much of a capture's time.
+_IN_MEMORY_BYTES = 8 * 1024 * 1024
 _JUNCTION = 0xA0000003
 # Without blocking, since a file can turn into a pipe between the look and the read.
 _FLAGS = os.O_RDONLY | sum(getattr(os, name, 0) for name in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
@@ -35,16 +37,19 @@ class Spool:
 
     folder: Path
     limit: int
-    blobs: dict[str, Content] = field(default_factory=dict[str, Content])
+    blobs: dict[str, bytes | Content] = field(default_factory=dict[str, bytes | Content])
     size: int = 0
 
     def keep(self, content: bytes, sha256: str | None = None) -> Blob:
         sha256 = sha256 or hashlib.sha256(content).hexdigest()
         if sha256 not in self.blobs:
             self.count(len(content))
-            file = self.folder / sha256
-            file.write_bytes(content)
-            self.blobs[sha256] = Content(str(file), len(content))
+            if self.size <= _IN_MEMORY_BYTES:
+                self.blobs[sha256] = content
+            else:
+                file = self.folder / sha256
+                file.write_bytes(content)
+                self.blobs[sha256] = Content(str(file), len(content))
         return Blob(Sha256(sha256), len(content))
 
     def adopt(self, file: Path) -> Blob:

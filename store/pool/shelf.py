@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...core import Refusal
-from ...core.workspaces import Content
 from .objects import Listed, Objects, Source
 
 BLOBS, LISTS, PARTIAL = "blobs", "snapshots", "partial"
@@ -46,7 +45,7 @@ class Shelf:
     def list_key(self, digest: str) -> str:
         return f"{self.name}/{LISTS}/{digest}"
 
-    def pack(self, manifest: bytes, blobs: Mapping[str, Content]) -> tuple[str, dict[str, Source]]:
+    def pack(self, manifest: bytes, blobs: Mapping[str, Source]) -> tuple[str, dict[str, Source]]:
         """A snapshot's digest, which is that of its list and so covers every byte, and its objects by key."""
         if not all(map(DIGEST.fullmatch, blobs)):
             raise Refusal("INVALID_REQUEST", "A blob's name must be its SHA-256, in lower-case hexadecimal.")

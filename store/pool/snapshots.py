@@ -10,7 +10,7 @@ import anyio
 from anyio.to_thread import run_sync
 
 from ...core import Continuations, Refusal
-from ...core.workspaces import Content, Opened, Shelved
+from ...core.workspaces import Opened, Shelved
 from . import cleaning
 from .ledger import GRACE, Ledger
 from .objects import Objects, Source, in_parallel, size_of
@@ -49,7 +49,7 @@ class SnapshotPool:
         self._ledger = Ledger(service.store)
         self._max_bytes = max_bytes
 
-    async def store(self, manifest: bytes, blobs: Mapping[str, Content]) -> Shelved:
+    async def store(self, manifest: bytes, blobs: Mapping[str, Source]) -> Shelved:
         account = await self._ledger.between_turns()
         shelf = Shelf(self._objects, account.shelf)
         digest, sources = shelf.pack(manifest, blobs)
