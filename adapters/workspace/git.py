@@ -134,6 +134,6 @@ def _quoted(path: Path) -> str:
 def _program(search: str) -> str:
     """By absolute path, since a relative entry of PATH would be looked up in the workspace."""
     for folder in search.split(os.pathsep):
-        if Path(folder).is_absolute() and (found := shutil.which(Path(folder, _NAME))):
-            return str(found)
+        if Path(folder).is_absolute() and (found := shutil.which(str(Path(folder, _NAME)))):
+            return found
     raise Refusal("INVALID_REQUEST", "Snapshots need the `git` program. Install it, and put it on PATH.")
