@@ -114,7 +114,10 @@ def run(
 
 def _check_lease(lease: timedelta | None) -> None:
     """Found out at the claim, this would have wasted a person's approval."""
-    if lease is not None and not timedelta(0) < lease <= (most := service.standing(service.AGENT)[1]):
+    if lease is None:
+        return
+    most = service.standing(service.AGENT)[1]
+    if not timedelta(0) < lease <= most:
         raise click.UsageError(f"--lease must be above zero and at most {format_duration(most)}.")
 
 

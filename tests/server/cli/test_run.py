@@ -290,6 +290,7 @@ def test_ctrl_z_suspends_the_job_and_fg_brings_it_back(tmp_path):
         ["--", "ls"],
         ["Go", "now", "--", "ls"],
         ["Go?", "--lease", "9d", "--", "ls"],
+        ["Go?", "--lease", "0", "--", "ls"],
     ],
 )
 def test_wrong_usage_asks_nobody(args):
