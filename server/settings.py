@@ -44,7 +44,7 @@ def _positive_duration(given: object) -> timedelta:
 
 
 def _store_address(where: str) -> str:
-    if where != "memory:" and not is_postgres(where) and not Path(where).expanduser().is_absolute():
+    if where != "memory:" and not is_postgres(where) and not _expanded(where).is_absolute():
         raise ValueError("give an absolute path, `memory:` or `postgresql://…`")
     return where
 
@@ -244,7 +244,10 @@ class Settings(BaseSettings):
 
 
 def find_home(given: str | Path | None = None) -> Path:
-    home = Path(given or os.environ.get(PREFIX + "HOME") or DEFAULT_HOME).expanduser()
+    try:
+        home = _expanded(given or os.environ.get(PREFIX + "HOME") or DEFAULT_HOME)
+    except ValueError as error:
+        raise SettingsError(f"{PREFIX}HOME: {error}.") from None
     if not home.is_absolute():
         raise SettingsError(f"{PREFIX}HOME: give an absolute path, since hosts start servers anywhere.")
     return home

@@ -46,4 +46,4 @@ def is_postgres(where: str) -> bool:
 
 
 def _path(where: str) -> Path:
-    return Path(where).expanduser()
+    return Path(os.path.expanduser(where))  # noqa: PTH111 - Path raises for an unknown user

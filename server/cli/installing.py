@@ -30,7 +30,10 @@ def install(context: click.Context, name: str, only_print: bool, config: Path | 
     HOST is claude-desktop, claude-code, cursor or vscode. The rest of its config is kept, and a backup too.
     """
     host, settings = HOSTS[name], invocation.settings()
-    path = config.expanduser().absolute() if config else host.config(sys.platform)
+    try:
+        path = config.expanduser().absolute() if config else host.config(sys.platform)
+    except RuntimeError:
+        raise click.UsageError("No home directory is known for `~`. Give --config a whole path.") from None
     # A store that config.toml names is not pinned in the entry: the server reads that file itself.
     store = context.meta.get("pausemesh.store") or os.environ.get(_STORE)
     ours = _entry(host, settings, store)

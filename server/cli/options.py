@@ -110,8 +110,9 @@ def _text(given: str) -> str:
     if not given.startswith("@"):
         return given
     name, most = given[1:], invocation.settings().max_request_bytes
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 - Path raises for an unknown user
     try:
-        with sys.stdin.buffer if name == "-" else Path(name).expanduser().open("rb") as file:
+        with sys.stdin.buffer if name == "-" else path.open("rb") as file:
             content = file.read(most + 1)
         if len(content) > most:
             raise click.BadParameter(f"{name!r} is over the limit of {most:,} bytes. Send less.")

@@ -26,7 +26,8 @@ def _objects(where: str) -> Objects:
         from .bucket import Bucket
 
         return Bucket(where, os.environ)
-    if (path := Path(where).expanduser()).is_absolute():
+    path = Path(os.path.expanduser(where))  # noqa: PTH111 - Path raises for an unknown user
+    if path.is_absolute():
         from .folder import Folder
 
         return Folder(path)
