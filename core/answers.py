@@ -59,7 +59,8 @@ def accept(question: Question, answer: Any, limits: Limits) -> Any:
         decoded_problems = _problems(question, decoded)
         if not decoded_problems:
             return decoded
-        if "" not in decoded_problems:
+        # Only an input can have been meant as text.
+        if "" not in decoded_problems or question.kind != "input":
             problems = decoded_problems
     said = "; ".join(f"{where}: {what}" if where else what for where, what in list(problems.items())[:3])
     raise Refusal(

@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
-from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -61,13 +60,16 @@ def name_of(key: str) -> str:
 
 def checked(key: str, source: Source) -> Iterator[bytes]:
     """The source's bytes. Wrong ones under a digest would spoil every later snapshot that shares it."""
-    digest, size, expected = hashlib.sha256(), 0, size_of(source)
-    with BytesIO(source) if isinstance(source, bytes) else Path(source.file).open("rb") as file:
-        while size <= expected and (chunk := file.read(CHUNK)):
+    if isinstance(source, bytes):
+        yield source
+        return
+    digest, size = hashlib.sha256(), 0
+    with Path(source.file).open("rb") as file:
+        while size <= source.size and (chunk := file.read(CHUNK)):
             digest.update(chunk)
             size += len(chunk)
             yield chunk
-    if (digest.hexdigest(), size) != (name_of(key), expected):
+    if (digest.hexdigest(), size) != (name_of(key), source.size):
         raise Refusal(
             "BUSY", "A file changed while it was being stored. Try again once nothing writes to it."
         )

@@ -47,7 +47,10 @@ class Shelf:
 
     def pack(self, manifest: bytes, blobs: Mapping[str, Source]) -> tuple[str, dict[str, Source]]:
         """A snapshot's digest, which is that of its list and so covers every byte, and its objects by key."""
-        if not all(map(DIGEST.fullmatch, blobs)):
+        # Files are checked as they are read.
+        held = {name: content for name, content in blobs.items() if isinstance(content, bytes)}
+        misnamed = any(hashlib.sha256(content).hexdigest() != name for name, content in held.items())
+        if misnamed or not all(map(DIGEST.fullmatch, blobs)):
             raise Refusal("INVALID_REQUEST", "A blob's name must be its SHA-256, in lower-case hexadecimal.")
         head = hashlib.sha256(manifest).hexdigest()
         body = {"version": _VERSION, "manifest": head, "blobs": sorted(blobs)}

@@ -99,6 +99,8 @@ async def open_database(path: Path) -> AsyncGenerator[Database]:
     stack = AsyncExitStack()
     try:
         try:
+            # If aiosqlite fails to connect, its thread ends unawaited and may outlive the event loop.
+            sqlite3.connect(path).close()
             writer = aiosqlite.connect(path, factory=_Connection, isolation_level=None, timeout=0)
             with anyio.CancelScope(shield=True):
                 await stack.enter_async_context(writer)

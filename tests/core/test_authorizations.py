@@ -1,6 +1,6 @@
 import pytest
 
-from pausemesh.core import Caller, credentials
+from pausemesh.core import Caller, Refusal, credentials
 from support.refusals import refused
 
 URL = "https://login.example.com/start"
@@ -79,3 +79,10 @@ async def test_only_a_callback_gets_the_token_or_answers(agent):
 )
 def test_a_link_is_shown_only_for_a_listed_host(url, host, shown):
     assert credentials.may_show(url, ["other.test", host]) is shown
+
+
+async def test_a_credential_sent_as_json_text_is_named_and_not_repeated(agent):
+    pause = await agent.pause("Sign in", url="https://example.com/login")
+    with pytest.raises(Refusal, match="looks like a credential") as raised:
+        await agent.resume(pause.id, '{"access_token": "hunter2"}', token=pause.token)
+    assert "hunter2" not in raised.value.message

@@ -33,7 +33,10 @@ class Kept:
         self.folder.mkdir()
         (self.folder / "manifest").write_bytes(manifest)
         for digest, content in blobs.items():
-            shutil.copyfile(content.file, self.folder / digest)
+            if isinstance(content, bytes):
+                (self.folder / digest).write_bytes(content)
+            else:
+                shutil.copyfile(content.file, self.folder / digest)
         return Shelved("test", hashlib.sha256(manifest).hexdigest())
 
     async def fetch(self, files):

@@ -71,7 +71,7 @@ async def test_a_report_stands_when_its_snapshot_cannot_be_taken(
 ):
     held = await agent.claim(approved)
     if broken == "scratch":
-        monkeypatch.setattr(tempfile, "tempdir", str(home / "gone"))
+        monkeypatch.setattr(tempfile, "tempdir", str(home / "pausemesh.db" / "no-folder"))
     else:
         shutil.rmtree(repo if broken == "workspace" else home / "snapshots")
     if broken == "pool":
