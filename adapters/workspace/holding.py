@@ -51,7 +51,9 @@ def held(directory: Path, mode: int = 0o777) -> Generator[None]:
 def scratch() -> Generator[Path]:
     """A private folder. Those that killed restores left behind, which nobody holds, are removed first."""
     temporary = Path(gettempdir()).resolve()
-    for left in temporary.glob(f"{_SCRATCH}*"):
+    with os.scandir(temporary) as entries:
+        found = [Path(entry.path) for entry in entries if entry.name.startswith(_SCRATCH)]
+    for left in found:
         with suppress(OSError):
             if is_folder(left.lstat()) and (release := _lock(left)):
                 try:

@@ -46,7 +46,7 @@ class Folder:
 
     def read(self, key: str) -> Iterator[bytes]:
         try:
-            with (self._root / key).open("rb") as file:
+            with open(f"{self._root}/{key}", "rb") as file:  # noqa: PTH123
                 while chunk := file.read(CHUNK):
                     yield chunk
         except FileNotFoundError:
@@ -83,8 +83,10 @@ class Folder:
 
     def _write(self, sources: Mapping[str, Source]) -> None:
         """Step by step for all files: an fsync between two creations writes their folder each time."""
+        # Plain strings: for small files, making paths would take as long as writing them.
+        root = str(self._root)
         partials = {
-            key: self._root / f"{key.partition('/')[0]}/{PARTIAL}/{secrets.token_hex(32)}" for key in sources
+            key: f"{root}/{key.partition('/')[0]}/{PARTIAL}/{secrets.token_hex(32)}" for key in sources
         }
         try:
             with ExitStack() as stack:
@@ -97,15 +99,15 @@ class Folder:
                 _sync_files(descriptors)
             for key, partial in partials.items():
                 try:
-                    partial.replace(self._root / key)
+                    os.replace(partial, f"{root}/{key}")  # noqa: PTH105
                 except PermissionError:
                     # Windows replaces no file that is open, as when another capture just wrote the same.
                     if not self._is_intact(key):
                         raise
-                    partial.unlink()
+                    Path(partial).unlink()
         except BaseException:
             for partial in partials.values():
-                partial.unlink(missing_ok=True)
+                Path(partial).unlink(missing_ok=True)
             raise
 
     @contextmanager
