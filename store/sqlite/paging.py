@@ -1,10 +1,11 @@
 """Finds a page of heads without reading through those that do not match."""
 
+from dataclasses import replace
 from typing import Any
 
 from ...core.lifecycle import SHOWN_AS
 from ...core.ports import Query, Slice
-from .database import Database
+from .database import SQL, Database
 
 # As the indexes spell it.
 _BLOCK = "number >> 12"
@@ -23,6 +24,13 @@ _OVERDUE = {None: "", True: " AND deadline <= :now", False: " AND (deadline IS N
 
 def page(database: Database, query: Query, now: int) -> list[tuple[int, str]]:
     """SQLite's planner cannot know which filter is the narrow one, so each query names its index."""
+    if (
+        query.slices
+        and any(each.overdue for each in query.slices)
+        and not database.read(SQL["due"], (now, 1))
+    ):
+        # Usually nothing is overdue, and then the rows that are in time need not be searched for one.
+        query = replace(query, slices=[each for each in query.slices if not each.overdue])
     if query.slices is not None and not query.slices:
         return []  # No stage can match, and an empty condition is not valid SQL.
     given: dict[str, Any] = {
