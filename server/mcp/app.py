@@ -13,12 +13,12 @@ from mcp.server.request_state import RequestStateBoundary, RequestStateSecurity
 from pydantic import ValidationError
 
 from ...core import Caller, Continuations
+from ..sealing import sealing_key
 from ..settings import Settings
 from .calls import Call, Context, Inbox, Outcome
 from .card_route import APPS_EXTENSION, CARD_RESOURCE, CARD_URI, card_page, has_cards, with_card_tools
 from .catalog import INSTRUCTIONS, tools_for
 from .resources import TEMPLATES, list_resources, read_resource
-from .sealing import sealing_key
 from .subscriptions import serve_subscriptions
 from .tasks import serve_tasks
 from .tools import call_tool
@@ -86,7 +86,7 @@ async def build_server(
         on_read_resource=on_read,
     )
     security = RequestStateSecurity(
-        keys=[await sealing_key(service.store.records, "request-state-key")],
+        keys=[await sealing_key(service.store.records, "mcp", "request-state-key")],
         ttl=_RECEIPT_SECONDS,
         bind_principal=lambda context: caller_of(context).name,
     )

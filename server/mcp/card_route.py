@@ -11,9 +11,9 @@ import mcp_types as types
 
 from ...adapters.mcp.cards import Card, answer_on, card_for, display_of, problems_on
 from ...core import Continuation, Refusal, Via
+from ..sealing import sealing_key
 from .calls import Call, Outcome, change, refused, shown
 from .prompting import in_rounds
-from .sealing import sealing_key
 
 APPS_EXTENSION = "io.modelcontextprotocol/ui"
 CARD_META = "pausemesh/card"
@@ -115,7 +115,7 @@ async def take_card(call: Call) -> types.CallToolResult:
 
 async def _receipt(call: Call, card: Card, nonce: str) -> str:
     """Signed rather than stored, so that any process can take the answer and showing writes nothing."""
-    key = await sealing_key(call.service.store.records, "card-key")
+    key = await sealing_key(call.service.store.records, "mcp", "card-key")
     bound = json.dumps([card.view.id, call.caller.name, card.digest, nonce])
     return f"{nonce}.{hmac.digest(key.encode(), bound.encode(), 'sha256').hex()}"
 

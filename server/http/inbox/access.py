@@ -2,7 +2,6 @@
 
 import hmac
 import re
-import secrets
 from dataclasses import dataclass, field
 from urllib.parse import urlencode, urlsplit
 
@@ -13,6 +12,7 @@ from starlette.responses import RedirectResponse, Response
 from ....core import Caller, Refusal, Store, signins
 from ....core.authority import LOCAL
 from ....core.credentials import is_loopback
+from ...sealing import sealing_key
 from ..runtime import Runtime
 from .pages import base_of
 
@@ -52,9 +52,7 @@ class Seal:
 
 
 async def seal_of(store: Store) -> Seal:
-    while (record := await store.records.get("inbox", "seal")) is None:
-        await store.records.put("inbox", "seal", secrets.token_hex(32))
-    return Seal(record.value)
+    return Seal(await sealing_key(store.records, "inbox", "seal"))
 
 
 async def visitor(runtime: Runtime, request: Request) -> Visitor | None:
