@@ -1,7 +1,7 @@
 """Wakes the waiters of this process, for every kind of store."""
 
 import asyncio
-from collections.abc import Callable, Collection, Coroutine, Generator, Iterable
+from collections.abc import Callable, Coroutine, Generator, Iterable
 from contextlib import contextmanager
 
 
@@ -48,10 +48,6 @@ class Waiters:
         self._leaving: set[asyncio.Task[None]] = set()
         self._watches: dict[str | None, set[_Watch]] = {}
         self.count = 0
-
-    @property
-    def watched(self) -> Collection[str | None]:
-        return self._watches.keys()
 
     @contextmanager
     def watch(self, id: str | None) -> Generator[_Watch]:
