@@ -49,7 +49,7 @@ SHELL = {
     ("README.md", "Use it"): r"resumed.*deployed",
     ("cli.md", "The command line"): r"Which region\?.*eu",
     ("cli.md", "Run a command once it is approved"): r"deployed --replicas 2",
-    ("hosts.md", "Hosts"): r"claude_desktop_config\.json.*stdio",
+    ("install.md", "Connecting a host"): r"claude_desktop_config\.json.*stdio",
     ("http.md", "Serving over HTTP"): r'"status": ?"pending"',
     ("http.md", "API keys"): r"approver .* ops\n.*Revoked",
     ("rest.md", "An approval, start to finish"): r"resumed\ntrue\ndone\n",
