@@ -21,29 +21,43 @@ CARD_URI = "ui://pausemesh/card.html"
 
 _VIA = "mcp-app"
 _MIME_TYPE = "text/html;profile=mcp-app"
+# card.html looks for these words, to learn from the text alone that this route was taken.
 _SHOWN = "The question is on a card in this chat, for the user to answer there."
 _PAGE_META = {"ui": {"prefersBorder": True}}
 
 CARD_RESOURCE = types.Resource(
     uri=CARD_URI, name="card", title="PauseMesh card", mime_type=_MIME_TYPE, _meta=_PAGE_META
 )
-CARD_TOOL = types.Tool(
-    name="answer_card",
-    title="Answer on the card",
-    description="Only for PauseMesh's card: delivers what the person entered there.",
-    input_schema={
-        "type": "object",
-        "properties": {
-            "id": {"type": "string"},
-            "receipt": {"type": "string"},
-            "content": {"type": "object"},
+
+
+def _card_tool(name: str, title: str, does: str, *, read_only: bool, **kinds: str) -> types.Tool:
+    return types.Tool(
+        name=name,
+        title=title,
+        description=f"Only for PauseMesh's card: {does}.",
+        input_schema={
+            "type": "object",
+            "properties": {argument: {"type": kind} for argument, kind in kinds.items()},
+            "required": list(kinds),
         },
-        "required": ["id", "receipt", "content"],
-        "additionalProperties": False,
-    },
-    annotations=types.ToolAnnotations(destructive_hint=False, idempotent_hint=True, open_world_hint=False),
-    _meta={"ui": {"visibility": ["app"]}},
+        annotations=types.ToolAnnotations(
+            read_only_hint=read_only, destructive_hint=False, idempotent_hint=True, open_world_hint=False
+        ),
+        _meta={"ui": {"visibility": ["app"]}},
+    )
+
+
+_LOAD = _card_tool("load_card", "Load the card", "fetches what it shows", read_only=True, id="string")
+_ANSWER = _card_tool(
+    "answer_card",
+    "Answer on the card",
+    "delivers what the person entered there",
+    read_only=False,
+    id="string",
+    receipt="string",
+    content="object",
 )
+CARD_TOOLS = {tool.name: tool for tool in (_LOAD, _ANSWER)}
 
 
 class CardRoute:
@@ -57,10 +71,8 @@ class CardRoute:
         return has_cards(call) and not in_task and card_for(view) is not None
 
     async def ask(self, call: Call, view: Continuation) -> Outcome | None:
-        if (card := card_for(view)) is None:
-            return None
-        receipt = await _receipt(call, card, secrets.token_hex(12))
-        return _with(shown(view, _SHOWN), {**display_of(view), "controls": card.controls, "receipt": receipt})
+        other_way = f"If they see no card, they can run `pausemesh inbox` or `pausemesh show {view.id}`."
+        return _with(shown(view, f"{_SHOWN} {other_way}"), await _contents(call, view))
 
 
 def has_cards(call: Call) -> bool:
@@ -73,7 +85,8 @@ def has_cards(call: Call) -> bool:
 
 def with_card_tools(tools: tuple[types.Tool, ...]) -> list[types.Tool]:
     drawn = {"meta": {"ui": {"resourceUri": CARD_URI}, "ui/resourceUri": CARD_URI}}
-    return [*(t.model_copy(update=drawn) if t.name in ("pause", "resume") else t for t in tools), CARD_TOOL]
+    listed = [tool.model_copy(update=drawn) if tool.name in ("pause", "resume") else tool for tool in tools]
+    return [*listed, *CARD_TOOLS.values()]
 
 
 def card_page() -> types.ReadResourceResult:
@@ -91,7 +104,13 @@ def with_display(outcome: Outcome) -> Outcome:
     return _with(outcome, display_of(Continuation.from_json(body))) if body else outcome
 
 
-async def take_card(call: Call) -> types.CallToolResult:
+async def _load_card(call: Call) -> types.CallToolResult:
+    """Some hosts hand a card only the text of a result, but the whole result of the card's own calls."""
+    view = await call.service.perform("get", {"id": call.arguments.get("id")})
+    return _with(shown(view), await _contents(call, view))
+
+
+async def _answer_card(call: Call) -> types.CallToolResult:
     receipt, content = call.arguments.get("receipt"), call.arguments.get("content")
     if not isinstance(receipt, str) or not receipt.isascii() or not isinstance(content, dict):
         raise _not_from_the_card()
@@ -111,6 +130,18 @@ async def take_card(call: Call) -> types.CallToolResult:
         if refusal.continuation and refusal.continuation.status != "pending":
             return shown(replace(refusal.continuation, first=False))
         return _with(refused(refusal), {**display_of(view), "problems": problems_on(card, refusal)})
+
+
+CARD_HANDLERS = {_LOAD.name: _load_card, _ANSWER.name: _answer_card}
+
+
+async def _contents(call: Call, view: Continuation) -> dict[str, Any]:
+    """For `_meta` alone: with the receipt, a model that was shown the card's tools could answer."""
+    card = card_for(view) if view.status == "pending" else None
+    if card is None:
+        return display_of(view)
+    receipt = await _receipt(call, card, secrets.token_hex(12))
+    return {**display_of(view), "controls": card.controls, "receipt": receipt}
 
 
 async def _receipt(call: Call, card: Card, nonce: str) -> str:

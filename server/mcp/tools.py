@@ -10,18 +10,18 @@ from mcp import MCPError
 from ...core import Refusal
 from ...core.operations import ViewOperation
 from .calls import Call, Outcome, change, refused, result, shown
-from .card_route import CARD_TOOL, has_cards, take_card, with_display
+from .card_route import CARD_HANDLERS, CARD_TOOLS, has_cards, with_display
 from .catalog import LONGEST_WAIT, tools_for
 from .routes import ask_the_person, take_reply, via_for
 from .tasks import ask_in_task, runs_as_task
 
-_READ_BY_THE_CARD = ("pause", "resume", "wait", CARD_TOOL.name)
+_READ_BY_THE_CARD = ("pause", "resume", "wait", *CARD_TOOLS)
 
 
 async def call_tool(call: Call, params: types.CallToolRequestParams) -> Outcome:
     cards = has_cards(call)
     tools = {tool.name: tool for tool in tools_for(call.settings)}
-    tool = CARD_TOOL if cards and params.name == CARD_TOOL.name else tools.get(params.name)
+    tool = (tools | CARD_TOOLS if cards else tools).get(params.name)
     if tool is None:
         names = ", ".join(tools)
         raise MCPError(types.INVALID_PARAMS, f"No such tool. The tools are: {names}.")
@@ -111,5 +111,5 @@ _HANDLERS: dict[str, Callable[[Call], Awaitable[Outcome]]] = {
     "resume": _resume,
     "wait": _wait,
     "list": _list,
-    CARD_TOOL.name: take_card,
+    **CARD_HANDLERS,
 }
