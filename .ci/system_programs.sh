@@ -45,6 +45,8 @@ need jq jq
 ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || need initdb postgresql
 [ -x /usr/sbin/pgbouncer ] || need pgbouncer pgbouncer
 need chromium chromium
+need tmux tmux
+need ps procps
 need_node
 need_seaweedfs
 

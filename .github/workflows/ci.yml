@@ -37,16 +37,16 @@ jobs:
         with:
           init-shell: none
       # The Linux and macOS images come with Google Chrome, which the browser tests take for Chromium.
-      - name: Install PostgreSQL and PgBouncer
+      - name: Install PostgreSQL, PgBouncer and tmux
         if: runner.os == 'Linux'
         run: |
           sudo apt-get update -qq
-          sudo apt-get install -y -qq --no-install-recommends postgresql pgbouncer
+          sudo apt-get install -y -qq --no-install-recommends postgresql pgbouncer tmux
           google-chrome --version
-      - name: Install PostgreSQL, PgBouncer and SeaweedFS, and put Chrome on the PATH
+      - name: Install PostgreSQL, PgBouncer, SeaweedFS and tmux, and put Chrome on the PATH
         if: runner.os == 'macOS'
         run: |
-          brew install postgresql@17 pgbouncer seaweedfs
+          brew install postgresql@17 pgbouncer seaweedfs tmux
           echo "$(brew --prefix postgresql@17)/bin" >> "$GITHUB_PATH"
           mkdir "$RUNNER_TEMP/bin"
           cat > "$RUNNER_TEMP/bin/google-chrome" <<'END'
@@ -61,7 +61,7 @@ jobs:
         run: bash .ci/run
       # PostgreSQL will not run as the runner's administrator. Without CI, a test whose program is missing
       # is skipped and listed instead of failing.
-      - name: Run the checks that need no PostgreSQL, SeaweedFS or browser
+      - name: Run the checks that need no PostgreSQL, SeaweedFS, browser or real host
         if: runner.os == 'Windows'
         run: env -u CI bash .ci/run
         shell: bash
