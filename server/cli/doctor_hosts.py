@@ -11,9 +11,9 @@ from typing import Any
 import anyio
 
 from ..settings import DEFAULT_HOME, PREFIX, Settings
-from . import host_config, invocation
+from . import config_file, host_config, host_places, invocation
 from .findings import Finding, Installation, fault, ok, warning
-from .hosts import HOSTS, Host, server_command
+from .hosts import HOSTS, KEY_VARIABLE, Host, server_command
 
 _ROUND_TRIP_SECONDS = 60
 
@@ -66,7 +66,7 @@ async def check_entries(installation: Installation) -> list[Finding]:
 def _entry(name: str, host: Host, settings: Settings | None) -> Iterator[Finding]:
     path, again = host.config(sys.platform), f"Run: pausemesh install {name}"
     try:
-        entry = host_config.read(path, host.section).entry
+        entry = host_config.read(path, host.section, host.syntax).entry
     except host_config.ConfigError as error:
         yield warning(
             f"{host.title} was not checked: {error}.",
@@ -75,9 +75,45 @@ def _entry(name: str, host: Host, settings: Settings | None) -> Iterator[Finding
         return
     if entry is None:
         return
+    if host_config.url_of(entry) is None:
+        yield from _program(name, host, entry, settings)
+    else:
+        yield _server(name, host, entry)
+        again += " --url URL"
+    if host.permissions:
+        yield from _permissions(host, host.permissions(path), again)
+
+
+def _server(name: str, host: Host, entry: dict[str, Any]) -> Finding:
+    """Neither the URL nor a header is shown: one that the user wrote may hold a key."""
+    again = f"Run: pausemesh install {name} --url URL"
+    if host.remote is None:
+        return fault(f"{host.title} has an entry with a URL, which it does not read from its file.", again)
+    if "pmk_" in str(entry):
+        return warning(f"{host.title} has an API key written in its config file.", again)
+    if KEY_VARIABLE in str(entry) and not os.environ.get(KEY_VARIABLE):
+        return warning(
+            f"{host.title} takes its key from {KEY_VARIABLE}, which is not set in this shell.",
+            f"Set it wherever you start {host.title}.",
+        )
+    return ok(f"{host.title} connects to a server by its URL, which was not tried.")
+
+
+def _permissions(host: Host, path: Path, again: str) -> Iterator[Finding]:
+    try:
+        allowed = config_file.load(path, config_file.JSON).list_at("permissions", "allow")
+    except host_config.ConfigError as error:
+        yield warning(f"{host.title}'s permissions were not checked: {error}.", "Put that right.")
+        return
+    if not any(str(rule).startswith(f"mcp__{host_config.NAME}") for rule in allowed):
+        yield warning(f"{host.title} asks before each call, so one approval takes several prompts.", again)
+
+
+def _program(name: str, host: Host, entry: dict[str, Any], settings: Settings | None) -> Iterator[Finding]:
+    path, again = host.config(sys.platform), f"Run: pausemesh install {name}"
     command = entry.get("command")
-    if "url" in entry:
-        yield ok(f"{host.title} connects to a server by its URL, which was not tried.")
+    if "mcp-remote" in str(entry.get("args")):
+        yield ok(f"{host.title} connects to a server through mcp-remote, which was not tried.")
     elif not isinstance(command, str) or not command:
         yield fault(f"The entry in {path} has no command.", again)
     elif "${" in command:
@@ -95,6 +131,8 @@ def _entry(name: str, host: Host, settings: Settings | None) -> Iterator[Finding
         )
     else:
         yield ok(f"{host.title} starts {command}")
+    if Path(str(command)).is_absolute() and (risk := host_places.risk(str(command), host, sys.platform)):
+        yield warning(f"{host.title} starts {command}, which {risk}.", host_places.REINSTALL)
 
 
 def _missing_interpreter(script: Path) -> str | None:

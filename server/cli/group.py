@@ -40,6 +40,7 @@ COMMANDS = {
     "export": "moving",
     "import": "moving",
     "install": "installing",
+    "uninstall": "installing",
     "doctor": "doctor",
     "demo": "demo",
 }

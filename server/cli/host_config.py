@@ -1,53 +1,70 @@
-"""Reads our entry from a host's config file, and writes it there without harm to the rest."""
+"""Our entry in a host's list of MCP servers."""
 
-import json
-import os
-import stat
-import sys
-import tempfile
-from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
-from typing import Any, NoReturn, cast
+from typing import Any, cast
 
-from .json_text import with_member
+from . import config_file
+from .config_file import JSON, ConfigFile, Data, Syntax
+from .config_file import ConfigError as ConfigError
 
 NAME = "pausemesh"
-
-
-class ConfigError(Exception):
-    """Why the file is left as it is. It never quotes the file, which holds other servers' secrets."""
+# VS Code asks for an input once, and keeps the value in its secret storage.
+KEY_INPUT = {
+    "type": "promptString",
+    "id": "pausemesh-key",
+    "description": "Your API key for the PauseMesh server",
+    "password": True,
+}
 
 
 @dataclass(frozen=True)
 class Config:
-    path: Path
+    file: ConfigFile
     section: str
-    content: bytes | None
-    """None if there is no file."""
-    entry: dict[str, Any] | None
+    entry: Data | None
 
 
-def read(path: Path, section: str) -> Config:
-    content = _content(path)
-    try:
-        text = _text(content)
-        found = json.loads(text, parse_constant=_refuse_constant)
-    except UnicodeDecodeError:
-        raise ConfigError(f"{path} is not UTF-8") from None
-    except json.JSONDecodeError as error:
-        if error.doc.startswith(("//", "/*"), error.pos):
-            raise ConfigError(f"{path} has comments") from None
-        raise ConfigError(f"{path} is not valid JSON at line {error.lineno}, column {error.colno}") from None
-    except (ValueError, RecursionError):
-        raise ConfigError(f"{path} is not valid JSON") from None
-    if not isinstance(found, dict):
-        raise ConfigError(f"{path} does not hold a JSON object")
-    servers = _object(cast("dict[str, Any]", found), section, path) or {}
-    entry = _object(servers, NAME, path)
-    _object(entry or {}, "env", path)
-    return Config(path, section, content, entry)
+def read(path: Path, section: str, syntax: Syntax = JSON) -> Config:
+    file = config_file.load(path, syntax)
+    for name in ("env", "headers"):
+        file.object_at(section, NAME, name)
+    return Config(file, section, file.object_at(section).get(NAME))
+
+
+def with_entry(config: Config, entry: Data | None) -> Data:
+    """All that the file is to hold. With no entry, ours is taken out."""
+    file = config.file
+    if entry is None and config.entry is None:
+        return file.data
+    servers = file.object_at(config.section) | {NAME: entry}
+    if entry is None:
+        del servers[NAME]
+    data = file.data | {config.section: servers}
+    if uses_key_input(servers):
+        if not any(map(_is_key_input, inputs := file.list_at("inputs"))):
+            data["inputs"] = [*inputs, KEY_INPUT]
+    elif uses_key_input(config.entry or {}) and "inputs" in data:
+        data["inputs"] = [each for each in file.list_at("inputs") if not _is_key_input(each)]
+    return data
+
+
+def write(config: Config, entry: Data) -> Path | None:
+    """Returns the backup, if there was a file to back up."""
+    return config_file.save(config.file, with_entry(config, entry))
+
+
+def uses_key_input(data: Data) -> bool:
+    return f"${{input:{KEY_INPUT['id']}}}" in str(data)
+
+
+def _is_key_input(value: Any) -> bool:
+    return isinstance(value, dict) and cast("Data", value).get("id") == KEY_INPUT["id"]
+
+
+def url_of(entry: Data) -> Any:
+    """None if the entry starts a program. `httpUrl` is Gemini CLI's older name for it."""
+    return entry.get("url", entry.get("httpUrl"))
 
 
 def store_argument(entry: dict[str, Any]) -> str | None:
@@ -58,90 +75,3 @@ def store_argument(entry: dict[str, Any]) -> str | None:
         if word.partition("=")[0] == "--store":
             return word.partition("=")[2] or following
     return None
-
-
-def write(config: Config, entry: dict[str, Any]) -> Path | None:
-    """Returns the backup, if there was a file to back up."""
-    content = with_member(_text(config.content), (config.section, NAME), entry).encode("utf-8")
-    try:
-        # Replacing a link itself would cut the file off from the user's dotfiles.
-        target = Path(os.path.realpath(config.path))
-        if config.content is not None and not os.access(target, os.W_OK):
-            raise ConfigError(f"{config.path} is read-only")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        descriptor, draft = tempfile.mkstemp(prefix=f".{target.name}.", dir=target.parent)
-        try:
-            _fill(descriptor, content)
-            backup = None
-            if config.content is not None:
-                _copy_access(target, Path(draft))
-                backup = _back_up(config.path, config.content)
-            # A running host rewrites its config at any moment.
-            if _content(config.path) != config.content:
-                raise ConfigError(f"{config.path} is being changed by another program")
-            Path(draft).replace(target)
-        finally:
-            Path(draft).unlink(missing_ok=True)
-    except OSError as error:
-        raise ConfigError(f"{config.path} cannot be written ({error.strerror})") from None
-    return backup
-
-
-def _content(path: Path) -> bytes | None:
-    try:
-        if not stat.S_ISREG(path.stat().st_mode):
-            raise ConfigError(f"{path} is not a file")
-        return path.read_bytes()
-    except FileNotFoundError:
-        return None
-    except OSError as error:
-        raise ConfigError(f"{path} cannot be read ({error.strerror})") from None
-
-
-def _text(content: bytes | None) -> str:
-    # A byte-order mark is not written back: JavaScript's JSON parser refuses one.
-    text = (content or b"").decode("utf-8-sig")
-    return text if text.strip() else "{}\n"
-
-
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(name)
-
-
-def _object(parent: dict[str, Any], name: str, path: Path) -> dict[str, Any] | None:
-    if name in parent and not isinstance(parent[name], dict):
-        raise ConfigError(f"`{name}` in {path} is not an object")
-    return parent.get(name)
-
-
-def _fill(descriptor: int, content: bytes) -> None:
-    with os.fdopen(descriptor, "wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-
-
-def _copy_access(source: Path, draft: Path) -> None:
-    status = source.stat()
-    if sys.platform != "win32":
-        with suppress(PermissionError):
-            os.chown(draft, status.st_uid, status.st_gid)
-    draft.chmod(stat.S_IMODE(status.st_mode))
-
-
-def _back_up(path: Path, content: bytes) -> Path:
-    flags = os.O_CREAT | os.O_EXCL | os.O_WRONLY | getattr(os, "O_BINARY", 0)
-    numbers = count(2)
-    backup = path.with_name(f"{path.name}.bak")
-    while True:
-        try:
-            descriptor = os.open(backup, flags, 0o600)
-        except FileExistsError:
-            backup = path.with_name(f"{path.name}.{next(numbers)}.bak")
-            continue
-        try:
-            _fill(descriptor, content)
-        except OSError:
-            backup.unlink()
-            raise
-        return backup

@@ -4,8 +4,14 @@ import os
 import sys
 import sysconfig
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from .config_file import JSON, JSON_WITH_COMMENTS, JSONC, TOML, Data, Syntax
+from .host_config import KEY_INPUT
+
+# Not PAUSEMESH_API_KEY: that is often the person's own key, with which a model could approve its own action.
+KEY_VARIABLE = "MCP_KEY_PAUSEMESH"
 
 
 @dataclass(frozen=True)
@@ -16,6 +22,15 @@ class Host:
     section: str
     names_transport: bool
     then: str
+    syntax: Syntax = JSON
+    remote: Data | None = None
+    """What an entry has beside its `url`. None if the host takes no URL in its file."""
+    defaults: Data = field(default_factory=dict[str, object])
+    """What an entry gets unless the user has set it."""
+    local_defaults: Data = field(default_factory=dict[str, object])
+    """The same, only for an entry that starts a program."""
+    permissions: Callable[[Path], Path] | None = None
+    """The file that allows tools, for the given config file."""
 
 
 def _folder(variable: str, default: Path) -> Path:
@@ -54,13 +69,78 @@ def _vscode(platform: str) -> Path:
     return _application_data(platform) / "Code/User/mcp.json"
 
 
+def _codex(platform: str) -> Path:
+    return _folder("CODEX_HOME", Path.home() / ".codex") / "config.toml"
+
+
+def _gemini(platform: str) -> Path:
+    return _folder("GEMINI_CLI_HOME", Path.home()) / ".gemini/settings.json"
+
+
+def _claude_code_settings(config: Path) -> Path:
+    """Beside a user's config that has a folder of its own; else under `.claude`, in a home or a project."""
+    own_folder = config.parent == _folder("CLAUDE_CONFIG_DIR", Path()) or config.parent != Path.home()
+    if config.name == ".claude.json" and own_folder:
+        return config.with_name("settings.json")
+    return config.parent / ".claude/settings.json"
+
+
+def _bearer(reference: str) -> Data:
+    return {"headers": {"Authorization": f"Bearer ${{{reference}}}"}}
+
+
 HOSTS = {
     "claude-desktop": Host(
         "Claude Desktop", _claude_desktop, "mcpServers", False, "Quit Claude Desktop and start it again."
     ),
-    "claude-code": Host("Claude Code", _claude_code, "mcpServers", True, "Start Claude Code again."),
-    "cursor": Host("Cursor", _cursor, "mcpServers", True, "Start Cursor again."),
-    "vscode": Host("VS Code", _vscode, "servers", True, 'Start it from "MCP: List Servers" in VS Code.'),
+    "claude-code": Host(
+        "Claude Code",
+        _claude_code,
+        "mcpServers",
+        True,
+        "Start Claude Code again.",
+        remote={"type": "http", **_bearer(KEY_VARIABLE)},
+        permissions=_claude_code_settings,
+    ),
+    "codex": Host(
+        "Codex",
+        _codex,
+        "mcp_servers",
+        False,
+        "Start Codex again.",
+        syntax=TOML,
+        remote={"bearer_token_env_var": KEY_VARIABLE},
+        # Codex would cancel the call after five minutes, with the form still open.
+        defaults={"tool_timeout_sec": 3600},
+        # Codex passes on few variables, and without these no browser opens on Linux.
+        local_defaults={"env_vars": ["DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "XDG_RUNTIME_DIR"]},
+    ),
+    "cursor": Host(
+        "Cursor",
+        _cursor,
+        "mcpServers",
+        True,
+        "Start Cursor again.",
+        remote=_bearer(f"env:{KEY_VARIABLE}"),
+    ),
+    "gemini": Host(
+        "Gemini CLI",
+        _gemini,
+        "mcpServers",
+        False,
+        "Start Gemini CLI again, in a folder that it trusts.",
+        syntax=JSON_WITH_COMMENTS,
+        remote={"type": "http", **_bearer(KEY_VARIABLE)},
+    ),
+    "vscode": Host(
+        "VS Code",
+        _vscode,
+        "servers",
+        True,
+        'Start it from "MCP: List Servers" in VS Code.',
+        syntax=JSONC,
+        remote={"type": "http", **_bearer(f"input:{KEY_INPUT['id']}")},
+    ),
 }
 
 

@@ -6,6 +6,6 @@ def scratch_user(folder, monkeypatch):
         monkeypatch.setenv(name, str(folder))
     monkeypatch.setenv("APPDATA", str(folder / "Roaming"))
     monkeypatch.setenv("LOCALAPPDATA", str(folder / "Local"))
-    for name in ("XDG_CONFIG_HOME", "CLAUDE_CONFIG_DIR"):
+    for name in ("XDG_CONFIG_HOME", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"):
         monkeypatch.delenv(name, raising=False)
     return folder
