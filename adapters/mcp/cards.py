@@ -53,6 +53,8 @@ class Card:
 
 def card_for(view: Continuation) -> Card | None:
     """The card that takes the answer, if one may. Secrets stay out of the host, as with forms."""
+    if view.snapshot is not None:
+        return None  # The answer is also about files, which only the inbox and the command line show.
     if view.kind == "approval":
         return None if view.approvals else Card(view, ())
     if view.kind != "input" or _asks_for_secret(view.schema):
@@ -170,6 +172,8 @@ def _stands(view: Continuation) -> str:
     if view.status == "pending":
         if view.approvals:
             return f"{len(view.approved_by or ())} of {view.approvals} approvals so far, in PauseMesh."
+        if view.snapshot is not None:
+            return "This is also about files, which a card cannot show. Answer it in PauseMesh."
         return "Waiting for an answer in PauseMesh."
     if view.status != "resumed":
         return "Cancelled." if view.status == "cancelled" else "Expired: nobody answered in time."

@@ -5,6 +5,10 @@ import json
 import pytest
 
 from pausemesh.core import Caller
+from pausemesh.server.mcp.app import build_server
+from pausemesh.server.settings import load_settings
+from pausemesh.server.wiring import open_service
+from support import repos
 from support.mcp import MODERN, REVISIONS
 from support.mcp_wire import TASKS, host_of
 
@@ -52,11 +56,10 @@ async def test_only_a_host_that_declares_apps_is_offered_any_of_it(server, serve
             await host.ask("resources/list"),
             await tool(host, "pause", **DEPLOY),
         ]
-        assert not [word for word in ("answer_card", "ui://", CARD) if word in json.dumps(seen)]
+        assert not [word for word in ("answer_card", "load_card", "ui://", CARD) if word in json.dumps(seen)]
         assert (await host.error("resources/read", uri=URI))["data"]["code"] == "NOT_FOUND"
-        assert (
-            "No such tool" in (await host.error("tools/call", name="answer_card", arguments=sent))["message"]
-        )
+        for name in ("answer_card", "load_card"):
+            assert "No such tool" in (await host.error("tools/call", name=name, arguments=sent))["message"]
 
 
 async def test_a_receipt_answers_only_its_own_question_as_shown(server, server_for, approver, monkeypatch):
@@ -90,6 +93,8 @@ async def test_a_receipt_answers_only_its_own_question_as_shown(server, server_f
 async def test_no_receipt_is_issued_for_what_a_card_may_not_ask(server, request_):
     async with host_of(server, MODERN, APPS) as host:
         result = await tool(host, "pause", **request_)
+        loaded = await tool(host, "load_card", id=result["structuredContent"]["id"])
+    assert ("receipt" in loaded["_meta"][CARD]) == ("ask" in request_)  # `resume` may yet ask that one.
     assert "receipt" not in result["_meta"][CARD]
     assert "asked_via" not in result["structuredContent"]
 
@@ -99,3 +104,40 @@ async def test_a_card_is_never_held_back_by_a_task(server, approver):
         assert (await approver.get((await shown(host, **DEPLOY))["id"])).asked_via == "mcp-app"
     async with host_of(server, "2025-11-25", APPS) as host:
         assert (await approver.get((await host.pause_as_task(**DEPLOY))["taskId"])).asked_via is None
+
+
+@pytest.mark.parametrize("revision", REVISIONS)
+async def test_a_model_that_is_shown_the_cards_tools_still_cannot_answer(server, approver, revision):
+    async with host_of(server, revision, APPS) as host:
+        view = json.loads((await tool(host, "pause", **DEPLOY))["content"][0]["text"])
+        assert f"pausemesh show {view['id']}" in view["next"]
+        loaded = await tool(host, "load_card", id=view["id"])
+        receipt = loaded.pop("_meta")[CARD]["receipt"]
+        assert not [part for part in receipt.split(".") if part in json.dumps(loaded)]
+        assert (await tool(host, "answer_card", id=view["id"], content=APPROVE))["isError"]
+        assert (await approver.get(view["id"])).status == "pending"
+        await tool(host, "answer_card", id=view["id"], receipt=receipt, content=APPROVE)
+        assert "receipt" not in (await tool(host, "load_card", id=view["id"]))["_meta"][CARD]
+    assert (await approver.get(view["id"])).approved
+
+
+async def test_a_card_loads_nothing_of_another_owner(server, server_for):
+    async with host_of(server, MODERN, APPS) as host:
+        id = (await shown(host, **DEPLOY))["id"]
+    async with host_of(await server_for(Caller("other", "host")), MODERN, APPS) as host:
+        result = await tool(host, "load_card", id=id)
+    assert result["structuredContent"]["error"]["code"] == "NOT_FOUND"
+    assert CARD not in result.get("_meta", {})
+
+
+async def test_a_question_about_a_workspace_goes_to_the_inbox(tmp_path):
+    repo = repos.repository(tmp_path / "work", {"app.py": "replicas = 2\n"})
+    settings = load_settings(workspace_roots=[repo])
+    async with open_service(settings) as service:
+        server = await build_server(service, lambda _: Caller("local", "host"), settings)
+        async with host_of(server, MODERN, APPS) as host:
+            view = (await tool(host, "pause", **DEPLOY, workspace=str(repo)))["structuredContent"]
+            card = (await tool(host, "load_card", id=view["id"]))["_meta"][CARD]
+    assert view.get("asked_via") != "mcp-app"
+    assert "receipt" not in card
+    assert "files" in card["stands"]

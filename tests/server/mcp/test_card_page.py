@@ -7,6 +7,7 @@ import pytest
 from mcp.client.extension import advertise
 from playwright.async_api import expect
 
+from pausemesh.server.mcp.card_route import card_page
 from support.browser import PHONE, chromium
 from support.mcp import connect
 from support.node import FOLDER, node_script
@@ -58,20 +59,28 @@ async def page():
 @pytest.fixture
 def card_of(server, page):
     @asynccontextmanager
-    async def draw(capabilities=FULL, theme="light", **request):
+    async def draw(capabilities=FULL, theme="light", *, height=None, failures=0, tool="pause", **request):
+        failing = iter(range(failures))
         async with connect(server, "2025-11-25", extensions=[APPS]) as client:
 
             async def call_tool(params):
                 result = await client.call_tool(params["name"], params["arguments"])
                 return result.model_dump(by_alias=True, exclude_none=True, mode="json")
 
-            page.call_tool = call_tool
+            async def call_from_card(params):
+                if next(failing, None) is not None:
+                    raise ConnectionError
+                return await call_tool(params)
+
+            page.call_tool = call_from_card
             uri = (await client.list_tools()).tools[0].meta["ui"]["resourceUri"]
             html = (await client.read_resource(uri)).contents[0].text
-            result = await call_tool({"name": "pause", "arguments": request})
-            shown = {"html": html, "result": result, "capabilities": capabilities, "theme": theme}
-            await page.evaluate("shown => draw(shown)", shown)
-            yield page.frame_locator("iframe"), result["structuredContent"]["id"]
+            result = await call_tool({"name": tool, "arguments": request})
+            # As Claude Desktop hands it over.
+            stripped = {"content": result["content"], "isError": result["isError"]}
+            shown = {"html": html, "result": stripped, "capabilities": capabilities, "theme": theme}
+            await page.evaluate("shown => draw(shown)", shown | {"cap": height})
+            yield page.frame_locator("iframe"), result["structuredContent"].get("id")
             await page.evaluate("document.body.replaceChildren()")
 
     return draw
@@ -161,3 +170,67 @@ async def test_the_card_offers_no_approval_where_several_people_must_give_one(ca
     async with card_of(message="Pay?", action=DEPLOY, approvals=2) as (card, _):
         await expect(card.get_by_role("status")).to_contain_text("0 of 2 approvals")
         await expect(card.get_by_role("button")).to_have_count(0)
+
+
+async def test_a_card_takes_an_answer_only_if_it_was_asked_to(card_of):
+    async with card_of(message="Deploy?", action=DEPLOY, ask=False) as (card, id):
+        await expect(card.get_by_role("status")).to_contain_text("Waiting")
+        await expect(card.get_by_role("button")).to_have_count(0)
+    async with card_of(tool="resume", id=id) as (card, _):
+        await card.get_by_role("button", name="Approve").click()
+        await expect(card.get_by_role("status")).to_have_text("Approved by local.")
+
+
+async def test_in_a_capped_frame_approve_comes_only_after_the_whole_action(card_of, page, tmp_path):
+    action = {"name": "sql", "arguments": {"steps": ["SELECT 1"] * 60, "last": "x" * 300 + " DROP TABLE"}}
+    async with card_of(height=300, message="Run this?", action=action) as (card, _):
+        approve = card.get_by_role("button", name="Approve")
+        await expect(approve).to_be_attached()
+        await expect(approve).not_to_be_in_viewport()
+        await expect(card.get_by_text("pausemesh inbox")).to_be_in_viewport()
+        await page.screenshot(path=tmp_path / "top.png")
+        await page.mouse.move(100, 100)
+        await page.mouse.wheel(0, 10_000)
+        await expect(approve).to_be_in_viewport(ratio=1)
+        await page.screenshot(path=tmp_path / "end.png")
+        assert await card.locator("body").evaluate("body => body.scrollWidth === body.clientWidth")
+        await expect(card.locator("#arguments")).to_contain_text("DROP TABLE")
+
+
+async def test_an_approval_with_an_edit_shows_what_will_run(card_of, approver):
+    async with card_of(message="Deploy?", action=DEPLOY) as (card, id):
+        await approver.resume(id, answer={"approved": True, "arguments": {"replicas": 9}})
+        await expect(card.get_by_role("status")).to_contain_text("Approved by ops")
+        await expect(card.locator("#arguments")).to_contain_text('"replicas": 9')
+
+
+async def test_a_card_that_may_call_no_tools_names_the_other_way(card_of, page, tmp_path):
+    async with card_of({}, message="Deploy?", action=DEPLOY) as (card, id):
+        await expect(card.get_by_text("cannot load")).to_be_visible()
+        await expect(card.get_by_text(f"pausemesh show {id}")).to_be_visible()
+        await expect(card.get_by_role("button")).to_have_count(0)
+        await page.screenshot(path=tmp_path / "card.png")
+
+
+async def test_a_card_whose_call_fails_says_so_and_loads_once_it_can(card_of):
+    async with card_of(failures=1, message="Deploy?", action=DEPLOY) as (card, id):
+        await expect(card.get_by_text("could not load")).to_be_visible()
+        await expect(card.get_by_text(f"pausemesh show {id}")).to_be_visible()
+        await expect(card.get_by_role("button", name="Approve")).to_be_visible()
+        await expect(card.get_by_text("could not load")).to_be_hidden()
+
+
+@pytest.mark.parametrize("sandbox", ["", "allow-scripts"], ids=["scripts off", "a silent host"])
+async def test_a_card_that_is_told_nothing_names_the_other_way(page, sandbox):
+    await page.evaluate(
+        "given => document.body.replaceChildren(Object.assign(document.createElement('iframe'), given))",
+        {"sandbox": sandbox, "srcdoc": card_page().contents[0].text},
+    )
+    card = page.frame_locator("iframe")
+    await expect(card.get_by_text("has not loaded")).to_be_visible()
+    await expect(card.get_by_text("pausemesh inbox")).to_be_visible()
+
+
+async def test_the_card_of_a_refused_call_says_that_nothing_was_asked(card_of):
+    async with card_of(message="") as (card, _):
+        await expect(card.get_by_text("Nothing was asked.")).to_be_visible()
