@@ -1,27 +1,26 @@
 """Callers' JSON Schemas: compiled so that they fetch nothing, and measured so that they never spin."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 from typing import Any, cast
 from urllib.parse import unquote
 
-from . import values
+from . import patterns, values
 from .errors import Refusal
 from .text import shorten
 
 Schema = dict[str, Any]
 
 _MAX_PATTERNS = 64
-_MAX_PATTERN_BYTES = 2 * 1024 * 1024
+_MAX_LOOKAROUNDS = 32
 _MAX_NESTING = 100
 _MAX_EXPANSION = 10_000
 _MAX_STEPS = 500_000
 _MAX_EXPLAINED_BYTES = 16 * 1024 * 1024
 _CACHED_BYTES = 16 * 1024
-_PATTERN_PART = re.compile(r"\\[pPux]\{\w*\}|\\.|\[(?:\\.|[^\\\[\]])*\]|\{([0-9, ]{1,20})\}|.", re.DOTALL)
+_TYPES = ("string", "number", "integer", "boolean", "object", "array", "null")
 
 _IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 _IN_PLACE_BY_NAME = ("dependentSchemas", "dependencies")
@@ -36,6 +35,7 @@ class _Compiled:
     validator: Any
     targets: dict[str, Any]
     """What each `$ref` points at."""
+    backtracking: bool
 
 
 def check_schema(schema: Schema) -> None:
@@ -56,9 +56,12 @@ def problems(schema: Schema, answer: Any) -> dict[str, str]:
         path = list(error.instance_path)
         if error.schema_path and error.schema_path[-1] == "required":
             path.append(getattr(error.kind, "property", ""))
-        pointer = "".join("/" + str(part).replace("~", "~0").replace("/", "~1") for part in path)
-        found.setdefault(pointer, shorten(error.message, 300))
+        found.setdefault(_pointer(path), shorten(error.message, 300))
     return found or {"": "it does not fit the schema"}
+
+
+def _pointer(path: list[str | int]) -> str:
+    return "".join("/" + str(part).replace("~", "~0").replace("/", "~1") for part in path)
 
 
 def _compiled(schema: Schema) -> _Compiled:
@@ -71,26 +74,51 @@ def _compile(text: bytes) -> _Compiled:
     import jsonschema_rs
 
     root: Schema = values.decoded(text.decode("utf-8"))
-    targets = _survey(root)
+    targets, expressions = _survey(root)
+    backtracking = _needs_backtracking(expressions)
+    linear = jsonschema_rs.RegexOptions(size_limit=patterns.MAX_BYTES)
+    options = patterns.backtracking_options() if backtracking else linear
     try:
         validator = jsonschema_rs.validator_for(
-            root,
-            offline=True,
-            validate_formats=True,
-            pattern_options=jsonschema_rs.RegexOptions(size_limit=_MAX_PATTERN_BYTES),
+            root, offline=True, validate_formats=True, pattern_options=options
         )
     except (ValueError, jsonschema_rs.ReferencingError) as error:
-        reason = shorten(str(getattr(error, "message", error)), 300)
-        raise _refused(f"is not usable: {reason}. (Patterns take no lookaround or backreference.)") from None
-    return _Compiled(root, validator, targets)
+        raise _refused(_why_unusable(error)) from None
+    return _Compiled(root, validator, targets, backtracking)
+
+
+def _needs_backtracking(expressions: list[str]) -> bool:
+    shapes = {pattern: patterns.shape_of(pattern) for pattern in expressions}
+    for pattern, shape in shapes.items():
+        if shape.rescans:
+            raise _refused(
+                f"has the pattern {shorten(pattern, 80)!r}, which could take too long to match. Write it "
+                "without a backreference, and repeat no lookaround that holds `*` or `+`."
+            )
+    lookarounds = sum(shape.lookarounds for shape in shapes.values())
+    if lookarounds > _MAX_LOOKAROUNDS:
+        raise _refused(f"has more than {_MAX_LOOKAROUNDS} lookarounds in its patterns. Simplify it.")
+    return lookarounds > 0
+
+
+def _why_unusable(error: Exception) -> str:
+    path: list[str | int] = getattr(error, "instance_path", [])
+    reason = str(getattr(error, "message", error))
+    given = shorten(values.encode(getattr(error, "instance", None)).decode("utf-8"), 80)
+    if path[-1:] == ["type"] and "anyOf" in getattr(error, "schema_path", ()):
+        reason = f"{given} is not a JSON Schema type. Use one of {', '.join(_TYPES)}"
+    elif reason.endswith('is not a "regex"'):
+        reason = f"{given} is not a regular expression, or is too large a one. Correct it"
+    where = f" at {shorten(_pointer(path), 100)}" if path else ""
+    return f"is not usable{where}: {shorten(reason, 300)}."
 
 
 def _refused(why: str) -> Refusal:
     return Refusal("INVALID_REQUEST", f"`schema` {why}")
 
 
-def _survey(root: Schema) -> dict[str, Any]:
-    """Resolve every reference, and refuse a schema that is endless or explosive before it sees any value."""
+def _survey(root: Schema) -> tuple[dict[str, Any], list[str]]:
+    """Its references, resolved, and its patterns. An endless or explosive schema is refused."""
     targets: dict[str, Any] = {}
     nodes: dict[int, Schema] = {}
     ahead = [root]
@@ -107,8 +135,9 @@ def _survey(root: Schema) -> dict[str, Any]:
         ahead += _in_place(node, targets)
         ahead += _under(node, (*_ON_ITEMS, *_ON_MEMBERS, "prefixItems", "contentSchema"))
         ahead += _under_names(node, _BY_NAME)
-    patterns = sum(("pattern" in n) + len(_object(n.get("patternProperties"))) for n in nodes.values())
-    if patterns > _MAX_PATTERNS:
+    expressions = [node["pattern"] for node in nodes.values() if isinstance(node.get("pattern"), str)]
+    expressions += [name for node in nodes.values() for name in _object(node.get("patternProperties"))]
+    if len(expressions) > _MAX_PATTERNS:
         raise _refused(f"has more than {_MAX_PATTERNS} patterns. Simplify it.")
     if len(targets) > _MAX_NESTING * 5:
         raise _refused(f"refers to more than {_MAX_NESTING * 5} places. Simplify it.")
@@ -126,7 +155,7 @@ def _survey(root: Schema) -> dict[str, Any]:
 
     for node in nodes.values():
         weight(node, 0)
-    return targets
+    return targets, expressions
 
 
 def _resolve(root: Schema, ref: str) -> Any:
@@ -142,10 +171,21 @@ def _resolve(root: Schema, ref: str) -> Any:
     return target
 
 
-def _measure(compiled: _Compiled, answer: Any) -> int:
+def _measure(compiled: _Compiled, answer: Any) -> float:
     """Walk schema and answer as a validator might at worst. The validator itself cannot be interrupted."""
-    steps = 0
+    steps: float = 0
     ahead: list[tuple[Schema, Any, int]] = [(compiled.root, answer, 1)]
+
+    def spend(cost: float) -> None:
+        nonlocal steps
+        steps += cost
+        if steps + len(ahead) > _MAX_STEPS:
+            raise Refusal("TOO_LARGE", "Checking this answer would take too long. Send a smaller one.")
+
+    def match(pattern: str, texts: Iterable[str], times: int) -> None:
+        for cost in patterns.costs(pattern, texts, backtracking=compiled.backtracking):
+            spend(cost * times)
+
     while ahead:
         node, value, times = ahead.pop()
         cost = 1 + sum(len(node[k]) for k in ("enum", "required") if isinstance(node.get(k), list)) // 16
@@ -153,7 +193,7 @@ def _measure(compiled: _Compiled, answer: Any) -> int:
         if isinstance(value, str):
             cost += len(value) // (16 if "pattern" in node or "format" in node else 4096)
             if isinstance(pattern := node.get("pattern"), str):
-                cost += len(value) * _width(pattern) // 128
+                match(pattern, [value], times)
         elif isinstance(value, list):
             items = cast("list[Any]", value)
             cost += len(items) // 16 + (len(values.encode(items)) // 64 if "uniqueItems" in node else 0)
@@ -165,8 +205,8 @@ def _measure(compiled: _Compiled, answer: Any) -> int:
                     ahead += [(child, item, times) for item in items]
         elif members := _object(value):
             cost += len(members) // 16
-            if width := sum(map(_width, _object(node.get("patternProperties")))):
-                cost += sum(map(len, members)) * width // 128
+            for pattern in _object(node.get("patternProperties")):
+                match(pattern, members, times)
             named = _object(node.get("properties"))
             ahead += [(_object(named[key]), members[key], times) for key in named.keys() & members.keys()]
             for child in (*_under(node, _ON_MEMBERS), *_under_names(node, ("patternProperties",))):
@@ -174,28 +214,8 @@ def _measure(compiled: _Compiled, answer: Any) -> int:
                 ahead += [(child, key if is_for_names else item, times) for key, item in members.items()]
                 if len(ahead) > _MAX_STEPS:
                     break
-        steps += cost * times
-        if steps + len(ahead) > _MAX_STEPS:
-            raise Refusal("TOO_LARGE", "Checking this answer would take too long. Send a smaller one.")
+        spend(cost * times)
     return steps
-
-
-@lru_cache(maxsize=_MAX_PATTERNS)
-def _width(pattern: str) -> int:
-    """About how long it is with its counted repeats written out. Matching costs this much per character."""
-    groups, last = [0], 0
-    for part in _PATTERN_PART.finditer(pattern):
-        if part[0] == "(":
-            groups.append(0)
-            last = 0
-            continue
-        if part[1]:
-            groups[-1] -= last
-            last *= max([1, *map(int, part[1].replace(",", " ").split())])
-        else:
-            last = groups.pop() if part[0] == ")" and len(groups) > 1 else 1
-        groups[-1] += last
-    return sum(groups)
 
 
 def _passes(node: Schema) -> int:
