@@ -27,11 +27,17 @@ def receipt_for(view: Continuation, binding: Binding) -> Receipt:
 def read_request(message: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments of `pause`, from a message that names no task."""
     text, data = _content(message, "INVALID_REQUEST")
+    if data is not None and "answer" in data:
+        raise _invalid("An answer must name the task that asked. Send it again with that `taskId`.")
     request = {"idempotency_key": _id(message), **(data or {})}
     for name, value, source in (("message", text, "text"), ("thread", message.get("contextId"), "contextId")):
         if value and request.setdefault(name, value) != value:
             raise _invalid(f"The data part's `{name}` differs from the message's {source}. Give one of them.")
     return request
+
+
+def is_only_text(message: Mapping[str, Any]) -> bool:
+    return _content(message, "INVALID_REQUEST")[1] is None
 
 
 def check_reply(message: Mapping[str, Any], receipt: Receipt) -> dict[str, Any]:

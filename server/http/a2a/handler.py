@@ -28,7 +28,10 @@ from a2a.utils.task import apply_history_length, validate_history_length
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 from ....adapters.a2a import check_reply, our_binding, project, read_request, receipt_for
+from ....adapters.a2a.messages import is_only_text
+from ....adapters.a2a.strays import refuse_stray_reply
 from ....core import Continuation, Continuations, Refusal
+from ....core.decisions import key_of
 from ..runtime import Runtime
 from . import listing
 from .errors import SETTLED, a2a_error, as_a2a_errors
@@ -54,7 +57,7 @@ class Handler(RequestHandler):
                 reply = check_reply(message, receipt_for(asked, our_binding(asked)))
                 view = await service.perform("resume", reply)
             else:
-                view = await service.perform("pause", read_request(message))
+                view = await _ask(service, message)
             return apply_history_length(self._task(view), params.configuration)
 
     async def on_message_send_stream(
@@ -157,6 +160,17 @@ class Handler(RequestHandler):
     def _task(self, view: Continuation) -> Task:
         projection = project(view, our_binding(view), url_hosts=self._runtime.settings.url_hosts)
         return ParseDict(projection.payload, Task())
+
+
+async def _ask(service: Continuations, message: dict[str, Any]) -> Continuation:
+    request = read_request(message)
+    if "thread" in request and is_only_text(message):
+        key = key_of("pause", service.caller, request)
+        is_retry = key is not None and await service.store.log.find(key.mark)
+        if not is_retry:
+            waiting = await service.list(status="pending", thread=request["thread"], full=True)
+            refuse_stray_reply(request.get("message", ""), waiting.items, service.limits)
+    return await service.perform("pause", request)
 
 
 def _required(id: str) -> str:
