@@ -4,13 +4,14 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 from ...core import Continuation, Refusal
 from ...core.answers import answer_schema
+from ...core.fields import Shape, asks_for_secret, shape_of
 from ...core.text import visible
 from ...core.times import format_instant
-from .fields import Field, Schema, as_schema, field_for, is_plain
+from .fields import Field, field_for
 
 Path = tuple[str, ...]
 
@@ -57,9 +58,9 @@ def card_for(view: Continuation) -> Card | None:
         return None  # The answer is also about files, which only the inbox and the command line show.
     if view.kind == "approval":
         return None if view.approvals else Card(view, ())
-    if view.kind != "input" or _asks_for_secret(view.schema):
+    if view.kind != "input" or asks_for_secret(view.schema):
         return None
-    parts = list(_parts(answer_schema(view), (), (), required=True))
+    parts = list(_parts(shape_of(answer_schema(view)), (), (), required=True))
     entries = tuple(part for part in parts if isinstance(part, Entry))
     return Card(view, entries, tuple(part for part in parts if not isinstance(part, Entry)))
 
@@ -124,36 +125,25 @@ def _put(top: dict[str, Any], path: Path, value: Any) -> None:
     top[last] = value
 
 
-def _parts(source: object, path: Path, titles: Path, *, required: bool) -> Iterator[Entry | Path]:
-    schema = as_schema(source) or {}
-    own = str(schema.get("title") or (path[-1] if path else "Answer"))
-    properties, needed = as_schema(schema.get("properties")), schema.get("required", ())
-    is_object = schema.get("type", "object") == "object" and is_plain(schema)
-    if is_object and properties and properties.keys() >= set(needed):
+def _parts(shape: Shape, path: Path, titles: Path, *, required: bool) -> Iterator[Entry | Path]:
+    own = shape.title or (path[-1] if path else "Answer")
+    if shape.members and not shape.nullable:
         if required:
             yield path
         above = (*titles, own) if path else ()
-        for name, inner in properties.items():
-            yield from _parts(inner, (*path, name), above, required=required and name in needed)
+        for name, inner in shape.members.items():
+            yield from _parts(inner, (*path, name), above, required=required and name in shape.required)
         return
     # A default inside an optional object would bring that object into every answer.
     prefill = len(path) == 1 or (required and bool(path))
-    field = field_for(own, schema, rich=True, prefill=prefill) or _json_field(schema)
+    field = field_for(own, shape, rich=True, prefill=prefill) or _json_field(shape)
     title = visible(" / ".join((*titles, own)))
     yield Entry(path, Field({**field.schema, "title": title}, field.options), required)
 
 
-def _json_field(schema: Schema) -> Field:
-    wanted = json.dumps(schema, ensure_ascii=False)
+def _json_field(shape: Shape) -> Field:
+    wanted = json.dumps(shape.schema, ensure_ascii=False)
     return Field({"type": "json", "description": visible(f"JSON that fits {wanted}")})
-
-
-def _asks_for_secret(value: object) -> bool:
-    if isinstance(value, list):
-        return any(map(_asks_for_secret, cast("list[object]", value)))
-    schema = as_schema(value) or {}
-    secret = schema.get("format") == "password" or schema.get("writeOnly") is True
-    return secret or any(map(_asks_for_secret, schema.values()))
 
 
 def _question(view: Continuation) -> dict[str, str]:

@@ -137,6 +137,16 @@ async def test_a_choice_and_a_text_are_taken(card_of, approver):
     assert [(await approver.get(id)).answer for id in (choice, text)] == ["us", "123"]
 
 
+async def test_options_behind_a_reference_are_offered_with_their_descriptions(card_of, approver):
+    drinks = {"oneOf": [{"const": "Tea", "description": "hot"}, {"const": "Juice"}]}
+    schema = {"properties": {"drink": {"$ref": "#/$defs/Drink"}}, "$defs": {"Drink": drinks}}
+    async with card_of(message="Drink?", schema=schema) as (card, id):
+        await card.get_by_label("Tea: hot").check()
+        await card.get_by_role("button", name="Send").click()
+        await expect(card.get_by_role("status")).to_have_text("Answered by local.")
+    assert (await approver.get(id)).answer == {"drink": "Tea"}
+
+
 async def test_a_wrong_value_is_explained_beside_its_field(card_of, page, approver, tmp_path):
     async with card_of(theme="dark", message="Which database?", schema=NESTED) as (card, id):
         name = card.get_by_label("db / name")
