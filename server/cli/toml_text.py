@@ -12,44 +12,63 @@ def parse(text: str) -> dict[str, Any]:
 
 
 def edited(text: str, wanted: dict[str, Any]) -> str:
-    """`text`, changed only where it differs from `wanted`."""
+    """`text`, changed only where it differs from `wanted`.
+
+    To tomlkit, the comments above a header end the table before it: they would be deleted with that table,
+    and new keys would go below them. So it changes and deletes values, and headers are handled as text.
+    """
     document = tomlkit.parse(text)
     added: dict[str, Any] = {}
     emptied: list[tuple[str, ...]] = []
+    new_keys: list[tuple[tuple[str, ...], dict[str, Any]]] = []
 
-    def edit(table: Any, place: tuple[str, ...], old: dict[str, Any], new: dict[str, Any]) -> None:
-        for name in old | new:
+    def edit(place: tuple[str, ...], old: dict[str, Any], new: dict[str, Any]) -> None:
+        for name in new | old:
+            # tomlkit's view of a table that is written in several places is stale after a change.
+            table: Any = document
+            for step in place:
+                table = table[step]
             inner, inline = (*place, name), isinstance(table, InlineTable)
             if name not in new:
-                # To tomlkit, the comments above the next header are this table's, and would go with it.
-                if isinstance(old[name], dict) and _header(inner).search(text):
-                    edit(table[name], inner, old[name], {})
+                if isinstance(old[name], dict) and _header(inner, within=True).search(text):
+                    edit(inner, old[name], {})
                     emptied.append(inner)
                 else:
                     del table[name]
             elif isinstance(new[name], dict) and isinstance(old.get(name), dict):
-                edit(table[name], inner, old[name], new[name])
+                edit(inner, old[name], new[name])
             elif isinstance(new[name], dict) and not inline:
-                # For the same reason, a new table goes at the end of the file.
                 parent = added
                 for step in place:
                     parent = cast("dict[str, Any]", parent.setdefault(step, {}))
                 parent[name] = new[name]
+            elif name not in old and _header(place).search(text):
+                new_keys.append((place, {name: new[name]}))
             elif name not in old or old[name] != new[name]:
                 table[name] = new[name]
 
-    edit(document, (), document.unwrap(), wanted)
+    edit((), document.unwrap(), wanted)
     result = document.as_string()
     for place in emptied:
-        result = _header(place).sub("", result)
+        result = _header(place, within=True).sub("", result)
+    newline = "\r\n" if "\r\n" in text else "\n"
+    for place, key in reversed(new_keys):
+        if header := _header(place).search(result):
+            head = result[: header.end()].rstrip("\r\n") + newline
+            result = head + _written(key, newline) + result[header.end() :]
     if added:
-        gap = "" if not result else "\n" if result.endswith("\n") else "\n\n"
-        tables = gap + tomlkit.dumps(added)  # pyright: ignore[reportUnknownMemberType]
-        result += tables.replace("\n", "\r\n" if "\r\n" in text else "\n")
+        result += newline * (0 if not result else 1 if result.endswith("\n") else 2) + _written(
+            added, newline
+        )
     return result
 
 
-def _header(place: tuple[str, ...]) -> re.Pattern[str]:
-    """The line that opens this table or one within it, and a blank line before it."""
+def _written(data: dict[str, Any], newline: str) -> str:
+    return tomlkit.dumps(data).replace("\n", newline)  # pyright: ignore[reportUnknownMemberType]
+
+
+def _header(place: tuple[str, ...], *, within: bool = False) -> re.Pattern[str]:
+    """The line that opens this table, or with `within` any table in it too, and a blank line before it."""
     names = r"\.".join(rf"""[ \t]*["']?{re.escape(name)}["']?[ \t]*""" for name in place)
-    return re.compile(rf"^(\r?\n)?[ \t]*\[{names}(\..*)?\].*\n?", re.MULTILINE)
+    deeper = r"(\..*)?" if within else ""
+    return re.compile(rf"^(\r?\n)?[ \t]*\[{names}{deeper}\][ \t]*(#.*)?\r?$\n?", re.MULTILINE)
