@@ -34,8 +34,12 @@ CHECKS: list[tuple[str, Check]] = [
     ("git", doctor_workspaces.check_git),
     ("pool", doctor_workspaces.check_pool),
 ]
-# With a server's URL there is no store here, and nothing for a host to start.
-_WITH_A_SERVER: list[tuple[str, Check]] = [*CHECKS[:2], ("server", doctor_server.check_server)]
+# With a server's URL there is no store here.
+_WITH_A_SERVER: list[tuple[str, Check]] = [
+    *CHECKS[:2],
+    ("server", doctor_server.check_server),
+    ("hosts", doctor_hosts.check_entries),
+]
 
 _COLOURS = {"ok": "green", "skipped": None, "warning": "yellow", "fault": "red"}
 

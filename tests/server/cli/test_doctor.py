@@ -1,5 +1,6 @@
 import json
 import sys
+import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -7,6 +8,7 @@ import pytest
 
 from pausemesh.server import notices
 from pausemesh.server.cli import doctor, doctor_hosts
+from pausemesh.server.cli.hosts import HOSTS, KEY_VARIABLE
 from pausemesh.server.settings import load_settings
 from pausemesh.server.wiring import open_service
 from support.cli import cli, cli_json
@@ -17,6 +19,9 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="needs modes and scri
 
 @pytest.fixture(autouse=True)
 def user(tmp_path, monkeypatch):
+    # The checkout itself may lie in the system's temporary folder, of which doctor warns.
+    (tmp_path / "temp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temp"))
     return scratch_user(tmp_path, monkeypatch)
 
 
@@ -125,6 +130,47 @@ def test_a_script_whose_python_is_gone_is_a_fault(check, user):
     config = {"mcpServers": {"pausemesh": {"command": str(script)}}}
     (user / ".claude.json").write_text(json.dumps(config), encoding="utf-8")
     assert "moved/python is missing" in check("hosts", exits=1)[0]["message"]
+
+
+def test_each_host_that_has_an_entry_is_checked(check):
+    for host in HOSTS:
+        cli("install", host)
+    found = [(each["status"], each["message"].partition(" starts ")[0]) for each in check("hosts")]
+    assert found == [("ok", host.title) for host in HOSTS.values()]
+
+
+@posix
+def test_a_program_in_a_temporary_folder_is_a_warning(check, user, monkeypatch):
+    (script := user / "temp/pausemesh").touch(0o700)
+    monkeypatch.setattr(sys, "argv", [str(script)])
+    cli("install", "gemini")
+    assert "temporary folder" in check("hosts")[-1]["message"]
+
+
+def test_claude_code_without_our_rules_is_a_warning_that_its_advice_cures(check, user):
+    cli("install", "claude-code")
+    (user / ".claude/settings.json").unlink()
+    cli(*check("hosts")[-1]["fix"].removeprefix("Run: pausemesh ").split())
+    assert [each["status"] for each in check("hosts")] == ["ok"]
+
+
+def test_an_entry_with_a_url_needs_its_key_in_the_variable_and_not_in_the_file(check, user):
+    cli("install", "codex", "--url", "https://pause.example.com")
+    assert KEY_VARIABLE in check("hosts", env={KEY_VARIABLE: None})[0]["message"]
+    assert check("hosts", env={KEY_VARIABLE: "pmk_hunter2"})[0]["status"] == "ok"
+    config = "[mcp_servers.pausemesh]\nurl = 'https://a.test'\nhttp_headers.Authorization = 'pmk_hunter2'"
+    (user / ".codex/config.toml").write_text(config, encoding="utf-8")
+    (found,) = check("hosts")
+    assert found["status"] == "warning"
+    assert "hunter2" not in str(found)
+
+
+def test_the_hosts_are_checked_for_a_user_of_a_teams_server_too(webhook):
+    url = f"http://127.0.0.1:{webhook.server_port}"
+    cli("install", "vscode", "--url", url)
+    last = cli_json("doctor", env={"PAUSEMESH_URL": url}, exits=1)["checks"][-1]
+    assert (last["check"], last["status"]) == ("hosts", "ok")
+    assert "VS Code connects" in last["message"]
 
 
 async def test_an_undelivered_notice_is_a_fault_that_shows_no_secret(check, webhook):
