@@ -19,6 +19,7 @@ import pytest
 from pausemesh.core import Caller, Continuation, Continuations, Operations
 from pausemesh.core.errors import Code
 from pausemesh.server.cli.group import pausemesh
+from pausemesh.server.cli.hosts import HOSTS
 from pausemesh.server.settings import Settings
 from pausemesh.store import open_store
 from support import repos
@@ -50,6 +51,7 @@ SHELL = {
     ("cli.md", "The command line"): r"Which region\?.*eu",
     ("cli.md", "Run a command once it is approved"): r"deployed --replicas 2",
     ("install.md", "Connecting a host"): r"claude_desktop_config\.json.*stdio",
+    ("install.md", "A team's server"): r"config\.toml.*MCP_KEY_PAUSEMESH",
     ("http.md", "Serving over HTTP"): r'"status": ?"pending"',
     ("http.md", "API keys"): r"approver .* ops\n.*Revoked",
     ("rest.md", "An approval, start to finish"): r"resumed\ntrue\ndone\n",
@@ -139,7 +141,7 @@ def reader(tmp_path, where):
     repos.repository(checkout, {"deploy.sh": '#!/bin/sh\necho deployed "$@"\n'})
     (checkout / "deploy.sh").chmod(0o755)
     env = with_pausemesh_on_path() | {"HOME": str(tmp_path), "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
-    for name in ("XDG_CONFIG_HOME", "CLAUDE_CONFIG_DIR"):
+    for name in ("XDG_CONFIG_HOME", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"):
         env.pop(name, None)
     cli("pause", "Deploy billing?", "--action", '{"name": "deploy"}', "--thread", "by-hand")
 
@@ -147,7 +149,6 @@ def reader(tmp_path, where):
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         for written, here in {
-            ".venv/bin/": "",
             "8787": str(port),
             "pausemesh serve": f"pausemesh serve --port {port}",
             "approve k3v9": "approve --yes k3v9",
@@ -186,11 +187,11 @@ def test_the_audit_example_writes_its_file(reader):
     assert "Deploy billing?" in reader(example("upkeep.md", "An audit for people", "sh") + "cat audit.csv")
 
 
-def test_the_readmes_lines_connect_four_hosts(reader, tmp_path):
+def test_the_readmes_lines_connect_every_host(reader):
     (lines,) = [block.code for block in blocks("README.md") if "pausemesh install" in block.code]
     reader(lines)
-    configs = [json for json in tmp_path.rglob("*.json") if "pausemesh" in json.read_text(encoding="utf-8")]
-    assert len(configs) == 4
+    checked = reader("pausemesh doctor")
+    assert [host.title for host in HOSTS.values() if f"{host.title} starts" not in checked] == []
 
 
 def test_every_example_is_run_or_says_why_it_cannot_be():
