@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator, Validat
 from pydantic_core import ErrorDetails
 from typing_extensions import TypedDict
 
-from . import values
+from . import choices, values
 from .errors import Refusal
 from .limits import Limits
 from .model import Kind, Outcome, Status, Work
@@ -33,10 +33,14 @@ Duration = Annotated[timedelta, PlainValidator(parse_duration, json_schema_input
 Instant = Annotated[datetime, PlainValidator(parse_instant, json_schema_input_type=datetime)]
 
 
+def _object(given: Any) -> Any:
+    return {} if given in (None, "") else values.decoded(given)
+
+
 @with_config(ConfigDict(extra="forbid"))
 class ActionGiven(TypedDict):
     name: Text
-    arguments: NotRequired[Annotated[dict[str, Any], BeforeValidator(values.decoded)]]
+    arguments: NotRequired[Annotated[dict[str, Any], BeforeValidator(_object)]]
 
 
 @with_config(ConfigDict(extra="forbid"))
@@ -177,7 +181,8 @@ def parse(shape: type[A], given: Mapping[str, Any], limits: Limits) -> tuple[A, 
             "Send a reference to large content instead.",
         )
     try:
-        return values.adapter(shape).validator.validate_python(sent), sent
+        read = choices.read(sent) if shape is Pause else sent
+        return values.adapter(shape).validator.validate_python(read), sent
     except ValidationError as error:
         problems = [_problem(shape, each) for each in error.errors(include_input=False)[:3]]
         raise Refusal("INVALID_REQUEST", " ".join(problems)) from None
@@ -212,5 +217,7 @@ def _problem(shape: type[Arguments], error: ErrorDetails) -> str:
         return f"`{where}` is required."
     if len(error["loc"]) <= 1 and where not in known:
         return f"`{where}` is not an argument. There are: {', '.join(known)}."
-    message = error["msg"].removeprefix("Value error, ")
+    if error["type"] == "extra_forbidden":
+        return f"`{where}` is not part of an action, which has a `name` and `arguments`. Put it in those."
+    message = error["msg"].removeprefix("Value error, ").replace("valid dictionary", "JSON object")
     return f"`{where}`: {message[:1].lower()}{message[1:]}."

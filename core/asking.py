@@ -88,11 +88,8 @@ def _check_question(request: Pause) -> None:
                     "INVALID_REQUEST",
                     f"`{name}` belongs to the kind {other}, and this is {kind}. Drop one of the two.",
                 )
-    if request.choices is not None:
-        if request.schema is not None:
-            raise Refusal("INVALID_REQUEST", "Give `choices` or `schema`, not both.")
-        if len(set(request.choices)) < len(request.choices):
-            raise Refusal("INVALID_REQUEST", "`choices` holds the same choice twice. List each once.")
+    if request.choices is not None and request.schema is not None:
+        raise Refusal("INVALID_REQUEST", "Give `choices` or `schema`, not both.")
     if request.schema is not None:
         schemas.check_schema(request.schema)
     if kind == "authorization":

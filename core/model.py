@@ -65,6 +65,11 @@ class Actor(TypedDict):
     client: NotRequired[str]
 
 
+class Comment(TypedDict):
+    by: Actor
+    text: str
+
+
 class Gap(TypedDict):
     path: str
     reason: str

@@ -53,7 +53,7 @@ class Operations(ABC):
         message: str,
         *,
         kind: Kind | None = None,
-        choices: builtins.list[str] | None = None,
+        choices: builtins.list[str] | builtins.list[dict[str, Any]] | None = None,
         schema: dict[str, Any] | None = None,
         action: Mapping[str, Any] | None = None,
         approvals: int | None = None,

@@ -10,6 +10,7 @@ from .model import Event, Stage, State
 
 UNIQUE = "pause:"
 """A mark whose name begins with this belongs to at most one continuation in the whole store."""
+LAST = 2**62
 
 
 class Loaded(NamedTuple):
@@ -107,7 +108,9 @@ class Log(Protocol):
         """The ids of continuations whose deadline has come."""
         ...
 
-    async def events(self, id: str) -> list[Event]: ...
+    async def events(self, id: str, until: int = LAST) -> list[Event]:
+        """Oldest first, up to and with this version."""
+        ...
 
     async def feed(self, after: str | None, limit: int, owner: str | None = None) -> tuple[list[Entry], str]:
         """Events after a cursor (None: from the start), and the cursor to go on from.

@@ -16,10 +16,10 @@ from .decisions import Step
 from .draft import Draft, Unobserved
 from .errors import Refusal
 from .limits import Limits
-from .model import Event, Snapshot, Via
+from .model import Event, Snapshot, State, Via
 from .operations import ID, Operations
 from .ports import Entry, Store, Watch
-from .view import Continuation, Page, brief, show
+from .view import Continuation, Page, brief, show, votes
 from .workspaces import Drift, Workspaces, require, snapshot_of
 
 # Timers stand still while a machine sleeps, and deadlines do not.
@@ -43,6 +43,8 @@ class Continuations(Operations):
         self.caller = caller or Caller()
         self.limits = limits or Limits()
         self.workspaces = workspaces
+        self.inbox_url: str | None = None
+        """Where people reach the inbox, for `next`. Without it, `next` names the command that opens one."""
         self._asks_via: AsksVia | None = None
 
     def acting_as(self, caller: Caller, *, asks_via: AsksVia | None = None) -> Self:
@@ -62,7 +64,7 @@ class Continuations(Operations):
         steps = [self._step(operation, given, if_pending=True) for operation, given in batch]
         if len({step.id for step in steps}) < len(steps):
             raise Refusal("INVALID_REQUEST", "The batch names one continuation twice. Name each once.")
-        return [show(draft.state, **draft.extra) for draft in await self._change(steps)]
+        return [await self._show(draft.state, **draft.extra) for draft in await self._change(steps)]
 
     async def feed(self, after: str | None, limit: int = 100) -> tuple[builtins.list[Entry], str]:
         """The events that this caller may read after a cursor (None: from the start), and the next cursor.
@@ -138,16 +140,19 @@ class Continuations(Operations):
             except Refusal as error:
                 drafts = [decisions.look(step, loaded, caller, limits) for step, loaded in loads]
                 refusal = error
-                refusal.continuation = show(drafts[index].state)
             writes = [draft.write() for draft in drafts if draft.events or draft.marks]
             if not writes or await log.commit(writes):
                 if refusal is not None:
+                    refusal.continuation = await self._show(drafts[index].state)
                     raise refusal
                 return drafts
 
     async def _one(self, step: Step) -> Continuation:
         (draft,) = await self._change([step])
-        return show(draft.state, **draft.extra)
+        return await self._show(draft.state, **draft.extra)
+
+    async def _show(self, state: State, **extra: Any) -> Continuation:
+        return show(state, await votes(self.store.log, state), self.inbox_url, **extra)
 
     async def _pause(self, request: arguments.Pause, sent: Mapping[str, Any]) -> Continuation:
         authority.require_agent(self.caller, "pause")
@@ -166,7 +171,7 @@ class Continuations(Operations):
             if key is not None:
                 key.record(draft)
             if await log.commit([draft.write()]):
-                return show(draft.state, first=True, **draft.extra)
+                return await self._show(draft.state, first=True, **draft.extra)
 
     async def _wait(self, request: arguments.Wait) -> Continuation:
         steps = [Step(request.id)]
@@ -183,7 +188,7 @@ class Continuations(Operations):
                     expires_in = (draft.state.expires_at - draft.now).total_seconds()
                     del draft  # A long question need not stay in memory for each of thousands of waits.
                     await watch.changed(min(left, expires_in, _LONGEST_NAP))
-        return show(draft.state)
+        return await self._show(draft.state)
 
     async def _list(self, request: arguments.List) -> Page:
         found = await self.store.log.page(listing.query(request, self._only_owner, self.limits))
@@ -191,7 +196,8 @@ class Continuations(Operations):
         states = {row.state.id: row.state for row in rows}
         overdue = [id for id, s in states.items() if (at := lifecycle.deadline(s)) and at <= found.now]
         states |= {d.state.id: d.state for d in await self._change([Step(id) for id in overdue])}
-        views = [show(state) if request.full else brief(show(state)) for state in states.values()]
+        views = [await self._show(state) for state in states.values()]
+        views = views if request.full else [brief(view) for view in views]
         return Page(views, listing.cursor(rows[-1].number) if len(found.rows) > len(rows) else None)
 
     async def _diff(self, request: arguments.Diff) -> Drift:
@@ -207,7 +213,7 @@ class Continuations(Operations):
         restored = await require(self.workspaces).restore(
             snapshot, request.into, self.caller, home=request.home
         )
-        return show(draft.state, restored=restored.to_json())
+        return await self._show(draft.state, restored=restored.to_json())
 
     async def _history(self, id: str) -> builtins.list[Event]:
         await self._change([Step(id)])

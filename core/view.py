@@ -1,12 +1,27 @@
 """The one flat view that every operation returns, on every surface."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Self
 
-from .lifecycle import SHOWN_AS
-from .model import Action, Actor, Instruction, Kind, Snapshot, Stage, State, Status, Steer, Via, Work
+from .lifecycle import HOUSEKEEPING, SHOWN_AS
+from .model import (
+    Action,
+    Actor,
+    Comment,
+    Event,
+    Instruction,
+    Kind,
+    Snapshot,
+    Stage,
+    State,
+    Status,
+    Steer,
+    Via,
+    Work,
+)
+from .ports import Log
 from .text import shorten
 from .values import adapter, assemble, encode
 
@@ -20,6 +35,7 @@ _LONG_FIELDS = (
     "action",
     "metadata",
     "answer",
+    "comments",
     "result",
     "snapshot",
     "outcome_snapshot",
@@ -53,6 +69,8 @@ class Continuation:
     expires_at: datetime
     approved: bool | None = None
     approved_by: list[Actor] | None = None
+    comments: list[Comment] | None = None
+    """Where several approve: what each of them wrote. `answer` has only the last one's comment."""
     answer: Any = None
     answered_at: datetime | None = None
     answered_by: Actor | None = None
@@ -124,11 +142,24 @@ _NEXT: dict[Stage, str] = {
 }
 
 
-def show(state: State, **extra: Any) -> Continuation:
-    """`extra` is what belongs to one result and not to the record: `first`, `token` and the like."""
+def show(
+    state: State, events: Iterable[Event] = (), inbox_url: str | None = None, **extra: Any
+) -> Continuation:
+    """`events` bring the comments of several approvers, which the state does not keep.
+
+    `extra` is what belongs to one result and not to the record: `first`, `token` and the like.
+    """
     status, work = SHOWN_AS[state.stage]
     resumed = status == "resumed"
-    extra.setdefault("next", _NEXT[state.stage])
+    comments = _comments(state, events) if state.approvals else None
+    advice = extra.get("next") or _NEXT[state.stage]
+    if state.stage == "pending" and state.kind != "authorization":
+        advice += f" {_where_to_answer(state.id, inbox_url)}"
+    elif state.kind == "approval" and (
+        state.stage in ("denied", "answered", "unclaimed") or "claim" in extra
+    ):
+        advice = " ".join([*_conditions(state, comments), advice])
+    extra["next"] = advice
     shown = {
         "id": state.id,
         "schema_version": state.schema_version,
@@ -150,6 +181,7 @@ def show(state: State, **extra: Any) -> Continuation:
         "expires_at": state.expires_at,
         "approved": state.stage != "denied" if resumed and state.kind == "approval" else None,
         "approved_by": (state.approved_by or []) if state.approvals else None,
+        "comments": comments or None,
         "answer": state.answer,
         "answered_at": state.settled_at if resumed else None,
         "answered_by": state.answered_by,
@@ -164,6 +196,44 @@ def show(state: State, **extra: Any) -> Continuation:
         "outcome_snapshot": state.outcome_snapshot,
     }
     return assemble(Continuation, shown | extra)
+
+
+async def votes(log: Log, state: State) -> list[Event]:
+    """The start of its log, as far as `show` needs it."""
+    if not state.approvals or not (count := len(state.approved_by or ()) + (state.stage == "denied")):
+        return []
+    # The votes follow the pause at once, unless it was pinned meanwhile.
+    events = await log.events(state.id, count + 1)
+    return (
+        await log.events(state.id, state.version) if any(e.type in HOUSEKEEPING for e in events) else events
+    )
+
+
+def _comments(state: State, events: Iterable[Event]) -> list[Comment]:
+    return [
+        Comment(by=event.by, text=text)
+        for event in events
+        if event.type in ("approved", "resumed") and event.by and event.version <= state.version
+        if (text := event.data["answer"].get("comment"))
+    ]
+
+
+def _where_to_answer(id: str, inbox_url: str | None) -> str:
+    if inbox_url:
+        return f"The user can answer at {inbox_url}/{id}"
+    return f"The user can answer by running `pausemesh inbox {id}` themselves."
+
+
+def _conditions(state: State, comments: list[Comment] | None) -> Iterable[str]:
+    where = "`comments`" if comments else "`answer.comment`" if state.answer.get("comment") else None
+    if state.stage == "denied":
+        if where:
+            yield f"The reason is in {where}."
+        return
+    if "arguments" in state.answer:
+        yield "The approver edited the arguments: use those in `action`, not the ones that you asked for."
+    if where:
+        yield f"Read {where} first, and keep to any condition there."
 
 
 def brief(view: Continuation) -> Continuation:

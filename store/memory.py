@@ -12,7 +12,7 @@ from typing import Any
 from ..core import Event, values
 from ..core.lifecycle import UNFINISHED
 from ..core.model import State
-from ..core.ports import UNIQUE, Entry, Loaded, Query, Record, Row, Rows, Watch, Write
+from ..core.ports import LAST, UNIQUE, Entry, Loaded, Query, Record, Row, Rows, Watch, Write
 from .clock import Clock, milliseconds, reading
 from .encoding import Encoded, Head, decode, encode, position
 from .waiting import Waiters
@@ -103,8 +103,9 @@ class MemoryLog:
         now = milliseconds(reading(self._clock))
         return list(islice((id for id, kept in self._kept.items() if _is_overdue(kept.head, now)), limit))
 
-    async def events(self, id: str) -> list[Event]:
-        return [decode(Event, text, _WHERE) for text in self._kept[id].events] if id in self._kept else []
+    async def events(self, id: str, until: int = LAST) -> list[Event]:
+        texts = self._kept[id].events[:until] if id in self._kept else []
+        return [decode(Event, text, _WHERE) for text in texts]
 
     async def feed(self, after: str | None, limit: int, owner: str | None = None) -> tuple[list[Entry], str]:
         start = position(after, self._end)

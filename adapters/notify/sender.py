@@ -11,7 +11,7 @@ import anyio.lowlevel
 from ...core import Event, Refusal, lifecycle, transfer
 from ...core.model import State
 from ...core.ports import Entry, Store
-from ...core.view import show
+from ...core.view import show, votes
 from . import place as places
 from . import reminders
 from .notice import Destination, Notice, Undelivered, concerns, is_told
@@ -134,7 +134,7 @@ class Sender:
         event = entry.event
         if (state := await self._state_after(event)) is None:
             return replace(place, cursor=entry.cursor, trouble=None)
-        notice = Notice(event.type, event.at, show(state))
+        notice = Notice(event.type, event.at, show(state, await votes(self._store.log, state)))
         if await transfer.is_imported(self._store.log, event):
             place = replace(place, trouble=None)
         else:
@@ -157,7 +157,7 @@ class Sender:
         elif last is not None and (last.id, last.version + 1) == (event.id, event.version):
             self._folded = lifecycle.apply(last, event)
         else:
-            events = (await self._store.log.events(event.id))[: event.version]
+            events = await self._store.log.events(event.id, event.version)
             self._folded = lifecycle.fold(events) if events else None
         return self._folded
 

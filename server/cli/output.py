@@ -97,8 +97,10 @@ def _fields(view: Continuation) -> Iterator[tuple[str, str | None]]:
     yield "asked by", wording.actor(view.requested_by)
     if view.status in ("pending", "expired"):
         yield "expires", wording.moment(view.expires_at)
+    for comment in view.comments or ():
+        yield "comment", f"{comment['text']} ({wording.actor(comment['by'])})"
     if view.status == "resumed" and view.kind == "approval":
-        yield "comment", view.answer.get("comment")
+        yield "comment", None if view.comments else view.answer.get("comment")
     elif view.status == "resumed":
         yield "answer", wording.value(view.answer, 2)
     yield "answered", view.answered_at and wording.moment(view.answered_at)

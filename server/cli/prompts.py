@@ -3,6 +3,7 @@
 from typing import Any
 
 from ...core import Continuation
+from ...core.fields import shape_of
 from ...core.text import visible
 from . import terminal
 from .invocation import Misuse
@@ -20,15 +21,17 @@ def answer_to(view: Continuation) -> Any:
         return {"approved": typed == "approve"}
     if view.choices is not None:
         return _pick(view.choices)
+    if view.schema is not None and (shape := shape_of(view.schema)).control == "one":
+        return _pick([each.text for each in shape.options], [each.label for each in shape.options])
     return _line("Answer: " if view.schema is None else "Answer (JSON): ")
 
 
-def _pick(choices: list[str]) -> str:
+def _pick(choices: list[str], labels: list[str] | None = None) -> str:
     # Where a choice is itself a number, a typed number could mean two things.
     numbered = not any(choice.strip().isdigit() for choice in choices)
     menu = {str(number): choice for number, choice in enumerate(choices, 1)}
-    for number, choice in menu.items():
-        terminal.tell(f"  {number + ')' if numbered else '-'} {visible(choice, one_line=True)}")
+    for number, label in zip(menu, labels or choices, strict=True):
+        terminal.tell(f"  {number + ')' if numbered else '-'} {visible(label, one_line=True)}")
     typed = _line(f"Choose 1-{len(choices)}: " if numbered else "Type one: ")
     if typed in choices:
         return typed

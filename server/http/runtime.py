@@ -1,8 +1,10 @@
 """What every HTTP door is given. A door is `open_door(runtime)`: an async context that yields its routes."""
 
 from dataclasses import dataclass, field, replace
+from urllib.parse import quote
 
 import anyio
+from starlette.datastructures import Headers
 from starlette.types import Scope
 
 from ...core import Caller, Continuations, Via
@@ -22,4 +24,12 @@ class Runtime:
 
     def service_for(self, scope: Scope, via: Via | None) -> Continuations:
         caller: Caller = scope[CALLER]
-        return self.service.acting_as(replace(caller, via=via))
+        service = self.service.acting_as(replace(caller, via=via))
+        service.inbox_url = self.inbox_url(scope)
+        return service
+
+    def inbox_url(self, scope: Scope) -> str:
+        """As this request's sender reaches it. The gate has checked the Host."""
+        host = Headers(scope=scope).get("host", "localhost")
+        here = f"{scope['scheme']}://{host}{quote(scope.get('root_path', '').rstrip('/'))}"
+        return f"{self.settings.public_url or here}/inbox"

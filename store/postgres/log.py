@@ -8,7 +8,7 @@ from functools import partial
 
 from ...core import Event
 from ...core.model import State
-from ...core.ports import Entry, Loaded, Query, Row, Rows, Watch, Write
+from ...core.ports import LAST, Entry, Loaded, Query, Row, Rows, Watch, Write
 from ..clock import Clock, reading
 from ..encoding import bad_cursor, decode, encode
 from ..sharing import SharedCommits
@@ -80,10 +80,9 @@ class PostgresLog:
             unescape(id) for (id,) in await self._database.read(SQL["due"], given_time(self._clock), limit)
         ]
 
-    async def events(self, id: str) -> list[Event]:
-        return [
-            decode(Event, text, WHERE) for (text,) in await self._database.read(SQL["events"], escape(id))
-        ]
+    async def events(self, id: str, until: int = LAST) -> list[Event]:
+        rows = await self._database.read(SQL["events"], escape(id), until)
+        return [decode(Event, text, WHERE) for (text,) in rows]
 
     async def feed(self, after: str | None, limit: int, owner: str | None = None) -> tuple[list[Entry], str]:
         if after is None or after == _START:

@@ -26,7 +26,8 @@ SELECT pausemesh.remove($1, $2);
 SELECT id FROM pausemesh.heads WHERE deadline <= pausemesh.now($1) ORDER BY deadline LIMIT $2;
 
 -- name: events
-SELECT event FROM pausemesh.events WHERE number = (SELECT number FROM pausemesh.heads WHERE id = $1) ORDER BY version;
+SELECT event FROM pausemesh.events
+WHERE number = (SELECT number FROM pausemesh.heads WHERE id = $1) AND version <= $2 ORDER BY version;
 
 -- name: feed
 WITH given AS MATERIALIZED (

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from ...core import Event, Refusal, values
 from ...core.model import State
-from ...core.ports import UNIQUE, Entry, Loaded, Query, Row, Rows, Watch, Write
+from ...core.ports import LAST, UNIQUE, Entry, Loaded, Query, Row, Rows, Watch, Write
 from ..clock import Clock, milliseconds, reading
 from ..encoding import Encoded, decode, encode, position
 from ..waiting import Waiters
@@ -67,8 +67,9 @@ class SqliteLog:
     async def due(self, limit: int) -> Sequence[str]:
         return [id for (id,) in self._database.read(SQL["due"], (milliseconds(reading(self._clock)), limit))]
 
-    async def events(self, id: str) -> list[Event]:
-        return [decode(Event, text, self._where) for (text,) in self._database.read(SQL["events"], (id,))]
+    async def events(self, id: str, until: int = LAST) -> list[Event]:
+        rows = self._database.read(SQL["events"], (id, until))
+        return [decode(Event, text, self._where) for (text,) in rows]
 
     async def feed(self, after: str | None, limit: int, owner: str | None = None) -> tuple[list[Entry], str]:
         start = position(after, self._end())

@@ -10,10 +10,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from ....core import answers, authority, credentials, lifecycle
+from ....core.fields import MAX_ROWS, shape_of
 from ....core.model import State
 from ....core.text import shorten, visible
 from ..rest.holding import Door
-from . import controls, forms, pages, wording, workspace
+from . import forms, pages, wording, workspace
 from .access import Visitor
 
 
@@ -35,7 +36,7 @@ async def page(
     fields = None
     if state.stage == "pending" and state.kind == "input":
         typed = form if form is not None and form.get("do") == "answer" else None
-        fields = forms.fields_of(controls.shape_of(answers.answer_schema(state)), typed)
+        fields = forms.fields_of(shape_of(answers.answer_schema(state)), typed)
     return pages.render(
         request,
         "continuation.html",
@@ -47,7 +48,7 @@ async def page(
         now=await service.store.log.now(),
         fields=fields,
         editable=_editable(state, service.limits.max_request_bytes),
-        max_rows=controls.MAX_ROWS,
+        max_rows=MAX_ROWS,
         typed={name: forms.text_in(form, name) for name in form} if form else {},
         errors=errors or {},
         refused=refused,

@@ -8,9 +8,10 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from ....core import Continuation, Refusal, answers, schemas, values
+from ....core.fields import shape_of
 from ..problems import STATUS
 from ..rest.holding import Door
-from . import access, continuation, controls, forms, pages
+from . import access, continuation, forms, pages
 from .forms import Reading, text_in
 
 Operation = tuple[Literal["resume", "cancel", "steer", "stop"], dict[str, Any]]
@@ -63,7 +64,7 @@ def _operation(view: Continuation, form: FormData, reading: Reading) -> Operatio
         case "approve" | "approve-edited" | "deny" as pressed, "approval":
             return "resume", {"answer": _verdict(view, pressed, form, reading)}
         case "answer", "input":
-            fields = forms.fields_of(controls.shape_of(answers.answer_schema(view)), form)
+            fields = forms.fields_of(shape_of(answers.answer_schema(view)), form)
             return "resume", {"answer": forms.read(fields, reading)}
         case "answer-json", "input":
             reading.places[""] = "json"

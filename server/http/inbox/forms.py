@@ -14,8 +14,8 @@ from starlette.datastructures import FormData
 
 from ....core import values
 from ....core.arguments import MISSING
+from ....core.fields import MAX_ROWS, Shape
 from ....core.text import visible
-from .controls import MAX_ROWS, Shape
 from .pages import as_json
 
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?")
@@ -64,7 +64,7 @@ def _field(shape: Shape, name: str, label: str, required: bool, form: FormData |
             for at, (key, each) in enumerate(shape.members.items())
         }
         return replace(made, parts=parts)
-    if shape.item is not None:
+    if shape.control == "array" and shape.item is not None:
         return replace(made, parts=dict(_rows(shape.item, made, form, start)))
     if shape.options and form is not None:
         return replace(made, chosen=frozenset(map(str, form.getlist(name))))
@@ -75,7 +75,7 @@ def _field(shape: Shape, name: str, label: str, required: bool, form: FormData |
     if shape.options:
         many = shape.control == "many" and isinstance(start, list)
         wanted = set(map(values.digest, cast("list[Any]", start) if many else [start]))
-        chosen = (str(at) for at, (_, value) in enumerate(shape.options) if values.digest(value) in wanted)
+        chosen = (str(at) for at, each in enumerate(shape.options) if values.digest(each.value) in wanted)
         return replace(made, chosen=frozenset(chosen))
     is_text = shape.control in ("text", "line") and isinstance(start, str)
     return replace(made, text=visible(str(start)) if is_text else as_json(start))
@@ -124,7 +124,7 @@ def read(part: Field, reading: Reading, pointer: str = "") -> Any:
 
 
 def _value(part: Field) -> Any:
-    picked = [value for at, (_, value) in enumerate(part.shape.options) if str(at) in part.chosen]
+    picked = [each.value for at, each in enumerate(part.shape.options) if str(at) in part.chosen]
     text = part.text.strip()
     match part.shape.control:
         case "many":

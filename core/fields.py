@@ -1,13 +1,13 @@
-"""Which control draws each part of a JSON Schema. What none can draw becomes a text field for JSON."""
+"""A JSON Schema as the fields that a person fills in. What no control can draw is typed as JSON."""
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import Any, Literal, cast
+from typing import Any, Literal, NamedTuple, cast
 
-from ....core.arguments import MISSING
-from ....core.text import visible
-from .pages import as_json
+from .arguments import MISSING
+from .text import visible
 
 Control = Literal["text", "line", "number", "one", "many", "object", "array", "json"]
 
@@ -25,6 +25,7 @@ _LIMITS = {
     "maxLength": "At most {} characters.",
     "minItems": "At least {}.",
     "maxItems": "At most {}.",
+    "multipleOf": "A multiple of {}.",
 }
 _FORMATS = {
     "date": "A date, such as 2027-01-31.",
@@ -35,15 +36,40 @@ _FORMATS = {
 }
 
 
+class Option(NamedTuple):
+    value: Any
+    title: str = ""
+    description: str = ""
+
+    @property
+    def text(self) -> str:
+        """The value, as a person would type it."""
+        value = self.value
+        return value if isinstance(value, str) and value.strip() else json.dumps(value, ensure_ascii=False)
+
+    @property
+    def label(self) -> str:
+        """The value is shown beside its title, so that a title cannot pass one answer off as another."""
+        named = self.text if self.title in ("", self.text) else f"{self.title} ({self.text})"
+        return f"{named}: {self.description}" if self.description else named
+
+
+class _YesOrNo(Option):
+    @property
+    def label(self) -> str:
+        return "Yes" if self.value else "No"
+
+
 @dataclass(frozen=True, slots=True)
 class Shape:
     control: Control
+    schema: Mapping[str, Any]
+    """Its own part of the schema, with references followed and "or null" taken off."""
     title: str = ""
     hint: str = ""
     default: Any = MISSING
     nullable: bool = False
-    options: tuple[tuple[str, Any], ...] = ()
-    """Each one's label and value."""
+    options: tuple[Option, ...] = ()
     members: Mapping[str, "Shape"] = field(default_factory=dict[str, "Shape"])
     required: frozenset[str] = frozenset()
     item: "Shape | None" = None
@@ -56,10 +82,8 @@ def shape_of(schema: Mapping[str, Any]) -> Shape:
 
 def _shape(given: Any, root: Mapping[str, Any], depth: int, parts: Iterator[int]) -> Shape:
     node, nullable = _plain(given, root)
-    limits = [text.format(node[key]) for key, text in _LIMITS.items() if type(node.get(key)) in (int, float)]
-    hints = [str(node.get("description", "")), _FORMATS.get(str(node.get("format")), ""), *limits]
     default = node.get("default", node.get("const", MISSING))
-    shape = Shape("json", str(node.get("title", "")), " ".join(filter(None, hints)), default, nullable)
+    shape = Shape("json", node, str(node.get("title", "")), _hint(node), default, nullable)
     if options := _options(node):
         return replace(shape, control="one", options=options)
     if depth >= _MAX_DEPTH or next(parts) >= _MAX_PARTS or any(key in node for key in _UNDRAWN):
@@ -84,10 +108,33 @@ def _shape(given: Any, root: Mapping[str, Any], depth: int, parts: Iterator[int]
         case "array" if _object(node.get("items")) and len(_list(default)) <= MAX_ROWS:
             item = _shape(node["items"], root, depth + 1, parts)
             if item.control == "one" and node.get("uniqueItems"):
-                return replace(shape, control="many", options=item.options)
+                return replace(shape, control="many", options=item.options, item=item)
             return shape if item.control == "json" else replace(shape, control="array", item=item)
         case _:
             return shape
+
+
+def _hint(node: dict[str, Any]) -> str:
+    limits = dict(node)
+    for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
+        if node.get(exclusive) is True:  # Draft 4 has a flag beside the bound.
+            limits[exclusive] = limits.pop(bound, None)
+    form = _FORMATS.get(str(node.get("format")), "")
+    if not form and (examples := _list(node.get("examples"))):
+        form = f"Such as {Option(examples[0]).text}."
+    elif not form and "pattern" in node:
+        form = "It has to follow a set format."
+    told = [
+        text.format(limits[key]) for key, text in _LIMITS.items() if type(limits.get(key)) in (int, float)
+    ]
+    return " ".join(filter(None, [str(node.get("description", "")), form, *told]))
+
+
+def asks_for_secret(schema: object) -> bool:
+    """MCP forbids asking for one in a host, and a chat is no place for one either."""
+    node = _object(schema)
+    secret = node.get("format") == "password" or node.get("writeOnly") is True
+    return secret or any(map(asks_for_secret, _list(schema) or node.values()))
 
 
 def _plain(given: Any, root: Mapping[str, Any]) -> tuple[dict[str, Any], bool]:
@@ -119,27 +166,19 @@ def _target(ref: Any, root: Mapping[str, Any]) -> dict[str, Any]:
     return _object(found)
 
 
-def _options(node: dict[str, Any]) -> tuple[tuple[str, Any], ...]:
+def _options(node: dict[str, Any]) -> tuple[Option, ...]:
     branches = [_object(each) for each in _list(node.get("oneOf") or node.get("anyOf"))]
     if "const" in node:
-        options = [(_label(node["const"]), node["const"])]
+        options = [Option(node["const"])]
     elif "enum" in node:
-        options = [(_label(value), value) for value in _list(node["enum"])]
+        options = [Option(value) for value in _list(node["enum"])]
     elif branches and all("const" in each for each in branches):
-        options = [(_titled(each), each["const"]) for each in branches]
+        options = [
+            Option(b["const"], str(b.get("title", "")), str(b.get("description", ""))) for b in branches
+        ]
     else:
-        options = [("Yes", True), ("No", False)] if node.get("type") == "boolean" else []
+        options = [_YesOrNo(True), _YesOrNo(False)] if node.get("type") == "boolean" else []
     return tuple(options) if len(options) <= _MAX_OPTIONS else ()
-
-
-def _titled(branch: dict[str, Any]) -> str:
-    """The value is shown beside its title, so that a title cannot pass one answer off as another."""
-    label = _label(branch["const"])
-    return label if branch.get("title", label) == label else f"{branch['title']} ({label})"
-
-
-def _label(value: Any) -> str:
-    return value if isinstance(value, str) and value.strip() else as_json(value, None)
 
 
 def _object(value: Any) -> dict[str, Any]:
