@@ -1,27 +1,19 @@
-"""One property of a JSON Schema as a field of an MCP form, where a form can show it."""
+"""One field of an answer as a field of an MCP form, where a form can show it."""
 
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, cast
 
+from ...core import values
+from ...core.fields import Shape, asks_for_secret, shape_of
 from ...core.text import visible
 
 Schema = dict[str, Any]
 
 # A schema with one of these has a shape that no list of fields describes.
 _STRUCTURE = frozenset(
-    {
-        "$ref",
-        "$dynamicRef",
-        "allOf",
-        "anyOf",
-        "oneOf",
-        "if",
-        "prefixItems",
-        "patternProperties",
-        "dependentSchemas",
-    }
+    {"$ref", "allOf", "anyOf", "oneOf", "if", "prefixItems", "patternProperties", "dependentSchemas"}
 )
 _FORMATS = ("date", "date-time", "email", "uri")
 _BOUNDS = {
@@ -29,13 +21,6 @@ _BOUNDS = {
     "integer": ("minimum", "maximum"),
     "number": ("minimum", "maximum"),
     "boolean": (),
-}
-# A form cannot enforce these, so the person is told. The answer is checked against the whole schema.
-_TOLD = {
-    "pattern": "Must match",
-    "exclusiveMinimum": "Above",
-    "exclusiveMaximum": "Below",
-    "multipleOf": "A multiple of",
 }
 _DEFAULTS = {
     "string": (str,),
@@ -56,6 +41,8 @@ class Field:
     def value_of(self, sent: Any) -> Any:
         if isinstance(sent, list):
             return [self.value_of(item) for item in cast("list[Any]", sent)]
+        if self.schema["type"] in ("integer", "number", "boolean"):
+            return values.decoded(sent)  # Some hosts send what was typed.
         return self.options.get(sent, sent) if isinstance(sent, str) else sent
 
 
@@ -63,92 +50,60 @@ def as_schema(value: object) -> Schema | None:
     return cast(Schema, value) if isinstance(value, dict) else None
 
 
-def is_plain(schema: Schema) -> bool:
+def is_plain(schema: Mapping[str, Any]) -> bool:
     return _STRUCTURE.isdisjoint(schema)
 
 
 def field_for(name: str, source: object, *, rich: bool, prefill: bool) -> Field | None:
     """`rich` forms (2025-11-25 on) add multiple selection, titled options and defaults on any field."""
-    schema = as_schema(source)
-    if schema is None:
+    shape = source if isinstance(source, Shape) else shape_of(as_schema(source) or {})
+    if asks_for_secret(shape.schema):
         return None
-    schema = _without_null(schema)
-    if schema.get("format") == "password" or schema.get("writeOnly"):
-        return None  # MCP forbids asking for a secret in a form.
-    bare = _selection(schema, rich) or _multiple_selection(schema, rich) or _primitive(schema)
+    bare = _multiple_selection(shape, rich) or _primitive(shape) or _selection(shape, rich)
     if bare is None:
         return None
-    shown = {**bare.schema, "title": visible(str(schema.get("title") or name))}
-    hints = [
-        schema.get("description"),
-        *(f"{text} {schema[key]}" for key, text in _TOLD.items() if key in schema),
-    ]
-    if description := "\n".join(str(hint) for hint in hints if hint):
-        shown["description"] = visible(description)
-    if prefill and (rich or shown["type"] == "boolean") and _can_prefill(bare, schema.get("default")):
-        shown["default"] = schema["default"]
+    shown = {**bare.schema, "title": visible(shape.title or name)}
+    if shape.hint:
+        shown["description"] = visible(shape.hint)
+    if prefill and (rich or shown["type"] == "boolean") and _can_prefill(bare, shape.schema.get("default")):
+        shown["default"] = shape.default
     return Field(shown, bare.options)
 
 
-def _without_null(schema: Schema) -> Schema:
-    """An optional value, as pydantic and zod write it, is a field that may stay empty."""
-    match schema:
-        case {"type": [kind, "null"] | ["null", kind] | [kind]}:
-            return {**schema, "type": kind}
-        case {"anyOf": [inner, {"type": "null"}] | [{"type": "null"}, inner]} if as_schema(inner):
-            return {**inner, **{key: value for key, value in schema.items() if key != "anyOf"}}
-        case _:
-            return schema
-
-
-def _options(schema: Schema) -> list[tuple[Any, str | None]]:
-    """Each allowed value with its title; none unless the schema is a plain list of values."""
-    if is_plain(schema):
-        values: list[Any] = [schema["const"]] if "const" in schema else schema.get("enum", [])
-        return [(value, None) for value in values]
-    keyword, *others = _STRUCTURE.intersection(schema)
-    if others or keyword not in ("oneOf", "anyOf"):
-        return []
-    branches = [as_schema(branch) or {} for branch in schema[keyword]]
-    if not all("const" in branch for branch in branches):
-        return []
-    return [(branch["const"], branch.get("title")) for branch in branches]
-
-
-def _selection(schema: Schema, rich: bool) -> Field | None:
-    options = _options(schema)
-    if not options or any(isinstance(value, dict | list) for value, _ in options):
+def _selection(shape: Shape, rich: bool) -> Field | None:
+    options = shape.options
+    if not options or any(isinstance(each.value, dict | list) for each in options):
         return None
-    labels = [visible(value) if isinstance(value, str) else json.dumps(value) for value, _ in options]
-    values = {label: value for label, (value, _) in zip(labels, options, strict=True)}
-    if len(values) < len(options):
+    labels = [visible(value) if isinstance(value, str) else json.dumps(value) for value, *_ in options]
+    meanings = {label: each.value for label, each in zip(labels, options, strict=True)}
+    if len(meanings) < len(options):
         return None  # Two options would look the same.
-    if not any(title for _, title in options):
-        return Field({"type": "string", "enum": labels}, values)
-    titles = [visible(title) if title else label for label, (_, title) in zip(labels, options, strict=True)]
+    if not any(each.title or each.description for each in options):
+        return Field({"type": "string", "enum": labels}, meanings)
+    titles = [visible(each.label) for each in options]
     if not rich:
-        return Field({"type": "string", "enum": labels, "enumNames": titles}, values)
+        return Field({"type": "string", "enum": labels, "enumNames": titles}, meanings)
     titled = [{"const": label, "title": title} for label, title in zip(labels, titles, strict=True)]
-    return Field({"type": "string", "oneOf": titled}, values)
+    return Field({"type": "string", "oneOf": titled}, meanings)
 
 
-def _multiple_selection(schema: Schema, rich: bool) -> Field | None:
-    if not rich or schema.get("type") != "array" or not is_plain(schema):
-        return None
-    one = _selection(as_schema(schema.get("items")) or {}, rich)
-    if one is None:
+def _multiple_selection(shape: Shape, rich: bool) -> Field | None:
+    if not rich or shape.item is None or (one := _selection(shape.item, rich)) is None:
         return None
     items = {"anyOf": one.schema["oneOf"]} if "oneOf" in one.schema else one.schema
-    return Field({"type": "array", "items": items, **_pick(schema, ("minItems", "maxItems"))}, one.options)
+    return Field({"type": "array", "items": items, **_pick(shape, ("minItems", "maxItems"))}, one.options)
 
 
-def _primitive(schema: Schema) -> Field | None:
-    kind = schema.get("type")
-    if not isinstance(kind, str) or kind not in _BOUNDS or not is_plain(schema) or _options(schema):
+def _primitive(shape: Shape) -> Field | None:
+    kind = shape.schema.get("type")
+    is_listed = "enum" in shape.schema or "const" in shape.schema
+    if not isinstance(kind, str) or kind not in _BOUNDS or not is_plain(shape.schema):
         return None
-    shown = {"type": kind, **_pick(schema, _BOUNDS[kind])}
-    if kind == "string" and schema.get("format") in _FORMATS:
-        shown["format"] = schema["format"]
+    if is_listed and shape.options:
+        return None
+    shown = {"type": kind, **_pick(shape, _BOUNDS[kind])}
+    if kind == "string" and shape.schema.get("format") in _FORMATS:
+        shown["format"] = shape.schema["format"]
     return Field(shown)
 
 
@@ -161,5 +116,5 @@ def _can_prefill(bare: Field, default: Any) -> bool:
     return all(isinstance(item, str) and bare.options.get(item) == item for item in items)
 
 
-def _pick(schema: Schema, keys: tuple[str, ...]) -> Schema:
-    return {key: schema[key] for key in keys if key in schema}
+def _pick(shape: Shape, keys: tuple[str, ...]) -> Schema:
+    return {key: shape.schema[key] for key in keys if key in shape.schema}

@@ -3,12 +3,15 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from ...core import Continuation
-from ...core.text import visible
-from .fields import Field, Schema, as_schema, field_for, is_plain
+from ...core.answers import answer_schema
+from ...core.fields import Shape, shape_of
+from .fields import Field, Schema, field_for, is_plain
+from .form_text import message_for
+from .hosts import ANY_SCREEN, Screen
 
 REVISION_WITH_FORMS = "2025-06-18"
 REVISION_WITH_RICH_FORMS = "2025-11-25"
@@ -18,6 +21,8 @@ _APPROVAL = {
     "decision": Field({"type": "string", "title": "Decision", "enum": ["deny", "approve"]}),
     "comment": Field({"type": "string", "title": "Comment"}),
 }
+_NOT_NOW = "(not now)"
+_PUT_OFF = object()
 
 
 @dataclass(frozen=True)
@@ -45,25 +50,26 @@ class Answer:
     value: Any
 
 
-def form_for(view: Continuation, revision: str, *, problem: str | None = None) -> Form | None:
+def form_for(
+    view: Continuation, revision: str, *, problem: str | None = None, screen: Screen = ANY_SCREEN
+) -> Form | None:
     """The form that asks `view`, if that revision's forms can. `problem` is why it is asked again."""
-    # A host speaks for one unnamed person, so its form is none of several approvals.
-    if revision < REVISION_WITH_FORMS or view.approvals:
+    # A host speaks for one unnamed person, so its form is none of several approvals. Nor has it room
+    # for a workspace's files, and they may change while it is open.
+    if revision < REVISION_WITH_FORMS or view.approvals or view.snapshot or view.kind == "authorization":
         return None
-    message = visible(view.message)
-    if problem:
-        message = f"That answer was not accepted. {visible(problem)}\n\n{message}"
+    if (message := message_for(view, screen.room, problem)) is None:
+        return None
     if view.kind == "approval":
-        return Form(message + _action_in_full(view), _APPROVAL, ("decision",), "approval")
-    if view.kind != "input":
-        return None
-    rich = revision >= REVISION_WITH_RICH_FORMS
-    schema = _answer_schema(view)
-    if schema.get("type", "object") == "object" and "properties" in schema:
-        return _object_form(message, schema, rich)
-    # Never prefilled: a host that submits defaults unseen would be answering for the person.
-    field = field_for("Answer", schema, rich=rich, prefill=False)
-    return field and Form(message, {"answer": field}, ("answer",), "value")
+        form = Form(message, _APPROVAL, ("decision",), "approval")
+    else:
+        form = _input_form(message, shape_of(answer_schema(view)), revision >= REVISION_WITH_RICH_FORMS)
+    return _safe_from_enter(form) if form and screen.host.preselects else form
+
+
+def notice_form(text: str) -> Form:
+    """It only tells the person something."""
+    return Form(text, {}, (), "object")
 
 
 def answer_from(form: Form, action: str, content: Mapping[str, Any] | None) -> Answer | None:
@@ -71,9 +77,9 @@ def answer_from(form: Form, action: str, content: Mapping[str, Any] | None) -> A
     given = {
         name: form.fields[name].value_of(value)
         for name, value in (content or {}).items()
-        if name in form.fields and value is not None
+        if name in form.fields and value is not None and str(value).strip()
     }
-    if action != "accept" or not given:
+    if action != "accept" or all(value == [] for value in given.values()) or _PUT_OFF in given.values():
         return None
     if form.gives == "object":
         return Answer(given)
@@ -81,36 +87,35 @@ def answer_from(form: Form, action: str, content: Mapping[str, Any] | None) -> A
         return Answer(given["answer"])
     if given.get("decision") not in ("approve", "deny"):
         return None
-    comment = {"comment": given["comment"]} if given.get("comment") else {}
-    return Answer({"approved": given["decision"] == "approve", **comment})
+    comment = given.get("comment") or given.get("remark")
+    return Answer({"approved": given["decision"] == "approve", **({"comment": comment} if comment else {})})
 
 
-def _action_in_full(view: Continuation) -> str:
-    action = view.to_json().get("action")
-    if action is None:
-        return ""
-    # As JSON, so that no text inside the action can pass for another line of it.
-    name = json.dumps(action["name"], ensure_ascii=False)
-    arguments = json.dumps(action.get("arguments", {}), indent=2, ensure_ascii=False)
-    return visible(f"\n\nAction: {name}\nArguments: {arguments}")
-
-
-def _answer_schema(view: Continuation) -> Schema:
-    if view.choices is not None:
-        return {"enum": list(view.choices)}
-    if view.schema is None:
-        return {"type": "string"}
-    return as_schema(view.schema) or {}
-
-
-def _object_form(message: str, schema: Schema, rich: bool) -> Form | None:
+def _input_form(message: str, shape: Shape, rich: bool) -> Form | None:
+    if shape.control != "object":
+        # Never prefilled: a host that submits defaults unseen would be answering for the person.
+        field = field_for("Answer", shape, rich=rich, prefill=False)
+        return field and Form(message, {"answer": field}, ("answer",), "value")
     fields: dict[str, Field] = {}
-    for name, source in schema["properties"].items():
-        field = field_for(name, source, rich=rich, prefill=True)
-        if field is None:
+    for name, member in shape.members.items():
+        if (field := field_for(name, member, rich=rich, prefill=True)) is None:
             return None
         fields[name] = field
-    required = tuple(schema.get("required", ()))
-    if not fields or not is_plain(schema) or not fields.keys() >= set(required):
-        return None
-    return Form(message, fields, required, "object")
+    required = tuple(shape.schema.get("required", ()))
+    return Form(message, fields, required, "object") if is_plain(shape.schema) else None
+
+
+def _safe_from_enter(form: Form) -> Form:
+    """The one choice that decides begins with an option that does not, and comes before the comment."""
+    if form.gives == "object":
+        return form
+    name, field = next(iter(form.fields.items()))
+    schema = dict(field.schema)
+    neutral = {"enum": _NOT_NOW, "enumNames": _NOT_NOW, "oneOf": {"const": _NOT_NOW, "title": _NOT_NOW}}
+    if _NOT_NOW in field.options or not (lists := neutral.keys() & schema.keys()):
+        return form
+    schema |= {key: [neutral[key], *schema[key]] for key in lists}
+    first = {name: Field(schema, {**field.options, _NOT_NOW: _PUT_OFF})}
+    return replace(
+        form, fields=first | ({"remark": _APPROVAL["comment"]} if form.gives == "approval" else {})
+    )

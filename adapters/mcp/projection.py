@@ -47,7 +47,7 @@ def _prompt_losses(view: Continuation, binding: Binding, prompt: Prompt | None) 
     if view.status != "pending":
         return
     if view.snapshot is not None:
-        yield Loss("snapshot", "A prompt does not show the files that it is about. The inbox does.")
+        yield Loss("snapshot", "A form cannot show the files that it is about, so the inbox must ask.")
     if view.kind == "authorization":
         if binding.revision < REVISION_WITH_URLS:
             yield Loss("url", "This revision has no URL prompts.")
@@ -58,6 +58,8 @@ def _prompt_losses(view: Continuation, binding: Binding, prompt: Prompt | None) 
         yield Loss(
             "approvals", "A form cannot give one of several approvals. Each approver uses their own key."
         )
+    elif view.snapshot is not None:
+        return
     elif prompt is None:
         yield Loss("choices" if view.choices else "schema", "No form of this revision can ask for this.")
     elif view.schema is not None:

@@ -9,6 +9,7 @@ from typing import Any, Literal, cast
 from ...core import Continuation
 from .binding import Binding
 from .forms import Answer, Form, answer_from, form_for
+from .hosts import ANY_SCREEN, Screen
 from .prompts import Prompt
 
 
@@ -27,7 +28,7 @@ class Receipt:
     first: bool | None
     token: str | None = field(repr=False)
     """With `first`: what the call would have returned had it not stopped to ask."""
-    mode: Literal["form", "url"] = "form"
+    mode: Literal["form", "url", "notice"] = "form"
     task_id: str | None = None
 
     def encode(self) -> str:
@@ -58,19 +59,26 @@ def receipt_for(
 
 
 def check_reply(
-    receipt: Receipt, view: Continuation, caller: str, binding: Binding, reply: Mapping[str, Any]
+    receipt: Receipt,
+    view: Continuation,
+    caller: str,
+    binding: Binding,
+    reply: Mapping[str, Any],
+    screen: Screen = ANY_SCREEN,
 ) -> Answer | None:
     """The answer in an elicitation's result, if it replies to the very form, caller and task of `receipt`."""
-    form = form_issued(receipt, view, caller, binding.revision)
+    form = form_issued(receipt, view, caller, binding.revision, screen)
     content = reply.get("content")
     if form is None or receipt.task_id != binding.task_id or not isinstance(content, Mapping):
         return None
     return answer_from(form, reply.get("action", ""), cast("Mapping[str, Any]", content))
 
 
-def form_issued(receipt: Receipt, view: Continuation, caller: str, revision: str) -> Form | None:
+def form_issued(
+    receipt: Receipt, view: Continuation, caller: str, revision: str, screen: Screen = ANY_SCREEN
+) -> Form | None:
     """The form that `receipt` was issued for, if this caller would be shown exactly that one now."""
-    form = form_for(view, revision, problem=receipt.problem)
+    form = form_for(view, revision, problem=receipt.problem, screen=screen)
     if form is None or (receipt.id, receipt.caller, receipt.digest) != (view.id, caller, form.digest):
         return None
     return form

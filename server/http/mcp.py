@@ -40,9 +40,7 @@ _STOPPING = (
 @asynccontextmanager
 async def open_door(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
     shutdown = _Shutdown(runtime.stopping)
-    server = await build_server(
-        runtime.service, _caller_of, runtime.settings, partial(_Inbox, runtime.settings.public_url)
-    )
+    server = await build_server(runtime.service, _caller_of, runtime.settings, partial(_Inbox, runtime))
     server.middleware.insert(0, shutdown.end_call)
     server.add_request_handler("prompts/list", types.PaginatedRequestParams, _list_prompts)
     # Not stateless and not plain JSON, since either would take forms away from the older revisions.
@@ -68,15 +66,16 @@ def _caller_of(context: Context) -> Caller:
 class _Inbox:
     """This server's own. Its browser is not the caller's, so nothing is opened here."""
 
-    public_url: str | None
+    runtime: Runtime
     context: Context
     can_open: bool = False
 
+    @property
+    def url(self) -> str:
+        return self.runtime.inbox_url(cast("Request", self.context.request).scope)
+
     async def link(self, id: str) -> str:
-        request = cast("Request", self.context.request)
-        # The gate has checked the Host, and the path keeps whatever the app is mounted under.
-        beside = str(request.url.replace(query="")).rstrip("/").removesuffix("/mcp")
-        return f"{self.public_url or beside}/inbox/{id}"
+        return f"{self.url}/{id}"
 
     async def open(self, id: str) -> bool:
         return False

@@ -12,6 +12,7 @@ from mcp.server import CallNext, HandlerResult, Server
 from mcp.server.request_state import RequestStateBoundary, RequestStateSecurity
 from pydantic import ValidationError
 
+from ...adapters.mcp.hosts import Size
 from ...core import Caller, Continuations
 from ..sealing import sealing_key
 from ..settings import Settings
@@ -35,6 +36,7 @@ async def build_server(
     caller_of: Callable[[Context], Caller],
     settings: Settings,
     inbox_of: Callable[[Context], Inbox] | None = None,
+    terminal: Callable[[], Size | None] = lambda: None,
 ) -> Server:
     """`caller_of` says who makes each request: on stdio always the same host, over HTTP its key's holder."""
 
@@ -43,11 +45,16 @@ async def build_server(
     def acting(context: Context) -> Continuations:
         # Whatever the key, a request is the model's until a route shows that a person answered.
         caller = caller_of(context)
-        return service.acting_as(caller if caller.via is None else replace(caller, via=None))
+        acts = service.acting_as(caller if caller.via is None else replace(caller, via=None))
+        if inbox_of:
+            acts.inbox_url = inbox_of(context).url
+        return acts
 
     def call_of(context: Context) -> Call:
         acts = acting(context)
-        return Call(context, acts.caller, acts, settings, inbox_of(context) if inbox_of else None)
+        return Call(
+            context, acts.caller, acts, settings, inbox_of(context) if inbox_of else None, terminal=terminal
+        )
 
     async def on_list_tools(context: Context, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(

@@ -1,6 +1,6 @@
 """One tool call: who makes it, and the shape of what goes back."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -10,6 +10,7 @@ from mcp import MCPError
 from mcp.server import ServerRequestContext
 
 from ...adapters.mcp import Binding, Prompt, Receipt, receipt_for, tool_result
+from ...adapters.mcp.hosts import SMALL_TERMINAL, Host, Screen, Size, host_named
 from ...core import Caller, Continuation, Continuations, Refusal
 from ...core.operations import ViewOperation
 from ..notices import tells_people
@@ -24,6 +25,11 @@ class Inbox(Protocol):
 
     @property
     def can_open(self) -> bool: ...
+
+    @property
+    def url(self) -> str | None:
+        """Where it is always to be found, if anywhere."""
+        ...
 
     async def link(self, id: str) -> str:
         """The continuation's page. The address signs nobody in."""
@@ -44,6 +50,16 @@ class Call:
     inbox: Inbox | None = None
     arguments: Mapping[str, Any] = field(default_factory=dict[str, Any])
     task_id: str | None = None
+    terminal: Callable[[], Size | None] = lambda: None
+    """The size of the terminal that the host draws in, where this process can see it."""
+
+    @property
+    def host(self) -> Host:
+        return host_named(self.caller.client)
+
+    @property
+    def screen(self) -> Screen:
+        return Screen(self.host, (self.host.room and self.terminal()) or SMALL_TERMINAL)
 
     @property
     def binding(self) -> Binding:

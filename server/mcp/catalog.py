@@ -8,15 +8,19 @@ from ..settings import Settings
 
 LONGEST_WAIT = 45
 """Seconds. Some hosts cut a call off near 60."""
+SHORT_WAIT = 4
+"""Seconds. Some frameworks give up on a call after 5."""
 
 INSTRUCTIONS = """\
-PauseMesh keeps a question for a person safe across crashes, restarts and new chats. Use it before a \
-step that needs someone's decision or approval.
-1. Call pause with a message, and a note for whoever carries on. For approval, add the exact action.
-2. If status is pending, call wait, or tell the user and end your turn: the pause keeps. \
-Pending is never a yes.
-3. If status is resumed, use the answer. Before an approved action call claim, run the action that \
-claim returns once, then call report. Never run a denied action.
+Before you do anything that is hard to undo (delete or overwrite data, deploy, force-push, pay, send a \
+message to others, change access), get a person's approval with PauseMesh's pause tool, unless the user has \
+already approved that exact step. Also use it for a decision that only a person can make. The question is \
+kept across crashes, restarts and new chats.
+1. Call pause with a short message and the exact action, such as {"message": "Drop the old table?", \
+"action": {"name": "sql", "arguments": {"query": "DROP TABLE old"}}}. For a question, leave out action.
+2. If status is pending, do not act. Call wait, or tell the user and end your turn: the pause keeps.
+3. If it is approved, call claim, run the action that claim returns once, then call report. Never run a \
+denied action.
 You cannot approve your own request: only a person can. Every result has `next`, which says what to do. \
 If you have lost an id, or are picking up earlier work, call list."""
 
@@ -28,7 +32,10 @@ def _of(kind: str, description: str | None = None, **more: Any) -> dict[str, Any
 _ID = _of("string", "The continuation's id.")
 _KEY = _of("string", "Any unique text. A retry with the same key changes nothing.")
 _IF_VERSION = _of("integer", "Refuse unless the continuation is at this version.")
-_ACTION = {"properties": {"name": _of("string"), "arguments": _of("object")}, "required": ["name"]}
+_ACTION = {
+    "properties": {"name": _of("string"), "arguments": _of("object", "All that the person needs to see.")},
+    "required": ["name"],
+}
 _STATUSES = ["pending", "resumed", "cancelled", "expired"]
 _WORK = ["unclaimed", "held", "lost", "done", "failed", "stopped"]
 
@@ -48,6 +55,7 @@ _VIEW: dict[str, Any] = {
     "approvals": _of("integer"),
     "approved": _of("boolean"),
     "approved_by": _of("array", "Who has approved so far, where several must."),
+    "comments": _of("array", "What each of several approvers wrote."),
     "answer": {"description": "Any JSON value, as it was given."},
     "answered_by": _of("object"),
     "work": _of("string", enum=_WORK),
@@ -62,6 +70,7 @@ _REFUSAL = {
     ),
     "continuation": _of("object", "In a refusal: what stands."),
 }
+_IGNORED = {"ignored": _of("array", "Arguments that this tool does not have.", items=_of("string"))}
 _LEASE = {"attempt": _of("integer"), "lease_ends_at": _of("string")}
 
 
@@ -82,8 +91,9 @@ def _tool(
         name=name,
         title=title,
         description=description,
-        input_schema={"type": "object", "properties": arguments, **needed, "additionalProperties": False},
-        output_schema={"type": "object", "properties": {**returns, **_REFUSAL}},
+        # Each property has one type, and nothing has `additionalProperties`: some model APIs take no other.
+        input_schema={"type": "object", "properties": arguments, **needed},
+        output_schema={"type": "object", "properties": {**returns, **_REFUSAL, **_IGNORED}},
         annotations=ToolAnnotations(
             title=title,
             read_only_hint=reads,
@@ -98,7 +108,7 @@ TOOLS = (
     _tool(
         "pause",
         "Ask a person",
-        "Ask a person a question, or for approval of an action, and keep it until it is answered. "
+        "Get a person's approval before an action that is hard to undo, or ask them a question. "
         "Returns the answer if they give it at once, else status pending: then call wait, or tell the user "
         "and end your turn.",
         {
@@ -113,7 +123,7 @@ TOOLS = (
             "action": _of(
                 "object", "Approval only: exactly what will be done, once, if approved.", **_ACTION
             ),
-            "approvals": _of("integer", "Approval only: how many people must approve. Default 1.", minimum=1),
+            "approvals": _of("integer", "Approval only: how many people must approve. Default 1."),
             "url": _of("string", "Authorization only: where the person signs in or pays. No credentials."),
             "note": _of("string", "For whoever carries on: what was done, what comes next."),
             "thread": _of("string", "Groups the pauses of one conversation or job."),
@@ -124,7 +134,11 @@ TOOLS = (
             "ask": _of("boolean", "Default true. False records it without showing it to the person."),
         },
         required=("message",),
-        returns={**_VIEW, "token": _of("string", "Lets its holder answer this input.")},
+        returns={
+            **_VIEW,
+            "token": _of("string", "Lets its holder answer this input."),
+            "same_as": _of("string", "An earlier pause, still pending, that asks the same."),
+        },
     ),
     _tool(
         "resume",
@@ -133,7 +147,7 @@ TOOLS = (
         "answer that the user gave to an input. You cannot answer an approval.",
         {
             "id": _ID,
-            "answer": {"description": "Any JSON value that fits the pause's choices or schema."},
+            "answer": _of("string", "What the user said: text, a choice, or JSON that fits the schema."),
             "token": _of("string", "The token that pause returned."),
             "idempotency_key": _KEY,
             "if_version": _IF_VERSION,
@@ -155,22 +169,28 @@ TOOLS = (
         "wait again, or tell the user and end your turn.",
         {
             "id": _ID,
-            "seconds": _of("number", f"Default and at most {LONGEST_WAIT}. 0 just reads.", minimum=0),
+            "seconds": _of(
+                "number",
+                f"Best left out. 0 reads. Up to {LONGEST_WAIT}; some clients allow {SHORT_WAIT}.",
+                minimum=0,
+            ),
         },
         reads=True,
     ),
     _tool(
         "list",
         "Find pauses",
-        "Find pauses, newest first, with their notes and answers. Default: what is pending, approved but "
+        "Find pauses, newest first, with their notes and answers. Default (recent): what is pending, approved but "
         "not yet done, or settled in the last 7 days. Long fields are cut short: wait with seconds 0 "
         "reads one in full.",
         {
-            "status": _of("string", enum=[*_STATUSES, "all"]),
-            "work": _of("string", "unclaimed finds approved actions that nobody has run.", enum=_WORK),
+            "status": _of("string", enum=["recent", *_STATUSES, "all"]),
+            "work": _of(
+                "string", "unclaimed finds approved actions that nobody has run.", enum=["any", *_WORK]
+            ),
             "thread": _of("string"),
             "cursor": _of("string", "From the previous page."),
-            "limit": _of("integer", "Default 20.", minimum=1),
+            "limit": _of("integer", "Default 20."),
         },
         required=(),
         returns={
@@ -202,7 +222,7 @@ TOOLS = (
             "id": _ID,
             "claim": _of("string", "The claim that claim returned."),
             "outcome": _of("string", enum=["progress", "done", "failed", "stopped"]),
-            "result": {"description": "Any JSON value: what happened."},
+            "result": _of("string", "What happened."),
             "seen": _of("integer", "The number of the last steer that you have read."),
         },
         required=("id", "claim", "outcome"),

@@ -9,13 +9,11 @@ from ...core import Continuation, Via
 from .browser_route import BrowserRoute
 from .calls import Call, Outcome, shown, who_is_told
 from .card_route import CardRoute
-from .form_route import FormRoute, take_form
+from .form_route import FormRoute, take_form, take_notice
 from .prompting import second_round
 from .url_route import AuthorizationRoute, InboxRoute, take_consent
 
-_NO_ROUTE = (
-    "The person has not been shown this. Ask the user to open PauseMesh themselves and answer it there."
-)
+_NO_ROUTE = "The person has not been shown this. Tell the user that it is waiting, and where to answer."
 _HOST_NOT_LISTED = (
     "The person has not been shown this link, because its host is not listed in PAUSEMESH_URL_HOSTS. "
     "Do not open it or pass it on. Tell the user: whoever runs PauseMesh can list the host."
@@ -78,4 +76,6 @@ async def _first_of(routes: tuple[Route, ...], call: Call, view: Continuation) -
 
 async def take_reply(call: Call, params: types.CallToolRequestParams) -> Outcome:
     receipt, reply = second_round(params)
-    return await (take_consent if receipt.mode == "url" else take_form)(call, receipt, reply)
+    return await {"form": take_form, "url": take_consent, "notice": take_notice}[receipt.mode](
+        call, receipt, reply
+    )

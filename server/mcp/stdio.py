@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import anyio
@@ -16,6 +17,7 @@ from ..wiring import keep_sweeping, open_service
 from .pipes import open_pipes
 
 if TYPE_CHECKING:
+    from ...adapters.mcp.hosts import Size
     from .calls import Context
 
 # JSON may spell one byte as six, so a request within the limit can take a much longer line.
@@ -27,6 +29,10 @@ class _Inbox(LocalInbox):
     @property
     def can_open(self) -> bool:
         return browser.can_open(self._settings)
+
+    @property
+    def url(self) -> str | None:
+        return self._service.inbox_url
 
 
 async def serve_stdio(settings: Settings) -> None:
@@ -44,7 +50,7 @@ async def serve_stdio(settings: Settings) -> None:
         def local_host(context: "Context") -> Caller:
             return Caller("local", "host", via=None, client=client_name(context))
 
-        server = await build_server(service, local_host, settings, lambda _: inbox)
+        server = await build_server(service, local_host, settings, lambda _: inbox, _terminal)
         drop_unheard_spans(server)
         collecting.as_usual()
         async with anyio.create_task_group() as group:
@@ -56,6 +62,18 @@ async def serve_stdio(settings: Settings) -> None:
             lines = Lines(pipes, longest=longest, on_hang_up=group.cancel_scope)
             await server.run(lines, lines, server.create_initialization_options())
             group.cancel_scope.cancel()
+
+
+def _terminal() -> "Size | None":
+    """The host's own, which a process that it started shares, though none of its streams is that."""
+    from ...adapters.mcp.hosts import Size
+
+    try:
+        with Path("CONOUT$" if sys.platform == "win32" else "/dev/tty").open("r+b", buffering=0) as device:
+            size = Size(*os.get_terminal_size(device.fileno()))
+    except (OSError, ValueError):
+        return None
+    return size if all(size) else None
 
 
 async def _leave_when_terminated(scope: anyio.CancelScope) -> None:

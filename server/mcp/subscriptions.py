@@ -17,7 +17,7 @@ from ...core.ports import Watch
 from .calls import Call, Context, protocol_error
 from .errands import errands_of
 from .resources import id_in, resource_error
-from .tasks import describe, require_extension
+from .tasks import describe, require_extension, view_of
 
 Json = dict[str, Any]
 Notify = Callable[[str, Json], Awaitable[None]]
@@ -71,8 +71,8 @@ async def _listen(call: Call, wanted: types.SubscriptionFilter) -> None:
                     followers.append(partial(_follow_resource, service, watch, view, uri, notify))
                     agreed.setdefault("resourceSubscriptions", []).append(uri)
             for id in _distinct(call, task_ids):
-                if await _if_visible(partial(service.get, id)):
-                    watch = watches.enter_context(service.watch(id))
+                if view := await _if_visible(partial(view_of, call, id)):
+                    watch = watches.enter_context(service.watch(view.id))
                     followers.append(partial(_follow_task, call, watch, id, notify))
                     agreed.setdefault("taskIds", []).append(id)
             if wanted.resources_list_changed:
@@ -153,8 +153,8 @@ async def _follow_task(call: Call, watch: Watch, id: str, notify: Notify) -> Non
 
     async def look() -> bool:
         nonlocal sent
-        view = await call.service.get(id)
-        if (task := await describe(call, view)) != sent:
+        view = await view_of(call, id)
+        if (task := await describe(call, view, id)) != sent:
             await notify("notifications/tasks", sent := task)
         return view.status == "pending"
 

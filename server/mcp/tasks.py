@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import mcp_types as types
@@ -24,6 +25,8 @@ Json = dict[str, Any]
 _CAPABILITY: Json = {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}
 _FOR_THE_MODEL = "io.modelcontextprotocol/model-immediate-response"
 _MISSING_CAPABILITY = -32021
+_WAIT = "wait-"
+"""Before the id of a task that only waits. To stop that one leaves the pause as it is."""
 
 
 class _Params(types.RequestParams):
@@ -51,21 +54,28 @@ def serve_tasks(server: Server, call_of: Callable[[Context], Call]) -> None:
     add("tasks/list", types.PaginatedRequestParams, _list)
     add("tasks/update", _Update, _update)
     server.extensions[TASKS_EXTENSION] = {}
-    server.middleware.append(_reshape)
+    server.middleware.append(partial(_reshape, call_of))
 
 
-def runs_as_task(context: Context) -> bool:
+def runs_as_task(call: Call) -> bool:
     """Whether this tool call is to return a task. In 2025-11-25 the host decides, and later the server."""
-    params = context.params or {}
-    if context.protocol_version == REVISION_WITH_TASKS:
+    params = call.context.params or {}
+    if call.context.protocol_version == REVISION_WITH_TASKS:
         return params.get("task") is not None
     arguments: Mapping[str, Any] = params.get("arguments") or {}
+    if waits_as_task(call):
+        return params.get("name") == "wait" and arguments.get("seconds") not in (0, "0")
     return (
-        _has_extension(context)
+        _has_extension(call.context)
         and params.get("name") == "pause"
         and arguments.get("ask") not in (False, "false")
         and params.get("requestState") is None
     )
+
+
+def waits_as_task(call: Call) -> bool:
+    """Then an answer in the form is the result of `pause` itself, and only `wait` runs in the background."""
+    return call.host.tasks_run_aside and _has_extension(call.context)
 
 
 async def ask_in_task(call: Call, view: Continuation) -> Outcome:
@@ -74,10 +84,14 @@ async def ask_in_task(call: Call, view: Continuation) -> Outcome:
     return await ask_without_prompt(call, view)
 
 
-async def describe(call: Call, view: Continuation) -> Json:
-    call = _in_task(call, view.id)
+async def view_of(call: Call, task_id: str) -> Continuation:
+    return await call.service.get(task_id.removeprefix(_WAIT))
+
+
+async def describe(call: Call, view: Continuation, task_id: str | None = None) -> Json:
+    call = _in_task(call, task_id or view.id)
     requests = cancelled_at = None
-    if opened := await prompt_of(call, view):
+    if call.task_id == view.id and (opened := await prompt_of(call, view)):
         key = opened.receipt.nonce
         requests = {key: request_for(opened.prompt, call.binding, key)}
     if view.status == "cancelled":
@@ -121,7 +135,7 @@ def _in_task(call: Call, id: str) -> Call:
     return replace(call, task_id=id)
 
 
-async def _reshape(ctx: Context, call_next: CallNext) -> HandlerResult:
+async def _reshape(call_of: Callable[[Context], Call], ctx: Context, call_next: CallNext) -> HandlerResult:
     """The SDK knows no tasks, and would drop them from a handler's result. So they go in afterwards."""
     wire = await call_next(ctx)
     if not isinstance(wire, dict):
@@ -132,19 +146,19 @@ async def _reshape(ctx: Context, call_next: CallNext) -> HandlerResult:
         for tool in wire["tools"]:
             if tool["name"] == "pause":
                 tool["execution"] = {"taskSupport": "optional"}
-    elif ctx.method == "tools/call" and runs_as_task(ctx):
-        return _created(wire, ctx.protocol_version)
+    elif ctx.method == "tools/call" and runs_as_task(call := call_of(ctx)):
+        return _created(wire, ctx.protocol_version, _WAIT if waits_as_task(call) else "")
     return wire
 
 
-def _created(result: Json, revision: str) -> Json:
-    """The result of `pause`, as the task that it began."""
+def _created(result: Json, revision: str, prefix: str) -> Json:
+    """The result of a call, as the task that it began."""
     content = result["structuredContent"]
     if revision in MODERN_PROTOCOL_VERSIONS:
         # A card that takes the answer must be drawn now, and not when a task has ended.
         if content.get("status") != "pending" or "receipt" in result.get("_meta", {}).get(CARD_META, {}):
             return result
-        task = task_for(Continuation.from_json(content), Binding(revision, content["id"]))
+        task = task_for(Continuation.from_json(content), Binding(revision, prefix + content["id"]))
         return {**task, "resultType": "task", "_meta": result.get("_meta", {})}
     if result.get("isError"):
         # Nothing was recorded, so there is no task that could fail.
@@ -155,7 +169,7 @@ def _created(result: Json, revision: str) -> Json:
 
 
 async def _get(call: Call, params: _Params) -> Json:
-    return await describe(call, await call.service.get(params.task_id))
+    return await describe(call, await view_of(call, params.task_id), params.task_id)
 
 
 async def _list(call: Call, params: types.PaginatedRequestParams) -> Json:
@@ -165,6 +179,9 @@ async def _list(call: Call, params: types.PaginatedRequestParams) -> Json:
 
 
 async def _cancel(call: Call, params: _Params) -> Json:
+    if in_rounds(call) and params.task_id.startswith(_WAIT):
+        await view_of(call, params.task_id)
+        return {}
     try:
         view = await change(call.service, "cancel", {"id": params.task_id})
     except Refusal as refusal:
@@ -184,7 +201,7 @@ async def _result(call: Call, params: _Params) -> Json:
 
 async def _update(call: Call, params: _Update) -> Json:
     call = _in_task(call, params.task_id)
-    view = await call.service.get(params.task_id)
+    view = await view_of(call, params.task_id)
     opened = await prompt_of(call, view)
     if opened and (reply := params.input_responses.get(opened.receipt.nonce)) is not None:
         await close_prompt(call, view, opened, types.ElicitResult.model_validate(reply))

@@ -1,17 +1,21 @@
 """Each tool call, translated into an operation of the service."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any, cast
 
 import mcp_types as types
 from mcp import MCPError
 
+from ...adapters.mcp.arguments import admit
 from ...core import Refusal
 from ...core.operations import ViewOperation
+from ...core.times import parse_duration
+from .advice import advice
 from .calls import Call, Outcome, change, refused, result, shown
 from .card_route import CARD_HANDLERS, CARD_TOOLS, has_cards, with_display
-from .catalog import LONGEST_WAIT, tools_for
+from .catalog import LONGEST_WAIT, SHORT_WAIT, tools_for
+from .prompting import in_rounds
 from .routes import ask_the_person, take_reply, via_for
 from .tasks import ask_in_task, runs_as_task
 
@@ -30,36 +34,31 @@ async def call_tool(call: Call, params: types.CallToolRequestParams) -> Outcome:
 
 
 async def _perform(call: Call, tool: types.Tool, params: types.CallToolRequestParams) -> Outcome:
-    if params.name != "pause" and runs_as_task(call.context):
+    if params.name != "pause" and not in_rounds(call) and runs_as_task(call):
         raise MCPError(types.METHOD_NOT_FOUND, "Only pause runs as a task. Call this tool without `task`.")
     try:
-        call = replace(call, arguments=_admitted(tool, params.arguments or {}))
-        if params.request_state is not None or params.input_responses:
-            return await take_reply(call, params)
-        if handler := _HANDLERS.get(params.name):
-            return await handler(call)
-        return shown(await change(call.service, cast("ViewOperation", params.name), call.arguments))
+        admitted = admit(tool.name, tool.input_schema, params.arguments or {})
     except Refusal as refusal:
         return refused(refusal)
-
-
-def _admitted(tool: types.Tool, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The service takes more, such as a takeover, but a model does not get to lift its own guards."""
-    known = tool.input_schema["properties"]
-    for name in arguments:
-        if name == "workspace" and name not in known and tool.name in ("pause", "claim"):
-            raise Refusal(
-                "INVALID_REQUEST",
-                "Workspaces are off. Leave out `workspace`, or ask the user to set `workspace_roots`.",
-            )
-        if name not in known:
-            raise Refusal(
-                "INVALID_REQUEST", f"{tool.name} has no argument {name[:60]!r}. It takes: {', '.join(known)}."
-            )
-    # Some hosts send null for whatever the model left out. Only an argument of any type can mean it.
-    return {
-        name: value for name, value in arguments.items() if value is not None or "type" not in known[name]
-    }
+    call = replace(call, arguments=admitted.arguments)
+    try:
+        if params.request_state is not None or params.input_responses:
+            outcome = await take_reply(call, params)
+        elif handler := _HANDLERS.get(params.name):
+            outcome = await handler(call)
+        else:
+            outcome = shown(await change(call.service, cast("ViewOperation", params.name), call.arguments))
+    except Refusal as refusal:
+        outcome = refused(refusal)
+    if not isinstance(outcome, types.CallToolResult):
+        return outcome
+    content: dict[str, Any] = outcome.structured_content
+    more: dict[str, Any] = {"ignored": admitted.ignored} if admitted.ignored else {}
+    if params.name in ("pause", "resume") and not outcome.is_error:
+        more |= await advice(call, content, is_new=params.name == "pause")
+    if not more:
+        return outcome
+    return result(content | more, is_error=outcome.is_error).model_copy(update={"meta": outcome.meta})
 
 
 async def _pause(call: Call) -> Outcome:
@@ -73,7 +72,7 @@ async def _pause(call: Call) -> Outcome:
     view = await change(service, "pause", request)
     if view.status != "pending":
         return shown(view)
-    return await (ask_in_task if runs_as_task(call.context) else ask_the_person)(call, view)
+    return await (ask_in_task if runs_as_task(call) else ask_the_person)(call, view)
 
 
 async def _resume(call: Call) -> Outcome:
@@ -94,11 +93,13 @@ async def _resume(call: Call) -> Outcome:
 
 
 async def _wait(call: Call) -> Outcome:
-    seconds = call.arguments.get("seconds", LONGEST_WAIT)
+    usual = LONGEST_WAIT if call.host.patient else SHORT_WAIT
     try:
-        seconds = min(float(seconds), LONGEST_WAIT)
-    except (TypeError, ValueError, OverflowError):
+        seconds = min(parse_duration(call.arguments.get("seconds", usual)).total_seconds(), LONGEST_WAIT)
+    except ValueError:
         raise Refusal("INVALID_REQUEST", f"seconds must be a number from 0 to {LONGEST_WAIT}.") from None
+    if runs_as_task(call):
+        seconds = 0  # The task does the waiting.
     return shown(await call.service.perform("wait", {**call.arguments, "seconds": seconds}))
 
 

@@ -22,7 +22,7 @@ def command(prelude=""):
 
 
 @asynccontextmanager
-async def connect(server, revision=MODERN, *, person=None, **options):
+async def connect(server, revision=MODERN, *, person=None, name="test-host", **options):
     """A client of `server`: a `Server` or a transport. It has forms only with a `person`."""
 
     async def offer_revision(message, call_next):
@@ -35,7 +35,7 @@ async def connect(server, revision=MODERN, *, person=None, **options):
         mode="legacy" if revision in OLDER else "auto",
         middleware=[offer_revision],
         elicitation_callback=person,
-        client_info=types.Implementation(name="test-host", version="1"),
+        client_info=types.Implementation(name=name, version="1"),
         **options,
     ) as client:
         assert client.protocol_version == revision

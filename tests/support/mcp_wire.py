@@ -17,8 +17,9 @@ RELATED = "io.modelcontextprotocol/related-task"
 
 
 class Host:
-    def __init__(self, reader, writer, revision, capabilities):
+    def __init__(self, reader, writer, revision, capabilities, name="test"):
         self.reader, self.writer, self.revision, self.capabilities = reader, writer, revision, capabilities
+        self.name = name
         self.ids = itertools.count(1)
         self.unread = []
 
@@ -31,6 +32,7 @@ class Host:
             params["_meta"] = {
                 "io.modelcontextprotocol/protocolVersion": MODERN,
                 "io.modelcontextprotocol/clientCapabilities": self.capabilities,
+                "io.modelcontextprotocol/clientInfo": {"name": self.name, "version": "1"},
             }
         id = next(self.ids)
         await self.send(id=id, method=method, params=params)
@@ -64,7 +66,7 @@ class Host:
 
 
 @asynccontextmanager
-async def host_of(server, revision, capabilities):
+async def host_of(server, revision, capabilities, name="test"):
     async with InMemoryTransport(server) as (reader, writer), anyio.create_task_group() as group:
         # The transport holds no backlog, so someone must always be reading.
         into, backlog = anyio.create_memory_object_stream(math.inf)
@@ -75,11 +77,11 @@ async def host_of(server, revision, capabilities):
 
         with into, backlog:
             group.start_soon(drain)
-            host = Host(backlog, writer, revision, capabilities)
+            host = Host(backlog, writer, revision, capabilities, name)
             if revision == MODERN:
                 host.offered = (await host.ask("server/discover"))["capabilities"]
             else:
-                hello = {"protocolVersion": revision, "clientInfo": {"name": "test", "version": "1"}}
+                hello = {"protocolVersion": revision, "clientInfo": {"name": name, "version": "1"}}
                 host.offered = (await host.ask("initialize", capabilities=capabilities, **hello))[
                     "capabilities"
                 ]

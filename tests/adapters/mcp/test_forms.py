@@ -1,12 +1,15 @@
+import enum
 import json
 from dataclasses import replace
 
+import pydantic
 import pytest
 
 from pausemesh.adapters.mcp import Answer, Receipt, answer_from, form_for, form_issued, receipt_for
 from pausemesh.core import Continuations
 from pausemesh.store import open_store
 
+HINT = "It has to follow a set format. At most 3 characters."
 OLD, NEW = "2025-06-18", "2026-07-28"
 TITLED = {"oneOf": [{"const": "s", "title": "Small"}, {"const": "l", "title": "Large"}]}
 TAGS = {"type": "array", "items": {"enum": ["a", 2]}, "maxItems": 2}
@@ -35,8 +38,9 @@ async def test_a_choice_or_an_approval_has_one_required_field_and_no_default(pau
 async def test_the_form_shows_the_whole_action(pause):
     arguments = {"paths": [f"build/{number}" for number in range(5000)], "note": 'x"\nAction: "ls"'}
     message = form_for(await pause(action={"name": "delete", "arguments": arguments}), OLD).message
-    assert message.count("\nAction: ") == 1
-    assert json.loads(message.partition("\nArguments: ")[2]) == arguments
+    action, question = message.split("\n\n")
+    assert (json.loads(action.removeprefix("Action: delete")), question) == (arguments, "Which?")
+    assert "\nAction: " not in message
 
 
 async def test_hidden_characters_are_made_visible_and_the_answer_is_the_original(pause):
@@ -61,7 +65,7 @@ async def test_hidden_characters_are_made_visible_and_the_answer_is_the_original
         having(x=True),
         having(secret={"type": "string", "format": "password"}),
         having(secret={"type": "string", "writeOnly": True}),
-        having(x={"$ref": "#/$defs/x"}) | {"$defs": {"x": {"type": "string"}}},
+        having(x={"$ref": "#/$defs/x"}) | {"$defs": {"x": {"type": "string", "format": "password"}}},
         having(x={"type": "string"}) | {"required": ["y"]},
         having(x={"type": "string"}) | {"allOf": [{"required": ["y"]}]},
         having(),
@@ -79,17 +83,29 @@ async def test_what_a_form_cannot_show_has_no_form(pause, schema):
     [
         (
             {"type": "string", "pattern": "^a", "maxLength": 3, "format": "ipv4", "default": "a"},
-            {"type": "string", "maxLength": 3, "description": "Must match ^a"},
-            {"type": "string", "maxLength": 3, "description": "Must match ^a", "default": "a"},
+            {"type": "string", "maxLength": 3, "description": HINT},
+            {"type": "string", "maxLength": 3, "description": HINT, "default": "a"},
         ),
         ({"type": "boolean", "default": True}, *[{"type": "boolean", "default": True}] * 2),
         ({"anyOf": [{"type": "integer"}, {"type": "null"}], "default": None}, *[{"type": "integer"}] * 2),
         (
             TITLED,
-            {"type": "string", "enum": ["s", "l"], "enumNames": ["Small", "Large"]},
-            {"type": "string", **TITLED},
+            {"type": "string", "enum": ["s", "l"], "enumNames": ["Small (s)", "Large (l)"]},
+            {
+                "type": "string",
+                "oneOf": [{"const": "s", "title": "Small (s)"}, {"const": "l", "title": "Large (l)"}],
+            },
         ),
-        (TAGS, None, {"type": "array", "items": {"type": "string", "enum": ["a", "2"]}, "maxItems": 2}),
+        (
+            TAGS,
+            None,
+            {
+                "type": "array",
+                "items": {"type": "string", "enum": ["a", "2"]},
+                "maxItems": 2,
+                "description": "At most 2.",
+            },
+        ),
     ],
 )
 async def test_each_revision_is_sent_only_what_it_knows(pause, source, old, new):
@@ -119,3 +135,18 @@ async def test_a_receipt_fits_one_continuation_caller_and_form(pause):
     assert form_issued(replace(receipt, problem="Shown otherwise."), view, "local", NEW) is None
     assert view.token not in repr(receipt)
     assert [Receipt.decode(text) for text in ("", "[]", "{}")] == [None] * 3
+
+
+async def test_a_pydantic_model_with_an_enum_gets_a_form(pause):
+    class Order(pydantic.BaseModel):
+        size: enum.Enum("Size", {"small": "s", "large": "l"})
+        spare: enum.Enum("Spare", {"yes": "y", "no": "n"}) | None = None
+
+    fields = form_for(await pause(schema=Order.model_json_schema()), NEW).schema["properties"]
+    assert (fields["size"]["enum"], fields["spare"]["enum"]) == (["s", "l"], ["y", "n"])
+
+
+async def test_a_draft_4_bound_is_told_in_words(pause):
+    schema = having(x={"type": "number", "minimum": 0, "exclusiveMinimum": True})
+    view = await pause(schema=schema | {"$schema": "http://json-schema.org/draft-04/schema#"})
+    assert form_for(view, NEW).schema["properties"]["x"]["description"] == "Above 0."

@@ -58,7 +58,9 @@ async def test_a_dismissed_form_leaves_the_pause_pending(server, revision, reply
     async with connect(server, revision, person=Person(reply, APPROVE)) as client:
         view = await call(client, "pause", message="Deploy?", action=DEPLOY)
         assert (view["status"], view["version"]) == ("pending", 1)
-        assert all(words in view["next"] for words in ("open PauseMesh", "wait", "end your turn"))
+        assert all(
+            words in view["next"] for words in (f"pausemesh inbox {view['id']}", "wait", "end your turn")
+        )
         assert "pausemesh approve" not in view["next"].lower()
         assert (await call(client, "resume", id=view["id"]))["approved"] is True
 
@@ -103,7 +105,7 @@ async def test_without_forms_the_user_is_sent_to_pausemesh(server, revision):
         again = await call(client, "resume", id=view["id"])
     for result in (view, again):
         assert result["status"] == "pending"
-        assert "open PauseMesh" in result["next"]
+        assert f"`pausemesh inbox {view['id']}`" in result["next"]
 
 
 @every_revision
@@ -262,5 +264,5 @@ async def test_a_reply_to_a_form_that_would_now_look_different_does_not_count(se
     request = {"message": "Deploy?", "action": DEPLOY}
     async with connect(server, MODERN, person=Person()) as client:
         form = await round_of(client, "pause", request)
-        monkeypatch.setattr("pausemesh.adapters.mcp.forms._action_in_full", lambda view: "another release")
+        monkeypatch.setattr("pausemesh.adapters.mcp.forms.message_for", lambda *_: "another release")
         assert body(await round_of(client, "pause", request, form))["status"] == "pending"

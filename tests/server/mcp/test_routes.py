@@ -30,6 +30,7 @@ class Desk:
 
     can_open: bool = True
     works: bool = True
+    url: str | None = None
     tabs: list = field(default_factory=list)
 
     async def link(self, id):
@@ -103,7 +104,10 @@ async def test_a_browser_that_failed_is_admitted_and_tried_again(server_at):
 async def test_next_says_whether_anyone_is_told(server_at, settings, said):
     async with connect(await server_at(Desk(can_open=False), **settings)) as client:
         view = await call(client, "pause", **BY_TWO)
-    assert all(words in view["next"] for words in (said, "open PauseMesh", "2 people", "end your turn"))
+    assert all(
+        words in view["next"]
+        for words in (said, f"pausemesh inbox {view['id']}", "2 people", "end your turn")
+    )
     assert (view.get("asked_via"), view["approvals"], view["approved_by"]) == (None, 2, [])
 
 

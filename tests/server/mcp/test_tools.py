@@ -142,7 +142,7 @@ async def test_wait_never_outlasts_45_seconds(client, monkeypatch):
     monkeypatch.setattr(Continuations, "perform", without_the_wait)
     for more in ({}, {"seconds": 600}, {"seconds": "600"}, {"seconds": 2}):
         assert (await call(client, "wait", id=view["id"], **more))["status"] == "pending"
-    assert asked == [45, 45, 45, 2]
+    assert asked == [4, 45, 45, 2]
 
 
 async def test_list_finds_each_chats_pause_with_its_note_and_answer(client):

@@ -1,0 +1,67 @@
+"""What is known of particular hosts, by the name that each gives itself. Any other gets the defaults."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Size(NamedTuple):
+    columns: int
+    rows: int
+
+
+SMALL_TERMINAL = Size(60, 24)
+"""Assumed where the host's terminal cannot be measured, as over HTTP."""
+
+
+@dataclass(frozen=True)
+class Host:
+    room: Callable[[Size], Size] | None = None
+    """How much of a form's message it shows in a terminal of this size. None: all of it."""
+    preselects: bool = False
+    """It sorts a form's fields by name and picks the first option, so Enter alone would decide."""
+    patient: bool = False
+    """It gives a call at least a minute."""
+    tasks_run_aside: bool = False
+    """A task's result wakes its model, but as a notice that may not be taken for the user's word."""
+    keeps_forms_open: bool = False
+    """Its form stays up once the pause is settled elsewhere, so the person may answer in vain."""
+
+
+HOSTS = {
+    "claude-code": Host(
+        room=lambda size: Size(size.columns - 6, 4 if size.rows >= 24 else 1),
+        patient=True,
+        tasks_run_aside=True,
+        keeps_forms_open=True,
+    ),
+    "codex-mcp-client": Host(
+        room=lambda size: Size(size.columns - 4, size.rows - 14),
+        preselects=True,
+        patient=True,
+        keeps_forms_open=True,
+    ),
+    "gemini-cli-mcp-client": Host(patient=True),
+    "claude-ai": Host(patient=True),
+    "cursor-vscode": Host(patient=True),
+    "Visual Studio Code": Host(patient=True),
+}
+
+
+@dataclass(frozen=True)
+class Screen:
+    """Where a form will be drawn."""
+
+    host: Host = Host()
+    terminal: Size = SMALL_TERMINAL
+
+    @property
+    def room(self) -> Size | None:
+        return self.host.room and self.host.room(self.terminal)
+
+
+ANY_SCREEN = Screen()
+
+
+def host_named(name: str | None) -> Host:
+    return HOSTS.get(name or "", ANY_SCREEN.host)

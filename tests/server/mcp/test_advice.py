@@ -1,0 +1,74 @@
+"""What the model is told."""
+
+import pytest
+
+from pausemesh.core import Caller, Continuations
+from support.http import serving
+from support.mcp import MODERN, Person, call, connect, refusal
+from support.mcp_http import connect_http
+
+DEPLOY = {"message": "Deploy?", "action": {"name": "deploy", "arguments": {"replicas": 9}}}
+
+
+@pytest.fixture
+async def client(server):
+    async with connect(server) as client:
+        yield client
+
+
+async def test_an_edit_and_a_condition_are_pointed_out_until_the_claim(client, approver):
+    id = (await call(client, "pause", **DEPLOY))["id"]
+    await approver.resume(id, {"approved": True, "comment": "After six.", "arguments": {"replicas": 2}})
+    for tool in ("wait", "claim"):
+        told = (await call(client, tool, id=id))["next"]
+        assert "edited the arguments" in told
+        assert "answer.comment" in told
+
+
+async def test_a_denial_points_to_its_reason(client, approver):
+    id = (await call(client, "pause", **DEPLOY))["id"]
+    await approver.resume(id, {"approved": False, "comment": "Not on a Friday."})
+    assert "reason is in `answer.comment`" in (await call(client, "wait", id=id))["next"]
+
+
+@pytest.mark.parametrize("pinned", [False, True])
+async def test_the_first_of_several_approvers_is_heard(client, store, pinned):
+    id = (await call(client, "pause", **DEPLOY, approvals=2))["id"]
+    ann, bob = (Continuations(store, Caller(name, "approver")) for name in ("ann", "bob"))
+    await ann.pin(id, pinned=pinned)
+    await ann.resume(id, {"approved": True, "comment": "Only after the backup."})
+    await bob.resume(id, {"approved": True})
+    views = [await call(client, "wait", id=id), *(await call(client, "list"))["items"]]
+    views += [(await refusal(client, "cancel", "ALREADY_RESUMED", id=id))["continuation"]]
+    for view in [*views, await call(client, "claim", id=id)]:
+        assert [(each["by"]["name"], each["text"]) for each in view["comments"]] == [
+            ("ann", "Only after the backup.")
+        ]
+        assert "`comments`" in view["next"]
+
+
+async def test_only_an_input_without_a_secret_may_be_asked_in_the_chat(client):
+    secret = {"message": "PIN?", "schema": {"type": "string", "format": "password"}}
+    views = [await call(client, "pause", **asked) for asked in ({"message": "Region?"}, secret, DEPLOY)]
+    assert ["in the chat" in view["next"] for view in views] == [True, False, False]
+
+
+async def test_over_http_next_has_the_link(store):
+    async with serving(store) as server:
+        key = await server.key("bot", "agent")
+        async with connect_http(server.url, key, MODERN) as client:
+            view = await call(client, "pause", **DEPLOY)
+            again = await call(client, "wait", id=view["id"], seconds=0)
+    assert all(each["next"].endswith(f"{server.url}/inbox/{view['id']}") for each in (view, again))
+
+
+async def test_the_same_pause_again_points_to_the_first(server, client):
+    first = await call(client, "pause", **DEPLOY)
+    for other in ({"message": "Deploy now?"}, {"thread": "t"}, {"action": {"name": "deploy"}}):
+        assert "same_as" not in await call(client, "pause", **DEPLOY | other)
+    async with connect(server, person=Person({"decision": "approve"})) as with_forms:
+        answered = await call(with_forms, "pause", **DEPLOY)
+    for again in (answered, await call(client, "pause", **DEPLOY)):
+        assert again["same_as"] == first["id"]
+        assert first["id"] in again["next"]
+    assert "same_as" not in first
