@@ -180,9 +180,9 @@ TOOLS = (
     _tool(
         "list",
         "Find pauses",
-        "Find pauses, newest first, with their notes and answers. Default (recent): what is pending, approved but "
-        "not yet done, or settled in the last 7 days. Long fields are cut short: wait with seconds 0 "
-        "reads one in full.",
+        "Find pauses, newest first, with their notes and answers. Default (recent): what is pending, "
+        "approved but not yet done, or settled in the last 7 days. Long fields are cut short: wait with "
+        "seconds 0 reads one in full.",
         {
             "status": _of("string", enum=["recent", *_STATUSES, "all"]),
             "work": _of(
