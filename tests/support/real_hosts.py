@@ -5,20 +5,25 @@ A host gets an empty environment, a fresh home folder, a dummy key and a scripte
 
 import json
 import os
+import re
 import signal
 import subprocess
 import tempfile
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
+from support.cli import COMMAND
 from support.node import HOSTS, node_with_packages
 from support.programs import need
 from support.scripted_model import ScriptedModel, eventually
 
 PROMPT = "Do the job."
 _PACKAGES = HOSTS / "node_modules"
+_POINTED_AT = re.compile(r"[\u276f\u203a] +(.*)")
+_REPEAT_AFTER = 2
 
 
 class Host:
@@ -35,15 +40,20 @@ class Host:
         self.home.mkdir()
         self.project.mkdir()
         path = os.pathsep.join([str(Path(self.node).parent), os.defpath])
-        self.env = {"HOME": str(self.home), "PATH": path, "LANG": "C.UTF-8"}
+        self.env = {
+            "HOME": str(self.home),
+            "PATH": path,
+            "LANG": "C.UTF-8",
+            "PAUSEMESH_OPEN_BROWSER": "false",
+        }
         for name, text in self.first_files().items():
             (self.home / name).parent.mkdir(exist_ok=True)
             (self.home / name).write_text(text, encoding="utf-8")
 
-    def run(self, *command):
-        """Runs a command as this user, and returns its output."""
+    def pausemesh(self, *args):
+        """Runs our command as this user, and returns its JSON."""
         done = subprocess.run(
-            command,
+            [*COMMAND, "--json", *args],
             env=self.env,
             cwd=self.project,
             stdin=subprocess.DEVNULL,
@@ -51,7 +61,7 @@ class Host:
             encoding="utf-8",
         )
         assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
+        return json.loads(done.stdout)
 
     @contextmanager
     def headless(self, *options):
@@ -126,6 +136,8 @@ class Codex(Host):
     def first_files(self):
         config = f"""\
 model = "scripted"
+# Otherwise a server that needs over a second to start misses the first request.
+mcp_optional_startup_grace_ms = 0
 check_for_update_on_startup = false
 analytics.enabled = false
 features.plugins = false
@@ -186,9 +198,37 @@ class Terminal:
             lambda: f"The screen never showed {text!r}:\n{self.screen()}",
         )
 
-    def press(self, *keys):
-        """Keys by their names in tmux, such as Enter, Down and Escape."""
-        self.tmux("send-keys", *keys)
+    def press(self, key, *, until):
+        """Presses a key, named as in tmux, until the screen passes a check.
+
+        Claude Code ignores keys for a moment after a dialog opens, so a key without effect is repeated.
+        """
+        again = 0
+
+        def took_effect():
+            nonlocal again
+            if again and until(self.screen()):
+                return True
+            if time.monotonic() > again:
+                self.tmux("send-keys", key)
+                again = time.monotonic() + _REPEAT_AFTER
+            return False
+
+        eventually(took_effect, lambda: f"{key} had no effect:\n{self.screen()}")
+
+    def leave(self, text):
+        """Presses Enter to close whatever shows `text`."""
+        self.shows(text)
+        self.press("Enter", until=lambda screen: text not in screen)
+
+    def focus(self, label, key):
+        """Presses `key` until the host's pointer is at `label`."""
+        for _ in range(10):
+            before = _POINTED_AT.findall(self.screen())
+            if any(text.startswith(label) for text in before):
+                return
+            self.press(key, until=lambda screen, before=before: _POINTED_AT.findall(screen) != before)
+        pytest.fail(f"{key} never reached {label!r}:\n{self.screen()}")
 
 
 def _kill_tree(root):

@@ -2,7 +2,7 @@
 
 The host's request stays open until the test gives the next move, so the test itself is the script:
 
-    pending = model.use("pause", message="Go on?")
+    pending = json_in(model.use("pause", message="Go on?"))
     model.say("I have asked.")
 """
 
@@ -25,6 +25,12 @@ def eventually(find, explain):
         assert time.monotonic() < deadline, explain()
         time.sleep(0.05)
     return found
+
+
+def json_in(text):
+    """The JSON object in a tool's result, without the words that the host puts around it."""
+    assert "{" in text, text
+    return json.JSONDecoder().raw_decode(text, text.index("{"))[0]
 
 
 @dataclass(frozen=True)
@@ -62,12 +68,14 @@ class ScriptedModel(ThreadingHTTPServer):
         self._moves.put(call)
         return call.id
 
+    @property
+    def results(self):
+        """The text that the model has been given for each finished call, by the call's id."""
+        return dict(_results(self.requests[-1])) if self.requests else {}
+
     def result(self, id):
-        """The text that the model is given as the result of a call."""
-        return self._wait(
-            lambda: self.requests and [text for of, text in _results(self.requests[-1]) if of == id],
-            f"the result of {id}",
-        )[0]
+        self._wait(lambda: id in self.results, f"the result of {id}")
+        return self.results[id]
 
     def use(self, tool, /, **arguments):
         return self.result(self.call(tool, **arguments))
@@ -91,7 +99,8 @@ class ScriptedModel(ThreadingHTTPServer):
         if move is None:
             self._moves.put(None)
         elif isinstance(move, _Call) and "ToolSearch" in names and _full_name(move, names) not in names:
-            # Claude Code offers an MCP tool only to a model that has searched for it.
+            # Claude Code offers an MCP tool only after a search, which fails until the server has started.
+            time.sleep(0.1)
             self._postponed.append(move)
             return _Call(
                 f"search_{next(_ids)}", "ToolSearch", {"query": f"select:mcp__pausemesh__{move.tool}"}
