@@ -56,7 +56,10 @@ def problems(schema: Schema, answer: Any) -> dict[str, str]:
         path = list(error.instance_path)
         if error.schema_path and error.schema_path[-1] == "required":
             path.append(getattr(error.kind, "property", ""))
-        found.setdefault(_pointer(path), shorten(error.message, 300))
+        # A person cannot read a regular expression, and a model has the schema.
+        is_pattern = error.schema_path and error.schema_path[-1] == "pattern"
+        said = "it is not in the format that is asked for" if is_pattern else shorten(error.message, 300)
+        found.setdefault(_pointer(path), said)
     return found or {"": "it does not fit the schema"}
 
 

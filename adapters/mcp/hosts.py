@@ -20,12 +20,18 @@ class Host:
     """How much of a form's message it shows in a terminal of this size. None: all of it."""
     preselects: bool = False
     """It sorts a form's fields by name and picks the first option, so Enter alone would decide."""
+    drops_links: bool = False
+    """It declares URL prompts, but fails the call on one, or declines it unseen."""
     patient: bool = False
     """It gives a call at least a minute."""
     tasks_run_aside: bool = False
     """A task's result wakes its model, but as a notice that may not be taken for the user's word."""
     keeps_forms_open: bool = False
     """Its form stays up once the pause is settled elsewhere, so the person may answer in vain."""
+    steps_back: bool = False
+    """Refused 2026-07-28, it speaks 2025-11-25, and there closes a form when it is told to."""
+    waits_without_limit: bool = False
+    """It moves a long call to the background by itself, and wakes its model when that ends."""
 
 
 HOSTS = {
@@ -33,11 +39,13 @@ HOSTS = {
         room=lambda size: Size(size.columns - 6, 4 if size.rows >= 24 else 1),
         patient=True,
         tasks_run_aside=True,
+        steps_back=True,
         keeps_forms_open=True,
     ),
     "codex-mcp-client": Host(
         room=lambda size: Size(size.columns - 4, size.rows - 14),
         preselects=True,
+        drops_links=True,
         patient=True,
         keeps_forms_open=True,
     ),

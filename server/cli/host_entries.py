@@ -13,7 +13,7 @@ from .invocation import Misuse
 
 HOME, STORE = PREFIX + "HOME", PREFIX + "STORE"
 # Hosts refuse an entry that mixes the two kinds.
-_ONLY_LOCAL = ("type", "command", "args", "env", "env_vars", "envFile", "cwd")
+_ONLY_LOCAL = ("type", "command", "args", "env", "env_vars", "envFile", "cwd", "required")
 
 
 def local(host: Host, settings: Settings, store: str | None) -> Data:

@@ -113,7 +113,11 @@ HOSTS = {
         # Codex would cancel the call after five minutes, with the form still open.
         defaults={"tool_timeout_sec": 3600},
         # Codex passes on few variables, and without these no browser opens on Linux.
-        local_defaults={"env_vars": ["DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "XDG_RUNTIME_DIR"]},
+        # Unless a server is required, the first turn begins after a second, without its tools.
+        local_defaults={
+            "env_vars": ["DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "XDG_RUNTIME_DIR"],
+            "required": True,
+        },
     ),
     "cursor": Host(
         "Cursor",

@@ -12,7 +12,7 @@ _IN_THE_CHAT = (
     "You may ask the user this in the chat, and pass on their own answer: "
     "call resume with id, token and answer."
 )
-_WAKES = "Call wait now, even if you then end your turn: it runs in the background, and wakes you."
+_WAKES = "wait with only the id goes on in the background, and wakes you when it is answered."
 
 
 async def advice(call: Call, content: dict[str, Any], *, is_new: bool) -> dict[str, Any]:
@@ -25,7 +25,7 @@ async def advice(call: Call, content: dict[str, Any], *, is_new: bool) -> dict[s
     if content["status"] == "pending":
         if "token" in content and not asks_for_secret(content.get("schema")):
             said.append(_IN_THE_CHAT)
-        if waits_as_task(call):
+        if waits_as_task(call) or call.host.waits_without_limit:
             said.append(_WAKES)
     return more | {"next": " ".join([*said, content["next"]])} if said else more
 

@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 
 import mcp_types as types
@@ -12,7 +13,7 @@ from mcp.server import CallNext, HandlerResult, Server
 from mcp.server.request_state import RequestStateBoundary, RequestStateSecurity
 from pydantic import ValidationError
 
-from ...adapters.mcp.hosts import Size
+from ...adapters.mcp.hosts import Host, Screen, host_named
 from ...core import Caller, Continuations
 from ..sealing import sealing_key
 from ..settings import Settings
@@ -36,7 +37,7 @@ async def build_server(
     caller_of: Callable[[Context], Caller],
     settings: Settings,
     inbox_of: Callable[[Context], Inbox] | None = None,
-    terminal: Callable[[], Size | None] = lambda: None,
+    screen_of: Callable[[Host], Screen] = Screen,
 ) -> Server:
     """`caller_of` says who makes each request: on stdio always the same host, over HTTP its key's holder."""
 
@@ -52,9 +53,8 @@ async def build_server(
 
     def call_of(context: Context) -> Call:
         acts = acting(context)
-        return Call(
-            context, acts.caller, acts, settings, inbox_of(context) if inbox_of else None, terminal=terminal
-        )
+        measure = partial(screen_of, host_named(acts.caller.client))
+        return Call(context, acts.caller, acts, settings, measure, inbox_of(context) if inbox_of else None)
 
     async def on_list_tools(context: Context, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(

@@ -10,7 +10,7 @@ from mcp import MCPError
 from mcp.server import ServerRequestContext
 
 from ...adapters.mcp import Binding, Prompt, Receipt, receipt_for, tool_result
-from ...adapters.mcp.hosts import SMALL_TERMINAL, Host, Screen, Size, host_named
+from ...adapters.mcp.hosts import Host, Screen
 from ...core import Caller, Continuation, Continuations, Refusal
 from ...core.operations import ViewOperation
 from ..notices import tells_people
@@ -47,19 +47,19 @@ class Call:
     service: Continuations
     """Acts as `caller`."""
     settings: Settings
+    measure: Callable[[], Screen]
     inbox: Inbox | None = None
     arguments: Mapping[str, Any] = field(default_factory=dict[str, Any])
     task_id: str | None = None
-    terminal: Callable[[], Size | None] = lambda: None
-    """The size of the terminal that the host draws in, where this process can see it."""
-
-    @property
-    def host(self) -> Host:
-        return host_named(self.caller.client)
 
     @property
     def screen(self) -> Screen:
-        return Screen(self.host, (self.host.room and self.terminal()) or SMALL_TERMINAL)
+        """As it is now: a window may be made smaller while a form is open."""
+        return self.measure()
+
+    @property
+    def host(self) -> Host:
+        return self.screen.host
 
     @property
     def binding(self) -> Binding:

@@ -4,7 +4,7 @@ import codecs
 import json
 import logging
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -37,17 +37,29 @@ class Lines(
 ):
     """Both of the streams that the SDK's server runs on."""
 
-    def __init__(self, pipes: Pipes, *, longest: int, on_hang_up: anyio.CancelScope) -> None:
+    def __init__(
+        self,
+        pipes: Pipes,
+        *,
+        longest: int,
+        on_hang_up: anyio.CancelScope,
+        turns_down: Callable[[types.JSONRPCMessage], types.JSONRPCError | None],
+    ) -> None:
         self._pipes = pipes
         self._longest = longest
         self._on_hang_up = on_hang_up
+        self._turns_down = turns_down
         self._lines = self._split()
         self._unanswered: set[types.RequestId] = set()
         self._all_answered: anyio.Event | None = None
 
     async def receive(self) -> SessionMessage:
         async for line in self._lines:
-            if (message := await self._parse(line)) is not None:
+            if (message := await self._parse(line)) is None:
+                continue
+            if error := self._turns_down(message):
+                await self.send(SessionMessage(error))
+            else:
                 self._track(message)
                 return SessionMessage(message)
         # A script may close its end right after its last request, and still wants the reply.

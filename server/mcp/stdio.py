@@ -3,7 +3,6 @@
 import os
 import signal
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import anyio
@@ -17,7 +16,6 @@ from ..wiring import keep_sweeping, open_service
 from .pipes import open_pipes
 
 if TYPE_CHECKING:
-    from ...adapters.mcp.hosts import Size
     from .calls import Context
 
 # JSON may spell one byte as six, so a request within the limit can take a much longer line.
@@ -46,11 +44,13 @@ async def serve_stdio(settings: Settings) -> None:
         # Imported only now, so that whatever the SDK's dependencies print as they load misses the wire too.
         from .app import build_server, client_name, drop_unheard_spans
         from .lines import Lines
+        from .local_host import LocalHost
 
         def local_host(context: "Context") -> Caller:
             return Caller("local", "host", via=None, client=client_name(context))
 
-        server = await build_server(service, local_host, settings, lambda _: inbox, _terminal)
+        host = LocalHost()
+        server = await build_server(service, local_host, settings, lambda _: inbox, host.screen)
         drop_unheard_spans(server)
         collecting.as_usual()
         async with anyio.create_task_group() as group:
@@ -59,21 +59,9 @@ async def serve_stdio(settings: Settings) -> None:
                 group.start_soon(_leave_when_terminated, group.cancel_scope)
                 group.start_soon(_leave_when_orphaned, parent, group.cancel_scope)
             longest = _LINE_TO_REQUEST * settings.max_request_bytes
-            lines = Lines(pipes, longest=longest, on_hang_up=group.cancel_scope)
+            lines = Lines(pipes, longest=longest, on_hang_up=group.cancel_scope, turns_down=host.turns_down)
             await server.run(lines, lines, server.create_initialization_options())
             group.cancel_scope.cancel()
-
-
-def _terminal() -> "Size | None":
-    """The host's own, which a process that it started shares, though none of its streams is that."""
-    from ...adapters.mcp.hosts import Size
-
-    try:
-        with Path("CONOUT$" if sys.platform == "win32" else "/dev/tty").open("r+b", buffering=0) as device:
-            size = Size(*os.get_terminal_size(device.fileno()))
-    except (OSError, ValueError):
-        return None
-    return size if all(size) else None
 
 
 async def _leave_when_terminated(scope: anyio.CancelScope) -> None:

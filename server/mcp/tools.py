@@ -15,7 +15,7 @@ from .advice import advice
 from .calls import Call, Outcome, change, refused, result, shown
 from .card_route import CARD_HANDLERS, CARD_TOOLS, has_cards, with_display
 from .catalog import LONGEST_WAIT, SHORT_WAIT, tools_for
-from .prompting import in_rounds
+from .prompting import in_rounds, until_settled
 from .routes import ask_the_person, take_reply, via_for
 from .tasks import ask_in_task, runs_as_task
 
@@ -93,6 +93,8 @@ async def _resume(call: Call) -> Outcome:
 
 
 async def _wait(call: Call) -> Outcome:
+    if call.host.waits_without_limit and "seconds" not in call.arguments:
+        await until_settled(call, (await call.service.perform("get", call.arguments)).id, patient=False)
     usual = LONGEST_WAIT if call.host.patient else SHORT_WAIT
     try:
         seconds = min(parse_duration(call.arguments.get("seconds", usual)).total_seconds(), LONGEST_WAIT)

@@ -2,6 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
+from dataclasses import replace
 
 import mcp_types as types
 
@@ -14,6 +15,7 @@ from .prompting import as_asked, first_round, hold_open, in_rounds, modes_of, un
 
 log = logging.getLogger("pausemesh.mcp")
 
+_ON_THE_PAGE = "Open the page to read it all, and answer there."
 _OPENED = "The person agreed to open the page, which does not mean that they have finished there."
 _NOT_OPENED = (
     "The person did not open the page, which is neither a yes nor a no. If they want the link again, "
@@ -63,9 +65,13 @@ class InboxRoute(_UrlRoute):
             log.exception("the inbox could not be started")
             return None
 
+    async def prompt(self, call: Call, view: Continuation, problem: str | None = None) -> UrlPrompt | None:
+        prompt = await super().prompt(call, view)
+        return prompt and replace(prompt, message=f"{_ON_THE_PAGE}\n{prompt.message}")
+
 
 def _has_urls(call: Call) -> bool:
-    modes = modes_of(call)
+    modes = None if call.host.drops_links else modes_of(call)
     return modes is not None and modes.url is not None and call.binding.revision >= REVISION_WITH_URLS
 
 

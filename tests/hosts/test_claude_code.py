@@ -2,8 +2,9 @@
 
 import pytest
 
+from support.http import serve_process
 from support.real_hosts import ClaudeCode
-from support.scripted_model import json_in
+from support.scripted_model import eventually, json_in
 
 QUESTION = "Drop the old table?"
 FORM = "requests your input"
@@ -12,6 +13,15 @@ FORM = "requests your input"
 @pytest.fixture
 def kind():
     return ClaudeCode
+
+
+@pytest.fixture
+def over_http(host):
+    """There it speaks 2026-07-28, in which a server cannot close a form."""
+    with serve_process(host.home / ".pausemesh") as server:
+        host.pausemesh("install", host.name, "--url", server.url)
+        host.env["MCP_KEY_PAUSEMESH"] = server.key("desk", "host")
+        yield
 
 
 def submit(terminal, decision):
@@ -67,17 +77,22 @@ def test_an_action_that_would_be_cut_cannot_be_approved_there(host, action, quer
     action["arguments"]["query"] = query
     with host.interactive(**size) as (model, terminal):
         call = model.call("pause", message=QUESTION, action=action)
-        screen = terminal.shows("Open in browser")
+        screen = terminal.shows("Decline")
         assert "http://127.0.0.1:" in screen
         assert "Decision" not in screen
 
-        terminal.focus("I'm done", "Right")
-        terminal.leave("I'm done")
+        terminal.focus("Decline", "Right")
+        terminal.leave("open a URL")
         assert json_in(model.result(call))["status"] == "pending"
     assert only_pause(host)["status"] == "pending"
 
 
-def test_decline_tells_the_model_at_once_and_a_later_approval_wakes_it(host, action):
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+def test_decline_tells_the_model_at_once_and_a_later_approval_wakes_it(host, action, transport, request):
+    if transport == "http":
+        request.getfixturevalue("over_http")
+    else:
+        host.env["CLAUDE_CODE_MCP_AUTO_BACKGROUND_MS"] = "1000"  # By default it takes two minutes.
     with host.interactive() as (model, terminal):
         call = model.call("pause", message=QUESTION, action=action)
         decline(terminal)
@@ -95,7 +110,7 @@ def test_decline_tells_the_model_at_once_and_a_later_approval_wakes_it(host, act
         assert json_in(model.use("claim", id=paused["id"]))["action"] == action
 
 
-def test_a_person_whose_answer_came_too_late_is_told_and_the_model_gets_what_stands(host, action):
+def test_a_person_whose_answer_came_too_late_is_told_and_the_model_gets_what_stands(host, action, over_http):
     with host.interactive() as (model, terminal):
         call = model.call("pause", message=QUESTION, action=action)
         terminal.shows("Decision")
@@ -109,11 +124,11 @@ def test_a_person_whose_answer_came_too_late_is_told_and_the_model_gets_what_sta
     assert only_pause(host)["approved"] is False
 
 
-def test_an_approval_elsewhere_is_the_result_once_the_open_form_is_closed(host, action):
+def test_an_approval_elsewhere_closes_the_form_and_is_the_result(host, action):
     with host.interactive() as (model, terminal):
         call = model.call("pause", message=QUESTION, action=action)
         terminal.shows("Decision")
         host.pausemesh("approve", only_pause(host)["id"], "--yes")
 
-        decline(terminal)
         assert json_in(model.result(call))["approved"] is True
+        eventually(lambda: "Decision" not in terminal.screen(), terminal.screen)

@@ -9,7 +9,7 @@ from pausemesh.server.http.rest.openapi import document
 from pausemesh.server.mcp.catalog import tools_for
 
 FOLDER = Path(__file__).parent.parent / "fixtures" / "interfaces"
-UPDATE = "python tests/support/interfaces.py"
+UPDATE = "python -P tests/support/interfaces.py"
 
 _PROSE = ("description", "summary", "title", "examples")
 _NAMED = ("properties", "schemas", "headers")

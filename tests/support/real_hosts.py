@@ -137,7 +137,6 @@ class Codex(Host):
         config = f"""\
 model = "scripted"
 # Otherwise a server that needs over a second to start misses the first request.
-mcp_optional_startup_grace_ms = 0
 check_for_update_on_startup = false
 analytics.enabled = false
 features.plugins = false

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from support.cli import COMMAND, cli, cli_json, cli_refusal
+from support.hosts import scratch_user
 from support.http import serve_process
 from support.proxy import proxy
 
@@ -80,7 +81,8 @@ def test_the_store_flag_beats_the_url(team, tmp_path):
     assert cli_json("pause", "Which?", *store, env=team.bot)["requested_by"]["name"] == "local"
 
 
-def test_doctor_checks_the_server_and_the_key(team):
+def test_doctor_checks_the_server_and_the_key(team, tmp_path, monkeypatch):
+    scratch_user(tmp_path, monkeypatch)
     assert "the approver ann" in cli("doctor", env=team.ann).stdout
     said = cli("doctor", exits=1, env=team.nobody | {"PAUSEMESH_API_KEY": "pmk_hush"}).stdout
     assert "unknown, revoked" in said

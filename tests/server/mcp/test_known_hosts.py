@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from pausemesh.adapters.mcp.form_text import message_for
-from pausemesh.adapters.mcp.hosts import Size
+from pausemesh.adapters.mcp.hosts import Screen, Size
 from pausemesh.core import Caller, Continuation, Continuations
 from pausemesh.core.model import Snapshot
 from pausemesh.core.values import assemble
@@ -57,7 +57,7 @@ async def test_a_form_cannot_approve_once_the_terminal_would_cut_it(store):
         Continuations(store),
         lambda c: Caller("local", "host", client=client_name(c)),
         Settings(),
-        terminal=lambda: size[0],
+        screen_of=lambda host: Screen(host, size[0]),
     )
 
     async def shrink_and_approve():
