@@ -16,7 +16,8 @@ from pathlib import Path
 import httpx
 from measuring import machine, report
 
-from pausemesh.core import Caller, Continuations, keys
+from pausemesh.core import Caller, Continuations
+from pausemesh.core.identity import keys
 from pausemesh.store import open_store
 
 QUESTION = "Should this release go to production, and to which region first? ".ljust(300, ".")

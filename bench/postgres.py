@@ -19,7 +19,8 @@ import asyncpg
 from cycles import CALLERS, QUESTION, rate, wake_times
 from measuring import interleaved, machine, percentages, report
 
-from pausemesh.core import Continuations, keys
+from pausemesh.core import Continuations
+from pausemesh.core.identity import keys
 from pausemesh.store import open_store
 from pausemesh.store.postgres import migrate
 

@@ -17,7 +17,8 @@ from pathlib import Path
 import psutil
 from measuring import machine, report
 
-from pausemesh.core import Caller, Continuations, keys
+from pausemesh.core import Caller, Continuations
+from pausemesh.core.identity import keys
 from pausemesh.store import open_store
 
 QUESTION = "Which region should this release go to first, and why? ".ljust(300, ".")

@@ -1,7 +1,7 @@
 """The rules of a continuation. Pure: no I/O and no protocol."""
 
-from .authority import Caller, Role
 from .errors import Code, Refusal
+from .identity.authority import Caller, Role
 from .limits import Limits
 from .model import Action, Actor, Event, Kind, Outcome, Status, Via, Work
 from .operations import Operations

@@ -4,11 +4,12 @@ import secrets
 from datetime import datetime
 from typing import Any
 
-from . import answers, authority, credentials, lifecycle, schemas
+from . import answers, credentials, lifecycle, schemas
 from .arguments import ActionGiven, Cancel, Pause, Resume
-from .authority import Caller
 from .draft import Draft
 from .errors import Refusal
+from .identity import authority
+from .identity.authority import Caller
 from .limits import Limits
 from .model import Action, Event, Kind, Snapshot, State, Via
 from .ports import Loaded

@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from . import acting, arguments, asking, authority, values, workspaces
-from .authority import Caller
+from . import acting, arguments, asking, values, workspaces
 from .draft import Draft
 from .errors import Refusal
+from .identity import authority
+from .identity.authority import Caller
 from .limits import Limits
 from .ports import UNIQUE, Loaded
 

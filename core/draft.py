@@ -8,8 +8,8 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import lifecycle
-from .authority import Caller
 from .errors import Refusal
+from .identity.authority import Caller
 from .limits import Limits
 from .model import Actor, Event, EventType, State
 from .ports import Loaded, Write

@@ -10,11 +10,12 @@ from typing import Any, Literal, Self
 
 import anyio
 
-from . import arguments, asking, authority, decisions, lifecycle, listing
-from .authority import Caller
+from . import arguments, asking, decisions, lifecycle, listing
 from .decisions import Step
 from .draft import Draft, Unobserved
 from .errors import Refusal
+from .identity import authority
+from .identity.authority import Caller
 from .limits import Limits
 from .model import Event, Snapshot, State, Via
 from .operations import ID, Operations

@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
 from . import lifecycle
-from .authority import Caller
 from .draft import Draft
 from .errors import Refusal
+from .identity.authority import Caller
 from .model import Gap, Snapshot, State
 from .text import shorten, visible
 

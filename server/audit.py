@@ -6,7 +6,8 @@ import json
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from datetime import datetime
 
-from ..core import Actor, Event, Refusal, lifecycle, upkeep
+from ..core import Actor, Event, Refusal, lifecycle
+from ..core.maintenance import upkeep
 from ..core.model import State
 from ..core.ports import Log
 from ..core.text import visible

@@ -8,10 +8,11 @@ from typing import Any, BinaryIO
 
 import pydantic_core
 
-from ..core import Refusal, transfer
+from ..core import Refusal
+from ..core.maintenance import export
+from ..core.maintenance.export import Admission, Parcel
 from ..core.model import State
 from ..core.ports import Log
-from ..core.transfer import Admission, Parcel
 
 FORMAT = "pausemesh-export"
 VERSION = 1
@@ -30,7 +31,7 @@ def _line(body: object) -> bytes:
 async def lines(log: Log, counted: Callable[[], None] = lambda: None) -> AsyncIterator[bytes]:
     yield _line({"format": FORMAT, "version": VERSION})
     count = 0
-    async for parcel in transfer.parcels(log):
+    async for parcel in export.parcels(log):
         yield _line(parcel.to_json())
         count += 1
         counted()
@@ -51,7 +52,7 @@ class Import:
         for batch in self._batches(file):
             read_to, left = self.line, iter(batch)
             self.line = next(left)
-            async for admission in transfer.admit(log, list(batch.values()), moved=self._moved):
+            async for admission in export.admit(log, list(batch.values()), moved=self._moved):
                 self.tally[admission] += 1
                 self.line = next(left, read_to)
                 counted()
@@ -62,7 +63,7 @@ class Import:
         size = 0
         try:
             for body, length in self._continuations(file):
-                batch[self.line] = transfer.unpack(body)
+                batch[self.line] = export.unpack(body)
                 size += length
                 if len(batch) >= _BATCH_LINES or size >= _BATCH_SIZE:
                     yield batch

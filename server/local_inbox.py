@@ -11,7 +11,8 @@ from urllib.parse import urlencode
 
 import anyio
 
-from ..core import Continuations, Refusal, Store, signins
+from ..core import Continuations, Refusal, Store
+from ..core.identity import sign_ins
 from . import browser
 from .settings import Settings
 
@@ -25,7 +26,7 @@ async def one_time_link(store: Store, url: str, path: str = "") -> str:
     """Signs the OS user in at the server at `url`, and leads on to a path below its inbox."""
     from .cli.service import person
 
-    query = {"link": await signins.new_link(store, person().name)} | ({"next": path} if path else {})
+    query = {"link": await sign_ins.new_link(store, person().name)} | ({"next": path} if path else {})
     return f"{url}/inbox/sign-in?{urlencode(query, safe='/')}"
 
 

@@ -16,7 +16,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pausemesh.adapters.workspace import manifest
-from pausemesh.core import Caller, Continuations, Refusal, times, upkeep
+from pausemesh.core import Caller, Continuations, Refusal, times
+from pausemesh.core.maintenance import upkeep
 from pausemesh.server import export_file
 from pausemesh.store import open_store
 

@@ -11,7 +11,8 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
-from pausemesh.core import Caller, Continuations, Refusal, upkeep
+from pausemesh.core import Caller, Continuations, Refusal
+from pausemesh.core.maintenance import upkeep
 from pausemesh.core.model import EventType, Stage
 from pausemesh.store import open_store
 from support.model import WEEK, Model, No

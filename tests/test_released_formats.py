@@ -8,7 +8,9 @@ from typing import get_args
 
 import pytest
 
-from pausemesh.core import Caller, Continuations, Kind, keys, signins, upkeep
+from pausemesh.core import Caller, Continuations, Kind
+from pausemesh.core.identity import keys, sign_ins
+from pausemesh.core.maintenance import upkeep
 from pausemesh.core.model import EventType, Stage
 from pausemesh.server.export_file import Import
 from pausemesh.store import open_store
@@ -86,8 +88,8 @@ async def test_keys_and_sign_ins_still_work(store, expected):
         assert (found.name, found.role) == (key["name"], key["role"])
     await refused("UNAUTHENTICATED", keys.authenticate(store, expected["revoked_key"]))
     for name, secret in expected["sign_ins"].items():
-        assert (await signins.find(store, secret)).name == name
-    assert await signins.find(store, await signins.with_link(store, expected["link"]))
+        assert (await sign_ins.find(store, secret)).name == name
+    assert await sign_ins.find(store, await sign_ins.with_link(store, expected["link"]))
 
 
 @only_the_file

@@ -11,8 +11,9 @@ from typing import Any, Self, TypeVar
 
 import anyio
 
-from ...core import Caller, Continuation, Event, Limits, Operations, Page, Refusal, arguments, authority
+from ...core import Caller, Continuation, Event, Limits, Operations, Page, Refusal, arguments
 from ...core.decisions import RULES
+from ...core.identity import authority
 from ...core.operations import ID, Duration
 from ...core.times import parse_duration
 from ...core.workspaces import Drift

@@ -8,7 +8,8 @@ from datetime import datetime, timedelta
 import anyio
 import anyio.lowlevel
 
-from ...core import Event, Refusal, lifecycle, transfer
+from ...core import Event, Refusal, lifecycle
+from ...core.maintenance import export
 from ...core.model import State
 from ...core.ports import Entry, Store
 from ...core.view import show, votes
@@ -135,7 +136,7 @@ class Sender:
         if (state := await self._state_after(event)) is None:
             return replace(place, cursor=entry.cursor, trouble=None)
         notice = Notice(event.type, event.at, show(state, await votes(self._store.log, state)))
-        if await transfer.is_imported(self._store.log, event):
+        if await export.is_imported(self._store.log, event):
             place = replace(place, trouble=None)
         else:
             place = await self._try(place, notice)

@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
-from ...core.authority import Caller
 from ...core.errors import Refusal
+from ...core.identity.authority import Caller
 from ...core.model import Gap, Snapshot
 from ...core.text import shorten
 from ...core.workspaces import Shelved

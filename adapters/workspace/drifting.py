@@ -4,8 +4,8 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from ...core.authority import Caller
 from ...core.errors import Refusal
+from ...core.identity.authority import Caller
 from . import capturing, scanning
 from .checkout import Checkout, borrow
 from .manifest import Manifest

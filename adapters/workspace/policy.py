@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...core.authority import Caller
 from ...core.errors import Refusal
+from ...core.identity.authority import Caller
 from .manifest import readable
 
 MIB = 1024 * 1024

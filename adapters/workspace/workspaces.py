@@ -8,8 +8,8 @@ from pathlib import Path
 import anyio
 from anyio.to_thread import run_sync
 
-from ...core.authority import Caller
 from ...core.errors import Refusal
+from ...core.identity.authority import Caller
 from ...core.model import Snapshot
 from ...core.workspaces import Drift, Opened, Pool, Restored, Shelved
 from . import capturing, comparing, drifting, objects, scanning

@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from ...core import Continuation, Refusal, authority
+from ...core import Continuation, Refusal
+from ...core.identity import authority
 from ...core.text import visible
 from . import options, prompts, terminal
 from .invocation import Failure, Misuse, settings

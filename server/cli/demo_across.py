@@ -8,7 +8,7 @@ from typing import Any, cast
 import httpx2
 from anyio.abc import ByteReceiveStream
 
-from ...core import keys
+from ...core.identity import keys
 from ...store import open_store
 from .demo_stage import Stage, StepFailed
 

@@ -4,7 +4,8 @@ import os
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from ...core import Refusal, upkeep
+from ...core import Refusal
+from ...core.maintenance import upkeep
 from .. import notices
 from ..settings import Settings, SettingsError
 from ..wiring import open_service

@@ -10,8 +10,9 @@ from urllib.parse import urlsplit
 import anyio
 import click
 
-from ...core import Continuations, Refusal, signins
+from ...core import Continuations, Refusal
 from ...core.credentials import is_loopback
+from ...core.identity import sign_ins
 from ...core.text import visible
 from .. import browser, notices, running
 from ..local_inbox import LocalInbox, one_time_link
@@ -99,7 +100,7 @@ async def _hand_over(
     terminal.say(link)
     if printing:
         terminal.say(qr_code(link))
-    minutes = signins.LINK_LASTS.total_seconds() / 60
+    minutes = sign_ins.LINK_LASTS.total_seconds() / 60
     terminal.tell(f"The link works once, within {minutes:.0f} minutes. Whoever uses it can approve as you.")
     if printing and is_loopback(urlsplit(url).hostname or ""):
         terminal.tell(_NOT_FOR_A_PHONE)
@@ -130,9 +131,9 @@ def sign_in() -> None:
 def list_sign_ins() -> None:
     """List the browsers that are signed in."""
 
-    async def work(settings: Settings) -> list[signins.SignIn]:
+    async def work(settings: Settings) -> list[sign_ins.SignIn]:
         async with open_service(settings) as service:
-            return await signins.every(service.store)
+            return await sign_ins.every(service.store)
 
     found = anyio.run(work, _settings())
     if invocation.wants_json():
@@ -158,7 +159,7 @@ def revoke(which: str) -> None:
 
     async def work(settings: Settings) -> int:
         async with open_service(settings) as service:
-            return await signins.revoke(service.store, which)
+            return await sign_ins.revoke(service.store, which)
 
     if not (count := anyio.run(work, _settings())):
         raise Refusal("NOT_FOUND", "No sign-in has this id or name. See `pausemesh sign-in list`.")

@@ -6,7 +6,8 @@ from typing import TypeVar, get_args
 import anyio
 import click
 
-from ...core import Store, keys
+from ...core import Store
+from ...core.identity import keys
 from ..logs import configure_logs
 from ..wiring import open_service
 from . import invocation, terminal, wording

@@ -7,8 +7,8 @@ import anyio
 import click
 
 from ...core import Refusal
+from ...core.maintenance.export import Admission
 from ...core.text import visible
-from ...core.transfer import Admission
 from .. import audit, export_file
 from ..logs import configure_logs
 from ..settings import Settings

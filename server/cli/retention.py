@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import anyio
 import click
 
-from ...core import Continuations, upkeep
+from ...core import Continuations
+from ...core.maintenance import upkeep
 from ...core.times import format_duration
 from ..settings import Settings
 from ..wiring import open_service

@@ -12,7 +12,7 @@ import anyio
 import click
 
 from ...core import Caller, Continuation, Operations, Refusal
-from ...core.authority import LOCAL, TOKEN_HOLDER
+from ...core.identity.authority import LOCAL, TOKEN_HOLDER
 from ...core.operations import ViewOperation
 from ...core.text import visible
 from ..logs import configure_logs

@@ -13,9 +13,10 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ...core import Caller, Refusal, keys
-from ...core.authority import LOCAL, TOKEN_HOLDER
+from ...core import Caller, Refusal
 from ...core.credentials import is_loopback
+from ...core.identity import keys
+from ...core.identity.authority import LOCAL, TOKEN_HOLDER
 from ..settings import Settings
 from . import origins
 from .bodies import Body

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Generator
 from contextlib import contextmanager, suppress
 
-from ...core import keys
+from ...core.identity import keys
 from .. import running
 from ..settings import Settings
 from .app import create_app

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from anyio.to_thread import run_sync
 
-from ...core import Store, lifecycle, upkeep, workspaces
+from ...core import Store, lifecycle, workspaces
+from ...core.maintenance import upkeep
 from ...core.model import State
 from .ledger import GRACE, Account, Ledger, Use
 from .objects import Listed, in_parallel, name_of

@@ -3,7 +3,7 @@
 import pytest
 
 from pausemesh.core import Caller, Refusal
-from pausemesh.core.authority import TOKEN_HOLDER
+from pausemesh.core.identity.authority import TOKEN_HOLDER
 from support.refusals import refused
 
 

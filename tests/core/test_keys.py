@@ -1,7 +1,8 @@
 import pytest
 
-from pausemesh.core import Caller, keys
+from pausemesh.core import Caller
 from pausemesh.core.draft import hash_of
+from pausemesh.core.identity import keys
 from pausemesh.core.times import format_instant
 from support.refusals import refused
 

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from pausemesh.core import upkeep
+from pausemesh.core.maintenance import upkeep
 from support.refusals import refused
 
 KEEP = timedelta(days=90)

@@ -3,7 +3,8 @@ from datetime import timedelta
 
 import pytest
 
-from pausemesh.core import Refusal, upkeep
+from pausemesh.core import Refusal
+from pausemesh.core.maintenance import upkeep
 from support.refusals import refused
 
 

@@ -5,7 +5,8 @@ from itertools import product
 
 import pytest
 
-from pausemesh.core import Caller, Continuations, upkeep
+from pausemesh.core import Caller, Continuations
+from pausemesh.core.maintenance import upkeep
 from pausemesh.server import export_file
 from pausemesh.store import open_store
 from support.refusals import refused

@@ -8,7 +8,8 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from pausemesh.core import Continuations, keys
+from pausemesh.core import Continuations
+from pausemesh.core.identity import keys
 from pausemesh.server.http import App, create_app, load_settings
 from pausemesh.server.http.listening import bind, listening
 from support.cli import COMMAND, cli_json

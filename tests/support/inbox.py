@@ -4,7 +4,7 @@ import html
 import re
 import sys
 
-from pausemesh.core import signins
+from pausemesh.core.identity import sign_ins
 
 
 def hidden_fields(text):
@@ -15,7 +15,7 @@ def hidden_fields(text):
 async def sign_in(visitor, server, name="ops", *, by="key"):
     """With a new approver key of that name, which counts towards `approvals`; or `by="link"`."""
     store, url = server.service.store, f"{server.url}/inbox/sign-in"
-    secret = await (server.key(name, "approver") if by == "key" else signins.new_link(store, name))
+    secret = await (server.key(name, "approver") if by == "key" else sign_ins.new_link(store, name))
     if hasattr(visitor, "goto"):
         await visitor.goto(url if by == "key" else f"{url}?link={secret}")
         if by == "key":

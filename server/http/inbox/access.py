@@ -9,9 +9,10 @@ from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from ....core import Caller, Refusal, Store, signins
-from ....core.authority import LOCAL
+from ....core import Caller, Refusal, Store
 from ....core.credentials import is_loopback
+from ....core.identity import sign_ins
+from ....core.identity.authority import LOCAL
 from ...sealing import sealing_key
 from ..runtime import Runtime
 from .pages import base_of
@@ -63,7 +64,7 @@ async def visitor(runtime: Runtime, request: Request) -> Visitor | None:
         if runtime.no_auth:
             return Visitor(Caller(LOCAL, "unchecked", "inbox"), seal.on("no-auth"))
         secret = request.cookies.get(seal.cookie)
-        found = await signins.find(runtime.service.store, secret) if secret else None
+        found = await sign_ins.find(runtime.service.store, secret) if secret else None
     except Refusal:
         raise store_is_away() from None
     return Visitor(found.caller, seal.on("signed-in", secret), found.id) if found and secret else None
@@ -118,5 +119,5 @@ def set_cookie(runtime: Runtime, request: Request, response: Response, name: str
         or request.headers.get("origin", "").startswith("https:")
         or (public.scheme == "https" and public.hostname == request.url.hostname)
     )
-    age = int(signins.LASTS.total_seconds()) if value else 0
+    age = int(sign_ins.LASTS.total_seconds()) if value else 0
     response.set_cookie(name, value, age, path=base_of(request), secure=secure, httponly=True, samesite="lax")

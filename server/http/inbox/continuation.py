@@ -9,8 +9,9 @@ from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ....core import answers, authority, credentials, lifecycle
+from ....core import answers, credentials, lifecycle
 from ....core.fields import MAX_ROWS, shape_of
+from ....core.identity import authority
 from ....core.model import State
 from ....core.text import shorten, visible
 from ..rest.holding import Door

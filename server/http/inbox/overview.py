@@ -8,7 +8,8 @@ from urllib.parse import urlencode
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ....core import Continuations, Refusal, authority, lifecycle, listing
+from ....core import Continuations, Refusal, lifecycle, listing
+from ....core.identity import authority
 from ....core.model import Stage, State
 from ....core.ports import Query
 from ....core.text import shorten

@@ -8,8 +8,9 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route
 
-from ....core import Refusal, signins
+from ....core import Refusal
 from ....core.credentials import is_loopback
+from ....core.identity import sign_ins
 from ... import running
 from ..problems import STATUS
 from ..runtime import Runtime
@@ -58,7 +59,7 @@ async def _sign_in(runtime: Runtime, failed: FailedSignIns, request: Request) ->
     back, link, key = access.way_back(form.get("next")), form.get("link"), form.get("key", "")
     try:
         secret = await (
-            signins.with_link(store, str(link)) if link else signins.with_key(store, str(key).strip())
+            sign_ins.with_link(store, str(link)) if link else sign_ins.with_key(store, str(key).strip())
         )
     except Refusal as refusal:
         if refusal.code not in ("UNAUTHENTICATED", "NOT_ALLOWED"):
@@ -71,7 +72,7 @@ async def _sign_in(runtime: Runtime, failed: FailedSignIns, request: Request) ->
         place = "problem" if link else "key_problem"
         return await _page(runtime, request, back, STATUS[refusal.code], **{place: refusal.message})
     if before and before.sign_in:
-        await signins.revoke(store, before.sign_in)
+        await sign_ins.revoke(store, before.sign_in)
     response = RedirectResponse(base_of(request) + back, 303)
     access.set_cookie(runtime, request, response, seal.cookie, secret)
     return response
@@ -95,7 +96,7 @@ async def _sign_out(runtime: Runtime, request: Request) -> Response:
     if visitor := await access.visitor(runtime, request):
         await access.checked_form(request, visitor)
         if visitor.sign_in:
-            await signins.revoke(runtime.service.store, visitor.sign_in)
+            await sign_ins.revoke(runtime.service.store, visitor.sign_in)
         access.set_cookie(
             runtime, request, response, (await access.seal_of(runtime.service.store)).cookie, ""
         )

@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from ....core import Refusal, Role, arguments, values
-from ....core.authority import TOKEN_HOLDER
+from ....core.identity.authority import TOKEN_HOLDER
 from ....core.times import parse_duration
 from . import reading
 from .holding import Door

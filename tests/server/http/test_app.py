@@ -9,7 +9,8 @@ from fastapi import FastAPI
 from starlette.responses import PlainTextResponse
 from starlette.routing import Route
 
-from pausemesh.core import Refusal, keys
+from pausemesh.core import Refusal
+from pausemesh.core.identity import keys
 from pausemesh.server.http import create_app, health, load_settings
 from pausemesh.server.http.doors import DOORS, Door, Entrance
 from pausemesh.server.settings import SettingsError

@@ -9,7 +9,8 @@ import httpx
 import pytest
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from pausemesh.core import Code, Refusal, keys
+from pausemesh.core import Code, Refusal
+from pausemesh.core.identity import keys
 from pausemesh.server.http import bodies
 from pausemesh.server.http.problems import STATUS
 from pausemesh.server.http.sign_ins import FailedSignIns

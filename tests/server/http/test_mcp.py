@@ -10,7 +10,7 @@ import httpx2
 import pytest
 from mcp import MCPError
 
-from pausemesh.core import keys
+from pausemesh.core.identity import keys
 from pausemesh.server.mcp.catalog import TOOLS
 from support.docs import example, run_python
 from support.http import bearer, serve_process, serving

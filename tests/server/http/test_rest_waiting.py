@@ -4,7 +4,8 @@ import socket
 import httpx
 import pytest
 
-from pausemesh.core import Caller, Continuations, keys
+from pausemesh.core import Caller, Continuations
+from pausemesh.core.identity import keys
 from pausemesh.server.http.rest import stream
 from support.rest import next_event, pause, refused, rest, until_watching
 

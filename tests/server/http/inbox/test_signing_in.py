@@ -4,7 +4,7 @@ import httpx
 import pytest
 from starlette.routing import Mount, Router
 
-from pausemesh.core import keys, signins
+from pausemesh.core.identity import keys, sign_ins
 from pausemesh.server.local_inbox import one_time_link
 from pausemesh.store import open_store
 from support.browser import DESKTOP, PHONE, chromium
@@ -44,7 +44,7 @@ async def test_a_scanner_spends_no_link_and_decides_nothing(server, client, stor
     for method in ("HEAD", "GET", "GET"):
         assert (await client.request(method, link)).status_code == 200
     assert not await is_in(client)
-    assert await signins.every(store) == []
+    assert await sign_ins.every(store) == []
 
     form = hidden_fields((await client.get(link)).text)
     assert (await client.post(SIGN_IN, data=form)).headers["location"] == f"/inbox/{pause.id}"
@@ -58,7 +58,7 @@ async def test_a_scanner_spends_no_link_and_decides_nothing(server, client, stor
 
 
 async def test_a_link_works_once_and_not_after_ten_minutes(client, store, clock):
-    first, second = await signins.new_link(store, "ops"), await signins.new_link(store, "ops")
+    first, second = await sign_ins.new_link(store, "ops"), await sign_ins.new_link(store, "ops")
     assert (await submit(client, link=first)).status_code == 303
     client.cookies.clear()
     assert (await submit(client, link=first)).status_code == 401
@@ -84,7 +84,7 @@ async def test_a_sign_in_ends(server, client, store, clock, end):
     if end == "time":
         clock.advance(days=2)
     elif end == "revoke":
-        await signins.revoke(store, "ops")
+        await sign_ins.revoke(store, "ops")
     elif end == "key":
         await keys.revoke(store, "ops")
     else:
@@ -112,7 +112,7 @@ async def test_two_stores_on_one_host_keep_their_sign_ins_apart(server, client):
 
 
 async def test_signing_in_needs_the_token_of_this_browser_and_our_own_page(server, client, store):
-    link = await signins.new_link(store, "ops")
+    link = await sign_ins.new_link(store, "ops")
     async with httpx.AsyncClient(base_url=server.url) as other:
         theirs = hidden_fields((await other.get(SIGN_IN)).text)["csrf"]
     assert (await client.post(SIGN_IN, data={"csrf": theirs, "link": link})).status_code == 403
@@ -182,7 +182,7 @@ async def test_in_a_browser_a_link_leads_to_its_pause_and_into_no_referer(server
         await page.get_by_role("link").click()
         await page.get_by_role("button", name="Sign out").click()
         await page.wait_for_url(f"{server.url}{SIGN_IN}")
-        assert await signins.every(store) == []
+        assert await sign_ins.every(store) == []
         await sign_in(page, server)
 
 

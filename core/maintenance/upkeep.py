@@ -8,10 +8,10 @@ from functools import partial
 import anyio
 import anyio.lowlevel
 
-from . import lifecycle
-from .errors import Refusal
-from .model import Event, State
-from .ports import Loaded, Log, Query, Slice
+from .. import lifecycle
+from ..errors import Refusal
+from ..model import Event, State
+from ..ports import Loaded, Log, Query, Slice
 
 # Small, since each row may hold a megabyte.
 _PAGE = 100

@@ -4,13 +4,14 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from . import lifecycle, upkeep, values
-from .acting import CLAIMS
-from .asking import TOKENS
-from .errors import Refusal
-from .model import SCHEMA_VERSION, Event, State
-from .operations import ID
-from .ports import UNIQUE, Log, Write
+from .. import lifecycle, values
+from ..acting import CLAIMS
+from ..asking import TOKENS
+from ..errors import Refusal
+from ..model import SCHEMA_VERSION, Event, State
+from ..operations import ID
+from ..ports import UNIQUE, Log, Write
+from . import upkeep
 
 IMPORTED = "imported"
 """A mark: the events up to this version happened in another store, which has told of them already."""

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, get_args
 
+from ..draft import hash_of, new_secret
+from ..errors import Refusal
+from ..model import Via
+from ..ports import Record, Store
+from ..times import format_instant
 from .authority import LOCAL, Caller
-from .draft import hash_of, new_secret
-from .errors import Refusal
-from .model import Via
-from .ports import Record, Store
-from .times import format_instant
 
 KeyRole = Literal["agent", "host", "approver"]
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
+from ..draft import hash_of, new_secret
+from ..errors import Refusal
+from ..ports import Record, Store
+from ..times import format_instant
 from . import keys
 from .authority import Caller
-from .draft import hash_of, new_secret
-from .errors import Refusal
-from .ports import Record, Store
-from .times import format_instant
 
 LASTS = timedelta(days=30)
 LINK_LASTS = timedelta(minutes=10)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from .errors import Refusal
-from .model import Actor, State, Via
+from ..errors import Refusal
+from ..model import Actor, State, Via
 
 Role = Literal["agent", "host", "approver", "unchecked"]
 """`unchecked` is a host and an approver at once, for a server that runs without authentication."""

@@ -1,0 +1,1 @@
+"""Who is calling: roles, API keys and sign-ins."""
