@@ -95,7 +95,7 @@ async def backlog(settings: Settings, service: Continuations) -> list[Backlog]:
 
 
 async def _backlog_of(destination: "Destination", service: Continuations) -> Backlog:
-    from ..adapters.notify import place as places
+    from ..adapters.notify import cursor as places
     from ..adapters.notify import reminders
     from ..adapters.notify.notice import is_told
 
@@ -120,7 +120,7 @@ async def _senders(settings: Settings, service: Continuations, commands: bool) -
     """Each destination has its place in the feed by the time this returns, so no later event is missed."""
     if not (destinations := _destinations(settings)):
         return []
-    from ..adapters.notify import place as places
+    from ..adapters.notify import cursor as places
     from ..adapters.notify.sender import Sender
 
     store = service.store

@@ -13,10 +13,10 @@ from ...core.maintenance import export
 from ...core.model import State
 from ...core.ports import Entry, Store
 from ...core.view import show, votes
-from . import place as places
+from . import cursor as places
 from . import reminders
+from .cursor import GivenUp, Place
 from .notice import Destination, Notice, Undelivered, concerns, is_told
-from .place import GivenUp, Place
 
 logger = logging.getLogger("pausemesh.notices")
 

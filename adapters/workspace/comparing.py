@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from ...core.errors import Refusal
 from ...core.workspaces import Changed
-from . import objects, patches, sensitive
-from .git import Git, throwaway
+from . import patches
+from .capture import sensitive
+from .git import objects
+from .git.process import Git, throwaway
 from .manifest import Blob, File, Manifest, Record, Repository, readable
 
 _NAMED = 10

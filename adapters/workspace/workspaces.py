@@ -12,14 +12,18 @@ from ...core.errors import Refusal
 from ...core.identity.authority import Caller
 from ...core.model import Snapshot
 from ...core.workspaces import Drift, Opened, Pool, Restored, Shelved
-from . import capturing, comparing, drifting, objects, scanning
+from . import comparing
+from .capture import drift as drifting
+from .capture import scanning
+from .capture import snapshot as capturing
+from .capture.reading import Spool
 from .comparing import Comparison
-from .holding import scratch
+from .git import objects
 from .manifest import Blob, Manifest, encode, parse, readable
 from .patches import MAX_TEXT_BYTES
 from .policy import Policy, admit
 from .policy import home as home_directory
-from .reading import Spool
+from .restore.locks import scratch
 
 _LIVE_TEXT_BYTES = 32 * 1024 * 1024
 
@@ -102,13 +106,13 @@ class GitWorkspaces:
             return await _describe(comparison, (side, side), {}, folder, [])
 
     async def restore(self, snapshot: Snapshot, into: str, caller: Caller, *, home: bool) -> Restored:
-        from . import restoring
+        from .restore import rebuild
 
         target = await run_sync(admit, self.policy, into, caller)
         async with self.pool.open(_shelved(snapshot)) as opened:
             manifest = await run_sync(parse, opened.manifest)
             where = await run_sync(home_directory) if home else None
-            return await restoring.restore(opened, manifest, target, home=where, progress=self.progress)
+            return await rebuild.restore(opened, manifest, target, home=where, progress=self.progress)
 
     @asynccontextmanager
     async def _open(self, snapshot: Snapshot) -> AsyncGenerator[_Side]:

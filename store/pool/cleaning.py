@@ -13,7 +13,7 @@ from ...core import Caller, Continuations, Refusal
 from . import survey as surveying
 from .ledger import GRACE, TURN, Ledger
 from .objects import Objects
-from .shelf import LISTS, Shelf, kind_of
+from .prefix import LISTS, Shelf, kind_of
 from .survey import Holder, Survey
 
 _KEYS_A_TURN = 1000

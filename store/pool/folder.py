@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ...core import Refusal
 from .objects import CHUNK, Listed, Source, checked, in_parallel, name_of
-from .shelf import BLOBS, LISTS, PARTIAL
+from .prefix import BLOBS, LISTS, PARTIAL
 
 _KINDS = (BLOBS, LISTS, PARTIAL)
 # macOS gives a process 256 descriptors, and several captures may run at once.

@@ -14,7 +14,7 @@ from ...core.workspaces import Opened, Shelved
 from . import cleaning
 from .ledger import GRACE, Ledger
 from .objects import Objects, Source, in_parallel, size_of
-from .shelf import DIGEST, NAME, Shelf, Spoiled
+from .prefix import DIGEST, NAME, Shelf, Spoiled
 
 # Between two batches, work can be cancelled and a reader says that it is alive.
 _BATCH = 256

@@ -12,7 +12,7 @@ from ...core.maintenance import upkeep
 from ...core.model import State
 from .ledger import GRACE, Account, Ledger, Use
 from .objects import Listed, in_parallel, name_of
-from .shelf import DIGEST, LISTS, PARTIAL, Shelf, kind_of
+from .prefix import DIGEST, LISTS, PARTIAL, Shelf, kind_of
 
 
 class Holder(NamedTuple):

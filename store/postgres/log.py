@@ -11,7 +11,7 @@ from ...core.model import State
 from ...core.ports import LAST, Entry, Loaded, Query, Row, Rows, Watch, Write
 from ..clock import Clock, reading
 from ..encoding import bad_cursor, decode, encode
-from ..sharing import SharedCommits
+from ..shared_commits import SharedCommits
 from ..waiting import Waiters
 from . import commits, paging
 from .database import SQL, WHERE, Database, escape, given_time, instant, unescape

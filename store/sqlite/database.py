@@ -9,10 +9,10 @@ from typing import Any, TypeVar, cast
 import aiosqlite
 import anyio
 
-from ..sharing import SharedCommits
+from ..shared_commits import SharedCommits
 from ..sql import migrations, statements
 from . import file
-from .bell import Bell
+from .wakeup import Bell
 
 T = TypeVar("T")
 Change = Callable[[sqlite3.Cursor], bool]

@@ -12,7 +12,7 @@ import anyio
 
 from pausemesh.adapters.workspace import GitWorkspaces, Policy
 from pausemesh.adapters.workspace.manifest import parse
-from pausemesh.adapters.workspace.restoring import restore
+from pausemesh.adapters.workspace.restore.rebuild import restore
 from pausemesh.core import Caller
 from pausemesh.core.workspaces import Shelved
 

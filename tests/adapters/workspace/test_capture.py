@@ -8,8 +8,8 @@ import anyio
 import pytest
 
 from pausemesh.adapters.workspace import Policy
-from pausemesh.adapters.workspace.holding import scratch
 from pausemesh.adapters.workspace.manifest import parse
+from pausemesh.adapters.workspace.restore.locks import scratch
 from pausemesh.core import Refusal
 from pausemesh.core.workspaces import Shelved
 from support.capturing import CLI, MODEL, gaps, spaces, user, work

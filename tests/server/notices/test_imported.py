@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from pausemesh.adapters.notify import place
+from pausemesh.adapters.notify import cursor
 from pausemesh.core import Continuations
 from pausemesh.server import export_file, notices
 from pausemesh.server.cli import doctor
@@ -59,7 +59,7 @@ async def test_a_long_import_is_not_read_again_by_every_sender(source, agent, ho
     await move(source, agent)
     async with sending(hooked, agent):
         pass
-    found, _ = await place.read(agent.store, notices._destinations(hooked)[0])
+    found, _ = await cursor.read(agent.store, notices._destinations(hooked)[0])
     assert len((await agent.store.log.feed(found.cursor, 1000))[0]) < 500
     assert receiver.posts == []
 
@@ -70,8 +70,8 @@ async def test_doctor_shows_what_was_given_up_when_nothing_waits(store, hooked, 
     (destination,) = notices._destinations(hooked)
     for days, status in ((0, "warning"), (-8, "ok")):
         clock.advance(days=days)
-        found, revision = await place.enrol(store, destination)
-        given_up = place.GivenUp(3, "abc_1", clock.now, "it answered 400")
-        await place.write(store, destination, replace(found, given_up=given_up), revision)
+        found, revision = await cursor.enrol(store, destination)
+        given_up = cursor.GivenUp(3, "abc_1", clock.now, "it answered 400")
+        await cursor.write(store, destination, replace(found, given_up=given_up), revision)
         (finding,) = cli_json("doctor", env=env)["checks"]
         assert (finding["status"], "Given up in all: 3." in finding["message"]) == (status, True)

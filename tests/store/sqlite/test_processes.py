@@ -13,7 +13,7 @@ import pytest
 from pausemesh.core import Continuations, Refusal, lifecycle
 from pausemesh.core.ports import Query
 from pausemesh.store import open_store
-from pausemesh.store.sqlite import bell
+from pausemesh.store.sqlite import wakeup
 
 ACTION = {"name": "deploy", "arguments": {"replicas": 2}}
 posix = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no named pipes in folders")
@@ -153,7 +153,7 @@ async def test_work_whose_holder_is_killed_is_lost_and_not_handed_out_again(wher
 
 @pytest.mark.parametrize("by", [pytest.param("pipe", marks=posix), "polling"])
 async def test_an_answer_from_another_process_wakes_a_waiter(workers, where, agent, store, monkeypatch, by):
-    monkeypatch.setattr(bell, "_POLL_WITH_PIPE", 3600)
+    monkeypatch.setattr(wakeup, "_POLL_WITH_PIPE", 3600)
     if by == "polling":
         Path(f"{where}-waiters").touch()  # No folder for pipes can be made.
     for answer in ("first", "after the listener has rested"):

@@ -11,9 +11,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...core.errors import Refusal
-from .git import Git
-from .manifest import Record, Repository
+from ....core.errors import Refusal
+from ..git.process import Git
+from ..manifest import Record, Repository
 from .placing import install, is_folder, look, obstacle, sync, whole
 from .survey import holds_work, listed
 from .wanted import borrowing, fields, lay_out, lines, must_clone, named

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
-from ...core.errors import Refusal
-from ...core.text import shorten, visible
-from .git import Git
-from .manifest import GitMode, Manifest, ObjectId, Record, Relative, Repository, is_safe, readable
+from ....core.errors import Refusal
+from ....core.text import shorten, visible
+from ..git.process import Git
+from ..manifest import GitMode, Manifest, ObjectId, Record, Relative, Repository, is_safe, readable
 from .placing import Span, parents, whole
 
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from .git import Git
+from .process import Git
 
 _BATCH_BYTES = 16 * 1024 * 1024
 

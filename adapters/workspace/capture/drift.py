@@ -4,12 +4,12 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from ...core.errors import Refusal
-from ...core.identity.authority import Caller
-from . import capturing, scanning
-from .checkout import Checkout, borrow
-from .manifest import Manifest
-from .policy import Policy, admit
+from ....core.errors import Refusal
+from ....core.identity.authority import Caller
+from ..git.checkout import Checkout, borrow
+from ..manifest import Manifest
+from ..policy import Policy, admit
+from . import scanning, snapshot
 from .scanning import Keep, Scan
 
 
@@ -20,7 +20,7 @@ def survey(before: Manifest, directory: Path, policy: Policy, caller: Caller | N
     if was is None and not os.path.lexists(directory / ".git"):
         checkout, commit = Checkout(directory), None
     else:
-        checkout = capturing.find(directory, policy, caller)
+        checkout = snapshot.find(directory, policy, caller)
         if was and checkout.git_dir is None:
             raise Refusal("INVALID_REQUEST", "it is not a git repository, as the snapshot's was.")
         if was and was.prefix and not checkout.prefix and (directory / was.prefix).is_dir():
@@ -34,8 +34,8 @@ def survey(before: Manifest, directory: Path, policy: Policy, caller: Caller | N
         checkout = replace(checkout, config=config, excludes=before.excludes)
     with borrow(checkout) as git:
         scan = scanning.run(Scan(checkout, keep, policy.max_file_bytes), git, commit)
-        capturing.vet_index(git, scan)
-    return capturing.describe(directory, scan, commit)
+        snapshot.vet_index(git, scan)
+    return snapshot.describe(directory, scan, commit)
 
 
 def is_copy(before: Manifest, now: Manifest) -> bool:

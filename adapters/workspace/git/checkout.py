@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from ...core.errors import Refusal
-from .git import Git, beside, throwaway
-from .manifest import Remote, readable
-from .policy import home
-from .sensitive import is_secret
+from ....core.errors import Refusal
+from ..capture.sensitive import is_secret
+from ..manifest import Remote, readable
+from ..policy import home
+from .process import Git, beside, throwaway
 
 _USER_VARIABLES = ("HOME", "USERPROFILE", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_NOSYSTEM")
 _LENT = ("core.filemode", "core.symlinks", "core.ignorecase", "core.precomposeunicode")

@@ -12,13 +12,14 @@ from pathlib import Path
 
 from anyio import to_thread
 
-from ...core.errors import Refusal
-from ...core.model import Gap
-from ...core.workspaces import Opened, Restored
-from . import sensitive, target
-from .git import Git
-from .holding import held, remove, scratch
-from .manifest import File, Manifest, encode, readable
+from ....core.errors import Refusal
+from ....core.model import Gap
+from ....core.workspaces import Opened, Restored
+from ..capture import sensitive
+from ..git.process import Git
+from ..manifest import File, Manifest, encode, readable
+from . import target
+from .locks import held, remove, scratch
 from .placing import Span, is_folder, look, make_folder, obstacle, parents, prepare, prepare_link, sync, whole
 from .survey import Survey, holds_work, listed, not_ignored, survey
 from .wanted import Entry, build_index, contents, index_records, lay_out, lines, named, tree_of, work_tree

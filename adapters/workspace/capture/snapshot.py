@@ -4,20 +4,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
-from ...core.errors import Refusal
-from ...core.identity.authority import Caller
-from ...core.model import Gap, Snapshot
-from ...core.text import shorten
-from ...core.workspaces import Shelved
-from . import agent_state, history, objects, reading, scanning, sensitive, status
-from .checkout import Checkout, borrow, is_registered, locate, remotes, shallow
-from .git import Git, beside
-from .manifest import Blob, Manifest, Omission, Record, Repository, readable
-from .patches import MAX_TEXT_BYTES
-from .policy import Policy, reaches
+from ....core.errors import Refusal
+from ....core.identity.authority import Caller
+from ....core.model import Gap, Snapshot
+from ....core.text import shorten
+from ....core.workspaces import Shelved
+from ..git import history, objects, status
+from ..git.checkout import Checkout, borrow, is_registered, locate, remotes, shallow
+from ..git.process import Git, beside
+from ..git.status import GITLINK
+from ..manifest import Blob, Manifest, Omission, Record, Repository, readable
+from ..patches import MAX_TEXT_BYTES
+from ..policy import Policy, reaches
+from . import agent_state, reading, scanning, sensitive
 from .reading import Progress, Spool
 from .scanning import Scan
-from .status import GITLINK
 
 MAX_GAPS = 20
 _ORIGINALS_BYTES = 4 * 1024 * 1024

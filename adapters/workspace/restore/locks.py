@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import gettempdir
 
-from ...core.errors import Refusal
+from ....core.errors import Refusal
 from .placing import is_folder, look, sync
 
 _PATIENCE = 600

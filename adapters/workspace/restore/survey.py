@@ -12,9 +12,9 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...core.errors import Refusal
-from .git import Git
-from .manifest import Record
+from ....core.errors import Refusal
+from ..git.process import Git
+from ..manifest import Record
 from .placing import Span, is_folder, parents
 from .wanted import Entry, Wanted, fields, lines, named, object_id
 

@@ -3,10 +3,11 @@
 import os
 from pathlib import Path
 
-from ...core.errors import Refusal
-from . import objects, reading, sensitive
-from .manifest import File, ObjectId, Omission, Relative, is_safe, readable
-from .policy import Policy, home, is_within, real
+from ....core.errors import Refusal
+from ..git import objects
+from ..manifest import File, ObjectId, Omission, Relative, is_safe, readable
+from ..policy import Policy, home, is_within, real
+from . import reading, sensitive
 from .reading import Spool
 
 

@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from . import objects, sensitive
+from ..capture import sensitive
+from ..capture.reading import too_large
+from ..manifest import Omission, readable
+from ..policy import Policy
+from . import objects
 from .checkout import Checkout, under_way
-from .git import Git
-from .manifest import Omission, readable
-from .policy import Policy
-from .reading import too_large
+from .process import Git
 
 _NAMED = 5
 

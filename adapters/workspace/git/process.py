@@ -11,9 +11,9 @@ from functools import cache
 from pathlib import Path
 from typing import IO, TypeVar
 
-from ...core.errors import Refusal
-from ...core.text import shorten, visible
-from .holding import scratch
+from ....core.errors import Refusal
+from ....core.text import shorten, visible
+from ..restore.locks import scratch
 
 T = TypeVar("T")
 

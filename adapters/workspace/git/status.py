@@ -5,12 +5,13 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from . import listing, objects
+from ..capture import listing
+from ..capture.listing import Listing
+from ..manifest import Record
+from . import objects
 from .checkout import Checkout
-from .git import Git, beside
-from .listing import Listing
-from .manifest import Record
 from .objects import Entry
+from .process import Git, beside
 
 GITLINK = "160000"
 _EMPTY = {each: objects.name_of(b"", each) for each in ("sha1", "sha256")}

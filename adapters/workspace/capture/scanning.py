@@ -7,14 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
 
-from ...core.errors import Refusal
-from . import listing, objects, reading, sensitive, status
-from .checkout import Checkout, borrow, locate
-from .git import Git
-from .manifest import Blob, File, ObjectId, Omission, Record, Relative, Sha256, Skipped, is_safe, readable
-from .objects import Entry
+from ....core.errors import Refusal
+from ..git import objects, status
+from ..git.checkout import Checkout, borrow, locate
+from ..git.objects import Entry
+from ..git.process import Git
+from ..git.status import GITLINK, Suspect
+from ..manifest import Blob, File, ObjectId, Omission, Record, Relative, Sha256, Skipped, is_safe, readable
+from . import listing, reading, sensitive
 from .reading import Progress, Read
-from .status import GITLINK, Suspect
 
 Keep = Callable[[bytes, str], Blob]
 

@@ -1,0 +1,1 @@
+"""Reading a directory into a snapshot, or to compare it with one."""

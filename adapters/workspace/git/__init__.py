@@ -1,0 +1,1 @@
+"""Reading a repository with the `git` program."""

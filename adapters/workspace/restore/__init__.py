@@ -1,0 +1,1 @@
+"""Rebuilding a snapshot in a directory."""
