@@ -19,7 +19,7 @@ import pytest
 from pausemesh.core import Caller, Continuation, Continuations, Operations
 from pausemesh.core.errors import Code
 from pausemesh.server.cli.group import pausemesh
-from pausemesh.server.cli.hosts import HOSTS
+from pausemesh.server.cli.install.hosts import HOSTS
 from pausemesh.server.settings import Settings
 from pausemesh.store import open_store
 from support import repos

@@ -7,42 +7,42 @@ from typing import Any, NoReturn
 
 import click
 
-from .. import collecting
-from . import terminal
+from .. import cycle_collector
 from .invocation import Failure, Misuse, innermost, shared_options
+from .ui import terminal
 
 # A module is imported only when one of its commands is used. Help lists them in this order.
 COMMANDS = {
-    "pause": "asking",
-    "resume": "answering",
-    "approve": "answering",
-    "deny": "answering",
-    "cancel": "asking",
-    "wait": "asking",
-    "list": "reading",
-    "show": "reading",
-    "history": "reading",
-    "diff": "workspaces",
-    "restore": "workspaces",
-    "run": "running",
-    "claim": "acting",
-    "report": "acting",
-    "steer": "acting",
-    "stop": "acting",
-    "inbox": "inbox",
-    "sign-in": "inbox",
-    "mcp": "serving",
-    "serve": "serving",
-    "key": "keys",
-    "migrate": "migrating",
-    "gc": "retention",
-    "pin": "retention",
-    "export": "moving",
-    "import": "moving",
-    "install": "installing",
-    "uninstall": "installing",
-    "doctor": "doctor",
-    "demo": "demo",
+    "pause": "commands.pause",
+    "resume": "commands.answer",
+    "approve": "commands.answer",
+    "deny": "commands.answer",
+    "cancel": "commands.pause",
+    "wait": "commands.pause",
+    "list": "commands.show",
+    "show": "commands.show",
+    "history": "commands.show",
+    "diff": "commands.workspace",
+    "restore": "commands.workspace",
+    "run": "commands.run",
+    "claim": "commands.work",
+    "report": "commands.work",
+    "steer": "commands.work",
+    "stop": "commands.work",
+    "inbox": "commands.inbox",
+    "sign-in": "commands.inbox",
+    "mcp": "commands.serve",
+    "serve": "commands.serve",
+    "key": "commands.keys",
+    "migrate": "commands.migrate",
+    "gc": "commands.retention",
+    "pin": "commands.retention",
+    "export": "commands.export",
+    "import": "commands.export",
+    "install": "install.command",
+    "uninstall": "install.command",
+    "doctor": "doctor.command",
+    "demo": "demo.command",
 }
 
 # What a shell reports for SIGINT and SIGPIPE.
@@ -90,7 +90,7 @@ def _end(error: BaseException) -> NoReturn:
     if isinstance(error, Exception):
         from ...core import Refusal
         from ..settings import SettingsError
-        from .output import print_refusal
+        from .ui.output import print_refusal
 
         if isinstance(error, SettingsError):
             raise Misuse(str(error)) from None
@@ -112,6 +112,6 @@ def pausemesh() -> None:
 
 def main() -> None:
     terminal.tolerate_any_text()
-    with collecting.sparingly():
+    with cycle_collector.sparingly():
         # On Windows click would expand wildcards and variables, and so change a message or an answer.
         pausemesh.main(prog_name="pausemesh", windows_expand_args=False)

@@ -4,7 +4,7 @@ from typing import IO, TYPE_CHECKING, Any, TypeVar, cast
 
 import click
 
-from . import terminal
+from .ui import terminal
 
 if TYPE_CHECKING:
     from ..settings import Settings

@@ -12,11 +12,11 @@ from ...core import Continuations
 from ..notices import sending
 from ..settings import Settings, load_settings
 from ..wiring import keep_sweeping, open_service
-from .doors import DOORS, Door, Entrance, entrance_to
-from .gate import Gate, Way
 from .health import Probe, health_routes
+from .middleware import Gate, Way
+from .rejections import Rejection
 from .runtime import Runtime
-from .shapes import Rejection
+from .surfaces import DOORS, Door, Entrance, entrance_to
 
 _HEALTH = Door(".health", [Entrance(r"/healthz|/readyz", "open")])
 _ELSEWHERE = Entrance(r".*", "open")

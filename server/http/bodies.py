@@ -6,7 +6,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Message, Receive, Send
 
-from .shapes import Rejection
+from .rejections import Rejection
 
 _ARRIVAL_SECONDS = 60.0
 _LINGER_SECONDS = 2.0

@@ -8,7 +8,7 @@ from starlette.types import Scope
 from ...core.credentials import is_loopback
 from ..addresses import origin_of
 from ..settings import Settings
-from .shapes import Rejection
+from .rejections import Rejection
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::[0-9]{0,5})?")
 

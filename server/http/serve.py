@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator
 from contextlib import contextmanager, suppress
 
 from ...core.identity import keys
-from .. import running
+from ..local import discovery
 from ..settings import Settings
 from .app import create_app
 from .listening import listening
@@ -29,7 +29,7 @@ async def serve_http(
         async with (
             app.lifespan(),
             listening(app, listener, app.stop) as url,
-            running.listed(app.service.store, url),
+            discovery.listed(app.service.store, url),
         ):
             announce(url, bool(await keys.every(app.service.store)))
             logger.info("serving", extra={"facts": {"url": url, "no_auth": no_auth}})

@@ -17,8 +17,8 @@ from ...adapters.mcp.hosts import Host, Screen, host_named
 from ...core import Caller, Continuations
 from ..sealing import sealing_key
 from ..settings import Settings
+from .ask.card import APPS_EXTENSION, CARD_RESOURCE, CARD_URI, card_page, has_cards, with_card_tools
 from .calls import Call, Context, Inbox, Outcome
-from .card_route import APPS_EXTENSION, CARD_RESOURCE, CARD_URI, card_page, has_cards, with_card_tools
 from .catalog import INSTRUCTIONS, tools_for
 from .resources import TEMPLATES, list_resources, read_resource
 from .subscriptions import serve_subscriptions

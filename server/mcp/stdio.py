@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 import anyio
 
 from ...core import Caller
-from .. import browser, collecting
-from ..local_inbox import LocalInbox
+from .. import cycle_collector
+from ..local import browser
+from ..local.inbox import LocalInbox
 from ..notices import sending
 from ..settings import Settings
 from ..wiring import keep_sweeping, open_service
@@ -52,7 +53,7 @@ async def serve_stdio(settings: Settings) -> None:
         host = LocalHost()
         server = await build_server(service, local_host, settings, lambda _: inbox, host.screen)
         drop_unheard_spans(server)
-        collecting.as_usual()
+        cycle_collector.as_usual()
         async with anyio.create_task_group() as group:
             group.start_soon(keep_sweeping, service)
             if sys.platform != "win32":

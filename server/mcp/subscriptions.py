@@ -14,8 +14,8 @@ from pydantic import TypeAdapter
 from ...adapters.mcp.tasks import POLL_SECONDS
 from ...core import Continuation, Continuations, Refusal
 from ...core.ports import Watch
+from .background import errands_of
 from .calls import Call, Context, protocol_error
-from .errands import errands_of
 from .resources import id_in, resource_error
 from .tasks import describe, require_extension, view_of
 

@@ -7,11 +7,11 @@ import mcp_types as types
 
 from ...adapters.mcp import Prompt, Receipt, UrlPrompt
 from ...core import Continuation
+from .ask.form import MOST_SHOWINGS, deliver
+from .ask.prompting import hold_open
+from .ask.routes import prompt_for_host
+from .ask.url import offer
 from .calls import Call
-from .form_route import MOST_SHOWINGS, deliver
-from .prompting import hold_open
-from .routes import prompt_for_host
-from .url_route import offer
 
 _NAMESPACE = "mcp-task"
 

@@ -14,10 +14,10 @@ from ...adapters.mcp import Binding, authorization_url, request_for, task_for, t
 from ...adapters.mcp.binding import REVISION_WITH_TASKS
 from ...adapters.mcp.tasks import TASKS_EXTENSION
 from ...core import Continuation, Refusal
+from .ask.card import CARD_META
+from .ask.prompting import in_rounds, until_settled
+from .ask.routes import ask_without_prompt, why_not_shown
 from .calls import Call, Context, Outcome, change, protocol_error, shown
-from .card_route import CARD_META
-from .prompting import in_rounds, until_settled
-from .routes import ask_without_prompt, why_not_shown
 from .task_prompts import close_prompt, open_prompt, prompt_of, show_prompts
 
 Json = dict[str, Any]

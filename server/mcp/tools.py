@@ -12,11 +12,11 @@ from ...core import Refusal
 from ...core.operations import ViewOperation
 from ...core.times import parse_duration
 from .advice import advice
+from .ask.card import CARD_HANDLERS, CARD_TOOLS, has_cards, with_display
+from .ask.prompting import in_rounds, until_settled
+from .ask.routes import ask_the_person, take_reply, via_for
 from .calls import Call, Outcome, change, refused, result, shown
-from .card_route import CARD_HANDLERS, CARD_TOOLS, has_cards, with_display
 from .catalog import LONGEST_WAIT, SHORT_WAIT, tools_for
-from .prompting import in_rounds, until_settled
-from .routes import ask_the_person, take_reply, via_for
 from .tasks import ask_in_task, runs_as_task
 
 _READ_BY_THE_CARD = ("pause", "resume", "wait", *CARD_TOOLS)

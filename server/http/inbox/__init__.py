@@ -9,8 +9,8 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from ....core import Refusal
+from ..open_requests import Door
 from ..problems import STATUS
-from ..rest.holding import Door
 from ..runtime import Runtime
 from . import access, continuation, deciding, live, overview, pages, signing_in
 

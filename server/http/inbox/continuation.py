@@ -14,7 +14,7 @@ from ....core.fields import MAX_ROWS, shape_of
 from ....core.identity import authority
 from ....core.model import State
 from ....core.text import shorten, visible
-from ..rest.holding import Door
+from ..open_requests import Door
 from . import forms, pages, wording, workspace
 from .access import Visitor
 

@@ -9,8 +9,8 @@ from starlette.responses import RedirectResponse, Response
 
 from ....core import Continuation, Refusal, answers, schemas, values
 from ....core.fields import shape_of
+from ..open_requests import Door
 from ..problems import STATUS
-from ..rest.holding import Door
 from . import access, continuation, forms, pages
 from .forms import Reading, text_in
 

@@ -9,7 +9,7 @@ from starlette.types import Receive, Scope, Send
 
 from ....core import Refusal
 from ....core.ports import Watch
-from ..rest.holding import Door
+from ..open_requests import Door
 from ..rest.stream import PING_SECONDS, STALL_SECONDS
 from . import access
 

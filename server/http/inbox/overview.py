@@ -13,7 +13,7 @@ from ....core.identity import authority
 from ....core.model import Stage, State
 from ....core.ports import Query
 from ....core.text import shorten
-from ..rest.holding import Door
+from ..open_requests import Door
 from . import pages, wording
 from .access import Visitor
 

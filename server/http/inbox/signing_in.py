@@ -11,10 +11,10 @@ from starlette.routing import Route
 from ....core import Refusal
 from ....core.credentials import is_loopback
 from ....core.identity import sign_ins
-from ... import running
+from ...local import discovery
+from ..failed_sign_ins import FailedSignIns
 from ..problems import STATUS
 from ..runtime import Runtime
-from ..sign_ins import FailedSignIns
 from . import access
 from .pages import base_of, render
 
@@ -36,7 +36,7 @@ def routes(runtime: Runtime) -> list[Route]:
     return [
         Route("/inbox/sign-in", sign_in, methods=["GET", "POST"]),
         Route("/inbox/sign-in/browser", partial(_open_browser, runtime), methods=["POST"]),
-        Route(f"/inbox{running.PROOF}", partial(_prove, runtime)),
+        Route(f"/inbox{discovery.PROOF}", partial(_prove, runtime)),
         Route("/inbox/sign-out", partial(_sign_out, runtime), methods=["POST"]),
     ]
 
@@ -107,7 +107,9 @@ async def _prove(runtime: Runtime, request: Request) -> Response:
     host, port = request.scope.get("server") or ("", 0)
     ours = [runtime.settings.public_url, f"http://{host}:{port}", f"http://[{host}]:{port}"]
     try:
-        answer = await running.answer(runtime.service.store, request.query_params.get("challenge", ""), ours)
+        answer = await discovery.answer(
+            runtime.service.store, request.query_params.get("challenge", ""), ours
+        )
     except Refusal:
         raise access.store_is_away() from None
     return PlainTextResponse(answer or "", 200 if answer else 404)

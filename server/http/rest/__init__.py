@@ -10,10 +10,10 @@ from starlette.routing import BaseRoute, Route
 from starlette.types import Receive, Scope, Send
 
 from ....core import Refusal
+from ..open_requests import Door
 from ..problems import problem
 from ..runtime import Runtime
 from .continuations import prefix, reply
-from .holding import Door
 from .reading import NotJson
 from .table import ENDPOINTS, Endpoint
 

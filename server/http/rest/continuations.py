@@ -10,8 +10,8 @@ from starlette.responses import Response
 from ....core import Refusal, Role, arguments, values
 from ....core.identity.authority import TOKEN_HOLDER
 from ....core.times import parse_duration
+from ..open_requests import Door
 from . import reading
-from .holding import Door
 
 Change = Literal["resume", "cancel", "claim", "report", "steer", "stop", "pin"]
 

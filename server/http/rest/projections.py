@@ -10,9 +10,9 @@ from starlette.responses import Response
 from ....adapters import a2a, ag_ui, mcp
 from ....adapters.projection import Projection
 from ....core import Continuation, Refusal
+from ..open_requests import Door
 from . import reading
 from .continuations import reply
-from .holding import Door
 
 
 @dataclass(frozen=True, slots=True)

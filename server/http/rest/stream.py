@@ -16,8 +16,8 @@ from starlette.types import Receive, Scope, Send
 
 from ....core import Refusal
 from ....core.ports import Entry, Watch
+from ..open_requests import Door
 from . import reading
-from .holding import Door
 
 PING_SECONDS = 5.0
 STALL_SECONDS = 30.0

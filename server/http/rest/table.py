@@ -11,8 +11,8 @@ from starlette.responses import Response
 from ....adapters.projection import Projection
 from ....core import Continuation, Event, Page, arguments, decisions
 from ....core.workspaces import Changed
+from ..open_requests import Door
 from . import continuations, projections, stream
-from .holding import Door
 
 _ALL = "/v1/continuations"
 _ONE = "/v1/continuations/{id}"

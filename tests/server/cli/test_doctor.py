@@ -7,8 +7,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from pausemesh.server import notices
-from pausemesh.server.cli import doctor, doctor_hosts
-from pausemesh.server.cli.hosts import HOSTS, KEY_VARIABLE
+from pausemesh.server.cli.doctor import command, hosts
+from pausemesh.server.cli.install.hosts import HOSTS, KEY_VARIABLE
 from pausemesh.server.settings import load_settings
 from pausemesh.server.wiring import open_service
 from support.cli import cli, cli_json
@@ -28,10 +28,10 @@ def user(tmp_path, monkeypatch):
 @pytest.fixture
 def check(monkeypatch):
     """The findings of one check, which spares most tests the round trip's process."""
-    every = dict(doctor.CHECKS)
+    every = dict(command.CHECKS)
 
     def run(name, **options):
-        monkeypatch.setattr(doctor, "CHECKS", [(name, every[name])])
+        monkeypatch.setattr(command, "CHECKS", [(name, every[name])])
         report = cli_json("doctor", **options)
         assert report["ok"] is (options.get("exits", 0) == 0)
         assert all(each["fix"] for each in report["checks"] if each["status"] in ("fault", "warning"))
@@ -65,7 +65,7 @@ def test_a_sound_installation_passes_and_no_pause_or_notice_comes_of_it(webhook)
     cli("list")
     report = cli_json("doctor")
     assert [(each["check"], each["status"]) for each in report["checks"]] == [
-        (name, "ok") for name, _ in doctor.CHECKS
+        (name, "ok") for name, _ in command.CHECKS
     ]
     assert cli_json("list", "--status", "all") == {"items": []}
     assert webhook.bodies == []
@@ -111,7 +111,7 @@ def test_a_file_that_is_no_store_is_one_fault(check, home):
 
 
 def test_a_server_that_dies_is_a_fault_with_its_last_words(check, monkeypatch):
-    monkeypatch.setattr(doctor_hosts, "server_command", lambda: [sys.executable, "-c", "import gone"])
+    monkeypatch.setattr(hosts, "server_command", lambda: [sys.executable, "-c", "import gone"])
     assert "No module named 'gone'" in check("stdio", exits=1)[0]["message"]
 
 

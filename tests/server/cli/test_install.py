@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
-from pausemesh.server.cli import host_config, host_places, json_text
-from pausemesh.server.cli.hosts import HOSTS, KEY_VARIABLE, server_command
-from pausemesh.server.cli.json_text import with_member
+from pausemesh.server.cli.install import host_config, json_text, places
+from pausemesh.server.cli.install.hosts import HOSTS, KEY_VARIABLE, server_command
+from pausemesh.server.cli.install.json_text import with_member
 from support.cli import cli, cli_json
 from support.hosts import scratch_user
 
@@ -462,7 +462,7 @@ def test_a_place_that_a_host_may_not_start_us_from_is_known(monkeypatch, place, 
     home = Path("/Users/ada").absolute()
     monkeypatch.setattr(Path, "home", lambda: home)
     monkeypatch.setattr(tempfile, "tempdir", str(home / "temp"))
-    found = host_places.risk(str(home / place / "pausemesh"), HOSTS[host], platform)
+    found = places.risk(str(home / place / "pausemesh"), HOSTS[host], platform)
     assert risk in found if risk else found is None
 
 

@@ -14,8 +14,8 @@ import anyio
 import pytest
 
 from pausemesh.core import Continuations, Refusal
-from pausemesh.server.cli import run_holding
-from pausemesh.server.cli.run_action import Command
+from pausemesh.server.cli.commands import run_holding
+from pausemesh.server.cli.commands.run_action import Command
 from support.cli import COMMAND, cli, cli_json
 from support.programs import need
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from pausemesh.core.ports import Write
-from pausemesh.server.cli import doctor
+from pausemesh.server.cli.doctor import command
 from pausemesh.server.http.inbox.wording import timeline
 from support.cli import cli, cli_json, cli_process
 
@@ -82,7 +82,7 @@ async def test_gc_takes_what_expired_unseen_and_spares_a_pin(agent, clock):
 
 
 async def test_verify_names_a_wrong_head_and_a_damaged_log(agent, where, monkeypatch):
-    monkeypatch.setattr(doctor, "CHECKS", doctor.CHECKS[:1])
+    monkeypatch.setattr(command, "CHECKS", command.CHECKS[:1])
     wrong, damaged, _ = [await agent.pause(message) for message in ("A?", "Damaged?", "C?")]
     assert "3 checked" in cli("doctor", "--verify").stdout
     state, revision, _, _ = await agent.store.log.load(wrong.id)

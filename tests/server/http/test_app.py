@@ -12,7 +12,7 @@ from starlette.routing import Route
 from pausemesh.core import Refusal
 from pausemesh.core.identity import keys
 from pausemesh.server.http import create_app, health, load_settings
-from pausemesh.server.http.doors import DOORS, Door, Entrance
+from pausemesh.server.http.surfaces import DOORS, Door, Entrance
 from pausemesh.server.settings import SettingsError
 from support.docs import example
 from support.http import bearer

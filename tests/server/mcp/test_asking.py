@@ -177,7 +177,7 @@ async def test_a_form_closes_when_settled_elsewhere(server, revision, approver, 
 
 @pytest.mark.parametrize("revision", OLDER)
 async def test_a_form_stays_open_and_keeps_the_call_alive(server, revision, monkeypatch):
-    monkeypatch.setattr("pausemesh.server.mcp.prompting.HEARTBEAT_SECONDS", 0.01)
+    monkeypatch.setattr("pausemesh.server.mcp.ask.prompting.HEARTBEAT_SECONDS", 0.01)
     long_enough = anyio.Event()
 
     async def on_progress(progress, total, message):

@@ -7,7 +7,7 @@ import pytest
 from mcp.client.extension import advertise
 from playwright.async_api import expect
 
-from pausemesh.server.mcp.card_route import card_page
+from pausemesh.server.mcp.ask.card import card_page
 from support.browser import PHONE, chromium
 from support.mcp import connect
 from support.node import FOLDER, node_script

@@ -7,7 +7,7 @@ import pytest
 from pausemesh.adapters.notify import cursor
 from pausemesh.core import Continuations
 from pausemesh.server import export_file, notices
-from pausemesh.server.cli import doctor
+from pausemesh.server.cli.doctor import command
 from pausemesh.server.notices import backlog, sending
 from pausemesh.server.settings import load_settings
 from pausemesh.store import open_store
@@ -65,7 +65,7 @@ async def test_a_long_import_is_not_read_again_by_every_sender(source, agent, ho
 
 
 async def test_doctor_shows_what_was_given_up_when_nothing_waits(store, hooked, clock, monkeypatch):
-    monkeypatch.setattr(doctor, "CHECKS", [each for each in doctor.CHECKS if each[0] == "notices"])
+    monkeypatch.setattr(command, "CHECKS", [each for each in command.CHECKS if each[0] == "notices"])
     env = {"PAUSEMESH_WEBHOOK_URL": hooked.webhook_url, "PAUSEMESH_WEBHOOK_SECRET": SECRET}
     (destination,) = notices._destinations(hooked)
     for days, status in ((0, "warning"), (-8, "ok")):

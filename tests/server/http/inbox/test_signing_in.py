@@ -5,7 +5,7 @@ import pytest
 from starlette.routing import Mount, Router
 
 from pausemesh.core.identity import keys, sign_ins
-from pausemesh.server.local_inbox import one_time_link
+from pausemesh.server.local.inbox import one_time_link
 from pausemesh.store import open_store
 from support.browser import DESKTOP, PHONE, chromium
 from support.http import serving

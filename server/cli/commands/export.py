@@ -1,0 +1,126 @@
+"""The commands that take continuations out of a store and put them in: export and import."""
+
+import sys
+from typing import BinaryIO, get_args
+
+import anyio
+import click
+
+from ....core import Refusal
+from ....core.maintenance.export import Admission
+from ....core.text import visible
+from ... import audit, export_file
+from ...logs import configure_logs
+from ...settings import Settings
+from ...wiring import open_service
+from .. import invocation
+from ..ui import terminal
+from ..ui.output import print_json
+from ..ui.progress import counting
+
+_KEYS = "API keys and sign-ins are not part of an export. Make new keys with: pausemesh key add"
+
+
+def store_settings() -> Settings:
+    """For a command that works on the store itself."""
+    settings = invocation.settings()
+    configure_logs("debug" if settings.log_level == "debug" else "error")
+    return settings
+
+
+@click.command("export")
+@click.option("--audit", "for_people", is_flag=True, help="Write CSV for people, which cannot be imported.")
+def export(for_people: bool) -> None:
+    """Write every continuation to standard output, as JSON Lines.
+
+    API keys and sign-ins are left out.
+    """
+    settings = store_settings()
+    lines = audit.lines if for_people else export_file.lines
+
+    async def write() -> int:
+        async with open_service(settings) as service:
+            await service.sweep()
+            with counting("Exporting") as progress:
+                # As bytes, so that no console changes the encoding or the ends of lines.
+                async for line in lines(service.store.log, progress.advance):
+                    sys.stdout.buffer.write(line)
+                sys.stdout.buffer.flush()
+        return progress.count
+
+    try:
+        count = anyio.run(write)
+    except Exception as error:
+        # Even with --json, standard output is the file.
+        if isinstance(refusal := invocation.innermost(error), Refusal):
+            raise invocation.Failure(f"{refusal} The export is incomplete.") from None
+        raise
+    terminal.tell(f"Exported {count:,} continuation{'' if count == 1 else 's'}.")
+    if not for_people:
+        terminal.tell(_KEYS)
+
+
+@click.command("import")
+@click.argument("file", type=click.File("rb"))
+@click.option("--moved", is_flag=True, help="The source is retired, so take what is unfinished too.")
+@click.option(
+    "--max-line",
+    type=click.IntRange(1, 1024 * 1024),
+    default=export_file.LONGEST_LINE // export_file.MIB,
+    show_default=True,
+    metavar="MIB",
+    help="The longest line to read.",
+)
+def import_(file: BinaryIO, moved: bool, max_line: int) -> None:
+    """Read an export into this store. FILE may be - for standard input.
+
+    It can be repeated: what is here already is left as it is.
+    """
+    if file.isatty():
+        raise invocation.Misuse("Standard input is a terminal. Pipe an export into it, or name a file.")
+    settings = store_settings()
+    reading = export_file.Import(moved=moved, longest_line=max_line * export_file.MIB)
+
+    async def read() -> None:
+        async with open_service(settings) as service:
+            with counting("Importing") as progress:
+                await reading.run(service.store.log, file, progress.advance)
+
+    try:
+        anyio.run(read)
+    except BaseException as error:
+        cause = invocation.innermost(error)
+        if reading.line and isinstance(cause, Refusal):
+            _report_stop(reading, cause)
+            raise click.exceptions.Exit(1) from None
+        if reading.line:
+            terminal.tell(_what_stands(reading))
+        raise
+    if invocation.wants_json():
+        print_json(_counts(reading))
+        return
+    terminal.say(f"Imported: {_in_words(reading)}.")
+    if settings.store_address == "memory:":
+        terminal.tell("A memory: store ends with this command, so the file was only checked.")
+    elif reading.tally["added"]:
+        terminal.tell(_KEYS)
+
+
+def _counts(reading: export_file.Import) -> dict[str, int]:
+    return {name: reading.tally[name] for name in get_args(Admission)}
+
+
+def _in_words(reading: export_file.Import) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in _counts(reading).items())
+
+
+def _what_stands(reading: export_file.Import) -> str:
+    return f"What came before stands: {_in_words(reading)}. It is safe to import the whole file again."
+
+
+def _report_stop(reading: export_file.Import, cause: Refusal) -> None:
+    refusal = Refusal(cause.code, f"At line {reading.line}: {cause.message}")
+    if invocation.wants_json():
+        print_json(refusal.to_json() | {"line": reading.line} | _counts(reading))
+    else:
+        terminal.tell(visible(f"pausemesh: {refusal} {_what_stands(reading)}", one_line=True))

@@ -1,0 +1,1 @@
+"""`pausemesh demo`."""

@@ -1,0 +1,123 @@
+"""What the demo's steps work with: real servers, the SDK's client, narration and checks."""
+
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import anyio
+import click
+import mcp_types as types
+from anyio.abc import Process, TaskGroup, TaskStatus
+from mcp import Client, StdioServerParameters
+from mcp.client.stdio import stdio_client
+
+from ..ui import terminal
+
+# `python -m pausemesh.server`, after noting its process id, which the SDK does not give out.
+_SERVER = (
+    "import os, pathlib, runpy, sys;"
+    "pathlib.Path(sys.argv.pop(1)).write_text(str(os.getpid()), 'ascii');"
+    "runpy.run_module('pausemesh.server', run_name='__main__')"
+)
+_STOP_SECONDS = 10
+
+
+class StepFailed(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Server:
+    pid: int
+    client: Client
+
+    async def call(self, tool: str, **arguments: Any) -> dict[str, Any]:
+        """The view, or the refusal."""
+        body: Any = (await self.client.call_tool(tool, arguments)).structured_content
+        return body
+
+    def kill(self) -> None:
+        # On Windows any signal but Ctrl-C ends the process at once.
+        os.kill(self.pid, signal.SIGTERM if sys.platform == "win32" else signal.SIGKILL)
+
+
+@dataclass
+class Stage:
+    home: Path
+    group: TaskGroup
+    quiet: bool
+    servers: list[Server] = field(default_factory=list[Server])
+    """Those that are running."""
+    kept: dict[str, Any] = field(default_factory=dict[str, Any])
+    """What one step leaves for the next."""
+    _started: int = 0
+    _over: anyio.Event = field(default_factory=anyio.Event)
+
+    def say(self, text: str = "") -> None:
+        if not self.quiet:
+            terminal.say(text)
+
+    def tell(self, text: str) -> None:
+        self.say(f"   {text}")
+
+    def check(self, holds: bool, claim: str) -> None:
+        if not holds:
+            raise StepFailed(f"expected that {claim}.")
+        self.tell(f"{click.style('ok', fg='green')}  {claim}")
+
+    async def start_server(self) -> Server:
+        self._started += 1
+        server: Server = await self.group.start(self._host, self.home / f"server-{self._started}.pid")
+        self.servers.append(server)
+        return server
+
+    async def start_command(self, *arguments: str) -> Process:
+        """`pausemesh ARGUMENTS`, running until the demo is over."""
+        process: Process = await self.group.start(self._run, arguments)
+        return process
+
+    def close(self) -> None:
+        self._over.set()
+
+    def last_log_line(self) -> str:
+        log = self.home / "servers.log"
+        lines = log.read_text(encoding="utf-8", errors="replace").splitlines() if log.exists() else []
+        return f"A server last said: {lines[-1]}" if lines else ""
+
+    async def _run(self, arguments: tuple[str, ...], *, task_status: TaskStatus[Process]) -> None:
+        env = {name: value for name, value in os.environ.items() if not name.upper().startswith("PAUSEMESH_")}
+        with (self.home / "servers.log").open("a", encoding="utf-8") as log:
+            async with await anyio.open_process(
+                [sys.executable, "-m", "pausemesh.server", *arguments],
+                stdin=subprocess.DEVNULL,
+                stderr=log,
+                cwd=self.home,
+                env=env | {"PAUSEMESH_HOME": str(self.home)},
+            ) as process:
+                task_status.started(process)
+                try:
+                    await self._over.wait()
+                finally:
+                    with suppress(ProcessLookupError):
+                        process.terminate()
+                        with anyio.move_on_after(_STOP_SECONDS, shield=True):
+                            await process.wait()
+                        if process.returncode is None:
+                            process.kill()
+
+    async def _host(self, pid_file: Path, *, task_status: TaskStatus[Server]) -> None:
+        # The SDK passes on no PAUSEMESH_ variable of the user's, so their store and settings stay out of it.
+        env = {"PAUSEMESH_HOME": str(self.home)} | {k: v for k, v in os.environ.items() if k == "PYTHONPATH"}
+        parameters = StdioServerParameters(
+            command=sys.executable, args=["-c", _SERVER, str(pid_file), "mcp"], env=env, cwd=self.home
+        )
+        host = types.Implementation(name="demo", version="1")
+        with (self.home / "servers.log").open("a", encoding="utf-8") as log:
+            async with Client(stdio_client(parameters, errlog=log), client_info=host) as client:
+                task_status.started(Server(int(await anyio.Path(pid_file).read_text("ascii")), client))
+                await self._over.wait()

@@ -1,0 +1,1 @@
+"""Adding PauseMesh to a host's config, and taking it out."""

@@ -1,0 +1,198 @@
+"""The gate that every request passes: Host, Origin, CORS, the key, the size of the body, in this order."""
+
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import cast
+
+import anyio
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from ...core import Caller, Refusal
+from ...core.credentials import is_loopback
+from ...core.identity import keys
+from ...core.identity.authority import LOCAL, TOKEN_HOLDER
+from ..settings import Settings
+from . import origins
+from .bodies import Body
+from .failed_sign_ins import FailedSignIns
+from .problems import STATUS
+from .rejections import Rejection
+from .runtime import CALLER, Runtime
+from .surfaces import Entrance, Policy
+
+logger = logging.getLogger("pausemesh.http")
+
+_EXPOSED = ("Mcp-Session-Id", "Mcp-Protocol-Version", "Location", "Retry-After", "WWW-Authenticate", "ETag")
+# A change that is answered sooner than this is not worth a second look at its key.
+_FRESH_SECONDS = 0.05
+
+
+@dataclass(frozen=True, slots=True)
+class Way:
+    """Where a request is headed. `runtime` is None while the app is not running."""
+
+    entrance: Entrance
+    app: ASGIApp
+    runtime: Runtime | None
+
+
+class Gate:
+    """Pure ASGI middleware. Whatever goes wrong behind it, the caller gets its own protocol's error."""
+
+    def __init__(self, settings: Settings, find_way: Callable[[Scope], Way]) -> None:
+        self._settings = settings
+        self._find_way = find_way
+        self._failed = FailedSignIns(settings.max_failed_sign_ins)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        way, headers = self._find_way(scope), Headers(scope=scope)
+        listed = self._settings.cors_origins if way.entrance.policy != "own" else ()
+        try:
+            origins.check_host(scope, headers, self._settings)
+            origins.check_origin(scope, headers, self._settings, cors=way.entrance.policy != "own")
+        except Rejection as rejection:
+            await Body(headers, receive).turn_away(way.entrance.shape(rejection), _Reply(send))
+            return
+        await _with_cors(partial(self._admit, way, headers), listed)(scope, receive, send)
+
+    async def _admit(self, way: Way, headers: Headers, scope: Scope, receive: Receive, send: Send) -> None:
+        body, reply = Body(headers, receive), _Reply(send, scope["method"])
+        rejection: Rejection | None = None
+        try:
+            with reply.cut:
+                if way.runtime is not None:
+                    reply.key_stands = await self._sign_in(way.runtime, way.entrance.policy, scope, headers)
+                await body.read(self._settings.max_request_bytes)
+                if not reply.stale or await reply.may_go_on():
+                    await way.app(scope, body, reply)
+            if reply.cut.cancel_called:
+                raise Rejection(
+                    401, "UNAUTHENTICATED", "This key was revoked or replaced. Ask for a new one."
+                )
+        except Exception as error:
+            if (rejection := _rejection(error)) is None:
+                return
+        if rejection is not None and not reply.started:
+            await body.turn_away(way.entrance.shape(rejection), _Reply(send))
+        elif reply.cut.cancel_called and reply.streaming:
+            await send({"type": "http.response.body"})
+
+    async def _sign_in(
+        self, runtime: Runtime, policy: Policy, scope: Scope, headers: Headers
+    ) -> Callable[[], Awaitable[bool]] | None:
+        """Leaves the caller in the scope. If it has a key, returns a test of whether that still stands."""
+        if policy in ("open", "own"):
+            return None
+        address: str | None = scope["client"][0] if scope.get("client") else None
+        if runtime.no_auth:
+            # Mounted in another app, or behind a proxy, the address that we are bound to proves nothing.
+            if address is not None and not is_loopback(address):
+                raise Rejection(403, "NOT_ALLOWED", "Without keys, only loopback is served. Use keys.")
+            scope[CALLER] = Caller(LOCAL, "unchecked", None)
+            return None
+        given = headers.getlist("authorization")
+        if not given and policy == "key-or-token":
+            scope[CALLER] = Caller(TOKEN_HOLDER, "agent", None)
+            return None
+        scheme, _, secret = given[0].partition(" ") if len(given) == 1 else ("", "", "")
+        if scheme.lower() != "bearer":
+            advice = "The operator makes one with `pausemesh key add`."
+            raise Rejection(401, "UNAUTHENTICATED", f"Send a key, as `Authorization: Bearer KEY`. {advice}")
+        try:
+            key = await keys.authenticate(runtime.service.store, secret.strip())
+        except Refusal as refusal:
+            if refusal.code != "UNAUTHENTICATED":
+                # The store's own message names its path, and this caller is not known yet.
+                message = "The store cannot be read just now. Try again shortly."
+                raise Rejection(503, "STORE_UNAVAILABLE", message) from None
+            if seconds := self._failed.add(address or ""):
+                message = f"Too many sign-ins have failed. Check the key, and try again in {seconds} s."
+                raise Rejection(429, "BUSY", message, {"retry-after": str(seconds)}) from None
+            raise
+        scope[CALLER] = key.caller(None)
+        return partial(_stands, runtime, key.hash)
+
+
+async def _stands(runtime: Runtime, hash: str) -> bool:
+    try:
+        return await keys.find(runtime.service.store, hash) is not None
+    except Refusal:
+        # The door reads nothing new from such a store either, and may have a commit to tell of.
+        return True
+
+
+class _Reply:
+    """The `send` that a door is given. Waits and streams outlive the sign-in, so it checks the key again."""
+
+    __slots__ = ("_began", "_method", "_send", "cut", "key_stands", "started", "streaming")
+
+    def __init__(self, send: Send, method: str = "") -> None:
+        self._send = send
+        self._method = method
+        self._began = anyio.current_time()
+        self.cut = anyio.CancelScope()
+        self.key_stands: Callable[[], Awaitable[bool]] | None = None
+        self.started = False
+        self.streaming = False
+
+    @property
+    def stale(self) -> bool:
+        return anyio.current_time() - self._began > _FRESH_SECONDS
+
+    async def may_go_on(self) -> bool:
+        if self.key_stands is not None and not await self.key_stands():
+            self.cut.cancel()
+        return not self.cut.cancel_called
+
+    async def __call__(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            if (self._method == "GET" or self.stale) and not await self.may_go_on():
+                return
+            message.setdefault("headers", [])
+            headers = MutableHeaders(scope=message)
+            headers.setdefault("cache-control", "no-store")
+            headers.setdefault("x-content-type-options", "nosniff")
+            self.started, self.streaming = True, "content-length" not in headers
+        elif self.cut.cancel_called or (self.streaming and not await self.may_go_on()):
+            return
+        elif not message.get("more_body"):
+            self.streaming = False
+        await self._send(message)
+
+
+def _with_cors(app: ASGIApp, listed: Sequence[str]) -> ASGIApp:
+    if not listed:
+        return app
+    methods = ("GET", "POST", "DELETE")
+    return CORSMiddleware(app, listed, allow_methods=methods, allow_headers=("*",), expose_headers=_EXPOSED)
+
+
+def _rejection(error: BaseException) -> Rejection | None:
+    """None if there is nobody left to tell."""
+    while isinstance(error, BaseExceptionGroup):
+        error = cast("BaseExceptionGroup[BaseException]", error).exceptions[0]
+    match error:
+        case Rejection():
+            return error
+        case ClientDisconnect():
+            return None
+        case Refusal():
+            return Rejection(STATUS[error.code], error.code, error.message)
+        case HTTPException(status_code=404):
+            return Rejection(404, "NOT_FOUND", "Nothing is served at this path. Check its spelling.")
+        case HTTPException(status_code=405):
+            message = "This path does not take this method. Use one from the Allow header."
+            return Rejection(405, "INVALID_REQUEST", message, error.headers)
+        case HTTPException() if error.status_code < 500:
+            return Rejection(error.status_code, "INVALID_REQUEST", error.detail, error.headers)
+        case _:
+            logger.error("a request failed", exc_info=error)
+            return Rejection(
+                500, None, "The server failed, and has logged where. Read what stands, then retry."
+            )

@@ -1,0 +1,77 @@
+"""Finds a server that runs on this very store. No other may be handed a one-time link."""
+
+import hmac
+import secrets
+from collections.abc import AsyncGenerator, Collection
+from contextlib import asynccontextmanager, suppress
+from datetime import timedelta
+from urllib.parse import urlsplit
+
+import anyio
+
+from ...core import Refusal, Store
+from ...core.credentials import is_loopback
+from ...core.draft import hash_of
+
+PROOF = "/sign-in/proof"
+
+_SERVERS = "servers"
+_CHALLENGES = "server-challenges"
+_CHALLENGE_LASTS = timedelta(minutes=1)
+_ANSWER_SECONDS = 3
+
+
+@asynccontextmanager
+async def listed(store: Store, url: str) -> AsyncGenerator[None]:
+    """Say where this process serves. It is only a hint, so a store that is away stops nothing."""
+    key = secrets.token_hex(8)
+    with suppress(Refusal):
+        await store.records.put(_SERVERS, key, url)
+    try:
+        yield
+    finally:
+        with anyio.move_on_after(_ANSWER_SECONDS, shield=True), suppress(Refusal):
+            await store.records.delete(_SERVERS, key)
+
+
+async def find(store: Store, public_url: str | None) -> str | None:
+    """The URL of one that has just proved itself: the public one, if it can."""
+    if public_url and await _proves_itself(store, public_url):
+        return public_url
+    for record in await store.records.scan(_SERVERS):
+        if proved := await _proves_itself(store, record.value):
+            return record.value
+        if proved is None:
+            await store.records.delete(_SERVERS, record.key)
+    return None
+
+
+async def answer(store: Store, challenge: str, addresses: Collection[str | None]) -> str | None:
+    """A server's side. It answers only for its own addresses, so a stranger cannot pass the challenge on."""
+    record = await store.records.get(_CHALLENGES, hash_of(challenge)) if challenge.isascii() else None
+    return record.value["answer"] if record and record.value["url"] in addresses else None
+
+
+async def _proves_itself(store: Store, url: str) -> bool | None:
+    """None if nothing listens there. The answer is written just now, so a copy of the store lacks it."""
+    import httpx2
+
+    challenge, expected = secrets.token_hex(16), secrets.token_hex(16)
+    until = await store.log.now() + _CHALLENGE_LASTS
+    await store.records.put(
+        _CHALLENGES, hash_of(challenge), {"url": url, "answer": expected}, expires_at=until
+    )
+    try:
+        with anyio.fail_after(_ANSWER_SECONDS):
+            async with (
+                httpx2.AsyncClient(trust_env=not is_loopback(urlsplit(url).hostname or "")) as client,
+                client.stream("GET", f"{url}/inbox{PROOF}", params={"challenge": challenge}) as response,
+            ):
+                given = await anext(response.aiter_bytes(len(expected) + 1), b"")
+                return hmac.compare_digest(given, expected.encode("ascii"))
+    except httpx2.ConnectError:
+        return None
+    except (httpx2.HTTPError, TimeoutError):
+        return False
+    finally:
+        await store.records.delete(_CHALLENGES, hash_of(challenge))

@@ -1,0 +1,1 @@
+"""The ways in which a host puts a question to its user."""

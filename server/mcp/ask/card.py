@@ -1,0 +1,163 @@
+"""Asking through an MCP Apps card, which answers with a tool and a receipt that the model never sees."""
+
+import hmac
+import json
+import secrets
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+import mcp_types as types
+
+from ....adapters.mcp.cards import Card, answer_on, card_for, display_of, problems_on
+from ....core import Continuation, Refusal, Via
+from ...sealing import sealing_key
+from ..calls import Call, Outcome, change, refused, shown
+from .prompting import in_rounds
+
+APPS_EXTENSION = "io.modelcontextprotocol/ui"
+CARD_META = "pausemesh/card"
+CARD_URI = "ui://pausemesh/card.html"
+
+_VIA = "mcp-app"
+_MIME_TYPE = "text/html;profile=mcp-app"
+# card.html looks for these words, to learn from the text alone that this route was taken.
+_SHOWN = "The question is on a card in this chat, for the user to answer there."
+_PAGE_META = {"ui": {"prefersBorder": True}}
+
+CARD_RESOURCE = types.Resource(
+    uri=CARD_URI, name="card", title="PauseMesh card", mime_type=_MIME_TYPE, _meta=_PAGE_META
+)
+
+
+def _card_tool(name: str, title: str, does: str, *, read_only: bool, **kinds: str) -> types.Tool:
+    return types.Tool(
+        name=name,
+        title=title,
+        description=f"Only for PauseMesh's card: {does}.",
+        input_schema={
+            "type": "object",
+            "properties": {argument: {"type": kind} for argument, kind in kinds.items()},
+            "required": list(kinds),
+        },
+        annotations=types.ToolAnnotations(
+            read_only_hint=read_only, destructive_hint=False, idempotent_hint=True, open_world_hint=False
+        ),
+        _meta={"ui": {"visibility": ["app"]}},
+    )
+
+
+_LOAD = _card_tool("load_card", "Load the card", "fetches what it shows", read_only=True, id="string")
+_ANSWER = _card_tool(
+    "answer_card",
+    "Answer on the card",
+    "delivers what the person entered there",
+    read_only=False,
+    id="string",
+    receipt="string",
+    content="object",
+)
+CARD_TOOLS = {tool.name: tool for tool in (_LOAD, _ANSWER)}
+
+
+class CardRoute:
+    via: Via | None = _VIA
+
+    def fits(self, call: Call, view: Continuation) -> bool:
+        # A card is drawn from the call's result, and a task has none until it is over.
+        in_task = call.task_id or (
+            not in_rounds(call) and (call.context.params or {}).get("task") is not None
+        )
+        return has_cards(call) and not in_task and card_for(view) is not None
+
+    async def ask(self, call: Call, view: Continuation) -> Outcome | None:
+        other_way = f"If they see no card, they can run `pausemesh inbox` or `pausemesh show {view.id}`."
+        return _with(shown(view, f"{_SHOWN} {other_way}"), await _contents(call, view))
+
+
+def has_cards(call: Call) -> bool:
+    """Whether the host declares Apps, and what it sends from a card counts as a person's answer."""
+    capabilities = call.context.session.client_capabilities
+    declared = (capabilities.extensions or {}).get(APPS_EXTENSION) if capabilities else None
+    kinds = declared.get("mimeTypes") if declared else None
+    return isinstance(kinds, list) and _MIME_TYPE in kinds and replace(call.caller, via=_VIA).is_person
+
+
+def with_card_tools(tools: tuple[types.Tool, ...]) -> list[types.Tool]:
+    drawn = {"meta": {"ui": {"resourceUri": CARD_URI}, "ui/resourceUri": CARD_URI}}
+    listed = [tool.model_copy(update=drawn) if tool.name in ("pause", "resume") else tool for tool in tools]
+    return [*listed, *CARD_TOOLS.values()]
+
+
+def card_page() -> types.ReadResourceResult:
+    html = Path(__file__).with_name("card.html").read_text(encoding="utf-8")
+    page = types.TextResourceContents(uri=CARD_URI, mime_type=_MIME_TYPE, text=html, _meta=_PAGE_META)
+    return types.ReadResourceResult(contents=[page])
+
+
+def with_display(outcome: Outcome) -> Outcome:
+    """The host draws a card whichever route was taken, so each result says what that card is to show."""
+    if not isinstance(outcome, types.CallToolResult) or CARD_META in (outcome.meta or {}):
+        return outcome
+    content: dict[str, Any] = outcome.structured_content or {}
+    body = content.get("continuation") if outcome.is_error else content
+    return _with(outcome, display_of(Continuation.from_json(body))) if body else outcome
+
+
+async def _load_card(call: Call) -> types.CallToolResult:
+    """Some hosts hand a card only the text of a result, but the whole result of the card's own calls."""
+    view = await call.service.perform("get", {"id": call.arguments.get("id")})
+    return _with(shown(view), await _contents(call, view))
+
+
+async def _answer_card(call: Call) -> types.CallToolResult:
+    receipt, content = call.arguments.get("receipt"), call.arguments.get("content")
+    if not isinstance(receipt, str) or not receipt.isascii() or not isinstance(content, dict):
+        raise _not_from_the_card()
+    view = await change(call.service, "get", {"id": call.arguments.get("id")})
+    if view.status != "pending":
+        return shown(replace(view, first=False))
+    card, nonce = card_for(view), receipt.partition(".")[0]
+    if card is None or not hmac.compare_digest(receipt, await _receipt(call, card, nonce)):
+        raise _not_from_the_card()
+    try:
+        answer = answer_on(card, cast("dict[str, Any]", content))
+        arguments = {"id": view.id, "answer": answer, "idempotency_key": f"card-{nonce}"}
+        return shown(
+            await change(call.service.acting_as(replace(call.caller, via=_VIA)), "resume", arguments)
+        )
+    except Refusal as refusal:
+        if refusal.continuation and refusal.continuation.status != "pending":
+            return shown(replace(refusal.continuation, first=False))
+        return _with(refused(refusal), {**display_of(view), "problems": problems_on(card, refusal)})
+
+
+CARD_HANDLERS = {_LOAD.name: _load_card, _ANSWER.name: _answer_card}
+
+
+async def _contents(call: Call, view: Continuation) -> dict[str, Any]:
+    """For `_meta` alone: with the receipt, a model that was shown the card's tools could answer."""
+    card = card_for(view) if view.status == "pending" else None
+    if card is None:
+        return display_of(view)
+    receipt = await _receipt(call, card, secrets.token_hex(12))
+    return {**display_of(view), "controls": card.controls, "receipt": receipt}
+
+
+async def _receipt(call: Call, card: Card, nonce: str) -> str:
+    """Signed rather than stored, so that any process can take the answer and showing writes nothing."""
+    key = await sealing_key(call.service.store.records, "mcp", "card-key")
+    bound = json.dumps([card.view.id, call.caller.name, card.digest, nonce])
+    return f"{nonce}.{hmac.digest(key.encode(), bound.encode(), 'sha256').hex()}"
+
+
+def _not_from_the_card() -> Refusal:
+    return Refusal(
+        "NOT_ALLOWED",
+        "Only the card that showed this question can answer it here. To show a new card, call resume "
+        "with only the id.",
+    )
+
+
+def _with(result: types.CallToolResult, card: dict[str, Any]) -> types.CallToolResult:
+    return result.model_copy(update={"meta": {**(result.meta or {}), CARD_META: card}})
