@@ -70,7 +70,7 @@ PAUSE_AGAIN = Rule(
 
 
 @dataclass(frozen=True, slots=True)
-class Key:
+class IdempotencyKey:
     """An idempotency key, as the name of its mark, with the digest of what was sent under it."""
 
     mark: str
@@ -80,14 +80,16 @@ class Key:
         draft.marks[self.mark] = f"{self.content} {draft.state.attempt}"
 
 
-def key_of(operation: str, caller: Caller, sent: Mapping[str, Any]) -> Key | None:
+def key_of(operation: str, caller: Caller, sent: Mapping[str, Any]) -> IdempotencyKey | None:
     if (key := sent.get("idempotency_key")) is None:
         return None
     if operation == "pause":
         mark = UNIQUE + values.digest([caller.name, sent.get("thread"), key])
     else:
         mark = f"{operation}:{values.digest([caller.name, key])}"
-    return Key(mark, values.digest({name: value for name, value in sent.items() if name not in _NOT_CONTENT}))
+    return IdempotencyKey(
+        mark, values.digest({name: value for name, value in sent.items() if name not in _NOT_CONTENT})
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +99,7 @@ class Step:
     id: str
     rule: Rule[Any] | None = None
     request: arguments.Arguments | None = None
-    key: Key | None = None
+    key: IdempotencyKey | None = None
     if_pending: bool = False
     """Only read, if it is no longer pending."""
 

@@ -61,8 +61,8 @@ class Content(NamedTuple):
     size: int
 
 
-class Shelved(NamedTuple):
-    shelf: str
+class Stored(NamedTuple):
+    prefix: str
     digest: str
 
 
@@ -80,11 +80,11 @@ class Opened(Protocol):
 class Pool(Protocol):
     """Keeps snapshots as blobs under their SHA-256, so that unchanged content is stored once."""
 
-    async def store(self, manifest: bytes, blobs: Mapping[str, bytes | Content]) -> Shelved:
+    async def store(self, manifest: bytes, blobs: Mapping[str, bytes | Content]) -> Stored:
         """Durable when it returns. If there is no room, and nothing may be evicted: TOO_LARGE."""
         ...
 
-    def open(self, shelved: Shelved) -> AbstractAsyncContextManager[Opened]:
+    def open(self, stored: Stored) -> AbstractAsyncContextManager[Opened]:
         """It counts as a use, and keeps `gc` away while it lasts."""
         ...
 

@@ -1,1 +1,1 @@
-"""The doors to a continuation, and the wiring behind them."""
+"""The surfaces to a continuation, and the wiring behind them."""

@@ -10,7 +10,7 @@ import pydantic_core
 
 from ..core import Refusal
 from ..core.maintenance import export
-from ..core.maintenance.export import Admission, Parcel
+from ..core.maintenance.export import Admission, ExportRecord
 from ..core.model import State
 from ..core.ports import Log
 
@@ -31,8 +31,8 @@ def _line(body: object) -> bytes:
 async def lines(log: Log, counted: Callable[[], None] = lambda: None) -> AsyncIterator[bytes]:
     yield _line({"format": FORMAT, "version": VERSION})
     count = 0
-    async for parcel in export.parcels(log):
-        yield _line(parcel.to_json())
+    async for record in export.records(log):
+        yield _line(record.to_json())
         count += 1
         counted()
     yield _line({"end": FORMAT, "continuations": count})
@@ -57,9 +57,9 @@ class Import:
                 self.line = next(left, read_to)
                 counted()
 
-    def _batches(self, file: BinaryIO) -> Iterator[dict[int, tuple[Parcel, State]]]:
+    def _batches(self, file: BinaryIO) -> Iterator[dict[int, tuple[ExportRecord, State]]]:
         """What came before a bad line is handed over first, so that it stands whatever the batch size."""
-        batch: dict[int, tuple[Parcel, State]] = {}
+        batch: dict[int, tuple[ExportRecord, State]] = {}
         size = 0
         try:
             for body, length in self._continuations(file):

@@ -1,4 +1,4 @@
-"""Puts a service together from the settings, and keeps up what a running server owes the store."""
+"""Puts a service together from the settings, and runs the expiry sweep."""
 
 import logging
 from collections.abc import AsyncGenerator, Callable
@@ -21,7 +21,7 @@ _SWEEP_SECONDS = 1.0
 async def open_service(
     settings: Settings, *, clock: Clock | None = None, progress: OnProgress | None = None
 ) -> AsyncGenerator[Continuations]:
-    """The service, as the agent `local`. A door calls `acting_as` for each of its callers."""
+    """The service, as the agent `local`. A surface calls `acting_as` for each of its callers."""
     build = _service_class(settings)
     async with open_store(settings.store_address, clock=clock) as store:
         service = build(store, limits=settings.limits)
@@ -58,7 +58,7 @@ async def keep_sweeping(service: Continuations) -> None:
 
 
 async def _sweep(service: Continuations) -> None:
-    """A store that is away is tried again."""
+    """A store that is unavailable is tried again."""
     failing = False
     while True:
         try:

@@ -75,7 +75,7 @@ async def test_what_one_surface_asks_another_answers(surfaces, asker, answerer, 
 
 @pytest.mark.parametrize("answerer", ["rest", "a2a", "ag_ui"])
 @pytest.mark.parametrize("asker", ["mcp_http", "rest", "a2a"])
-async def test_a_key_cannot_approve_its_own_request_through_another_door(surfaces, asker, answerer):
+async def test_a_key_cannot_approve_its_own_request_through_another_surface(surfaces, asker, answerer):
     asked = await ask(surfaces, asker, "approval")
     answer = getattr(surfaces, f"answer_{answerer}")
     assert await answer(asked, ANSWERS["approval"], name="desk") == "NOT_ALLOWED"
@@ -90,7 +90,7 @@ async def test_another_owners_form_answers_nothing(surfaces, asker):
     assert await events(surfaces, asked) == ["paused"]
 
 
-async def test_answers_that_race_through_every_door_settle_it_once(surfaces):
+async def test_answers_that_race_through_every_surface_settle_it_once(surfaces):
     asked = await ask(surfaces, "mcp_stdio")
     async with anyio.create_task_group() as group:
         for answerer in ("python", "mcp_token", "rest", "a2a", "ag_ui"):

@@ -1,4 +1,4 @@
-"""A destination's record: its place in the feed, who is sending to it, and how that has gone."""
+"""A destination's record: its position in the feed, who is sending to it, and how that has gone."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -45,7 +45,7 @@ class GivenUp:
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class Position:
     cursor: str
     lease_ends_at: datetime | None = None
     """Set during a try. Its holder is whoever knows the record's revision."""
@@ -67,18 +67,18 @@ def one_more_failure(before: Trouble | None, id: str, error: Undelivered, now: d
     )
 
 
-async def read(store: Store, destination: Destination) -> tuple[Place, int] | None:
+async def read(store: Store, destination: Destination) -> tuple[Position, int] | None:
     record = await store.records.get(_NAMESPACE, destination.key)
-    return None if record is None else (adapter(Place).validate_python(record.value), record.revision)
+    return None if record is None else (adapter(Position).validate_python(record.value), record.revision)
 
 
-async def write(store: Store, destination: Destination, place: Place, revision: int) -> bool:
-    value = adapter(Place).dump_python(place, mode="json", exclude_none=True)
+async def write(store: Store, destination: Destination, position: Position, revision: int) -> bool:
+    value = adapter(Position).dump_python(position, mode="json", exclude_none=True)
     return await store.records.put(_NAMESPACE, destination.key, value, revision)
 
 
-async def enrol(store: Store, destination: Destination) -> tuple[Place, int]:
+async def enrol(store: Store, destination: Destination) -> tuple[Position, int]:
     """Its record. A destination that has none begins at the feed's end."""
     while (found := await read(store, destination)) is None:
-        await write(store, destination, Place(await store.log.end()), 0)
+        await write(store, destination, Position(await store.log.end()), 0)
     return found

@@ -13,9 +13,9 @@ from ...core.maintenance import export
 from ...core.model import State
 from ...core.ports import Entry, Store
 from ...core.view import show, votes
-from . import cursor as places
+from . import cursor as cursors
 from . import reminders
-from .cursor import GivenUp, Place
+from .cursor import GivenUp, Position
 from .notice import Destination, Notice, Undelivered, concerns, is_told
 
 logger = logging.getLogger("pausemesh.notices")
@@ -63,7 +63,9 @@ class Sender:
                 try:
                     owed_in, nap = await self._step()
                     failing = False
-                except Exception as error:  # The store is away, or a fault of ours. Neither may end a server.
+                except (
+                    Exception
+                ) as error:  # The store is unavailable, or a fault of ours. Neither may end a server.
                     if not failing:
                         facts = {"code": error.code} if isinstance(error, Refusal) else {}
                         self._warn("notices cannot be read", error, **facts)
@@ -77,28 +79,34 @@ class Sender:
 
     async def _step(self) -> tuple[float, float]:
         """Make one try, if one is due. Gives the seconds until the next try, and until the next look."""
-        place, self._revision = await places.enrol(self._store, self.destination)
-        entry, far = await self._next_entry(place)
+        position, self._revision = await cursors.enrol(self._store, self.destination)
+        entry, far = await self._next_entry(position)
         now = await self._store.log.now()
         if far is not None:
             # An import leaves a long silent stretch, which no later process should have to read again.
-            if not _is_ahead(place.lease_ends_at, now, _LEASE):
-                await self._write(replace(place, cursor=far))
+            if not _is_ahead(position.lease_ends_at, now, _LEASE):
+                await self._write(replace(position, cursor=far))
             return 0, 0
-        remind = place.remind_at is not None and place.remind_at <= now
+        remind = position.remind_at is not None and position.remind_at <= now
         if entry is None and not remind:
-            return math.inf, _LONGEST_NAP if place.remind_at is None else _LOOK_AT_CLOCK
-        if _is_ahead(place.lease_ends_at, now, _LEASE):
+            return math.inf, _LONGEST_NAP if position.remind_at is None else _LOOK_AT_CLOCK
+        if _is_ahead(position.lease_ends_at, now, _LEASE):
             return _LOOK_AT_LEASE, _LOOK_AT_LEASE
-        if place.trouble and not self._hurry and _is_ahead(place.trouble.retry_at, now, timedelta(minutes=1)):
-            seconds = (place.trouble.retry_at - now).total_seconds()
+        if (
+            position.trouble
+            and not self._hurry
+            and _is_ahead(position.trouble.retry_at, now, timedelta(minutes=1))
+        ):
+            seconds = (position.trouble.retry_at - now).total_seconds()
             return seconds, min(seconds, _LOOK_AT_CLOCK)
-        if await self._write(replace(place, lease_ends_at=now + _LEASE)):
+        if await self._write(replace(position, lease_ends_at=now + _LEASE)):
             self._hurry = False
-            after = replace(place, lease_ends_at=None)
+            after = replace(position, lease_ends_at=None)
             try:
                 # A reminder that is due goes first, unless that would break off the count of another's tries.
-                stuck = place.trouble is not None and not place.trouble.delivery_id.endswith("_reminder")
+                stuck = position.trouble is not None and not position.trouble.delivery_id.endswith(
+                    "_reminder"
+                )
                 if entry is None or (remind and not stuck):
                     after = await self._remind(after)
                 else:
@@ -107,17 +115,17 @@ class Sender:
                 await self._write(after)
         return 0, 0
 
-    async def _next_entry(self, place: Place) -> tuple[Entry | None, str | None]:
+    async def _next_entry(self, position: Position) -> tuple[Entry | None, str | None]:
         """The next entry to act on; or else, if a whole page had none, the cursor after that page."""
         log = self._store.log
-        cursor = self._passed[1] if self._passed and self._passed[0] == place.cursor else place.cursor
+        cursor = self._passed[1] if self._passed and self._passed[0] == position.cursor else position.cursor
         limit = 1
         while True:
             entries, end = await log.feed(cursor, limit)
             for entry in entries:
                 if await self._acts_on(entry.event):
                     return entry, None
-                self._passed = place.cursor, entry.cursor
+                self._passed = position.cursor, entry.cursor
             if end == cursor:
                 return None, None
             if len(entries) == _PAGE:
@@ -131,24 +139,24 @@ class Sender:
         test = concerns if kind == "people" and event.type == "paused" else is_told
         return await test(kind, event, self._store.log)
 
-    async def _tell(self, place: Place, entry: Entry) -> Place:
+    async def _tell(self, position: Position, entry: Entry) -> Position:
         event = entry.event
         if (state := await self._state_after(event)) is None:
-            return replace(place, cursor=entry.cursor, trouble=None)
+            return replace(position, cursor=entry.cursor, trouble=None)
         notice = Notice(event.type, event.at, show(state, await votes(self._store.log, state)))
         if await export.is_imported(self._store.log, event):
-            place = replace(place, trouble=None)
+            position = replace(position, trouble=None)
         else:
-            place = await self._try(place, notice)
-        if place.trouble is not None:
-            return place
+            position = await self._try(position, notice)
+        if position.trouble is not None:
+            return position
         if self.destination.kind == "people" and event.type == "paused":
             with anyio.CancelScope(shield=True):
                 if at := await reminders.plan(
                     self._store, self.destination, notice.view, self._remind_before
                 ):
-                    place = replace(place, remind_at=min(at, place.remind_at or at))
-        return replace(place, cursor=entry.cursor)
+                    position = replace(position, remind_at=min(at, position.remind_at or at))
+        return replace(position, cursor=entry.cursor)
 
     async def _state_after(self, event: Event) -> State | None:
         """None if the continuation has been removed since."""
@@ -162,28 +170,28 @@ class Sender:
             self._folded = lifecycle.fold(events) if events else None
         return self._folded
 
-    async def _remind(self, place: Place) -> Place:
+    async def _remind(self, position: Position) -> Position:
         now = await self._store.log.now()
         for reminder in await reminders.planned(self._store, self.destination):
             if reminder.at > now:
-                return replace(place, remind_at=reminder.at, trouble=None)
+                return replace(position, remind_at=reminder.at, trouble=None)
             if notice := await reminders.notice_of(self._store, reminder):
-                place = await self._try(place, notice)
-                if place.trouble is None:
+                position = await self._try(position, notice)
+                if position.trouble is None:
                     with anyio.CancelScope(shield=True):
                         await reminders.forget(self._store, self.destination, reminder.id)
-                return place
+                return position
             await reminders.forget(self._store, self.destination, reminder.id)
-        return replace(place, remind_at=None, trouble=None)
+        return replace(position, remind_at=None, trouble=None)
 
-    async def _try(self, place: Place, notice: Notice) -> Place:
-        """The place after one try. It has no `trouble` if the notice is done with: sent, or given up."""
+    async def _try(self, position: Position, notice: Notice) -> Position:
+        """The position after one try. It has no `trouble` if the notice is done with: sent, or given up."""
         id = notice.delivery_id
         error: Undelivered | None = Undelivered("no reply before its sender had to stop")
         async with anyio.create_task_group() as group:
             self._trying = group.cancel_scope
             self._trying.deadline = self._cut_off
-            group.start_soon(self._keep_lease, place, group.cancel_scope)
+            group.start_soon(self._keep_lease, position, group.cancel_scope)
             try:
                 await self.destination.deliver(notice)
                 error = None
@@ -192,34 +200,36 @@ class Sender:
             except Exception as fault:  # Its text may quote the address.
                 error = Undelivered(f"sending failed ({type(fault).__name__})")
             group.cancel_scope.cancel()
-        return await self._after(place, id, error)
+        return await self._after(position, id, error)
 
-    async def _after(self, place: Place, id: str, error: Undelivered | None) -> Place:
+    async def _after(self, position: Position, id: str, error: Undelivered | None) -> Position:
         if error is None:
-            return replace(place, trouble=None)
+            return replace(position, trouble=None)
         now = await self._store.log.now()
-        trouble = places.one_more_failure(place.trouble, id, error, now)
+        trouble = cursors.one_more_failure(position.trouble, id, error, now)
         if not trouble.is_final(self.destination.kind, now):
             self._warn("a notice was not delivered", delivery_id=id, tries=trouble.tries, reason=error.reason)
-            return replace(place, trouble=trouble)
+            return replace(position, trouble=trouble)
         self._warn("a notice was given up", delivery_id=id, tries=trouble.tries, reason=error.reason)
-        count = place.given_up.count + 1 if place.given_up else 1
-        return replace(place, trouble=None, given_up=GivenUp(count, id, now, error.reason))
+        count = position.given_up.count + 1 if position.given_up else 1
+        return replace(position, trouble=None, given_up=GivenUp(count, id, now, error.reason))
 
-    async def _keep_lease(self, place: Place, trying: anyio.CancelScope) -> None:
+    async def _keep_lease(self, position: Position, trying: anyio.CancelScope) -> None:
         while True:
             await anyio.sleep(_RENEW_SECONDS)
             try:
-                if not await self._write(replace(place, lease_ends_at=await self._store.log.now() + _LEASE)):
+                if not await self._write(
+                    replace(position, lease_ends_at=await self._store.log.now() + _LEASE)
+                ):
                     trying.cancel()
             except Refusal:
-                continue  # While the store is away, nobody else can take the lease either.
+                continue  # While the store is unavailable, nobody else can take the lease either.
 
-    async def _write(self, place: Place) -> bool:
+    async def _write(self, position: Position) -> bool:
         """False if another process has written since, and so holds the turn."""
         written = False
         with anyio.CancelScope(shield=True):
-            if written := await places.write(self._store, self.destination, place, self._revision):
+            if written := await cursors.write(self._store, self.destination, position, self._revision):
                 self._revision += 1
         return written
 

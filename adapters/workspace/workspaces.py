@@ -11,9 +11,9 @@ from anyio.to_thread import run_sync
 from ...core.errors import Refusal
 from ...core.identity.authority import Caller
 from ...core.model import Snapshot
-from ...core.workspaces import Drift, Opened, Pool, Restored, Shelved
+from ...core.workspaces import Drift, Opened, Pool, Restored, Stored
 from . import comparing
-from .capture import drift as drifting
+from .capture import drift as drift_reading
 from .capture import scanning
 from .capture import snapshot as capturing
 from .capture.reading import Spool
@@ -84,7 +84,7 @@ class GitWorkspaces:
         def survey(before: Manifest) -> Manifest:
             if workspace is None and admit(self.policy, str(directory), None) != directory:
                 raise Refusal("NOT_ALLOWED", "its path now leads elsewhere, through a symlink.")
-            return drifting.survey(before, directory, self.policy, naming, keep)
+            return drift_reading.survey(before, directory, self.policy, naming, keep)
 
         async with self._open(snapshot) as before:
             try:
@@ -92,13 +92,13 @@ class GitWorkspaces:
             except (Refusal, OSError) as error:
                 why = error.message if isinstance(error, Refusal) else _said(error)
                 return Drift(str(directory), notes=[f"{directory} cannot be compared: {why}"])
-            copy = drifting.is_copy(before.manifest, now)
+            copy = drift_reading.is_copy(before.manifest, now)
             return await _compare(before, _Side(now), texts if patches else None, copy=copy)
 
     async def between(self, before: Snapshot, after: Snapshot) -> Drift:
         async with AsyncExitStack() as stack:
             was, now = [await stack.enter_async_context(self._open(each)) for each in (before, after)]
-            return await _compare(was, now, {}, copy=drifting.is_copy(was.manifest, now.manifest))
+            return await _compare(was, now, {}, copy=drift_reading.is_copy(was.manifest, now.manifest))
 
     async def uncommitted(self, snapshot: Snapshot) -> Drift:
         async with self._open(snapshot) as side, _scratch() as folder:
@@ -109,21 +109,21 @@ class GitWorkspaces:
         from .restore import rebuild
 
         target = await run_sync(admit, self.policy, into, caller)
-        async with self.pool.open(_shelved(snapshot)) as opened:
+        async with self.pool.open(_stored(snapshot)) as opened:
             manifest = await run_sync(parse, opened.manifest)
             where = await run_sync(home_directory) if home else None
             return await rebuild.restore(opened, manifest, target, home=where, progress=self.progress)
 
     @asynccontextmanager
     async def _open(self, snapshot: Snapshot) -> AsyncGenerator[_Side]:
-        async with self.pool.open(_shelved(snapshot)) as opened:
+        async with self.pool.open(_stored(snapshot)) as opened:
             yield _Side(await run_sync(parse, opened.manifest), opened)
 
 
-def _shelved(snapshot: Snapshot) -> Shelved:
+def _stored(snapshot: Snapshot) -> Stored:
     if "shelf" not in snapshot or "digest" not in snapshot:
         raise Refusal("NOT_FOUND", "Nothing was stored for that snapshot.")
-    return Shelved(snapshot["shelf"], snapshot["digest"])
+    return Stored(snapshot["shelf"], snapshot["digest"])
 
 
 async def _compare(before: _Side, after: _Side, texts: dict[str, bytes] | None, *, copy: bool) -> Drift:

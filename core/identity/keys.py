@@ -21,7 +21,7 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@+-]{0,99}")
 
 
 @dataclass(frozen=True, slots=True)
-class Key:
+class ApiKey:
     name: str
     role: KeyRole
     created_at: datetime
@@ -35,7 +35,7 @@ class Key:
         return {"name": self.name, "role": self.role, "created_at": format_instant(self.created_at)}
 
 
-async def add(store: Store, name: str, role: KeyRole) -> tuple[Key, str]:
+async def add(store: Store, name: str, role: KeyRole) -> tuple[ApiKey, str]:
     """The key, and its secret, which is never shown again. A name that has a key gets this one instead."""
     if not _NAME.fullmatch(name):
         raise Refusal(
@@ -46,7 +46,7 @@ async def add(store: Store, name: str, role: KeyRole) -> tuple[Key, str]:
     if role not in get_args(KeyRole):
         raise Refusal("INVALID_REQUEST", "A key's role is agent, host or approver. Choose one.")
     secret = new_secret("pmk_")
-    key = Key(name, role, await store.log.now(), hash_of(secret))
+    key = ApiKey(name, role, await store.log.now(), hash_of(secret))
     while True:
         before = await store.records.get(_BY_NAME, name)
         if before is not None and before.value["role"] != role:
@@ -63,7 +63,7 @@ async def add(store: Store, name: str, role: KeyRole) -> tuple[Key, str]:
             return key, secret
 
 
-async def revoke(store: Store, name: str) -> Key:
+async def revoke(store: Store, name: str) -> ApiKey:
     while _NAME.fullmatch(name) and (record := await store.records.get(_BY_NAME, name)):
         if await store.records.delete(_BY_NAME, name, record.revision):
             await store.records.delete(_BY_HASH, record.value["hash"])
@@ -71,18 +71,18 @@ async def revoke(store: Store, name: str) -> Key:
     raise Refusal("NOT_FOUND", "No key has this name. List the keys to see their names.")
 
 
-async def every(store: Store) -> list[Key]:
+async def every(store: Store) -> list[ApiKey]:
     return [_key(record) for record in await store.records.scan(_BY_NAME)]
 
 
-async def find(store: Store, hash: str) -> Key | None:
+async def find(store: Store, hash: str) -> ApiKey | None:
     """The key with this hash, unless it has been revoked or rotated."""
     pointer = await store.records.get(_BY_HASH, hash)
     record = pointer and await store.records.get(_BY_NAME, pointer.value)
     return _key(record) if record and hmac.compare_digest(record.value["hash"], hash) else None
 
 
-async def authenticate(store: Store, secret: str) -> Key:
+async def authenticate(store: Store, secret: str) -> ApiKey:
     if secret.isascii() and (key := await find(store, hash_of(secret))):
         return key
     raise Refusal(
@@ -90,6 +90,6 @@ async def authenticate(store: Store, secret: str) -> Key:
     )
 
 
-def _key(record: Record) -> Key:
+def _key(record: Record) -> ApiKey:
     value = record.value
-    return Key(record.key, value["role"], datetime.fromisoformat(value["created_at"]), value["hash"])
+    return ApiKey(record.key, value["role"], datetime.fromisoformat(value["created_at"]), value["hash"])

@@ -20,7 +20,7 @@ Admission = Literal["added", "updated", "unchanged"]
 
 
 @dataclass(frozen=True, slots=True)
-class Parcel:
+class ExportRecord:
     events: list[Event]
     marks: dict[str, str]
 
@@ -28,41 +28,43 @@ class Parcel:
         return {"events": [event.to_json() for event in self.events], "marks": self.marks}
 
 
-async def parcels(log: Log) -> AsyncIterator[Parcel]:
+async def records(log: Log) -> AsyncIterator[ExportRecord]:
     """Oldest first, so that the other store lists them in the same order."""
     async for state in upkeep.oldest_first(log):
         loaded, events = await upkeep.whole(log, state.id)
         if loaded.state is not None:
             marks = {name: value for name, value in sorted(loaded.marks.items()) if name != IMPORTED}
-            yield Parcel(events, marks)
+            yield ExportRecord(events, marks)
 
 
-def unpack(body: object) -> tuple[Parcel, State]:
-    """Check a parcel from outside, and fold it."""
+def unpack(body: object) -> tuple[ExportRecord, State]:
+    """Check a record from outside, and fold it."""
     try:
-        parcel = values.adapter(Parcel).validate_python(body)
-        if any(event.schema_version > SCHEMA_VERSION for event in parcel.events):
+        record = values.adapter(ExportRecord).validate_python(body)
+        if any(event.schema_version > SCHEMA_VERSION for event in record.events):
             raise Refusal("UNSUPPORTED_VERSION", "It is from a newer release. Upgrade PauseMesh.")
-        folded = lifecycle.fold(parcel.events)
+        folded = lifecycle.fold(record.events)
         # The fold trusts its events, and a store must be able to read back what it is given.
         state = values.adapter(State).validate_python(vars(folded))
-        times = [event.at for event in parcel.events] + [state.expires_at, lifecycle.listed(state).until]
+        times = [event.at for event in record.events] + [state.expires_at, lifecycle.listed(state).until]
         times += filter(None, [state.claim_by, state.lease_ends_at, state.hold_ends_at])
-        columns = [state.owner, state.thread or "", *parcel.marks, *parcel.marks.values()]
+        columns = [state.owner, state.thread or "", *record.marks, *record.marks.values()]
         if (
             not ID.fullmatch(state.id)
             or any(at.utcoffset() is None for at in times)
-            or IMPORTED in parcel.marks
+            or IMPORTED in record.marks
             or "\0" in "".join(columns)
         ):
             raise ValueError
         values.adapter(State).validate_json(values.adapter(State).dump_json(state, warnings="error"))
-        values.adapter(Parcel).validate_json(values.adapter(Parcel).dump_json(parcel, warnings="error"))
+        values.adapter(ExportRecord).validate_json(
+            values.adapter(ExportRecord).dump_json(record, warnings="error")
+        )
     except lifecycle.IllegalMove as error:
         raise Refusal("INVALID_REQUEST", f"Its log is broken: {error}. Export it again.") from None
     except (LookupError, TypeError, ValueError, OverflowError):
         raise Refusal("INVALID_REQUEST", "It is not a whole continuation. Export it again.") from None
-    return parcel, state
+    return record, state
 
 
 async def is_imported(log: Log, event: Event) -> bool:
@@ -70,7 +72,7 @@ async def is_imported(log: Log, event: Event) -> bool:
 
 
 async def admit(
-    log: Log, arrivals: Sequence[tuple[Parcel, State]], *, moved: bool
+    log: Log, arrivals: Sequence[tuple[ExportRecord, State]], *, moved: bool
 ) -> AsyncIterator[Admission]:
     """Store each whole and in order, sharing commits, and yield what became of it once that is durable.
 
@@ -81,7 +83,7 @@ async def admit(
     while done < len(arrivals):
         run = _independent(arrivals[done:])
         # Most imports go into an empty store, where no reading is needed: a commit refuses what exists.
-        new = [Write(state, 0, parcel.events, _marks(parcel, state)) for parcel, state in run]
+        new = [Write(state, 0, record.events, _marks(record, state)) for record, state in run]
         allowed = moved or not any(state.stage in lifecycle.UNFINISHED for _, state in run)
         admissions: list[Admission] = ["added"] * len(run)
         if not (allowed and await log.commit(new)):
@@ -91,24 +93,26 @@ async def admit(
         done += len(admissions)
 
 
-def _independent(arrivals: Sequence[tuple[Parcel, State]]) -> Sequence[tuple[Parcel, State]]:
+def _independent(arrivals: Sequence[tuple[ExportRecord, State]]) -> Sequence[tuple[ExportRecord, State]]:
     """As many from the start as share no id and no key, so that each can be judged against the store."""
     seen: set[str] = set()
-    for count, (parcel, state) in enumerate(arrivals):
-        names = {state.id, *(name for name in parcel.marks if name.startswith(UNIQUE))}
+    for count, (record, state) in enumerate(arrivals):
+        names = {state.id, *(name for name in record.marks if name.startswith(UNIQUE))}
         if names & seen:
             return arrivals[:count]
         seen |= names
     return arrivals
 
 
-async def _admit_with_care(log: Log, run: Sequence[tuple[Parcel, State]], moved: bool) -> list[Admission]:
+async def _admit_with_care(
+    log: Log, run: Sequence[tuple[ExportRecord, State]], moved: bool
+) -> list[Admission]:
     """Commit those before the first that is refused. If that is the very first, raise."""
     while True:
         plans: list[tuple[Admission, Write | None]] = []
-        for parcel, state in run:
+        for record, state in run:
             try:
-                plans.append(await _plan(log, parcel, state, moved))
+                plans.append(await _plan(log, record, state, moved))
             except Refusal:
                 if not plans:
                     raise
@@ -118,19 +122,19 @@ async def _admit_with_care(log: Log, run: Sequence[tuple[Parcel, State]], moved:
             return [admission for admission, _ in plans]
 
 
-async def _plan(log: Log, parcel: Parcel, state: State, moved: bool) -> tuple[Admission, Write | None]:
+async def _plan(log: Log, record: ExportRecord, state: State, moved: bool) -> tuple[Admission, Write | None]:
     loaded, present = await upkeep.whole(log, state.id)
-    shared = min(len(present), len(parcel.events))
-    if present[:shared] != parcel.events[:shared]:
+    shared = min(len(present), len(record.events))
+    if present[:shared] != record.events[:shared]:
         raise Refusal(
             "STALE_VERSION",
             f"The log of {state.id} has diverged from the one in this store. "
             "Compare the two histories. To keep this store's, replace the line with: null",
         )
-    here, later = loaded.state, parcel.events[shared:]
-    marks = _marks(parcel, state)
+    here, later = loaded.state, record.events[shared:]
+    marks = _marks(record, state)
     if here is not None:
-        marks = _news(marks if later else parcel.marks, state, loaded.marks, here)
+        marks = _news(marks if later else record.marks, state, loaded.marks, here)
         if not later and not marks:
             return "unchanged", None
     if state.stage in lifecycle.UNFINISHED and not moved:
@@ -150,8 +154,8 @@ async def _plan(log: Log, parcel: Parcel, state: State, moved: bool) -> tuple[Ad
     return "updated", Write(state if later else here, loaded.revision, later, marks)
 
 
-def _marks(parcel: Parcel, state: State) -> dict[str, str]:
-    return parcel.marks | {IMPORTED: str(state.version)}
+def _marks(record: ExportRecord, state: State) -> dict[str, str]:
+    return record.marks | {IMPORTED: str(state.version)}
 
 
 def _news(given: Mapping[str, str], state: State, present: Mapping[str, str], here: State) -> dict[str, str]:

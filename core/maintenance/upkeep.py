@@ -96,7 +96,7 @@ async def verify(log: Log) -> AsyncIterator[tuple[str, str | None]]:
             except lifecycle.IllegalMove as error:
                 yield state.id, f"its log is broken: {error}"
             except Refusal as refusal:
-                await log.load(state.id)  # Raises if it is the store that is away.
+                await log.load(state.id)  # Raises if it is the store that is unavailable.
                 yield state.id, f"its log cannot be read ({refusal.code})"
             except (LookupError, TypeError, ValueError):
                 yield state.id, "an event in its log lacks what its type needs"

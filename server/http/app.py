@@ -1,4 +1,4 @@
-"""The ASGI app: every door behind one gate, to serve by itself or to mount in another app."""
+"""The ASGI app: every surface behind one middleware, to serve by itself or to mount in another app."""
 
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -13,13 +13,13 @@ from ..notices import sending
 from ..settings import Settings, load_settings
 from ..wiring import keep_sweeping, open_service
 from .health import Probe, health_routes
-from .middleware import Gate, Way
+from .middleware import Middleware, Target
 from .rejections import Rejection
 from .runtime import Runtime
-from .surfaces import DOORS, Door, Entrance, entrance_to
+from .surfaces import SURFACES, Paths, Surface, paths_for
 
-_HEALTH = Door(".health", [Entrance(r"/healthz|/readyz", "open")])
-_ELSEWHERE = Entrance(r".*", "open")
+_HEALTH = Surface(".health", [Paths(r"/healthz|/readyz", "open")])
+_ELSEWHERE = Paths(r".*", "open")
 _NOT_RUNNING = (
     "PauseMesh is not running. If it is mounted, enter its `lifespan()` from the app that mounts it."
 )
@@ -34,7 +34,7 @@ class App:
         service: Continuations | None,
         ready: Probe | None,
         no_auth: bool,
-        doors: Iterable[Door],
+        doors: Iterable[Surface],
         notices: bool = True,
     ) -> None:
         self.settings = settings
@@ -42,22 +42,22 @@ class App:
         self._ready = ready
         self._no_auth = no_auth
         self._notices = notices
-        self._doors = tuple(doors)
+        self._surfaces = tuple(doors)
         self._prefix = unquote(urlsplit(settings.public_url or "").path)
         self._runtime: Runtime | None = None
         self._behind = self._while_closed()
-        self._gate = Gate(settings, self._find_way)
+        self._middleware = Middleware(settings, self._find_target)
 
     @property
     def service(self) -> Continuations:
-        """The service behind the doors, while the app is running."""
+        """The service behind the surfaces, while the app is running."""
         if self._runtime is None:
             raise RuntimeError(_NOT_RUNNING)
         return self._runtime.service
 
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncGenerator[None]:
-        """Open the store and the doors, sweep deadlines and send notices. It fits FastAPI's `lifespan=`."""
+        """Open the store and the surfaces, sweep deadlines and send notices. It fits FastAPI's `lifespan=`."""
         if self._runtime is not None:
             raise RuntimeError("This app is running already. Enter its lifespan once.")
         async with AsyncExitStack() as stack:
@@ -66,13 +66,13 @@ class App:
                 await stack.enter_async_context(sending(self.settings, service, commands=True))
             runtime = Runtime(self.settings, service, self._no_auth)
             behind = [(_HEALTH, self._health(runtime))]
-            for door in self._doors:
-                if door.installed:
-                    routes = await stack.enter_async_context(door.opener()(runtime))
-                    behind.append((door, Router(routes, redirect_slashes=False)))
+            for surface in self._surfaces:
+                if surface.installed:
+                    routes = await stack.enter_async_context(surface.opener()(runtime))
+                    behind.append((surface, Router(routes, redirect_slashes=False)))
                 else:
-                    message = f"This path needs an extra. On the server, install pausemesh[{door.extra}]."
-                    behind.append((door, _refusing(501, message)))
+                    message = f"This path needs an extra. On the server, install pausemesh[{surface.extra}]."
+                    behind.append((surface, _refusing(501, message)))
             group = await stack.enter_async_context(anyio.create_task_group())
             group.start_soon(keep_sweeping, service)
             self._runtime, self._behind = runtime, behind
@@ -90,10 +90,10 @@ class App:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
-            # With an `app`, routers raise their 404 and 405, which the gate then words.
+            # With an `app`, routers raise their 404 and 405, which the middleware then words.
             scope = {**scope, "app": self, **self._under_prefix(scope)}
             scope.pop("starlette.exception_handlers", None)
-            await self._gate(scope, receive, send)
+            await self._middleware(scope, receive, send)
         elif scope["type"] == "lifespan":
             await Router(lifespan=self.lifespan)(scope, receive, send)
         else:
@@ -107,28 +107,28 @@ class App:
         if not self._prefix or scope.get("root_path"):
             return {}
         path: str = scope["path"]
-        # The prefix may itself be the name of a door, such as /inbox.
+        # The prefix may itself be the name of a surface, such as /inbox.
         stripped = not path.startswith(self._prefix + "/") or any(
-            entrance_to(door, scope["method"], path) for door, _ in self._behind
+            paths_for(surface, scope["method"], path) for surface, _ in self._behind
         )
         return {"root_path": self._prefix, "path": self._prefix + path if stripped else path}
 
-    def _find_way(self, scope: Scope) -> Way:
+    def _find_target(self, scope: Scope) -> Target:
         path, root = scope["path"], scope.get("root_path", "")
         if path.startswith(root + "/"):
             path = path.removeprefix(root)
-        for door, app in self._behind:
-            if entrance := entrance_to(door, scope["method"], path):
-                return Way(entrance, app, self._runtime)
-        return Way(_ELSEWHERE, Router(redirect_slashes=False), None)
+        for surface, app in self._behind:
+            if matched := paths_for(surface, scope["method"], path):
+                return Target(matched, app, self._runtime)
+        return Target(_ELSEWHERE, Router(redirect_slashes=False), None)
 
     def _health(self, runtime: Runtime | None) -> ASGIApp:
         return Router(health_routes(runtime, self._ready), redirect_slashes=False)
 
-    def _while_closed(self) -> list[tuple[Door, ASGIApp]]:
+    def _while_closed(self) -> list[tuple[Surface, ASGIApp]]:
         return [
             (_HEALTH, self._health(None)),
-            *((door, _refusing(503, _NOT_RUNNING)) for door in self._doors),
+            *((surface, _refusing(503, _NOT_RUNNING)) for surface in self._surfaces),
         ]
 
 
@@ -157,7 +157,9 @@ def create_app(
 
     Frameworks do not pass their lifespan on to a mounted app: enter `app.lifespan()` from your own.
     """
-    names = list(DOORS if doors is None else doors)
-    if unknown := [name for name in names if name not in DOORS]:
-        raise ValueError(f"{unknown[0]!r} is not a door. Choose from {', '.join(DOORS)}.")
-    return App(settings or load_settings(), service, ready, no_auth, [DOORS[name] for name in names], notices)
+    names = list(SURFACES if doors is None else doors)
+    if unknown := [name for name in names if name not in SURFACES]:
+        raise ValueError(f"{unknown[0]!r} is not a surface. Choose from {', '.join(SURFACES)}.")
+    return App(
+        settings or load_settings(), service, ready, no_auth, [SURFACES[name] for name in names], notices
+    )

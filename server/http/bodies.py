@@ -1,4 +1,4 @@
-"""Request bodies: read up to the limit and no further, before any door sees them."""
+"""Request bodies: read up to the limit and no further, before any surface sees them."""
 
 import anyio
 from starlette.datastructures import Headers
@@ -13,7 +13,7 @@ _LINGER_SECONDS = 2.0
 
 
 class Body:
-    """Is the `receive` that a door is given, once `read` has returned."""
+    """Is the `receive` that a surface is given, once `read` has returned."""
 
     __slots__ = ("_content", "_declared", "_receive", "_unread", "announced")
 

@@ -27,7 +27,7 @@ from ..mcp.calls import Context
 from .runtime import CALLER, Runtime
 
 _METHODS = ("GET", "POST", "DELETE")
-# The gate holds bodies to the limit. The SDK's own, which answers in plain text, must never come first.
+# The middleware holds bodies to the limit. The SDK's own, which answers in plain text, must never come first.
 _BEYOND_THE_GATE = 16
 # Long enough for a call that waits on nobody to finish. A commit that takes longer is shielded anyway.
 _GRACE_SECONDS = 1.0
@@ -44,7 +44,7 @@ async def open_door(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
     server.middleware.insert(0, shutdown.end_call)
     server.add_request_handler("prompts/list", types.PaginatedRequestParams, _list_prompts)
     # Not stateless and not plain JSON, since either would take forms away from the older revisions.
-    # No security settings, since the gate has checked Host and Origin.
+    # No security settings, since the middleware has checked Host and Origin.
     sessions = StreamableHTTPSessionManager(
         server, max_request_body_size=_BEYOND_THE_GATE * runtime.settings.max_request_bytes
     )

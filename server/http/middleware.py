@@ -1,4 +1,4 @@
-"""The gate that every request passes: Host, Origin, CORS, the key, the size of the body, in this order."""
+"""The middleware that every request passes: Host, Origin, CORS, the key, the size of the body, in this order."""
 
 import logging
 from collections.abc import Awaitable, Callable, Sequence
@@ -24,7 +24,7 @@ from .failed_sign_ins import FailedSignIns
 from .problems import STATUS
 from .rejections import Rejection
 from .runtime import CALLER, Runtime
-from .surfaces import Entrance, Policy
+from .surfaces import Paths, Policy
 
 logger = logging.getLogger("pausemesh.http")
 
@@ -34,43 +34,47 @@ _FRESH_SECONDS = 0.05
 
 
 @dataclass(frozen=True, slots=True)
-class Way:
+class Target:
     """Where a request is headed. `runtime` is None while the app is not running."""
 
-    entrance: Entrance
+    matched: Paths
     app: ASGIApp
     runtime: Runtime | None
 
 
-class Gate:
+class Middleware:
     """Pure ASGI middleware. Whatever goes wrong behind it, the caller gets its own protocol's error."""
 
-    def __init__(self, settings: Settings, find_way: Callable[[Scope], Way]) -> None:
+    def __init__(self, settings: Settings, find_target: Callable[[Scope], Target]) -> None:
         self._settings = settings
-        self._find_way = find_way
+        self._find_target = find_target
         self._failed = FailedSignIns(settings.max_failed_sign_ins)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        way, headers = self._find_way(scope), Headers(scope=scope)
-        listed = self._settings.cors_origins if way.entrance.policy != "own" else ()
+        target, headers = self._find_target(scope), Headers(scope=scope)
+        listed = self._settings.cors_origins if target.matched.policy != "own" else ()
         try:
             origins.check_host(scope, headers, self._settings)
-            origins.check_origin(scope, headers, self._settings, cors=way.entrance.policy != "own")
+            origins.check_origin(scope, headers, self._settings, cors=target.matched.policy != "own")
         except Rejection as rejection:
-            await Body(headers, receive).turn_away(way.entrance.shape(rejection), _Reply(send))
+            await Body(headers, receive).turn_away(target.matched.shape(rejection), _Reply(send))
             return
-        await _with_cors(partial(self._admit, way, headers), listed)(scope, receive, send)
+        await _with_cors(partial(self._admit, target, headers), listed)(scope, receive, send)
 
-    async def _admit(self, way: Way, headers: Headers, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _admit(
+        self, target: Target, headers: Headers, scope: Scope, receive: Receive, send: Send
+    ) -> None:
         body, reply = Body(headers, receive), _Reply(send, scope["method"])
         rejection: Rejection | None = None
         try:
             with reply.cut:
-                if way.runtime is not None:
-                    reply.key_stands = await self._sign_in(way.runtime, way.entrance.policy, scope, headers)
+                if target.runtime is not None:
+                    reply.key_stands = await self._sign_in(
+                        target.runtime, target.matched.policy, scope, headers
+                    )
                 await body.read(self._settings.max_request_bytes)
                 if not reply.stale or await reply.may_go_on():
-                    await way.app(scope, body, reply)
+                    await target.app(scope, body, reply)
             if reply.cut.cancel_called:
                 raise Rejection(
                     401, "UNAUTHENTICATED", "This key was revoked or replaced. Ask for a new one."
@@ -79,7 +83,7 @@ class Gate:
             if (rejection := _rejection(error)) is None:
                 return
         if rejection is not None and not reply.started:
-            await body.turn_away(way.entrance.shape(rejection), _Reply(send))
+            await body.turn_away(target.matched.shape(rejection), _Reply(send))
         elif reply.cut.cancel_called and reply.streaming:
             await send({"type": "http.response.body"})
 
@@ -123,12 +127,12 @@ async def _stands(runtime: Runtime, hash: str) -> bool:
     try:
         return await keys.find(runtime.service.store, hash) is not None
     except Refusal:
-        # The door reads nothing new from such a store either, and may have a commit to tell of.
+        # The surface reads nothing new from such a store either, and may have a commit to tell of.
         return True
 
 
 class _Reply:
-    """The `send` that a door is given. Waits and streams outlive the sign-in, so it checks the key again."""
+    """The `send` that a surface is given. Waits and streams outlive the sign-in, so it checks the key again."""
 
     __slots__ = ("_began", "_method", "_send", "cut", "key_stands", "started", "streaming")
 

@@ -12,7 +12,7 @@ from ...core import Continuations
 from .runtime import Runtime
 
 
-class Door:
+class OpenRequests:
     """The runtime, and the requests that are being held open on it."""
 
     def __init__(self, runtime: Runtime) -> None:
@@ -23,7 +23,7 @@ class Door:
         return self.runtime.service_for(request.scope, "rest")
 
     @contextmanager
-    def holding(self, request: Request) -> Generator[None]:
+    def keep_open(self, request: Request) -> Generator[None]:
         """Leave the block quietly once there is no point in going on.
 
         There may be thousands at once, so each costs one bare task, and all share one wait for the stop.

@@ -1,4 +1,4 @@
-"""How a request that never reached its door is turned away, in the shape that its protocol's clients read."""
+"""How a request that never reached its surface is turned away, in the shape that its protocol's clients read."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

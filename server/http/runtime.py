@@ -1,4 +1,4 @@
-"""What every HTTP door is given. A door is `open_door(runtime)`: an async context that yields its routes."""
+"""What every HTTP surface is given. A surface is `open_door(runtime)`: an async context that yields its routes."""
 
 from dataclasses import dataclass, field, replace
 from urllib.parse import quote
@@ -11,7 +11,7 @@ from ...core import Caller, Continuations, Via
 from ..settings import Settings
 
 CALLER = "pausemesh.caller"
-"""Where in the ASGI scope the gate leaves the caller that it let in."""
+"""Where in the ASGI scope the middleware leaves the caller that it let in."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Runtime:
         return service
 
     def inbox_url(self, scope: Scope) -> str:
-        """As this request's sender reaches it. The gate has checked the Host."""
+        """As this request's sender reaches it. The middleware has checked the Host."""
         host = Headers(scope=scope).get("host", "localhost")
         here = f"{scope['scheme']}://{host}{quote(scope.get('root_path', '').rstrip('/'))}"
         return f"{self.settings.public_url or here}/inbox"

@@ -15,14 +15,14 @@ from .rejections import Shape
 from .runtime import Runtime
 
 Policy = Literal["key", "key-or-token", "open", "own"]
-"""`key-or-token` lets a caller with no key in as the token holder. With `own` the door signs people in
+"""`key-or-token` lets a caller with no key in as the token holder. With `own` the surface signs people in
 itself, and since a browser sends its cookies unasked, no other origin gets in, not even a listed one."""
 
 Opener = Callable[[Runtime], AbstractAsyncContextManager[Sequence[BaseRoute]]]
 
 
 @dataclass(frozen=True)
-class Entrance:
+class Paths:
     path: str
     """A regular expression for the whole path."""
     policy: Policy = "key"
@@ -31,10 +31,10 @@ class Entrance:
 
 
 @dataclass(frozen=True)
-class Door:
+class Surface:
     module: str
     """Has `open_door`. It is imported only when the server starts."""
-    entrances: Sequence[Entrance]
+    paths: Sequence[Paths]
     """The first that fits counts."""
     extra: str | None = None
     needs: Sequence[str] = ()
@@ -48,35 +48,35 @@ class Door:
         return import_module(self.module, __package__).open_door
 
 
-DOORS: Mapping[str, Door] = {
-    "rest": Door(
+SURFACES: Mapping[str, Surface] = {
+    "rest": Surface(
         ".rest",
         [
-            Entrance(r"/openapi\.json", "open"),
-            Entrance(r"/v1/continuations/[^/]+/resume", "key-or-token", method="POST"),
-            Entrance(r"/v1(/.*)?"),
+            Paths(r"/openapi\.json", "open"),
+            Paths(r"/v1/continuations/[^/]+/resume", "key-or-token", method="POST"),
+            Paths(r"/v1(/.*)?"),
         ],
     ),
-    "mcp": Door(".mcp", [Entrance(r"/mcp/?", shape=rejections.as_mcp)]),
-    "a2a": Door(
+    "mcp": Surface(".mcp", [Paths(r"/mcp/?", shape=rejections.as_mcp)]),
+    "a2a": Surface(
         ".a2a",
         [
-            Entrance(r"/\.well-known/agent-card\.json", "open"),
-            Entrance(r"/a2a/rest(/.*)?", shape=rejections.as_a2a_rest),
-            Entrance(r"/a2a/?", shape=rejections.as_a2a),
+            Paths(r"/\.well-known/agent-card\.json", "open"),
+            Paths(r"/a2a/rest(/.*)?", shape=rejections.as_a2a_rest),
+            Paths(r"/a2a/?", shape=rejections.as_a2a),
         ],
         extra="a2a",
         needs=["a2a"],
     ),
-    "ag-ui": Door(
-        ".ag_ui", [Entrance(r"/ag-ui/?", shape=rejections.as_ag_ui)], extra="ag-ui", needs=["ag_ui"]
+    "ag-ui": Surface(
+        ".ag_ui", [Paths(r"/ag-ui/?", shape=rejections.as_ag_ui)], extra="ag-ui", needs=["ag_ui"]
     ),
-    "inbox": Door(".inbox", [Entrance(r"/inbox(/.*)?", "own")]),
+    "inbox": Surface(".inbox", [Paths(r"/inbox(/.*)?", "own")]),
 }
 
 
-def entrance_to(door: Door, method: str, path: str) -> Entrance | None:
-    for entrance in door.entrances:
-        if entrance.method in (None, method) and re.fullmatch(entrance.path, path, re.DOTALL):
-            return entrance
+def paths_for(surface: Surface, method: str, path: str) -> Paths | None:
+    for matched in surface.paths:
+        if matched.method in (None, method) and re.fullmatch(matched.path, path, re.DOTALL):
+            return matched
     return None

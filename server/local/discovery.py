@@ -23,7 +23,7 @@ _ANSWER_SECONDS = 3
 
 @asynccontextmanager
 async def listed(store: Store, url: str) -> AsyncGenerator[None]:
-    """Say where this process serves. It is only a hint, so a store that is away stops nothing."""
+    """Say where this process serves. It is only a hint, so a store that is unavailable stops nothing."""
     key = secrets.token_hex(8)
     with suppress(Refusal):
         await store.records.put(_SERVERS, key, url)

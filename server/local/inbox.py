@@ -86,28 +86,30 @@ class LocalInbox:
 
     @asynccontextmanager
     async def _listening(self, listener: socket.socket) -> AsyncGenerator[None]:
-        """Only the gate and one door. A whole app would also sweep and send, which our process sees to."""
+        """Only the middleware and one surface. A whole app would also sweep and send, which our process sees to."""
         from starlette.routing import Router
 
         from ..http.inbox.signing_in import OPENER
         from ..http.listening import listening
-        from ..http.middleware import Gate, Way
+        from ..http.middleware import Middleware, Target
         from ..http.runtime import Runtime
-        from ..http.surfaces import DOORS, Entrance, entrance_to
+        from ..http.surfaces import SURFACES, Paths, paths_for
 
         settings = self._settings.model_copy(update={"public_url": None, "allowed_hosts": ()})
-        door, runtime = DOORS["inbox"], Runtime(settings, self._service)
+        surface, runtime = SURFACES["inbox"], Runtime(settings, self._service)
         opener = {OPENER: self._on_button} if browser.can_open(settings) else {}
-        async with door.opener()(runtime) as routes:
-            router, elsewhere = Router(routes, redirect_slashes=False), Entrance(".*", "own")
+        async with surface.opener()(runtime) as routes:
+            router, elsewhere = Router(routes, redirect_slashes=False), Paths(".*", "own")
 
-            def find_way(scope: "Scope") -> Way:
-                return Way(entrance_to(door, scope["method"], scope["path"]) or elsewhere, router, runtime)
+            def find_target(scope: "Scope") -> Target:
+                return Target(
+                    paths_for(surface, scope["method"], scope["path"]) or elsewhere, router, runtime
+                )
 
-            gate = Gate(settings, find_way)
+            middleware = Middleware(settings, find_target)
 
             async def app(scope: "Scope", receive: "Receive", send: "Send") -> None:
-                await gate({**scope, "app": app, **opener}, receive, send)
+                await middleware({**scope, "app": app, **opener}, receive, send)
 
             async with listening(app, listener, runtime.stopping.set):
                 yield

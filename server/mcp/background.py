@@ -8,10 +8,10 @@ from .calls import Context
 
 log = logging.getLogger("pausemesh.mcp")
 
-_STATE = "pausemesh.errands"
+_STATE = "pausemesh.background"
 
 
-class Errands:
+class BackgroundTasks:
     """Plain asyncio tasks, since a task group cannot be entered by one request and left by another."""
 
     def __init__(self) -> None:
@@ -52,10 +52,10 @@ class Errands:
         await self.stop(*self._running)
 
 
-def errands_of(context: Context) -> Errands:
+def background_of(context: Context) -> BackgroundTasks:
     # The SDK keeps `state` and `exit_stack` for this purpose, but gives a low-level handler no way to them.
     connection = context.session._connection  # pyright: ignore[reportPrivateUsage]
     if _STATE not in connection.state:
-        connection.state[_STATE] = Errands()
+        connection.state[_STATE] = BackgroundTasks()
         connection.exit_stack.push_async_callback(connection.state[_STATE].close)
     return connection.state[_STATE]

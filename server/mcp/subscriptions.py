@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 from ...adapters.mcp.tasks import POLL_SECONDS
 from ...core import Continuation, Continuations, Refusal
 from ...core.ports import Watch
-from .background import errands_of
+from .background import background_of
 from .calls import Call, Context, protocol_error
 from .resources import id_in, resource_error
 from .tasks import describe, require_extension, view_of
@@ -30,8 +30,8 @@ _TASK_IDS = TypeAdapter(list[str])
 
 def serve_subscriptions(server: Server, call_of: Callable[[Context], Call]) -> None:
     async def subscribe(context: Context, params: types.SubscribeRequestParams) -> types.EmptyResult:
-        service, errands = call_of(context).service, errands_of(context)
-        if params.uri not in errands:
+        service, background = call_of(context).service, background_of(context)
+        if params.uri not in background:
             watches = ExitStack()
             try:
                 view = await service.get(id_in(params.uri))
@@ -39,11 +39,11 @@ def serve_subscriptions(server: Server, call_of: Callable[[Context], Call]) -> N
             except Refusal as refusal:
                 raise resource_error(refusal, context.protocol_version) from None
             follow = partial(_follow_resource, service, watch, view, params.uri, _notifier(context, None))
-            errands.start(params.uri, follow, watches.close)
+            background.start(params.uri, follow, watches.close)
         return types.EmptyResult()
 
     async def unsubscribe(context: Context, params: types.UnsubscribeRequestParams) -> types.EmptyResult:
-        await errands_of(context).stop(params.uri)
+        await background_of(context).stop(params.uri)
         return types.EmptyResult()
 
     async def listen(context: Context, params: types.SubscriptionsListenRequestParams) -> None:
@@ -119,7 +119,7 @@ def _notifier(context: Context, stream: types.RequestId | None) -> Notify:
 async def _keep_looking(
     watch: Watch, look: Callable[[], Awaitable[bool]], every: float | None = None
 ) -> None:
-    """Looks now and after each change, while `look` says to go on. A store that is away is retried."""
+    """Looks now and after each change, while `look` says to go on. A store that is unavailable is retried."""
     while True:
         try:
             if not await look():

@@ -1,4 +1,4 @@
-"""Where snapshots are kept: a folder or an S3-compatible bucket, with a shelf for each store."""
+"""Where snapshots are kept: a folder or an S3-compatible bucket, with a prefix for each store."""
 
 import os
 from collections.abc import AsyncGenerator

@@ -48,7 +48,7 @@ class Bucket:
         with self._faults():
             in_parallel(put, sources)
 
-    def flush(self, shelf: str) -> None:
+    def flush(self, prefix: str) -> None:
         """An object is durable once it can be seen."""
 
     def read(self, key: str) -> Iterator[bytes]:
@@ -57,11 +57,11 @@ class Bucket:
             for chunk in store.get(key).stream(CHUNK):
                 yield bytes(chunk)
 
-    def listing(self, shelf: str) -> dict[str, Listed]:
+    def listing(self, prefix: str) -> dict[str, Listed]:
         store = self._store
         with self._faults():
             # Its other overload names a type from a package that we do not install.
-            pages = store.list(shelf, chunk_size=1000)  # pyright: ignore[reportUnknownMemberType]
+            pages = store.list(prefix, chunk_size=1000)  # pyright: ignore[reportUnknownMemberType]
             return {
                 each["path"]: Listed(each["size"], each["last_modified"]) for page in pages for each in page
             }

@@ -13,7 +13,7 @@ from ...core import Caller, Continuations, Refusal
 from . import survey as surveying
 from .ledger import GRACE, TURN, Ledger
 from .objects import Objects
-from .prefix import LISTS, Shelf, kind_of
+from .prefix import LISTS, Prefix, kind_of
 from .survey import Holder, Survey
 
 _KEYS_A_TURN = 1000
@@ -33,9 +33,9 @@ class Incoming(NamedTuple):
 
 
 async def collect(
-    service: Continuations, shelf: Shelf, quota: int, keep: timedelta, *, dry_run: bool
+    service: Continuations, prefix: Prefix, quota: int, keep: timedelta, *, dry_run: bool
 ) -> Collected:
-    survey = await surveying.take(service.store, shelf)
+    survey = await surveying.take(service.store, prefix)
     cutoff = survey.began - keep.total_seconds()
     old: list[Holder] = []
     rest: list[Holder] = []
@@ -52,13 +52,13 @@ async def collect(
     return Collected(sum(each.snapshots for each in evicted), freed)
 
 
-async def make_room(service: Continuations, shelf: Shelf, quota: int, incoming: Incoming) -> bool:
+async def make_room(service: Continuations, prefix: Prefix, quota: int, incoming: Incoming) -> bool:
     """False, with nothing evicted, if evicting all that may be evicted would not be enough."""
     if sum(incoming.sizes.values()) > quota:
         return False
     # A pause that expired unseen still counts as pending until its deadline is committed.
     await service.sweep()
-    survey = await surveying.take(service.store, shelf)
+    survey = await surveying.take(service.store, prefix)
     survey.spared |= incoming.sizes.keys() - incoming.lacking
     room = quota - survey.promised - sum(incoming.sizes[key] for key in incoming.lacking)
     chosen, enough = _least_recently_used(survey, survey.holders, room)
@@ -149,7 +149,7 @@ async def _sweep(ledger: Ledger, survey: Survey, evicted: Collection[Holder]) ->
                 raise
             batch = [key for key in left[:_KEYS_A_TURN] if key not in survey.spared]
             # If this fails the turn is left to run out, since a request may still be on its way.
-            done = await run_sync(_delete, survey.shelf.objects, batch, stop_at)
+            done = await run_sync(_delete, survey.prefix.objects, batch, stop_at)
             await ledger.end_turn(turn)
         freed += survey.size(batch[:done])
         left = batch[done:] + left[_KEYS_A_TURN:]

@@ -29,20 +29,20 @@ class Folder:
 
     def write(self, sources: Mapping[str, Source]) -> None:
         with self._faults():
-            for shelf in {key.partition("/")[0] for key in sources}:
+            for prefix in {key.partition("/")[0] for key in sources}:
                 for kind in _KINDS:
-                    _make(self._root / shelf / kind)
+                    _make(self._root / prefix / kind)
             items = list(sources.items())
             for start in range(0, len(items), _OPEN_FILES):
                 self._write(dict(items[start : start + _OPEN_FILES]))
 
-    def flush(self, shelf: str) -> None:
+    def flush(self, prefix: str) -> None:
         if sys.platform == "win32":
             return  # It cannot open a folder. NTFS journals the renames.
         with self._faults():
-            for folder in (self._root, self._root / shelf, self._root / shelf / BLOBS):
+            for folder in (self._root, self._root / prefix, self._root / prefix / BLOBS):
                 _sync(folder)
-            _sync(self._root / shelf / LISTS, to_the_medium=True)
+            _sync(self._root / prefix / LISTS, to_the_medium=True)
 
     def read(self, key: str) -> Iterator[bytes]:
         try:
@@ -54,17 +54,17 @@ class Folder:
         except OSError as error:
             raise self._refusal(error) from None
 
-    def listing(self, shelf: str) -> dict[str, Listed]:
+    def listing(self, prefix: str) -> dict[str, Listed]:
         found: dict[str, Listed] = {}
         with self._faults():
             for kind in _KINDS:
-                with suppress(FileNotFoundError), os.scandir(self._root / shelf / kind) as entries:
+                with suppress(FileNotFoundError), os.scandir(self._root / prefix / kind) as entries:
                     for entry in entries:
                         with suppress(FileNotFoundError):
                             if entry.is_file(follow_symlinks=False):
                                 stat = entry.stat()
                                 modified = datetime.fromtimestamp(stat.st_mtime, UTC)
-                                found[f"{shelf}/{kind}/{entry.name}"] = Listed(stat.st_size, modified)
+                                found[f"{prefix}/{kind}/{entry.name}"] = Listed(stat.st_size, modified)
         return found
 
     def delete(self, keys: Sequence[str]) -> None:

@@ -1,4 +1,4 @@
-"""What processes that share a shelf agree on, by compare-and-swap in the store's records.
+"""What processes that share a prefix agree on, by compare-and-swap in the store's records.
 
 A sweep deletes in turns. It takes a turn, which raises `epoch`, and only then reads the uses. A capture
 notes its use, and only then checks that `epoch` is what it was before it looked at the blobs. So either
@@ -26,10 +26,11 @@ class Account:
     """Times are seconds since 1970, by the store's clock."""
 
     shelf: str
+    """The store's prefix in the pool, under the name that it is stored by."""
     epoch: int = 0
     turn_ends: float = 0
     added: int = 0
-    """Only ever grows, so that a count of the shelf can allow for what was written while it ran."""
+    """Only ever grows, so that a count of the prefix can allow for what was written while it ran."""
     freed: int = 0
     reserved: dict[str, tuple[int, float]] = field(default_factory=dict[str, tuple[int, float]])
     """For each capture that is writing: how many bytes, and until when."""
@@ -40,7 +41,7 @@ class Account:
 
     @property
     def used(self) -> int:
-        """Never less than what is on the shelf."""
+        """Never less than what is under the prefix."""
         return self.added - self.freed + self.promised
 
     def settled(self, *tokens: str) -> "Account":
@@ -82,7 +83,7 @@ class Ledger:
         while True:
             record, now = await self._store.records.get(_POOL, _LEDGER), await self.now()
             before = Account(**record.value) if record else Account(secrets.token_hex(16))
-            # What a dead capture wrote is not known, so all of it counts until the shelf is counted.
+            # What a dead capture wrote is not known, so all of it counts until the prefix is counted.
             dead = [token for token, (_, until) in before.reserved.items() if until <= now]
             after = change(before.settled(*dead), now)
             if after is None or (record and after == before):
@@ -111,7 +112,7 @@ class Ledger:
         await self.change(lambda was, now: was.settled(token))
 
     async def counted(self, before: Account, size: int) -> None:
-        """The shelf holds `size`, by a count that began when the account was `before`."""
+        """The prefix holds `size`, by a count that began when the account was `before`."""
         await self.change(lambda was, now: replace(was, freed=before.added - size))
 
     async def note_capture(self, digest: str) -> None:

@@ -25,7 +25,7 @@ class Listed(NamedTuple):
 
 
 class Objects(Protocol):
-    """A key is `shelf/kind/name`, and the name is the SHA-256 of the bytes. A fault is STORE_UNAVAILABLE."""
+    """A key is `prefix/kind/name`, and the name is the SHA-256 of the bytes. A fault is STORE_UNAVAILABLE."""
 
     def lacking(self, sizes: Mapping[str, int]) -> list[str]:
         """The keys that are absent, or that can be seen to be damaged."""
@@ -35,15 +35,15 @@ class Objects(Protocol):
         """Each appears whole or not at all."""
         ...
 
-    def flush(self, shelf: str) -> None:
-        """Make what is on the shelf durable, whoever wrote it."""
+    def flush(self, prefix: str) -> None:
+        """Make what is under the prefix durable, whoever wrote it."""
         ...
 
     def read(self, key: str) -> Iterator[bytes]:
         """Raises FileNotFoundError if it is absent."""
         ...
 
-    def listing(self, shelf: str) -> dict[str, Listed]: ...
+    def listing(self, prefix: str) -> dict[str, Listed]: ...
 
     def delete(self, keys: Sequence[str]) -> None:
         """One that is absent is no fault."""

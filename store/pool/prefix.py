@@ -18,7 +18,7 @@ _VERSION = 1
 
 
 class Spoiled(Refusal):
-    """An object is missing or damaged, as opposed to a pool that is away."""
+    """An object is missing or damaged, as opposed to a pool that is unavailable."""
 
     def __init__(self, key: str, fault: str) -> None:
         super().__init__(
@@ -35,7 +35,7 @@ class Contents(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Shelf:
+class Prefix:
     objects: Objects
     name: str
 

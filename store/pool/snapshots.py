@@ -10,11 +10,11 @@ import anyio
 from anyio.to_thread import run_sync
 
 from ...core import Continuations, Refusal
-from ...core.workspaces import Opened, Shelved
+from ...core.workspaces import Opened, Stored
 from . import cleaning
 from .ledger import GRACE, Ledger
 from .objects import Objects, Source, in_parallel, size_of
-from .prefix import DIGEST, NAME, Shelf, Spoiled
+from .prefix import DIGEST, NAME, Prefix, Spoiled
 
 # Between two batches, work can be cancelled and a reader says that it is alive.
 _BATCH = 256
@@ -25,7 +25,7 @@ _TRIES_FOR_ROOM = 5
 @dataclass(frozen=True, slots=True)
 class _Opened:
     manifest: bytes
-    shelf: Shelf
+    prefix: Prefix
     blobs: frozenset[str]
     stay: Callable[[], Awaitable[None]]
 
@@ -39,7 +39,7 @@ class _Opened:
             await run_sync(in_parallel, self._copy, wanted[start : start + _BATCH])
 
     def _copy(self, wanted: tuple[str, str]) -> None:
-        self.shelf.copy(*wanted)
+        self.prefix.copy(*wanted)
 
 
 class SnapshotPool:
@@ -49,10 +49,10 @@ class SnapshotPool:
         self._ledger = Ledger(service.store)
         self._max_bytes = max_bytes
 
-    async def store(self, manifest: bytes, blobs: Mapping[str, Source]) -> Shelved:
+    async def store(self, manifest: bytes, blobs: Mapping[str, Source]) -> Stored:
         account = await self._ledger.between_turns()
-        shelf = Shelf(self._objects, account.shelf)
-        digest, sources = shelf.pack(manifest, blobs)
+        prefix = Prefix(self._objects, account.shelf)
+        digest, sources = prefix.pack(manifest, blobs)
         sizes = {key: size_of(source) for key, source in sources.items()}
         noted, tries = False, 0
         while True:
@@ -62,7 +62,7 @@ class SnapshotPool:
                     tries += 1
                     incoming = cleaning.Incoming(sizes, frozenset(lacking))
                     if tries > _TRIES_FOR_ROOM or not await cleaning.make_room(
-                        self._service, shelf, self._max_bytes, incoming
+                        self._service, prefix, self._max_bytes, incoming
                     ):
                         raise self._full(sum(sizes.values()))
                     account = await self._ledger.between_turns()
@@ -72,30 +72,30 @@ class SnapshotPool:
                 finally:
                     with anyio.CancelScope(shield=True):
                         await self._ledger.settle(token)
-            await run_sync(self._objects.flush, shelf.name)
+            await run_sync(self._objects.flush, prefix.name)
             if not noted:
                 await self._ledger.note_capture(digest)
                 noted = True
             before, account = account, await self._ledger.between_turns()
             if account.epoch == before.epoch:
-                return Shelved(shelf.name, digest)
+                return Stored(prefix.name, digest)
 
     @asynccontextmanager
-    async def open(self, shelved: Shelved) -> AsyncGenerator[Opened]:
+    async def open(self, stored: Stored) -> AsyncGenerator[Opened]:
         # An import brings these two from outside, and they become a path.
-        if not (NAME.fullmatch(shelved.shelf) and DIGEST.fullmatch(shelved.digest)):
+        if not (NAME.fullmatch(stored.prefix) and DIGEST.fullmatch(stored.digest)):
             raise Refusal(
-                "STORE_UNAVAILABLE", "The snapshot cannot be read: its shelf or digest is malformed."
+                "STORE_UNAVAILABLE", "The snapshot cannot be read: its prefix or digest is malformed."
             )
-        shelf, ledger, token = Shelf(self._objects, shelved.shelf), self._ledger, secrets.token_hex(8)
+        prefix, ledger, token = Prefix(self._objects, stored.prefix), self._ledger, secrets.token_hex(8)
         account = await ledger.find()
-        ours = account is not None and account.shelf == shelf.name
+        ours = account is not None and account.shelf == prefix.name
         renew_at = 0.0
 
         async def stay() -> None:
             nonlocal renew_at
             if ours and (now := await ledger.now()) >= renew_at:
-                await ledger.note_reader(shelved.digest, token, reading=True)
+                await ledger.note_reader(stored.digest, token, reading=True)
                 renew_at = now + GRACE / 10
 
         try:
@@ -103,21 +103,21 @@ class SnapshotPool:
             if ours:
                 # A sweep that is deleting now has not seen this reader. Any later one will.
                 await ledger.between_turns()
-            contents = await run_sync(shelf.contents, shelved.digest)
-            manifest = await run_sync(shelf.read, shelf.blob_key(contents.manifest))
-            yield _Opened(manifest, shelf, contents.blobs, stay)
+            contents = await run_sync(prefix.contents, stored.digest)
+            manifest = await run_sync(prefix.read, prefix.blob_key(contents.manifest))
+            yield _Opened(manifest, prefix, contents.blobs, stay)
         finally:
             if ours:
                 # The note lapses by itself, so work that is done does not fail for it.
                 with anyio.CancelScope(shield=True), suppress(Refusal):
-                    await ledger.note_reader(shelved.digest, token, reading=False)
+                    await ledger.note_reader(stored.digest, token, reading=False)
 
     async def collect(self, keep: timedelta, *, dry_run: bool = False) -> cleaning.Collected:
         """Evict what finished longer than `keep` ago or is past the quota, and delete what nothing needs."""
         if (account := await self._ledger.find()) is None:
             return cleaning.Collected(0, 0)
-        shelf = Shelf(self._objects, account.shelf)
-        return await cleaning.collect(self._service, shelf, self._max_bytes, keep, dry_run=dry_run)
+        prefix = Prefix(self._objects, account.shelf)
+        return await cleaning.collect(self._service, prefix, self._max_bytes, keep, dry_run=dry_run)
 
     async def _write(self, sources: Mapping[str, Source]) -> None:
         items = list(sources.items())

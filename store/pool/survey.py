@@ -1,4 +1,4 @@
-"""What is on a shelf and who needs it, read by going through every continuation."""
+"""What is under a prefix and who needs it, read by going through every continuation."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -12,7 +12,7 @@ from ...core.maintenance import upkeep
 from ...core.model import State
 from .ledger import GRACE, Account, Ledger, Use
 from .objects import Listed, in_parallel, name_of
-from .prefix import DIGEST, LISTS, PARTIAL, Shelf, kind_of
+from .prefix import DIGEST, LISTS, PARTIAL, Prefix, kind_of
 
 
 class Holder(NamedTuple):
@@ -20,14 +20,14 @@ class Holder(NamedTuple):
 
     id: str
     digests: frozenset[str]
-    """Those on this shelf."""
+    """Those under this prefix."""
     snapshots: int
     evictable_since: float | None
 
 
 @dataclass(slots=True)
 class Survey:
-    shelf: Shelf
+    prefix: Prefix
     began: float
     account: Account
     """As it was before anything was listed."""
@@ -47,7 +47,7 @@ class Survey:
     def objects_of(self, digests: Iterable[str]) -> set[str]:
         found: set[str] = set()
         for digest in set(digests):
-            found |= self.keys.get(digest, {self.shelf.list_key(digest)})
+            found |= self.keys.get(digest, {self.prefix.list_key(digest)})
         return found
 
     def last_use(self, holder: Holder) -> float:
@@ -64,7 +64,7 @@ class Survey:
         shared = {key: key for key in self.listed} if len(unread) > 1 else {}
 
         def read(digest: str) -> None:
-            if (keys := self.shelf.keys_of(digest)) is not None:
+            if (keys := self.prefix.keys_of(digest)) is not None:
                 # Snapshots have most of their blobs in common, so each key is kept in memory once.
                 self.keys[digest] = frozenset(shared.get(key, key) for key in keys)
 
@@ -80,19 +80,19 @@ class Survey:
 
     def add(self, state: State) -> None:
         for snapshot, at in ((state.snapshot, state.created_at), (state.outcome_snapshot, state.updated_at)):
-            if snapshot and snapshot.get("shelf") == self.shelf.name:
+            if snapshot and snapshot.get("shelf") == self.prefix.name:
                 self.named_at[snapshot.get("digest", "")].append(at.timestamp())
         if kept := workspaces.kept(state):
-            ours = frozenset(each.get("digest", "") for each in kept if each.get("shelf") == self.shelf.name)
+            ours = frozenset(each.get("digest", "") for each in kept if each.get("shelf") == self.prefix.name)
             finished = lifecycle.finished_at(state) if workspaces.may_evict(state) else None
             digests = frozenset(filter(DIGEST.fullmatch, ours))
             self.holders.append(Holder(state.id, digests, len(kept), finished and finished.timestamp()))
 
 
-async def take(store: Store, shelf: Shelf) -> Survey:
+async def take(store: Store, prefix: Prefix) -> Survey:
     ledger = Ledger(store)
-    began, account = await ledger.now(), await ledger.find() or Account(shelf.name)
-    survey = Survey(shelf, began, account, await run_sync(shelf.listing))
+    began, account = await ledger.now(), await ledger.find() or Account(prefix.name)
+    survey = Survey(prefix, began, account, await run_sync(prefix.listing))
     writing = [size for size, until in (await ledger.find() or account).reserved.values() if until > began]
     survey.promised = sum(writing)
     async for states in upkeep.pages(store.log):

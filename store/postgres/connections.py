@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Connection: TypeAlias = "asyncpg.Connection[Any] | PoolConnectionProxy[Any]"
 
 PATIENCE = 4.0
-"""Seconds to connect, or to answer. Above the commit's `lock_timeout`, to tell busy from away."""
+"""Seconds to connect, or to answer. Above the commit's `lock_timeout`, to tell busy from unavailable."""
 _AT_ONCE = 8
 
 

@@ -12,7 +12,7 @@ import anyio
 from ..shared_commits import SharedCommits
 from ..sql import migrations, statements
 from . import file
-from .wakeup import Bell
+from .wakeup import WakeUp
 
 T = TypeVar("T")
 Change = Callable[[sqlite3.Cursor], bool]
@@ -46,7 +46,7 @@ class _Connection(sqlite3.Connection):
 class Database:
     def __init__(self, path: Path, writer: aiosqlite.Connection, reader: sqlite3.Connection) -> None:
         self.path = path
-        self.bell = Bell(path)
+        self.wakeup = WakeUp(path)
         self.commits = SharedCommits(self._commit)
         self._writer = writer
         self._reader = reader
@@ -78,7 +78,7 @@ class Database:
 
             results = file.transact(cursor, work)
             if any(results):
-                self.bell.ring()
+                self.wakeup.send()
             return results
 
         return await self.run(commit)
@@ -109,7 +109,7 @@ async def open_database(path: Path) -> AsyncGenerator[Database]:
         except sqlite3.Error as error:
             raise file.refusal(error, path) from None
         database = Database(path, writer, reader)
-        stack.callback(database.bell.close)
+        stack.callback(database.wakeup.close)
         stack.push_async_callback(database.commits.close)
         await database.run(lambda cursor: file.prepare(cursor, path))
         database.read("PRAGMA query_only = ON")

@@ -91,7 +91,7 @@ class SqliteLog:
         return self.waiters.count
 
     async def _follow(self) -> None:
-        self._database.bell.listen()
+        self._database.wakeup.listen()
         seen: int | None = None
         while True:
             try:
@@ -106,7 +106,7 @@ class SqliteLog:
             except Refusal:
                 # Each waiter looks for itself, and is told what is wrong.
                 self.waiters.wake_all()
-            await self._database.bell.rung()
+            await self._database.wakeup.received()
 
 
 def _write(cursor: sqlite3.Cursor, writes: Sequence[Encoded]) -> bool:

@@ -17,22 +17,22 @@ _POLL_WITH_PIPE = 1.0
 _POLL_WITHOUT = 0.02
 
 
-class Bell:
+class WakeUp:
     def __init__(self, database: Path) -> None:
         database = database.resolve()
         self._folder = database.with_name(database.name + "-waiters")
         self._name = secrets.token_hex(8)
         self._pipe: int | None = None
 
-    def ring(self) -> None:
+    def send(self) -> None:
         if sys.platform == "win32":
             return
         with suppress(OSError), os.scandir(self._folder) as entries:
             for entry in entries:
                 if entry.name != self._name and not entry.name.startswith("."):
-                    self._ring(entry.path)
+                    self._send(entry.path)
 
-    def _ring(self, path: str) -> None:
+    def _send(self, path: str) -> None:
         if sys.platform == "win32":
             return
         try:
@@ -42,7 +42,7 @@ class Bell:
                 with suppress(OSError):
                     Path(path).unlink()
             return
-        with suppress(OSError):  # A full pipe has rung already.
+        with suppress(OSError):  # A full pipe holds a wake-up already.
             if stat.S_ISFIFO(os.fstat(pipe).st_mode):
                 os.write(pipe, b"!")
         os.close(pipe)
@@ -58,8 +58,8 @@ class Bell:
             self._pipe = os.open(hidden, os.O_RDWR | os.O_NONBLOCK)
             hidden.rename(self._folder / self._name)
 
-    async def rung(self) -> None:
-        """Return when it rings, or when it is time to look anyway."""
+    async def received(self) -> None:
+        """Return when a writer sends, or when it is time to look anyway."""
         if self._pipe is None:
             await asyncio.sleep(_POLL_WITHOUT)
             return

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from datetime import timedelta
 
 from pausemesh.core import Caller, Continuations
-from pausemesh.core.workspaces import Content, Drift, Shelved
+from pausemesh.core.workspaces import Content, Drift, Stored
 from pausemesh.store.pool import open_pool
 
 WEEK = timedelta(days=7)
@@ -41,10 +41,17 @@ class Keeper:
         return await self.pool.store(" ".join(map(sha, blobs)).encode(), self.contents(*blobs))
 
     async def capture(self, workspace, caller):
-        shelf, digest = await self.put(*self.trees[workspace])
+        prefix, digest = await self.put(*self.trees[workspace])
         if self.before_commit:
             await self.before_commit()
-        return {"workspace": workspace, "shelf": shelf, "digest": digest, "files": 1, "bytes": 1, "gaps": []}
+        return {
+            "workspace": workspace,
+            "prefix": prefix,
+            "digest": digest,
+            "files": 1,
+            "bytes": 1,
+            "gaps": [],
+        }
 
     async def drift(self, snapshot, workspace, caller, *, patches):
         return Drift(snapshot["workspace"])
@@ -58,8 +65,8 @@ class Keeper:
         return await self.person.cancel((await self.pending(*blobs)).id)
 
     async def read(self, what):
-        """Every blob of a continuation's snapshot, or of a `Shelved`."""
-        async with self.pool.open(what if isinstance(what, Shelved) else shelved(what)) as opened:
+        """Every blob of a continuation's snapshot, or of a `Stored`."""
+        async with self.pool.open(what if isinstance(what, Stored) else stored(what)) as opened:
             return await self.fetch(opened)
 
     async def fetch(self, opened):
@@ -77,8 +84,8 @@ class Keeper:
         return sum(each.size for each in (await self.listing()).values())
 
 
-def shelved(continuation):
-    return Shelved(continuation.snapshot["shelf"], continuation.snapshot["digest"])
+def stored(continuation):
+    return Stored(continuation.snapshot["shelf"], continuation.snapshot["digest"])
 
 
 @asynccontextmanager

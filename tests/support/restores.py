@@ -14,7 +14,7 @@ from pausemesh.adapters.workspace import GitWorkspaces, Policy
 from pausemesh.adapters.workspace.manifest import parse
 from pausemesh.adapters.workspace.restore.rebuild import restore
 from pausemesh.core import Caller
-from pausemesh.core.workspaces import Shelved
+from pausemesh.core.workspaces import Stored
 
 LOCAL = Caller(via="cli")
 
@@ -37,7 +37,7 @@ class Kept:
                 (self.folder / digest).write_bytes(content)
             else:
                 shutil.copyfile(content.file, self.folder / digest)
-        return Shelved("test", hashlib.sha256(manifest).hexdigest())
+        return Stored("test", hashlib.sha256(manifest).hexdigest())
 
     async def fetch(self, files):
         for digest, file in files.items():

@@ -8,7 +8,7 @@ from ....core.errors import Refusal
 from ....core.identity.authority import Caller
 from ....core.model import Gap, Snapshot
 from ....core.text import shorten
-from ....core.workspaces import Shelved
+from ....core.workspaces import Stored
 from ..git import history, objects, status
 from ..git.checkout import Checkout, borrow, is_registered, locate, remotes, shallow
 from ..git.process import Git, beside
@@ -125,11 +125,11 @@ def vet_index(git: Git, scan: Scan) -> list[str]:
     return sorted({each.oid for each in scan.index if each.oid in sizes and not each.intent_to_add})
 
 
-def brief(manifest: Manifest, shelved: Shelved, size: int) -> Snapshot:
+def brief(manifest: Manifest, stored: Stored, size: int) -> Snapshot:
     snapshot = Snapshot(
         workspace=manifest.workspace,
-        digest=shelved.digest,
-        shelf=shelved.shelf,
+        digest=stored.digest,
+        shelf=stored.shelf,
         files=len(manifest.files) + len(manifest.home),
         bytes=size,
         gaps=bounded(manifest.gaps),

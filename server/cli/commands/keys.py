@@ -35,7 +35,7 @@ def key() -> None:
 def add(name: str, role: keys.KeyRole) -> None:
     """Print a new key, once. It replaces the key that NAME has."""
 
-    async def work(store: Store) -> tuple[bool, keys.Key, str]:
+    async def work(store: Store) -> tuple[bool, keys.ApiKey, str]:
         rotated = any(each.name == name for each in await keys.every(store))
         return rotated, *await keys.add(store, name, role)
 

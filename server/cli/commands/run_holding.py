@@ -14,7 +14,7 @@ from ..ui import terminal, wording
 from .process import Job, signal_name
 from .run_action import Command, Ending
 
-_AWAY = ("BUSY", "STORE_UNAVAILABLE")
+_UNAVAILABLE = ("BUSY", "STORE_UNAVAILABLE")
 _PATIENCE = 600.0
 _LOOK_SECONDS = 1.0
 _TICK_SECONDS = 0.05
@@ -28,17 +28,17 @@ def note(text: str) -> None:
 
 
 async def patiently(call: Callable[[], Awaitable[Continuation]], signals: list[int]) -> Continuation:
-    """Repeat a call that is safe to repeat while the store is away, for ten minutes or until a signal."""
+    """Repeat a call that is safe to repeat while the store is unavailable, for ten minutes or until a signal."""
     heard, until = len(signals), None
     while True:
         try:
             return await call()
         except Refusal as refusal:
-            if refusal.code not in _AWAY or len(signals) > heard:
+            if refusal.code not in _UNAVAILABLE or len(signals) > heard:
                 raise
             if until is None:
                 until = anyio.current_time() + _PATIENCE
-                note(f"The store is away, so this is being tried again. {refusal}")
+                note(f"The store is unavailable, so this is being tried again. {refusal}")
             elif anyio.current_time() > until:
                 raise
         await anyio.sleep(_LOOK_SECONDS)
@@ -137,7 +137,7 @@ class Hold:
                 if refusal.code == "STALE_CLAIM":
                     self._stop = self._stop or "Another worker has taken it over."
                     return
-                if refusal.code in _AWAY:
+                if refusal.code in _UNAVAILABLE:
                     due = 0
                 if refusal.continuation is not None and refusal.continuation.stop_requested:
                     self._stop = self._stop or "A person stopped it."

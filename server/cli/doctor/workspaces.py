@@ -48,7 +48,7 @@ async def _bucket(settings: Settings) -> Finding:
     from ....store.pool.bucket import Bucket
 
     try:
-        # No shelf has this name, so the listing is empty however much the bucket holds.
+        # No prefix has this name, so the listing is empty however much the bucket holds.
         await run_sync(Bucket(settings.pool_address, os.environ).listing, "doctor")
     except Refusal as refusal:
         return fault(refusal.message, f"Put that right, or unset {PREFIX}SNAPSHOTS to use a folder.")

@@ -1,4 +1,4 @@
-"""The A2A door: JSON-RPC, HTTP+JSON and the agent card. It needs the extra `a2a`."""
+"""The A2A surface: JSON-RPC, HTTP+JSON and the agent card. It needs the extra `a2a`."""
 
 import warnings
 

@@ -52,7 +52,7 @@ _STATUS: Mapping[Code, tuple[int, str]] = {
 
 class _Contexts(ServerCallContextBuilder):
     def build(self, request: Request) -> ServerCallContext:
-        """Of the headers it keeps only the version, so that the key goes no further than the gate."""
+        """Of the headers it keeps only the version, so that the key goes no further than the middleware."""
         version = request.headers.get("a2a-version") or request.query_params.get("A2A-Version", "")
         return ServerCallContext(state={"scope": request.scope, "headers": {"a2a-version": version}})
 

@@ -1,4 +1,4 @@
-"""Takes the SDK's legacy tracing off the dispatchers that serve this door.
+"""Takes the SDK's legacy tracing off the dispatchers that serve this surface.
 
 Its spans record the text of every error, and that can quote a question or an answer. The SDK's own switch is
 read once, on import, so it comes too late in a program that has imported the SDK before us.

@@ -9,17 +9,17 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from ....core import Refusal
-from ..open_requests import Door
+from ..open_requests import OpenRequests
 from ..problems import STATUS
 from ..runtime import Runtime
 from . import access, continuation, deciding, live, overview, pages, signing_in
 
-Handler = Callable[[Door, Request, access.Visitor], Awaitable[Response]]
+Handler = Callable[[OpenRequests, Request, access.Visitor], Awaitable[Response]]
 
 
 @asynccontextmanager
 async def open_door(runtime: Runtime) -> AsyncGenerator[Sequence[BaseRoute]]:
-    door = Door(runtime)
+    requests = OpenRequests(runtime)
 
     def signed_in(path: str, handler: Handler, method: str = "GET") -> Route:
         async def endpoint(request: Request) -> Response:
@@ -27,7 +27,7 @@ async def open_door(runtime: Runtime) -> AsyncGenerator[Sequence[BaseRoute]]:
             try:
                 visitor = await access.visitor(runtime, request)
                 if visitor is not None:
-                    return await handler(door, request, visitor)
+                    return await handler(requests, request, visitor)
                 # An event source that is refused stays closed, where one that is redirected would ask again.
                 return Response(status_code=401) if handler is live.changes else access.to_sign_in(request)
             except Refusal as refusal:
@@ -38,7 +38,7 @@ async def open_door(runtime: Runtime) -> AsyncGenerator[Sequence[BaseRoute]]:
         return Route(path, endpoint, methods=[method])
 
     async with anyio.create_task_group() as group:
-        group.start_soon(door.release_on_stop)
+        group.start_soon(requests.release_on_stop)
         try:
             yield [
                 *signing_in.routes(runtime),

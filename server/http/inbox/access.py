@@ -18,7 +18,7 @@ from ..runtime import Runtime
 from .pages import base_of
 
 _RETURN = re.compile(r"(?!/sign-)(/[0-9a-z-]{1,64}){0,4}(\?[\w%=&+.~-]{1,4000})?", re.ASCII)
-# The gate has bounded the body. The parser's own limits are lower, and would refuse a long form.
+# The middleware has bounded the body. The parser's own limits are lower, and would refuse a long form.
 _UNBOUNDED = 2**31
 _MOST_FIELDS = 20_000
 
@@ -66,11 +66,11 @@ async def visitor(runtime: Runtime, request: Request) -> Visitor | None:
         secret = request.cookies.get(seal.cookie)
         found = await sign_ins.find(runtime.service.store, secret) if secret else None
     except Refusal:
-        raise store_is_away() from None
+        raise store_is_unavailable() from None
     return Visitor(found.caller, seal.on("signed-in", secret), found.id) if found and secret else None
 
 
-def store_is_away() -> Refusal:
+def store_is_unavailable() -> Refusal:
     """For a caller who is not known yet: the store's own message names its path."""
     return Refusal("STORE_UNAVAILABLE", "The store cannot be read just now. Try again shortly.")
 

@@ -14,13 +14,13 @@ from ....core.fields import MAX_ROWS, shape_of
 from ....core.identity import authority
 from ....core.model import State
 from ....core.text import shorten, visible
-from ..open_requests import Door
+from ..open_requests import OpenRequests
 from . import forms, pages, wording, workspace
 from .access import Visitor
 
 
 async def page(
-    door: Door,
+    requests: OpenRequests,
     request: Request,
     visitor: Visitor,
     *,
@@ -30,7 +30,7 @@ async def page(
     refused: str | None = None,
 ) -> Response:
     """`form` is what was sent and not carried out. It is shown again as it was typed."""
-    service = door.runtime.service.acting_as(visitor.caller)
+    service = requests.runtime.service.acting_as(visitor.caller)
     # One read gives both, so the timeline and the buttons can never be of different moments.
     events = await service.history(request.path_params["id"])
     state = lifecycle.fold(events)
@@ -58,7 +58,7 @@ async def page(
         has_approved=authority.is_countable(visitor.caller)
         and any(each["name"] == visitor.caller.name for each in state.approved_by or ()),
         host=urlsplit(state.url or "").hostname,
-        may_link=credentials.may_show(state.url or "", door.runtime.settings.url_hosts),
+        may_link=credentials.may_show(state.url or "", requests.runtime.settings.url_hosts),
         workspace=await workspace.sections(service, state),
         max_files=workspace.MAX_FILES,
         one_line=partial(visible, one_line=True),

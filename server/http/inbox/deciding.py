@@ -9,7 +9,7 @@ from starlette.responses import RedirectResponse, Response
 
 from ....core import Continuation, Refusal, answers, schemas, values
 from ....core.fields import shape_of
-from ..open_requests import Door
+from ..open_requests import OpenRequests
 from ..problems import STATUS
 from . import access, continuation, forms, pages
 from .forms import Reading, text_in
@@ -28,15 +28,15 @@ _TOO_LATE: Mapping[str, str] = {
 }
 
 
-async def submit(door: Door, request: Request, visitor: access.Visitor) -> Response:
+async def submit(requests: OpenRequests, request: Request, visitor: access.Visitor) -> Response:
     form = await access.checked_form(request, visitor)
-    service = door.runtime.service.acting_as(visitor.caller)
+    service = requests.runtime.service.acting_as(visitor.caller)
     view = await service.get(request.path_params["id"])
     reading = Reading()
 
     async def again(status: int, errors: Mapping[str, str], refused: str | None = None) -> Response:
         return await continuation.page(
-            door, request, visitor, status=status, form=form, errors=errors, refused=refused
+            requests, request, visitor, status=status, form=form, errors=errors, refused=refused
         )
 
     changes_rows = "add" in form or "remove" in form

@@ -9,7 +9,7 @@ from starlette.types import Receive, Scope, Send
 
 from ....core import Refusal
 from ....core.ports import Watch
-from ..open_requests import Door
+from ..open_requests import OpenRequests
 from ..rest.stream import PING_SECONDS, STALL_SECONDS
 from . import access
 
@@ -22,17 +22,17 @@ _HEADERS = [
 ]
 
 
-async def changes(door: Door, request: Request, visitor: access.Visitor) -> Response:
-    stream = _Stream(door, request, visitor)
+async def changes(requests: OpenRequests, request: Request, visitor: access.Visitor) -> Response:
+    stream = _Stream(requests, request, visitor)
     await stream.position()
     return stream
 
 
 class _Stream(Response):
-    def __init__(self, door: Door, request: Request, visitor: access.Visitor) -> None:
-        self._door = door
+    def __init__(self, requests: OpenRequests, request: Request, visitor: access.Visitor) -> None:
+        self._requests = surface
         self._request = request
-        self._service = door.runtime.service.acting_as(visitor.caller)
+        self._service = requests.runtime.service.acting_as(visitor.caller)
         self._id = request.query_params.get("id")
 
     async def position(self) -> str:
@@ -46,13 +46,13 @@ class _Stream(Response):
             await send({"type": "http.response.start", "status": 200, "headers": list(_HEADERS)})
             if self._request.method != "HEAD":
                 # The browser connects again by itself, and is then told with a status what is wrong.
-                with self._door.holding(self._request), suppress(Refusal, TimeoutError):
+                with self._requests.keep_open(self._request), suppress(Refusal, TimeoutError):
                     await self._follow(watch, send)
             with anyio.move_on_after(1):
                 await send({"type": "http.response.body", "body": b""})
 
     async def _follow(self, watch: Watch, send: Send) -> None:
-        while await access.visitor(self._door.runtime, self._request) is not None:
+        while await access.visitor(self._requests.runtime, self._request) is not None:
             frame = f"retry: 1000\ndata: {await self.position()}\n\n"
             with anyio.fail_after(STALL_SECONDS):
                 await send({"type": "http.response.body", "body": frame.encode("utf-8"), "more_body": True})

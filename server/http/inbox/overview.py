@@ -13,7 +13,7 @@ from ....core.identity import authority
 from ....core.model import Stage, State
 from ....core.ports import Query
 from ....core.text import shorten
-from ..open_requests import Door
+from ..open_requests import OpenRequests
 from . import pages, wording
 from .access import Visitor
 
@@ -43,8 +43,8 @@ class Listed(NamedTuple):
     """The query string of the next page."""
 
 
-async def page(door: Door, request: Request, visitor: Visitor) -> Response:
-    service = door.runtime.service.acting_as(visitor.caller)
+async def page(requests: OpenRequests, request: Request, visitor: Visitor) -> Response:
+    service = requests.runtime.service.acting_as(visitor.caller)
     thread, only, before = (request.query_params.get(name) or None for name in ("thread", "show", "before"))
     if only not in (None, *_SECTIONS) or (before and not re.fullmatch(r"[0-9]{1,18}", before)):
         raise Refusal("INVALID_REQUEST", "This is not a page of the list. Start again from the inbox.")

@@ -20,7 +20,7 @@ HEADERS = {
         "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     ),
     "x-frame-options": "DENY",
-    # Under `no-referrer` a browser posts our own forms with `Origin: null`, which the gate turns away.
+    # Under `no-referrer` a browser posts our own forms with `Origin: null`, which the middleware turns away.
     "referrer-policy": "same-origin",
     "cross-origin-opener-policy": "same-origin",
     "cross-origin-resource-policy": "same-origin",

@@ -1,4 +1,4 @@
-"""The REST door: everything under /v1, and its OpenAPI document."""
+"""The REST surface: everything under /v1, and its OpenAPI document."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -10,7 +10,7 @@ from starlette.routing import BaseRoute, Route
 from starlette.types import Receive, Scope, Send
 
 from ....core import Refusal
-from ..open_requests import Door
+from ..open_requests import OpenRequests
 from ..problems import problem
 from ..runtime import Runtime
 from .continuations import prefix, reply
@@ -20,12 +20,12 @@ from .table import ENDPOINTS, Endpoint
 
 @asynccontextmanager
 async def open_door(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
-    door = Door(runtime)
+    requests = OpenRequests(runtime)
     paths: dict[str, dict[str, Endpoint]] = {}
     for endpoint in ENDPOINTS:
         paths.setdefault(endpoint.path, {})[endpoint.method] = endpoint
-    routes = [Route(path, _Path(door, methods), methods=list(methods)) for path, methods in paths.items()]
-    releasing = asyncio.create_task(door.release_on_stop())
+    routes = [Route(path, _Path(requests, methods), methods=list(methods)) for path, methods in paths.items()]
+    releasing = asyncio.create_task(requests.release_on_stop())
     try:
         yield [*routes, Route("/openapi.json", _openapi)]
     finally:
@@ -36,14 +36,14 @@ async def open_door(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
 class _Path:
     """One path with all of its methods, so that a 405 names them all."""
 
-    def __init__(self, door: Door, methods: dict[str, Endpoint]) -> None:
-        self._door = door
+    def __init__(self, requests: OpenRequests, methods: dict[str, Endpoint]) -> None:
+        self._requests = surface
         self._methods = methods
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         endpoint = self._methods["GET" if scope["method"] == "HEAD" else scope["method"]]
         try:
-            response = await endpoint.handle(self._door, Request(scope, receive))
+            response = await endpoint.handle(self._requests, Request(scope, receive))
             await response(scope, receive, send)
         except Refusal as refusal:
             await problem(refusal, status=415 if isinstance(refusal, NotJson) else None)(scope, receive, send)

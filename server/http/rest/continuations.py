@@ -10,7 +10,7 @@ from starlette.responses import Response
 from ....core import Refusal, Role, arguments, values
 from ....core.identity.authority import TOKEN_HOLDER
 from ....core.times import parse_duration
-from ..open_requests import Door
+from ..open_requests import OpenRequests
 from . import reading
 
 Change = Literal["resume", "cancel", "claim", "report", "steer", "stop", "pin"]
@@ -38,56 +38,58 @@ def prefix(request: Request) -> str:
     return quote(request.scope.get("root_path", "").rstrip("/"))
 
 
-async def pause(door: Door, request: Request) -> Response:
-    view = await door.service(request).perform("pause", await reading.arguments(request))
+async def pause(requests: OpenRequests, request: Request) -> Response:
+    view = await requests.service(request).perform("pause", await reading.arguments(request))
     response = reply(view.to_json(), 201 if view.first else 200)
     response.headers["location"] = f"{prefix(request)}/v1/continuations/{view.id}"
     return response
 
 
-async def page(door: Door, request: Request) -> Response:
-    return reply((await door.service(request).perform("list", reading.query(request, _FILTERS))).to_json())
+async def page(requests: OpenRequests, request: Request) -> Response:
+    return reply(
+        (await requests.service(request).perform("list", reading.query(request, _FILTERS))).to_json()
+    )
 
 
-async def get(door: Door, request: Request) -> Response:
-    service, id = door.service(request), request.path_params["id"]
+async def get(requests: OpenRequests, request: Request) -> Response:
+    service, id = requests.service(request), request.path_params["id"]
     try:
         seconds = parse_duration(reading.query(request, ["wait"]).get("wait", 0))
     except ValueError as error:
         raise Refusal("INVALID_REQUEST", f"`wait`: {error}.") from None
     view = None
     if seconds:
-        with door.holding(request):
+        with requests.keep_open(request):
             view = await service.wait(id, seconds)
     return reply((view or await service.get(id)).to_json())
 
 
-async def history(door: Door, request: Request) -> Response:
+async def history(requests: OpenRequests, request: Request) -> Response:
     reading.query(request, ())
-    events = await door.service(request).history(request.path_params["id"])
+    events = await requests.service(request).history(request.path_params["id"])
     return reply({"events": [event.to_json() for event in events]})
 
 
-async def diff(door: Door, request: Request) -> Response:
+async def diff(requests: OpenRequests, request: Request) -> Response:
     given = reading.query(request, ["workspace", "outcome"]) | {"id": request.path_params["id"]}
-    return reply((await door.service(request).perform("diff", given)).to_json())
+    return reply((await requests.service(request).perform("diff", given)).to_json())
 
 
-async def restore(door: Door, request: Request) -> Response:
+async def restore(requests: OpenRequests, request: Request) -> Response:
     given = await reading.arguments(request)
     given.pop("idempotency_key", None)  # Some clients send one with every POST. A repeat is safe without.
-    return reply((await door.service(request).perform("restore", given)).to_json())
+    return reply((await requests.service(request).perform("restore", given)).to_json())
 
 
-async def access(door: Door, request: Request) -> Response:
+async def access(requests: OpenRequests, request: Request) -> Response:
     reading.query(request, ())
-    service = door.service(request)
+    service = requests.service(request)
     caller = service.caller
     return reply(asdict(Access(caller.name, caller.role, service.limits.max_hold.total_seconds())))
 
 
-async def change(operation: Change, door: Door, request: Request) -> Response:
-    service, given = door.service(request), await reading.arguments(request)
+async def change(operation: Change, requests: OpenRequests, request: Request) -> Response:
+    service, given = requests.service(request), await reading.arguments(request)
     if service.caller.name == TOKEN_HOLDER and given.get("token") is None:
         raise Refusal(
             "UNAUTHENTICATED",

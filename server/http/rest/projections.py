@@ -10,7 +10,7 @@ from starlette.responses import Response
 from ....adapters import a2a, ag_ui, mcp
 from ....adapters.projection import Projection
 from ....core import Continuation, Refusal
-from ..open_requests import Door
+from ..open_requests import OpenRequests
 from . import reading
 from .continuations import reply
 
@@ -34,11 +34,11 @@ PROTOCOLS = {
 }
 
 
-async def project(protocol: Protocol, door: Door, request: Request) -> Response:
+async def project(protocol: Protocol, requests: OpenRequests, request: Request) -> Response:
     given = reading.query(request, protocol.parameters)
     for name, value in given.items():
         if not value:
             raise Refusal("INVALID_REQUEST", f"`{name}` is empty. Give a value, or leave it out for ours.")
-    view = await door.service(request).get(request.path_params["id"])
+    view = await requests.service(request).get(request.path_params["id"])
     binding = replace(protocol.our_binding(view), **given)
-    return reply(protocol.project(view, binding, url_hosts=door.runtime.settings.url_hosts).to_json())
+    return reply(protocol.project(view, binding, url_hosts=requests.runtime.settings.url_hosts).to_json())

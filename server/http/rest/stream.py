@@ -16,7 +16,7 @@ from starlette.types import Receive, Scope, Send
 
 from ....core import Refusal
 from ....core.ports import Entry, Watch
-from ..open_requests import Door
+from ..open_requests import OpenRequests
 from . import reading
 
 PING_SECONDS = 5.0
@@ -31,8 +31,8 @@ _HEADERS = [
 _log = logging.getLogger("pausemesh.http")
 
 
-async def events(door: Door, request: Request) -> Response:
-    service = door.service(request)
+async def events(requests: OpenRequests, request: Request) -> Response:
+    service = requests.service(request)
     # A browser reconnects to the same URL, so the header is the newer of the two.
     after = reading.query(request, ["after"]).get("after")
     cursor = request.headers.get("last-event-id") or after
@@ -42,22 +42,22 @@ async def events(door: Door, request: Request) -> Response:
         opening = f": ready\nid: {cursor}\n\n"
     # A bad cursor is refused here, while there is still a status to say it with.
     await service.feed(cursor, 1)
-    return _Stream(door, request, cursor, opening)
+    return _Stream(requests, request, cursor, opening)
 
 
 class _Stream(Response):
-    def __init__(self, door: Door, request: Request, cursor: str | None, opening: str) -> None:
-        self._door = door
+    def __init__(self, requests: OpenRequests, request: Request, cursor: str | None, opening: str) -> None:
+        self._requests = surface
         self._request = request
         self._cursor = cursor
         self._opening = opening
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Raises a refusal only before the response has begun."""
-        with self._door.service(self._request).watch() as watch, suppress(OSError):
+        with self._requests.service(self._request).watch() as watch, suppress(OSError):
             await send({"type": "http.response.start", "status": 200, "headers": list(_HEADERS)})
             if self._request.method != "HEAD":
-                with self._door.holding(self._request):
+                with self._requests.keep_open(self._request):
                     try:
                         await self._follow(watch, send)
                     except Refusal as refusal:
@@ -69,13 +69,13 @@ class _Stream(Response):
                 await send({"type": "http.response.body", "body": b""})
 
     async def _follow(self, watch: Watch, send: Send) -> None:
-        service, cursor = self._door.service(self._request), self._cursor
+        service, cursor = self._requests.service(self._request), self._cursor
         await _write(send, self._opening)
         ping_at = anyio.current_time() + PING_SECONDS
         while True:
             entries, moved = await service.feed(cursor, _BATCH)
             if entries or anyio.current_time() >= ping_at:
-                # The gate looks at the key before each write, so pings also end a revoked key's stream.
+                # The middleware looks at the key before each write, so pings also end a revoked key's stream.
                 for frame in _frames(entries):
                     await _write(send, frame)
                 ping_at = anyio.current_time() + PING_SECONDS

@@ -11,7 +11,7 @@ from starlette.responses import Response
 from ....adapters.projection import Projection
 from ....core import Continuation, Event, Page, arguments, decisions
 from ....core.workspaces import Changed
-from ..open_requests import Door
+from ..open_requests import OpenRequests
 from . import continuations, projections, stream
 
 _ALL = "/v1/continuations"
@@ -37,7 +37,7 @@ class Endpoint:
     path: str
     name: str
     summary: str
-    handle: Callable[[Door, Request], Awaitable[Response]]
+    handle: Callable[[OpenRequests, Request], Awaitable[Response]]
     result: type[Any] | None = Continuation
     """None is the event stream."""
     body: type[arguments.Arguments] | None = None

@@ -9,7 +9,7 @@ import mcp_types as types
 from ....adapters.mcp import Receipt, UrlPrompt, authorization_url, url_prompt_for
 from ....adapters.mcp.prompts import REVISION_WITH_URLS
 from ....core import Continuation, Via
-from ..background import errands_of
+from ..background import background_of
 from ..calls import Call, Outcome, shown, who_is_told
 from .prompting import as_asked, first_round, hold_open, in_rounds, modes_of, until_settled
 
@@ -87,7 +87,7 @@ async def offer(call: Call, prompt: UrlPrompt, receipt: Receipt) -> types.Elicit
 
     reply = await hold_open(call, prompt, receipt)
     if reply is None or reply.action == "accept":
-        errands_of(call.context).start(f"completion {receipt.nonce}", notify)
+        background_of(call.context).start(f"completion {receipt.nonce}", notify)
     return reply
 
 

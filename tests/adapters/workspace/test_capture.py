@@ -11,7 +11,7 @@ from pausemesh.adapters.workspace import Policy
 from pausemesh.adapters.workspace.manifest import parse
 from pausemesh.adapters.workspace.restore.locks import scratch
 from pausemesh.core import Refusal
-from pausemesh.core.workspaces import Shelved
+from pausemesh.core.workspaces import Stored
 from support.capturing import CLI, MODEL, gaps, spaces, user, work
 from support.repos import commit, contents, git, repository, state, write
 
@@ -21,7 +21,7 @@ KEY = "-----BEGIN PRIVATE KEY-----\n" + "A" * 64 + "\n-----END PRIVATE KEY-----\
 
 async def stored(spaces, snapshot, tmp_path):
     """The manifest, and every byte that the pool holds, with packs unpacked."""
-    async with spaces.pool.open(Shelved(snapshot["shelf"], snapshot["digest"])) as opened:
+    async with spaces.pool.open(Stored(snapshot["shelf"], snapshot["digest"])) as opened:
         manifest = parse(opened.manifest)
     blobs = [content for _, content in contents(tmp_path / "pool").values()]
     unpacked = repository(tmp_path / "unpacked")

@@ -103,7 +103,9 @@ async def test_rows_committed_late_push_nothing_out_of_a_walk(store, agent, monk
     assert met == [id for n, id in enumerate(ids) if n not in late or id in met]
 
 
-async def test_an_unreadable_log_is_named_but_a_store_that_is_away_ends_the_check(store, held, monkeypatch):
+async def test_an_unreadable_log_is_named_but_a_store_that_is_unavailable_ends_the_check(
+    store, held, monkeypatch
+):
     async def away(*given):
         raise Refusal("STORE_UNAVAILABLE", "It cannot be read.")
 

@@ -211,7 +211,7 @@ def test_the_report_outlasts_a_locked_store(start, where):
     with closing(sqlite3.connect(where, isolation_level=None)) as database:
         database.execute("BEGIN IMMEDIATE")
         process.stdin.close()
-        hears(process, "The store is away")
+        hears(process, "The store is unavailable")
     assert process.wait(60) == 7
     assert cli_json("show", id)["result"] == {"exit_code": 7}
 

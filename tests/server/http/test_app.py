@@ -12,7 +12,7 @@ from starlette.routing import Route
 from pausemesh.core import Refusal
 from pausemesh.core.identity import keys
 from pausemesh.server.http import create_app, health, load_settings
-from pausemesh.server.http.surfaces import DOORS, Door, Entrance
+from pausemesh.server.http.surfaces import SURFACES, Entrance, Surface
 from pausemesh.server.settings import SettingsError
 from support.docs import example
 from support.http import bearer
@@ -127,7 +127,7 @@ async def test_without_keys_a_caller_from_elsewhere_is_refused(agent):
         assert (await far.get("/v1/continuations")).status_code == 403
 
 
-async def test_a_door_whose_extra_is_missing_names_it(agent, monkeypatch):
+async def test_a_surface_whose_extra_is_missing_names_it(agent, monkeypatch):
     monkeypatch.setitem(sys.modules, "a2a", None)
     monkeypatch.setitem(sys.modules, "ag_ui", None)
     async with running(agent, doors=["a2a", "ag-ui"], no_auth=True) as (_, client):
@@ -137,13 +137,13 @@ async def test_a_door_whose_extra_is_missing_names_it(agent, monkeypatch):
             assert f"pausemesh[{extra}]" in response.text
 
 
-async def test_a_door_with_its_own_sign_in_needs_no_key_and_takes_no_other_origin(agent, monkeypatch):
+async def test_a_surface_with_its_own_sign_in_needs_no_key_and_takes_no_other_origin(agent, monkeypatch):
     @asynccontextmanager
     async def open_door(runtime):
         yield [Route("/page", PlainTextResponse("Sign in"))]
 
-    monkeypatch.setitem(DOORS, "page", Door("", [Entrance("/page", "own")]))
-    monkeypatch.setattr(Door, "opener", lambda self: open_door)
+    monkeypatch.setitem(SURFACES, "page", Surface("", [Entrance("/page", "own")]))
+    monkeypatch.setattr(Surface, "opener", lambda self: open_door)
     async with running(agent, load_settings(cors_origins="https://app.test"), ["page"]) as (_, client):
         assert (await client.get("/page", headers={"Origin": "http://localhost"})).text == "Sign in"
         assert (await client.get("/page", headers={"Origin": "https://app.test"})).status_code == 403

@@ -100,7 +100,7 @@ async def test_a_refusal_shows_only_its_code(one):
         assert (span.status.status_code, "private" in span.to_json()) == (StatusCode.UNSET, False)
 
 
-async def test_a_store_that_is_away_is_an_error_and_a_gap_in_the_gauges(where):
+async def test_a_store_that_is_unavailable_is_an_error_and_a_gap_in_the_gauges(where):
     async with open_store(where) as store:
         one = Replica(store)
         assert await one.gauges() == [0, 0]

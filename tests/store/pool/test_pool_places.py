@@ -74,7 +74,7 @@ async def test_wrong_credentials_are_named_and_not_repeated(connect, bucket, mon
     assert "hunter2" not in caught.value.message
 
 
-async def test_a_bucket_that_is_away_makes_no_pause(connect, bucket, monkeypatch):
+async def test_a_bucket_that_is_unavailable_makes_no_pause(connect, bucket, monkeypatch):
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{silent.getsockname()[1]}")

@@ -1,4 +1,4 @@
-"""While the database is away every call is refused, and the store recovers by itself."""
+"""While the database is unavailable every call is refused, and the store recovers by itself."""
 
 import asyncio
 
