@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from . import values, workspaces
+from . import snapshots, values
 from .arguments import Claim, Report, Steer, Stop
 from .asking import require_pending, whole_action
 from .draft import MAX_SECRETS, Draft
@@ -65,7 +65,7 @@ def claim(draft: Draft, request: Claim) -> None:
         draft.caller.actor(draft.caller.via),
         attempt=state.attempt + 1,
         takeover=takeover or None,
-        **workspaces.check_drift(draft, request.workspace, accept=request.accept_drift),
+        **snapshots.check_drift(draft, request.workspace, accept=request.accept_drift),
         lease_seconds=lease.total_seconds(),
         lease_ends_at=format_instant(draft.now + lease),
         hold_ends_at=format_instant(draft.now + limits.max_hold),
@@ -115,7 +115,7 @@ def report(draft: Draft, request: Report) -> None:
             code, _ = _STANDS[state.stage]
             raise Refusal(code, f"It was reported as {state.stage} already, and that report stands.")
     elif request.outcome != "progress":
-        draft.append(request.outcome, by, result=request.result, snapshot=workspaces.outcome_snapshot(draft))
+        draft.append(request.outcome, by, result=request.result, snapshot=snapshots.outcome_snapshot(draft))
     elif (renewed := _renewed(state, draft.now)) > draft.now:
         draft.append("progressed", by, result=request.result, lease_ends_at=format_instant(renewed))
     instruct(draft, request)

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 from . import credentials, schemas, values
 from .arguments import MISSING
 from .errors import Refusal
-from .limits import Limits
+from .limits import Limits, check_json
 from .model import Action, Kind
 from .text import shorten
 
@@ -55,7 +55,7 @@ def accept(question: Question, answer: Any, limits: Limits) -> Any:
     if not problems:
         return answer
     if (decoded := values.decoded(answer)) is not answer:
-        values.check(decoded, "answer", limits, "INVALID_ANSWER")
+        check_json(decoded, "answer", limits, "INVALID_ANSWER")
         decoded_problems = _problems(question, decoded)
         if not decoded_problems:
             return decoded

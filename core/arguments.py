@@ -13,7 +13,7 @@ from typing_extensions import TypedDict
 
 from . import choices, values
 from .errors import Refusal
-from .limits import Limits
+from .limits import Limits, check_json
 from .model import Kind, Outcome, Status, Work
 from .text import shorten
 from .times import format_duration, parse_duration, parse_instant
@@ -170,7 +170,7 @@ def parse(shape: type[A], given: Mapping[str, Any], limits: Limits) -> tuple[A, 
         value = _plain(name, value)
         label = name if name.isidentifier() and len(name) < 50 else shorten(ascii(name).strip("'"), 50)
         code = "INVALID_ANSWER" if name == "answer" else "INVALID_REQUEST"
-        size += values.check(value, label, limits, code)
+        size += check_json(value, label, limits, code)
         if isinstance(value, str):
             _check_text(name, value, limits)
         sent[name] = value

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from . import acting, arguments, asking, values, workspaces
+from . import acting, arguments, asking, snapshots, values
 from .draft import Draft
 from .errors import Refusal
 from .identity import authority
@@ -62,7 +62,7 @@ RULES: dict[str, Rule[Any]] = {
     "steer": Rule(arguments.Steer, acting.steer, lambda d, _: authority.require_person(d.caller, "steer")),
     "stop": Rule(arguments.Stop, acting.stop, lambda d, _: authority.require_person(d.caller, "stop")),
 }
-EVICT = Rule(arguments.Get, workspaces.evict)
+EVICT = Rule(arguments.Get, snapshots.evict)
 # A new pause has nothing to load, so only its repeats come this way.
 PAUSE_AGAIN = Rule(
     arguments.Pause, _nothing, repeat=lambda draft, _, __: asking.issue_token(draft), marks=(asking.TOKENS,)

@@ -5,7 +5,7 @@ import hmac
 import secrets
 from collections.abc import Awaitable, Callable
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from . import lifecycle
 from .errors import Refusal
@@ -13,9 +13,7 @@ from .identity.authority import Caller
 from .limits import Limits
 from .model import Actor, Event, EventType, State
 from .ports import Loaded, Write
-
-if TYPE_CHECKING:
-    from .workspaces import Workspaces
+from .workspaces import Workspaces
 
 T = TypeVar("T")
 
@@ -27,7 +25,7 @@ _REPEATABLE: frozenset[EventType] = frozenset({"claimed", "progressed", "steered
 class Unobserved(Exception):
     """A decision needs a look at a workspace. The service takes it, and decides again."""
 
-    def __init__(self, look: Callable[["Workspaces | None"], Awaitable[Any]]) -> None:
+    def __init__(self, look: Callable[[Workspaces | None], Awaitable[Any]]) -> None:
         self.look = look
 
 
@@ -44,7 +42,7 @@ class Draft:
         self.observed: Any = None
         self._loaded = loaded
 
-    def observe(self, look: Callable[["Workspaces | None"], Awaitable[T]]) -> T:
+    def observe(self, look: Callable[[Workspaces | None], Awaitable[T]]) -> T:
         """Decisions do no I/O, and this way none is done for a call that an earlier check refuses."""
         if self.observed is None:
             raise Unobserved(look)

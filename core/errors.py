@@ -1,12 +1,9 @@
 """Refusals: what a caller gets instead of a result."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-if TYPE_CHECKING:
-    from .view import Continuation
+from .view import Continuation
 
 Code = Literal[
     "NOT_FOUND",

@@ -20,8 +20,9 @@ from .limits import Limits
 from .model import Event, Snapshot, State, Via
 from .operations import ID, Operations
 from .ports import Entry, Store, Watch
+from .snapshots import require, snapshot_of
 from .view import Continuation, Page, brief, show, votes
-from .workspaces import Drift, Workspaces, require, snapshot_of
+from .workspaces import Drift, Workspaces
 
 # Timers stand still while a machine sleeps, and deadlines do not.
 _LONGEST_NAP = 60.0

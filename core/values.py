@@ -1,21 +1,14 @@
-"""JSON values from callers: checked, decoded and compared."""
+"""JSON values from callers: encoded, decoded and compared."""
 
 import hashlib
 import json
-import math
 from functools import cache
 from typing import Any, TypeVar, cast
 
 import pydantic_core
 from pydantic import TypeAdapter
 
-from .errors import Code, Refusal
-from .limits import Limits
-
 T = TypeVar("T")
-
-# Python itself refuses to read back an integer of more than 4,300 digits.
-_LARGEST_INTEGER = 10**4000
 
 
 @cache
@@ -40,45 +33,6 @@ def assemble(shape: type[T], fields: dict[str, Any]) -> T:
 
 def encode(value: Any) -> bytes:
     return pydantic_core.to_json(value)
-
-
-def check(value: Any, name: str, limits: Limits, code: Code = "INVALID_REQUEST") -> int:
-    """Refuse what is not plain JSON within the limits, or else give its size in bytes."""
-    try:
-        _walk(value, limits.max_json_depth)
-        size = len(encode(value))
-    except RecursionError:
-        raise Refusal(
-            "TOO_LARGE", f"`{name}` is nested more than {limits.max_json_depth} levels deep. Flatten it."
-        ) from None
-    except pydantic_core.PydanticSerializationError:
-        raise Refusal(code, f"`{name}` holds half of a surrogate pair. Send valid Unicode.") from None
-    except ValueError as error:
-        raise Refusal(code, f"`{name}` holds {error}, which JSON cannot carry. Send plain JSON.") from None
-    return size
-
-
-def _walk(value: Any, depth: int) -> None:
-    if value is None or isinstance(value, str | bool):
-        return
-    if isinstance(value, int):
-        if abs(value) >= _LARGEST_INTEGER:
-            raise ValueError("an integer of more than 4,000 digits")
-    elif isinstance(value, float):
-        if not math.isfinite(value):
-            raise ValueError("an infinite or undefined number")
-    elif not isinstance(value, dict | list):
-        raise ValueError(f"a {type(value).__name__}")
-    elif depth <= 0:
-        raise RecursionError
-    elif isinstance(value, list):
-        for item in cast("list[Any]", value):
-            _walk(item, depth - 1)
-    else:
-        for key, item in cast("dict[Any, Any]", value).items():
-            if not isinstance(key, str):
-                raise ValueError("a key that is not text")
-            _walk(item, depth - 1)
 
 
 def decoded(value: Any) -> Any:

@@ -1,10 +1,17 @@
 import ast
+import graphlib
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parent.parent
-MAY_IMPORT = {"core": set(), "store": {"core"}, "adapters": {"core"}, "server": {"core", "store", "adapters"}}
+MAY_IMPORT = {
+    "core": set(),
+    "store": {"core"},
+    "adapters": {"core"},
+    "gate": {"core", "adapters"},
+    "server": {"core", "store", "adapters", "gate"},
+}
 PURE = {
     "__future__",
     "abc",
@@ -70,3 +77,13 @@ def test_core_opens_nothing_and_reads_no_wall_clock():
     assert not [
         name for name in called if name.startswith(("anyio.open", "anyio.connect", "anyio.run", "anyio.Path"))
     ]
+
+
+def test_core_has_no_import_circle():
+    needs = {}
+    for file, node in nodes("core"):
+        if isinstance(node, ast.ImportFrom) and node.level and file.name != "__init__.py":
+            base = file.parents[node.level - 1].joinpath(*(node.module or "").split("."))
+            found = [base, *(base / alias.name for alias in node.names)]
+            needs.setdefault(file, set()).update(each.with_suffix(".py") for each in found)
+    assert list(graphlib.TopologicalSorter(needs).static_order())

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any, Literal, Self, cast
 
 from ...core import Continuation, Limits, Refusal, values
+from ...core.limits import check_json
 from ...core.times import format_instant, parse_instant
 from .interrupts import NAMESPACE, Binding
 
@@ -101,7 +102,7 @@ def _change(view: Continuation, entry: Mapping[str, Any], limits: Limits) -> Cha
         return None
     # The official client leaves out a payload that is null.
     payload = entry.get("payload")
-    values.check(payload, "payload", limits, "INVALID_ANSWER")
+    check_json(payload, "payload", limits, "INVALID_ANSWER")
     answer = _approval(payload) if view.kind == "approval" else payload
     given = {"id": view.id, "answer": answer, "idempotency_key": _key(["resolved", answer])}
     match entry.get("metadata"):

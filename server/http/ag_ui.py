@@ -15,6 +15,7 @@ from starlette.routing import BaseRoute, Route
 
 from ...adapters import ag_ui
 from ...core import Continuation, Continuations, Limits, Refusal, values
+from ...core.limits import check_json
 from ...core.text import shorten
 from .problems import STATUS, error_response
 from .runtime import Runtime
@@ -77,7 +78,7 @@ def _parse(raw: bytes, limits: Limits) -> _Run:
     if not isinstance(decoded, dict):
         raise Refusal("INVALID_REQUEST", "The body is not a JSON object. Send a RunAgentInput.")
     body = cast("Json", decoded)
-    values.check(body, "body", replace(limits, max_json_depth=limits.max_json_depth + _ENVELOPE_DEPTH))
+    check_json(body, "body", replace(limits, max_json_depth=limits.max_json_depth + _ENVELOPE_DEPTH))
     try:
         RunAgentInput.model_validate(body, by_alias=True, by_name=False)
     except ValidationError as error:

@@ -57,7 +57,7 @@ class App:
 
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncGenerator[None]:
-        """Open the store and the surfaces, sweep deadlines and send notices. It fits FastAPI's `lifespan=`."""
+        """Open the store, sweep deadlines and send notices. It fits FastAPI's `lifespan=`."""
         if self._runtime is not None:
             raise RuntimeError("This app is running already. Enter its lifespan once.")
         async with AsyncExitStack() as stack:

@@ -1,4 +1,4 @@
-"""The middleware that every request passes: Host, Origin, CORS, the key, the size of the body, in this order."""
+"""What every request passes: Host, Origin, CORS, the key and the size of the body, in this order."""
 
 import logging
 from collections.abc import Awaitable, Callable, Sequence
@@ -127,7 +127,7 @@ async def _stands(runtime: Runtime, hash: str) -> bool:
     try:
         return await keys.find(runtime.service.store, hash) is not None
     except Refusal:
-        # The surface reads nothing new from such a store either, and may have a commit to tell of.
+        # The route reads nothing new from such a store either, and may have a commit to report.
         return True
 
 

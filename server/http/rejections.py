@@ -1,4 +1,4 @@
-"""How a request that never reached its surface is turned away, in the shape that its protocol's clients read."""
+"""Refusals at the level of HTTP, in the shape that each protocol's clients read."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

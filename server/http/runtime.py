@@ -1,4 +1,4 @@
-"""What every HTTP surface is given. A surface is `open_door(runtime)`: an async context that yields its routes."""
+"""What every HTTP surface is given. Each has `open_door(runtime)`, which yields its routes."""
 
 from dataclasses import dataclass, field, replace
 from urllib.parse import quote

@@ -1,4 +1,4 @@
-"""The table of doors: which paths each has, who gets in, and how it turns a request away."""
+"""The table of surfaces: which paths each has, who gets in, and how it turns a request away."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence

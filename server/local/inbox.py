@@ -86,7 +86,7 @@ class LocalInbox:
 
     @asynccontextmanager
     async def _listening(self, listener: socket.socket) -> AsyncGenerator[None]:
-        """Only the middleware and one surface. A whole app would also sweep and send, which our process sees to."""
+        """Only the inbox. A whole app would also sweep and send, which our process sees to."""
         from starlette.routing import Router
 
         from ..http.inbox.signing_in import OPENER

@@ -81,13 +81,13 @@ class SnapshotPool:
                 return Stored(prefix.name, digest)
 
     @asynccontextmanager
-    async def open(self, stored: Stored) -> AsyncGenerator[Opened]:
+    async def open(self, shelved: Stored) -> AsyncGenerator[Opened]:
         # An import brings these two from outside, and they become a path.
-        if not (NAME.fullmatch(stored.prefix) and DIGEST.fullmatch(stored.digest)):
+        if not (NAME.fullmatch(shelved.shelf) and DIGEST.fullmatch(shelved.digest)):
             raise Refusal(
                 "STORE_UNAVAILABLE", "The snapshot cannot be read: its prefix or digest is malformed."
             )
-        prefix, ledger, token = Prefix(self._objects, stored.prefix), self._ledger, secrets.token_hex(8)
+        prefix, ledger, token = Prefix(self._objects, shelved.shelf), self._ledger, secrets.token_hex(8)
         account = await ledger.find()
         ours = account is not None and account.shelf == prefix.name
         renew_at = 0.0
@@ -95,7 +95,7 @@ class SnapshotPool:
         async def stay() -> None:
             nonlocal renew_at
             if ours and (now := await ledger.now()) >= renew_at:
-                await ledger.note_reader(stored.digest, token, reading=True)
+                await ledger.note_reader(shelved.digest, token, reading=True)
                 renew_at = now + GRACE / 10
 
         try:
@@ -103,14 +103,14 @@ class SnapshotPool:
             if ours:
                 # A sweep that is deleting now has not seen this reader. Any later one will.
                 await ledger.between_turns()
-            contents = await run_sync(prefix.contents, stored.digest)
+            contents = await run_sync(prefix.contents, shelved.digest)
             manifest = await run_sync(prefix.read, prefix.blob_key(contents.manifest))
             yield _Opened(manifest, prefix, contents.blobs, stay)
         finally:
             if ours:
                 # The note lapses by itself, so work that is done does not fail for it.
                 with anyio.CancelScope(shield=True), suppress(Refusal):
-                    await ledger.note_reader(stored.digest, token, reading=False)
+                    await ledger.note_reader(shelved.digest, token, reading=False)
 
     async def collect(self, keep: timedelta, *, dry_run: bool = False) -> cleaning.Collected:
         """Evict what finished longer than `keep` ago or is past the quota, and delete what nothing needs."""

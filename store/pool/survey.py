@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from anyio.to_thread import run_sync
 
-from ...core import Store, lifecycle, workspaces
+from ...core import Store, lifecycle, snapshots
 from ...core.maintenance import upkeep
 from ...core.model import State
 from .ledger import GRACE, Account, Ledger, Use
@@ -82,9 +82,9 @@ class Survey:
         for snapshot, at in ((state.snapshot, state.created_at), (state.outcome_snapshot, state.updated_at)):
             if snapshot and snapshot.get("shelf") == self.prefix.name:
                 self.named_at[snapshot.get("digest", "")].append(at.timestamp())
-        if kept := workspaces.kept(state):
+        if kept := snapshots.kept(state):
             ours = frozenset(each.get("digest", "") for each in kept if each.get("shelf") == self.prefix.name)
-            finished = lifecycle.finished_at(state) if workspaces.may_evict(state) else None
+            finished = lifecycle.finished_at(state) if snapshots.may_evict(state) else None
             digests = frozenset(filter(DIGEST.fullmatch, ours))
             self.holders.append(Holder(state.id, digests, len(kept), finished and finished.timestamp()))
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pausemesh.core import Continuations, Refusal, workspaces
+from pausemesh.core import Continuations, Refusal, snapshots
 from pausemesh.core.workspaces import Changed, Drift, Restored
 from support.refusals import refused
 
@@ -113,7 +113,7 @@ async def test_snapshots_are_evicted_only_when_finished_and_unpinned(store, agen
     await person.pin(held.id)
     assert not await person.evict(held.id)
     await person.pin(held.id, pinned=False)
-    assert len(workspaces.kept((await store.log.load(held.id)).state)) == 2
+    assert len(snapshots.kept((await store.log.load(held.id)).state)) == 2
     assert [await person.evict(held.id) for _ in range(2)] == [True, False]
     for outcome in (False, True):
         await refused("NOT_FOUND", agent.restore(held.id, "new", outcome=outcome))

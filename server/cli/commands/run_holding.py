@@ -28,7 +28,7 @@ def note(text: str) -> None:
 
 
 async def patiently(call: Callable[[], Awaitable[Continuation]], signals: list[int]) -> Continuation:
-    """Repeat a call that is safe to repeat while the store is unavailable, for ten minutes or until a signal."""
+    """Repeat a call while the store is unavailable, for ten minutes or until a signal."""
     heard, until = len(signals), None
     while True:
         try:

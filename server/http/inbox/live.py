@@ -30,7 +30,7 @@ async def changes(requests: OpenRequests, request: Request, visitor: access.Visi
 
 class _Stream(Response):
     def __init__(self, requests: OpenRequests, request: Request, visitor: access.Visitor) -> None:
-        self._requests = surface
+        self._requests = requests
         self._request = request
         self._service = requests.runtime.service.acting_as(visitor.caller)
         self._id = request.query_params.get("id")

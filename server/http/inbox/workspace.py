@@ -9,8 +9,9 @@ import anyio
 
 from ....core import Continuations, Refusal
 from ....core.model import State
+from ....core.snapshots import require, snapshot_of
 from ....core.text import shorten
-from ....core.workspaces import Changed, Drift, require, snapshot_of
+from ....core.workspaces import Changed, Drift
 
 logger = logging.getLogger("pausemesh.inbox")
 

@@ -37,7 +37,7 @@ class _Path:
     """One path with all of its methods, so that a 405 names them all."""
 
     def __init__(self, requests: OpenRequests, methods: dict[str, Endpoint]) -> None:
-        self._requests = surface
+        self._requests = requests
         self._methods = methods
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -47,7 +47,7 @@ async def events(requests: OpenRequests, request: Request) -> Response:
 
 class _Stream(Response):
     def __init__(self, requests: OpenRequests, request: Request, cursor: str | None, opening: str) -> None:
-        self._requests = surface
+        self._requests = requests
         self._request = request
         self._cursor = cursor
         self._opening = opening

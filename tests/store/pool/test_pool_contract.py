@@ -75,7 +75,7 @@ async def test_only_a_snapshots_own_blobs_are_given_and_only_to_new_files(keeper
         assert "malformed" in (await refusal(keeper.read(bad))).message
 
 
-async def test_any_shelf_is_read_and_only_ones_own_is_swept(keeper, connect, address, clock):
+async def test_any_prefix_is_read_and_only_ones_own_is_swept(keeper, connect, address, clock):
     other = await connect(address, store="memory:")
     theirs, ours = await other.put(A), await keeper.put(A)
     assert theirs.prefix != ours.prefix

@@ -1,0 +1,1 @@
+"""Durable pauses for agents: asked once, answered once, acted on once."""
