@@ -41,17 +41,10 @@ class Keeper:
         return await self.pool.store(" ".join(map(sha, blobs)).encode(), self.contents(*blobs))
 
     async def capture(self, workspace, caller):
-        prefix, digest = await self.put(*self.trees[workspace])
+        shelf, digest = await self.put(*self.trees[workspace])
         if self.before_commit:
             await self.before_commit()
-        return {
-            "workspace": workspace,
-            "prefix": prefix,
-            "digest": digest,
-            "files": 1,
-            "bytes": 1,
-            "gaps": [],
-        }
+        return {"workspace": workspace, "shelf": shelf, "digest": digest, "files": 1, "bytes": 1, "gaps": []}
 
     async def drift(self, snapshot, workspace, caller, *, patches):
         return Drift(snapshot["workspace"])
@@ -66,7 +59,7 @@ class Keeper:
 
     async def read(self, what):
         """Every blob of a continuation's snapshot, or of a `Stored`."""
-        async with self.pool.open(what if isinstance(what, Stored) else stored(what)) as opened:
+        async with self.pool.open(what if isinstance(what, Stored) else shelved(what)) as opened:
             return await self.fetch(opened)
 
     async def fetch(self, opened):
@@ -84,7 +77,7 @@ class Keeper:
         return sum(each.size for each in (await self.listing()).values())
 
 
-def stored(continuation):
+def shelved(continuation):
     return Stored(continuation.snapshot["shelf"], continuation.snapshot["digest"])
 
 

@@ -8,7 +8,7 @@ import pytest
 from pausemesh.core import Refusal
 from pausemesh.core.ports import Query
 from pausemesh.core.workspaces import Stored
-from support.pools import WEEK, blob, sha, stored
+from support.pools import WEEK, blob, sha, shelved
 
 A, B, C, D = map(blob, "abcd")
 
@@ -54,7 +54,7 @@ async def test_content_that_is_not_its_digest_is_never_stored(keeper):
 @pytest.mark.parametrize("fault", ["missing", "damaged"])
 async def test_a_spoiled_blob_is_refused_and_the_next_capture_mends_it(keeper, fault, tmp_path):
     stored = await keeper.put(A)
-    key = f"{stored.prefix}/blobs/{sha(A)}"
+    key = f"{stored.shelf}/blobs/{sha(A)}"
     keeper.objects.delete([key]) if fault == "missing" else keeper.objects.write({key: b"junk"})
     async with keeper.pool.open(stored) as opened:
         refused = await refusal(opened.fetch({sha(A): str(tmp_path / "out")}))
@@ -71,15 +71,15 @@ async def test_only_a_snapshots_own_blobs_are_given_and_only_to_new_files(keeper
         with pytest.raises(FileExistsError):
             await opened.fetch({sha(A): str(mine)})
     assert mine.read_bytes() == b"work"
-    for bad in (Stored("..", stored.digest), Stored(stored.prefix, "../x")):
+    for bad in (Stored("..", stored.digest), Stored(stored.shelf, "../x")):
         assert "malformed" in (await refusal(keeper.read(bad))).message
 
 
 async def test_any_prefix_is_read_and_only_ones_own_is_swept(keeper, connect, address, clock):
     other = await connect(address, store="memory:")
     theirs, ours = await other.put(A), await keeper.put(A)
-    assert theirs.prefix != ours.prefix
-    keeper.objects.write({(note := f"{ours.prefix}/blobs/notes.txt"): b"mine"})
+    assert theirs.shelf != ours.shelf
+    keeper.objects.write({(note := f"{ours.shelf}/blobs/notes.txt"): b"mine"})
     clock.advance(days=1)
     await keeper.pool.collect(WEEK)
     assert list(await keeper.listing()) == [note]
@@ -99,13 +99,13 @@ async def test_gc_evicts_a_week_after_the_finish_and_spares_the_unfinished_and_p
     assert len(C) < foreseen.bytes < len(A + C)
     assert await keeper.evicted(waiting, pinned, old, recent) == [False, False, True, False]
     assert [await keeper.read(each) for each in (waiting, pinned, recent)] == [[A], [B], [D]]
-    assert stored(old).digest not in await keeper.pool._ledger.uses()
+    assert shelved(old).digest not in await keeper.pool._ledger.uses()
     assert await keeper.pool.collect(WEEK) == (0, 0)
 
 
 async def test_a_shared_snapshot_stays_while_any_continuation_needs_it(keeper, clock):
     old, waiting = await keeper.finished(A), await keeper.pending(A)
-    assert stored(old) == stored(waiting)
+    assert shelved(old) == shelved(waiting)
     clock.advance(days=8)
     assert await keeper.pool.collect(WEEK) == (1, 0)
     assert await keeper.read(waiting) == [A]
@@ -203,9 +203,9 @@ async def test_what_a_crash_left_is_swept_and_its_room_comes_back(connect, addre
     keeper = await connect(address, max_bytes=45_000)
     waiting = await keeper.pending(A)
     kept = await keeper.listing()
-    prefix, _ = await keeper.put(B)  # Its pause was never committed.
+    shelf, _ = await keeper.put(B)  # Its pause was never committed.
     assert await keeper.pool._ledger.reserve("dead", 20_000, 45_000)
-    keeper.objects.write({f"{prefix}/blobs/{sha(C)}": C, f"{prefix}/partial/{sha(D)}": D[:99]})
+    keeper.objects.write({f"{shelf}/blobs/{sha(C)}": C, f"{shelf}/partial/{sha(D)}": D[:99]})
     assert await keeper.pool.collect(WEEK) == (0, 0)
     clock.advance(hours=2)
     await keeper.pool.collect(WEEK)
@@ -216,7 +216,7 @@ async def test_what_a_crash_left_is_swept_and_its_room_comes_back(connect, addre
 
 async def test_the_blobs_of_a_damaged_list_are_kept_for_its_repair(keeper, clock):
     waiting = await keeper.pending(A)
-    key = "{}/snapshots/{}".format(*stored(waiting))
+    key = "{}/snapshots/{}".format(*shelved(waiting))
     backup = b"".join(keeper.objects.read(key))
     keeper.objects.write({key: b"{}"})
     assert "damaged" in (await refusal(keeper.read(waiting))).message

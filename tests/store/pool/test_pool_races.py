@@ -6,7 +6,7 @@ import pytest
 from pausemesh.core import Refusal
 from pausemesh.store.pool import cleaning
 from pausemesh.store.pool.ledger import Ledger
-from support.pools import WEEK, blob, sha, stored
+from support.pools import WEEK, blob, sha, shelved
 
 A, B = map(blob, "ab")
 
@@ -107,14 +107,14 @@ async def test_a_snapshot_is_safe_between_its_capture_and_its_commit(keeper, gc,
 
 
 async def test_an_open_snapshot_is_not_evicted(keeper, gc, old):
-    async with keeper.pool.open(stored(old)) as opened:
+    async with keeper.pool.open(shelved(old)) as opened:
         assert await gc.pool.collect(WEEK) == (0, 0)
         assert await keeper.fetch(opened) == [A]
     assert (await gc.pool.collect(WEEK)).snapshots == 1
 
 
 async def test_a_restore_that_opens_as_gc_evicts_can_finish(keeper, gc, old, before):
-    opening, opened = keeper.pool.open(stored(old)), []
+    opening, opened = keeper.pool.open(shelved(old)), []
 
     async def start():
         opened.append(await opening.__aenter__())
