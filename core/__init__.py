@@ -7,12 +7,13 @@ from .model import Action, Actor, Event, Kind, Outcome, Status, Via, Work
 from .operations import Operations
 from .ports import Store
 from .service import Continuations
-from .view import Continuation, Page
+from .view import Claimed, Continuation, Page
 
 __all__ = [
     "Action",
     "Actor",
     "Caller",
+    "Claimed",
     "Code",
     "Continuation",
     "Continuations",

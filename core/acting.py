@@ -47,6 +47,8 @@ def claim(draft: Draft, request: Claim) -> None:
         raise _stands("abandoned", state)
     if state.stage not in ("answered", "unclaimed") and not (takeover and request.takeover):
         raise _stands(state.stage, state)
+    if any(each.stage == "held" for each in draft.followed):
+        raise Refusal("ALREADY_CLAIMED", "An earlier run of this call is at work again. Do not run it.")
     if request.action is not None and values.digest(whole_action(request.action)) != values.digest(
         state.action
     ):

@@ -23,6 +23,8 @@ class Question(Protocol):
     def action(self) -> Action | None: ...
     @property
     def approvals(self) -> int | None: ...
+    @property
+    def arguments_schema(self) -> dict[str, Any] | None: ...
 
 
 def answer_schema(question: Question) -> dict[str, Any]:
@@ -74,7 +76,11 @@ def _problems(question: Question, answer: Any) -> dict[str, str]:
     if question.kind == "authorization" and (name := credentials.credential_in(answer)):
         return {"": f"{shorten(name, 40)!r} looks like a credential, which is never stored here"}
     if question.kind != "input" or question.schema is not None:
-        return schemas.problems(answer_schema(question), answer)
+        problems = schemas.problems(answer_schema(question), answer)
+        if problems or question.arguments_schema is None or "arguments" not in answer:
+            return problems
+        edited = schemas.problems(question.arguments_schema, answer["arguments"])
+        return {f"/arguments{where}": what for where, what in edited.items()}
     if question.choices is not None and answer not in question.choices:
         return {"": "it must be one of " + shorten(values.encode(question.choices).decode("utf-8"), 300)}
     return {} if isinstance(answer, str) else {"": "it must be text"}

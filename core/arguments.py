@@ -14,7 +14,7 @@ from typing_extensions import TypedDict
 from . import choices, values
 from .errors import Refusal
 from .limits import Limits, check_json
-from .model import Kind, Outcome, Status, Work
+from .model import Kind, Outcome, Status, Until, Work
 from .text import shorten
 from .times import format_duration, parse_duration, parse_instant
 
@@ -65,6 +65,10 @@ class Pause(Arguments):
     expires_at: Instant | None = None
     workspace: Text | None = None
     metadata: dict[str, Any] | None = None
+    call: Text | None = None
+    follows: Text | None = None
+    claim_within: Duration | None = None
+    arguments_schema: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +79,7 @@ class Get(Arguments):
 @dataclass(frozen=True, kw_only=True)
 class Wait(Get):
     seconds: Duration | None = None
+    until: Until = "settled"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,9 +160,9 @@ class List(Arguments):
 A = TypeVar("A", bound=Arguments)
 
 # Some hosts send objects as JSON strings, and a string can never fit one of these.
-_STRUCTURED = frozenset({"choices", "schema", "action", "metadata"})
+_STRUCTURED = frozenset({"choices", "schema", "action", "metadata", "arguments_schema"})
 _PROSE = frozenset({"message", "reason", "text"})
-_KEYS = frozenset({"thread", "idempotency_key"})
+_KEYS = frozenset({"thread", "idempotency_key", "call"})
 
 
 def parse(shape: type[A], given: Mapping[str, Any], limits: Limits) -> tuple[A, dict[str, Any]]:

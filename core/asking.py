@@ -1,7 +1,8 @@
 """Decisions up to the answer: pause, resume and cancel."""
 
 import secrets
-from datetime import datetime
+from collections.abc import Sequence
+from datetime import datetime, timedelta
 from typing import Any
 
 from . import answers, credentials, lifecycle, schemas
@@ -20,7 +21,7 @@ TOKENS = "tokens"
 _ALPHABET = b"0123456789abcdefghjkmnpqrstvwxyz"
 _FIELDS_OF: dict[Kind, tuple[str, ...]] = {
     "input": ("choices", "schema"),
-    "approval": ("action", "approvals"),
+    "approval": ("action", "approvals", "arguments_schema"),
     "authorization": ("url",),
 }
 
@@ -42,6 +43,7 @@ def pause(
     limits: Limits,
     asked_via: Via | None = None,
     snapshot: Snapshot | None = None,
+    follows: Sequence[str] = (),
 ) -> Draft:
     _check_question(request)
     data: dict[str, Any] = {
@@ -55,6 +57,10 @@ def pause(
         "note": request.note,
         "thread": request.thread,
         "metadata": request.metadata,
+        "call": request.call,
+        "follows": list(follows) or None,
+        "claim_within_seconds": request.claim_within and request.claim_within.total_seconds(),
+        "arguments_schema": request.arguments_schema,
         "asked_via": asked_via,
         "snapshot": snapshot,
         "expires_at": format_instant(_expiry(request, now, limits)),
@@ -93,6 +99,17 @@ def _check_question(request: Pause) -> None:
         raise Refusal("INVALID_REQUEST", "Give `choices` or `schema`, not both.")
     if request.schema is not None:
         schemas.check_schema(request.schema)
+    if request.arguments_schema is not None:
+        if request.action is None:
+            raise Refusal("INVALID_REQUEST", "`arguments_schema` describes an `action`. Add one.")
+        try:
+            schemas.check_schema(request.arguments_schema)
+        except Refusal as refusal:
+            raise Refusal(refusal.code, refusal.message.replace("`schema`", "`arguments_schema`")) from None
+    if request.follows is not None and request.call is None:
+        raise Refusal("INVALID_REQUEST", "`follows` names the last pause of a `call`. Add that.")
+    if request.claim_within == timedelta(0):
+        raise Refusal("INVALID_REQUEST", "`claim_within` must be above zero. Give a longer one.")
     if kind == "authorization":
         if request.url is None:
             raise Refusal(
@@ -144,7 +161,9 @@ def resume(draft: Draft, request: Resume) -> None:
             return
     denied = state.kind == "approval" and not answer["approved"]
     owed = not denied and (state.action is not None or state.snapshot is not None)
-    claim_by = format_instant(draft.now + draft.limits.claim_window) if owed else None
+    window = draft.limits.claim_window
+    window = min(window, timedelta(seconds=state.claim_within_seconds or window.total_seconds()))
+    claim_by = format_instant(draft.now + window) if owed else None
     draft.append("resumed", by, answer=answer, claim_by=claim_by)
 
 

@@ -1,6 +1,6 @@
 """The order of checks that every change goes through: authority, deadline, key, version, state, content."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -10,6 +10,7 @@ from .errors import Refusal
 from .identity import authority
 from .identity.authority import Caller
 from .limits import Limits
+from .model import State
 from .ports import UNIQUE, Loaded
 
 A = TypeVar("A", bound=arguments.Arguments)
@@ -23,7 +24,6 @@ def _nothing(draft: Draft, request: object, attempt: int = 0) -> None:
 
 @dataclass(frozen=True, slots=True)
 class Rule(Generic[A]):
-    shape: type[A]
     decide: Callable[[Draft, A], None]
     permit: Callable[[Draft, A], object] = _nothing
     repeat: Callable[[Draft, A, int], None] = _nothing
@@ -42,31 +42,27 @@ def _pin(draft: Draft, request: arguments.Pin) -> None:
 
 
 RULES: dict[str, Rule[Any]] = {
-    "pin": Rule(arguments.Pin, _pin, lambda d, _: authority.require_person(d.caller, "pin")),
-    "resume": Rule(arguments.Resume, asking.resume, asking.may_resume, marks=(asking.TOKENS,)),
-    "cancel": Rule(arguments.Cancel, asking.cancel),
+    "pin": Rule(_pin, lambda d, _: authority.require_person(d.caller, "pin")),
+    "resume": Rule(asking.resume, asking.may_resume, marks=(asking.TOKENS,)),
+    "cancel": Rule(asking.cancel),
     "claim": Rule(
-        arguments.Claim,
         acting.claim,
         lambda draft, _: authority.require_agent(draft.caller, "claim"),
         lambda draft, _, attempt: acting.claim_again(draft, attempt),
         (acting.CLAIMS,),
     ),
     "report": Rule(
-        arguments.Report,
         acting.report,
         _may_report,
         lambda draft, request, _: acting.instruct(draft, request),
         (acting.CLAIMS,),
     ),
-    "steer": Rule(arguments.Steer, acting.steer, lambda d, _: authority.require_person(d.caller, "steer")),
-    "stop": Rule(arguments.Stop, acting.stop, lambda d, _: authority.require_person(d.caller, "stop")),
+    "steer": Rule(acting.steer, lambda d, _: authority.require_person(d.caller, "steer")),
+    "stop": Rule(acting.stop, lambda d, _: authority.require_person(d.caller, "stop")),
 }
-EVICT = Rule(arguments.Get, snapshots.evict)
+EVICT = Rule(snapshots.evict)
 # A new pause has nothing to load, so only its repeats come this way.
-PAUSE_AGAIN = Rule(
-    arguments.Pause, _nothing, repeat=lambda draft, _, __: asking.issue_token(draft), marks=(asking.TOKENS,)
-)
+PAUSE_AGAIN = Rule(_nothing, repeat=lambda draft, _, __: asking.issue_token(draft), marks=(asking.TOKENS,))
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,14 +98,16 @@ class Step:
     key: IdempotencyKey | None = None
     if_pending: bool = False
     """Only read, if it is no longer pending."""
+    also: tuple[str, ...] = ()
+    """More marks to load."""
 
     @property
     def marks(self) -> tuple[str, ...]:
-        marks = self.rule.marks if self.rule else ()
+        marks = self.rule.marks if self.rule else self.also
         return (*marks, self.key.mark) if self.key else marks
 
 
-def look(step: Step, loaded: Loaded, caller: Caller, limits: Limits) -> Draft:
+def look(step: Step, loaded: Loaded, caller: Caller, limits: Limits, followed: Sequence[State] = ()) -> Draft:
     """The continuation as of now, for a caller who may know of it. Even a refusal commits this much."""
     if loaded.state is not None:
         draft = Draft(loaded.state, loaded, caller, limits)
@@ -117,7 +115,9 @@ def look(step: Step, loaded: Loaded, caller: Caller, limits: Limits) -> Draft:
         if authority.sees(caller, draft.state) or (
             isinstance(request, arguments.Resume) and asking.holds_token(draft, request)
         ):
+            draft.followed = followed
             draft.pass_deadline()
+            draft.withdraw_if_done()
             return draft
     raise authority.unknown(caller)
 

@@ -3,7 +3,7 @@
 import hashlib
 import hmac
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
 
@@ -40,6 +40,8 @@ class Draft:
         self.extra: dict[str, Any] = {}
         """What only this call's result shows."""
         self.observed: Any = None
+        self.followed: Sequence[State] = ()
+        """The lost runs of the same call that it follows, as they are now."""
         self._loaded = loaded
 
     def observe(self, look: Callable[[Workspaces | None], Awaitable[T]]) -> T:
@@ -70,6 +72,13 @@ class Draft:
         if deadline is not None and deadline <= self.now:
             reason = "Nobody claimed it in time." if self.state.stage == "unclaimed" else None
             self.append(lifecycle.ON_DEADLINE[self.state.stage], None, reason=reason)
+
+    def withdraw_if_done(self) -> None:
+        """Nobody is asked, and nothing is run, for a call whose lost run has finished after all."""
+        done = next((each.id for each in self.followed if each.stage == "done"), None)
+        if done and self.state.stage in ("pending", "unclaimed"):
+            reason = f"Withdrawn: the earlier run, {done}, has finished after all."
+            self.append("cancelled" if self.state.stage == "pending" else "stopped", None, reason=reason)
 
     def issue(self, mark: str, prefix: str, *, alone: bool = False) -> str | None:
         """A new secret, of which the mark keeps the hash. None if it has as many as it may."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
-from .model import Event, EventType, Stage, State, Status, Work
+from .model import Event, EventType, Stage, State, Status, Until, Work
 from .values import assemble
 
 # fmt: off
@@ -60,6 +60,10 @@ HOUSEKEEPING: frozenset[EventType] = frozenset({"pinned", "unpinned", "evicted"}
 """These may come at any stage, and move nothing."""
 ON_DEADLINE: dict[Stage, EventType] = {"pending": "expired", "unclaimed": "stopped", "held": "lost"}
 UNFINISHED: frozenset[Stage] = frozenset({"pending", "unclaimed", "held", "lost"})
+WAITS_THROUGH: dict[Until, frozenset[Stage]] = {
+    "settled": frozenset({"pending"}),
+    "ended": frozenset({"pending", "unclaimed", "held"}),
+}
 RECENT = timedelta(days=7)
 
 

@@ -15,6 +15,7 @@ Status = Literal["pending", "resumed", "cancelled", "expired"]
 Work = Literal["unclaimed", "held", "lost", "done", "failed", "stopped"]
 Via = Literal["token", "mcp-form", "mcp-app", "cli", "inbox", "rest", "python", "a2a", "ag-ui"]
 Outcome = Literal["progress", "done", "failed", "stopped"]
+Until = Literal["settled", "ended"]
 Instruction = Literal["continue", "steer", "stop"]
 
 Stage = Literal[
@@ -130,6 +131,11 @@ class State:
     note: str | None = None
     thread: str | None = None
     metadata: dict[str, Any] | None = None
+    call: str | None = None
+    follows: list[str] | None = None
+    """Earlier runs of the same call that were lost when this was asked, and so may yet finish."""
+    claim_within_seconds: float | None = None
+    arguments_schema: dict[str, Any] | None = None
     requested_by: Actor
     asked_via: Via | None = None
     created_at: datetime

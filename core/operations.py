@@ -1,4 +1,4 @@
-"""The operations as typed methods, over one entry point that takes them by name."""
+"""The operations: one table of them, and a typed method for each."""
 
 from __future__ import annotations
 
@@ -6,14 +6,17 @@ import builtins
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import PurePath
 from typing import Any, Literal, overload
 
+from . import arguments
 from .arguments import MISSING
 from .errors import Refusal
-from .model import Event, Kind, Outcome, Status, Work
-from .view import Continuation, Page
+from .model import Event, Kind, Outcome, Status, Until, Work
+from .values import assemble
+from .view import Claimed, Continuation, Page
 from .workspaces import Drift
 
 ID = re.compile(r"[0-9a-z]{1,64}")
@@ -21,6 +24,41 @@ Duration = str | float | timedelta
 ViewOperation = Literal[
     "pause", "resume", "cancel", "get", "wait", "claim", "report", "steer", "stop", "pin", "restore"
 ]
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    arguments: type[Any]
+    summary: str
+    result: Any = Continuation
+    changes: bool = True
+    """Whether it changes anything: the record, or for `restore` a directory."""
+
+
+OPERATIONS = {
+    "pause": Operation(arguments.Pause, "Record a question"),
+    "list": Operation(arguments.List, "List continuations, newest first", Page, changes=False),
+    "get": Operation(arguments.Get, "Read it", changes=False),
+    "wait": Operation(arguments.Wait, "Wait until it is settled, or its work has ended", changes=False),
+    "history": Operation(arguments.Get, "Read its events, oldest first", list[Event], changes=False),
+    "resume": Operation(arguments.Resume, "Answer it, with an approver's key or with its token and no key"),
+    "cancel": Operation(arguments.Cancel, "Withdraw it while it is pending"),
+    "claim": Operation(arguments.Claim, "Become the one worker that acts on the answer"),
+    "report": Operation(arguments.Report, "Renew the lease, or say how the work ended"),
+    "steer": Operation(arguments.Steer, "Send the holder a note"),
+    "stop": Operation(arguments.Stop, "Stop unclaimed work, ask its holder to stop, or close lost work"),
+    "pin": Operation(arguments.Pin, "Exempt it from retention, or no longer"),
+    "diff": Operation(
+        arguments.Diff, "See what changed in its workspace since the pause", Drift, changes=False
+    ),
+    "restore": Operation(arguments.Restore, "Rebuild its workspace in a directory of the server"),
+}
+
+
+def operation_named(name: str) -> Operation:
+    if name not in OPERATIONS:
+        raise Refusal("INVALID_REQUEST", f"There is no operation {name!r}.")
+    return OPERATIONS[name]
 
 
 def _given(named: dict[str, Any]) -> dict[str, Any]:
@@ -65,8 +103,33 @@ class Operations(ABC):
         expires_at: datetime | str | None = None,
         workspace: str | PurePath | None = None,
         metadata: dict[str, Any] | None = None,
+        call: str | None = None,
+        follows: str | None = None,
+        claim_within: Duration | None = None,
+        arguments_schema: dict[str, Any] | None = None,
     ) -> Continuation:
-        """Record a question. The result has a `token` unless it is an approval."""
+        """Record a question, and return at once. The result has a `token` unless it is an approval.
+
+        Args:
+            message: The question, for a person to read.
+            kind: By default "approval" with an `action`, "authorization" with a `url`, else "input".
+            choices: The allowed answers to an input, as texts or as `{"label", "description"}`.
+            schema: A JSON Schema that an input's answer must fit.
+            action: `{"name", "arguments"}`: exactly what will be done, once, if it is approved.
+            approvals: How many people must approve.
+            url: Where the person signs in or pays, for an authorization.
+            note: For whoever carries on.
+            thread: Groups the pauses of one job.
+            idempotency_key: A repeat with the same key and thread makes no second pause.
+            expires_in: Such as "15m". By default 7 days.
+            expires_at: A time with its offset, instead.
+            workspace: A directory whose files are kept with the question.
+            metadata: Your own JSON object.
+            call: Returns the last pause with this name, if you have made one, whatever its thread.
+            follows: That pause's id. Makes a new one, unless that is still pending, owed or held.
+            claim_within: How long an approval may wait for its claim.
+            arguments_schema: A JSON Schema that an approver's edit of the arguments must fit.
+        """
         return await self._perform("pause", _given(locals()))
 
     async def resume(
@@ -78,7 +141,11 @@ class Operations(ABC):
         idempotency_key: str | None = None,
         if_version: int | None = None,
     ) -> Continuation:
-        """Answer it. Of all who try, one gets `first`."""
+        """Answer it, as a person or with the `token` that `pause` returned. Of all who try, one gets `first`.
+
+        An approval's `answer` is `{"approved": True}`, perhaps with a `comment` or edited `arguments`.
+        As on every change, `idempotency_key` makes a retry safe, and `if_version` makes it conditional.
+        """
         return await self._perform("resume", _given(locals()))
 
     async def cancel(
@@ -89,14 +156,20 @@ class Operations(ABC):
         idempotency_key: str | None = None,
         if_version: int | None = None,
     ) -> Continuation:
-        """Withdraw a pending question."""
+        """Withdraw a pending question. The `reason` goes on record."""
         return await self._perform("cancel", _given(locals()))
 
     async def get(self, id: str) -> Continuation:
+        """Read it as it stands."""
         return await self._perform("get", _given(locals()))
 
-    async def wait(self, id: str, seconds: Duration | None = None) -> Continuation:
-        """Return when it is no longer pending, or the time is up. None waits without limit; 0 only reads."""
+    async def wait(
+        self, id: str, seconds: Duration | None = None, *, until: Until | None = None
+    ) -> Continuation:
+        """Return when it is no longer pending, or `seconds` are up. None waits without limit; 0 only reads.
+
+        With `until="ended"`, it also waits while the work is owed or held.
+        """
         return await self._perform("wait", _given(locals()))
 
     async def list(
@@ -132,7 +205,10 @@ class Operations(ABC):
     async def restore(
         self, id: str, into: str | PurePath, *, home: bool = False, outcome: bool = False
     ) -> Continuation:
-        """Rebuild the snapshot in a new or empty directory, or in a clean clone."""
+        """Rebuild the snapshot `into` a new or empty directory, or a clean clone.
+
+        `home` also restores the agent's own files. `outcome` takes the snapshot of the final report.
+        """
         return await self._perform("restore", _given(locals()))
 
     async def pin(
@@ -147,6 +223,7 @@ class Operations(ABC):
         return await self._perform("pin", _given(locals()))
 
     async def history(self, id: str) -> builtins.list[Event]:
+        """Its events, oldest first."""
         return await self._perform("history", _given(locals()))
 
     async def claim(
@@ -160,9 +237,19 @@ class Operations(ABC):
         accept_drift: bool = False,
         idempotency_key: str | None = None,
         if_version: int | None = None,
-    ) -> Continuation:
-        """Become the one worker that acts on the answer. A key must be random for each attempt."""
-        return await self._perform("claim", _given(locals()))
+    ) -> Claimed:
+        """Become the one worker that acts on the answer. Run the result's `action`, then `report`.
+
+        Args:
+            action: What you are about to run. It is refused unless that is what was approved.
+            lease: How long until your next report. Past it, the work counts as lost.
+            takeover: Take lost work, which may have run already.
+            workspace: A restored copy to work in.
+            accept_drift: Go ahead although the workspace has changed.
+            idempotency_key: Must be random for each attempt.
+        """
+        view: Continuation = await self._perform("claim", _given(locals()))
+        return assemble(Claimed, vars(view))
 
     async def report(
         self,
@@ -175,7 +262,11 @@ class Operations(ABC):
         idempotency_key: str | None = None,
         if_version: int | None = None,
     ) -> Continuation:
-        """Renew the lease with `progress`, or say how it ended. Obey the result's `instruction`."""
+        """Renew the lease with the outcome "progress", or say "done", "failed" or "stopped".
+
+        `result` is any JSON, for the record. `seen` is the number of the last steer that you have read.
+        Obey the `instruction` that comes back.
+        """
         return await self._perform("report", _given(locals()))
 
     async def steer(
@@ -187,7 +278,7 @@ class Operations(ABC):
         idempotency_key: str | None = None,
         if_version: int | None = None,
     ) -> Continuation:
-        """Send the holder a note, which its next report brings it."""
+        """Send the holder a note, which its next report brings it. After a takeover, name the `attempt`."""
         return await self._perform("steer", _given(locals()))
 
     async def stop(

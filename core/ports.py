@@ -89,6 +89,10 @@ class Log(Protocol):
         """The id of the continuation that has this UNIQUE mark."""
         ...
 
+    async def find_last(self, prefix: str) -> tuple[str, str] | None:
+        """Of the UNIQUE marks that begin with this, the last by name: its continuation's id, and its name."""
+        ...
+
     async def commit(self, writes: Sequence[Write]) -> bool:
         """Make all of them durable, or none and return False: a revision moved, or a UNIQUE mark is taken.
 

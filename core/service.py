@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import builtins
 import copy
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, Literal, Self
 
-import anyio
-
-from . import arguments, asking, decisions, lifecycle, listing
+from . import arguments, asking, calls, decisions, lifecycle, listing
 from .decisions import Step
 from .draft import Draft, Unobserved
 from .errors import Refusal
@@ -18,14 +18,16 @@ from .identity import authority
 from .identity.authority import Caller
 from .limits import Limits
 from .model import Event, Snapshot, State, Via
-from .operations import ID, Operations
-from .ports import Entry, Store, Watch
+from .operations import ID, OPERATIONS, Operations, operation_named
+from .ports import Entry, Loaded, Store, Watch
 from .snapshots import require, snapshot_of
 from .view import Continuation, Page, brief, show, votes
 from .workspaces import Drift, Workspaces
 
 # Timers stand still while a machine sleeps, and deadlines do not.
 _LONGEST_NAP = 60.0
+# The end of a run that this one follows wakes only those who watch that one.
+_NAP_IF_FOLLOWING = 2.0
 
 AsksVia = Callable[[Continuation], Via | None]
 
@@ -97,28 +99,15 @@ class Continuations(Operations):
     async def _perform(self, operation: str, given: Mapping[str, Any]) -> Any:
         if operation in decisions.RULES:
             return await self._one(self._step(operation, given))
-        match operation:
-            case "pause":
-                return await self._pause(*arguments.parse(arguments.Pause, given, self.limits))
-            case "get":
-                return await self._one(Step(arguments.parse(arguments.Get, given, self.limits)[0].id))
-            case "wait":
-                return await self._wait(arguments.parse(arguments.Wait, given, self.limits)[0])
-            case "list":
-                return await self._list(arguments.parse(arguments.List, given, self.limits)[0])
-            case "diff":
-                return await self._diff(arguments.parse(arguments.Diff, given, self.limits)[0])
-            case "restore":
-                return await self._restore(arguments.parse(arguments.Restore, given, self.limits)[0])
-            case "history":
-                return await self._history(arguments.parse(arguments.Get, given, self.limits)[0].id)
-            case _:
-                raise Refusal("INVALID_REQUEST", f"There is no operation {operation!r}.")
+        request, sent = arguments.parse(operation_named(operation).arguments, given, self.limits)
+        if isinstance(request, arguments.Pause):
+            return await self._pause(request, sent)
+        return await getattr(self, f"_{operation}")(request)
 
     def _step(self, operation: str, given: Mapping[str, Any], *, if_pending: bool = False) -> Step:
-        rule = decisions.RULES[operation]
-        request, sent = arguments.parse(rule.shape, given, self.limits)
-        return Step(request.id, rule, request, decisions.key_of(operation, self.caller, sent), if_pending)
+        request, sent = arguments.parse(OPERATIONS[operation].arguments, given, self.limits)
+        key = decisions.key_of(operation, self.caller, sent)
+        return Step(request.id, decisions.RULES[operation], request, key, if_pending)
 
     async def _change(self, steps: Sequence[Step]) -> builtins.list[Draft]:
         """Carry out all of the steps in one commit, or none. A conflict means that someone else got on."""
@@ -128,7 +117,8 @@ class Continuations(Operations):
             if not all(ID.fullmatch(step.id) for step in steps):
                 raise authority.unknown(caller)
             loads = [(step, await log.load(step.id, step.marks)) for step in steps]
-            drafts = [decisions.look(step, loaded, caller, limits) for step, loaded in loads]
+            looks = [(step, loaded, caller, limits, await self._followed(loaded)) for step, loaded in loads]
+            drafts = [decisions.look(*each) for each in looks]
             refusal = None
             index = 0
             try:
@@ -140,7 +130,7 @@ class Continuations(Operations):
                     observed[index] = await need.look(self.workspaces)
                     continue
             except Refusal as error:
-                drafts = [decisions.look(step, loaded, caller, limits) for step, loaded in loads]
+                drafts = [decisions.look(*each) for each in looks]
                 refusal = error
             writes = [draft.write() for draft in drafts if draft.events or draft.marks]
             if not writes or await log.commit(writes):
@@ -148,6 +138,18 @@ class Continuations(Operations):
                     refusal.continuation = await self._show(drafts[index].state)
                     raise refusal
                 return drafts
+
+    async def _followed(self, loaded: Loaded) -> builtins.list[State]:
+        found: builtins.list[State] = []
+        for id in (loaded.state and loaded.state.follows) or ():
+            if (earlier := await self.store.log.load(id)).state is not None:
+                draft = Draft(earlier.state, earlier, self.caller, self.limits)
+                draft.pass_deadline()
+                found.append(draft.state)
+        return found
+
+    async def _get(self, request: arguments.Get) -> Continuation:
+        return await self._one(Step(request.id))
 
     async def _one(self, step: Step) -> Continuation:
         (draft,) = await self._change([step])
@@ -164,32 +166,52 @@ class Continuations(Operations):
         while True:
             if key is not None and (id := await log.find(key.mark)):
                 return await self._one(Step(id, decisions.PAUSE_AGAIN, request, key))
-            draft = asking.pause(request, await log.now(), self.caller, self.limits, None, snapshot)
+            successor = await self._next_of_call(request)
+            if isinstance(successor, State):
+                return await self._show(successor, first=False)
+            ask = partial(asking.pause, request, await log.now(), self.caller, self.limits)
+            draft = ask(None, snapshot, successor.follows)
             if request.workspace is not None and snapshot is None:
                 snapshot = await require(self.workspaces).capture(request.workspace, self.caller)
                 continue
             if self._asks_via is not None and (via := self._asks_via(show(draft.state))):
-                draft = asking.pause(request, draft.now, self.caller, self.limits, via, snapshot)
+                draft = ask(via, snapshot, successor.follows)
             if key is not None:
                 key.record(draft)
+            draft.marks |= successor.marks
             if await log.commit([draft.write()]):
                 return await self._show(draft.state, first=True, **draft.extra)
 
+    async def _next_of_call(self, request: arguments.Pause) -> State | calls.Successor:
+        if request.call is None:
+            return calls.Successor()
+        prefix = calls.prefix(self.caller, request.call)
+        if (found := await self.store.log.find_last(prefix)) is None:
+            return calls.first(prefix, request)
+        id, mark = found
+        (last,) = await self._change([Step(id, also=(mark,))])
+        try:
+            return calls.after(request, mark, last.mark(mark) or "", last.state, last.followed)
+        except Refusal as refusal:
+            refusal.continuation = await self._show(last.state)
+            raise
+
     async def _wait(self, request: arguments.Wait) -> Continuation:
-        steps = [Step(request.id)]
+        steps, stages = [Step(request.id)], lifecycle.WAITS_THROUGH[request.until]
         left = float("inf") if request.seconds is None else request.seconds.total_seconds()
-        until = anyio.current_time() + left
+        until = time.monotonic() + left
         (draft,) = await self._change(steps)
-        if draft.state.stage == "pending" and left > 0:
+        if draft.state.stage in stages and left > 0:
             with self.watch(request.id) as watch:
                 while True:
                     (draft,) = await self._change(steps)
-                    left = until - anyio.current_time()
-                    if draft.state.stage != "pending" or left <= 0:
+                    left = until - time.monotonic()
+                    if draft.state.stage not in stages or left <= 0:
                         break
-                    expires_in = (draft.state.expires_at - draft.now).total_seconds()
+                    moves_in = ((lifecycle.deadline(draft.state) or draft.now) - draft.now).total_seconds()
+                    nap = _NAP_IF_FOLLOWING if draft.state.follows else _LONGEST_NAP
                     del draft  # A long question need not stay in memory for each of thousands of waits.
-                    await watch.changed(min(left, expires_in, _LONGEST_NAP))
+                    await watch.changed(min(left, moves_in, nap))
         return await self._show(draft.state)
 
     async def _list(self, request: arguments.List) -> Page:
@@ -217,9 +239,9 @@ class Continuations(Operations):
         )
         return await self._show(draft.state, restored=restored.to_json())
 
-    async def _history(self, id: str) -> builtins.list[Event]:
-        await self._change([Step(id)])
-        return await self.store.log.events(id)
+    async def _history(self, request: arguments.Get) -> builtins.list[Event]:
+        await self._change([Step(request.id)])
+        return await self.store.log.events(request.id)
 
     @property
     def _only_owner(self) -> str | None:

@@ -34,6 +34,7 @@ _LONG_FIELDS = (
     "schema",
     "action",
     "metadata",
+    "arguments_schema",
     "answer",
     "comments",
     "result",
@@ -63,6 +64,12 @@ class Continuation:
     note: str | None = None
     thread: str
     metadata: dict[str, Any] | None = None
+    call: str | None = None
+    """Names the gated call that it is a question of."""
+    follows: list[str] | None = None
+    """Earlier runs of that call that were lost when this was asked."""
+    arguments_schema: dict[str, Any] | None = None
+    """What an approver's edit must fit."""
     requested_by: Actor
     asked_via: Via | None = None
     created_at: datetime
@@ -78,6 +85,8 @@ class Continuation:
     work: Work | None = None
     attempt: int | None = None
     lease_ends_at: datetime | None = None
+    ended_at: datetime | None = None
+    """In a gated call: when its run ended, or was found to be lost."""
     stop_requested: bool | None = None
     result: Any = None
     pinned: bool | None = None
@@ -109,8 +118,18 @@ class Continuation:
         return adapter(cls).validate_python(body)
 
 
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Claimed(Continuation):
+    """What `claim` returns."""
+
+    claim: str = ""
+    """Pass it to `report`."""
+
+
 @dataclass(frozen=True, slots=True)
 class Page:
+    """What `list` returns."""
+
     items: list[Continuation]
     cursor: str | None = None
     """Where the next page begins. None on the last."""
@@ -175,6 +194,9 @@ def show(
         "note": state.note,
         "thread": state.thread or state.id,
         "metadata": state.metadata,
+        "call": state.call,
+        "follows": state.follows,
+        "arguments_schema": state.arguments_schema,
         "requested_by": state.requested_by,
         "asked_via": state.asked_via,
         "created_at": state.created_at,
@@ -189,6 +211,7 @@ def show(
         "work": work,
         "attempt": state.attempt or None,
         "lease_ends_at": state.lease_ends_at if work in ("held", "lost") else None,
+        "ended_at": state.updated_at if state.call and state.attempt and work != "held" else None,
         "stop_requested": state.stop_requested,
         "result": state.result,
         "pinned": state.pinned,

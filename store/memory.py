@@ -51,6 +51,10 @@ class MemoryLog:
     async def find(self, mark: str) -> str | None:
         return self._unique.get(mark)
 
+    async def find_last(self, prefix: str) -> tuple[str, str] | None:
+        name = max((name for name in self._unique if name.startswith(prefix)), default=None)
+        return None if name is None else (self._unique[name], name)
+
     async def commit(self, writes: Sequence[Write]) -> bool:
         encoded = encode(writes)
         # Other tasks get their turn between a load and its commit, as they do with every other store.

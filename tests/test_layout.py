@@ -36,6 +36,7 @@ PURE = {
     "pydantic_core",
     "re",
     "secrets",
+    "time",
     "typing",
     "typing_extensions",
     "unicodedata",
@@ -73,7 +74,15 @@ def test_core_imports_nothing_that_does_io():
 
 def test_core_opens_nothing_and_reads_no_wall_clock():
     called = {ast.unparse(node.func) for _, node in nodes("core") if isinstance(node, ast.Call)}
-    assert not called & {"open", "print", "input", "datetime.now", "datetime.utcnow", "datetime.today"}
+    assert not called & {
+        "open",
+        "print",
+        "input",
+        "datetime.now",
+        "datetime.utcnow",
+        "datetime.today",
+        "time.time",
+    }
     assert not [
         name for name in called if name.startswith(("anyio.open", "anyio.connect", "anyio.run", "anyio.Path"))
     ]

@@ -12,9 +12,8 @@ from typing import Any, Self, TypeVar
 import anyio
 
 from ...core import Caller, Continuation, Event, Limits, Operations, Page, Refusal, arguments
-from ...core.decisions import RULES
 from ...core.identity import authority
-from ...core.operations import ID, Duration
+from ...core.operations import ID, Duration, operation_named
 from ...core.times import parse_duration
 from ...core.workspaces import Drift
 from .destination import destination
@@ -23,16 +22,6 @@ from .sending import Call, Sender, Unsettled, back_off
 
 T = TypeVar("T")
 
-_SHAPES: dict[str, type[arguments.Arguments]] = {
-    "pause": arguments.Pause,
-    "get": arguments.Get,
-    "wait": arguments.Wait,
-    "list": arguments.List,
-    "history": arguments.Get,
-    "diff": arguments.Diff,
-    "restore": arguments.Restore,
-    **{name: rule.shape for name, rule in RULES.items()},
-}
 # The limits are the server's to set. Here the arguments only have to be JSON.
 _ANY_SIZE = Limits(
     max_request_bytes=sys.maxsize,
@@ -100,9 +89,7 @@ class Client(Operations):
         return prefix if len(prefix) == _WHOLE_ID and ID.fullmatch(prefix) else await super().resolve(prefix)
 
     async def _perform(self, operation: str, given: Mapping[str, Any]) -> Any:
-        if operation not in _SHAPES:
-            raise Refusal("INVALID_REQUEST", f"There is no operation {operation!r}.")
-        request, sent = arguments.parse(_SHAPES[operation], given, _ANY_SIZE)
+        request, sent = arguments.parse(operation_named(operation).arguments, given, _ANY_SIZE)
         if operation == "list":
             return await self._read(Call(_ALL, query=sent), Page)
         if operation == "pause":

@@ -1,5 +1,6 @@
 """Who is calling, and what each caller may do."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -10,12 +11,16 @@ Role = Literal["agent", "host", "approver", "unchecked"]
 """`unchecked` is a host and an approver at once, for a server that runs without authentication."""
 
 LOCAL = "local"
+_ROLES, _VIAS = get_args(Role), get_args(Via)
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _FORMS = ("mcp-form", "mcp-app")
 _CALLBACKS = ("rest", "python", "cli")
 
 
 @dataclass(frozen=True, slots=True)
 class Caller:
+    """Who makes a call: a `name` for the record, and a `role`, which is "agent", "host" or "approver"."""
+
     name: str = LOCAL
     role: Role = "agent"
     via: Via | None = "python"
@@ -25,10 +30,14 @@ class Caller:
     """Whether a key, or the program itself, vouches for the name. An OS user can call themselves anything."""
 
     def __post_init__(self) -> None:
-        if self.role not in get_args(Role):
+        if self.role not in _ROLES:
             raise Refusal("INVALID_REQUEST", f"{self.role!r} is not a role. Use agent, host or approver.")
-        if not self.name or not self.name.isprintable():
+        if self.via is not None and self.via not in _VIAS:
+            raise Refusal("INVALID_REQUEST", f"{self.via!r} is not a surface. Use one of {', '.join(_VIAS)}.")
+        if type(self.name) is not str or not self.name or not self.name.isprintable():
             raise Refusal("INVALID_REQUEST", "A caller's name must be printable text, and not empty.")
+        if self.client is not None and (type(self.client) is not str or _SURROGATE.search(self.client)):
+            raise Refusal("INVALID_REQUEST", "A caller's `client` must be text in valid Unicode.")
 
     @property
     def is_agent(self) -> bool:

@@ -132,7 +132,7 @@ async def _stands(runtime: Runtime, hash: str) -> bool:
 
 
 class _Reply:
-    """The `send` that a surface is given. Waits and streams outlive the sign-in, so it checks the key again."""
+    """A route's `send`. Waits and streams outlive the sign-in, so it checks the key again."""
 
     __slots__ = ("_began", "_method", "_send", "cut", "key_stands", "started", "streaming")
 

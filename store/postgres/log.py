@@ -57,6 +57,10 @@ class PostgresLog:
         rows = await self._database.read(SQL["find"], escape(mark))
         return unescape(rows[0][0]) if rows else None
 
+    async def find_last(self, prefix: str) -> tuple[str, str] | None:
+        rows = await self._database.read(SQL["find_last"], escape(prefix))
+        return (unescape(rows[0][0]), unescape(rows[0][1])) if rows else None
+
     async def commit(self, writes: Sequence[Write]) -> bool:
         member = commits.Member(encode(writes))
         if len(writes) > 1 and commits.shares_a_unique_mark(member.writes):

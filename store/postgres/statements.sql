@@ -16,6 +16,10 @@ SELECT pausemesh.now($2), revision, state, (
 SELECT id FROM pausemesh.heads
 WHERE number = (SELECT number FROM pausemesh.marks WHERE name = $1 AND name LIKE 'pause:%');
 
+-- name: find_last
+SELECT (SELECT id FROM pausemesh.heads WHERE number = marks.number), name FROM pausemesh.marks
+WHERE name >= $1 AND name < $1 || '~' AND name LIKE 'pause:%' ORDER BY name DESC LIMIT 1;
+
 -- name: commit
 SELECT pausemesh.commit($1, $2, $3, $4, $5);
 

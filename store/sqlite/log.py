@@ -48,6 +48,10 @@ class SqliteLog:
         rows = self._database.read(SQL["find"], (mark,))
         return rows[0][0] if rows else None
 
+    async def find_last(self, prefix: str) -> tuple[str, str] | None:
+        rows = self._database.read(SQL["find_last"], (prefix,))
+        return rows[0] if rows else None
+
     async def commit(self, writes: Sequence[Write]) -> bool:
         encoded = encode(writes)
         return await self._database.commits.submit(

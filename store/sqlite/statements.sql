@@ -12,7 +12,11 @@ SELECT revision, state, (SELECT json_group_object(name, value) FROM marks WHERE 
 FROM heads WHERE id = ?;
 
 -- name: find
-SELECT id FROM marks JOIN heads USING (number) WHERE name = ? AND name GLOB 'pause:*';
+SELECT id FROM marks JOIN heads USING (number) WHERE name = ? AND substr(name, 1, 6) = 'pause:';
+
+-- name: find_last
+SELECT id, name FROM marks INDEXED BY marks_unique CROSS JOIN heads USING (number)
+WHERE name >= ?1 AND name < ?1 || '~' AND substr(name, 1, 6) = 'pause:' ORDER BY name DESC LIMIT 1;
 
 -- name: revision
 SELECT number, revision FROM heads WHERE id = ?;

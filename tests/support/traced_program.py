@@ -32,7 +32,7 @@ async def over_mcp(server, key):
 
 
 async def over_mcp_tasks(service, settings):
-    server = await build_server(service, lambda _: Caller("local", "host"), settings, lambda _: None)
+    server = await build_server(service, lambda _: Caller("local", "host"), settings)
     async with host_of(server, MODERN, TASKS | PROMPTS) as host:
         id = (await host.pause_as_task(**QUESTION))["taskId"]
         (name,) = (await host.ask("tasks/get", taskId=id))["inputRequests"]

@@ -9,7 +9,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from ....adapters.projection import Projection
-from ....core import Continuation, Event, Page, arguments, decisions
+from ....core import Continuation, Event, Page, arguments
+from ....core.operations import OPERATIONS
 from ....core.workspaces import Changed
 from ..open_requests import OpenRequests
 from . import continuations, projections, stream
@@ -85,7 +86,7 @@ ENDPOINTS = (
             name,
             summary,
             partial(continuations.change, name),
-            body=decisions.RULES[name].shape,
+            body=OPERATIONS[name].arguments,
         )
         for name, summary in _CHANGES.items()
     ),

@@ -156,7 +156,7 @@ async def test_a_wrong_value_is_explained_beside_its_field(card_of, page, approv
         await card.get_by_label("b", exact=True).check()
         await card.get_by_label("ports").fill("[80, 443]")
         await card.get_by_role("button", name="Send").click()
-        await expect(card.locator("#wrong-0")).to_contain_text("does not match")
+        await expect(card.locator("#wrong-0")).to_contain_text("not in the format")
         await expect(name).to_have_value("Main")
         assert await serious_findings(page) == []
         await page.screenshot(path=tmp_path / "card.png", full_page=True)

@@ -1,5 +1,7 @@
 """The inbox's pages in Chromium."""
 
+import re
+
 import pytest
 from playwright.async_api import expect
 
@@ -91,7 +93,7 @@ async def test_a_nested_form_keeps_what_was_typed_and_needs_no_javascript(visit,
     await page.get_by_label("count").nth(2).fill("many")
     await press(page, "Remove Line 2")
     await press(page, "Send answer")
-    await expect(page.get_by_label("zip")).to_have_accessible_description('"12" does not match "^[0-9]{5}$"')
+    await expect(page.get_by_label("zip")).to_have_accessible_description(re.compile("not in the format"))
     await expect(page.get_by_label("zip")).to_have_value("12")
     await expect(page.get_by_label("count").nth(1)).to_have_value("many")
     await expect(page.get_by_label("count").nth(1)).to_have_attribute("aria-invalid", "true")
