@@ -65,6 +65,7 @@ class Pause(Arguments):
     expires_at: Instant | None = None
     workspace: Text | None = None
     metadata: dict[str, Any] | None = None
+    scope: Text | None = None
     call: Text | None = None
     follows: Text | None = None
     claim_within: Duration | None = None
@@ -161,7 +162,7 @@ A = TypeVar("A", bound=Arguments)
 
 # Some hosts send objects as JSON strings, and a string can never fit one of these.
 _STRUCTURED = frozenset({"choices", "schema", "action", "metadata", "arguments_schema"})
-_PROSE = frozenset({"message", "reason", "text"})
+_PROSE = frozenset({"message", "reason", "text", "scope"})
 _KEYS = frozenset({"thread", "idempotency_key", "call"})
 
 

@@ -57,6 +57,7 @@ def pause(
         "note": request.note,
         "thread": request.thread,
         "metadata": request.metadata,
+        "scope": request.scope,
         "call": request.call,
         "follows": list(follows) or None,
         "claim_within_seconds": request.claim_within and request.claim_within.total_seconds(),

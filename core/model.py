@@ -131,6 +131,7 @@ class State:
     note: str | None = None
     thread: str | None = None
     metadata: dict[str, Any] | None = None
+    scope: str | None = None
     call: str | None = None
     follows: list[str] | None = None
     """Earlier runs of the same call that were lost when this was asked, and so may yet finish."""

@@ -103,6 +103,7 @@ class Operations(ABC):
         expires_at: datetime | str | None = None,
         workspace: str | PurePath | None = None,
         metadata: dict[str, Any] | None = None,
+        scope: str | None = None,
         call: str | None = None,
         follows: str | None = None,
         claim_within: Duration | None = None,
@@ -125,6 +126,7 @@ class Operations(ABC):
             expires_at: A time with its offset, instead.
             workspace: A directory whose files are kept with the question.
             metadata: Your own JSON object.
+            scope: Where it is asked from, such as a function or a directory. The person is shown it.
             call: Returns the last pause with this name, if you have made one, whatever its thread.
             follows: That pause's id. Makes a new one, unless that is still pending, owed or held.
             claim_within: How long an approval may wait for its claim.

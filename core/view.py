@@ -29,6 +29,7 @@ _BRIEF = 500
 _LONG_FIELDS = (
     "message",
     "note",
+    "scope",
     "reason",
     "choices",
     "schema",
@@ -64,6 +65,8 @@ class Continuation:
     note: str | None = None
     thread: str
     metadata: dict[str, Any] | None = None
+    scope: str | None = None
+    """Where it was asked from, such as a function or a directory."""
     call: str | None = None
     """Names the gated call that it is a question of."""
     follows: list[str] | None = None
@@ -194,6 +197,7 @@ def show(
         "note": state.note,
         "thread": state.thread or state.id,
         "metadata": state.metadata,
+        "scope": state.scope,
         "call": state.call,
         "follows": state.follows,
         "arguments_schema": state.arguments_schema,

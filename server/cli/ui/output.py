@@ -83,6 +83,7 @@ def _fields(view: Continuation) -> Iterator[tuple[str, str | None]]:
     if view.action is not None:
         yield "action", visible(view.action["name"], one_line=True)
         yield "arguments", _structure(view.action["arguments"])
+    yield "from", view.scope
     yield from _snapshot("workspace", view.snapshot)
     yield "approvals", wording.tally(view)
     if view.approved_by:

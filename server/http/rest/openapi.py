@@ -52,6 +52,7 @@ _MEANINGS = {
     "into": "An absolute path on the server, within its roots: a new or empty directory, or a clean clone.",
     "home": "Also restore the agent's own files, under the home directory of the server's user.",
     "metadata": "Your own JSON object.",
+    "scope": "Where it is asked from, such as a function or a directory. The person is shown it.",
     "call": "Names a gated call. Its last pause is returned, whatever the thread, or else its first is made.",
     "follows": "The id of the call's last pause. A new one is made, unless that is pending, owed or held.",
     "claim_within": f"How long an approval may wait for its claim, {_DURATION}.",
