@@ -6,18 +6,19 @@ import math
 import secrets
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 import anyio
 
-from ...core import Caller, Continuation, Event, Limits, Operations, Page, Refusal, arguments
+from ...core import Caller, Continuation, Limits, Operations, Refusal, arguments
 from ...core.identity import authority
+from ...core.lifecycle import WAITS_THROUGH
 from ...core.operations import ID, Duration, operation_named
 from ...core.times import parse_duration
-from ...core.workspaces import Drift
+from ..rest import ACCESS, ROUTES, Access, History
 from .destination import destination
-from .replies import Access, Setback
+from .replies import Setback
 from .sending import Call, Sender, Unsettled, back_off
 
 T = TypeVar("T")
@@ -29,18 +30,12 @@ _ANY_SIZE = Limits(
     max_key_length=sys.maxsize,
     max_json_depth=128,
 )
-_ALL = "/continuations"
 _WHOLE_ID = 20
 # Proxies commonly give up on a silent request after 30 or 60 seconds.
 _POLL_SECONDS = 20.0
 _POLL_SPACING = 0.5
 # A large workspace takes the server a while.
 _WORKSPACE_SECONDS = 300.0
-
-
-@dataclass(frozen=True, slots=True)
-class _History:
-    events: list[Event]
 
 
 class Client(Operations):
@@ -82,36 +77,31 @@ class Client(Operations):
 
     async def access(self) -> Access:
         """The name and the role that the server takes this key for."""
-        return await self._read(Call("/access"), Access)
+        return await self._read(Call(ACCESS), Access)
 
     async def resolve(self, prefix: str) -> str:
         # A token's holder may not list, and a whole id needs no looking up.
         return prefix if len(prefix) == _WHOLE_ID and ID.fullmatch(prefix) else await super().resolve(prefix)
 
     async def _perform(self, operation: str, given: Mapping[str, Any]) -> Any:
-        request, sent = arguments.parse(operation_named(operation).arguments, given, _ANY_SIZE)
-        if operation == "list":
-            return await self._read(Call(_ALL, query=sent), Page)
-        if operation == "pause":
-            return await self._change(operation, _ALL, sent)
-        # Anything else in a path could name another route.
-        if not ID.fullmatch(id := sent.pop("id")):
-            by_token = "token" in sent and not self._has_key
-            raise authority.unknown(Caller(authority.TOKEN_HOLDER) if by_token else Caller())
-        path = f"{_ALL}/{id}"
+        described = operation_named(operation)
+        request, sent = arguments.parse(described.arguments, given, _ANY_SIZE)
+        method, path = ROUTES[operation]
+        if isinstance(request, arguments.Get):
+            # Anything else in a path could name another route.
+            if not ID.fullmatch(id := sent.pop("id")):
+                by_token = "token" in sent and not self._has_key
+                raise authority.unknown(Caller(authority.TOKEN_HOLDER) if by_token else Caller())
+            path = path.format(id=id)
         if isinstance(request, arguments.Wait):
-            return await self._wait(
-                path, math.inf if request.seconds is None else request.seconds.total_seconds()
-            )
-        if operation == "get":
-            return await self._read(Call(path), Continuation)
+            return await self._wait(path, request)
         if operation == "history":
-            return (await self._read(Call(f"{path}/events"), _History)).events
-        if operation == "diff":
-            return await self._read(Call(f"{path}/diff", query=sent, held=_WORKSPACE_SECONDS), Drift)
-        if operation == "restore":
-            return await self._read(Call(f"{path}/restore", sent, held=_WORKSPACE_SECONDS), Continuation)
-        return await self._change(operation, f"{path}/{operation}", sent)
+            return (await self._read(Call(path), History)).events
+        if isinstance(request, arguments.Pause | arguments.Change):
+            return await self._change(operation, path, sent)
+        held = _WORKSPACE_SECONDS if isinstance(request, arguments.Diff | arguments.Restore) else 0
+        call = Call(path, sent, held=held) if method == "POST" else Call(path, query=sent, held=held)
+        return await self._read(call, described.result)
 
     async def _read(self, call: Call, shape: type[T], within: float = math.inf) -> T:
         try:
@@ -134,6 +124,8 @@ class Client(Operations):
             return view
         if operation == "claim":
             return _as_first_claim(view)
+        if "call" in sent:
+            return replace(view, first=await self._has_paused(path, sent))
         may_change_nothing = operation in ("report", "stop", "pin") or (
             operation == "resume" and view.approvals
         )
@@ -147,16 +139,30 @@ class Client(Operations):
             return False
         return True
 
-    async def _wait(self, path: str, seconds: float) -> Continuation:
+    async def _has_paused(self, path: str, sent: dict[str, Any]) -> bool:
+        """Whether this key made a pause. A key is checked before the message, which is never blank."""
+        probe = {"message": " ", "thread": sent.get("thread"), "idempotency_key": sent["idempotency_key"]}
+        try:
+            await self._sender.send(Call(path, probe), Continuation, self._retry_for)
+        except Refusal as refusal:
+            return refusal.code == "IDEMPOTENCY_CONFLICT"
+        return False
+
+    async def _wait(self, path: str, request: arguments.Wait) -> Continuation:
+        seconds = math.inf if request.seconds is None else request.seconds.total_seconds()
+        stages = WAITS_THROUGH[request.until]
+        # An older server does not know `until`.
+        query = {} if request.until == "settled" else {"until": request.until}
         until = anyio.current_time() + seconds
         # Until the server has answered once, an outage may as well be a wrong URL.
         view = await self._read(Call(path), Continuation, seconds or math.inf)
         nap = None
-        while view.status == "pending" and (seconds > 0):
+        while (view.work or view.status) in stages and seconds > 0:
             began = anyio.current_time()
             seconds = round(max(until - began, 0), 3)
             piece = min(seconds, _POLL_SECONDS)
-            result = await self._sender.try_once(Call(path, query={"wait": piece}, held=piece), Continuation)
+            call = Call(path, query=query | {"wait": piece}, held=piece)
+            result = await self._sender.try_once(call, Continuation)
             now = anyio.current_time()
             if isinstance(result, Setback):
                 if now >= until:
@@ -168,7 +174,7 @@ class Client(Operations):
             view, nap = result, None
             if now >= until:
                 break
-            if view.status == "pending":
+            if (view.work or view.status) in stages:
                 # A server that is stopping answers at once.
                 await anyio.sleep_until(min(began + _POLL_SPACING, until))
         return view

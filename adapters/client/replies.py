@@ -8,7 +8,7 @@ import pydantic_core
 from httpx2 import Response
 from pydantic import ValidationError
 
-from ...core import Code, Continuation, Refusal, Role, values
+from ...core import Code, Continuation, Refusal, values
 from ...core.text import shorten, visible
 from .destination import Destination
 
@@ -22,16 +22,6 @@ _OF_A_PROXY: dict[int, tuple[Code, str]] = {
     407: ("UNAUTHENTICATED", "Check the credentials of your proxy."),
     413: ("TOO_LARGE", "Send less, or raise the proxy's limit."),
 }
-
-
-@dataclass(frozen=True, slots=True)
-class Access:
-    """Whom a server takes a key for, and what that caller must know before it asks."""
-
-    name: str
-    role: Role
-    max_hold_seconds: float
-    """The longest lease that a claim may name."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,7 +23,6 @@ _FIRST_NAP, _LONGEST_NAP = 0.1, 2.0
 @dataclass(frozen=True, slots=True)
 class Call:
     path: str
-    """Below /v1."""
     body: Mapping[str, Any] | None = None
     """With one it is a POST."""
     query: Mapping[str, Any] | None = None
@@ -77,7 +76,7 @@ class Sender:
         try:
             reply = await self._http.request(
                 "GET" if call.body is None else "POST",
-                f"{self._to.url}/v1{call.path}",
+                f"{self._to.url}{call.path}",
                 params=call.query,
                 content=None if call.body is None else values.encode(call.body),
                 headers=None if call.body is None else {"content-type": "application/json"},

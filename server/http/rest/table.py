@@ -1,7 +1,7 @@
 """Every route under /v1, once: the router and the OpenAPI document are both made from this."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, get_type_hints
 
@@ -9,19 +9,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from ....adapters.projection import Projection
-from ....core import Continuation, Event, Page, arguments
+from ....adapters.rest import ACCESS, ONE, ROUTES, Access, History
+from ....core import Continuation, arguments
+from ....core.model import Until
 from ....core.operations import OPERATIONS
 from ....core.workspaces import Changed
 from ..open_requests import OpenRequests
 from . import continuations, projections, stream
-
-_ALL = "/v1/continuations"
-_ONE = "/v1/continuations/{id}"
-
-
-@dataclass(frozen=True, slots=True)
-class History:
-    events: list[Event]
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,71 +40,39 @@ class Endpoint:
     """The type of each parameter."""
 
 
-_CHANGES: dict[continuations.Change, str] = {
-    "resume": "Answer it, with an approver's key or with its token and no key",
-    "cancel": "Withdraw it while it is pending",
-    "claim": "Become the one worker that acts on the answer",
-    "report": "Renew the lease, or say how the work ended",
-    "steer": "Send the holder a note",
-    "stop": "Stop unclaimed work, ask its holder to stop, or close lost work",
-    "pin": "Exempt it from retention, or no longer",
+# Where a route does more than pass its arguments on and return the result.
+_OWN: dict[str, dict[str, Any]] = {
+    "pause": {"handle": continuations.pause},
+    "get": {
+        "handle": continuations.get,
+        "summary": "Read it, or wait until it is settled or its work has ended",
+        "query": {"wait": arguments.Duration, "until": Until},
+    },
+    "history": {"handle": continuations.history, "result": History},
+    "diff": {"result": Diff, "query": {"workspace": arguments.Text, "outcome": bool}},
+    "restore": {"handle": continuations.restore},
 }
-_FILTERS = get_type_hints(arguments.List, include_extras=True)
+
+
+def _endpoint(name: str) -> Endpoint:
+    operation, (method, path) = OPERATIONS[name], ROUTES[name]
+    handle = partial(continuations.change if operation.changes else continuations.read, name)
+    endpoint = Endpoint(method, path, name, operation.summary, handle, operation.result)
+    if operation.changes:
+        endpoint = replace(endpoint, body=operation.arguments)
+    else:
+        types = get_type_hints(operation.arguments, include_extras=True)
+        endpoint = replace(endpoint, query={each: types[each] for each in continuations.parameters(name)})
+    return replace(endpoint, **_OWN.get(name, {}))
+
 
 ENDPOINTS = (
-    Endpoint("POST", _ALL, "pause", "Record a question", continuations.pause, body=arguments.Pause),
-    Endpoint(
-        "GET",
-        _ALL,
-        "list",
-        "List continuations, newest first",
-        continuations.page,
-        Page,
-        query={each.name: _FILTERS[each.name] for each in fields(arguments.List)},
-    ),
-    Endpoint(
-        "GET",
-        _ONE,
-        "get",
-        "Read it, or wait until it is settled",
-        continuations.get,
-        query={"wait": arguments.Duration},
-    ),
-    Endpoint(
-        "GET", f"{_ONE}/events", "history", "Read its events, oldest first", continuations.history, History
-    ),
-    *(
-        Endpoint(
-            "POST",
-            f"{_ONE}/{name}",
-            name,
-            summary,
-            partial(continuations.change, name),
-            body=OPERATIONS[name].arguments,
-        )
-        for name, summary in _CHANGES.items()
-    ),
-    Endpoint(
-        "GET",
-        f"{_ONE}/diff",
-        "diff",
-        "See what changed in its workspace since the pause",
-        continuations.diff,
-        Diff,
-        query={"workspace": arguments.Text, "outcome": bool},
-    ),
-    Endpoint(
-        "POST",
-        f"{_ONE}/restore",
-        "restore",
-        "Rebuild its workspace in a directory of the server",
-        continuations.restore,
-        body=arguments.Restore,
-    ),
+    # `get` serves `wait` too.
+    *(_endpoint(name) for name in OPERATIONS if name != "wait"),
     *(
         Endpoint(
             "GET",
-            f"{_ONE}/projections/{name}",
+            f"{ONE}/projections/{name}",
             f"project_{name.replace('-', '_')}",
             f"Show it as {protocol.title} does, with what is lost",
             partial(projections.project, protocol),
@@ -119,7 +81,7 @@ ENDPOINTS = (
         )
         for name, protocol in projections.PROTOCOLS.items()
     ),
-    Endpoint("GET", "/v1/access", "access", "Check your key", continuations.access, continuations.Access),
+    Endpoint("GET", ACCESS, "access", "Check your key", continuations.access, Access),
     Endpoint(
         "GET",
         "/v1/events",

@@ -120,6 +120,30 @@ async def test_a_retried_call_that_changed_nothing_is_not_first(bot, ops, way):
             assert (await call).first is first
 
 
+async def test_a_retried_pause_of_a_call_is_first_only_if_it_made_the_pause(bot, way):
+    async def ask(**more):
+        way.plan.append("drop")
+        return await bot.pause("Deploy?", action=DEPLOY, call="retried", thread="retried call", **more)
+
+    made, found = await ask(), await ask()
+    assert (made.first, found.first, found.id) == (True, False, made.id)
+    await bot.cancel(made.id)
+    following, found = await ask(follows=made.id), await ask(follows=made.id)
+    assert (following.first, found.first, found.id) == (True, False, following.id)
+    assert [each.id for each in (await bot.list(thread="retried call")).items] == [following.id, made.id]
+
+
+async def test_a_wait_until_ended_lasts_through_the_work(bot, ops):
+    id = await approved(bot, ops)
+    waiting = asyncio.create_task(bot.wait(id, until="ended"))
+    assert (await bot.wait(id)).work == "unclaimed"
+    held = await bot.claim(id)
+    assert (await bot.wait(id, 0.05, until="ended")).work == "held"
+    await bot.report(id, claim=held.claim, outcome="done", result=7)
+    assert ((await waiting).work, (await waiting).result) == ("done", 7)
+    await refused("INVALID_REQUEST", bot.wait(id, until="never"))
+
+
 async def test_a_retried_takeover_and_a_claim_under_the_callers_key_still_warn(bot, ops, way):
     id = await approved(bot, ops)
     await bot.claim(id, lease=0.001)
