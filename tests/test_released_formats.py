@@ -111,7 +111,7 @@ async def test_the_newest_fixture_has_every_kind_stage_and_event(store, expected
 
 
 def test_a_released_postgres_migration_never_changes():
-    assert {migration.number: migration.checksum for migration in MIGRATIONS} == POSTGRES_CHECKSUMS, (
+    assert {each.number: each.checksum for each in MIGRATIONS}.items() >= POSTGRES_CHECKSUMS.items(), (
         "Every database that ran the old text would be refused. Put the change in a new migration, "
-        "and add that one's checksum here."
+        "and add that one's checksum here when it is released."
     )

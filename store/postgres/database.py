@@ -13,7 +13,12 @@ from ..clock import Clock, milliseconds, reading
 from . import faults
 from .connections import PATIENCE, Borrowed, Own, drop, within
 
-SQL = sql.statements(Path(__file__).with_name("statements.sql"))
+MIGRATIONS = sql.migrations(Path(__file__).with_name("migrations"))
+_THIS_RELEASE = f"set_config('pausemesh.format', '{MIGRATIONS[-1].number}', true)"
+SQL = {
+    name: text.replace("{this_release}", _THIS_RELEASE)
+    for name, text in sql.statements(Path(__file__).with_name("statements.sql")).items()
+}
 WHERE = "the PostgreSQL store"
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -41,6 +41,10 @@ _MEANINGS: dict[str, tuple[Code, str]] = {
     ),
     "42704": ("STORE_UNAVAILABLE", "PostgreSQL does not know an option in the address. Remove it."),
     "42P05": ("STORE_UNAVAILABLE", _PREPARED),
+    "42PM1": (
+        "UNSUPPORTED_VERSION",
+        "A newer release has migrated the PostgreSQL database, so nothing was changed. Upgrade PauseMesh.",
+    ),
     "42": ("STORE_UNAVAILABLE", _DAMAGED),
     "53100": ("STORE_UNAVAILABLE", "PostgreSQL's disk is full. Free some space."),
     "53300": ("STORE_UNAVAILABLE", "PostgreSQL has no connection to spare. Raise max_connections."),

@@ -44,6 +44,8 @@ async def _migrate(connection: Connection) -> list[int]:
     if ("table", "migrations") not in found:
         await connection.execute(SQL["create_migrations"])
     outstanding = await schema.outstanding(connection.fetch)
+    if outstanding and ("table", "heads") in found:
+        await connection.execute(SQL["stop_writers"])
     for migration in outstanding:
         await connection.execute(migration.script)
         await connection.execute(SQL["note_migration"], migration.number, migration.checksum)

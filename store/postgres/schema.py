@@ -2,18 +2,15 @@
 
 import re
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...core import Refusal
 from .. import sql
-from .database import SQL
+from .database import MIGRATIONS, SQL
 
 Read = Callable[[str], Awaitable[list[Any]]]
 Name = tuple[str, str]
 """A kind of object, and its name in the schema."""
-
-MIGRATIONS = sql.migrations(Path(__file__).with_name("migrations"))
 
 GRANTS: dict[Name, tuple[str, ...]] = {
     ("schema", "pausemesh"): ("USAGE",),

@@ -1,4 +1,5 @@
 -- Only text, text[], integers and booleans cross the wire, so a borrowed pool's JSON codecs do not matter.
+-- Whatever writes must read from {this_release}, or the database refuses it: see migration 2.
 
 -- name: load
 SELECT pausemesh.now($2), revision, state, (
@@ -21,10 +22,10 @@ SELECT (SELECT id FROM pausemesh.heads WHERE number = marks.number), name FROM p
 WHERE name >= $1 AND name < $1 || '~' AND name LIKE 'pause:%' ORDER BY name DESC LIMIT 1;
 
 -- name: commit
-SELECT pausemesh.commit($1, $2, $3, $4, $5);
+SELECT pausemesh.commit($1, $2, $3, $4, $5) FROM {this_release};
 
 -- name: remove
-SELECT pausemesh.remove($1, $2);
+SELECT pausemesh.remove($1, $2) FROM {this_release};
 
 -- name: due
 SELECT id FROM pausemesh.heads WHERE deadline <= pausemesh.now($1) ORDER BY deadline LIMIT $2;
@@ -65,23 +66,24 @@ SELECT key, value, revision FROM pausemesh.records
 WHERE namespace = $2 AND (expires_at IS NULL OR expires_at > pausemesh.now($1)) ORDER BY key;
 
 -- name: insert_record
-INSERT INTO pausemesh.records (namespace, key, revision, value, expires_at) VALUES ($2, $3, 1, $4, $5)
+INSERT INTO pausemesh.records (namespace, key, revision, value, expires_at)
+SELECT $2, $3, 1, $4, $5 FROM {this_release}
 ON CONFLICT (namespace, key) DO UPDATE SET revision = 1, value = $4, expires_at = $5
 WHERE records.expires_at <= pausemesh.now($1) RETURNING true;
 
 -- name: update_record
-UPDATE pausemesh.records SET revision = revision + 1, value = $4, expires_at = $5
+UPDATE pausemesh.records SET revision = revision + 1, value = $4, expires_at = $5 FROM {this_release}
 WHERE namespace = $2 AND key = $3 AND revision = $6 AND (expires_at IS NULL OR expires_at > pausemesh.now($1))
 RETURNING true;
 
 -- name: delete_record
-DELETE FROM pausemesh.records
+DELETE FROM pausemesh.records USING {this_release}
 WHERE namespace = $2 AND key = $3 AND revision = coalesce($4, revision)
     AND (expires_at IS NULL OR expires_at > pausemesh.now($1))
 RETURNING true;
 
 -- name: purge_records
-DELETE FROM pausemesh.records WHERE (namespace, key) IN (
+DELETE FROM pausemesh.records USING {this_release} WHERE (namespace, key) IN (
     SELECT namespace, key FROM pausemesh.records WHERE expires_at <= pausemesh.now($1)
     ORDER BY expires_at LIMIT 10000 FOR UPDATE SKIP LOCKED
 );
@@ -123,6 +125,12 @@ CREATE TABLE pausemesh.migrations (
     checksum   text NOT NULL,
     applied_at timestamptz NOT NULL DEFAULT now()
 );
+
+-- name: stop_writers
+-- Writes under way end first, and those that wait find the migration. See `refuse_older_writers`.
+LOCK TABLE pausemesh.heads, pausemesh.records IN EXCLUSIVE MODE;
+UPDATE pausemesh.migrations SET checksum = checksum;
+SELECT FROM {this_release};
 
 -- name: note_migration
 INSERT INTO pausemesh.migrations (number, checksum) VALUES ($1, $2);

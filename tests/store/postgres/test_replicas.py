@@ -15,6 +15,7 @@ from pausemesh.core import Continuations, Refusal
 from pausemesh.core.ports import Query, Slice
 from pausemesh.store import open_store
 from pausemesh.store.postgres import following, migrate, open_postgres, paging
+from pausemesh.store.postgres.database import SQL
 from support.postgres import program
 from support.writes import marking, paused, then
 
@@ -33,7 +34,7 @@ async def test_the_feed_skips_nothing_when_an_earlier_transaction_commits_later(
     with log.watch(None) as watch:
         async with admin.transaction():
             event = ["1", json.dumps(slow.events[0].to_json())]
-            await admin.execute("SELECT pausemesh.commit('{slow}', '{1}', $1, $2, '{}')", head, event)
+            await admin.execute(SQL["commit"], ["slow"], ["1"], head, event, [])
             assert await log.commit([paused("quick", clock.now)])
             (entry,), cursor = await log.feed(None, 10)
             assert (entry.event.id, cursor) == ("quick", await log.end())

@@ -23,7 +23,7 @@ async def test_opening_creates_nothing_and_racing_migrations_apply_once(cluster)
     url = cluster.new_database()
     assert "pausemesh migrate" in (await refusal_at_opening(url)).message
     assert cluster.sql("SELECT to_regnamespace('pausemesh')", url) == ""
-    assert sorted(await asyncio.gather(*(migrate(url) for _ in range(4)))) == [[], [], [], [1]]
+    assert sorted(await asyncio.gather(*(migrate(url) for _ in range(4)))) == [[], [], [], [1, 2]]
     async with open_store(url) as store:
         await store.check()
 
