@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from . import answers, credentials, lifecycle, schemas
+from . import answers, credentials, formats, lifecycle, schemas
 from .arguments import ActionGiven, Cancel, Pause, Resume
 from .draft import Draft
 from .errors import Refusal
-from .identity import authority
+from .identity import answering, authority
 from .identity.authority import Caller
 from .limits import Limits
 from .model import Action, Event, Kind, Snapshot, State, Via
@@ -74,6 +74,7 @@ def pause(
         by=caller.actor(caller.via),
         data={name: value for name, value in data.items() if value is not None},
     )
+    event = formats.stamped(event, data["kind"])
     draft = Draft(lifecycle.apply(None, event), Loaded(None, 0, {}, now), caller, limits)
     draft.events.append(event)
     issue_token(draft)
@@ -143,21 +144,23 @@ def holds_token(draft: Draft, request: Resume) -> bool | None:
     return None if request.token is None else draft.knows(TOKENS, request.token)
 
 
-def may_resume(draft: Draft, request: Resume) -> Via | None:
-    return authority.answering_via(draft.caller, draft.state, holds_token(draft, request))
+def may_resume(draft: Draft, request: Resume) -> answering.Permission:
+    permission = answering.permission(draft.caller, draft.state, holds_token(draft, request))
+    permission.require()
+    return permission
 
 
 def resume(draft: Draft, request: Resume) -> None:
     state = draft.state
     require_pending(state)
     answer = answers.accept(state, request.answer, draft.limits)
-    by = draft.caller.actor(may_resume(draft, request))
+    permission = may_resume(draft, request)
+    permission.require(answering.verb_of(state, answer))
+    by = draft.caller.actor(permission.via)
     if state.approvals and answer["approved"]:
-        authority.require_countable(draft.caller, state.approvals)
-        names = [each["name"] for each in state.approved_by or []]
-        if by["name"] in names:
+        if permission.has_approved:
             return
-        if len(names) + 1 < state.approvals:
+        if len(state.approved_by or ()) + 1 < state.approvals:
             draft.append("approved", by, answer=answer)
             return
     denied = state.kind == "approval" and not answer["approved"]

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
 
-from . import lifecycle
+from . import formats, lifecycle
 from .errors import Refusal
 from .identity.authority import Caller
 from .limits import Limits
@@ -64,6 +64,7 @@ class Draft:
         event = Event(
             id=self.state.id, version=self.state.version + 1, type=type, at=self.now, by=by, data=data
         )
+        event = formats.stamped(event, self.state.kind)
         self.state = lifecycle.apply(self.state, event)
         self.events.append(event)
 

@@ -121,6 +121,7 @@ def apply(state: State | None, event: Event) -> State:
             raise IllegalMove("a log begins with `paused`, at version 1")
         return State(
             id=event.id,
+            schema_version=event.schema_version,
             version=1,
             stage="pending",
             requested_by=event.by,
@@ -133,6 +134,7 @@ def apply(state: State | None, event: Event) -> State:
     if stage is None or event.version != state.version + 1 or event.id != state.id:
         raise IllegalMove(f"`{event.type}` cannot follow version {state.version}, which is {state.stage}")
     changes = {
+        "schema_version": max(state.schema_version, event.schema_version),
         "stage": stage,
         "version": event.version,
         "updated_at": event.at if moves else state.updated_at,

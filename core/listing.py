@@ -8,7 +8,7 @@ from .errors import Refusal
 from .lifecycle import MOVES, ON_DEADLINE, SHOWN_AS
 from .limits import Limits
 from .model import Stage
-from .ports import Query, Slice
+from .ports import Query, Rows, Slice
 
 
 def query(request: List, owner: str | None, limits: Limits) -> Query:
@@ -32,6 +32,12 @@ def query(request: List, owner: str | None, limits: Limits) -> Query:
 
 def cursor(number: int) -> str:
     return f"p{number}"
+
+
+def left_out(found: Rows, size: int) -> int:
+    """How many from a newer release belong to a page of this size, and not to the next."""
+    last = found.rows[size - 1].number if len(found.rows) > size else 0
+    return sum(each.number > last for each in found.left_out)
 
 
 def slices(stages: Collection[Stage]) -> list[Slice]:

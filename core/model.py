@@ -1,4 +1,7 @@
-"""What is stored: the events of a continuation, and the state that they fold into."""
+"""What is stored: the events of a continuation, and the state that they fold into.
+
+Whatever is added here also needs its line in `formats.ADDED`.
+"""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -7,8 +10,6 @@ from typing import Any, Literal, NotRequired
 from typing_extensions import TypedDict
 
 from .values import adapter
-
-SCHEMA_VERSION = 1
 
 Kind = Literal["input", "approval", "authorization"]
 Status = Literal["pending", "resumed", "cancelled", "expired"]
@@ -103,7 +104,8 @@ class Steer(TypedDict):
 class Event:
     id: str
     """The continuation's."""
-    schema_version: int = SCHEMA_VERSION
+    schema_version: int = 1
+    """The lowest format that reads it."""
     version: int
     type: EventType
     at: datetime
@@ -118,7 +120,7 @@ class Event:
 @dataclass(frozen=True, kw_only=True)
 class State:
     id: str
-    schema_version: int = SCHEMA_VERSION
+    schema_version: int = 1
     version: int
     stage: Stage
     kind: Kind

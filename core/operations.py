@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from pathlib import PurePath
 from typing import Any, Literal, overload
 
-from . import arguments
+from . import arguments, formats
 from .arguments import MISSING
 from .errors import Refusal
 from .model import Event, Kind, Outcome, Status, Until, Work
@@ -194,8 +194,10 @@ class Operations(ABC):
         """The one id that begins with this."""
         given = {"status": "all", "prefix": prefix, "limit": 1}
         found: Page = await self._perform("list", given) if ID.fullmatch(prefix) else Page([])
-        if found.cursor is not None:
+        if found.cursor is not None or len(found.items) + found.left_out > 1:
             raise Refusal("INVALID_REQUEST", f"Several ids begin with {prefix}. Give more of it.")
+        if found.left_out:
+            raise formats.newer("This continuation")
         if not found.items:
             raise Refusal("NOT_FOUND", "You have no continuation with this id. Use list to find it.")
         return found.items[0].id

@@ -58,9 +58,19 @@ class Row(NamedTuple):
     state: State
 
 
+class LeftOut(NamedTuple):
+    """A head from a newer release."""
+
+    number: int
+    id: str
+    text: str
+    """As it is stored."""
+
+
 class Rows(NamedTuple):
     rows: Sequence[Row]
     now: datetime
+    left_out: Sequence[LeftOut] = ()
 
 
 class Entry(NamedTuple):
@@ -79,6 +89,8 @@ class Watch(Protocol):
 
 
 class Log(Protocol):
+    """`load` and `events` raise `formats.Newer` for a record from a newer release."""
+
     async def now(self) -> datetime: ...
 
     async def load(self, id: str, marks: Sequence[str] | None = ()) -> Loaded:
@@ -105,7 +117,7 @@ class Log(Protocol):
         ...
 
     async def page(self, query: Query) -> Rows:
-        """Newest first."""
+        """Newest first. Heads from a newer release are set apart, and do not count towards the limit."""
         ...
 
     async def due(self, limit: int) -> Sequence[str]:
@@ -119,7 +131,8 @@ class Log(Protocol):
     async def feed(self, after: str | None, limit: int, owner: str | None = None) -> tuple[list[Entry], str]:
         """Events after a cursor (None: from the start), and the cursor to go on from.
 
-        At most `limit` events are looked at, so with `owner` there may be none though the cursor moved.
+        At most `limit` events are looked at, so there may be none though the cursor moved:
+        those of other owners, and those from a newer release, are passed over.
         A cursor that this store cannot have issued is INVALID_REQUEST.
         """
         ...

@@ -6,11 +6,11 @@ import builtins
 import copy
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any, Literal, Self
 
-from . import arguments, asking, calls, decisions, lifecycle, listing
+from . import arguments, asking, calls, decisions, formats, lifecycle, listing
 from .decisions import Step
 from .draft import Draft, Unobserved
 from .errors import Refusal
@@ -50,6 +50,8 @@ class Continuations(Operations):
         self.inbox_url: str | None = None
         """Where people reach the inbox, for `next`. Without it, `next` names the command that opens one."""
         self._asks_via: AsksVia | None = None
+        self._unsweepable: set[str] = set()
+        """From a newer release, and so due for as long as this process runs."""
 
     def acting_as(self, caller: Caller, *, asks_via: AsksVia | None = None) -> Self:
         """The same service for another caller. `asks_via` gives each new pause its `asked_via`."""
@@ -85,10 +87,21 @@ class Continuations(Operations):
         """Commit every deadline that has passed, whoever the owner. Returns how many were due."""
         anyone = self.acting_as(Caller(role="approver"))
         count = 0
-        while due := await self.store.log.due(100):
-            await anyone._change([Step(id) for id in due])
-            count += len(due)
+        passed = self._unsweepable
+        while due := [id for id in await self.store.log.due(100 + len(passed)) if id not in passed]:
+            moved = await anyone._pass_deadlines(due)
+            passed.update(id for id in due if id not in moved)
+            count += len(moved)
         return count
+
+    async def _pass_deadlines(self, ids: Sequence[str]) -> dict[str, State]:
+        """Each as it is now, but for those that only a newer release can move."""
+        try:
+            return {draft.state.id: draft.state for draft in await self._change([Step(id) for id in ids])}
+        except formats.Newer:
+            if len(ids) == 1:
+                return {}
+        return {id: state for id in ids for state in (await self._pass_deadlines([id])).values()}
 
     def watch(self, id: str | None = None) -> AbstractContextManager[Watch]:
         """Be told when one continuation, or any, may have changed. It counts as an open wait."""
@@ -219,10 +232,15 @@ class Continuations(Operations):
         rows = found.rows[: request.limit]
         states = {row.state.id: row.state for row in rows}
         overdue = [id for id, s in states.items() if (at := lifecycle.deadline(s)) and at <= found.now]
-        states |= {d.state.id: d.state for d in await self._change([Step(id) for id in overdue])}
-        views = [await self._show(state) for state in states.values()]
+        moved = await self._pass_deadlines(overdue)
+        views: builtins.list[Continuation] = []
+        for id, state in states.items():
+            if id in moved or id not in overdue:
+                with suppress(formats.Newer):
+                    views.append(await self._show(moved.get(id, state)))
         views = views if request.full else [brief(view) for view in views]
-        return Page(views, listing.cursor(rows[-1].number) if len(found.rows) > len(rows) else None)
+        cursor = listing.cursor(rows[-1].number) if len(found.rows) > len(rows) else None
+        return Page(views, cursor, listing.left_out(found, request.limit) + len(rows) - len(views))
 
     async def _diff(self, request: arguments.Diff) -> Drift:
         (draft,) = await self._change([Step(request.id)])

@@ -136,9 +136,13 @@ class Page:
     items: list[Continuation]
     cursor: str | None = None
     """Where the next page begins. None on the last."""
+    left_out: int = 0
+    """How many more belong on this page, but are from a newer release."""
 
     def to_json(self) -> dict[str, Any]:
         body: dict[str, Any] = {"items": [item.to_json() for item in self.items]}
+        if self.left_out:
+            body["left_out"] = self.left_out
         return body if self.cursor is None else body | {"cursor": self.cursor}
 
 

@@ -24,13 +24,10 @@ _FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 async def lines(log: Log, counted: Callable[[], None] = lambda: None) -> AsyncIterator[bytes]:
     yield _line(COLUMNS)
-    async for listed in upkeep.oldest_first(log):
-        loaded, events = await upkeep.whole(log, listed.id)
-        if loaded.state is None:
-            continue
+    async for state, _, events in upkeep.each_whole(log):
         if not events:
-            raise Refusal("STORE_UNAVAILABLE", f"{listed.id} has no log. Run: pausemesh doctor --verify")
-        row = _row(loaded.state, events)
+            raise Refusal("STORE_UNAVAILABLE", f"{state.id} has no log. Run: pausemesh doctor --verify")
+        row = _row(state, events)
         yield _line(_cell(row[name]) for name in COLUMNS)
         counted()
 

@@ -1,19 +1,23 @@
 """States and events as every store keeps them: JSON text, beside the few columns that queries need."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+from typing import NamedTuple, TypeVar
 
-from pydantic import ValidationError
-
-from ..core import Event, Refusal, lifecycle, values
-from ..core.model import SCHEMA_VERSION, State
-from ..core.ports import Write
+from ..core import Event, Refusal, formats, lifecycle, values
+from ..core.model import State
+from ..core.ports import Entry, LeftOut, Query, Row, Rows, Write
 from .clock import milliseconds
 
 T = TypeVar("T", State, Event)
+Fetched = tuple[Sequence[tuple[int, str]], datetime]
+"""A page as it is stored: each head's number and text, and the store's time."""
 
 _FOREVER = 2**62
+_READING_ON = 100
 
 
 class Head(NamedTuple):
@@ -60,29 +64,60 @@ def _encode(write: Write) -> Encoded:
 
 
 def _dump(shape: type[T], value: T) -> str:
-    return values.adapter(shape).serializer.to_json(value, exclude_none=True).decode("utf-8")
+    """It is read back first, since a log keeps for good whatever gets into it."""
+    with suppress(ValueError):
+        text = values.adapter(shape).serializer.to_json(value, exclude_none=True, warnings=False)
+        if formats.read(shape, text) is not None:
+            return text.decode("utf-8")
+    raise Refusal(
+        "INVALID_REQUEST",
+        "This could not be read back once stored, so nothing was changed. Give only documented fields "
+        "and plain JSON values.",
+    )
 
 
 def decode(shape: type[T], text: str, where: str) -> T:
     """`where` names the store, for the message."""
+    if (value := _known(shape, text, where)) is None:
+        raise formats.newer(f"A record in {where}")
+    return value
+
+
+def _known(shape: type[T], text: str, where: str) -> T | None:
     try:
-        value = values.adapter(shape).validator.validate_json(text)
-        if value.schema_version <= SCHEMA_VERSION:
-            return value
-    except ValidationError:
-        if not _is_newer(values.decoded(text)):
-            raise Refusal(
-                "STORE_UNAVAILABLE", f"A record in {where} is damaged. Restore the store from a backup."
-            ) from None
-    raise Refusal("UNSUPPORTED_VERSION", f"A record in {where} is from a newer release. Upgrade PauseMesh.")
+        return formats.read(shape, text)
+    except ValueError:
+        raise Refusal(
+            "STORE_UNAVAILABLE", f"A record in {where} is damaged. Restore the store from a backup."
+        ) from None
 
 
-def _is_newer(body: Any) -> bool:
-    match body:
-        case {"schema_version": int(version)}:
-            return version > SCHEMA_VERSION
-        case _:
-            return False
+def decode_feed(found: Iterable[tuple[object, str | None]], where: str) -> list[Entry]:
+    """From cursors, each with its event, or with None if that is another owner's."""
+    return [
+        Entry(str(at), event)
+        for at, text in found
+        if text is not None and (event := _known(Event, text, where))
+    ]
+
+
+async def decode_page(query: Query, fetch: Callable[[Query], Awaitable[Fetched]], where: str) -> Rows:
+    """Reads on past heads from a newer release, so that only the last page is short."""
+    rows: list[Row] = []
+    left_out: list[LeftOut] = []
+    wanted = query.limit
+    while True:
+        found, now = await fetch(query)
+        for number, text in found:
+            if (state := _known(State, text, where)) is None:
+                left_out.append(LeftOut(number, str(values.decoded(text).get("id", number)), text))
+            else:
+                rows.append(Row(number, state))
+            if len(rows) == wanted:
+                return Rows(rows, now, left_out)
+        if not found or len(found) < query.limit:
+            return Rows(rows, now, left_out)
+        query = replace(query, before=found[-1][0], limit=max(wanted, _READING_ON))
 
 
 def position(cursor: str | None, end: int) -> int:

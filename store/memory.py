@@ -12,9 +12,9 @@ from typing import Any
 from ..core import Event, values
 from ..core.lifecycle import UNFINISHED
 from ..core.model import State
-from ..core.ports import LAST, UNIQUE, Entry, Loaded, Query, Record, Row, Rows, Watch, Write
+from ..core.ports import LAST, UNIQUE, Entry, Loaded, Query, Record, Rows, Watch, Write
 from .clock import Clock, milliseconds, reading
-from .encoding import Encoded, Head, decode, encode, position
+from .encoding import Encoded, Fetched, Head, decode, decode_feed, decode_page, encode, position
 from .waiting import Waiters
 
 _WHERE = "memory"
@@ -97,11 +97,12 @@ class MemoryLog:
         return True
 
     async def page(self, query: Query) -> Rows:
+        return await decode_page(query, self._fetch, _WHERE)
+
+    async def _fetch(self, query: Query) -> Fetched:
         now = reading(self._clock)
         found = (kept for kept in reversed(self._kept.values()) if _matches(kept, query, milliseconds(now)))
-        return Rows(
-            [Row(k.number, decode(State, k.head.state, _WHERE)) for k in islice(found, query.limit)], now
-        )
+        return [(kept.number, kept.head.state) for kept in islice(found, query.limit)], now
 
     async def due(self, limit: int) -> Sequence[str]:
         now = milliseconds(reading(self._clock))
@@ -115,11 +116,7 @@ class MemoryLog:
         start = position(after, self._end)
         index = bisect_right(self._feed, start, key=lambda entry: entry[0])
         seen = self._feed[index : index + limit]
-        entries = [
-            Entry(str(at), decode(Event, text, _WHERE))
-            for at, k, text in seen
-            if owner in (None, k.head.owner)
-        ]
+        entries = decode_feed(((at, text) for at, k, text in seen if owner in (None, k.head.owner)), _WHERE)
         return entries, str(seen[-1][0] if seen else start)
 
     async def end(self) -> str:

@@ -6,7 +6,7 @@ from datetime import datetime
 from hashlib import sha256
 from typing import Literal
 
-from ...core import Continuation, Event
+from ...core import Continuation, Event, formats
 from ...core.maintenance import export
 from ...core.model import EventType
 from ...core.ports import Log
@@ -57,7 +57,10 @@ def link_to(id: str, public_url: str | None) -> str | None:
 
 async def is_told(kind: Kind, event: Event, log: Log) -> bool:
     """The one test of whether an event makes a notice. Once false for an event, it stays false."""
-    return await concerns(kind, event, log) and not await export.is_imported(log, event)
+    try:
+        return await concerns(kind, event, log) and not await export.is_imported(log, event)
+    except formats.Newer:
+        return False
 
 
 async def concerns(kind: Kind, event: Event, log: Log) -> bool:

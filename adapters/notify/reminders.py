@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from ...core import Continuation
+from ...core import Continuation, formats
 from ...core.ports import Store
 from ...core.times import format_instant
 from ...core.view import show
@@ -37,8 +37,11 @@ async def planned(store: Store, destination: Destination) -> list[Reminder]:
 
 
 async def notice_of(store: Store, reminder: Reminder) -> Notice | None:
-    """None once the pause is settled."""
-    state, _, _, now = await store.log.load(reminder.id)
+    """None once the pause is settled, or a newer release has changed it."""
+    try:
+        state, _, _, now = await store.log.load(reminder.id)
+    except formats.Newer:
+        return None
     if state is None or state.stage != "pending" or state.expires_at <= now:
         return None
     return Notice("reminder", reminder.at, show(state))

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 import anyio
 import anyio.lowlevel
 
-from ...core import Event, Refusal, lifecycle
+from ...core import Event, Refusal, formats, lifecycle
 from ...core.maintenance import export
 from ...core.model import State
 from ...core.ports import Entry, Store
@@ -110,7 +110,10 @@ class Sender:
                 if entry is None or (remind and not stuck):
                     after = await self._remind(after)
                 else:
-                    after = await self._tell(after, entry)
+                    try:
+                        after = await self._tell(after, entry)
+                    except formats.Newer:
+                        after = replace(after, cursor=entry.cursor, trouble=None)
             finally:
                 await self._write(after)
         return 0, 0
@@ -137,7 +140,10 @@ class Sender:
         """An imported pause is not told again, but is still owed its reminder."""
         kind = self.destination.kind
         test = concerns if kind == "people" and event.type == "paused" else is_told
-        return await test(kind, event, self._store.log)
+        try:
+            return await test(kind, event, self._store.log)
+        except formats.Newer:
+            return False
 
     async def _tell(self, position: Position, entry: Entry) -> Position:
         event = entry.event

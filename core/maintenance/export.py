@@ -2,16 +2,20 @@
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-from .. import lifecycle, values
+from typing_extensions import TypedDict
+
+from .. import formats, lifecycle, values
 from ..acting import CLAIMS
 from ..asking import TOKENS
 from ..errors import Refusal
-from ..model import SCHEMA_VERSION, Event, State
+from ..model import Event, State
 from ..operations import ID
 from ..ports import UNIQUE, Log, Write
 from . import upkeep
+
+T = TypeVar("T", State, Event)
 
 IMPORTED = "imported"
 """A mark: the events up to this version happened in another store, which has told of them already."""
@@ -30,22 +34,32 @@ class ExportRecord:
 
 async def records(log: Log) -> AsyncIterator[ExportRecord]:
     """Oldest first, so that the other store lists them in the same order."""
-    async for state in upkeep.oldest_first(log):
-        loaded, events = await upkeep.whole(log, state.id)
-        if loaded.state is not None:
-            marks = {name: value for name, value in sorted(loaded.marks.items()) if name != IMPORTED}
-            yield ExportRecord(events, marks)
+    async for _, marks, events in upkeep.each_whole(log):
+        yield ExportRecord(events, {name: value for name, value in sorted(marks.items()) if name != IMPORTED})
 
 
-def unpack(body: object) -> tuple[ExportRecord, State]:
+class _Line(TypedDict):
+    events: list[Any]
+    marks: dict[str, str]
+
+
+def _known(shape: type[T], body: object) -> T:
+    if (value := formats.read(shape, values.encode(body))) is None:
+        raise formats.newer("It")
+    return value
+
+
+def unpack(body: Any) -> tuple[ExportRecord, State]:
     """Check a record from outside, and fold it."""
     try:
-        record = values.adapter(ExportRecord).validate_python(body)
-        if any(event.schema_version > SCHEMA_VERSION for event in record.events):
-            raise Refusal("UNSUPPORTED_VERSION", "It is from a newer release. Upgrade PauseMesh.")
-        folded = lifecycle.fold(record.events)
+        line = values.adapter(_Line).validate_python(body)
+        if body.keys() - line.keys():
+            raise formats.newer("It")
+        events = [_known(Event, each) for each in line["events"]]
+        kind = lifecycle.fold(events[:1]).kind
+        record = ExportRecord([formats.stamped(event, kind) for event in events], line["marks"])
         # The fold trusts its events, and a store must be able to read back what it is given.
-        state = values.adapter(State).validate_python(vars(folded))
+        state = _known(State, vars(lifecycle.fold(record.events)))
         times = [event.at for event in record.events] + [state.expires_at, lifecycle.listed(state).until]
         times += filter(None, [state.claim_by, state.lease_ends_at, state.hold_ends_at])
         columns = [state.owner, state.thread or "", *record.marks, *record.marks.values()]
@@ -56,10 +70,6 @@ def unpack(body: object) -> tuple[ExportRecord, State]:
             or "\0" in "".join(columns)
         ):
             raise ValueError
-        values.adapter(State).validate_json(values.adapter(State).dump_json(state, warnings="error"))
-        values.adapter(ExportRecord).validate_json(
-            values.adapter(ExportRecord).dump_json(record, warnings="error")
-        )
     except lifecycle.IllegalMove as error:
         raise Refusal("INVALID_REQUEST", f"Its log is broken: {error}. Export it again.") from None
     except (LookupError, TypeError, ValueError, OverflowError):

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 import anyio.lowlevel
 
-from ...core import lifecycle
+from ...core import formats, lifecycle
 from ...core.model import Stage, State
 from ...core.ports import Log, Query, Slice
 
@@ -64,7 +64,10 @@ class Census:
                 break
             cursor = after
         for id in changed:
-            self._note(id, (await self._log.load(id)).state)
+            try:
+                self._note(id, (await self._log.load(id)).state)
+            except formats.Newer:
+                self._note(id, None)
             await anyio.lowlevel.checkpoint()
         return cursor
 

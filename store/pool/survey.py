@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from anyio.to_thread import run_sync
 
-from ...core import Store, lifecycle, snapshots
+from ...core import Refusal, Store, lifecycle, snapshots
 from ...core.maintenance import upkeep
 from ...core.model import State
+from ...core.ports import LeftOut
 from .ledger import GRACE, Account, Ledger, Use
 from .objects import Listed, in_parallel, name_of
 from .prefix import DIGEST, LISTS, PARTIAL, Prefix, kind_of
@@ -64,7 +65,14 @@ class Survey:
         shared = {key: key for key in self.listed} if len(unread) > 1 else {}
 
         def read(digest: str) -> None:
-            if (keys := self.prefix.keys_of(digest)) is not None:
+            try:
+                keys = self.prefix.keys_of(digest)
+            except Refusal as refusal:
+                if refusal.code != "UNSUPPORTED_VERSION":
+                    raise
+                self.spared.update(self.listed)  # A newer release's list may name any blob.
+                return
+            if keys is not None:
                 # Snapshots have most of their blobs in common, so each key is kept in memory once.
                 self.keys[digest] = frozenset(shared.get(key, key) for key in keys)
 
@@ -95,13 +103,25 @@ async def take(store: Store, prefix: Prefix) -> Survey:
     survey = Survey(prefix, began, account, await run_sync(prefix.listing))
     writing = [size for size, until in (await ledger.find() or account).reserved.values() if until > began]
     survey.promised = sum(writing)
-    async for states in upkeep.pages(store.log):
+    left_out: dict[str, LeftOut] = {}
+    newer: list[str] = []
+    async for states in upkeep.pages(store.log, left_out=left_out):
         for state in states:
-            survey.add(state)
+            if snapshots.may_evict(state) and await upkeep.has_newer_event(store.log, state.id):
+                newer.append(str(snapshots.kept(state)))
+            else:
+                survey.add(state)
+    newer += [each.text for each in left_out.values()]
     survey.uses = await ledger.uses()
     named = {digest for holder in survey.holders for digest in holder.digests}
     await survey.read_lists(named | {name_of(key) for key in survey.listed if kind_of(key) == LISTS})
     await survey.spare_what_is_in_use(survey.uses)
+
+    if newer:
+        # What these need cannot be known. So only what another continuation gives up now may go.
+        mentioned = {digest for text in newer for digest in DIGEST.findall(text)}
+        survey.spared |= survey.objects_of((survey.keys.keys() - named) | mentioned)
+        survey.spared |= survey.listed.keys() - survey.objects_of(named)
 
     # A blob in no list is from a crash, from a capture that is writing, or from a list that was damaged.
     damaged = any(digest not in survey.keys for digest in named)

@@ -8,9 +8,9 @@ from functools import partial
 
 from ...core import Event
 from ...core.model import State
-from ...core.ports import LAST, Entry, Loaded, Query, Row, Rows, Watch, Write
+from ...core.ports import LAST, Entry, Loaded, Query, Rows, Watch, Write
 from ..clock import Clock, reading
-from ..encoding import bad_cursor, decode, encode
+from ..encoding import Fetched, bad_cursor, decode, decode_feed, decode_page, encode
 from ..shared_commits import SharedCommits
 from ..waiting import Waiters
 from . import commits, paging
@@ -74,10 +74,12 @@ class PostgresLog:
         return (await self._database.change(SQL["remove"], escape(id), revision))[0][0]
 
     async def page(self, query: Query) -> Rows:
+        return await decode_page(query, self._fetch, WHERE)
+
+    async def _fetch(self, query: Query) -> Fetched:
         statement, given = paging.page(query, given_time(self._clock))
         rows = await self._database.read(statement, *given, extra_seconds=query.limit / _ROWS_A_SECOND)
-        found = [Row(number, decode(State, state, WHERE)) for _, number, state in rows if state is not None]
-        return Rows(found, instant(rows[0][0]))
+        return [(number, state) for _, number, state in rows if state is not None], instant(rows[0][0])
 
     async def due(self, limit: int) -> Sequence[str]:
         return [
@@ -101,8 +103,7 @@ class PostgresLog:
         if not rows[0][0]:
             raise bad_cursor()
         found = [(f"{position}-{tag}", text) for _, position, tag, text in rows if position is not None]
-        entries = [Entry(cursor, decode(Event, text, WHERE)) for cursor, text in found if text is not None]
-        return entries, found[-1][0] if found else after
+        return decode_feed(found, WHERE), found[-1][0] if found else after
 
     async def end(self) -> str:
         rows = await self._database.read(SQL["end"])

@@ -7,9 +7,9 @@ from datetime import datetime
 
 from ...core import Event, Refusal, values
 from ...core.model import State
-from ...core.ports import LAST, UNIQUE, Entry, Loaded, Query, Row, Rows, Watch, Write
+from ...core.ports import LAST, UNIQUE, Entry, Loaded, Query, Rows, Watch, Write
 from ..clock import Clock, milliseconds, reading
-from ..encoding import Encoded, decode, encode, position
+from ..encoding import Encoded, Fetched, decode, decode_feed, decode_page, encode, position
 from ..waiting import Waiters
 from . import paging
 from .database import SQL, Database
@@ -64,9 +64,11 @@ class SqliteLog:
         )
 
     async def page(self, query: Query) -> Rows:
+        return await decode_page(query, self._fetch, self._where)
+
+    async def _fetch(self, query: Query) -> Fetched:
         now = reading(self._clock)
-        rows = paging.page(self._database, query, milliseconds(now))
-        return Rows([Row(number, decode(State, state, self._where)) for number, state in rows], now)
+        return paging.page(self._database, query, milliseconds(now)), now
 
     async def due(self, limit: int) -> Sequence[str]:
         return [id for (id,) in self._database.read(SQL["due"], (milliseconds(reading(self._clock)), limit))]
@@ -78,8 +80,7 @@ class SqliteLog:
     async def feed(self, after: str | None, limit: int, owner: str | None = None) -> tuple[list[Entry], str]:
         start = position(after, self._end())
         rows = self._database.read(SQL["feed"], (start, limit, owner))
-        entries = [Entry(str(at), decode(Event, text, self._where)) for at, text in rows if text is not None]
-        return entries, str(rows[-1][0] if rows else start)
+        return decode_feed(rows, self._where), str(rows[-1][0] if rows else start)
 
     async def end(self) -> str:
         return str(self._end())

@@ -2,6 +2,7 @@
 
 import asyncio
 from datetime import timedelta
+from functools import reduce
 
 import anyio
 import pytest
@@ -273,3 +274,46 @@ async def test_watches_are_counted_until_they_close_even_by_cancellation(log):
                 await watch.changed(None)
         assert log.watching == 1
     assert log.watching == 0
+
+
+async def test_the_last_unique_mark_with_a_prefix_is_found(log, clock):
+    marks = {"b": "pause:c:a:02", "a": "pause:c:a:01", "c": "pause:c:ab:09", "d": "pause:c:_%:01"}
+    writes = {id: paused(id, clock.now, marks={name: "", "other:1": ""}) for id, name in marks.items()}
+    assert await log.find_last("pause:c:a:") is None
+    assert await log.commit(list(writes.values()))
+    assert await log.find_last("pause:c:a:") == ("b", "pause:c:a:02")
+    assert await log.find_last("pause:c:_%:") == ("d", "pause:c:_%:01")
+    for prefix in ("pause:c:A:", "pause:c:b:", "pause:c:__:", "other:"):
+        assert await log.find_last(prefix) is None
+    assert await log.commit([then(writes["b"])])
+    assert await log.remove("b", 2)
+    assert await log.find_last("pause:c:a:") == ("a", "pause:c:a:01")
+
+
+async def test_events_are_read_up_to_a_version(log, clock):
+    second = then(first := paused("a", clock.now), "pinned")
+    writes = [first, second, then(second)]
+    for write in (*writes, paused("b", clock.now)):
+        assert await log.commit([write])
+    for until in range(5):
+        assert await log.events("a", until) == [write.events[0] for write in writes[:until]]
+    assert await log.events("absent", 2) == []
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"owner": 7},
+        {"asked_via": "pigeon"},
+        {"action": {"name": "a", "arguments": {}, "colour": "red"}},
+        {"metadata": {"n": 10**5000}},
+        {"metadata": {"n": "\ud800"}},
+        {"metadata": {"n": object()}},
+        {"metadata": {"n": reduce(lambda inner, _: [inner], range(220), [])}},
+    ],
+    ids=["owner", "via", "key", "number", "text", "object", "depth"],
+)
+async def test_what_could_not_be_read_back_is_not_written(log, clock, fields):
+    with pytest.raises(Refusal, match="INVALID_REQUEST"):
+        await log.commit([paused("good", clock.now), paused("bad", clock.now, **fields)])
+    assert await drain(log) == []

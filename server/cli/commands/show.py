@@ -29,6 +29,8 @@ def list_(**arguments: Any) -> None:
         print_json(page.to_json())
         return
     terminal.say(list_table(page.items) if page.items else "Nothing to list.")
+    if page.left_out:
+        terminal.tell(f"Left out, as from a newer release: {page.left_out:,}. Upgrade PauseMesh.")
     if page.cursor:
         terminal.tell(f"There are more. Go on with --cursor {page.cursor}")
 

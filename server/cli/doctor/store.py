@@ -66,17 +66,27 @@ async def check_logs(installation: Installation) -> list[Finding]:
         return [ok("There are no logs yet.")]
     found: list[Finding] = []
     wrong = 0
+    newer: list[str] = []
     fix = "Do not act on it. Restore a backup, or if only a head is wrong, export and import to a new store."
     async with open_service(settings) as service:
         with counting("Verifying") as progress:
             async for id, problem in upkeep.verify(service.store.log):
                 progress.advance()
+                if problem == upkeep.NEWER:
+                    newer.append(id)
+                    continue
                 wrong += problem is not None
                 if problem and wrong <= _MOST_NAMED:
                     found.append(fault(f"{id}: {problem}.", fix))
     if wrong > _MOST_NAMED:
         found.append(fault(f"And {wrong - _MOST_NAMED:,} more, of {progress.count:,}.", "Restore a backup."))
-    return found or [ok(f"Every head is the fold of its log ({progress.count:,} checked).")]
+    found = found or [ok(f"Every head is the fold of its log ({progress.count - len(newer):,} checked).")]
+    if newer:
+        named = ", ".join(newer[:_MOST_NAMED]) + (", …" if len(newer) > _MOST_NAMED else "")
+        found.append(
+            warning(f"Not checked, as from a newer release: {len(newer):,} ({named}).", "Upgrade PauseMesh.")
+        )
+    return found
 
 
 async def check_notices(installation: Installation) -> list[Finding]:

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ....core import Continuations, Refusal, lifecycle, listing
+from ....core import Continuations, Refusal, formats, lifecycle, listing
 from ....core.identity import authority
 from ....core.model import Stage, State
 from ....core.ports import Query
@@ -41,6 +41,7 @@ class Listed(NamedTuple):
     states: list[State]
     older: str | None
     """The query string of the next page."""
+    left_out: int
 
 
 async def page(requests: OpenRequests, request: Request, visitor: Visitor) -> Response:
@@ -78,13 +79,18 @@ async def _listed(
     slices = listing.slices(section.stages)
     found = await log.page(Query(limit=size + 1, slices=slices, owner=owner, thread=thread, before=before))
     states: list[State] = []
+    left_out = listing.left_out(found, size)
     for _, state in found.rows[:size]:
         if (deadline := lifecycle.deadline(state)) and deadline <= found.now:
             # A passed deadline is shown only once it is committed, which reading through the service does.
-            state = lifecycle.fold(await service.history(state.id))
+            try:
+                state = lifecycle.fold(await service.history(state.id))
+            except formats.Newer:
+                left_out += 1
+                continue
         states.append(state)
     older = None
     if len(found.rows) > size:
         place = {"show": name, "before": found.rows[size - 1].number}
         older = urlencode(place | {"thread": thread} if thread else place)
-    return Listed(name, section, states, older)
+    return Listed(name, section, states, older, left_out)

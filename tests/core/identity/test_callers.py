@@ -7,8 +7,17 @@ from pausemesh.core.identity.authority import TOKEN_HOLDER
 from support.refusals import refused
 
 
-@pytest.mark.parametrize("bad", [{"role": "admin"}, {"name": ""}, {"name": "two\nlines"}], ids=ascii)
-def test_a_caller_needs_a_role_and_a_printable_name(bad):
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"role": "admin"},
+        {"via": "pigeon"},
+        *({"name": name} for name in ("", "two\nlines", "\ud800", 7, None)),
+        *({"client": client} for client in ("\ud800", 7, ["a"])),
+    ],
+    ids=ascii,
+)
+def test_a_caller_that_could_not_go_on_record_is_refused(bad):
     with pytest.raises(Refusal) as caught:
         Caller(**bad)
     assert caught.value.code == "INVALID_REQUEST"

@@ -194,8 +194,8 @@ async def test_a_place_that_cannot_hold_a_store_is_refused_by_its_path(home, nam
     [
         ("'{'", "damaged"),
         ("CAST(x'ff' AS TEXT)", "damaged"),
-        ("json_set(state, '$.schema_version', 2)", "newer release"),
-        ("json_set(state, '$.schema_version', 2, '$.stage', 'unheard of')", "newer release"),
+        ("json_set(state, '$.schema_version', 99)", "newer release"),
+        ("json_set(state, '$.schema_version', 99, '$.stage', 'unheard of')", "newer release"),
     ],
 )
 async def test_a_record_that_cannot_be_read_is_refused_alone(agent, where, state, cause):

@@ -1,0 +1,135 @@
+"""Stored formats: what came with which, and reading a record without overlooking any part of it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, TypeVar, cast, get_args
+
+from pydantic import ValidationError
+from typing_extensions import TypedDict
+
+from . import values
+from .errors import Refusal
+from .model import Action, Event, EventType, Kind, Snapshot, State, Via
+
+T = TypeVar("T", State, Event)
+
+# A line for everything that format 1 lacks. `_uses` spells the names:
+#   TYPE.KEY in an event's data; by.KEY, action.KEY, snapshot.KEY, answer.KEY (of an approval);
+#   type:NAME, via:NAME, kind:NAME; "TYPE by nobody".
+ADDED: dict[str, int] = {
+    "paused.call": 2,
+    "paused.follows": 2,
+    "paused.claim_within_seconds": 2,
+    "paused.arguments_schema": 2,
+    "paused.scope": 2,
+    "cancelled by nobody": 2,
+}
+NEWEST = max(ADDED.values())
+
+_KEYS_OF_FORMAT_1 = {
+    "paused": "kind message expires_at choices schema action approvals url note thread metadata asked_via "
+    "snapshot",
+    "approved": "answer",
+    "resumed": "answer claim_by",
+    "cancelled": "reason",
+    "claimed": "attempt lease_seconds lease_ends_at hold_ends_at takeover workspace accept_drift drift",
+    "progressed": "lease_ends_at result",
+    "steered": "attempt text",
+    "stop_requested": "attempt reason",
+    "abandoned": "attempt reason",
+    "done": "result snapshot",
+    "failed": "result snapshot",
+    "stopped": "result reason snapshot",
+    "answer": "approved comment arguments",
+}
+_KEYS = {
+    part: {*_KEYS_OF_FORMAT_1.get(part, "").split()}
+    | {name.removeprefix(f"{part}.") for name in ADDED if name.startswith(f"{part}.")}
+    for part in (*get_args(EventType), "answer")
+}
+
+
+class _Structures(TypedDict, total=False):
+    """What in an event's data has a vocabulary of ours. The rest is plain, or the caller's own JSON."""
+
+    kind: Kind
+    asked_via: Via
+    action: Action
+    snapshot: Snapshot
+
+
+_STRUCTURES = _Structures.__optional_keys__
+
+
+class Newer(Refusal):
+    """UNSUPPORTED_VERSION for one record. Whatever goes through many passes over it."""
+
+
+def newer(what: str) -> Newer:
+    return Newer("UNSUPPORTED_VERSION", f"{what} is from a newer release. Upgrade PauseMesh.")
+
+
+def stamped(event: Event, kind: Kind) -> Event:
+    """With the lowest format that reads it. A head has the highest of its log."""
+    needed = max(ADDED.get(name, 1) for name in _uses(event, kind))
+    return replace(event, schema_version=needed) if needed > event.schema_version else event
+
+
+def _uses(event: Event, kind: Kind) -> Iterator[str]:
+    data, by = event.data, event.by
+    yield f"type:{event.type}"
+    yield f"kind:{kind}"
+    yield f"{event.type} by nobody" if by is None else f"via:{by.get('via')}"
+    if "asked_via" in data:
+        yield f"via:{data['asked_via']}"
+    for part, keys in (
+        (event.type, data),
+        ("by", by),
+        ("action", data.get("action")),
+        ("snapshot", data.get("snapshot")),
+        ("answer", data.get("answer") if kind == "approval" else None),
+    ):
+        for key in keys or ():
+            yield f"{part}.{key}"
+
+
+def read(shape: type[T], text: str | bytes) -> T | None:
+    """None if it holds anything that this release does not know. Raises ValueError if it is damaged."""
+    try:
+        value = values.adapter(shape).validator.validate_json(text, extra="forbid")
+        return value if value.schema_version <= NEWEST and _is_known(value) else None
+    except ValidationError as error:
+        if _says_newer(text) or all(map(_is_unknown_word, error.errors())):
+            return None
+        raise
+
+
+def _is_known(value: State | Event) -> bool:
+    """The parts whose types take any key."""
+    if isinstance(value, State):
+        return value.kind != "approval" or _has_known_keys("answer", value.answer)
+    data = value.data
+    if not data.keys() <= _KEYS[value.type]:
+        return False
+    if ours := {name: data[name] for name in _STRUCTURES if name in data}:
+        values.adapter(_Structures).validator.validate_python(ours, extra="forbid")
+    return value.type != "approved" or _has_known_keys("answer", data.get("answer"))
+
+
+def _has_known_keys(part: str, value: Any) -> bool:
+    return not isinstance(value, dict) or cast("dict[str, Any]", value).keys() <= _KEYS[part]
+
+
+def _says_newer(text: str | bytes) -> bool:
+    match values.decoded(text if isinstance(text, str) else text.decode("utf-8")):
+        case {"schema_version": int(version)}:
+            return version > NEWEST
+        case _:
+            return False
+
+
+def _is_unknown_word(error: Any) -> bool:
+    """As opposed to something that is missing or of the wrong type, which no release writes unannounced."""
+    if error["type"] == "literal_error":
+        return isinstance(error["input"], str)
+    return error["type"] in ("extra_forbidden", "unexpected_keyword_argument")
