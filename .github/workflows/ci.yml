@@ -25,6 +25,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          fetch-depth: 0 # The upgrade tests run the last release, from the history.
       - uses: astral-sh/setup-uv@v6
         with:
           python-version: ${{ matrix.python }}
