@@ -59,11 +59,12 @@ def problems(schema: Schema, answer: Any) -> dict[str, str]:
         # A person cannot read a regular expression, and a model has the schema.
         is_pattern = error.schema_path and error.schema_path[-1] == "pattern"
         said = "it is not in the format that is asked for" if is_pattern else shorten(error.message, 300)
-        found.setdefault(_pointer(path), said)
+        found.setdefault(pointer(path), said)
     return found or {"": "it does not fit the schema"}
 
 
-def _pointer(path: list[str | int]) -> str:
+def pointer(path: Iterable[str | int]) -> str:
+    """A path into a value, as a JSON Pointer."""
     return "".join("/" + str(part).replace("~", "~0").replace("/", "~1") for part in path)
 
 
@@ -112,7 +113,7 @@ def _why_unusable(error: Exception) -> str:
         reason = f"{given} is not a JSON Schema type. Use one of {', '.join(_TYPES)}"
     elif reason.endswith('is not a "regex"'):
         reason = f"{given} is not a regular expression, or is too large a one. Correct it"
-    where = f" at {shorten(_pointer(path), 100)}" if path else ""
+    where = f" at {shorten(pointer(path), 100)}" if path else ""
     return f"is not usable{where}: {shorten(reason, 300)}."
 
 

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
-from ...core import Continuation, Refusal, answers, credentials
+from ...core import Caller, Continuation, Refusal, answers, credentials
+from ...core.identity.answering import Permission, permission
 from ..projection import Loss, Projection
 
 MAPPING_VERSION = 1
@@ -44,6 +45,8 @@ def run_finished(
     pending: Sequence[Continuation],
     batch: Mapping[str, Continuation | None] | None = None,
     url_hosts: Collection[str] = (),
+    *,
+    caller: Caller | None = None,
 ) -> dict[str, Any]:
     """`batch` is what stands for each id that the run's batch named: None if it is no longer kept."""
     event: dict[str, Any] = {"type": "RUN_FINISHED", "threadId": binding.thread_id, "runId": binding.run_id}
@@ -55,12 +58,17 @@ def run_finished(
         event["result"] = {"continuations": stands}
     if not pending:
         return event | {"outcome": {"type": "success"}}
-    interrupts = [interrupt(view, url_hosts) for view in pending]
+    interrupts = [interrupt(view, url_hosts, caller=caller) for view in pending]
     return event | {"outcome": {"type": "interrupt", "interrupts": interrupts}}
 
 
-def interrupt(view: Continuation, url_hosts: Collection[str] = ()) -> dict[str, Any]:
-    """It has no `expiresAt`: once that passes for one interrupt, CopilotKit answers none of the run's."""
+def interrupt(
+    view: Continuation, url_hosts: Collection[str] = (), *, caller: Caller | None = None
+) -> dict[str, Any]:
+    """It has no `expiresAt`: once that passes for one interrupt, CopilotKit answers none of the run's.
+
+    With a `caller`, an approval offers only what that caller may do, and says why in `why_not`.
+    """
     if view.status != "pending":
         raise Refusal("INVALID_REQUEST", f"It is {view.status}, so it is no interrupt. Use `project`.")
     body: dict[str, Any] = {"id": view.id, "reason": "input_required", "message": view.message}
@@ -68,20 +76,27 @@ def interrupt(view: Continuation, url_hosts: Collection[str] = ()) -> dict[str, 
         body |= {"reason": "confirmation"} if view.action is None else {"reason": "tool_call"}
     if view.action is not None:
         body["toolCallId"] = view.id
-    if view.kind != "authorization":
-        body["responseSchema"] = _response_schema(view)
+    allowed = permission(caller, view) if caller and view.kind == "approval" else None
+    if view.kind != "authorization" and (allowed is None or allowed.may):
+        body["responseSchema"] = _response_schema(view, allowed)
     rest = _shown(view, url_hosts)
+    if allowed and not allowed.may_say_yes:
+        rest["why_not"] = allowed.why_not
     for name in ("message", "schema", "first", "next"):
         rest.pop(name, None)
     return body | {"metadata": {NAMESPACE: rest}}
 
 
-def _response_schema(view: Continuation) -> dict[str, Any]:
+def _response_schema(view: Continuation, allowed: Permission | None) -> dict[str, Any]:
     schema = answers.answer_schema(view)
     if view.kind != "approval":
         return schema
     # Clients offer to edit a call only where the schema has a property of this very name.
     properties = {"editedArgs" if k == "arguments" else k: v for k, v in schema["properties"].items()}
+    if allowed and "edit" not in allowed.may:
+        properties.pop("editedArgs", None)
+    if allowed and "approve" not in allowed.may:
+        properties["approved"] = {"type": "boolean", "const": False}
     return schema | {"properties": properties}
 
 

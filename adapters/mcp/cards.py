@@ -6,12 +6,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ...core import Continuation, Refusal
+from ...core import Caller, Continuation, Refusal, schemas
 from ...core.answers import answer_schema
 from ...core.fields import Shape, asks_for_secret, shape_of
+from ...core.identity.answering import permission
 from ...core.text import visible
 from ...core.times import format_instant
 from .fields import Field, field_for
+from .form_text import what_stands
 
 Path = tuple[str, ...]
 
@@ -23,10 +25,6 @@ class Entry:
     path: Path
     field: Field
     required: bool
-
-    @property
-    def pointer(self) -> str:
-        return "".join("/" + name.replace("~", "~0").replace("/", "~1") for name in self.path)
 
     def value_of(self, entered: Any) -> Any:
         if self.field.options or self.field.schema["type"] == "string":
@@ -52,13 +50,15 @@ class Card:
         return hashlib.sha256(json.dumps([_question(self.view), self.controls]).encode()).hexdigest()
 
 
-def card_for(view: Continuation) -> Card | None:
+def card_for(view: Continuation, caller: Caller) -> Card | None:
     """The card that takes the answer, if one may. Secrets stay out of the host, as with forms."""
     if view.snapshot is not None:
         return None  # The answer is also about files, which only the inbox and the command line show.
+    if not permission(caller, view).may_say_yes:
+        return None
     if view.kind == "approval":
-        return None if view.approvals else Card(view, ())
-    if view.kind != "input" or asks_for_secret(view.schema):
+        return Card(view, ())
+    if asks_for_secret(view.schema):
         return None
     parts = list(_parts(shape_of(answer_schema(view)), (), (), required=True))
     entries = tuple(part for part in parts if isinstance(part, Entry))
@@ -70,7 +70,7 @@ def display_of(view: Continuation) -> dict[str, Any]:
     shown = {"id": view.id, "kind": view.kind, "status": view.status, **_question(view)}
     shown["asker"] = visible(view.requested_by.get("client") or view.requested_by["name"], one_line=True)
     shown["expires_at"] = format_instant(view.expires_at)
-    shown["stands"] = visible(_stands(view), one_line=True)
+    shown["stands"] = _why_waiting(view) if view.status == "pending" else what_stands(view)
     if view.status == "resumed":
         said = view.answer.get("comment") if view.kind == "approval" else _as_text(view.answer)
         shown["said"] = visible(said or "")
@@ -90,7 +90,7 @@ def answer_on(card: Card, content: Mapping[str, Any]) -> Any:
     for path in card.objects:
         _put(top, path, {})
     for number, entry in enumerate(card.entries):
-        entered, where = content.get(str(number)), entry.pointer
+        entered, where = content.get(str(number)), schemas.pointer(entry.path)
         if entered is None or entered == "" or (entered == [] and not entry.required):
             if entry.required:
                 raise Refusal("INVALID_ANSWER", "Something is missing.", fields={where: "Fill this in."})
@@ -107,7 +107,7 @@ def answer_on(card: Card, content: Mapping[str, Any]) -> Any:
 def problems_on(card: Card, refusal: Refusal) -> dict[str, str]:
     """Each problem under the number of its control, or under "" if it belongs to none."""
     found: dict[str, str] = {}
-    places = [entry.pointer for entry in card.entries]
+    places = [schemas.pointer(entry.path) for entry in card.entries]
     for where, what in refusal.fields.items():
         for number, place in enumerate(places):
             if f"{where}/".startswith(f"{place}/"):
@@ -158,15 +158,9 @@ def _as_text(answer: Any) -> str:
     return answer if isinstance(answer, str) else json.dumps(answer, indent=2, ensure_ascii=False)
 
 
-def _stands(view: Continuation) -> str:
-    if view.status == "pending":
-        if view.approvals:
-            return f"{len(view.approved_by or ())} of {view.approvals} approvals so far, in PauseMesh."
-        if view.snapshot is not None:
-            return "This is also about files, which a card cannot show. Answer it in PauseMesh."
-        return "Waiting for an answer in PauseMesh."
-    if view.status != "resumed":
-        return "Cancelled." if view.status == "cancelled" else "Expired: nobody answered in time."
-    people = (view.approved and view.approved_by) or ([view.answered_by] if view.answered_by else [])
-    verb = {True: "Approved", False: "Denied", None: "Answered"}[view.approved]
-    return f"{verb} by {', '.join(person['name'] for person in people)}."
+def _why_waiting(view: Continuation) -> str:
+    if view.approvals:
+        return f"{len(view.approved_by or ())} of {view.approvals} approvals so far, in PauseMesh."
+    if view.snapshot is not None:
+        return "This is also about files, which a card cannot show. Answer it in PauseMesh."
+    return "Waiting for an answer in PauseMesh."

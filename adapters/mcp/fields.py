@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 from ...core import values
-from ...core.fields import Shape, asks_for_secret, shape_of
+from ...core.fields import Shape, asks_for_secret
 from ...core.text import visible
 
 Schema = dict[str, Any]
@@ -46,17 +46,12 @@ class Field:
         return self.options.get(sent, sent) if isinstance(sent, str) else sent
 
 
-def as_schema(value: object) -> Schema | None:
-    return cast(Schema, value) if isinstance(value, dict) else None
-
-
 def is_plain(schema: Mapping[str, Any]) -> bool:
     return _STRUCTURE.isdisjoint(schema)
 
 
-def field_for(name: str, source: object, *, rich: bool, prefill: bool) -> Field | None:
+def field_for(name: str, shape: Shape, *, rich: bool, prefill: bool) -> Field | None:
     """`rich` forms (2025-11-25 on) add multiple selection, titled options and defaults on any field."""
-    shape = source if isinstance(source, Shape) else shape_of(as_schema(source) or {})
     if asks_for_secret(shape.schema):
         return None
     bare = _multiple_selection(shape, rich) or _primitive(shape) or _selection(shape, rich)

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from ...core import Continuation
+from ...core import Caller, Continuation
 from ...core.answers import answer_schema
 from ...core.fields import Shape, shape_of
+from ...core.identity.answering import permission
 from .fields import Field, Schema, field_for, is_plain
 from .form_text import message_for
 from .hosts import ANY_SCREEN, Screen
@@ -21,6 +22,7 @@ _APPROVAL = {
     "decision": Field({"type": "string", "title": "Decision", "enum": ["deny", "approve"]}),
     "comment": Field({"type": "string", "title": "Comment"}),
 }
+_ANY_HOST = Caller(role="host", via="mcp-form")
 _NOT_NOW = "(not now)"
 _PUT_OFF = object()
 
@@ -54,9 +56,8 @@ def form_for(
     view: Continuation, revision: str, *, problem: str | None = None, screen: Screen = ANY_SCREEN
 ) -> Form | None:
     """The form that asks `view`, if that revision's forms can. `problem` is why it is asked again."""
-    # A host speaks for one unnamed person, so its form is none of several approvals. Nor has it room
-    # for a workspace's files, and they may change while it is open.
-    if revision < REVISION_WITH_FORMS or view.approvals or view.snapshot or view.kind == "authorization":
+    # A form has no room for a workspace's files, and they may change while it is open.
+    if revision < REVISION_WITH_FORMS or view.snapshot or not permission(_ANY_HOST, view).may_say_yes:
         return None
     if (message := message_for(view, screen.room, problem)) is None:
         return None

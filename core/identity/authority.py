@@ -14,7 +14,7 @@ LOCAL = "local"
 _ROLES, _VIAS = get_args(Role), get_args(Via)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _FORMS = ("mcp-form", "mcp-app")
-_CALLBACKS = ("rest", "python", "cli")
+CALLBACKS = ("rest", "python", "cli")
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,12 +67,12 @@ TOKEN_HOLDER = "(token holder)"
 """The name of a caller who has a token and no key. It can do nothing but resume."""
 
 
-def owns(caller: Caller, state: State) -> bool:
-    return caller.role == "unchecked" or (caller.is_agent and caller.name == state.owner)
+def owns(caller: Caller, asker: Actor) -> bool:
+    return caller.role == "unchecked" or (caller.is_agent and caller.name == asker["name"])
 
 
 def sees(caller: Caller, state: State) -> bool:
-    return caller.is_approver or owns(caller, state)
+    return caller.is_approver or owns(caller, state.requested_by)
 
 
 def only_owner(caller: Caller) -> str | None:
@@ -97,45 +97,8 @@ def require_person(caller: Caller, operation: str) -> None:
         raise Refusal("NOT_ALLOWED", f"Only an approver may {operation} this. Ask the user to.")
 
 
-def is_countable(caller: Caller) -> bool:
-    """Whether this caller can be one of several people who must approve."""
-    return caller.role == "approver" and caller.verified
-
-
-def require_countable(caller: Caller, approvals: int) -> None:
-    if not is_countable(caller):
-        raise Refusal(
-            "NOT_ALLOWED",
-            f"This needs {approvals} approvals, each by a person with an approver key of their own. "
-            "From here it can only be denied.",
-        )
-
-
-def answering_via(caller: Caller, state: State, token_fits: bool | None) -> Via | None:
-    """How this caller's answer goes on record. `token_fits` is None if no token came with it."""
-    if state.kind == "approval":
-        if not caller.is_person:
-            raise Refusal(
-                "NOT_ALLOWED", "Only a person can answer an approval. Ask the user, and wait for the answer."
-            )
-        if caller.role == "approver" and caller.name == state.owner:
-            raise Refusal("NOT_ALLOWED", "Nobody answers their own request for approval. Ask someone else.")
-    if state.kind == "authorization" and caller.via not in _CALLBACKS:
-        raise Refusal(
-            "NOT_ALLOWED",
-            "An authorization is answered by its callback, once the person is done at its URL. Wait.",
-        )
-    if token_fits is False:
-        raise Refusal("TOKEN_INVALID", "This token was not issued for this continuation. Check both.")
-    if token_fits:
-        return "token"
-    if caller.is_person or (caller.via == "a2a" and owns(caller, state)):
-        return caller.via
-    raise Refusal("NOT_ALLOWED", "An answer needs a person, or the token that pause returned.")
-
-
 def gets_token(caller: Caller, state: State) -> bool:
     """A model that held an authorization's token could skip the sign-in, and A2A has no place for one."""
     if state.kind == "authorization":
-        return caller.via in _CALLBACKS
+        return caller.via in CALLBACKS
     return state.kind == "input" and caller.via != "a2a"

@@ -118,7 +118,7 @@ async def _carry_out(run: _Run, service: Continuations, url_hosts: Collection[st
     room = service.limits.max_request_bytes // 2
     return [
         *ag_ui.transcript(pending, settled, run.messages, run.state, room),
-        ag_ui.run_finished(run.binding, pending, batch, url_hosts),
+        ag_ui.run_finished(run.binding, pending, batch, url_hosts, caller=service.caller),
     ]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from ....core import Continuation, Refusal
-from ....core.identity import authority
+from ....core.identity import answering
 from ....core.text import visible
 from .. import options
 from ..connection import perform, person, run, standing
@@ -14,6 +14,7 @@ from ..invocation import Failure, Misuse, settings
 from ..ui import prompts, terminal
 from ..ui.output import describe, print_answered, print_view
 
+_WITH_A_KEY = "To approve, sign in to the inbox with your key, or set PAUSEMESH_URL and PAUSEMESH_API_KEY."
 _comment = click.option("--comment", help="A remark to go with the answer.")
 
 
@@ -50,9 +51,10 @@ def _resume_by_prompt(view: Continuation, flags: dict[str, Any]) -> Continuation
         return perform(person(), "resume", id=view.id, answer={}, **flags)
     if view.kind == "approval" and not terminal.is_interactive():
         raise Misuse("There is no terminal to ask on, and this is an approval. Use approve or deny.")
+    permission = _permission(view) if view.kind == "approval" else None
     terminal.tell(describe(replace(view, choices=None)) + "\n")
     while True:
-        answer = prompts.answer_to(view)
+        answer = prompts.verdict(permission) if permission else prompts.answer_to(view)
         try:
             return perform(person(), "resume", id=view.id, answer=answer, **flags)
         except Refusal as refusal:
@@ -72,16 +74,8 @@ def _resume_by_prompt(view: Continuation, flags: dict[str, Any]) -> Continuation
 def approve(id: str, yes: bool, comment: str | None, arguments: dict[str, Any] | None, **flags: Any) -> None:
     """Show an action in full, ask, and approve it."""
     view = _approval(id)
-    if view.status == "pending" and view.approvals:
-        # Said before the prompt, so that nobody reads the action and types yes in vain.
-        caller, _ = standing(person())
-        try:
-            authority.require_countable(caller, view.approvals)
-        except Refusal as refusal:
-            way_out = (
-                "To approve, sign in to the inbox with your key, or set PAUSEMESH_URL and PAUSEMESH_API_KEY."
-            )
-            raise Refusal(refusal.code, f"{refusal.message} {way_out}", continuation=view) from None
+    if view.status == "pending":
+        _permission(view, "approve")
     if view.status == "pending" and not yes:
         if not terminal.is_interactive():
             raise Misuse("There is no terminal to ask on. Read the action with show, then pass --yes.")
@@ -104,6 +98,18 @@ def approve(id: str, yes: bool, comment: str | None, arguments: dict[str, Any] |
 def deny(id: str, comment: str | None, **flags: Any) -> None:
     """Deny an approval."""
     print_view(_decide(_approval(id), flags, approved=False, comment=comment))
+
+
+def _permission(view: Continuation, verb: answering.Verb | None = None) -> answering.Permission:
+    """Refuses before the prompt, so that nobody reads the action and types yes in vain."""
+    caller, _ = standing(person())
+    permission = answering.permission(caller, view)
+    try:
+        permission.require(verb)
+    except Refusal as refusal:
+        message = f"{refusal.message} {_WITH_A_KEY}" if permission.may else refusal.message
+        raise Refusal(refusal.code, message, continuation=view) from None
+    return permission
 
 
 def _warn_of_drift(id: str) -> None:

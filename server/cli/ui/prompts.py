@@ -4,8 +4,9 @@ from typing import Any
 
 from ....core import Continuation
 from ....core.fields import shape_of
+from ....core.identity.answering import Permission
 from ....core.text import visible
-from ..invocation import Misuse
+from ..invocation import Failure, Misuse
 from . import terminal
 
 
@@ -14,11 +15,18 @@ def confirm(question: str) -> bool:
     return (terminal.ask(f"{question} [y/N] ") or "").strip().lower() in ("y", "yes")
 
 
+def verdict(permission: Permission) -> dict[str, bool]:
+    if "approve" not in permission.may:
+        terminal.tell(permission.why_not)
+        if not confirm("Deny it?"):
+            raise Failure("Still pending. Nothing was changed.")
+        return {"approved": False}
+    while (typed := _pick(["approve", "deny"])) not in ("approve", "deny"):
+        terminal.tell("Pick one of the two, or press Ctrl-C to leave it pending.")
+    return {"approved": typed == "approve"}
+
+
 def answer_to(view: Continuation) -> Any:
-    if view.kind == "approval":
-        while (typed := _pick(["approve", "deny"])) not in ("approve", "deny"):
-            terminal.tell("Pick one of the two, or press Ctrl-C to leave it pending.")
-        return {"approved": typed == "approve"}
     if view.choices is not None:
         return _pick(view.choices)
     if view.schema is not None and (shape := shape_of(view.schema)).control == "one":

@@ -11,7 +11,7 @@ from starlette.responses import Response
 
 from ....core import answers, credentials, lifecycle
 from ....core.fields import MAX_ROWS, shape_of
-from ....core.identity import authority
+from ....core.identity import answering
 from ....core.model import State
 from ....core.text import shorten, visible
 from ..open_requests import OpenRequests
@@ -34,6 +34,7 @@ async def page(
     # One read gives both, so the timeline and the buttons can never be of different moments.
     events = await service.history(request.path_params["id"])
     state = lifecycle.fold(events)
+    permission = answering.permission(visitor.caller, state)
     fields = None
     if state.stage == "pending" and state.kind == "input":
         typed = form if form is not None and form.get("do") == "answer" else None
@@ -48,15 +49,13 @@ async def page(
         timeline=wording.timeline(events),
         now=await service.store.log.now(),
         fields=fields,
-        editable=_editable(state, service.limits.max_request_bytes),
+        editable=_editable(state, service.limits.max_request_bytes) if "edit" in permission.may else None,
         max_rows=MAX_ROWS,
         typed={name: forms.text_in(form, name) for name in form} if form else {},
         errors=errors or {},
         refused=refused,
         once=secrets.token_urlsafe(16),
-        counts=not state.approvals or authority.is_countable(visitor.caller),
-        has_approved=authority.is_countable(visitor.caller)
-        and any(each["name"] == visitor.caller.name for each in state.approved_by or ()),
+        permission=permission,
         host=urlsplit(state.url or "").hostname,
         may_link=credentials.may_show(state.url or "", requests.runtime.settings.url_hosts),
         workspace=await workspace.sections(service, state),
@@ -69,7 +68,7 @@ async def page(
 
 def _editable(state: State, limit: int) -> str | None:
     """The arguments as text to edit. They travel with Approve and Deny too, which must fit in a request."""
-    if state.stage != "pending" or state.action is None or state.approvals:
+    if state.stage != "pending" or state.action is None:
         return None
     text = pages.as_json(state.action["arguments"])
     return text if len(quote_plus(text.replace("\n", "\r\n"))) <= limit // 2 else None

@@ -12,7 +12,7 @@ from typing import Any, cast
 import pydantic_core
 from starlette.datastructures import FormData
 
-from ....core import values
+from ....core import schemas, values
 from ....core.arguments import MISSING
 from ....core.fields import MAX_ROWS, Shape
 from ....core.text import visible
@@ -108,7 +108,7 @@ def read(part: Field, reading: Reading, pointer: str = "") -> Any:
     if shape.control == "object":
         members: dict[str, Any] = {}
         for key, member in part.parts.items():
-            inner = f"{pointer}/{key.replace('~', '~0').replace('/', '~1')}"
+            inner = pointer + schemas.pointer([key])
             reading.places[inner] = member.name
             if (value := read(member, reading, inner)) is not MISSING:
                 members[key] = value

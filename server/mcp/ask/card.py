@@ -68,7 +68,7 @@ class CardRoute:
         in_task = call.task_id or (
             not in_rounds(call) and (call.context.params or {}).get("task") is not None
         )
-        return has_cards(call) and not in_task and card_for(view) is not None
+        return has_cards(call) and not in_task and _card(call, view) is not None
 
     async def ask(self, call: Call, view: Continuation) -> Outcome | None:
         other_way = f"If they see no card, they can run `pausemesh inbox` or `pausemesh show {view.id}`."
@@ -117,7 +117,7 @@ async def _answer_card(call: Call) -> types.CallToolResult:
     view = await change(call.service, "get", {"id": call.arguments.get("id")})
     if view.status != "pending":
         return shown(replace(view, first=False))
-    card, nonce = card_for(view), receipt.partition(".")[0]
+    card, nonce = _card(call, view), receipt.partition(".")[0]
     if card is None or not hmac.compare_digest(receipt, await _receipt(call, card, nonce)):
         raise _not_from_the_card()
     try:
@@ -135,9 +135,13 @@ async def _answer_card(call: Call) -> types.CallToolResult:
 CARD_HANDLERS = {_LOAD.name: _load_card, _ANSWER.name: _answer_card}
 
 
+def _card(call: Call, view: Continuation) -> Card | None:
+    return card_for(view, replace(call.caller, via=_VIA))
+
+
 async def _contents(call: Call, view: Continuation) -> dict[str, Any]:
     """For `_meta` alone: with the receipt, a model that was shown the card's tools could answer."""
-    card = card_for(view) if view.status == "pending" else None
+    card = _card(call, view) if view.status == "pending" else None
     if card is None:
         return display_of(view)
     receipt = await _receipt(call, card, secrets.token_hex(12))

@@ -8,6 +8,7 @@ from ....adapters.mcp import Form, Receipt, check_reply, form_for, form_issued
 from ....adapters.mcp.form_text import what_stands
 from ....adapters.mcp.forms import notice_form
 from ....core import Continuation, Refusal, Via
+from ....core.identity.answering import permission
 from ..calls import Call, Outcome, change, shown, who_is_told
 from .prompting import as_asked, first_round, hold_open, in_rounds, modes_of
 
@@ -23,7 +24,8 @@ class FormRoute:
     via: Via | None = _VIA
 
     def fits(self, call: Call, view: Continuation) -> bool:
-        return _has_forms(call) and _form(call, view) is not None
+        allowed = permission(replace(call.caller, via=_VIA), view).may_say_yes
+        return allowed and _has_forms(call) and _form(call, view) is not None
 
     async def prompt(self, call: Call, view: Continuation, problem: str | None = None) -> Form | None:
         return _form(call, view, problem)
@@ -91,7 +93,7 @@ def _form(call: Call, view: Continuation, problem: str | None = None) -> Form | 
 
 def _has_forms(call: Call) -> bool:
     modes = modes_of(call)
-    if not replace(call.caller, via=_VIA).is_person or modes is None:
+    if modes is None:
         return False
     # A capability that names no mode means forms.
     return modes.form is not None or modes.url is None
