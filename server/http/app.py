@@ -118,8 +118,8 @@ class App:
         if path.startswith(root + "/"):
             path = path.removeprefix(root)
         for surface, app in self._behind:
-            if matched := paths_for(surface, scope["method"], path):
-                return Target(matched, app, self._runtime)
+            if paths := paths_for(surface, scope["method"], path):
+                return Target(paths, app, self._runtime)
         return Target(_ELSEWHERE, Router(redirect_slashes=False), None)
 
     def _health(self, runtime: Runtime | None) -> ASGIApp:
@@ -153,7 +153,7 @@ def create_app(
     `settings` are by default those of the environment and `config.toml`. `service` is an open one of your
     own, which stays yours to close; without it the app opens the store that the settings name. `ready` is
     asked by `/readyz` after the store. `no_auth` lets every loopback caller do everything. `doors` names the
-    ones to serve, by default all. Without `notices` it sends none, and runs no `on_settled`.
+    surfaces to serve, by default all. Without `notices` it sends none, and runs no `on_settled`.
 
     Frameworks do not pass their lifespan on to a mounted app: enter `app.lifespan()` from your own.
     """

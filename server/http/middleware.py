@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import cast
@@ -15,13 +16,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...core import Caller, Refusal
 from ...core.credentials import is_loopback
-from ...core.identity import keys
 from ...core.identity.authority import LOCAL, TOKEN_HOLDER
 from ..settings import Settings
 from . import origins
 from .bodies import Body
 from .failed_sign_ins import FailedSignIns
-from .problems import STATUS
+from .problems import STATUS, store_is_unavailable
 from .rejections import Rejection
 from .runtime import CALLER, Runtime
 from .surfaces import Paths, Policy
@@ -37,7 +37,7 @@ _FRESH_SECONDS = 0.05
 class Target:
     """Where a request is headed. `runtime` is None while the app is not running."""
 
-    matched: Paths
+    paths: Paths
     app: ASGIApp
     runtime: Runtime | None
 
@@ -52,12 +52,12 @@ class Middleware:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         target, headers = self._find_target(scope), Headers(scope=scope)
-        listed = self._settings.cors_origins if target.matched.policy != "own" else ()
+        listed = self._settings.cors_origins if target.paths.policy != "own" else ()
         try:
             origins.check_host(scope, headers, self._settings)
-            origins.check_origin(scope, headers, self._settings, cors=target.matched.policy != "own")
+            origins.check_origin(scope, headers, self._settings, cors=target.paths.policy != "own")
         except Rejection as rejection:
-            await Body(headers, receive).turn_away(target.matched.shape(rejection), _Reply(send))
+            await Body(headers, receive).turn_away(target.paths.shape(rejection), _Reply(send))
             return
         await _with_cors(partial(self._admit, target, headers), listed)(scope, receive, send)
 
@@ -69,8 +69,8 @@ class Middleware:
         try:
             with reply.cut:
                 if target.runtime is not None:
-                    reply.key_stands = await self._sign_in(
-                        target.runtime, target.matched.policy, scope, headers
+                    reply.key_stands = await self._authenticate(
+                        target.runtime, target.paths.policy, scope, headers
                     )
                 await body.read(self._settings.max_request_bytes)
                 if not reply.stale or await reply.may_go_on():
@@ -83,11 +83,11 @@ class Middleware:
             if (rejection := _rejection(error)) is None:
                 return
         if rejection is not None and not reply.started:
-            await body.turn_away(target.matched.shape(rejection), _Reply(send))
+            await body.turn_away(target.paths.shape(rejection), _Reply(send))
         elif reply.cut.cancel_called and reply.streaming:
             await send({"type": "http.response.body"})
 
-    async def _sign_in(
+    async def _authenticate(
         self, runtime: Runtime, policy: Policy, scope: Scope, headers: Headers
     ) -> Callable[[], Awaitable[bool]] | None:
         """Leaves the caller in the scope. If it has a key, returns a test of whether that still stands."""
@@ -109,26 +109,16 @@ class Middleware:
             advice = "The operator makes one with `pausemesh key add`."
             raise Rejection(401, "UNAUTHENTICATED", f"Send a key, as `Authorization: Bearer KEY`. {advice}")
         try:
-            key = await keys.authenticate(runtime.service.store, secret.strip())
+            identity = await runtime.authenticator.bearer(runtime.service.store, secret.strip())
         except Refusal as refusal:
             if refusal.code != "UNAUTHENTICATED":
-                # The store's own message names its path, and this caller is not known yet.
-                message = "The store cannot be read just now. Try again shortly."
-                raise Rejection(503, "STORE_UNAVAILABLE", message) from None
+                raise store_is_unavailable() from None
             if seconds := self._failed.add(address or ""):
                 message = f"Too many sign-ins have failed. Check the key, and try again in {seconds} s."
                 raise Rejection(429, "BUSY", message, {"retry-after": str(seconds)}) from None
             raise
-        scope[CALLER] = key.caller(None)
-        return partial(_stands, runtime, key.hash)
-
-
-async def _stands(runtime: Runtime, hash: str) -> bool:
-    try:
-        return await keys.find(runtime.service.store, hash) is not None
-    except Refusal:
-        # The route reads nothing new from such a store either, and may have a commit to report.
-        return True
+        scope[CALLER] = identity.caller
+        return identity.stands
 
 
 class _Reply:
@@ -150,8 +140,10 @@ class _Reply:
         return anyio.current_time() - self._began > _FRESH_SECONDS
 
     async def may_go_on(self) -> bool:
-        if self.key_stands is not None and not await self.key_stands():
-            self.cut.cancel()
+        # If the store is unavailable, the route reads nothing new either, and may have a commit to report.
+        with suppress(Refusal):
+            if self.key_stands is not None and not await self.key_stands():
+                self.cut.cancel()
         return not self.cut.cancel_called
 
     async def __call__(self, message: Message) -> None:

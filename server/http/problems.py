@@ -66,3 +66,8 @@ def error_response(body: Any, status: int, media_type: str, headers: Mapping[str
     given = {name.lower(): value for name, value in (headers or {}).items()}
     # Escaped to ASCII, since a message may quote text that UTF-8 cannot hold.
     return Response(json.dumps(body), status, _HEADERS.get(status, {}) | given, media_type)
+
+
+def store_is_unavailable() -> Refusal:
+    """For a caller who is not known yet: the store's own message names its path."""
+    return Refusal("STORE_UNAVAILABLE", "The store cannot be read just now. Try again shortly.")

@@ -8,6 +8,7 @@ from starlette.datastructures import Headers
 from starlette.types import Scope
 
 from ...core import Caller, Continuations, Via
+from ...core.identity.authentication import Authenticator, StoreAuthenticator
 from ..settings import Settings
 
 CALLER = "pausemesh.caller"
@@ -21,6 +22,7 @@ class Runtime:
     no_auth: bool = False
     stopping: anyio.Event = field(default_factory=anyio.Event)
     """Set when the server begins to shut down. Waits and streams then end with what stands."""
+    authenticator: Authenticator = field(default_factory=StoreAuthenticator)
 
     def service_for(self, scope: Scope, via: Via | None) -> Continuations:
         caller: Caller = scope[CALLER]

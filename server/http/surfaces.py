@@ -76,7 +76,7 @@ SURFACES: Mapping[str, Surface] = {
 
 
 def paths_for(surface: Surface, method: str, path: str) -> Paths | None:
-    for matched in surface.paths:
-        if matched.method in (None, method) and re.fullmatch(matched.path, path, re.DOTALL):
-            return matched
+    for paths in surface.paths:
+        if paths.method in (None, method) and re.fullmatch(paths.path, path, re.DOTALL):
+            return paths
     return None

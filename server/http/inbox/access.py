@@ -12,8 +12,10 @@ from starlette.responses import RedirectResponse, Response
 from ....core import Caller, Refusal, Store
 from ....core.credentials import is_loopback
 from ....core.identity import sign_ins
+from ....core.identity.authentication import Identity
 from ....core.identity.authority import LOCAL
 from ...sealing import sealing_key
+from ..problems import store_is_unavailable
 from ..runtime import Runtime
 from .pages import base_of
 
@@ -28,8 +30,15 @@ class Visitor:
     caller: Caller
     csrf: str = field(repr=False)
     """Goes into every form, as the field `csrf`."""
-    sign_in: str | None = None
-    """The id of the sign-in. A server without authentication has none."""
+    identity: Identity | None = None
+    """A server without authentication has none."""
+
+    @property
+    def sign_in(self) -> str | None:
+        return self.identity.sign_in if self.identity else None
+
+    async def stands(self) -> bool:
+        return self.identity is None or await self.identity.stands()
 
     @property
     def name(self) -> str:
@@ -64,15 +73,10 @@ async def visitor(runtime: Runtime, request: Request) -> Visitor | None:
         if runtime.no_auth:
             return Visitor(Caller(LOCAL, "unchecked", "inbox"), seal.on("no-auth"))
         secret = request.cookies.get(seal.cookie)
-        found = await sign_ins.find(runtime.service.store, secret) if secret else None
+        found = await runtime.authenticator.signed_in(runtime.service.store, secret) if secret else None
     except Refusal:
         raise store_is_unavailable() from None
-    return Visitor(found.caller, seal.on("signed-in", secret), found.id) if found and secret else None
-
-
-def store_is_unavailable() -> Refusal:
-    """For a caller who is not known yet: the store's own message names its path."""
-    return Refusal("STORE_UNAVAILABLE", "The store cannot be read just now. Try again shortly.")
+    return Visitor(found.caller, seal.on("signed-in", secret), found) if found and secret else None
 
 
 def to_sign_in(request: Request) -> Response:

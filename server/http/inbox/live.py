@@ -32,6 +32,7 @@ class _Stream(Response):
     def __init__(self, requests: OpenRequests, request: Request, visitor: access.Visitor) -> None:
         self._requests = requests
         self._request = request
+        self._visitor = visitor
         self._service = requests.runtime.service.acting_as(visitor.caller)
         self._id = request.query_params.get("id")
 
@@ -52,7 +53,7 @@ class _Stream(Response):
                 await send({"type": "http.response.body", "body": b""})
 
     async def _follow(self, watch: Watch, send: Send) -> None:
-        while await access.visitor(self._requests.runtime, self._request) is not None:
+        while await self._visitor.stands():
             frame = f"retry: 1000\ndata: {await self.position()}\n\n"
             with anyio.fail_after(STALL_SECONDS):
                 await send({"type": "http.response.body", "body": frame.encode("utf-8"), "more_body": True})

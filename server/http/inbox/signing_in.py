@@ -13,7 +13,7 @@ from ....core.credentials import is_loopback
 from ....core.identity import sign_ins
 from ...local import discovery
 from ..failed_sign_ins import FailedSignIns
-from ..problems import STATUS
+from ..problems import STATUS, store_is_unavailable
 from ..runtime import Runtime
 from . import access
 from .pages import base_of, render
@@ -63,7 +63,7 @@ async def _sign_in(runtime: Runtime, failed: FailedSignIns, request: Request) ->
         )
     except Refusal as refusal:
         if refusal.code not in ("UNAUTHENTICATED", "NOT_ALLOWED"):
-            raise access.store_is_unavailable() from None
+            raise store_is_unavailable() from None
         if seconds := failed.add(request.client.host if request.client else ""):
             problem = f"Too many sign-ins have failed. Check the key or link, and try again in {seconds} s."
             response = await _page(runtime, request, back, 429, problem=problem)
@@ -86,7 +86,7 @@ async def _open_browser(runtime: Runtime, request: Request) -> Response:
         form = await access.form_with(request, _csrf(await access.seal_of(runtime.service.store), request))
         await opener(back := access.way_back(form.get("next")))
     except Refusal as refusal:
-        told = access.store_is_unavailable() if refusal.code == "STORE_UNAVAILABLE" else refusal
+        told = store_is_unavailable() if refusal.code == "STORE_UNAVAILABLE" else refusal
         return await _page(runtime, request, back, STATUS[told.code], problem=told.message)
     return await _page(runtime, request, back, opened=True)
 
@@ -111,7 +111,7 @@ async def _prove(runtime: Runtime, request: Request) -> Response:
             runtime.service.store, request.query_params.get("challenge", ""), ours
         )
     except Refusal:
-        raise access.store_is_unavailable() from None
+        raise store_is_unavailable() from None
     return PlainTextResponse(answer or "", 200 if answer else 404)
 
 

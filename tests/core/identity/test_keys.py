@@ -11,7 +11,8 @@ from support.refusals import refused
 async def test_a_key_names_its_caller_and_only_its_hash_is_kept(store, clock, role):
     key, secret = await keys.add(store, "ci", role)
     assert secret.startswith("pmk_")
-    assert key == keys.Key("ci", role, clock.now, hash_of(secret)) == await keys.authenticate(store, secret)
+    assert key == keys.ApiKey("ci", role, clock.now, hash_of(secret))
+    assert key == await keys.authenticate(store, secret)
     assert key.caller("rest") == Caller("ci", role, "rest")
     assert key.to_json() == {"name": "ci", "role": role, "created_at": format_instant(clock.now)}
     assert await keys.every(store) == [key]
