@@ -95,19 +95,18 @@ async def backlog(settings: Settings, service: Continuations) -> list[Backlog]:
 
 
 async def _backlog_of(destination: "Destination", service: Continuations) -> Backlog:
-    from ..adapters.notify import cursor as cursors
-    from ..adapters.notify import reminders
+    from ..adapters.notify import cursor, reminders
     from ..adapters.notify.notice import is_told
 
     store = service.store
-    if (found := await cursors.read(store, destination)) is None:
+    if (found := await cursor.read(store, destination)) is None:
         return Backlog(destination.name)
     position, now = found[0], await store.log.now()
     planned = await reminders.planned(store, destination)
     due = [each.at for each in planned if each.at <= now and await reminders.notice_of(store, each)]
-    cursor = position.cursor
-    while (page := await store.log.feed(cursor, 500))[1] != cursor:
-        entries, cursor = page
+    after = position.cursor
+    while (page := await store.log.feed(after, 500))[1] != after:
+        entries, after = page
         due += [e.event.at for e in entries if await is_told(destination.kind, e.event, store.log)]
         await anyio.lowlevel.checkpoint()
     error, last = position.trouble.error if position.trouble and due else None, position.given_up
@@ -120,15 +119,15 @@ async def _senders(settings: Settings, service: Continuations, commands: bool) -
     """Each destination has its position in the feed by the time this returns, so no later event is missed."""
     if not (destinations := _destinations(settings)):
         return []
-    from ..adapters.notify import cursor as cursors
+    from ..adapters.notify import cursor
     from ..adapters.notify.sender import Sender
 
     store = service.store
     # An address that has a record was checked before, which spares most commands the import of Apprise.
-    if any([each.kind == "people" and not await cursors.read(store, each) for each in destinations]):
+    if any([each.kind == "people" and not await cursor.read(store, each) for each in destinations]):
         check(settings)
     for each in destinations:
-        await cursors.enrol(store, each)
+        await cursor.enrol(store, each)
     return [Sender(store, d, settings.remind_before) for d in destinations if commands or d.kind != "command"]
 
 

@@ -13,9 +13,8 @@ from ...core.maintenance import export
 from ...core.model import State
 from ...core.ports import Entry, Store
 from ...core.view import show, votes
-from . import cursor as cursors
 from . import reminders
-from .cursor import GivenUp, Position
+from .cursor import GivenUp, Position, enrol, one_more_failure, write
 from .notice import Destination, Notice, Undelivered, concerns, is_told
 
 logger = logging.getLogger("pausemesh.notices")
@@ -79,7 +78,7 @@ class Sender:
 
     async def _step(self) -> tuple[float, float]:
         """Make one try, if one is due. Gives the seconds until the next try, and until the next look."""
-        position, self._revision = await cursors.enrol(self._store, self.destination)
+        position, self._revision = await enrol(self._store, self.destination)
         entry, far = await self._next_entry(position)
         now = await self._store.log.now()
         if far is not None:
@@ -212,7 +211,7 @@ class Sender:
         if error is None:
             return replace(position, trouble=None)
         now = await self._store.log.now()
-        trouble = cursors.one_more_failure(position.trouble, id, error, now)
+        trouble = one_more_failure(position.trouble, id, error, now)
         if not trouble.is_final(self.destination.kind, now):
             self._warn("a notice was not delivered", delivery_id=id, tries=trouble.tries, reason=error.reason)
             return replace(position, trouble=trouble)
@@ -235,7 +234,7 @@ class Sender:
         """False if another process has written since, and so holds the turn."""
         written = False
         with anyio.CancelScope(shield=True):
-            if written := await cursors.write(self._store, self.destination, position, self._revision):
+            if written := await write(self._store, self.destination, position, self._revision):
                 self._revision += 1
         return written
 

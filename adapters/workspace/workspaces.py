@@ -13,10 +13,10 @@ from ...core.identity.authority import Caller
 from ...core.model import Snapshot
 from ...core.workspaces import Drift, Opened, Pool, Restored, Stored
 from . import comparing
-from .capture import drift as drift_reading
 from .capture import scanning
-from .capture import snapshot as capturing
+from .capture.drift import is_copy, survey
 from .capture.reading import Spool
+from .capture.snapshot import brief, capture
 from .comparing import Comparison
 from .git import objects
 from .manifest import Blob, Manifest, encode, parse, readable
@@ -47,7 +47,7 @@ class GitWorkspaces:
         def gather(spool: Spool) -> tuple[Manifest, bytes]:
             directory = admit(self.policy, workspace, caller)
             try:
-                manifest = capturing.capture(directory, self.policy, caller, spool, self.progress)
+                manifest = capture(directory, self.policy, caller, spool, self.progress)
             except OSError as error:
                 raise Refusal(
                     "INVALID_REQUEST", f"{directory} could not be captured: {_said(error)}"
@@ -61,7 +61,7 @@ class GitWorkspaces:
         async with _scratch() as folder:
             spool = Spool(folder, self.policy.max_snapshot_bytes)
             manifest, encoded = await run_sync(gather, spool)
-            return capturing.brief(manifest, await self.pool.store(encoded, spool.blobs), spool.size)
+            return brief(manifest, await self.pool.store(encoded, spool.blobs), spool.size)
 
     async def drift(
         self, snapshot: Snapshot, workspace: str | None, caller: Caller, *, patches: bool
@@ -81,24 +81,24 @@ class GitWorkspaces:
                 room -= len(content)
             return scanning.discard(content, sha256)
 
-        def survey(before: Manifest) -> Manifest:
+        def look(before: Manifest) -> Manifest:
             if workspace is None and admit(self.policy, str(directory), None) != directory:
                 raise Refusal("NOT_ALLOWED", "its path now leads elsewhere, through a symlink.")
-            return drift_reading.survey(before, directory, self.policy, naming, keep)
+            return survey(before, directory, self.policy, naming, keep)
 
         async with self._open(snapshot) as before:
             try:
-                now = await run_sync(survey, before.manifest)
+                now = await run_sync(look, before.manifest)
             except (Refusal, OSError) as error:
                 why = error.message if isinstance(error, Refusal) else _said(error)
                 return Drift(str(directory), notes=[f"{directory} cannot be compared: {why}"])
-            copy = drift_reading.is_copy(before.manifest, now)
+            copy = is_copy(before.manifest, now)
             return await _compare(before, _Side(now), texts if patches else None, copy=copy)
 
     async def between(self, before: Snapshot, after: Snapshot) -> Drift:
         async with AsyncExitStack() as stack:
             was, now = [await stack.enter_async_context(self._open(each)) for each in (before, after)]
-            return await _compare(was, now, {}, copy=drift_reading.is_copy(was.manifest, now.manifest))
+            return await _compare(was, now, {}, copy=is_copy(was.manifest, now.manifest))
 
     async def uncommitted(self, snapshot: Snapshot) -> Drift:
         async with self._open(snapshot) as side, _scratch() as folder:

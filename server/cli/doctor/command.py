@@ -13,15 +13,14 @@ from ...settings import SettingsError, find_home
 from .. import invocation
 from ..ui import terminal
 from ..ui.output import print_json
-from . import hosts, server, store, workspaces
-from . import settings as doctor_settings
+from . import hosts, server, settings, store, workspaces
 from .findings import Finding, Installation, fault
 
 Check = Callable[[Installation], Awaitable[list[Finding]]]
 
 CHECKS: list[tuple[str, Check]] = [
-    ("settings", doctor_settings.check_settings),
-    ("home", doctor_settings.check_home),
+    ("settings", settings.check_settings),
+    ("home", settings.check_home),
     ("store", store.check_store),
     ("stdio", hosts.check_round_trip),
     ("hosts", hosts.check_entries),
@@ -68,13 +67,13 @@ def doctor(verify: bool) -> None:
 
 def _installation() -> Installation:
     try:
-        settings = invocation.settings()
+        loaded = invocation.settings()
     except invocation.Misuse as error:
         home = None
         with suppress(SettingsError):
             home = find_home()
         return Installation(home, None, error.message)
-    return Installation(settings.home, settings, None)
+    return Installation(loaded.home, loaded, None)
 
 
 def _run(check: Check, installation: Installation) -> list[Finding]:

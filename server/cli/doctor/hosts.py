@@ -68,7 +68,7 @@ def _entry(name: str, host: Host, settings: Settings | None) -> Iterator[Finding
     path, again = host.config(sys.platform), f"Run: pausemesh install {name}"
     try:
         entry = host_config.read(path, host.section, host.syntax).entry
-    except host_config.ConfigError as error:
+    except config_file.ConfigError as error:
         yield warning(
             f"{host.title} was not checked: {error}.",
             f"Compare it with: pausemesh install {name} --print",
@@ -103,7 +103,7 @@ def _server(name: str, host: Host, entry: dict[str, Any]) -> Finding:
 def _permissions(host: Host, path: Path, again: str) -> Iterator[Finding]:
     try:
         allowed = config_file.load(path, config_file.JSON).list_at("permissions", "allow")
-    except host_config.ConfigError as error:
+    except config_file.ConfigError as error:
         yield warning(f"{host.title}'s permissions were not checked: {error}.", "Put that right.")
         return
     if not any(str(rule).startswith(f"mcp__{host_config.NAME}") for rule in allowed):

@@ -6,7 +6,6 @@ from typing import Any, cast
 
 from . import config_file
 from .config_file import JSON, ConfigFile, Data, Syntax
-from .config_file import ConfigError as ConfigError
 
 NAME = "pausemesh"
 # VS Code asks for an input once, and keeps the value in its secret storage.

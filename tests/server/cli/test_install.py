@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
-from pausemesh.server.cli.install import host_config, json_text, places
+from pausemesh.server.cli.install import config_file, host_config, json_text, places
 from pausemesh.server.cli.install.hosts import HOSTS, KEY_VARIABLE, server_command
 from pausemesh.server.cli.install.json_text import with_member
 from support.cli import cli, cli_json
@@ -225,7 +225,7 @@ def test_a_full_disk_leaves_the_config_whole(file, monkeypatch):
 def test_what_the_host_wrote_meanwhile_is_not_lost(file):
     config = host_config.read(file, "mcpServers")
     file.write_bytes(b'{"new": 1}')
-    with pytest.raises(host_config.ConfigError, match="another program"):
+    with pytest.raises(config_file.ConfigError, match="another program"):
         host_config.write(config, {"command": "x"})
     assert file.read_bytes() == b'{"new": 1}'
 

@@ -12,7 +12,7 @@ from starlette.routing import Route
 from pausemesh.core import Refusal
 from pausemesh.core.identity import keys
 from pausemesh.server.http import create_app, health, load_settings
-from pausemesh.server.http.surfaces import SURFACES, Entrance, Surface
+from pausemesh.server.http.surfaces import SURFACES, Paths, Surface
 from pausemesh.server.settings import SettingsError
 from support.docs import example
 from support.http import bearer
@@ -142,7 +142,7 @@ async def test_a_surface_with_its_own_sign_in_needs_no_key_and_takes_no_other_or
     async def open_door(runtime):
         yield [Route("/page", PlainTextResponse("Sign in"))]
 
-    monkeypatch.setitem(SURFACES, "page", Surface("", [Entrance("/page", "own")]))
+    monkeypatch.setitem(SURFACES, "page", Surface("", [Paths("/page", "own")]))
     monkeypatch.setattr(Surface, "opener", lambda self: open_door)
     async with running(agent, load_settings(cors_origins="https://app.test"), ["page"]) as (_, client):
         assert (await client.get("/page", headers={"Origin": "http://localhost"})).text == "Sign in"
