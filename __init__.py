@@ -1,1 +1,65 @@
-"""Durable pauses for agents: asked once, answered once, acted on once."""
+"""Durable pauses for agents: asked once, answered once, acted on once.
+
+@pausemesh.requires_approval("Refund {amount} on {order}?", key="refund:{order}")
+def refund(order: str, amount: int) -> str: ...
+
+with pausemesh.connect() as mesh:
+    region = mesh.ask("Which region?", choices=["eu", "us"])
+"""
+
+# Each name is imported when it is first used, so that importing this costs nothing. Not even `typing` is.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .core import Action, Actor, Caller, Claimed, Continuation, Event, Operations, Page, Refusal
+    from .core.model import Comment, Gap, Snapshot, Steer
+    from .core.workspaces import Changed, Drift
+    from .server.python.blocking import Connection, connect
+    from .server.python.connection import AsyncConnection, connect_async
+    from .server.python.decorator import requires_approval
+    from .server.settings import SettingsError
+else:
+    _MODULES = {
+        "core": "Action Actor Caller Claimed Continuation Event Operations Page Refusal",
+        "core.model": "Comment Gap Snapshot Steer",
+        "core.workspaces": "Changed Drift",
+        "server.python.blocking": "Connection connect",
+        "server.python.connection": "AsyncConnection connect_async",
+        "server.python.decorator": "requires_approval",
+        "server.settings": "SettingsError",
+    }
+
+    def __getattr__(name: str) -> object:
+        from importlib import import_module
+
+        for module, names in _MODULES.items():
+            if name in names.split():
+                return globals().setdefault(name, getattr(import_module(f"{__name__}.{module}"), name))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__
+
+
+__all__ = [
+    "Action",
+    "Actor",
+    "AsyncConnection",
+    "Caller",
+    "Changed",
+    "Claimed",
+    "Comment",
+    "Connection",
+    "Continuation",
+    "Drift",
+    "Event",
+    "Gap",
+    "Operations",
+    "Page",
+    "Refusal",
+    "SettingsError",
+    "Snapshot",
+    "Steer",
+    "connect",
+    "connect_async",
+    "requires_approval",
+]

@@ -4,6 +4,7 @@ import logging
 from collections.abc import AsyncGenerator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
+from typing import TYPE_CHECKING
 
 import anyio
 
@@ -11,6 +12,9 @@ from ..core import Continuations, Refusal
 from ..store import Clock, open_store
 from .settings import Settings
 from .snapshots import OnProgress, Snapshots
+
+if TYPE_CHECKING:
+    from ..adapters.client import Client
 
 logger = logging.getLogger("pausemesh.sweep")
 
@@ -28,6 +32,20 @@ async def open_service(
         service.workspaces = Snapshots(settings, service, progress)
         service.inbox_url = settings.public_url and f"{settings.public_url}/inbox"
         yield service
+
+
+def client_of(
+    settings: Settings, *, retry: bool = True, on_retry: Callable[[Refusal], None] | None = None
+) -> "Client":
+    from ..adapters.client import Client
+
+    return Client(
+        settings.url,
+        settings.api_key or "",
+        allow_plain_http=settings.allow_plain_http,
+        retry_for=settings.retry_for if retry else 0,
+        on_retry=on_retry,
+    )
 
 
 def _service_class(settings: Settings) -> Callable[..., Continuations]:

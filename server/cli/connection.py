@@ -15,6 +15,7 @@ from ...core import Caller, Continuation, Operations, Refusal
 from ...core.identity.authority import LOCAL, TOKEN_HOLDER
 from ...core.operations import ViewOperation
 from ...core.text import visible
+from .. import wiring
 from ..logs import configure_logs
 from ..notices import sending, sending_in_passing
 from ..settings import Settings
@@ -53,15 +54,7 @@ class Connection:
 
 
 def client_of(settings: Settings, *, retry: bool = True) -> "Client":
-    from ...adapters.client import Client
-
-    return Client(
-        settings.url,
-        settings.api_key or "",
-        allow_plain_http=settings.allow_plain_http,
-        retry_for=settings.retry_for if retry else 0,
-        on_retry=_note_retry,
-    )
+    return wiring.client_of(settings, retry=retry, on_retry=_note_retry)
 
 
 def _note_retry(refusal: Refusal) -> None:

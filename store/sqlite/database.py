@@ -19,6 +19,7 @@ Change = Callable[[sqlite3.Cursor], bool]
 """Runs inside a shared transaction. It returns False only if it wrote nothing."""
 
 SQL = statements(Path(__file__).with_name("statements.sql"))
+_FORMAT = len(migrations(file.MIGRATIONS))
 
 
 class _Job:
@@ -43,6 +44,19 @@ class _Connection(sqlite3.Connection):
         return job
 
 
+def commit(cursor: sqlite3.Cursor, path: Path, changes: Sequence[Change], wakeup: WakeUp) -> list[bool]:
+    def work() -> list[bool]:
+        # A newer release may have migrated the file since this process opened it.
+        if cursor.execute("PRAGMA user_version").fetchall()[0][0] != _FORMAT:
+            file.version(cursor, path, _FORMAT)
+        return [change(cursor) for change in changes]
+
+    results = file.transact(cursor, work)
+    if any(results):
+        wakeup.send()
+    return results
+
+
 class Database:
     def __init__(self, path: Path, writer: aiosqlite.Connection, reader: sqlite3.Connection) -> None:
         self.path = path
@@ -50,7 +64,6 @@ class Database:
         self.commits = SharedCommits(self._commit)
         self._writer = writer
         self._reader = reader
-        self._format = len(migrations(file.MIGRATIONS))
 
     def read(self, sql: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> list[Any]:
         """In WAL mode a read waits for no writer, and an indexed one is quicker than a hop to a thread."""
@@ -69,23 +82,11 @@ class Database:
         return job.result
 
     async def _commit(self, changes: Sequence[Change]) -> list[bool]:
-        def commit(cursor: sqlite3.Cursor) -> list[bool]:
-            def work() -> list[bool]:
-                # A newer release may have migrated the file since this process opened it.
-                if cursor.execute("PRAGMA user_version").fetchall()[0][0] != self._format:
-                    file.version(cursor, self.path, self._format)
-                return [change(cursor) for change in changes]
-
-            results = file.transact(cursor, work)
-            if any(results):
-                self.wakeup.send()
-            return results
-
-        return await self.run(commit)
+        return await self.run(lambda cursor: commit(cursor, self.path, changes, self.wakeup))
 
     def check(self) -> None:
         try:
-            file.version(self._reader.cursor(), self.path, self._format)
+            file.version(self._reader.cursor(), self.path, _FORMAT)
         except sqlite3.Error as error:
             raise file.refusal(error, self.path) from None
         self.read(SQL["due"], (0, 1))

@@ -8,8 +8,10 @@ import asyncio
 import errno
 import os
 import secrets
+import selectors
 import stat
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -73,6 +75,16 @@ class WakeUp:
             loop.remove_reader(pipe)
         with suppress(OSError):
             os.read(pipe, 65536)
+
+    def block(self, seconds: float) -> None:
+        """Like `received`, for a thread with no event loop."""
+        if self._pipe is None:
+            time.sleep(min(seconds, _POLL_WITHOUT))
+            return
+        with selectors.DefaultSelector() as selector, suppress(OSError):
+            selector.register(self._pipe, selectors.EVENT_READ)
+            selector.select(min(seconds, _POLL_WITH_PIPE))
+            os.read(self._pipe, 65536)
 
     def close(self) -> None:
         if self._pipe is not None:

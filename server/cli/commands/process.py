@@ -1,15 +1,42 @@
-"""The approved command as a process group of its own, and the signals that `run` passes on to it."""
+"""The approved command as a process group of its own: its start, the signals passed on to it, and its end."""
 
 import os
+import shlex
 import signal
 import subprocess
 import sys
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
 
-from .run_action import Command
+import anyio
+
+from ....core import Outcome
+from ....gate.worker import Lease
 
 _PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")
+_TICK_SECONDS = 0.05
+_CANNOT_EXECUTE, _NOT_FOUND, _SIGNALLED = 126, 127, 128
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    argv: tuple[str, ...]
+    cwd: str
+
+    def __str__(self) -> str:
+        return f"{shlex.join(self.argv)} (in {self.cwd})"
+
+    def to_action(self) -> dict[str, Any]:
+        return {"name": "run", "arguments": {"argv": list(self.argv), "cwd": self.cwd}}
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    outcome: Outcome
+    result: dict[str, Any]
 
 
 @contextmanager
@@ -153,3 +180,65 @@ else:
             except (ProcessLookupError, PermissionError):
                 return False
             return True
+
+
+@dataclass(frozen=True, slots=True)
+class Supervisor:
+    """Runs a command under its lease, and ends it at a stop or a signal."""
+
+    lease: Lease
+    signals: list[int]
+    note: Callable[[str], None]
+
+    async def run(self, command: Command, grace: timedelta) -> Ending:
+        if self.signals:
+            why = f"Got {signal_name(self.signals[0])} before the command was started."
+            return Ending("stopped", {"error": why})
+        try:
+            job = Job(command)
+        except (OSError, UnicodeError) as error:
+            code = _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_EXECUTE
+            return Ending("failed", {"exit_code": code, "error": f"It could not be started: {error}"})
+        stopped = None
+        try:
+            async with anyio.create_task_group() as group:
+                group.start_soon(self.lease.keep)
+                stopped = await self._supervise(job, grace)
+                group.cancel_scope.cancel()
+        except BaseException:
+            job.kill()  # Nobody would be left to stop it.
+            raise
+        finally:
+            job.close()
+        code = job.poll()
+        assert code is not None
+        result: dict[str, Any] = {"exit_code": code}
+        if code < 0:
+            result = {"exit_code": _SIGNALLED - code, "signal": signal_name(-code)}
+        if stopped:
+            return Ending("stopped", result | {"reason": stopped})
+        return Ending("failed" if code else "done", result)
+
+    async def _supervise(self, job: Job, grace: timedelta) -> str | None:
+        """Returns once the command has ended, with the reason if we ended it."""
+        while job.poll() is None:
+            if self.lease.stop or self.signals:
+                number = self.signals[0] if self.signals else signal.SIGTERM
+                why = self.lease.stop or f"Got {signal_name(number)}."
+                await self._end(job, number, why, grace)
+                return why
+            await anyio.sleep(_TICK_SECONDS)
+        return None
+
+    async def _end(self, job: Job, number: int, why: str, grace: timedelta) -> None:
+        heard, until = len(self.signals), anyio.current_time() + grace.total_seconds()
+        job.ask_to_end(number)
+        self.note(f"{why} Ending the command.")
+        while not job.is_over():
+            if len(self.signals) > heard or anyio.current_time() >= until:
+                job.kill()
+                self.note("Killed what was left of the command.")
+                break
+            await anyio.sleep(_TICK_SECONDS)
+        while job.poll() is None:  # noqa: ASYNC110
+            await anyio.sleep(_TICK_SECONDS)

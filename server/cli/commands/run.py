@@ -1,26 +1,28 @@
 """The command `run`: ask for approval of a command, wait, and run it once."""
 
 import json
+import math
 import secrets
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import anyio
 import click
 
-from ....core import Continuation, Operations, Refusal
+from ....core import Claimed, Continuation, Operations, Refusal
+from ....core.text import visible
 from ....core.times import format_duration
+from ....gate.worker import Lease, Worker
 from .. import connection, options
 from ..invocation import innermost, wants_json
 from ..ui import terminal, wording
-from .process import noting_signals, signal_name
-from .run_action import NO_CODE, Command, Ending, exit_code, in_force
-from .run_holding import Hold, note, patiently
+from .process import Command, Ending, Supervisor, noting_signals, signal_name
 
-_LONGEST_WAIT = 60.0
+NO_CODE = 125
+"""What `run` exits with when it has no code of the command's to give."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +99,7 @@ def run(
     try:
         _check_lease(lease)
         with noting_signals() as signals:
-            # `patiently` does the repeating here, since it hears signals.
+            # `Worker` does the repeating here, since it hears signals.
             end = connection.run(
                 connection.AGENT, lambda to: _carry_out(to.operations, request, signals), retry=False
             )
@@ -123,11 +125,12 @@ def _check_lease(lease: timedelta | None) -> None:
 
 
 async def _carry_out(operations: Operations, request: _Request, signals: list[int]) -> _Exit:
-    view = await patiently(lambda: operations.perform("pause", request.pause), signals)
+    worker = Worker(operations, note, signals=lambda: len(signals))
+    view = await worker.retrying(lambda: operations.perform("pause", request.pause))
     if view.status == "pending":
         needs = f"{view.approvals} approvals" if view.approvals else "approval"
         note(f"Waiting for {needs} of {view.id}: {request.command}")
-        view = await _wait(operations, view, request.timeout, signals)
+        view = await _wait(worker, view, request.timeout, signals)
     if view.status == "pending" or (signals and view.work == "unclaimed"):
         cause = f"Got {signal_name(signals[0])}" if signals else "The timeout passed"
         again = f"Start this again with -k {request.pause['idempotency_key']} to go on"
@@ -136,26 +139,23 @@ async def _carry_out(operations: Operations, request: _Request, signals: list[in
         )
     if view.work != "unclaimed":
         return _standing(view)
-    # With a key of this process's own, a claim whose reply was lost can be repeated: nothing has run yet.
-    claim: dict[str, Any] = {"id": view.id, "action": view.action, "lease": request.lease}
-    claim["accept_drift"] = request.accept_drift or None
-    claim["idempotency_key"] = secrets.token_hex(16)
     try:
-        claimed = await patiently(lambda: operations.perform("claim", claim), signals)
+        drift = request.accept_drift or None
+        claimed = await worker.claim(view, action=view.action, lease=request.lease, accept_drift=drift)
     except Refusal as refusal:
         if refusal.code == "WORKSPACE_CHANGED":
             return _Exit(None, refusal, f"Not run. {refusal} To see how it differs: pausemesh diff {view.id}")
         if refusal.continuation is None or refusal.continuation.work == "unclaimed":
             raise
         return _standing(refusal.continuation)
-    return await _act(Hold(operations, claimed, request.lease, signals), claimed, request)
+    return await _act(Lease(worker, claimed, request.lease), claimed, request, signals)
 
 
 async def _wait(
-    operations: Operations, view: Continuation, timeout: timedelta | None, signals: list[int]
+    worker: Worker, view: Continuation, timeout: timedelta | None, signals: list[int]
 ) -> Continuation:
     """As it was last seen, if the time is up or a signal comes first."""
-    id, refused = view.id, None
+    refused = None
     with anyio.move_on_after(None if timeout is None else timeout.total_seconds()):
         async with anyio.create_task_group() as group:
 
@@ -166,8 +166,7 @@ async def _wait(
 
             group.start_soon(until_signalled)
             try:
-                while view.status == "pending":
-                    view = await patiently(lambda: operations.wait(id, _LONGEST_WAIT), signals)
+                view = await worker.wait(view, math.inf)
             except Refusal as refusal:
                 refused = refusal  # Raised here, it would leave in an exception group.
             group.cancel_scope.cancel()
@@ -176,7 +175,7 @@ async def _wait(
     return view
 
 
-async def _act(hold: Hold, claimed: Continuation, request: _Request) -> _Exit:
+async def _act(lease: Lease, claimed: Claimed, request: _Request, signals: list[int]) -> _Exit:
     who = ", ".join(each["name"] for each in claimed.approved_by or [claimed.answered_by] if each)
     try:
         command = in_force(claimed)
@@ -186,7 +185,7 @@ async def _act(hold: Hold, claimed: Continuation, request: _Request) -> _Exit:
     else:
         edited = "" if command == request.command else ", who edited the command"
         note(f"Approved by {who}{edited}. Running: {command}")
-        ending = await hold.run(command, request.grace)
+        ending = await Supervisor(lease, signals, note).run(command, request.grace)
     code = exit_code(ending.outcome, ending.result)
     if "error" in ending.result:
         note(ending.result["error"])
@@ -195,7 +194,7 @@ async def _act(hold: Hold, claimed: Continuation, request: _Request) -> _Exit:
     elif ending.outcome == "stopped":
         note(f"The command was stopped, and exited with {ending.result['exit_code']}.")
     try:
-        return _Exit(code, await hold.report(ending))
+        return _Exit(code, await lease.report(ending.outcome, ending.result))
     except Refusal as refusal:
         return _Exit(code, refusal, f"The outcome ({ending.outcome}) could not be recorded. {refusal}")
 
@@ -224,3 +223,37 @@ def _standing(view: Continuation) -> _Exit:
             )
     lead = "Not run again" if view.attempt else "Not run"
     return _Exit(None, view, f"{lead}. {view.id} {what}." + (f" {detail}" if detail else ""))
+
+
+def in_force(view: Continuation) -> Command:
+    """An approver may have put any JSON object in place of the arguments. Raises ValueError."""
+    arguments: dict[str, Any] = view.action["arguments"] if view.action else {}
+    if arguments.keys() != {"argv", "cwd"}:
+        raise ValueError("they must have `argv` and `cwd`, and nothing else")
+    argv, cwd = arguments["argv"], arguments["cwd"]
+    words = cast("list[Any]", argv) if isinstance(argv, list) else []
+    if not words or not all(map(_is_word, words)) or not words[0]:
+        raise ValueError("`argv` must be a list of strings that begins with a program")
+    if not _is_word(cwd) or not Path(cwd).is_absolute():
+        raise ValueError("`cwd` must be an absolute path")
+    return Command(tuple(words), cwd)
+
+
+def exit_code(outcome: str | None, result: Any) -> int | None:
+    """The same for the run that made the record as for each that reads it later."""
+    match result:
+        case {"exit_code": int(code)} if not isinstance(code, bool):
+            # A command that was stopped may well exit with 0, and a script must not go on after it.
+            return code if code != 0 or outcome == "done" else None
+        case _:
+            return None
+
+
+def _is_word(value: object) -> bool:
+    return isinstance(value, str) and "\0" not in value
+
+
+def note(text: str) -> None:
+    # Nobody reading our remarks is no reason to abandon a command.
+    with suppress(OSError):
+        terminal.tell(f"pausemesh: {visible(text, one_line=True)}")

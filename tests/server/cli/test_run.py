@@ -14,8 +14,8 @@ import anyio
 import pytest
 
 from pausemesh.core import Continuations, Refusal
-from pausemesh.server.cli.commands import run_holding
-from pausemesh.server.cli.commands.run_action import Command
+from pausemesh.gate.worker import Lease, Worker
+from pausemesh.server.cli.commands.process import Command, Supervisor
 from support.cli import COMMAND, cli, cli_json
 from support.programs import need
 
@@ -230,9 +230,10 @@ async def test_failed_renewals_leave_the_command_running(store, agent, person, t
     command = Command(("sh", "-c", "until [ -e back ]; do sleep 0.05; done"), str(tmp_path))
     view = await agent.pause("Go?", action=command.to_action())
     await person.resume(view.id, {"approved": True})
-    hold = run_holding.Hold(Away(store), await agent.claim(view.id), timedelta(seconds=0.1), [])
+    lease = Lease(Worker(Away(store), print), await agent.claim(view.id), timedelta(seconds=0.1))
     with anyio.fail_after(60):
-        assert (await hold.report(await hold.run(command, timedelta(0)))).work == "done"
+        ending = await Supervisor(lease, [], print).run(command, timedelta(0))
+        assert (await lease.report(ending.outcome, ending.result)).work == "done"
 
 
 def test_the_command_can_read_the_terminal_and_gets_its_ctrl_c(tmp_path):

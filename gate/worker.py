@@ -1,0 +1,140 @@
+"""What every worker does: wait for the answer, claim, keep the lease, and ride out an unavailable store."""
+
+import math
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any, TypeVar
+
+import anyio
+
+from ..core import Claimed, Continuation, Operations, Outcome, Refusal
+from ..core.model import Until
+
+T = TypeVar("T")
+
+_UNAVAILABLE = ("BUSY", "STORE_UNAVAILABLE")
+_LONGEST_WAIT = 60.0
+_LOOK_SECONDS = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Worker:
+    """It awaits only `operations` and `sleep`. If those block instead, it needs no event loop."""
+
+    operations: Operations
+    note: Callable[[str], None]
+    """Tells whoever is at the terminal."""
+    sleep: Callable[[float], Awaitable[None]] = anyio.sleep
+    signals: Callable[[], int] = lambda: 0
+    """How many have come so far. One more ends the retrying."""
+    patience: float = 600.0
+
+    async def retrying(self, call: Callable[[], Awaitable[T]], deadline: float = math.inf) -> T:
+        """Repeat a call that is safe to repeat, while the store is unavailable."""
+        heard, until = self.signals(), None
+        while True:
+            try:
+                return await call()
+            except Refusal as refusal:
+                if refusal.code not in _UNAVAILABLE or self.signals() > heard:
+                    raise
+                if until is None:
+                    until = min(time.monotonic() + self.patience, deadline)
+                    self.note(f"The store is unavailable, so this is being tried again. {refusal}")
+                elif time.monotonic() > until:
+                    raise
+            await self.sleep(_LOOK_SECONDS)
+
+    async def wait(self, view: Continuation, deadline: float, until: Until | None = None) -> Continuation:
+        """`deadline` is by `time.monotonic`."""
+
+        def once() -> Awaitable[Continuation]:
+            seconds = max(min(deadline - time.monotonic(), _LONGEST_WAIT), 0)
+            return self.operations.wait(view.id, seconds, until=until)
+
+        while time.monotonic() < deadline and (
+            view.status == "pending" or (until == "ended" and view.work in ("unclaimed", "held"))
+        ):
+            view = await self.retrying(once, deadline)
+        return view
+
+    async def claim(self, view: Continuation, **more: Any) -> Claimed:
+        # With a key of this attempt's own, a claim whose reply was lost can be repeated: nothing has run yet.
+        key = secrets.token_hex(16)
+        return await self.retrying(lambda: self.operations.claim(view.id, idempotency_key=key, **more))
+
+
+class Lease:
+    """One claim, from the start of its work to the report."""
+
+    def __init__(self, worker: Worker, claimed: Claimed, length: timedelta | None = None) -> None:
+        self._worker = worker
+        self._view: Continuation = claimed
+        self._claim = claimed.claim
+        self._seen = 0
+        self._trouble: str | None = None
+        self._is_ours = True
+        self.stop: str | None = None
+        """Why the work is to stop, once it is."""
+        # The default lease is known only by its end on the store's clock, which may differ from ours.
+        now = datetime.now(UTC)
+        length = length or max((claimed.lease_ends_at or now) - now, timedelta(seconds=1))
+        self._renew_seconds = min(length.total_seconds() / 3, 60)
+        self._due = time.monotonic() + self._renew_seconds
+        self.interval = min(_LOOK_SECONDS, self._renew_seconds)
+        """How often to `tend` it."""
+
+    async def keep(self, on_stop: Callable[[], object] = lambda: None) -> None:
+        """Until cancelled."""
+        while True:
+            await self._worker.sleep(self.interval)
+            stopped = self.stop
+            await self.tend()
+            if self.stop and not stopped:
+                on_stop()
+
+    async def tend(self) -> None:
+        """A report adds an event and a read does not, so it reads often, and reports when due or on news."""
+        if not self._is_ours:
+            return
+        try:
+            if time.monotonic() >= self._due or await self._has_news():
+                self._due = time.monotonic() + self._renew_seconds
+                await self._renew()
+            self._trouble = None
+        except Refusal as refusal:
+            if refusal.code == "STALE_CLAIM":
+                self._is_ours, self.stop = False, self.stop or "Another worker has taken it over."
+            if not self._is_ours:
+                return
+            if refusal.code in _UNAVAILABLE:
+                self._due = 0
+            if refusal.continuation is not None and refusal.continuation.stop_requested:
+                self.stop = self.stop or "A person stopped it."
+            if self._trouble != refusal.code:
+                self._worker.note(f"The lease could not be renewed. The work goes on. {refusal}")
+            self._trouble = refusal.code
+
+    async def report(self, outcome: Outcome, result: Any = None) -> Continuation:
+        self._is_ours = False
+        operations, id = self._worker.operations, self._view.id
+        return await self._worker.retrying(
+            lambda: operations.report(id, claim=self._claim, outcome=outcome, result=result)
+        )
+
+    async def _has_news(self) -> bool:
+        return (await self._worker.operations.get(self._view.id)).version != self._view.version
+
+    async def _renew(self) -> None:
+        self._view = view = await self._worker.operations.report(
+            self._view.id, claim=self._claim, outcome="progress", seen=self._seen
+        )
+        for steer in view.steers or ():
+            self._worker.note(f"Steer from {steer['by']['name']}: {steer['text']}")
+            self._seen = steer["number"]
+        if view.instruction == "stop" and self.stop is None:
+            held_too_long = "It has run for as long as PAUSEMESH_MAX_HOLD allows."
+            self.stop = "A person stopped it." if view.stop_requested else held_too_long

@@ -1,0 +1,1 @@
+"""The Python surface: `connect`, `connect_async` and `requires_approval`."""

@@ -1,0 +1,105 @@
+"""The SQLite store for callers with no event loop. Its coroutines never suspend: they block their thread."""
+
+import math
+import sqlite3
+import threading
+import weakref
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+from ...core import Refusal
+from ..clock import Clock
+from . import file
+from .database import Change, commit
+from .log import SqliteLog
+from .records import SqliteRecords
+from .wakeup import WakeUp
+
+
+class _Connection:
+    """One thread's. It is closed when that thread ends."""
+
+    def __init__(self, path: Path) -> None:
+        connection = sqlite3.connect(path, isolation_level=None, timeout=0, check_same_thread=False)
+        self.close = weakref.finalize(self, connection.close)
+        self.close.atexit = False  # Another thread, or an `atexit` of the user's, may still be using it.
+        self.cursor = connection.cursor()
+        file.prepare(self.cursor, path)
+
+
+class _Database:
+    """What `SqliteLog` and `SqliteRecords` need of a `Database`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.commits = self
+        self.wakeup = WakeUp(path)
+        self._own = threading.local()
+        self._every: weakref.WeakSet[_Connection] | None = weakref.WeakSet()
+        # Threads queue here, which is fairer and quicker than polling for SQLite's lock.
+        self._writing = threading.Lock()
+
+    def _cursor(self) -> sqlite3.Cursor:
+        if self._every is None:
+            raise Refusal("STORE_UNAVAILABLE", "The store is closed. Open it again.")
+        if (connection := getattr(self._own, "connection", None)) is None:
+            connection = self._own.connection = _Connection(self.path)
+            self._every.add(connection)
+        return connection.cursor
+
+    def read(self, sql: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> list[Any]:
+        try:
+            return file.when_free(lambda: self._cursor().execute(sql, parameters).fetchall())
+        except sqlite3.Error as error:
+            raise file.refusal(error, self.path) from None
+
+    async def submit(self, change: Change, then: Callable[[], None] | None = None) -> bool:
+        try:
+            cursor = self._cursor()
+            with self._writing:
+                return commit(cursor, self.path, [change], self.wakeup)[0]
+        except sqlite3.Error as error:
+            raise file.refusal(error, self.path) from None
+
+    def close(self) -> None:
+        with self._writing:
+            every, self._every = list(self._every or ()), None
+            for connection in every:
+                connection.close()
+
+
+class _Watch:
+    def __init__(self, wakeup: WakeUp) -> None:
+        self._wakeup = wakeup
+
+    async def changed(self, seconds: float | None) -> bool:
+        self._wakeup.block(math.inf if seconds is None else seconds)
+        return True
+
+
+class _Log(SqliteLog):
+    @contextmanager
+    def watch(self, id: str | None) -> Generator[_Watch]:
+        with closing(WakeUp(self._database.path)) as wakeup:
+            wakeup.listen()
+            yield _Watch(wakeup)
+
+
+class BlockingStore:
+    """Any thread may use it. Each has a connection of its own."""
+
+    def __init__(self, path: Path, clock: Clock | None = None) -> None:
+        file.create(path)
+        file.screen(path)
+        self._database = _Database(path)
+        self.log = _Log(cast("Any", self._database), clock)
+        self.records = SqliteRecords(cast("Any", self._database), clock)
+        self._database.read("SELECT 1")
+
+    async def check(self) -> None:
+        await self.log.end()
+
+    def close(self) -> None:
+        self._database.close()
