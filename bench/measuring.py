@@ -26,6 +26,10 @@ def percentages(figures, baseline):
     return [100 * figure / base for figure, base in zip(figures, baseline, strict=True)]
 
 
+def ratios(figures, baseline):
+    return [figure / base for figure, base in zip(figures, baseline, strict=True)]
+
+
 def machine():
     processor = platform.processor() or platform.machine()
     if (info := Path("/proc/cpuinfo")).exists():

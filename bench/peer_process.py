@@ -1,7 +1,8 @@
-"""One contender of peers.py in a process of its own. It takes an order a line, and replies with a line.
+"""One contender in a process of its own. It takes an order a line, and replies with a line.
 
 A contender's module has `start` and `answerer`. They yield `pause`, `resume`, `get` and `wait` in the shape
 of `Continuations`, so that cycles.py's loop drives them all. One marked `blocking` gets a thread a caller.
+One with a decorator has `approved_call` and `recorded` instead.
 """
 
 import asyncio
@@ -13,6 +14,7 @@ import sys
 import threading
 import time
 import traceback
+import uuid
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -60,7 +62,7 @@ async def together(service, calls):
 
 class Orders:
     def __init__(self, service):
-        self.service = service
+        self.service, self.orders = service, []
 
     async def cycles(self, callers, seconds):
         # Not at the top: it imports PauseMesh, which would count towards a peer's memory.
@@ -72,6 +74,21 @@ class Orders:
         else:
             await rate(timed, callers, seconds)
         return len(timed.times) / (time.perf_counter() - began), timed.times
+
+    async def calls(self, seconds):
+        """Ask, approve, run and record, each time for a new order."""
+        times, began = [], time.perf_counter()
+        while (now := time.perf_counter()) - began < seconds:
+            self.orders.append(order := uuid.uuid4().hex)
+            assert self.service.approved_call(order, 500) == f"refunded {order}"
+            times.append(1000 * (time.perf_counter() - now))
+        return len(times) / (now - began), times
+
+    async def audit(self):
+        """Every call ran once, and the store says that it was approved and is done."""
+        assert self.service.ran == self.orders
+        assert sorted(self.service.recorded()) == sorted(self.orders)
+        return len(self.orders)
 
     async def hold(self, question, count):
         """Pause, and leave a wait open on each."""

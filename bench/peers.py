@@ -43,7 +43,7 @@ CONTENDERS = {
     "Temporal": ("peer_temporal", {}),
 }
 # The user's settings would change the work, or send traces of it somewhere.
-FOREIGN = ("PAUSEMESH_", "LANGSMITH_", "LANGCHAIN_", "LANGGRAPH_", "DBOS_", "TEMPORAL_", "OTEL_")
+FOREIGN = ("PAUSEMESH_", "LANGSMITH_", "LANGCHAIN_", "LANGGRAPH_", "DBOS_", "TEMPORAL_", "OTEL_", "CTRLRUN_")
 
 
 @dataclass
@@ -72,8 +72,8 @@ class Contender:
 
 
 @asynccontextmanager
-async def started(name, folder, role="start", under=()):
-    module, settings = CONTENDERS[name]
+async def started(name, folder, role="start", under=(), among=CONTENDERS):
+    module, settings = among[name]
     folder.mkdir(exist_ok=True)
     environment = {key: value for key, value in os.environ.items() if not key.startswith(FOREIGN)}
     process = await asyncio.create_subprocess_exec(
@@ -81,7 +81,13 @@ async def started(name, folder, role="start", under=()):
         *(module, role, folder, json.dumps(settings)),
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
-        env=environment | {"LANGSMITH_TRACING": "false", "OTEL_SDK_DISABLED": "true"},
+        env=environment
+        | {
+            "LANGSMITH_TRACING": "false",
+            "OTEL_SDK_DISABLED": "true",
+            "PAUSEMESH_OPEN_BROWSER": "false",
+            "PAUSEMESH_HOME": str(folder),
+        },
         cwd=folder,
         limit=2**26,
     )
@@ -101,13 +107,13 @@ async def started(name, folder, role="start", under=()):
         await process.wait()
 
 
-async def start_all(stack, folders, role="start"):
+async def start_all(stack, folders, role="start", among=CONTENDERS):
     """A core each: importing the peers is a good part of a run."""
     cores = asyncio.Semaphore(os.cpu_count() or 1)
 
     async def start(name):
         async with cores:
-            return await stack.enter_async_context(started(name, folders[name], role))
+            return await stack.enter_async_context(started(name, folders[name], role, among=among))
 
     async with asyncio.TaskGroup() as group:
         starting = {name: group.create_task(start(name)) for name in folders}
@@ -177,16 +183,16 @@ async def race(contender):
     print(f"{contender.name:<30}{accepted} accepted{refused}; different answers handed back: {answers}")
 
 
-async def syncs(name, folder):
+async def syncs(name, folder, order=("cycles", 1), at_least=2, among=CONTENDERS):
     """Count what reaches the kernel, since a setting can be ignored. Tracing is slow, so nothing is timed."""
     log = folder.with_suffix(".trace")
     strace = ("strace", "-f", "-qq", "--seccomp-bpf", "-e", "trace=fsync,fdatasync", "-o", log)
-    async with started(name, folder, under=strace) as contender:
-        await contender.order("cycles", 1, 0.2)
+    async with started(name, folder, under=strace, among=among) as contender:
+        await contender.order(*order, 0.2)
         before = log.read_bytes().count(b"sync(")
-        _, times = await contender.order("cycles", 1, 1)
+        _, times = await contender.order(*order, 1)
         return report(
-            name, [(log.read_bytes().count(b"sync(") - before) / len(times)], "syncs/cycle", at_least=2
+            name, [(log.read_bytes().count(b"sync(") - before) / len(times)], "syncs/cycle", at_least=at_least
         )
 
 

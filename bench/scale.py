@@ -16,8 +16,8 @@ from pathlib import Path
 
 from crowding import OWNERS, crowded_store
 from cycles import CALLERS, QUESTION, rate
-from measuring import interleaved, machine, report
-from startup import PAUSEMESH, environment, ratios, until_listed
+from measuring import interleaved, machine, ratios, report
+from startup import PAUSEMESH, environment, until_listed
 
 from pausemesh.core import Caller, Continuations, Refusal
 from pausemesh.store import open_store

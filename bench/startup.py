@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import psutil
 from cycles import QUESTION
-from measuring import interleaved, machine, report
+from measuring import interleaved, machine, ratios, report
 
 from pausemesh.core import Continuations
 from pausemesh.store import open_store
@@ -53,10 +53,6 @@ def environment(folder):
         if not name.startswith("PAUSEMESH_") and name != "PYTHONDONTWRITEBYTECODE"
     }
     return {"PYTHONPYCACHEPREFIX": str(folder / "bytecode"), **kept, "PAUSEMESH_HOME": str(folder / "home")}
-
-
-def ratios(figures, baseline):
-    return [figure / base for figure, base in zip(figures, baseline, strict=True)]
 
 
 def family(pid):
