@@ -36,8 +36,9 @@ def first(prefix: str, request: Pause) -> Successor:
 def after(request: Pause, mark: str, content: str, last: State, lost: Sequence[State]) -> State | Successor:
     """The continuation to return, or else how to make the next. `lost` are those that `last` follows."""
     prefix, _, number = mark.rpartition(":")
-    marks = {f"{prefix}:{int(number) + 1:012}": _content(request)}
-    if content != _content(request):
+    asked = _content(request)
+    marks = {f"{prefix}:{int(number) + 1:012}": asked}
+    if content != asked:
         if last.stage in _NEVER_APPROVED:
             return Successor(marks)
         raise Refusal(

@@ -9,6 +9,8 @@ _HIDDEN_CATEGORIES = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
 
 def visible(text: str, *, one_line: bool = False) -> str:
     """Spell out, as `<U+202E>`, each character that could hide or reorder text or drive a terminal."""
+    if text.isascii() and text.isprintable():
+        return text
     kept = "" if one_line else "\n\t"
     return "".join(f"<U+{ord(c):04X}>" if c not in kept and _is_hidden(c) else c for c in text)
 

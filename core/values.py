@@ -10,6 +10,8 @@ from pydantic import TypeAdapter
 
 T = TypeVar("T")
 
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
+
 
 @cache
 def _adapter(shape: Any) -> TypeAdapter[Any]:
@@ -47,11 +49,12 @@ def decoded(value: Any) -> Any:
 
 def digest(value: Any) -> str:
     """Equal for equal JSON: key order does not count, 2.0 is 2, and true is not 1."""
-    text = json.dumps(_whole(value), sort_keys=True, separators=(",", ":"))
-    return hashlib.sha256(text.encode("ascii")).hexdigest()
+    return hashlib.sha256(_canonical(_whole(value)).encode("ascii")).hexdigest()
 
 
 def _whole(value: Any) -> Any:
+    if isinstance(value, str):
+        return value
     if isinstance(value, dict):
         return {key: _whole(item) for key, item in cast("dict[str, Any]", value).items()}
     if isinstance(value, list | tuple):
