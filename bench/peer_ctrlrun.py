@@ -13,8 +13,8 @@ actions:
 
 
 class Protected:
-    def __init__(self, control):
-        self.store, self.ran = control.store, []
+    def __init__(self, control, approver):
+        self.store, self.approver, self.ran = control.store, approver, []
 
         @ctrlrun.protect("refund", effect="refund:{order}", control=control)
         def refund(order: str, amount: int) -> str:
@@ -28,7 +28,7 @@ class Protected:
             self.refund(order, amount)
         except ctrlrun.ApprovalRequired as pending:
             # Its `approve` command also logs an event, in one more commit. It is spared that here.
-            self.store.grant_approval(pending.request_id, "ada")
+            self.approver.grant_approval(pending.request_id, "ada")
             with ctrlrun.with_approval(pending.request_id):
                 return self.refund(order, amount)
         raise AssertionError("It ran without an approval.")
@@ -42,7 +42,9 @@ class Protected:
 async def start(folder, synced):
     (policy := folder / "ctrlrun.yaml").write_text(POLICY, encoding="utf-8")
     control = ctrlrun.Control.from_file(policy)
-    if synced:  # It has no setting for this. The connection is this thread's, which makes every call.
-        control.store._connection().executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;")
+    approver = ctrlrun.Control.from_file(policy).store
+    # It has no setting for this. The connections are this thread's, which makes every call.
+    for store in (control.store, approver) if synced else ():
+        store._connection().executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;")
     with ctrlrun.context(agent="bench"):
-        yield Protected(control)
+        yield Protected(control, approver)
