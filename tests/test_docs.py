@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import importlib
 import inspect
 import os
 import re
@@ -22,7 +23,7 @@ from pausemesh.server.cli.group import pausemesh
 from pausemesh.server.cli.install.hosts import HOSTS
 from pausemesh.server.settings import Settings
 from pausemesh.store import open_store
-from support import repos
+from support import released, repos
 from support.cli import cli, cli_json
 from support.docs import (
     FENCE,
@@ -40,14 +41,19 @@ BLOCKS = [block for page in PAGES for block in blocks(page)]
 LINK = re.compile(r'\]\(([^)\s]+)(?: "(\w+)")?\)')
 
 PYTHON = [
-    ("python.md", "Ask and answer"),
-    ("python.md", "Approve and act once"),
+    ("README.md", "Use it"),
+    ("getting-started.md", "In Python"),
+    ("python.md", "Approve a function"),
+    ("python.md", "Ask a question"),
+    ("python.md", "Connect"),
     ("a2a.md", "In your own agent"),
     ("ag-ui.md", "In your own agent"),
 ]
 # What each must print.
 SHELL = {
-    ("README.md", "Use it"): r"resumed.*deployed",
+    ("README.md", "Use it"): r"deployed",
+    ("getting-started.md", "In a host"): r"Claude Code starts.*paused.*resumed",
+    ("getting-started.md", "For a team"): r"Deploy billing\?.*pproved",
     ("cli.md", "The command line"): r"Which region\?.*eu",
     ("cli.md", "Run a command once it is approved"): r"deployed --replicas 2",
     ("install.md", "Connecting a host"): r"claude_desktop_config\.json.*stdio",
@@ -61,11 +67,12 @@ SHELL = {
 # The pages on speed and testing have commands that take minutes, or run this suite.
 LONG = {"performance.md", "testing.md"}
 CANNOT_RUN = {
-    ("README.md", "PauseMesh", "sh"): "installs packages and runs this suite; the hosts' lines do run",
+    ("README.md", "PauseMesh", "sh"): "installs packages and runs this suite",
     ("README.md", "Install", "sh"): "installs packages, as .ci/check_package.py does",
     ("a2a.md", "The compatibility kit", "sh"): "needs a checkout of the kit",
     ("ag-ui.md", "Example", "sh"): "only starts the server for the JavaScript",
     ("client.md", "A team's server from the command line and Python", "sh"): "names your server",
+    ("getting-started.md", "Getting started", "sh"): "installs packages",
     ("inbox.md", "On your own computer", "sh"): "serves until Ctrl-C",
     ("inbox.md", "On a phone", "sh"): "listens on the network",
     ("mcp.md", "Over HTTP", "sh"): "only starts the server for the Python",
@@ -73,9 +80,9 @@ CANNOT_RUN = {
     ("postgres.md", "PostgreSQL and replicas", "sh"): "names your database",
     ("postgres.md", "Roles and grants", "sh"): "names your database",
     ("postgres.md", "Backup and restore", "sh"): "names your database",
-    ("snapshot-pool.md", "In a bucket", "sh"): "names your bucket",
     ("telemetry.md", "Telemetry", "sh"): "installs packages, and names your collector",
     ("upkeep.md", "Moving to another store", "sh"): "names your database",
+    ("workspaces.md", "In a bucket", "sh"): "names your bucket",
     ("workspaces.md", "Restoring", "sh"): "names your remote",
 }
 
@@ -110,7 +117,7 @@ def sources_of_tests():
 
 @contextmanager
 def approving(where):
-    """A person who approves what is asked at the command line, unless the example answers it itself."""
+    """A person who approves, and gives `ask` its first choice, unless the example answers it itself."""
     over = threading.Event()
 
     async def approve():
@@ -121,6 +128,8 @@ def approving(where):
                     ours = view.requested_by["name"] == "local" and view.thread != "by-hand"
                     if ours and view.kind == "approval":
                         await person.resume(view.id, {"approved": True})
+                    elif ours and view.call:
+                        await person.resume(view.id, view.choices[0])
                 await anyio.sleep(0.1)
 
     with ThreadPoolExecutor(1) as thread:
@@ -162,8 +171,9 @@ def reader(tmp_path, where):
 
 
 @pytest.mark.parametrize(("page", "heading"), PYTHON)
-async def test_a_python_example_prints_what_it_says(page, heading):
-    await run_python(example(page, heading))
+async def test_a_python_example_prints_what_it_says(page, heading, where):
+    with approving(where):
+        await run_python(example(page, heading), PAUSEMESH_OPEN_BROWSER="false")
 
 
 async def test_the_example_with_a_connection_pool_runs(postgres_url):
@@ -188,8 +198,7 @@ def test_the_audit_example_writes_its_file(reader):
 
 
 def test_the_readmes_lines_connect_every_host(reader):
-    (lines,) = [block.code for block in blocks("README.md") if "pausemesh install" in block.code]
-    reader(lines)
+    reader(example("README.md", "Connect a host", "sh"))
     checked = reader("pausemesh doctor")
     assert [host.title for host in HOSTS.values() if f"{host.title} starts" not in checked] == []
 
@@ -234,7 +243,7 @@ def test_every_relative_link_leads_to_its_file_heading_and_test(page):
 def test_every_test_and_source_file_that_is_named_exists():
     manual, sources = "".join(map(read, PAGES)), sources_of_tests()
     assert [name for name in re.findall(r"`(test_\w+)`", manual) if f"def {name}(" not in sources] == []
-    paths = re.findall(r"[ `]((?:tests|bench|examples|core|store|server|adapters)/[\w/]+\.py)", manual)
+    paths = re.findall(r"[ `]((?:tests|bench|examples|core|store|gate|server|adapters)/[\w/]+\.py)", manual)
     assert [path for path in paths if not (ROOT / path).exists()] == []
 
 
@@ -282,3 +291,13 @@ def test_the_python_page_has_every_method_argument_and_field():
             assert arguments <= set(re.findall(r"\w+", row)), name
     results = page.split("## Results")[1]
     assert {field.name for field in dataclasses.fields(Continuation)} <= set(re.findall(r"`(\w+)`", results))
+
+
+def test_the_stability_page_lists_what_is_exported_and_released():
+    names = read("stability.md").split("## Python names")[1].split("\n## ")[0]
+    table, others = names.split("Also, below `pausemesh`:")
+    rows = [re.findall(r"`([\w.]+)`", row) for row in table.splitlines() if row.startswith("| `")]
+    assert len(rows) == 4
+    for module, *listed in rows:
+        assert set(listed) == set(importlib.import_module(module).__all__), module
+    assert set(re.findall(r"`([\w.]+)`", others)) == {"__all__", *released.PACKAGES, *released.SINGLES}
