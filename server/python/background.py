@@ -3,8 +3,8 @@
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Generator
-from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
@@ -27,6 +27,17 @@ def finish(coroutine: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("A blocking call tried to use an event loop.")
 
 
+class _UntilExit(ThreadPoolExecutor):
+    """Python stops executors before `atexit`, where the notices' last try still has to look up host names."""
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        with suppress(RuntimeError):
+            return super().submit(fn, *args, **kwargs)
+        future: Future[T] = Future()
+        future.set_result(fn(*args, **kwargs))
+        return future
+
+
 class Loop:
     """An async connection on a thread of its own, which starts when it is first needed."""
 
@@ -44,6 +55,7 @@ class Loop:
                 with ExitStack() as stack:
                     portal = stack.enter_context(start_blocking_portal())
                     stack.callback(portal.call, portal.stop, True)
+                    portal.call(lambda: asyncio.get_running_loop().set_default_executor(_UntilExit()))
                     stack.enter_context(portal.wrap_async_context_manager(self._connection))
                     self._stack, self._portal = stack.pop_all(), portal
             return self._portal

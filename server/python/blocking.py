@@ -6,6 +6,7 @@ import os
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, cast, overload
 
@@ -13,7 +14,7 @@ from ...core import Caller, Continuation, Continuations, Operations
 from ...core.operations import Duration
 from ...core.snapshots import require
 from ...gate.call import Gate
-from ...gate.worker import Worker
+from ...gate.worker import Lease, Worker
 from ...store import is_postgres
 from ..local import browser
 from ..notices import tells_people
@@ -61,17 +62,22 @@ async def _sleep(seconds: float) -> None:
     time.sleep(seconds)  # noqa: ASYNC251
 
 
-class Connection:
-    """Every operation, and `ask`, as calls that block. Made by `connect`. Close it, or use it in `with`."""
+class _Opened:
+    """The store and the threads behind a connection. They serve only the process that opened them."""
 
-    def __init__(self, settings: Settings, caller: Caller | None = None) -> None:
-        self.settings = settings
+    def __init__(self, settings: Settings, caller: Caller | None) -> None:
+        # While an inherited file is open, SQLite takes the parent's locks on it to be this process's.
+        for each in list(_every):
+            if each.pid != os.getpid():
+                each._close_store()
+        self.pid, self.settings = os.getpid(), settings
         self._loop = loop = Loop(AsyncConnection(settings, caller))
         self._close_store: Callable[[], None] = lambda: None
         operations = self._on_this_thread(caller) or _OnLoop(loop.blocking)
         self.gate = self._gate(Worker(operations, note, _sleep, patience=PATIENCE), loop.blocking)
         self.async_gate = self._gate(Worker(_OnLoop(loop.awaiting), note, patience=PATIENCE), loop.awaiting)
         self.keeping = Keeper().keeping
+        _every.add(self)
         atexit.register(self.close)  # The notices get their last try.
         try:
             if isinstance(operations, _OnLoop) or tells_people(settings):
@@ -102,6 +108,47 @@ class Connection:
 
         return Gate(worker, reach)
 
+    def close(self) -> None:
+        if self.pid == os.getpid():
+            atexit.unregister(self.close)
+            _every.discard(self)
+            self._loop.close()
+            self._close_store()
+
+
+_every: set[_Opened] = set()
+_opening = threading.RLock()
+
+
+class Connection:
+    """Every operation, and `ask`, as calls that block. Made by `connect`. Close it, or use it in `with`."""
+
+    def __init__(self, settings: Settings, caller: Caller | None = None) -> None:
+        self.settings, self._caller = settings, caller
+        self._opened = _Opened(settings, caller)
+
+    def _here(self) -> _Opened:
+        """A forked child opens its own."""
+        if self._opened.pid != os.getpid():
+            with _opening:
+                if self._opened.pid != os.getpid():
+                    self._opened = _Opened(self.settings, self._caller)
+        return self._opened
+
+    @property
+    def gate(self) -> Gate:
+        """For `requires_approval` on a plain function."""
+        return self._here().gate
+
+    @property
+    def async_gate(self) -> Gate:
+        """For `requires_approval` on an async function."""
+        return self._here().async_gate
+
+    def keeping(self, lease: Lease) -> AbstractContextManager[None]:
+        """Renew a lease from another thread, inside `with`."""
+        return self._here().keeping(lease)
+
     def __enter__(self) -> Self:
         return self
 
@@ -110,9 +157,7 @@ class Connection:
 
     def close(self) -> None:
         """Give the notices a last try, and let go of the store. Every pause is kept."""
-        atexit.unregister(self.close)
-        self._loop.close()
-        self._close_store()
+        self._opened.close()
 
     pause = _blocking(Operations.pause)
     resume = _blocking(Operations.resume)
@@ -202,13 +247,12 @@ def connect(
 
 
 _defaults: dict[object, Connection] = {}
-_opening = threading.Lock()
 _PLACES = [PREFIX + name for name in ("HOME", "STORE", "URL", "API_KEY")]
 
 
 def default_connection() -> Connection:
-    """One for each place that is named, and each process: a forked child has none of its threads."""
-    place = os.getpid(), *map(os.environ.get, _PLACES)
+    """One for each place that is named."""
+    place = tuple(map(os.environ.get, _PLACES))
     with _opening:
         if place not in _defaults:
             _defaults[place] = connect()

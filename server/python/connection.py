@@ -250,7 +250,10 @@ def seconds_of(wait: Duration | None) -> float | None:
 
 def where_to_answer(settings: Settings, view: Continuation, waits: bool) -> str:
     base = settings.url or settings.public_url
-    way = f"at {base}/inbox/{view.id}" if base else f"with: pausemesh inbox {view.id}"
+    command = "pausemesh inbox"
+    if settings.store and PurePath(settings.store).is_absolute():  # An address may hold a password.
+        command += f' --store "{settings.store}"'
+    way = f"at {base}/inbox/{view.id}" if base else f"with: {command} {view.id}"
     what = "approval" if view.kind == "approval" else "an answer"
     return f"{'Waiting' if waits else 'Asked'} for {what}. Answer {way}"
 

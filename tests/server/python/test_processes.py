@@ -1,13 +1,17 @@
 """One decorated function in real processes, on a store and through a server."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from support.cli import cli_json
 from support.http import serve_process
 from support.scripted_model import eventually
 
@@ -35,10 +39,10 @@ def start(request, home, tmp_path):
             server = stack.enter_context(serve_process(home, env=env))
             env = {"PAUSEMESH_URL": server.url, "PAUSEMESH_API_KEY": server.key("bot", "agent")}
 
-        def start():
-            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+        def start(program=PROGRAM):
+            pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE) | {"encoding": "utf-8"}
             process = subprocess.Popen(
-                [sys.executable, "-c", PROGRAM], cwd=tmp_path, env=os.environ | env, **pipes
+                [sys.executable, "-c", program], cwd=tmp_path, env=os.environ | env, **pipes
             )
             stack.enter_context(process)
             stack.callback(process.kill)
@@ -85,3 +89,59 @@ def test_ctrl_c_while_waiting_leaves_the_pause_pending(start, ops):
     process.send_signal(signal.SIGINT)
     assert "KeyboardInterrupt" in process.communicate(timeout=60)[1]
     assert ops.get(id).status == "pending"
+
+
+def test_the_line_leads_to_the_page_on_a_teams_server(start, request):
+    line = start().stderr.readline()
+    way = (
+        r"at http://127\.0\.0\.1:\d+/inbox/" if "[server]" in request.node.name else "with: pausemesh inbox "
+    )
+    assert re.fullmatch(rf"pausemesh: Waiting for approval\. Answer {way}\w+\n", line)
+
+
+FORKS = """
+import os, sys, pausemesh
+mesh = pausemesh.connect()
+mesh.pause("parent")
+parent_is_gone, held = os.pipe()
+if os.fork() == 0:
+    os.close(held)
+    mesh.pause("child")
+    print(flush=True)
+    os.read(parent_is_gone, 1)
+    mesh.pause("orphan")
+    print(flush=True)
+sys.stdin.readline()
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it forks")
+def test_a_forked_child_uses_its_parents_connection_and_outlives_it(start):
+    process = start(FORKS)
+    process.stdout.readline()
+    print(file=process.stdin, flush=True)
+    assert (process.wait(), process.stdout.readline()) == (0, "\n")
+    assert {view["message"] for view in cli_json("list")["items"]} == {"parent", "child", "orphan"}
+    assert "Traceback" not in process.communicate(timeout=60)[1]
+
+
+def test_a_process_that_leaves_at_once_still_sends_its_notice_to_a_named_host():
+    received = []
+
+    class Hook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            received.append(self.rfile.read(int(self.headers["content-length"])))
+            self.send_response(204)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Hook) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        env = {
+            "PAUSEMESH_WEBHOOK_URL": f"http://localhost:{server.server_port}/",
+            "PAUSEMESH_WEBHOOK_SECRET": "whsec_" + "QUJD" * 8,
+            "NO_PROXY": "localhost",
+        }
+        code = "import pausemesh; print(pausemesh.connect().pause('Go?').id, end='')"
+        id = subprocess.check_output([sys.executable, "-c", code], env=os.environ | env)
+        server.shutdown()
+    assert [id in body for body in received] == [True]
