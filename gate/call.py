@@ -78,6 +78,14 @@ class Gate:
                 if ahead.work == "held":
                     raise
 
+    async def check(self, call: Call) -> None:
+        """Ask, and claim nothing. Raises a `Refusal` while the call has no answer, or is being run."""
+        view = await self.settled(call, _deadline(0))
+        if view.status == "pending":
+            raise _still_pending(view)
+        if view.work == "held":
+            raise Refusal("ALREADY_CLAIMED", f"{view.id} is being run.", continuation=view)
+
     async def answer(self, call: Call, wait: float | None = None) -> Any:
         """The answer to a question. Without a key it is used up, so that the next call asks again."""
         view = await self.settled(call, _deadline(wait))
@@ -118,8 +126,7 @@ class Gate:
     async def _claim(self, view: Continuation, more: Mapping[str, Any]) -> Claimed:
         """`core` words every ending but these two, in which a person or a model needs more."""
         if view.status == "pending":
-            advice = f"{view.id} has no answer yet, so nothing was done. The same call later carries on."
-            raise Refusal("STILL_PENDING", advice, continuation=view)
+            raise _still_pending(view)
         if view.approved is False:
             by = f" by {view.answered_by['name']}" if view.answered_by else ""
             comment = view.answer.get("comment")
@@ -134,6 +141,11 @@ class Gate:
             return None
         earlier = [] if view.attempt else [await self.worker.operations.get(id) for id in view.follows or ()]
         return next((each for each in (view, *earlier) if each.work in ("held", "done")), None)
+
+
+def _still_pending(view: Continuation) -> Refusal:
+    advice = f"{view.id} has no answer yet, so nothing was done. The same call later carries on."
+    return Refusal("STILL_PENDING", advice, continuation=view)
 
 
 def _deadline(wait: float | None) -> float:

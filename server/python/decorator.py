@@ -57,7 +57,11 @@ def requires_approval(
         raise TypeError('Give the question, as in @requires_approval("Refund {amount}?").')
     options, seconds = checked(fields, CallFields), seconds_of(wait)
 
-    def decorate(function: F) -> F:
+    def decorate(function: Any) -> Any:
+        if type(function) in (classmethod, staticmethod):
+            return type(function)(decorate(function.__func__))
+        if not inspect.isroutine(function):
+            raise TypeError(f"It takes a function, not a {type(function).__name__}. Wrap that in a `def`.")
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(f"{function.__name__} is a generator, whose work would begin after its report.")
         gated = _Gated(
@@ -78,11 +82,11 @@ def requires_approval(
             is_async = isinstance(connection, AsyncConnection)
             return await gated.run_async(connection.gate if is_async else connection.async_gate, arguments)
 
-        if inspect.iscoroutinefunction(function):
-            return cast("F", functools.wraps(function)(awaited))
-        if isinstance(mesh, AsyncConnection):
+        wrapper = awaited if inspect.iscoroutinefunction(function) else plain
+        if wrapper is plain and isinstance(mesh, AsyncConnection):
             raise TypeError(f"{function.__name__} is not async, so its `mesh` must come from `connect`.")
-        return cast("F", functools.wraps(function)(plain))
+        setattr(wrapper, frameworks.GATED, True)
+        return functools.wraps(function)(wrapper)
 
     return decorate
 
@@ -106,19 +110,22 @@ class _Gated:
         self._key = parameters.template("key", key, every) if key else None
         self._scope = parameters.template("scope", scope, every) if scope else None
         self._when = when and parameters.calling("when", when)
-        if parameters.hidden and not (key or scope):
+        hidden = ["self"] if inspect.ismethod(function) else parameters.hidden
+        if hidden and not (key or scope):
             raise ValueError(
-                f"`{parameters.hidden[0]}` is hidden, so an approval of {function.__name__} would serve any "
+                f"`{hidden[0]}` is hidden, so an approval of {function.__name__} would serve any "
                 'value of it. Give a `key` or a `scope` that tells them apart, such as scope="{tenant}".'
             )
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
-        bound = self._parameters.signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        return bound.arguments
+        return self._parameters.bind(args, kwargs)
 
     def asks(self, arguments: Arguments) -> bool:
-        return self._when is None or bool(self._when(arguments))
+        if self._when is None or self._when(arguments):
+            return True
+        if (tool_call := frameworks.CURRENT.get()) and tool_call.only_asks:
+            raise frameworks.Ready
+        return False
 
     def run(self, mesh: Connection, arguments: Arguments) -> Any:
         view = finish(self._admit(mesh.gate, arguments))
@@ -129,6 +136,9 @@ class _Gated:
         try:
             with mesh.keeping(lease), frameworks.running(None):
                 result = self._parameters.call(self._function, arguments)
+            if inspect.iscoroutine(result):
+                result.close()  # Its work would begin after the report.
+                raise TypeError(f"{self._function.__name__} returned a coroutine. Make it an `async def`.")
         except BaseException as error:
             finish(_record(mesh.gate, lease, *_ending(error)))
             raise
@@ -157,7 +167,7 @@ class _Gated:
                 else:
                     await _record(gate, lease, *(_ending(failure) if failure else ("stopped", None)))
         if not results:
-            raise failure or Refusal("STOPPED", f"{lease.stop} It may have run in part.")
+            raise failure or frameworks.withheld(Refusal("STOPPED", f"{lease.stop} It may have run in part."))
         return results[0]
 
     async def _admit(self, gate: Gate, arguments: Arguments) -> Continuation:
@@ -180,14 +190,23 @@ class _Gated:
             origin=origin,
             fields=fields,
         )
-        return await gate.admit(call, 0 if tool_call else self._wait)
+        if tool_call is None:
+            return await gate.admit(call, self._wait)
+        try:
+            if not tool_call.only_asks:
+                return await gate.admit(call, 0)
+            await gate.check(call)
+        except Refusal as refusal:
+            raise frameworks.withheld(refusal) from None
+        raise frameworks.Ready
 
     async def _as_approved(self, view: Claimed, lease: Lease, arguments: Arguments) -> Arguments:
         try:
             return self._parameters.as_approved(arguments, view.action["arguments"] if view.action else {})
         except ValueError as error:
             ended = await lease.report("failed", {NOT_RUN: str(error)})
-            raise Refusal("INVALID_ANSWER", f"It was not run, because {error}", continuation=ended) from None
+            refusal = Refusal("INVALID_ANSWER", f"It was not run, because {error}", continuation=ended)
+            raise frameworks.withheld(refusal) from None
 
     def _kept(self, result: Any) -> Any:
         try:
@@ -205,7 +224,7 @@ class _Gated:
                 except ValidationError:
                     why = "it does not fit the function's return type"
         said = f"It has run already, and was not run again. Its result cannot be returned: {why}."
-        raise Refusal("ALREADY_CLAIMED", said, continuation=view)
+        raise frameworks.withheld(Refusal("ALREADY_CLAIMED", said, continuation=view))
 
 
 def _ending(error: BaseException) -> tuple[Outcome, Any]:

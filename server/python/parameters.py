@@ -18,7 +18,8 @@ Arguments = Mapping[str, Any]
 
 # By name, so that no framework has to be imported to be recognised.
 _CONTEXTS = re.compile(
-    r"\b(RunContext|RunContextWrapper|ToolContext|ToolRuntime|RunnableConfig|Injected\w+)\b"
+    r"\b(RunContext|RunContextWrapper|ToolContext|ToolRuntime|RunnableConfig"
+    r"|Injected(State|Store|ToolArg|ToolCallId))\b"
 )
 _FRAMEWORKS = ("pydantic_ai", "agents", "langchain", "langchain_core", "langgraph", "mcp", "fastmcp")
 
@@ -37,6 +38,17 @@ class Parameters:
             if name in hide or name in bound or _is_context(self._resolved(each.annotation))
         ]
         self.shown = [name for name in every if name not in self.hidden]
+        self._is_plain = all(each.kind is each.POSITIONAL_OR_KEYWORD for each in every.values())
+        self._names = list(every)
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        """`inspect` is slow, and is not needed for a call that gives every argument, in order."""
+        names = self._names
+        if self._is_plain and len(args) <= len(names) and list(kwargs) == names[len(args) :]:
+            return dict(zip(names, args, strict=False)) | kwargs
+        bound = self.signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return bound.arguments
 
     def _resolved(self, annotation: Any) -> Any:
         """One at a time, so that a name that exists only for a type checker spoils no other."""
@@ -107,7 +119,8 @@ class Parameters:
         result = dict(arguments)
         for name in self.shown:
             with suppress(Refusal, KeyError):
-                if values.digest(self._shown(name, arguments[name])) == values.digest(approved[name]):
+                now, then = self._shown(name, arguments[name]), approved[name]
+                if values.encode(now) == values.encode(then) or values.digest(now) == values.digest(then):
                     continue
             adapter = self._adapters[name] or adapter_of_type(typing.cast("Any", type(arguments[name])))
             is_open = self._adapters[name] is None and isinstance(arguments[name], int | float | None)
@@ -184,4 +197,5 @@ def _is_context(annotation: Any) -> bool:
         is_named = each.__name__ == "Context" or _CONTEXTS.search(each.__name__)
         if is_named and each.__module__.partition(".")[0] in _FRAMEWORKS:
             return True
-    return (origin is Annotated or type(None) in inner) and any(map(_is_context, inner))
+    parts = (each for each in inner if not isinstance(each, str))  # A text in `Annotated` is a description.
+    return (origin is Annotated or type(None) in inner) and any(map(_is_context, parts))

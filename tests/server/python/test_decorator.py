@@ -1,4 +1,5 @@
 import enum
+import functools
 import inspect
 from datetime import date
 from decimal import Decimal
@@ -222,3 +223,46 @@ async def test_an_async_function_waits_without_holding_the_loop_and_can_be_stopp
                 await work(True)
             group.cancel_scope.cancel()
     assert [view.work for view in ops.list().items] == ["stopped", "done"]
+
+
+def test_it_stands_on_either_side_of_classmethod_and_staticmethod(gated, ops):
+    class Shop:
+        @gated(scope="{cls.__name__}")
+        @classmethod
+        def above(cls, order):
+            return f"{cls.__name__} {order}"
+
+        @classmethod
+        @gated(scope="{cls.__name__}")
+        def below(cls, order):
+            return f"{cls.__name__} {order}"
+
+        @gated()
+        @staticmethod
+        def static(order):
+            return f"Shop {order}"
+
+    for method in (Shop().above, Shop().below, Shop().static):
+        assert ops.resume(asked(method, "A1").id, YES).action["arguments"] == {"order": "A1"}
+        assert method("A1") == "Shop A1"
+
+
+def test_a_bound_method_needs_a_scope_and_a_partial_is_refused(gated):
+    with pytest.raises(ValueError, match="`self` is hidden"):
+        gated()(Line(sku="a").model_dump_json)
+    with pytest.raises(TypeError, match="not a partial"):
+        gated()(functools.partial(print, "unseen"))
+
+
+def test_a_plain_function_that_returns_a_coroutine_is_not_recorded_as_done(gated, ops):
+    function = gated()(lambda: anyio.sleep(0))
+    id = ops.resume(asked(function).id, YES).id
+    with pytest.raises(TypeError, match="async def"):
+        function()
+    assert ops.get(id).work == "failed"
+
+
+def test_the_line_that_says_where_to_answer_names_a_store_that_is_not_the_default(gated, tmp_path, capsys):
+    with pausemesh.connect(store := tmp_path / "other.db") as other:
+        id = asked(gated(mesh=other)(lambda: None)).id
+    assert f'pausemesh inbox --store "{store}" {id}' in capsys.readouterr().err

@@ -1,0 +1,162 @@
+"""Each adapter with its real framework, in processes that are killed and started again."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import pytest
+
+import pausemesh
+from support.docs import started
+
+YES = {"approved": True}
+
+
+@pytest.fixture
+def ops():
+    with pausemesh.connect(caller=pausemesh.Caller("ops", "approver")) as ops:
+        yield ops
+
+
+@pytest.fixture
+def start(tmp_path):
+    def start(framework):
+        command = [sys.executable, Path(__file__).with_name("agent.py"), framework]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        env = os.environ | {"LANGSMITH_TRACING_V2": "false"}
+        return stack.enter_context(started(command, cwd=tmp_path, env=env, **pipes))
+
+    with ExitStack() as stack:
+        yield start
+
+
+def turn(agent, **calls):
+    print(json.dumps(calls), file=agent.stdin, flush=True)
+    return json.loads(agent.stdout.readline())
+
+
+def pending(ops):
+    return {view.message: view for view in ops.list(status="pending").items}
+
+
+def refund(order, **more):
+    return "refund", {"order": order, **more}
+
+
+@pytest.mark.parametrize("framework", ["pydantic_ai", "openai_agents", "langchain", "langchain-sync"])
+def test_parallel_calls_outlive_a_kill_run_once_and_tell_the_model_each_ending(
+    framework, start, ops, tmp_path
+):
+    def runs():
+        return sorted((tmp_path / "runs").read_text("utf-8").splitlines())
+
+    calls = {name: refund(name) for name in ("edited", "denied", "cancelled")}
+    calls |= {"free": refund("free", amount=0), "ship": ("ship", {"day": "2030-01-02"})}
+    first, second = start(framework), start(framework)
+    assert turn(first, **calls) is None
+    first.kill()
+    asked = pending(ops)
+    assert (len(asked), runs()) == (4, ["refund free 0"])
+    assert asked["Refund edited?"].action["arguments"] == {"order": "edited", "amount": 5}
+
+    ops.resume(asked["Refund edited?"].id, YES | {"arguments": {"order": "edited", "amount": 3}})
+    assert turn(second) is None
+    assert (len(pending(ops)), runs()) == (3, ["refund edited 3", "refund free 0"])
+
+    ops.resume(asked["Refund denied?"].id, {"approved": False, "comment": "Too late"})
+    ops.cancel(asked["Refund cancelled?"].id)
+    ops.resume(asked["Ship on 2030-01-02?"].id, YES)
+    told = turn(second)
+    assert (told["edited"], told["ship"]) == ("did refund edited 3", "did ship 02.01.")
+    assert told["denied"] == "DENIED: It was denied by ops: Too late"
+    assert told["cancelled"].startswith("CANCELLED")
+
+    assert turn(second) == told
+    assert (pending(ops), runs()) == ({}, ["refund edited 3", "refund free 0", "ship 02.01."])
+
+    # The same content in another tool call is another question. The body's own refusal is no denial.
+    assert turn(second, again=refund("edited"), locked=refund("locked")) is None
+    asked = pending(ops)
+    assert set(asked) == {"Refund edited?", "Refund locked?"}
+    ops.resume(asked["Refund locked?"].id, YES)
+    raised = turn(second)
+    assert raised.startswith("raised")
+    assert "The body's own" in raised
+
+
+@pytest.mark.parametrize("framework", ["pydantic_ai", "openai_agents", "langchain"])
+def test_a_call_that_was_killed_as_it_ran_or_that_expired_is_told_and_not_run(
+    framework, start, ops, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PAUSEMESH_DEFAULT_LEASE", "2s")
+    first = start(framework)
+    monkeypatch.setenv("PAUSEMESH_DEFAULT_EXPIRY", "1s")
+    second = start(framework)
+    assert turn(first, slow=refund("slow")) is None
+    id = ops.resume(pending(ops)["Refund slow?"].id, YES).id
+    assert turn(first) == "running"
+    assert turn(second) is None
+    first.kill()
+    assert ops.wait(id, 60, until="ended").work == "lost"
+    assert turn(second)["slow"].startswith("OUTCOME_UNKNOWN")
+
+    assert turn(second, late=refund("late")) is None
+    assert {ops.wait(view.id, 60).status for view in pending(ops).values()} <= {"expired"}
+    assert turn(second)["late"].startswith("EXPIRED")
+    assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "package"),
+    [("pydantic_ai", "pydantic_ai"), ("openai_agents", "agents"), ("langchain", "langchain")],
+)
+def test_without_its_framework_an_adapter_names_the_extra(name, package):
+    code = f"import sys; sys.modules[{package!r}] = None; import pausemesh.adapters.{name}"
+    said = subprocess.run([sys.executable, "-c", code], capture_output=True, encoding="utf-8").stderr
+    assert f"ImportError: This adapter needs an extra: install pausemesh[{name.replace('_', '-')}]" in said
+
+
+async def test_an_approval_tool_is_decorated_and_tells_the_model_of_errors_as_other_tools_do(ops):
+    from agents import Agent, RunConfig, Runner
+    from agents.testing import ScriptedModel, assistant_message, function_call
+
+    from pausemesh.adapters.openai_agents import approval_tool
+
+    def divide(by: int) -> float:
+        return 1 / by
+
+    with pytest.raises(TypeError, match="requires_approval"):
+        approval_tool(divide)
+    gated = pausemesh.requires_approval("Divide?", when=lambda by: by)(divide)
+    tool = approval_tool(gated, failure_error_function=lambda context, error: type(error).__name__)
+    calls = [function_call("divide", {"by": by}, call_id=f"call-{by}") for by in (0, "many")]
+    agent = Agent(name="Sums", model=ScriptedModel([calls, [assistant_message("Sorry.")]]), tools=[tool])
+    result = await Runner.run(agent, "Go.", run_config=RunConfig(tracing_disabled=True))
+    told = [item["output"] for item in result.to_input_list() if "output" in item]
+    assert (told, pending(ops)) == (["ZeroDivisionError", "ModelBehaviorError"], {})
+
+
+def test_every_context_is_hidden_as_a_class_and_by_its_name_alone():
+    from agents import RunContextWrapper
+    from agents.tool_context import ToolContext
+    from langchain.tools import InjectedState, InjectedStore, InjectedToolArg, InjectedToolCallId, ToolRuntime
+    from langchain_core.runnables import RunnableConfig
+    from pydantic_ai import RunContext
+
+    def shown(annotation):
+        def tool(given: annotation): ...
+
+        with pytest.raises(pausemesh.Refusal) as raised:
+            pausemesh.requires_approval("Go?", scope="shop", wait=0)(tool)("x")
+        return raised.value.continuation.action["arguments"]
+
+    markers = InjectedState, InjectedState("user"), InjectedStore(), InjectedToolArg, InjectedToolCallId
+    contexts = [RunContext, RunContext[int], RunContextWrapper[int], ToolContext, ToolRuntime[int, dict]]
+    contexts += [RunnableConfig, RunnableConfig | None, *(Annotated[str, each] for each in markers)]
+    contexts += ["RunContext[Deps]", "ToolRuntime", "Annotated[dict, InjectedState]"]
+    assert [each for each in contexts if shown(each)] == []
+    assert shown("InjectedDose") == shown(Annotated[str, "A RunContext"]) == {"given": "x"}
