@@ -37,6 +37,7 @@ def isolate(scratch: Path) -> None:
     for name in [name for name in os.environ if name.startswith(leaks)]:
         del os.environ[name]
     os.environ["PAUSEMESH_HOME"] = str(scratch / "home")
+    os.environ["PAUSEMESH_OPEN_BROWSER"] = "false"
 
 
 def clean_copy(scratch: Path) -> Path:
@@ -119,11 +120,16 @@ def check_imports(environment: Path, files: set[str], user: Path) -> None:
 def check_types(environment: Path, user: Path) -> None:
     python = program(environment, "python")
     example = shutil.copy(ROOT / ".ci" / "typed_example.py", user)
-    config = {"typeCheckingMode": "strict", "reportUnnecessaryTypeIgnoreComment": "error"}
+    examples = [shutil.copy(each, user) for each in sorted((ROOT / "examples").glob("*.py"))]
+    config = {
+        "typeCheckingMode": "standard",  # Some of the frameworks' own types are too loose for strict.
+        "strict": ["typed_example.py", "decorator.py"],
+        "reportUnnecessaryTypeIgnoreComment": "error",
+    }
     (user / "pyrightconfig.json").write_text(json.dumps(config), encoding="utf-8")
-    run(sys.executable, "-m", "pyright", "--pythonpath", python, example, cwd=user)
+    run(sys.executable, "-m", "pyright", "--pythonpath", python, example, *examples, cwd=user)
     run(python, "-I", example, cwd=user)
-    print("A user's program passes strict pyright, and runs.", flush=True)
+    print(f"A user's program runs. It and the {len(examples)} examples pass pyright.", flush=True)
 
 
 def main() -> None:

@@ -16,9 +16,9 @@ from mcp.types import ElicitRequestParams, ElicitResult
 ACTION = {"name": "deploy", "arguments": {"service": "billing", "replicas": 2}}
 
 
-async def show_form(context: object, form: ElicitRequestParams) -> ElicitResult:
+async def show_form(context: object, params: ElicitRequestParams) -> ElicitResult:
     """The reply counts as a person's answer, so it must come from one."""
-    print(form.message, "Type approve or deny, or nothing to answer elsewhere:", sep="\n", flush=True)
+    print(params.message, "Type approve or deny, or nothing to answer elsewhere:", sep="\n", flush=True)
     decision = (await anyio.to_thread.run_sync(sys.stdin.readline)).strip()
     if decision not in ("approve", "deny"):
         return ElicitResult(action="cancel")

@@ -58,16 +58,43 @@ def test_the_mcp_client_waits_after_a_dismissed_form_and_obeys_a_denial():
     assert "work" not in only()
 
 
-def test_the_langgraph_node_survives_a_kill_and_deploys_the_edited_action_once():
-    with program("langgraph_node.py", "release-42") as killed:
-        id = awaited(killed)
-    with program("langgraph_node.py", "release-42") as graph:
-        assert awaited(graph) == id
-        cli("approve", id, "--yes", "--arguments", '{"release": "release-43"}')
-        assert ending(graph).splitlines() == ["Deploying {'release': 'release-43'}", "done"]
-    with program("langgraph_node.py", "release-42") as again:
-        assert ending(again).splitlines() == ["ALREADY_CLAIMED"]
+def asked(process):
+    """The id in the line that says where to answer."""
+    for line in process.stderr:
+        if "pausemesh inbox" in line:
+            return line.split()[-1]
+    pytest.fail("It asked nothing.")
+
+
+def test_the_decorated_function_survives_a_kill_and_runs_the_edited_action_once():
+    with program("decorator.py") as killed:
+        id = asked(killed)
+    with program("decorator.py") as script:
+        assert asked(script) == id
+        cli("approve", id, "--yes", "--arguments", '{"order": "A1", "amount": 25}')
+        assert ending(script).splitlines() == ["Refunding 25 on A1", "Refunded 25"]
+    with program("decorator.py") as again:
+        assert ending(again).splitlines() == ["Refunded 25"]
     assert only()["work"] == "done"
+
+
+@pytest.mark.parametrize("name", ["with_pydantic_ai.py", "with_openai_agents.py"])
+def test_an_agent_leaves_and_its_next_run_refunds(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with program(name) as first:
+        assert ending(first).startswith("Suspended")
+    cli("approve", only()["id"], "--yes", "--arguments", '{"order": "A1", "amount": 25}')
+    with program(name) as second:
+        ran, told = ending(second).splitlines()
+    assert (ran, only()["work"]) == ("Refunding 25 on A1", "done")
+    assert "Refunded 25" in told
+
+
+def test_the_langchain_agent_carries_on_once_it_is_approved(monkeypatch):
+    monkeypatch.setenv("LANGSMITH_TRACING_V2", "false")
+    with program("with_langchain.py") as agent:
+        cli("approve", asked(agent), "--yes")
+        assert ending(agent).splitlines() == ["Refunding 40 on A1", "Refunded 40"]
 
 
 @posix
