@@ -57,7 +57,7 @@ def pause(
         "note": request.note,
         "thread": request.thread,
         "metadata": request.metadata,
-        "scope": request.scope,
+        "scope": request.scope or caller.directory,
         "call": request.call,
         "follows": list(follows) or None,
         "claim_within_seconds": request.claim_within and request.claim_within.total_seconds(),

@@ -16,6 +16,7 @@ from .ports import UNIQUE, Loaded
 A = TypeVar("A", bound=arguments.Arguments)
 
 _NOT_CONTENT = ("token", "if_version")
+_UNCHANGED = -1
 
 
 def _nothing(draft: Draft, request: object, attempt: int = 0) -> None:
@@ -72,8 +73,8 @@ class IdempotencyKey:
     mark: str
     content: str
 
-    def record(self, draft: Draft) -> None:
-        draft.marks[self.mark] = f"{self.content} {draft.state.attempt}"
+    def record(self, draft: Draft, *, changed: bool = True) -> None:
+        draft.marks[self.mark] = f"{self.content} {draft.state.attempt if changed else _UNCHANGED}"
 
 
 def key_of(operation: str, caller: Caller, sent: Mapping[str, Any]) -> IdempotencyKey | None:
@@ -138,15 +139,17 @@ def decide(step: Step, draft: Draft) -> None:
                 "IDEMPOTENCY_CONFLICT",
                 "This `idempotency_key` was used with other content. Repeat that exactly, or use a new key.",
             )
-        rule.repeat(draft, request, int(attempt))
-        return
+        # No version is 0. With it, a client that lost a reply asks whether its key made a change.
+        if int(attempt) != _UNCHANGED or getattr(request, "if_version", None) != 0:
+            rule.repeat(draft, request, int(attempt))
+            return
     version = draft.state.version
     if isinstance(request, arguments.Change) and request.if_version not in (None, version):
         raise Refusal(
             "STALE_VERSION", f"It is at version {version}, not {request.if_version}. Look again, then decide."
         )
     rule.decide(draft, request)
-    if draft.state.version > version:
-        draft.extra["first"] = True
-        if key is not None:
-            key.record(draft)
+    draft.extra["first"] = draft.state.version > version
+    # Also if nothing changed: a late repeat must not undo what has happened since.
+    if key is not None:
+        key.record(draft, changed=draft.extra["first"])

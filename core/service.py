@@ -169,7 +169,7 @@ class Continuations(Operations):
         return await self._show(draft.state, **draft.extra)
 
     async def _show(self, state: State, **extra: Any) -> Continuation:
-        return show(state, await votes(self.store.log, state), self.inbox_url, **extra)
+        return show(state, await votes(self.store.log, state), self.inbox_url, self.caller.directory, **extra)
 
     async def _pause(self, request: arguments.Pause, sent: Mapping[str, Any]) -> Continuation:
         authority.require_agent(self.caller, "pause")

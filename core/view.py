@@ -146,6 +146,11 @@ class Page:
         return body if self.cursor is None else body | {"cursor": self.cursor}
 
 
+_TO_ACT_ON = ("pending", "answered", "unclaimed")
+_ELSEWHERE = (
+    "This was not asked from your directory: see `scope`. Leave it alone, unless the user tells you to take "
+    "it on. Only then:"
+)
 _NEXT: dict[Stage, str] = {
     "pending": (
         "Not answered yet. Call wait with this id, or tell the user and end your turn: "
@@ -169,7 +174,11 @@ _NEXT: dict[Stage, str] = {
 
 
 def show(
-    state: State, events: Iterable[Event] = (), inbox_url: str | None = None, **extra: Any
+    state: State,
+    events: Iterable[Event] = (),
+    inbox_url: str | None = None,
+    directory: str | None = None,
+    **extra: Any,
 ) -> Continuation:
     """`events` bring the comments of several approvers, which the state does not keep.
 
@@ -185,6 +194,8 @@ def show(
         state.stage in ("denied", "answered", "unclaimed") or "claim" in extra
     ):
         advice = " ".join([*_conditions(state, comments), advice])
+    if directory and state.scope not in (None, directory) and state.stage in _TO_ACT_ON:
+        advice = f"{_ELSEWHERE} {advice}"
     extra["next"] = advice
     shown = {
         "id": state.id,

@@ -28,6 +28,8 @@ class Caller:
     client: str | None = None
     verified: bool = True
     """Whether a key, or the program itself, vouches for the name. An OS user can call themselves anything."""
+    directory: str | None = None
+    """The project that it works in. That is the `scope` of its pauses, and it is warned off the others."""
 
     def __post_init__(self) -> None:
         if self.role not in _ROLES:
@@ -36,8 +38,9 @@ class Caller:
             raise Refusal("INVALID_REQUEST", f"{self.via!r} is not a surface. Use one of {', '.join(_VIAS)}.")
         if type(self.name) is not str or not self.name or not self.name.isprintable():
             raise Refusal("INVALID_REQUEST", "A caller's name must be printable text, and not empty.")
-        if self.client is not None and (type(self.client) is not str or _SURROGATE.search(self.client)):
-            raise Refusal("INVALID_REQUEST", "A caller's `client` must be text in valid Unicode.")
+        for text in (self.client, self.directory):
+            if text is not None and (type(text) is not str or _SURROGATE.search(text)):
+                raise Refusal("INVALID_REQUEST", "A caller's `client` and `directory` must be valid Unicode.")
 
     @property
     def is_agent(self) -> bool:

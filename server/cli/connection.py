@@ -3,7 +3,7 @@
 import getpass
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -16,6 +16,7 @@ from ...core.identity.authority import LOCAL, TOKEN_HOLDER
 from ...core.operations import ViewOperation
 from ...core.text import visible
 from .. import wiring
+from ..local.directory import working_directory
 from ..logs import configure_logs
 from ..notices import sending, sending_in_passing
 from ..settings import Settings
@@ -87,7 +88,9 @@ async def connect(caller: Caller, *, retry: bool = True) -> AsyncGenerator[Conne
         return
     progress = Progress("")
     async with open_service(settings, progress=progress.stage) as service:
-        acting = service.acting_as(caller)
+        acting = service.acting_as(
+            replace(caller, directory=working_directory()) if caller.is_agent else caller
+        )
         if settings.store == "memory:":  # It will be gone once the result is out.
             notices = sending(settings, service)
         else:

@@ -50,6 +50,7 @@ _VIEW: dict[str, Any] = {
     "url": _of("string"),
     "thread": _of("string"),
     "note": _of("string"),
+    "scope": _of("string", "Where it was asked from."),
     "action": _of("object", "The action in force, after any edit."),
     "expires_at": _of("string"),
     "approvals": _of("integer"),
@@ -196,6 +197,7 @@ TOOLS = (
         returns={
             "items": _of("array", items=_of("object", properties=_VIEW)),
             "cursor": {"description": "Pass it to list for the next page, if there is one."},
+            "left_out": _of("integer", "How many more are from a newer release."),
         },
         reads=True,
     ),

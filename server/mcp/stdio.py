@@ -10,6 +10,7 @@ import anyio
 from ...core import Caller
 from .. import cycle_collector
 from ..local import browser
+from ..local.directory import working_directory
 from ..local.inbox import LocalInbox
 from ..notices import sending
 from ..settings import Settings
@@ -35,7 +36,7 @@ class _Inbox(LocalInbox):
 
 
 async def serve_stdio(settings: Settings) -> None:
-    parent = os.getppid()
+    parent, directory = os.getppid(), working_directory()
     async with (
         open_pipes() as pipes,
         open_service(settings) as service,
@@ -48,7 +49,7 @@ async def serve_stdio(settings: Settings) -> None:
         from .local_host import LocalHost
 
         def local_host(context: "Context") -> Caller:
-            return Caller("local", "host", via=None, client=client_name(context))
+            return Caller("local", "host", via=None, client=client_name(context), directory=directory)
 
         host = LocalHost()
         server = await build_server(service, local_host, settings, lambda _: inbox, host.screen)

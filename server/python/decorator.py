@@ -2,7 +2,9 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Any, TypeVar, Unpack, cast
 
 import anyio
@@ -104,6 +106,9 @@ class _Gated:
         wait: float | None,
     ) -> None:
         self._function, self._fields, self._wait = function, fields, wait
+        # Every script is `__main__`, and an approval for one must not serve another.
+        script = function.__module__ == "__main__" and getattr(sys.modules["__main__"], "__file__", None)
+        self._module = str(Path(script).absolute().with_suffix("")) if script else function.__module__
         self._parameters = parameters = Parameters(function, hide)
         every = parameters.signature.parameters
         self._message = parameters.template("message", message, parameters.shown)
@@ -174,7 +179,7 @@ class _Gated:
         function, tool_call = self._function, frameworks.CURRENT.get()
         action = Action(name=function.__name__, arguments=self._parameters.to_json(arguments))
         own = self._scope(arguments) if self._scope else None
-        scope = f"{function.__module__}.{function.__qualname__}" + (f" ({own})" if own else "")
+        scope = f"{self._module}.{function.__qualname__}" + (f" ({own})" if own else "")
         key = self._key(arguments) if self._key else None
         if key is not None and own:
             key = values.digest([key, own])

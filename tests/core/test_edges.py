@@ -178,3 +178,10 @@ async def test_a_sweep_counts_every_batch_and_settles_each_at_its_expiry(store, 
     clock.advance(hours=1)
     assert await agent.sweep() == 101
     assert (await store.log.load(paused[0].id)).state.settled_at == paused[0].expires_at
+
+
+async def test_a_keyed_change_that_changed_nothing_does_not_undo_a_later_one(agent, person):
+    id = (await agent.pause("Which?")).id
+    assert not (await person.pin(id, pinned=False, idempotency_key="u1")).first
+    await person.pin(id)
+    assert (await person.pin(id, pinned=False, idempotency_key="u1")).pinned

@@ -13,6 +13,7 @@ from typing import Any
 
 import anyio
 
+from ....adapters.programs import windows_command
 from ....core import Outcome
 from ....gate.worker import Lease
 
@@ -77,7 +78,10 @@ if sys.platform == "win32":
         def __init__(self, command: Command) -> None:
             flags = subprocess.CREATE_NEW_PROCESS_GROUP
             self._process = subprocess.Popen(
-                command.argv, cwd=command.cwd, env=_environment(), creationflags=flags
+                windows_command(command.argv, command.cwd),
+                cwd=command.cwd,
+                env=_environment(),
+                creationflags=flags,
             )
 
         def poll(self) -> int | None:

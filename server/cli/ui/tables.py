@@ -3,9 +3,11 @@
 import io
 import sys
 from collections.abc import Sequence
+from pathlib import PurePath
 
 from ....core import Continuation, Event
 from ....core.text import shorten, visible
+from ...local.directory import working_directory
 from . import terminal, wording
 
 _UNLIMITED = 10_000
@@ -25,6 +27,8 @@ def list_table(views: Sequence[Continuation]) -> str:
         columns["APPROVALS"] = [wording.tally(view) or "" for view in views]
     if (terminal.width() or _UNLIMITED) >= _ROOMY and any(view.thread != view.id for view in views):
         columns["THREAD"] = ["" if view.thread == view.id else view.thread for view in views]
+    if any(view.scope not in (None, working_directory()) for view in views):
+        columns["FROM"] = [PurePath(view.scope or "").name for view in views]
     columns["MESSAGE"] = [" ".join(view.message.replace("\t", " ").split("\n")) for view in views]
     return table(columns, coloured="STATE")
 

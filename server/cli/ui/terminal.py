@@ -21,7 +21,11 @@ def say(text: str = "") -> None:
 
 
 def tell(text: str = "") -> None:
-    _write(sys.stderr, text + "\n")
+    try:
+        _write(sys.stderr, text + "\n")
+    except OSError:
+        sys.stderr = io.StringIO()  # Python would flush it again as it leaves, and exit with 120.
+        raise
 
 
 def ask(prompt: str) -> str | None:

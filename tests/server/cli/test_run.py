@@ -18,6 +18,7 @@ from pausemesh.gate.worker import Lease, Worker
 from pausemesh.server.cli.commands.process import Command, Supervisor
 from support.cli import COMMAND, cli, cli_json
 from support.programs import need
+from support.scripted_model import eventually
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="The commands and signals are POSIX.")
 
@@ -297,3 +298,13 @@ def test_ctrl_z_suspends_the_job_and_fg_brings_it_back(tmp_path):
 def test_wrong_usage_asks_nobody(args):
     cli("run", *args, exits=2)
     assert cli_json("list")["items"] == []
+
+
+def test_with_nobody_reading_its_remarks_it_exits_with_the_commands_code(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with subprocess.Popen([*COMMAND, "run", "Go?", "--", "sh", "-c", "exit 7"], stderr=writer) as process:
+        os.close(writer)
+        (view,) = eventually(lambda: cli_json("list")["items"], str)
+        cli("approve", "--yes", view["id"])
+        assert process.wait(60) == 7
