@@ -12,7 +12,7 @@ _READ_BY_CMD = re.compile(r'[&|<>^%!"\r\n]')
 
 
 def windows_command(argv: Sequence[str], cwd: str) -> list[str]:
-    """With the program found by PATHEXT, such as `npm.cmd`. Raises OSError if an argument would not stay text."""
+    """With the program found by PATHEXT. Raises OSError if an argument would not stay text."""
     program, *arguments = argv
     endings = [each.lower() for each in os.environ.get("PATHEXT", ".COM;.EXE;.BAT;.CMD").split(";") if each]
     names = [program] if program.lower().endswith(tuple(endings)) else [program + each for each in endings]
