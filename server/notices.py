@@ -33,6 +33,10 @@ class Backlog:
     last_error: str | None = None
     """Why that one failed; or else which notice was given up in the last 7 days, and why."""
     given_up: int = 0
+    gone_at: datetime | None = None
+    """When the receiver replied 410, which switched it off."""
+    not_before: datetime | None = None
+    """The end of the wait that the receiver asked for."""
 
 
 def tells_people(settings: Settings) -> bool:
@@ -94,6 +98,14 @@ async def backlog(settings: Settings, service: Continuations) -> list[Backlog]:
     return [await _backlog_of(destination, service) for destination in _destinations(settings)]
 
 
+async def switch_on(settings: Settings, service: Continuations) -> None:
+    """Let a webhook that replied 410 or `Retry-After` be sent what waits for it."""
+    from ..adapters.notify import cursor
+
+    for destination in _destinations(settings):
+        await cursor.switch_on(service.store, destination)
+
+
 async def _backlog_of(destination: "Destination", service: Continuations) -> Backlog:
     from ..adapters.notify import cursor, reminders
     from ..adapters.notify.notice import is_told
@@ -112,7 +124,9 @@ async def _backlog_of(destination: "Destination", service: Continuations) -> Bac
     error, last = position.trouble.error if position.trouble and due else None, position.given_up
     if error is None and last is not None and now - last.at < _GIVEN_UP_SHOWN:
         error = f"notice {last.delivery_id} was given up: {last.error}"
-    return Backlog(destination.name, len(due), min(due, default=None), error, last.count if last else 0)
+    not_before = position.not_before if position.not_before and position.not_before > now else None
+    oldest, given_up = min(due, default=None), last.count if last else 0
+    return Backlog(destination.name, len(due), oldest, error, given_up, position.gone_at, not_before)
 
 
 async def _senders(settings: Settings, service: Continuations, commands: bool) -> list["Sender"]:

@@ -53,6 +53,10 @@ class Position:
     """No reminder is due before this."""
     trouble: Trouble | None = None
     given_up: GivenUp | None = None
+    not_before: datetime | None = None
+    """The receiver's `Retry-After`."""
+    gone_at: datetime | None = None
+    """When the receiver replied 410. Nothing is sent until `switch_on`."""
 
 
 def one_more_failure(before: Trouble | None, id: str, error: Undelivered, now: datetime) -> Trouble:
@@ -75,6 +79,14 @@ async def read(store: Store, destination: Destination) -> tuple[Position, int] |
 async def write(store: Store, destination: Destination, position: Position, revision: int) -> bool:
     value = adapter(Position).dump_python(position, mode="json", exclude_none=True)
     return await store.records.put(_NAMESPACE, destination.key, value, revision)
+
+
+async def switch_on(store: Store, destination: Destination) -> None:
+    """Forget that the receiver asked for nothing more, or for nothing yet."""
+    while (found := await read(store, destination)) and (found[0].gone_at or found[0].not_before):
+        await write(
+            store, destination, replace(found[0], gone_at=None, not_before=None, trouble=None), found[1]
+        )
 
 
 async def enrol(store: Store, destination: Destination) -> tuple[Position, int]:

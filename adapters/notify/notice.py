@@ -1,8 +1,8 @@
 """What a notice is, what a destination is, and which events each kind of destination is told of."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from hashlib import sha256
 from typing import Literal
 
@@ -12,6 +12,15 @@ from ...core.model import EventType
 from ...core.ports import Log
 
 Kind = Literal["webhook", "people", "command"]
+LONGEST_WAIT = timedelta(hours=24)
+"""The most that a receiver can ask for."""
+
+
+@dataclass(frozen=True, slots=True)
+class Burst:
+    counts: Mapping[str, int]
+    """By the type of notice."""
+    shown: Sequence["Notice"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +29,8 @@ class Notice:
     at: datetime
     view: Continuation
     """As the event left it. Made from the log, which holds no token or claim."""
+    burst: Burst | None = None
+    """Set if it stands for many, of which it is the first. Only people get these."""
 
     @property
     def delivery_id(self) -> str:
@@ -29,11 +40,17 @@ class Notice:
 class Undelivered(Exception):
     """`reason` is stored, logged and shown, so it is in our own words and never quotes an address."""
 
-    def __init__(self, reason: str, *, refused: bool = False) -> None:
+    def __init__(
+        self, reason: str, *, refused: bool = False, wait: timedelta | None = None, gone: bool = False
+    ) -> None:
         super().__init__(reason)
         self.reason = reason
         self.refused = refused
         """The receiver works, and would not take this notice."""
+        self.wait = wait
+        """The receiver asked to be sent nothing for this long."""
+        self.gone = gone
+        """The receiver asked to be sent nothing more."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,15 +12,18 @@ from typing import Any
 import anyio
 
 from ...core.text import shorten, visible
-from .notice import Notice, Undelivered, link_to
+from .notice import Burst, Notice, Undelivered, link_to
+from .plain import inert
 
 _SECONDS = 60
 _LOADING = threading.Lock()
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9]{0,31}(?=://)")
 _ASKS = {"approval": "Approval needed", "input": "Answer needed", "authorization": "Authorization needed"}
-# Chat services find mentions and disguised links even in what is sent as plain text.
-_CHATS = re.compile("slack|discord|guilded|mattermost|rocket|google ?chat|zulip|teams|workflows|matrix", re.I)
-_LOOK_ALIKES = str.maketrans("<>@|[]", "\u2039\u203a\uff20\u00a6\uff3b\uff3d")
+_OF_MANY = {
+    "paused": "Waiting for a person",
+    "reminder": "Expiring soon",
+    "lost": "Lost work, which may or may not have happened",
+}
 
 
 def split_addresses(given: object) -> object:
@@ -48,19 +51,23 @@ def service_for(address: str) -> Any | None:
         return library.Apprise.instantiate(address, asset=asset, suppress_exceptions=True)
 
 
-def wording(notice: Notice, public_url: str | None, *, chat: bool = False) -> tuple[str, str]:
+def wording(notice: Notice, public_url: str | None, *, mail: bool = False) -> tuple[str, str]:
     """The title and the body. The title becomes a header, so it holds nothing that a caller wrote."""
 
     def plain(text: str, length: int) -> str:
         # On one line, so that it cannot pass for a line of ours, such as the link.
         text = shorten(visible(re.sub(r"[ \t\r\n]+", " ", text[: length * 2]), one_line=True), length)
-        return text.translate(_LOOK_ALIKES) if chat else text
+        return text if mail else inert(text)
 
+    if notice.burst is not None:
+        return _wording_of_many(notice.burst, public_url, plain)
     view = notice.view
     title = {"lost": "Work was lost", "reminder": "Expires soon"}.get(notice.type, _ASKS[view.kind])
     lines = [f"Question: {plain(view.message, 500)}"]
     if view.action is not None:
         lines.append(f"Action: {plain(view.action['name'], 100)}")
+    if view.scope:
+        lines.append(f"Scope: {plain(view.scope, 100)}")
     lines.append(f"Asked by: {plain(view.requested_by['name'], 100)}")
     if notice.type == "lost":
         lines.append("Its worker went silent, so the work may or may not have happened.")
@@ -68,6 +75,23 @@ def wording(notice: Notice, public_url: str | None, *, chat: bool = False) -> tu
         lines.append(f"Expires: {view.expires_at:%Y-%m-%d %H:%M} UTC")
     lines.append(link_to(view.id, public_url) or f"To see it, run: pausemesh show {view.id}")
     return f"PauseMesh: {title}", "\n".join(lines)
+
+
+def _wording_of_many(
+    burst: Burst, public_url: str | None, plain: Callable[[str, int], str]
+) -> tuple[str, str]:
+    # The link comes first, since some services cut a long text.
+    lines = [f"{public_url}/inbox" if public_url else "To see them, run: pausemesh list"]
+    for type, count in burst.counts.items():
+        lines.append(f"{_OF_MANY[type]}: {count:,}")
+        views = [each.view for each in burst.shown if each.type == type]
+        for view in views:
+            scope = f" (scope: {plain(view.scope, 40)})" if view.scope else ""
+            lines.append(f"Asked by {plain(view.requested_by['name'], 40)}{scope}: {plain(view.message, 80)}")
+        if count > len(views):
+            lines.append(f"And {count - len(views):,} more.")
+    what = "expire soon" if "reminder" in burst.counts else "need attention"
+    return f"PauseMesh: {sum(burst.counts.values()):,} pauses {what}", "\n".join(lines)
 
 
 class People:
@@ -91,8 +115,8 @@ class People:
             self._service = service_for(self._address)
         if self._service is None:
             return False
-        chat = _CHATS.search(type(self._service).__name__) is not None
-        title, body = wording(notice, self._public_url, chat=chat)
+        mail = type(self._service).__name__ == "NotifyEmail"
+        title, body = wording(notice, self._public_url, mail=mail)
         level = "info" if notice.type == "paused" else "warning"
         sender = library.Apprise(self._service, asset=self._service.asset)
         return bool(sender.notify(body=body, title=title, notify_type=level, body_format="text"))

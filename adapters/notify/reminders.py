@@ -1,7 +1,9 @@
 """The reminders that a destination is still owed: one record for each pause that it was told of."""
 
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ...core import Continuation, formats
 from ...core.ports import Store
@@ -9,25 +11,38 @@ from ...core.times import format_instant
 from ...core.view import show
 from .notice import Destination, Notice
 
+_AT_ONCE = 25
+T = TypeVar("T")
+
 
 class Reminder(NamedTuple):
     at: datetime
     id: str
 
 
+class Owed(NamedTuple):
+    at: datetime
+    id: str
+    expires_at: datetime
+
+
 def _namespace(destination: Destination) -> str:
     return f"reminders:{destination.key}"
 
 
-async def plan(
-    store: Store, destination: Destination, view: Continuation, before: timedelta
-) -> datetime | None:
-    """When its reminder is due. None if that time has come already: the first notice then serves for both."""
+def of(view: Continuation, before: timedelta) -> Owed:
     at = view.expires_at - min(before, (view.expires_at - view.created_at) / 4)
-    if at <= await store.log.now():
-        return None
-    await store.records.put(_namespace(destination), view.id, format_instant(at), 0, view.expires_at)
-    return at
+    return Owed(at, view.id, view.expires_at)
+
+
+async def plan(store: Store, destination: Destination, owed: Sequence[Owed]) -> datetime | None:
+    """When the first is due. One whose time has come is left out: the first notice serves for both."""
+    now, namespace = await store.log.now(), _namespace(destination)
+    ahead = [each for each in owed if each.at > now]
+    await _write_all(
+        ahead, lambda r: store.records.put(namespace, r.id, format_instant(r.at), 0, r.expires_at)
+    )
+    return min((each.at for each in ahead), default=None)
 
 
 async def planned(store: Store, destination: Destination) -> list[Reminder]:
@@ -47,5 +62,11 @@ async def notice_of(store: Store, reminder: Reminder) -> Notice | None:
     return Notice("reminder", reminder.at, show(state))
 
 
-async def forget(store: Store, destination: Destination, id: str) -> None:
-    await store.records.delete(_namespace(destination), id)
+async def forget(store: Store, destination: Destination, ids: Sequence[str]) -> None:
+    await _write_all(ids, lambda id: store.records.delete(_namespace(destination), id))
+
+
+async def _write_all(items: Sequence[T], write: Callable[[T], Awaitable[bool]]) -> None:
+    """Several at once, so that they share commits."""
+    for start in range(0, len(items), _AT_ONCE):
+        await asyncio.gather(*map(write, items[start : start + _AT_ONCE]))

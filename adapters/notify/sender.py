@@ -2,20 +2,21 @@
 
 import logging
 import math
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 
 import anyio
 import anyio.lowlevel
 
-from ...core import Event, Refusal, formats, lifecycle
+from ...core import Event, Refusal, formats
 from ...core.maintenance import export
-from ...core.model import State
 from ...core.ports import Entry, Store
 from ...core.view import show, votes
-from . import reminders
+from . import bursts, reminders
 from .cursor import GivenUp, Position, enrol, one_more_failure, write
-from .notice import Destination, Notice, Undelivered, concerns, is_told
+from .history import History
+from .notice import LONGEST_WAIT, Destination, Notice, Undelivered, concerns, is_told
 
 logger = logging.getLogger("pausemesh.notices")
 
@@ -26,6 +27,8 @@ _PAGE = 500
 _LOOK_AT_LEASE = 0.2
 _LOOK_AT_CLOCK = 1.0
 _LONGEST_NAP = 60.0
+# The reminders of a burst fall due as far apart as its pauses came.
+_REMIND_EARLY = timedelta(seconds=10)
 
 
 class Sender:
@@ -41,7 +44,8 @@ class Sender:
         self._hurry = False
         self._passed: tuple[str, str] | None = None
         """Between these two cursors there is nothing to tell. Kept here, so that idling writes nothing."""
-        self._folded: State | None = None
+        self._history = History(store.log)
+        self._lull = bursts.Lull(store.log)
         self._revision = 0
 
     def leave(self, seconds: float, *, new_tries: bool) -> None:
@@ -79,6 +83,8 @@ class Sender:
     async def _step(self) -> tuple[float, float]:
         """Make one try, if one is due. Gives the seconds until the next try, and until the next look."""
         position, self._revision = await enrol(self._store, self.destination)
+        if position.gone_at is not None:
+            return math.inf, _LOOK_AT_CLOCK
         entry, far = await self._next_entry(position)
         now = await self._store.log.now()
         if far is not None:
@@ -91,6 +97,8 @@ class Sender:
             return math.inf, _LONGEST_NAP if position.remind_at is None else _LOOK_AT_CLOCK
         if _is_ahead(position.lease_ends_at, now, _LEASE):
             return _LOOK_AT_LEASE, _LOOK_AT_LEASE
+        if position.not_before and _is_ahead(position.not_before, now, LONGEST_WAIT):
+            return (position.not_before - now).total_seconds(), _LOOK_AT_CLOCK
         if (
             position.trouble
             and not self._hurry
@@ -98,6 +106,12 @@ class Sender:
         ):
             seconds = (position.trouble.retry_at - now).total_seconds()
             return seconds, min(seconds, _LOOK_AT_CLOCK)
+        gathers = self.destination.kind == "people" and not (self._leaving or remind)
+        if gathers and entry is not None and not self._lull.is_over_for(entry):
+            with anyio.CancelScope() as self._napping:
+                await self._lull.wait(entry)
+            return 0, 0
+        position = replace(position, not_before=None)
         if await self._write(replace(position, lease_ends_at=now + _LEASE)):
             self._hurry = False
             after = replace(position, lease_ends_at=None)
@@ -144,50 +158,85 @@ class Sender:
         except formats.Newer:
             return False
 
-    async def _tell(self, position: Position, entry: Entry) -> Position:
-        event = entry.event
-        if (state := await self._state_after(event)) is None:
-            return replace(position, cursor=entry.cursor, trouble=None)
-        notice = Notice(event.type, event.at, show(state, await votes(self._store.log, state)))
-        if await export.is_imported(self._store.log, event):
-            position = replace(position, trouble=None)
-        else:
-            position = await self._try(position, notice)
-        if position.trouble is not None:
-            return position
-        if self.destination.kind == "people" and event.type == "paused":
-            with anyio.CancelScope(shield=True):
-                if at := await reminders.plan(
-                    self._store, self.destination, notice.view, self._remind_before
-                ):
-                    position = replace(position, remind_at=min(at, position.remind_at or at))
-        return replace(position, cursor=entry.cursor)
+    async def _notice_of(self, entry: Entry) -> Notice | None:
+        if (state := await self._history.state_after(entry)) is None:
+            return None
+        return Notice(entry.event.type, entry.event.at, show(state, await votes(self._store.log, state)))
 
-    async def _state_after(self, event: Event) -> State | None:
-        """None if the continuation has been removed since."""
-        last = self._folded
-        if event.version == 1:
-            self._folded = lifecycle.apply(None, event)
-        elif last is not None and (last.id, last.version + 1) == (event.id, event.version):
-            self._folded = lifecycle.apply(last, event)
-        else:
-            events = await self._store.log.events(event.id, event.version)
-            self._folded = lifecycle.fold(events) if events else None
-        return self._folded
+    async def _tell(self, position: Position, entry: Entry) -> Position:
+        if self.destination.kind == "people":
+            return await self._tell_people(position, entry)
+        if (notice := await self._notice_of(entry)) is None:
+            return replace(position, cursor=entry.cursor, trouble=None)
+        position = await self._try(position, notice)
+        return position if position.trouble else replace(position, cursor=entry.cursor)
+
+    async def _tell_people(self, position: Position, first: Entry) -> Position:
+        """Of all that waits, if that is a burst. The cursor passes it only once the notice is done with."""
+        log, gathering = self._store.log, bursts.Gathering()
+        owed: list[reminders.Owed] = []
+        # For each notice, the cursor after it and how many reminders are owed up to there.
+        stops: list[tuple[str, int]] = []
+        cursor, deadline = first.cursor, anyio.current_time() + _RENEW_SECONDS
+        async with aclosing(bursts.entries_from(log, first)) as entries:
+            async for entry in entries:
+                cursor = entry.cursor
+                with suppress(formats.Newer):
+                    if await self._acts_on(entry.event) and (notice := await self._notice_of(entry)):
+                        if notice.type == "paused":
+                            owed.append(reminders.of(notice.view, self._remind_before))
+                        if not await export.is_imported(log, entry.event):
+                            gathering.add(notice)
+                            stops.append((cursor, len(owed)))
+                if max(len(gathering), len(owed)) >= bursts.MOST or anyio.current_time() > deadline:
+                    break
+                await anyio.lowlevel.checkpoint()
+        count = len(owed)
+        if gathering:
+            position, all_told = await self._try_gathered(position, gathering)
+            if position.trouble is not None:
+                return position
+            if not all_told:
+                cursor, count = stops[0]
+        with anyio.CancelScope(shield=True):
+            if at := await reminders.plan(self._store, self.destination, owed[:count]):
+                position = replace(position, remind_at=min(at, position.remind_at or at))
+        return replace(position, cursor=cursor, trouble=None)
 
     async def _remind(self, position: Position) -> Position:
-        now = await self._store.log.now()
-        for reminder in await reminders.planned(self._store, self.destination):
-            if reminder.at > now:
-                return replace(position, remind_at=reminder.at, trouble=None)
+        now, gathering = await self._store.log.now(), bursts.Gathering()
+        deadline = anyio.current_time() + _RENEW_SECONDS
+        planned = await reminders.planned(self._store, self.destination)
+        told: list[str] = []
+        needless: list[str] = []
+        for reminder in planned[: bursts.MOST]:
+            if reminder.at > (now + _REMIND_EARLY if gathering else now):
+                break
             if notice := await reminders.notice_of(self._store, reminder):
-                position = await self._try(position, notice)
-                if position.trouble is None:
-                    with anyio.CancelScope(shield=True):
-                        await reminders.forget(self._store, self.destination, reminder.id)
+                gathering.add(notice)
+                told.append(reminder.id)
+            else:
+                needless.append(reminder.id)
+            if anyio.current_time() > deadline:
+                break
+            await anyio.lowlevel.checkpoint()
+        if gathering:
+            position, all_told = await self._try_gathered(position, gathering)
+            if position.trouble is not None:
                 return position
-            await reminders.forget(self._store, self.destination, reminder.id)
-        return replace(position, remind_at=None, trouble=None)
+            needless += told if all_told else told[:1]
+        with anyio.CancelScope(shield=True):
+            await reminders.forget(self._store, self.destination, needless)
+        done = set(needless)
+        return replace(
+            position, remind_at=next((r.at for r in planned if r.id not in done), None), trouble=None
+        )
+
+    async def _try_gathered(self, position: Position, gathering: bursts.Gathering) -> tuple[Position, bool]:
+        """And whether it was for them all. Only the first is ever given up: the rest have waited less."""
+        notice = gathering.notice()
+        after = await self._try(position, notice)
+        return after, notice.burst is not None and after.given_up == position.given_up
 
     async def _try(self, position: Position, notice: Notice) -> Position:
         """The position after one try. It has no `trouble` if the notice is done with: sent, or given up."""
@@ -212,6 +261,13 @@ class Sender:
             return replace(position, trouble=None)
         now = await self._store.log.now()
         trouble = one_more_failure(position.trouble, id, error, now)
+        if error.gone:
+            self._warn(
+                "the receiver replied 410, so it is switched off: see `pausemesh doctor`", delivery_id=id
+            )
+            return replace(position, trouble=trouble, gone_at=now)
+        if error.wait is not None:
+            position = replace(position, not_before=now + error.wait)
         if not trouble.is_final(self.destination.kind, now):
             self._warn("a notice was not delivered", delivery_id=id, tries=trouble.tries, reason=error.reason)
             return replace(position, trouble=trouble)

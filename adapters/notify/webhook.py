@@ -3,6 +3,8 @@
 import hmac
 import time
 from base64 import b64decode, b64encode
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -11,14 +13,14 @@ import anyio.to_thread
 
 from ...core.times import format_instant
 from ...core.values import encode
-from .notice import Notice, Undelivered, link_to
+from .notice import LONGEST_WAIT, Notice, Undelivered, link_to
 
 if TYPE_CHECKING:
     from httpx2 import AsyncClient
 
 _SECONDS = 10
 # These speak of the receiver or of our settings, and not of one notice.
-_NOT_THE_NOTICE = frozenset({401, 403, 404, 405, 407, 408, 410, 421, 425, 429})
+_NOT_THE_NOTICE = frozenset({401, 403, 404, 405, 407, 408, 421, 425, 429})
 
 
 def checked_url(given: str) -> str:
@@ -62,15 +64,21 @@ class Webhook:
             with anyio.fail_after(_SECONDS):
                 # Streamed, so that the reply's body is never read, however long it is.
                 async with self._client.stream("POST", self._url, content=body, headers=headers) as reply:
-                    status = reply.status_code
+                    status, wait = reply.status_code, _wait(reply.headers.get("retry-after", ""))
         except TimeoutError:
             raise Undelivered(f"no reply within {_SECONDS} s") from None
         except HTTPError as error:
             raise Undelivered(f"the receiver could not be reached ({type(error).__name__})") from None
+        if status == 410:
+            raise Undelivered("HTTP 410", gone=True)
         if 300 <= status < 400:
-            raise Undelivered(f"HTTP {status}: redirects are not followed, so set the final address")
+            raise Undelivered(
+                f"HTTP {status}: redirects are not followed, so set the final address", wait=wait
+            )
         if not 200 <= status < 300:
-            raise Undelivered(f"HTTP {status}", refused=status < 500 and status not in _NOT_THE_NOTICE)
+            raise Undelivered(
+                f"HTTP {status}", refused=status < 500 and status not in _NOT_THE_NOTICE, wait=wait
+            )
 
     def _body(self, notice: Notice) -> bytes:
         data = notice.view.to_json()
@@ -91,6 +99,19 @@ class Webhook:
             "webhook-timestamp": now,
             "webhook-signature": "v1," + b64encode(signature).decode("ascii"),
         }
+
+
+def _wait(retry_after: str) -> timedelta | None:
+    """From seconds or a date. None if it is neither, or is past."""
+    try:
+        if retry_after.isdecimal():
+            seconds = float(retry_after)
+        else:
+            at = parsedate_to_datetime(retry_after)
+            seconds = (at.replace(tzinfo=at.tzinfo or UTC) - datetime.now(UTC)).total_seconds()
+    except (ValueError, OverflowError):
+        return None
+    return timedelta(seconds=min(seconds, LONGEST_WAIT.total_seconds())) if seconds > 0 else None
 
 
 def _new_client() -> "AsyncClient":

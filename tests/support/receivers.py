@@ -49,6 +49,8 @@ class _Handler(BaseHTTPRequestHandler):
             return
         self.send_response(status)
         self.send_header("location", "/elsewhere")
+        for name, value in self.server.headers.items():
+            self.send_header(name, value)
         self.send_header("content-length", "0")
         self.end_headers()
 
@@ -61,6 +63,7 @@ def http_receiver(port=0):
     """It has `url` and `posts`. Set `reply` to a function from a post to a status, or to None to hang."""
     with ThreadingHTTPServer(("127.0.0.1", port), _Handler) as server:
         server.posts, server.reply, server.closing = [], lambda post: 200, threading.Event()
+        server.headers = {}
         server.url = f"http://127.0.0.1:{server.server_port}/hook"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:

@@ -40,15 +40,18 @@ _COLOURS = {"ok": "green", "skipped": None, "warning": "yellow", "fault": "red"}
 
 @click.command("doctor")
 @click.option("--verify", is_flag=True, help="Also fold every log, and compare it with its head.")
-def doctor(verify: bool) -> None:
+@click.option("--webhook-on", is_flag=True, help="First switch on a webhook that replied 410 or Retry-After.")
+def doctor(verify: bool, webhook_on: bool) -> None:
     """Check this installation, and say what to do about each fault."""
     configure_logs("error")
     installation = _installation()
     found: list[tuple[str, Finding]] = []
     checks = [*CHECKS, ("logs", store.check_logs)] if verify else CHECKS
+    if webhook_on:
+        checks = [("notices", store.switch_on_webhook), *checks]
     if installation.settings is not None and installation.settings.url:
-        if verify:
-            raise invocation.needs_a_store("doctor --verify")
+        if verify or webhook_on:
+            raise invocation.needs_a_store("doctor --verify" if verify else "doctor --webhook-on")
         checks = _WITH_A_SERVER
     for name, check in checks:
         for finding in _run(check, installation):

@@ -108,8 +108,30 @@ async def check_notices(installation: Installation) -> list[Finding]:
     return [_delivery(each) for each in backlog] or [ok("No destination is set.")]
 
 
+async def switch_on_webhook(installation: Installation) -> list[Finding]:
+    if (settings := installation.settings) is None:
+        return [_NO_SETTINGS]
+    if not settings.webhook_url or _is_unmade(settings):
+        return [skipped("There is no webhook to switch on.")]
+    async with open_service(settings) as service:
+        await notices.switch_on(settings, service)
+    return [ok("webhook: switched on.")]
+
+
 def _delivery(backlog: notices.Backlog) -> Finding:
     in_all = f" Given up in all: {backlog.given_up:,}." if backlog.given_up else ""
+    if backlog.gone_at:
+        return fault(
+            f"{backlog.destination}: switched off by its 410 Gone {wording.span(backlog.gone_at)} ago. "
+            f"{backlog.waiting:,} undelivered.{in_all}",
+            "Change or remove `webhook_url`. Or, to send it what waits: pausemesh doctor --webhook-on",
+        )
+    if backlog.not_before and backlog.waiting:
+        return warning(
+            f"{backlog.destination}: {backlog.waiting:,} undelivered, since its Retry-After asks for nothing "
+            f"before {backlog.not_before:%Y-%m-%d %H:%M:%S} UTC.{in_all}",
+            "`pausemesh serve` sends them then. To end the wait: pausemesh doctor --webhook-on",
+        )
     if not backlog.waiting and backlog.last_error:
         return warning(
             f"{backlog.destination}: {backlog.last_error.rstrip('.')}.{in_all}",

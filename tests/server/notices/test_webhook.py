@@ -1,10 +1,15 @@
+from datetime import timedelta
+from email.utils import format_datetime
+
 import anyio
 import pytest
 
 from pausemesh.core import Continuations, Refusal
+from pausemesh.server.cli.doctor import command
 from pausemesh.server.notices import Backlog, backlog, sending
 from pausemesh.store import open_store
-from support.receivers import until
+from support.cli import cli
+from support.receivers import SECRET, until
 
 ACTION = {"name": "deploy", "arguments": {}}
 
@@ -118,3 +123,48 @@ async def test_the_last_try_is_made_after_a_refusal_and_after_a_cancellation(hoo
             scope.cancel()
             await anyio.sleep_forever()
     assert [post.verified()["data"]["message"] for post in receiver.posts] == ["One?", "Two?"]
+
+
+@pytest.mark.parametrize(
+    ("header", "minutes"), [("600", 10), ("date", 10), ("9" * 400, 24 * 60)], ids=range(3)
+)
+async def test_retry_after_is_obeyed_by_every_sender(hooked, receiver, agent, clock, header, minutes):
+    date = format_datetime(clock.now + timedelta(minutes=minutes), usegmt=True)
+    receiver.headers = {"retry-after": date if header == "date" else header}
+    receiver.reply = lambda post: 200 if receiver.posts else 429
+    async with sending(hooked, agent):
+        await agent.pause("Region?")
+    clock.advance(minutes=minutes - 1)
+    await one_last_try(hooked, agent)
+    assert len(receiver.posts) == 1
+    assert (await backlog(hooked, agent))[0].not_before > clock.now
+    clock.advance(minutes=1)
+    await one_last_try(hooked, agent)
+    assert await backlog(hooked, agent) == [Backlog("webhook")]
+
+
+@pytest.mark.parametrize("header", ["soon", "-5", "Thu, 01 Jan 1970 00:00:00 GMT"])
+async def test_a_senseless_retry_after_is_an_ordinary_failure(hooked, receiver, agent, header):
+    receiver.headers, receiver.reply = {"retry-after": header}, lambda post: 503
+    async with sending(hooked, agent, seconds=0.9):
+        await agent.pause("Region?")
+    (found,) = await backlog(hooked, agent)
+    assert (found.last_error, found.not_before) == ("HTTP 503", None)
+
+
+async def test_410_switches_it_off_until_doctor_switches_it_on(hooked, receiver, agent, clock, monkeypatch):
+    monkeypatch.setattr(command, "CHECKS", [each for each in command.CHECKS if each[0] == "notices"])
+    env = {"PAUSEMESH_WEBHOOK_URL": hooked.webhook_url, "PAUSEMESH_WEBHOOK_SECRET": SECRET}
+    receiver.reply = lambda post: 200 if receiver.posts else 410
+    async with sending(hooked, agent):
+        one, two = await agent.pause("One?"), await agent.pause("Two?")
+    clock.advance(hours=2)
+    await one_last_try(hooked, agent)
+    assert len(receiver.posts) == 1
+    said = cli("doctor", exits=1, env=env).stdout
+    assert "410" in said
+    assert "pausemesh doctor --webhook-on" in said
+    assert "410" not in cli("doctor", "--webhook-on", env=env).stdout
+    async with sending(hooked, agent):
+        pass
+    assert [post.id for post in receiver.posts[1:]] == [f"{one.id}_1", f"{two.id}_1"]
