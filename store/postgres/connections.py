@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import asyncpg
 
-from . import faults
+from . import address, faults
 
 if TYPE_CHECKING:
     from asyncpg.pool import PoolConnectionProxy
@@ -22,15 +22,21 @@ _AT_ONCE = 8
 
 
 async def connect(url: str, *, prepared: bool) -> asyncpg.Connection[Any]:
-    settings = {} if "application_name=" in url else {"application_name": "pausemesh"}
     try:
-        return await asyncpg.connect(
-            url, timeout=PATIENCE, statement_cache_size=200 if prepared else 0, server_settings=settings
+        to = address.read(url)
+        connection: asyncpg.Connection[Any] = await asyncpg.connect(
+            to.url, timeout=to.timeout or PATIENCE, ssl=to.tls, statement_cache_size=200 if prepared else 0
         )
     except OSError:  # A certificate's error is a ValueError too.
         raise
     except (ValueError, LookupError, OverflowError):
         raise faults.bad_address() from None
+    # asyncpg has no public way to its socket.
+    if transport := getattr(connection, "_transport", None):
+        for option in to.socket_options:
+            with suppress(OSError):  # A Unix socket has no TCP options.
+                transport.get_extra_info("socket").setsockopt(*option)
+    return connection
 
 
 def drop(connection: Connection) -> None:

@@ -72,6 +72,8 @@ def refusal(error: BaseException, *, sent_change: bool = False) -> Refusal:
         cause = "did not answer in time"
     elif isinstance(error, ssl.SSLError):
         cause = "could not be reached over TLS, with this sslmode and these certificates"
+    elif isinstance(error, ConnectionError) and "rejected SSL upgrade" in str(error):
+        cause = "does not offer TLS, which the address demands"
     elif state and not is_lost(error):
         cause = f"failed with SQLSTATE {state}"
     else:

@@ -128,7 +128,7 @@ async def test_no_message_holds_a_password(cluster, address):
     for refusal in (caught.value, await refusal_at_opening(url)):
         assert "hunter2" not in str(refusal)
         assert refusal.__cause__ is None
-        assert refusal.__suppress_context__
+        assert refusal.__suppress_context__ or refusal.__context__ is None
 
 
 async def test_without_asyncpg_an_address_names_the_extra(monkeypatch):
