@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 from measuring import machine, report
@@ -55,19 +56,31 @@ def measure(name, arguments, environment, output=os.devnull):
         _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     assert process.returncode == 0
-    report(f"{name}, time", [time.perf_counter() - began], "s")
+    seconds = time.perf_counter() - began
+    report(f"{name}, time", [seconds], "s")
     report(f"{name}, processor", [usage.ru_utime + usage.ru_stime], "s")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return report(f"{name}, peak memory", [peak / 1e6], "MB", under=150)
+    return seconds, report(f"{name}, peak memory", [peak / 1e6], "MB", under=150)
+
+
+def new_postgres(stack, environment):
+    sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
+    from support.postgres import Cluster
+
+    url = stack.enter_context(Cluster()).new_database()
+    command = [sys.executable, "-m", "pausemesh.server", "migrate", "--store", url]
+    subprocess.run(command, env=environment, check=True, stdout=subprocess.DEVNULL)
+    return url
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--stored", type=int, default=100_000)
     parser.add_argument("--store", help="An empty store, which is left full. Default: a temporary file.")
+    parser.add_argument("--postgres", action="store_true", help="Also a throwaway PostgreSQL, to compare.")
     options = parser.parse_args()
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PAUSEMESH_")}
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         home = Path(folder).resolve()
         environment |= {"PAUSEMESH_HOME": str(home), "PAUSEMESH_STORE": options.store or ""}
         given, written = home / "given.jsonl", home / "written.jsonl"
@@ -76,11 +89,18 @@ def main():
         maker.start()
         maker.join()
         print(f"{machine()}, {options.stored:,} continuations in {given.stat().st_size / 1e6:.0f} MB")
-        met = [
-            measure("import", ["import", "--moved", str(given)], environment),
-            measure("export", ["export"], environment, written),
-        ]
-        assert filecmp.cmp(given, written, shallow=False), "The export differs from what was imported."
+        stores, met, exports = {"": environment}, [], []
+        if options.postgres:
+            stores["PostgreSQL "] = environment | {"PAUSEMESH_STORE": new_postgres(stack, environment)}
+        for name, its in stores.items():
+            met.append(measure(f"{name}import", ["import", "--moved", str(given)], its)[1])
+        for name, its in stores.items():
+            seconds, small = measure(f"{name}export", ["export"], its, written)
+            assert filecmp.cmp(given, written, shallow=False), "The export differs from what was imported."
+            exports.append(seconds)
+            met.append(small)
+        if options.postgres:
+            met.append(report("PostgreSQL over SQLite", [exports[1] / exports[0]], "times", under=1.5))
     return 0 if all(met) else 1
 
 

@@ -1,6 +1,7 @@
 """The bounds that an operator may set, and the check of a JSON value against them."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, cast
@@ -12,6 +13,7 @@ from .values import encode
 
 # Python itself refuses to read back an integer of more than 4,300 digits.
 _LARGEST_INTEGER = 10**4000
+_CONTAINERS = (dict, list)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -35,7 +37,7 @@ class Limits:
 def check_json(value: Any, name: str, limits: Limits, code: Code = "INVALID_REQUEST") -> int:
     """Refuse what is not plain JSON within the limits, or else give its size in bytes."""
     try:
-        _walk(value, limits.max_json_depth)
+        _walk([value], limits.max_json_depth)
         size = len(encode(value))
     except RecursionError:
         raise Refusal(
@@ -48,24 +50,28 @@ def check_json(value: Any, name: str, limits: Limits, code: Code = "INVALID_REQU
     return size
 
 
-def _walk(value: Any, depth: int) -> None:
-    if value is None or isinstance(value, str | bool):
-        return
-    if isinstance(value, int):
-        if abs(value) >= _LARGEST_INTEGER:
-            raise ValueError("an integer of more than 4,000 digits")
-    elif isinstance(value, float):
-        if not math.isfinite(value):
-            raise ValueError("an infinite or undefined number")
-    elif not isinstance(value, dict | list):
-        raise ValueError(f"a {type(value).__name__}")
-    elif depth <= 0:
-        raise RecursionError
-    elif isinstance(value, list):
-        for item in cast("list[Any]", value):
-            _walk(item, depth - 1)
-    else:
-        for key, item in cast("dict[Any, Any]", value).items():
-            if not isinstance(key, str):
-                raise ValueError("a key that is not text")
-            _walk(item, depth - 1)
+def _walk(items: Iterable[Any], depth: int) -> None:
+    """One call for each container, since a request may hold half a million numbers."""
+    for item in items:
+        kind = cast("type[Any]", type(item))
+        if kind is str or item is None or (kind is int and item.bit_length() < 64):
+            continue
+        if isinstance(item, _CONTAINERS):
+            if depth <= 0:
+                raise RecursionError
+            if not item:
+                continue
+            if isinstance(item, dict):
+                for key in cast("dict[Any, Any]", item):
+                    if not isinstance(key, str):
+                        raise ValueError("a key that is not text")
+                item = cast("dict[str, Any]", item).values()
+            _walk(cast("Iterable[Any]", item), depth - 1)
+        elif isinstance(item, float):
+            if not math.isfinite(item):
+                raise ValueError("an infinite or undefined number")
+        elif isinstance(item, int):
+            if abs(item) >= _LARGEST_INTEGER:
+                raise ValueError("an integer of more than 4,000 digits")
+        elif not isinstance(item, str):
+            raise ValueError(f"a {kind.__name__}")

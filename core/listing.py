@@ -8,7 +8,10 @@ from .errors import Refusal
 from .lifecycle import MOVES, ON_DEADLINE, SHOWN_AS
 from .limits import Limits
 from .model import Stage
-from .ports import Query, Rows, Slice
+from .ports import PART, Query, Rows, Slice
+
+PAGE_SIZE = 1024 * 1024
+"""A page ends once it holds about this many bytes, and its cursor leads to the rest."""
 
 
 def query(request: List, owner: str | None, limits: Limits) -> Query:
@@ -21,6 +24,7 @@ def query(request: List, owner: str | None, limits: Limits) -> Query:
     filtered = request.status not in (None, "all") or request.work is not None
     return Query(
         limit=request.limit + 1,
+        max_size=PAGE_SIZE if request.full else PART,
         slices=slices(_stages(request)) if filtered else None,
         listed=request.status is None and request.work is None,
         owner=owner,

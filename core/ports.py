@@ -1,16 +1,18 @@
 """What `core` needs of a store. A store that fails raises `Refusal`: BUSY, STORE_UNAVAILABLE or the like."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from .model import Event, Stage, State
 
 UNIQUE = "pause:"
 """A mark whose name begins with this belongs to at most one continuation in the whole store."""
 LAST = 2**62
+PART = 512 * 1024
+"""About how much stored text is read and decoded in one turn of the event loop."""
 
 
 class Loaded(NamedTuple):
@@ -50,6 +52,8 @@ class Query:
     """A continuation that was given no thread has its id for one."""
     prefix: str | None = None
     before: int | None = None
+    max_size: int | None = None
+    """The page ends with the row that brings its stored text to this length."""
 
 
 class Row(NamedTuple):
@@ -71,6 +75,8 @@ class Rows(NamedTuple):
     rows: Sequence[Row]
     now: datetime
     left_out: Sequence[LeftOut] = ()
+    cut: bool = False
+    """Whether `max_size` ended it, with more rows to come."""
 
 
 class Entry(NamedTuple):
@@ -128,10 +134,18 @@ class Log(Protocol):
         """Oldest first, up to and with this version."""
         ...
 
+    def event_parts(self, id: str, until: int = LAST) -> AsyncIterator[list[Event]]:
+        """The same, a `PART` at a time. It ends early if the continuation is removed meanwhile."""
+        ...
+
+    async def give_way(self) -> None:
+        """Let other callers run, if this store is used on an event loop."""
+        ...
+
     async def feed(self, after: str | None, limit: int, owner: str | None = None) -> tuple[list[Entry], str]:
         """Events after a cursor (None: from the start), and the cursor to go on from.
 
-        At most `limit` events are looked at, so there may be none though the cursor moved:
+        At most `limit` events, or a `PART`, are looked at, so there may be none though the cursor moved:
         those of other owners, and those from a newer release, are passed over.
         A cursor that this store cannot have issued is INVALID_REQUEST.
         """
@@ -148,6 +162,18 @@ class Log(Protocol):
     @property
     def watching(self) -> int:
         """How many watches are open in this process."""
+        ...
+
+
+@runtime_checkable
+class ReadsAhead(Protocol):
+    """A log for which each read is a round trip."""
+
+    async def read_ahead(self, ids: Sequence[str]) -> Mapping[str, tuple[Loaded, list[Event]]]:
+        """By id, the head, every mark and the log, as of one moment.
+
+        One that is large, gone or unreadable is left out, for the caller to read alone.
+        """
         ...
 
 

@@ -1,6 +1,9 @@
 """Callers' JSON Schemas: compiled so that they fetch nothing, and measured so that they never spin."""
 
-from collections.abc import Iterable, Iterator
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
@@ -17,7 +20,11 @@ _MAX_PATTERNS = 64
 _MAX_LOOKAROUNDS = 32
 _MAX_NESTING = 100
 _MAX_EXPANSION = 10_000
+_MAX_PARTS = 4_000
+_MAX_PATTERN_CHARACTERS = 16_000
 _MAX_STEPS = 500_000
+_MAX_VISITS = 20_000
+_LONG_TEXT = 4096
 _MAX_EXPLAINED_BYTES = 16 * 1024 * 1024
 _CACHED_BYTES = 16 * 1024
 _TYPES = ("string", "number", "integer", "boolean", "object", "array", "null")
@@ -27,6 +34,17 @@ _IN_PLACE_BY_NAME = ("dependentSchemas", "dependencies")
 _ON_ITEMS = ("items", "additionalItems", "contains", "unevaluatedItems")
 _ON_MEMBERS = ("additionalProperties", "unevaluatedProperties", "propertyNames")
 _BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
+# A subschema with none of these looks at one value, once.
+_COSTLY = frozenset((*_IN_PLACE, *_IN_PLACE_BY_NAME, *_ON_ITEMS, *_ON_MEMBERS, *_BY_NAME)) | {
+    "$ref",
+    "prefixItems",
+    "pattern",
+    "format",
+    "uniqueItems",
+    "multipleOf",
+}
+_IN_PLACE_KEYS = frozenset((*_IN_PLACE, *_IN_PLACE_BY_NAME, "$ref"))
+_BIG_INTEGER = re.compile(rb"[\[,:]-?([0-9]{16,})")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +57,11 @@ class _Compiled:
 
 
 def check_schema(schema: Schema) -> None:
+    """A new schema also has a limit on its size, which one that is already stored is not held to."""
+    if len(values.encode(schema)) > _MAX_PATTERN_CHARACTERS:
+        _, expressions = _survey(schema, _MAX_PARTS)
+        if sum(map(len, expressions)) > _MAX_PATTERN_CHARACTERS:
+            raise _refused(f"has over {_MAX_PATTERN_CHARACTERS:,} characters of patterns. Shorten them.")
     _compiled(schema)
 
 
@@ -121,7 +144,7 @@ def _refused(why: str) -> Refusal:
     return Refusal("INVALID_REQUEST", f"`schema` {why}")
 
 
-def _survey(root: Schema) -> tuple[dict[str, Any], list[str]]:
+def _survey(root: Schema, most_parts: int | None = None) -> tuple[dict[str, Any], list[str]]:
     """Its references, resolved, and its patterns. An endless or explosive schema is refused."""
     targets: dict[str, Any] = {}
     nodes: dict[int, Schema] = {}
@@ -131,6 +154,8 @@ def _survey(root: Schema) -> tuple[dict[str, Any], list[str]]:
         if id(node) in nodes:
             continue
         nodes[id(node)] = node
+        if most_parts is not None and len(nodes) + len(ahead) > most_parts:
+            raise _refused(f"has more than {most_parts:,} subschemas. Simplify it.")
         rebased = node is not root and any(isinstance(node.get(key), str) for key in ("$id", "id"))
         if rebased or "$dynamicRef" in node or "$recursiveRef" in node:
             raise _refused('uses a dynamic reference or an inner `$id`. Use {"$ref": "#/$defs/name"}.')
@@ -178,48 +203,97 @@ def _resolve(root: Schema, ref: str) -> Any:
 def _measure(compiled: _Compiled, answer: Any) -> float:
     """Walk schema and answer as a validator might at worst. The validator itself cannot be interrupted."""
     steps: float = 0
+    visits = 0
     ahead: list[tuple[Schema, Any, int]] = [(compiled.root, answer, 1)]
 
     def spend(cost: float) -> None:
         nonlocal steps
         steps += cost
-        if steps + len(ahead) > _MAX_STEPS:
+        if steps > _MAX_STEPS or visits + len(ahead) > _MAX_VISITS:
             raise Refusal("TOO_LARGE", "Checking this answer would take too long. Send a smaller one.")
 
     def match(pattern: str, texts: Iterable[str], times: int) -> None:
         for cost in patterns.costs(pattern, texts, backtracking=compiled.backtracking):
             spend(cost * times)
 
+    def apply(child: Schema, items: Collection[Any], times: int) -> None:
+        if _COSTLY.isdisjoint(child):
+            spend(len(items) * _cost(child) * times)
+            items = [item for item in items if type(item) is str and len(item) >= _LONG_TEXT]
+        spend(0 if len(items) <= _MAX_VISITS else math.inf)
+        ahead.extend([(child, item, times) for item in items])
+
+    def split(node: Schema) -> tuple[list[Schema], int, int]:
+        children = list(_in_place(node, compiled.targets))
+        plain = [_cost(child) for child in children if _COSTLY.isdisjoint(child)]
+        return [child for child in children if not _COSTLY.isdisjoint(child)], len(plain), sum(plain)
+
+    beside: dict[int, tuple[list[Schema], int, int]] = {}
     while ahead:
         node, value, times = ahead.pop()
-        cost = 1 + sum(len(node[k]) for k in ("enum", "required") if isinstance(node.get(k), list)) // 16
-        ahead += [(child, value, times * _passes(node)) for child in _in_place(node, compiled.targets)]
+        visits += 1
+        cost = _cost(node)
+        if not _IN_PLACE_KEYS.isdisjoint(node):
+            costly, plain, their_cost = beside.get(id(node)) or beside.setdefault(id(node), split(node))
+            ahead += [(child, value, times * _passes(node)) for child in costly]
+            cost += (their_cost + plain * _cost_of_size(value)) * _passes(node)
         if isinstance(value, str):
-            cost += len(value) // (16 if "pattern" in node or "format" in node else 4096)
+            cost += len(value) // (16 if "pattern" in node or "format" in node else _LONG_TEXT)
             if isinstance(pattern := node.get("pattern"), str):
                 match(pattern, [value], times)
         elif isinstance(value, list):
             items = cast("list[Any]", value)
-            cost += len(items) // 16 + (len(values.encode(items)) // 64 if "uniqueItems" in node else 0)
+            cost += len(items) // 16 + (_cost_of_unique(items) if node.get("uniqueItems") else 0)
             for key in ("prefixItems", "items"):
                 if isinstance(node.get(key), list):
                     ahead += [(_object(c), item, times) for c, item in zip(node[key], items, strict=False)]
             for key in _ON_ITEMS:
-                if child := _object(node.get(key)):
-                    ahead += [(child, item, times) for item in items]
+                if key in node and (child := _object(node[key])):
+                    apply(child, items, times)
         elif members := _object(value):
             cost += len(members) // 16
-            for pattern in _object(node.get("patternProperties")):
-                match(pattern, members, times)
             named = _object(node.get("properties"))
-            ahead += [(_object(named[key]), members[key], times) for key in named.keys() & members.keys()]
-            for child in (*_under(node, _ON_MEMBERS), *_under_names(node, ("patternProperties",))):
-                is_for_names = child is node.get("propertyNames")
-                ahead += [(child, key if is_for_names else item, times) for key, item in members.items()]
-                if len(ahead) > _MAX_STEPS:
-                    break
+            for key in named.keys() & members.keys():
+                child, item = _object(named[key]), members[key]
+                if _COSTLY.isdisjoint(child) and not (type(item) is str and len(item) >= _LONG_TEXT):
+                    cost += 3 + _cost(child)
+                else:
+                    ahead.append((child, item, times))
+            for pattern, child in _object(node.get("patternProperties")).items():
+                match(pattern, members, times)
+                apply(_object(child), members.values(), times)
+            for key in _ON_MEMBERS:
+                if key in node and (child := _object(node[key])):
+                    apply(child, members if key == "propertyNames" else members.values(), times)
+        elif "multipleOf" in node and isinstance(value, int):
+            cost += value.bit_length() // 4
         spend(cost * times)
     return steps
+
+
+def _cost(node: Schema) -> int:
+    cost = 1
+    for key in ("enum", "required"):
+        if key in node and isinstance(node[key], list):
+            cost += len(node[key]) // 16
+    return cost
+
+
+def _cost_of_size(value: Any) -> int:
+    if isinstance(value, str):
+        return len(value) // _LONG_TEXT
+    return len(cast("list[Any]", value)) // 16 if isinstance(value, list | dict) else 0
+
+
+def _cost_of_unique(items: list[Any]) -> int:
+    """The validator hashes a number as a double, and compares in pairs the items that then look alike."""
+    text = values.encode(items)
+    cost = len(text) // 64
+    # From 309 digits on, each is the same double: infinity.
+    alike = Counter((len(n), n[:14] if len(n) < 309 else b"") for n in _BIG_INTEGER.findall(text))
+    for (digits, _), count in alike.items():
+        cost += count * (count - 1) // 2 * (10 + digits**2 // 2000 + len(text) // len(items) // 64)
+    return cost
 
 
 def _passes(node: Schema) -> int:

@@ -7,10 +7,12 @@ import copy
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from typing import Any, Literal, Self
 
-from . import arguments, asking, calls, decisions, formats, lifecycle, listing
+from . import arguments, asking, calls, decisions, formats, lifecycle, listing, values
 from .decisions import Step
 from .draft import Draft, Unobserved
 from .errors import Refusal
@@ -19,7 +21,7 @@ from .identity.authority import Caller
 from .limits import Limits
 from .model import Event, Snapshot, State, Via
 from .operations import ID, OPERATIONS, Operations, operation_named
-from .ports import Entry, Loaded, Store, Watch
+from .ports import Entry, Loaded, Row, Store, Watch
 from .snapshots import require, snapshot_of
 from .view import Continuation, Page, brief, show, votes
 from .workspaces import Drift, Workspaces
@@ -228,19 +230,36 @@ class Continuations(Operations):
         return await self._show(draft.state)
 
     async def _list(self, request: arguments.List) -> Page:
-        found = await self.store.log.page(listing.query(request, self._only_owner, self.limits))
-        rows = found.rows[: request.limit]
+        """Long rows are read a few at a time, and only what is shown of them is kept."""
+        query = listing.query(request, self._only_owner, self.limits)
+        views: builtins.list[Continuation] = []
+        left_out = size = 0
+        while True:
+            found = await self.store.log.page(query)
+            room = query.limit - 1
+            rows = found.rows[:room]
+            shown = await self._listed(rows, found.now)
+            left_out += listing.left_out(found, room) + len(rows) - len(shown)
+            views += shown if request.full else map(brief, shown)
+            if not found.cut and len(found.rows) <= room:
+                return Page(views, None, left_out)
+            if found.cut and not request.full:
+                size += sum(len(values.encode(view.to_json())) for view in views[len(views) - len(shown) :])
+            if request.full or len(rows) == room or size >= listing.PAGE_SIZE:
+                return Page(views, listing.cursor(rows[-1].number), left_out)
+            query = replace(query, limit=query.limit - len(rows), before=rows[-1].number)
+            await self.store.log.give_way()
+
+    async def _listed(self, rows: Sequence[Row], now: datetime) -> builtins.list[Continuation]:
         states = {row.state.id: row.state for row in rows}
-        overdue = [id for id, s in states.items() if (at := lifecycle.deadline(s)) and at <= found.now]
+        overdue = [id for id, s in states.items() if (at := lifecycle.deadline(s)) and at <= now]
         moved = await self._pass_deadlines(overdue)
         views: builtins.list[Continuation] = []
         for id, state in states.items():
             if id in moved or id not in overdue:
                 with suppress(formats.Newer):
                     views.append(await self._show(moved.get(id, state)))
-        views = views if request.full else [brief(view) for view in views]
-        cursor = listing.cursor(rows[-1].number) if len(found.rows) > len(rows) else None
-        return Page(views, cursor, listing.left_out(found, request.limit) + len(rows) - len(views))
+        return views
 
     async def _diff(self, request: arguments.Diff) -> Drift:
         (draft,) = await self._change([Step(request.id)])

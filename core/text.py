@@ -1,18 +1,23 @@
 """Users' text, made safe to put before a person."""
 
 import unicodedata
+from collections.abc import Callable
 
 # Letters and marks by their category, but drawn as nothing.
 _BLANK = frozenset("\u034f\u115f\u1160\u17b4\u17b5\u2800\u3164\uffa0")
 _HIDDEN_CATEGORIES = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
 
 
-def visible(text: str, *, one_line: bool = False) -> str:
+def _code_point(c: str) -> str:
+    return f"<U+{ord(c):04X}>"
+
+
+def visible(text: str, *, one_line: bool = False, spell: Callable[[str], str] = _code_point) -> str:
     """Spell out, as `<U+202E>`, each character that could hide or reorder text or drive a terminal."""
     if text.isascii() and text.isprintable():
         return text
-    kept = "" if one_line else "\n\t"
-    return "".join(f"<U+{ord(c):04X}>" if c not in kept and _is_hidden(c) else c for c in text)
+    hidden = {ord(c): spell(c) for c in set(text).difference("" if one_line else "\n\t") if _is_hidden(c)}
+    return text.translate(hidden) if hidden else text
 
 
 def shorten(text: str, length: int) -> str:

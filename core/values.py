@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from functools import cache
 from typing import Any, TypeVar, cast
 
@@ -11,6 +12,8 @@ from pydantic import TypeAdapter
 T = TypeVar("T")
 
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
+_MOST_TO_INDENT = 256 * 1024
+_WHOLE_FLOAT = re.compile(r"\.0(?![0-9])")
 
 
 @cache
@@ -37,6 +40,15 @@ def encode(value: Any) -> bytes:
     return pydantic_core.to_json(value)
 
 
+def indented(value: Any) -> str:
+    """JSON for a person. A large value stays on one line: indenting a deep one makes it 60 times as long."""
+    text = encode(value)
+    if len(text) <= _MOST_TO_INDENT:
+        spread = pydantic_core.to_json(value, indent=2)
+        text = spread if len(spread) <= 4 * _MOST_TO_INDENT else text
+    return text.decode("utf-8")
+
+
 def decoded(value: Any) -> Any:
     """The JSON that a string spells, or else the value itself."""
     if isinstance(value, str):
@@ -49,7 +61,10 @@ def decoded(value: Any) -> Any:
 
 def digest(value: Any) -> str:
     """Equal for equal JSON: key order does not count, 2.0 is 2, and true is not 1."""
-    return hashlib.sha256(_canonical(_whole(value)).encode("ascii")).hexdigest()
+    text = _canonical(value)
+    if "e+" in text or _WHOLE_FLOAT.search(text):
+        text = _canonical(_whole(value))
+    return hashlib.sha256(text.encode("ascii")).hexdigest()
 
 
 def _whole(value: Any) -> Any:

@@ -1,23 +1,26 @@
 """States and events as every store keeps them: JSON text, beside the few columns that queries need."""
 
 import re
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ..core import Event, Refusal, formats, lifecycle, values
 from ..core.model import State
-from ..core.ports import Entry, LeftOut, Query, Row, Rows, Write
+from ..core.ports import PART, Entry, LeftOut, Log, Query, Row, Rows, Write
 from .clock import milliseconds
 
 T = TypeVar("T", State, Event)
 Fetched = tuple[Sequence[tuple[int, str]], datetime]
 """A page as it is stored: each head's number and text, and the store's time."""
 
+R = TypeVar("R", bound=Sequence[Any])
+
 _FOREVER = 2**62
 _READING_ON = 100
+EVENTS_AT_ONCE = 1000
 
 
 class Head(NamedTuple):
@@ -101,23 +104,66 @@ def decode_feed(found: Iterable[tuple[object, str | None]], where: str) -> list[
     ]
 
 
-async def decode_page(query: Query, fetch: Callable[[Query], Awaitable[Fetched]], where: str) -> Rows:
-    """Reads on past heads from a newer release, so that only the last page is short."""
+def one_part(rows: Iterable[R]) -> list[R]:
+    """The first rows, up to the one whose text, in its last column, fills a `PART`."""
+    taken: list[R] = []
+    size = 0
+    for row in rows:
+        taken.append(row)
+        if (size := size + len(row[-1] or "")) >= PART:
+            break
+    return taken
+
+
+def may_be_cut(rows: Iterable[Sequence[Any]]) -> bool:
+    """PostgreSQL counts bytes, and a character has up to four."""
+    return sum(len(row[-1] or "") for row in rows) >= PART // 4
+
+
+async def decode_page(
+    log: Log, query: Query, fetch: Callable[[Query], Awaitable[Fetched]], where: str
+) -> Rows:
+    """Reads on past heads from a newer release, and past the end of a `PART`."""
     rows: list[Row] = []
     left_out: list[LeftOut] = []
-    wanted = query.limit
+    wanted, size = query.limit, 0
     while True:
         found, now = await fetch(query)
         for number, text in found:
+            if query.max_size is not None and size >= query.max_size:
+                return Rows(rows, now, left_out, cut=True)
             if (state := _known(State, text, where)) is None:
                 left_out.append(LeftOut(number, str(values.decoded(text).get("id", number)), text))
             else:
                 rows.append(Row(number, state))
+                size += len(text)
             if len(rows) == wanted:
                 return Rows(rows, now, left_out)
-        if not found or len(found) < query.limit:
+        if not found or (len(found) < query.limit and not may_be_cut(found)):
             return Rows(rows, now, left_out)
         query = replace(query, before=found[-1][0], limit=max(wanted, _READING_ON))
+        await log.give_way()
+
+
+async def decode_events(
+    log: Log, fetch: Callable[[int], Awaitable[Sequence[Sequence[Any]]]], where: str
+) -> AsyncIterator[list[Event]]:
+    """`fetch` gives up to `EVENTS_AT_ONCE` that follow a version, or one `PART` of them."""
+    after = 0
+    while found := await fetch(after):
+        events = [decode(Event, row[-1], where) for row in found]
+        after = events[-1].version
+        yield events
+        if len(found) < EVENTS_AT_ONCE and not may_be_cut(found):
+            return
+        await log.give_way()
+
+
+async def all_events(log: Log, id: str, until: int, exists: Callable[[], Awaitable[object]]) -> list[Event]:
+    """Never half of a log: one that is removed between two parts is empty."""
+    parts = [part async for part in log.event_parts(id, until)]
+    events = [event for part in parts for event in part]
+    return events if not events or events[-1].version >= until or await exists() else []
 
 
 def position(cursor: str | None, end: int) -> int:

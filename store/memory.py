@@ -2,7 +2,7 @@
 
 import asyncio
 from bisect import bisect_right
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -14,7 +14,20 @@ from ..core.lifecycle import UNFINISHED
 from ..core.model import State
 from ..core.ports import LAST, UNIQUE, Entry, Loaded, Query, Record, Rows, Watch, Write
 from .clock import Clock, milliseconds, reading
-from .encoding import Encoded, Fetched, Head, decode, decode_feed, decode_page, encode, position
+from .encoding import (
+    EVENTS_AT_ONCE,
+    Encoded,
+    Fetched,
+    Head,
+    all_events,
+    decode,
+    decode_events,
+    decode_feed,
+    decode_page,
+    encode,
+    one_part,
+    position,
+)
 from .waiting import Waiters
 
 _WHERE = "memory"
@@ -97,25 +110,39 @@ class MemoryLog:
         return True
 
     async def page(self, query: Query) -> Rows:
-        return await decode_page(query, self._fetch, _WHERE)
+        return await decode_page(self, query, self._fetch, _WHERE)
 
     async def _fetch(self, query: Query) -> Fetched:
         now = reading(self._clock)
         found = (kept for kept in reversed(self._kept.values()) if _matches(kept, query, milliseconds(now)))
-        return [(kept.number, kept.head.state) for kept in islice(found, query.limit)], now
+        return one_part((kept.number, kept.head.state) for kept in islice(found, query.limit)), now
 
     async def due(self, limit: int) -> Sequence[str]:
         now = milliseconds(reading(self._clock))
         return list(islice((id for id, kept in self._kept.items() if _is_overdue(kept.head, now)), limit))
 
     async def events(self, id: str, until: int = LAST) -> list[Event]:
-        texts = self._kept[id].events[:until] if id in self._kept else []
-        return [decode(Event, text, _WHERE) for text in texts]
+        async def exists() -> object:
+            return id in self._kept
+
+        return await all_events(self, id, until, exists)
+
+    def event_parts(self, id: str, until: int = LAST) -> AsyncIterator[list[Event]]:
+        async def fetch(after: int) -> Sequence[Sequence[str]]:
+            texts = (
+                self._kept[id].events[after : min(until, after + EVENTS_AT_ONCE)] if id in self._kept else []
+            )
+            return one_part((text,) for text in texts)
+
+        return decode_events(self, fetch, _WHERE)
+
+    async def give_way(self) -> None:
+        await asyncio.sleep(0)
 
     async def feed(self, after: str | None, limit: int, owner: str | None = None) -> tuple[list[Entry], str]:
         start = position(after, self._end)
         index = bisect_right(self._feed, start, key=lambda entry: entry[0])
-        seen = self._feed[index : index + limit]
+        seen = one_part(self._feed[index : index + limit])
         entries = decode_feed(((at, text) for at, k, text in seen if owner in (None, k.head.owner)), _WHERE)
         return entries, str(seen[-1][0] if seen else start)
 

@@ -12,6 +12,7 @@ from ...core.fields import Shape, asks_for_secret, shape_of
 from ...core.identity.answering import permission
 from ...core.text import visible
 from ...core.times import format_instant
+from ...core.values import indented
 from .fields import Field, field_for
 from .form_text import what_stands
 
@@ -150,12 +151,12 @@ def _question(view: Continuation) -> dict[str, str]:
     question = {"message": visible(view.message)}
     if view.action is not None:
         question["action"] = visible(view.action["name"], one_line=True)
-        question["arguments"] = visible(json.dumps(view.action["arguments"], indent=2, ensure_ascii=False))
+        question["arguments"] = visible(indented(view.action["arguments"]))
     return question
 
 
 def _as_text(answer: Any) -> str:
-    return answer if isinstance(answer, str) else json.dumps(answer, indent=2, ensure_ascii=False)
+    return answer if isinstance(answer, str) else indented(answer)
 
 
 def _why_waiting(view: Continuation) -> str:

@@ -12,7 +12,7 @@ import anyio.lowlevel
 from .. import formats, lifecycle
 from ..errors import Refusal
 from ..model import Event, State
-from ..ports import LeftOut, Loaded, Log, Query, Row, Slice
+from ..ports import LeftOut, Loaded, Log, Query, ReadsAhead, Row, Slice
 
 # Small, since each row may hold a megabyte.
 _PAGE = 100
@@ -61,18 +61,34 @@ async def oldest_first(log: Log, left_out: dict[str, LeftOut] | None = None) -> 
                 yield row.state
 
 
+async def _ids_in_batches(states: AsyncIterator[State]) -> AsyncIterator[list[str]]:
+    batch: list[str] = []
+    async for state in states:
+        batch.append(state.id)
+        if len(batch) == _PAGE:
+            yield batch
+            batch = []
+    yield batch
+
+
+async def _read_ahead(log: Log, ids: Sequence[str]) -> Mapping[str, tuple[Loaded, list[Event]]]:
+    return await log.read_ahead(ids) if isinstance(log, ReadsAhead) else {}
+
+
 async def each_whole(log: Log) -> AsyncIterator[tuple[State, Mapping[str, str], list[Event]]]:
     """Each head with its marks and log, oldest first. If any is from a newer release, it ends by refusing."""
     left_out: dict[str, LeftOut] = {}
     newer: list[str] = []
-    async for listed in oldest_first(log, left_out):
-        try:
-            loaded, events = await whole(log, listed.id)
-        except formats.Newer:
-            newer.append(listed.id)
-        else:
-            if loaded.state is not None:
-                yield loaded.state, loaded.marks, events
+    async for batch in _ids_in_batches(oldest_first(log, left_out)):
+        ahead = await _read_ahead(log, batch)
+        for id in batch:
+            try:
+                loaded, events = ahead.get(id) or await whole(log, id)
+            except formats.Newer:
+                newer.append(id)
+            else:
+                if loaded.state is not None:
+                    yield loaded.state, loaded.marks, events
     if ids := sorted({*left_out, *newer}):
         named = ", ".join(ids[:_MOST_NAMED]) + (", …" if len(ids) > _MOST_NAMED else "")
         raise Refusal(
@@ -135,9 +151,10 @@ async def verify(log: Log) -> AsyncIterator[tuple[str, str | None]]:
     """Fold every log, and yield each id with what is wrong, if anything."""
     left_out: dict[str, LeftOut] = {}
     async for states in pages(log, left_out=left_out):
+        ahead = await _read_ahead(log, [state.id for state in states])
         for state in states:
             try:
-                loaded, events = await whole(log, state.id)
+                loaded, events = ahead.get(state.id) or await whole(log, state.id)
                 same = loaded.state is None or lifecycle.fold(events) == loaded.state
                 yield state.id, None if same else "its head differs from the fold of its log"
             except lifecycle.IllegalMove as error:

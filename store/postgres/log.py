@@ -1,16 +1,28 @@
 """The log, in PostgreSQL."""
 
 import re
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractContextManager, suppress
 from datetime import datetime
 from functools import partial
 
-from ...core import Event
+import anyio.lowlevel
+
+from ...core import Event, Refusal
 from ...core.model import State
-from ...core.ports import LAST, Entry, Loaded, Query, Rows, Watch, Write
+from ...core.ports import LAST, PART, Entry, Loaded, Query, Rows, Watch, Write
 from ..clock import Clock, reading
-from ..encoding import Fetched, bad_cursor, decode, decode_feed, decode_page, encode
+from ..encoding import (
+    EVENTS_AT_ONCE,
+    Fetched,
+    all_events,
+    bad_cursor,
+    decode,
+    decode_events,
+    decode_feed,
+    decode_page,
+    encode,
+)
 from ..shared_commits import SharedCommits
 from ..waiting import Waiters
 from . import commits, paging
@@ -22,6 +34,7 @@ _START = "0"
 _CURSOR = re.compile(r"([1-9][0-9]{0,17})-([0-9]{1,9})")
 # A long page is given longer, since each of its rows may hold a megabyte.
 _ROWS_A_SECOND = 250
+_BYTES_AHEAD = 4 * 1024 * 1024
 
 
 class PostgresLog:
@@ -48,10 +61,19 @@ class PostgresLog:
         now, revision, state, pairs = row
         if state is None:
             return Loaded(None, 0, {}, instant(now))
-        found = {unescape(name): unescape(value) for name, value in pairs} if pairs else {}
+        found = _marks(pairs)
         if marks is not None:
             found = {name: found[name] for name in marks if name in found}
         return Loaded(decode(State, state, WHERE), revision, found, instant(now))
+
+    async def read_ahead(self, ids: Sequence[str]) -> dict[str, tuple[Loaded, list[Event]]]:
+        given = list(map(escape, ids)), given_time(self._clock), _BYTES_AHEAD // max(1, len(ids))
+        found: dict[str, tuple[Loaded, list[Event]]] = {}
+        for now, revision, text, pairs, texts in await self._database.read(SQL["read_ahead"], *given):
+            with suppress(Refusal):
+                state, events = decode(State, text, WHERE), [decode(Event, each, WHERE) for each in texts]
+                found[state.id] = Loaded(state, revision, _marks(pairs), instant(now)), events
+        return found
 
     async def find(self, mark: str) -> str | None:
         rows = await self._database.read(SQL["find"], escape(mark))
@@ -74,7 +96,7 @@ class PostgresLog:
         return (await self._database.change(SQL["remove"], escape(id), revision))[0][0]
 
     async def page(self, query: Query) -> Rows:
-        return await decode_page(query, self._fetch, WHERE)
+        return await decode_page(self, query, self._fetch, WHERE)
 
     async def _fetch(self, query: Query) -> Fetched:
         statement, given = paging.page(query, given_time(self._clock))
@@ -87,8 +109,19 @@ class PostgresLog:
         ]
 
     async def events(self, id: str, until: int = LAST) -> list[Event]:
-        rows = await self._database.read(SQL["events"], escape(id), until)
-        return [decode(Event, text, WHERE) for (text,) in rows]
+        async def exists() -> object:
+            return await self._database.read(SQL["exists"], escape(id))
+
+        return await all_events(self, id, until, exists)
+
+    def event_parts(self, id: str, until: int = LAST) -> AsyncIterator[list[Event]]:
+        async def fetch(after: int) -> Sequence[Sequence[str]]:
+            return await self._database.read(SQL["events"], escape(id), until, after, EVENTS_AT_ONCE, PART)
+
+        return decode_events(self, fetch, WHERE)
+
+    async def give_way(self) -> None:
+        await anyio.lowlevel.checkpoint()
 
     async def feed(self, after: str | None, limit: int, owner: str | None = None) -> tuple[list[Entry], str]:
         if after is None or after == _START:
@@ -98,7 +131,13 @@ class PostgresLog:
         else:
             raise bad_cursor()
         rows = await self._database.read(
-            SQL["feed"], position, tag, limit, owner and escape(owner), extra_seconds=limit / _ROWS_A_SECOND
+            SQL["feed"],
+            position,
+            tag,
+            limit,
+            owner and escape(owner),
+            PART,
+            extra_seconds=limit / _ROWS_A_SECOND,
         )
         if not rows[0][0]:
             raise bad_cursor()
@@ -121,3 +160,7 @@ class PostgresLog:
         await self._commits.close()
         await self._loads.close()
         await self._follower.close()
+
+
+def _marks(pairs: Sequence[Sequence[str]] | None) -> dict[str, str]:
+    return {unescape(name): unescape(value) for name, value in pairs or ()}

@@ -1,6 +1,6 @@
 """Writes the statement for a page of heads, so that it reads no more rows as the store grows."""
 
-from ...core.ports import Query
+from ...core.ports import PART, Query
 from .database import escape
 
 # How many rows it is cheap to look through.
@@ -74,8 +74,9 @@ def page(query: Query, now: int | None) -> tuple[str, list[object]]:
         matches = "true"
         parts = [select(*in_order)]
     return (
-        f"{first}SELECT pausemesh.now($1), number, "
-        "(SELECT state FROM pausemesh.heads WHERE number = page.number) "
-        f"FROM (SELECT) AS always LEFT JOIN (SELECT number FROM ({' UNION '.join(parts)}) AS found "
-        f"ORDER BY number DESC LIMIT {limit}) AS page ON true ORDER BY number DESC"
+        f"{first}SELECT pausemesh.now($1), number, state FROM (SELECT) AS always LEFT JOIN ("
+        "SELECT *, sum(octet_length(state)) OVER (ORDER BY number DESC) - octet_length(state) AS earlier "
+        "FROM (SELECT number, (SELECT state FROM pausemesh.heads WHERE number = found.number) "
+        f"FROM ({' UNION '.join(parts)}) AS found ORDER BY number DESC LIMIT {limit}) AS whole"
+        f") AS page ON earlier < {PART} ORDER BY number DESC"
     ), given

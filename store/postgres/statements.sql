@@ -13,6 +13,18 @@ SELECT pausemesh.now($2), revision, state, (
     SELECT array_agg(ARRAY[name, value]) FROM pausemesh.marks WHERE marks.number = heads.number
 ) FROM (SELECT) AS always LEFT JOIN pausemesh.heads ON id = $1;
 
+-- name: read_ahead
+-- Each part is looked up by its key, whatever the planner's statistics say.
+SELECT pausemesh.now($2), revision, state,
+    (SELECT array_agg(ARRAY[name, value]) FROM pausemesh.marks WHERE number = head.number),
+    ARRAY(SELECT event FROM pausemesh.events WHERE number = head.number ORDER BY version)
+FROM unnest($1::text[]) AS asked (id),
+LATERAL (SELECT * FROM pausemesh.heads WHERE heads.id = asked.id LIMIT 1) AS head
+WHERE octet_length(state)
+    + (SELECT sum(octet_length(event)) FROM pausemesh.events WHERE number = head.number)
+    + (SELECT coalesce(sum(octet_length(name) + octet_length(value)), 0) FROM pausemesh.marks WHERE number = head.number)
+    <= $3;
+
 -- name: find
 SELECT id FROM pausemesh.heads
 WHERE number = (SELECT number FROM pausemesh.marks WHERE name = $1 AND name LIKE 'pause:%');
@@ -31,8 +43,15 @@ SELECT pausemesh.remove($1, $2) FROM {this_release};
 SELECT id FROM pausemesh.heads WHERE deadline <= pausemesh.now($1) ORDER BY deadline LIMIT $2;
 
 -- name: events
-SELECT event FROM pausemesh.events
-WHERE number = (SELECT number FROM pausemesh.heads WHERE id = $1) AND version <= $2 ORDER BY version;
+SELECT event FROM (
+    SELECT version, event, sum(octet_length(event)) OVER (ORDER BY version) - octet_length(event) AS earlier
+    FROM pausemesh.events
+    WHERE number = (SELECT number FROM pausemesh.heads WHERE id = $1) AND version <= $2 AND version > $3
+    ORDER BY version LIMIT $4
+) AS next WHERE earlier < $5 ORDER BY version;
+
+-- name: exists
+SELECT 1 FROM pausemesh.heads WHERE id = $1;
 
 -- name: feed
 WITH given AS MATERIALIZED (
@@ -40,13 +59,17 @@ WITH given AS MATERIALIZED (
         (SELECT tag = $2 FROM pausemesh.feed WHERE position = $1),
         $1 <= (SELECT CASE WHEN is_called THEN last_value ELSE 0 END FROM pausemesh.feed_position_seq)
     ) AS issued
+), found AS MATERIALIZED (
+    SELECT issued, position, tag, CASE
+        WHEN $4::text IS NULL OR $4 = (SELECT owner FROM pausemesh.heads WHERE number = next.number)
+        THEN (SELECT event FROM pausemesh.events WHERE number = next.number AND version = next.version)
+    END AS event
+    FROM given LEFT JOIN (SELECT * FROM pausemesh.feed WHERE position > $1 ORDER BY position LIMIT $3) AS next ON issued
 )
-SELECT issued, position, tag, CASE
-    WHEN $4::text IS NULL OR $4 = (SELECT owner FROM pausemesh.heads WHERE number = next.number)
-    THEN (SELECT event FROM pausemesh.events WHERE number = next.number AND version = next.version)
-END
-FROM given LEFT JOIN (SELECT * FROM pausemesh.feed WHERE position > $1 ORDER BY position LIMIT $3) AS next ON issued
-ORDER BY position;
+SELECT issued, position, tag, event FROM (
+    SELECT *, sum(octet_length(event)) OVER (ORDER BY position ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW) AS earlier
+    FROM found
+) AS sized WHERE coalesce(earlier, 0) < $5 ORDER BY position;
 
 -- name: end
 SELECT position, tag FROM pausemesh.feed ORDER BY position DESC LIMIT 1;

@@ -49,9 +49,14 @@ class _Database:
             self._every.add(connection)
         return connection.cursor
 
-    def read(self, sql: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> list[Any]:
+    def read(
+        self,
+        sql: str,
+        parameters: Sequence[Any] | Mapping[str, Any] = (),
+        take: Callable[[sqlite3.Cursor], list[Any]] = sqlite3.Cursor.fetchall,
+    ) -> list[Any]:
         try:
-            return file.when_free(lambda: self._cursor().execute(sql, parameters).fetchall())
+            return file.when_free(lambda: take(self._cursor().execute(sql, parameters)))
         except sqlite3.Error as error:
             raise file.refusal(error, self.path) from None
 
@@ -80,6 +85,9 @@ class _Watch:
 
 
 class _Log(SqliteLog):
+    async def give_way(self) -> None:
+        """There is no event loop, and each caller has a thread of its own."""
+
     @contextmanager
     def watch(self, id: str | None) -> Generator[_Watch]:
         with closing(WakeUp(self._database.path)) as wakeup:

@@ -65,10 +65,15 @@ class Database:
         self._writer = writer
         self._reader = reader
 
-    def read(self, sql: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> list[Any]:
+    def read(
+        self,
+        sql: str,
+        parameters: Sequence[Any] | Mapping[str, Any] = (),
+        take: Callable[[sqlite3.Cursor], list[Any]] = sqlite3.Cursor.fetchall,
+    ) -> list[Any]:
         """In WAL mode a read waits for no writer, and an indexed one is quicker than a hop to a thread."""
         try:
-            return self._reader.execute(sql, parameters).fetchall()
+            return take(self._reader.execute(sql, parameters))
         except sqlite3.Error as error:
             raise file.refusal(error, self.path) from None
 

@@ -1,15 +1,28 @@
 """The log, in SQLite."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
+
+import anyio.lowlevel
 
 from ...core import Event, Refusal, values
 from ...core.model import State
 from ...core.ports import LAST, UNIQUE, Entry, Loaded, Query, Rows, Watch, Write
 from ..clock import Clock, milliseconds, reading
-from ..encoding import Encoded, Fetched, decode, decode_feed, decode_page, encode, position
+from ..encoding import (
+    EVENTS_AT_ONCE,
+    Encoded,
+    Fetched,
+    all_events,
+    decode,
+    decode_events,
+    decode_feed,
+    decode_page,
+    encode,
+    position,
+)
 from ..waiting import Waiters
 from . import paging
 from .database import SQL, Database
@@ -64,7 +77,7 @@ class SqliteLog:
         )
 
     async def page(self, query: Query) -> Rows:
-        return await decode_page(query, self._fetch, self._where)
+        return await decode_page(self, query, self._fetch, self._where)
 
     async def _fetch(self, query: Query) -> Fetched:
         now = reading(self._clock)
@@ -74,12 +87,23 @@ class SqliteLog:
         return [id for (id,) in self._database.read(SQL["due"], (milliseconds(reading(self._clock)), limit))]
 
     async def events(self, id: str, until: int = LAST) -> list[Event]:
-        rows = self._database.read(SQL["events"], (id, until))
-        return [decode(Event, text, self._where) for (text,) in rows]
+        async def exists() -> object:
+            return self._database.read(SQL["exists"], (id,))
+
+        return await all_events(self, id, until, exists)
+
+    def event_parts(self, id: str, until: int = LAST) -> AsyncIterator[list[Event]]:
+        async def fetch(after: int) -> Sequence[Sequence[str]]:
+            return self._database.read(SQL["events"], (id, until, after, EVENTS_AT_ONCE), paging.take_part)
+
+        return decode_events(self, fetch, self._where)
+
+    async def give_way(self) -> None:
+        await anyio.lowlevel.checkpoint()
 
     async def feed(self, after: str | None, limit: int, owner: str | None = None) -> tuple[list[Entry], str]:
         start = position(after, self._end())
-        rows = self._database.read(SQL["feed"], (start, limit, owner))
+        rows = self._database.read(SQL["feed"], (start, limit, owner), paging.take_part)
         return decode_feed(rows, self._where), str(rows[-1][0] if rows else start)
 
     async def end(self) -> str:

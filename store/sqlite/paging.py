@@ -1,10 +1,12 @@
 """Finds a page of heads without reading through those that do not match."""
 
+import sqlite3
 from dataclasses import replace
 from typing import Any
 
 from ...core.lifecycle import SHOWN_AS
 from ...core.ports import Query, Slice
+from ..encoding import may_be_cut, one_part
 from .database import SQL, Database
 
 # As the indexes spell it.
@@ -20,6 +22,14 @@ WITH RECURSIVE walk (block) AS (
 SELECT min(block) FROM walk
 """
 _OVERDUE = {None: "", True: " AND deadline <= :now", False: " AND (deadline IS NULL OR deadline > :now)"}
+
+
+def take_part(cursor: sqlite3.Cursor) -> list[Any]:
+    """SQLite reads a row only when it is asked for, so those after the part cost nothing."""
+    try:
+        return one_part(cursor)
+    finally:
+        cursor.execute("")  # An unfinished statement would keep its connection reading an old snapshot.
 
 
 def page(database: Database, query: Query, now: int) -> list[tuple[int, str]]:
@@ -57,7 +67,9 @@ def page(database: Database, query: Query, now: int) -> list[tuple[int, str]]:
     def newest(*selects: str) -> list[tuple[int, str]]:
         numbers = f"{' UNION '.join(selects)} ORDER BY number DESC LIMIT :limit"
         return database.read(
-            f"SELECT number, state FROM heads WHERE number IN ({numbers}) ORDER BY number DESC", given
+            f"SELECT number, state FROM heads WHERE number IN ({numbers}) ORDER BY number DESC",
+            given,
+            take_part,
         )
 
     def by_block(index: str, *also: str) -> list[tuple[int, str]]:
@@ -72,6 +84,8 @@ def page(database: Database, query: Query, now: int) -> list[tuple[int, str]]:
             given["block"], given["limit"] = block, query.limit - len(rows)
             given["block"] = database.read(_WALK.format(match=within("block")), given)[0][0]
             rows += newest(within(":block"))
+            if may_be_cut(rows):
+                break
             block = given["block"] - 1
         return rows
 

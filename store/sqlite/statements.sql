@@ -43,7 +43,11 @@ DELETE FROM heads WHERE id = ? AND revision = ? AND stage NOT IN ('pending', 'un
 SELECT id FROM heads WHERE deadline <= ? ORDER BY deadline LIMIT ?;
 
 -- name: events
-SELECT event FROM events WHERE number = (SELECT number FROM heads WHERE id = ?) AND version <= ? ORDER BY version;
+SELECT event FROM events WHERE number = (SELECT number FROM heads WHERE id = ?) AND version <= ? AND version > ?
+ORDER BY version LIMIT ?;
+
+-- name: exists
+SELECT 1 FROM heads WHERE id = ?;
 
 -- name: feed
 SELECT position, CASE WHEN ?3 IS NULL OR owner = ?3 THEN event END

@@ -12,6 +12,7 @@ from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
+from ....core import values
 from ....core.text import visible
 
 HEADERS = {
@@ -61,12 +62,8 @@ def _as_text(value: Any) -> Any:
 
 def as_json(value: Any, indent: int | None = 2) -> str:
     """JSON with hidden characters as escapes: they can be seen, and come back from a text field unchanged."""
-    text = json.dumps(value, ensure_ascii=False, indent=indent)
-    return (
-        text
-        if visible(text) == text
-        else "".join(c if visible(c) == c else json.dumps(c)[1:-1] for c in text)
-    )
+    text = values.indented(value) if indent else json.dumps(value, ensure_ascii=False)
+    return visible(text, spell=lambda c: json.dumps(c)[1:-1])
 
 
 @cache
