@@ -1,6 +1,10 @@
 """Cycles a second beside bare sqlite3, the time to wake a waiter, and the cost of an idle server.
 
-Run `python bench/cycles.py`. It exits with 1 if a target is missed. docs/performance.md has the method.
+Run `python bench/cycles.py`. It exits with 1 if a target is missed.
+
+A cycle is a pause, its answer and a read: two durable commits. The baseline makes the same commits with bare
+`sqlite3`, in WAL mode with `synchronous = FULL`. They take turns for nine rounds of 0.5 s. The wake is the
+median of 100, and the idle server is watched for 10 s, with and without an open wait.
 """
 
 import argparse
@@ -182,7 +186,7 @@ async def rest(name, pid, seconds):
 
 async def main():
     parts = {"cycles": cycles, "wake": wake, "idle": idle}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", choices=parts, action="append", help="run this part; may be repeated")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--seconds", type=float, default=0.5, help="the length of each turn in a round")

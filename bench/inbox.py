@@ -1,6 +1,9 @@
 """The time that the inbox's first page takes with 100,000 continuations stored.
 
-Run `python bench/inbox.py`. It exits with 1 if the target is missed. docs/performance.md has the method.
+Run `python bench/inbox.py`. It exits with 1 if the target is missed.
+
+The service makes approvals in 1,000 threads: 60,000 pending, 20,000 owed and 20,000 cancelled. The script
+signs in to a `pausemesh serve`, and takes the median of 50 whole requests over loopback.
 """
 
 import argparse
@@ -54,7 +57,7 @@ def times(client, path, count):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--stored", type=int, default=100_000)
     parser.add_argument("--requests", type=int, default=50)
     options = parser.parse_args()

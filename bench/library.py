@@ -1,6 +1,10 @@
 """`connect` beside LangGraph, `requires_approval` beside ctrlrun, and the time to import PauseMesh.
 
-Run `python bench/library.py`. It exits with 1 if a target is missed. docs/performance.md has the method.
+Run `python bench/library.py`. It exits with 1 if a target is missed.
+
+Each contender has a process of its own, and they take turns. The cycle is that of peers.py, with one caller.
+An approved call asks, is approved, runs and is recorded; an audit then checks that each ran once. ctrlrun
+runs with its default settings, and with `synchronous = FULL`, as PauseMesh always does.
 """
 
 import argparse
@@ -80,7 +84,7 @@ async def imports(root):
 
 
 async def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--rounds", type=int, default=27)
     parser.add_argument("--seconds", type=float, default=0.25, help="the length of a round")
     parser.add_argument("--syncs", action="store_true", help="only count syncs to disk, with strace")

@@ -1,6 +1,28 @@
 """PauseMesh beside LangGraph, DBOS and Temporal: the same cycle, each in its own process, in one run.
 
-Run `python bench/peers.py`. It exits with 1 if a target is missed. docs/performance.md has the method.
+Run `python bench/peers.py`. It exits with 1 if a target is missed.
+
+Each has a SQLite file in WAL mode with `synchronous = FULL`, and tracing off. One loop drives them all: pause
+with a 300-byte question, answer, then read the answer and check it.
+
+PauseMesh   `pause`, `resume`, `get`, with the defaults. Over MCP, the tools `pause`, `resume` and `wait` on
+            stdio: from the SDK's client, or from bare JSON-RPC lines, which shows the server's share.
+LangGraph   `invoke` up to `interrupt`, `invoke` with `Command(resume=...)`, `get_state`. With
+            `durability="exit"`, which writes the fewest checkpoints. Whoever answers runs the graph, so it
+            has no wait.
+DBOS        `start_workflow`, `send` to its `recv`, the handle's result. With the shortest poll, 1 ms, and
+            for many callers 20 ms and a pool of 2. Its default of 1 s idles more cheaply and wakes later.
+Temporal    `start_workflow`, a signal, the result, if `temporal` is on the PATH. The dev server on loopback,
+            with eager start, no sandbox and rate limits lifted. Production would use another database.
+
+Cycles      With 1, 8 and 64 callers: tasks for an async API, threads for a sync one. All take turns for three
+            rounds of 0.4 s, after one to warm up. Cycles under way at the end finish, and their time counts.
+p50, p99    Of whole cycles, over all rounds. A slow contender makes few, so use `--long` for its p99.
+Wake        From the call that answers in one process to the wait returning in another: the median of 25.
+Processor   Idle, for 8 s before any work; then with a wait open on each of 64 pauses, for 8 s (a peer: 1.6).
+            Like memory, it includes the contender's server, and for MCP its client.
+The race    Twenty different answers go to one pause at once. It counts the calls that return without an
+            error, and the different answers that those calls and a last read hand back.
 """
 
 import argparse
@@ -267,7 +289,7 @@ def progress(stage):
 
 
 def read_options():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--long", action="store_true", help="more and longer rounds")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the chart into this SVG file")
     parser.add_argument(

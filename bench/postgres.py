@@ -1,7 +1,11 @@
 """Cycles a second on PostgreSQL beside bare asyncpg, and the time to wake a waiter on another replica.
 
 Run `python bench/postgres.py`. It starts a throwaway cluster as the tests do, and exits with 1 if a target
-is missed. docs/performance.md has the method.
+is missed.
+
+The cluster has `fsync` on, shares the machine's cores and is reached over loopback. The cycle and the rounds
+are those of cycles.py. The baseline has 64 callers on an asyncpg pool of 10, and makes each commit as one
+prepared statement, with no reset between calls. A wake is the median of 100, with a key on each server.
 """
 
 import argparse
@@ -139,7 +143,7 @@ async def wake(cluster, url, options):
 
 async def main():
     parts = {"cycles": cycles, "wake": wake}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", choices=parts, action="append", help="run this part; may be repeated")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--seconds", type=float, default=0.5, help="the length of each turn in a round")

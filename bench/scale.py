@@ -1,6 +1,14 @@
 """Eight processes writing flat out, and a store of one million continuations beside an empty one.
 
-Run `python bench/scale.py`. It exits with 1 if a target is missed. docs/performance.md has the method.
+Run `python bench/scale.py`. It exits with 1 if a target is missed.
+
+The writers run cycles on one SQLite file for 5 s, and time each `pause` and `resume`.
+
+The full store needs about 3 GB of disk. The service makes samples for each of 90 days, and SQL copies them
+under random ids, in threads of 100. Three owners have 80%, 18% and 2% of them. Most are finished; the last
+five days also have open ones, and the first day has some lost work. `list` is timed with each filter, on its
+first and its last page, as an approver and as each owner: the figure is the slowest caller's median of five.
+Cycles and starts take turns with an empty store.
 """
 
 import argparse
@@ -157,7 +165,7 @@ async def million(folder, options):
 
 async def main():
     parts = {"writers": writers, "million": million}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", choices=parts, action="append", help="run this part; may be repeated")
     parser.add_argument("--stored", type=int, default=1_000_000)
     parser.add_argument("--cache", help="a folder that keeps the full store for the day's later runs")

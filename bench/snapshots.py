@@ -1,6 +1,10 @@
 """A capture beside `git status`, with 3,500 files of which 50 are changed, and at ten times that.
 
-Run `python bench/snapshots.py`. It exits with 1 if a target is missed. docs/performance.md has the method.
+Run `python bench/snapshots.py`. It exits with 1 if a target is missed.
+
+The repository has one pushed commit, and one file in 70 is changed. `git status`, a capture of newly changed
+files and a capture of the same tree take turns for seven rounds. A capture ends when its blobs are durable in
+a pool on the same disk.
 """
 
 import asyncio

@@ -1,6 +1,10 @@
 """The time to start the server and the CLI, beside the MCP SDK alone; and the cycle as three tool calls.
 
-Run `python bench/startup.py`. It exits with 1 if a target is missed. docs/performance.md has the method.
+Run `python bench/startup.py`. It exits with 1 if a target is missed.
+
+Each pair takes turns for nine rounds with its bytecode cached, as after an install. The empty server is the
+SDK's low-level `Server` with no tools. `pausemesh list` draws a full page of 20. The tool calls use the SDK's
+client, which checks each result against the tool's output schema.
 """
 
 import argparse
@@ -152,7 +156,7 @@ async def calls(folder, options):
 
 async def main():
     parts = {"spawn": spawn, "list": listing, "calls": calls}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", choices=parts, action="append", help="run this part; may be repeated")
     parser.add_argument("--rounds", type=int, default=9)
     options = parser.parse_args()

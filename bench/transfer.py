@@ -1,6 +1,9 @@
 """The peak memory and the time of `pausemesh export` and `pausemesh import` with 100,000 continuations.
 
-Run `python bench/transfer.py`. It exits with 1 if a target is missed. docs/performance.md has the method.
+Run `python bench/transfer.py`. It exits with 1 if a target is missed.
+
+It writes an export with a third each pending, held and done. A real `pausemesh import` reads it into a new
+store, a real `pausemesh export` writes it out again, and the two files must be equal byte for byte.
 """
 
 import argparse
@@ -74,7 +77,7 @@ def new_postgres(stack, environment):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--stored", type=int, default=100_000)
     parser.add_argument("--store", help="An empty store, which is left full. Default: a temporary file.")
     parser.add_argument("--postgres", action="store_true", help="Also a throwaway PostgreSQL, to compare.")

@@ -1,6 +1,10 @@
 """What 5,000 open REST waits cost one `pausemesh serve`, and how fast `/healthz` answers meanwhile.
 
-Run `python bench/waits.py`. It exits with 1 if a target is missed. docs/performance.md has the method.
+Run `python bench/waits.py`. It exits with 1 if a target is missed.
+
+The server has every extra installed. Each long poll has its own connection and its own continuation, and
+signs in with a key. The processor is watched for 60 s, which include one round of the waits' re-reading, done
+once a minute. At the end another process answers them all, and each wait must get its own answer.
 """
 
 import argparse
@@ -103,7 +107,7 @@ async def main(home, count, seconds):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--waits", type=int, default=5000)
     parser.add_argument("--seconds", type=float, default=60, help="how long to watch the processor")
     given = parser.parse_args()
