@@ -42,6 +42,7 @@ class Refusal(Exception):
         *,
         continuation: Continuation | None = None,
         fields: Mapping[str, str] | None = None,
+        retry_after: int | None = None,
     ) -> None:
         super().__init__(code, message)
         self.code: Code = code
@@ -50,6 +51,8 @@ class Refusal(Exception):
         """What stands, where the caller may see it."""
         self.fields: Mapping[str, str] = fields or {}
         """For an invalid answer: what is wrong with each part of it, by JSON Pointer."""
+        self.retry_after = retry_after
+        """For a limit that time may lift: the seconds until another try is worth making."""
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"

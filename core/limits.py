@@ -25,6 +25,11 @@ class Limits:
     max_page_items: int = 500
     max_log_events: int = 10_000
     max_open_waits: int = 10_000
+    key_wait_share: float = 0.1
+    """The part of `max_open_waits` that a key can open even when others have taken them all."""
+    max_key_changes_per_second: int = 250
+    max_key_pending: int = 100_000
+    max_key_pending_bytes: int = 256 * 2**20
     default_expiry: timedelta = timedelta(days=7)
     max_expiry: timedelta = timedelta(days=365)
     claim_window: timedelta = timedelta(days=7)

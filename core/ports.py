@@ -155,8 +155,8 @@ class Log(Protocol):
         """The cursor after which only events yet to come are read."""
         ...
 
-    def watch(self, id: str | None) -> AbstractContextManager[Watch]:
-        """Watch one continuation, or with None the feed."""
+    def watch(self, id: str | None, owner: str | None = None) -> AbstractContextManager[Watch]:
+        """Watch one continuation, or with None the feed: all of it, or one owner's part."""
         ...
 
     @property

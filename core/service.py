@@ -5,8 +5,8 @@ from __future__ import annotations
 import builtins
 import copy
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -22,6 +22,7 @@ from .limits import Limits
 from .model import Event, Snapshot, State, Via
 from .operations import ID, OPERATIONS, Operations, operation_named
 from .ports import Entry, Loaded, Row, Store, Watch
+from .quotas import Quotas
 from .snapshots import require, snapshot_of
 from .view import Continuation, Page, brief, show, votes
 from .workspaces import Drift, Workspaces
@@ -51,6 +52,8 @@ class Continuations(Operations):
         self.workspaces = workspaces
         self.inbox_url: str | None = None
         """Where people reach the inbox, for `next`. Without it, `next` names the command that opens one."""
+        self.quotas: Quotas | None = None
+        """The limits for each key, on a server that has keys."""
         self._asks_via: AsksVia | None = None
         self._unsweepable: set[str] = set()
         """From a newer release, and so due for as long as this process runs."""
@@ -72,6 +75,7 @@ class Continuations(Operations):
         steps = [self._step(operation, given, if_pending=True) for operation, given in batch]
         if len({step.id for step in steps}) < len(steps):
             raise Refusal("INVALID_REQUEST", "The batch names one continuation twice. Name each once.")
+        await self._pace(batch, len(steps))
         return [await self._show(draft.state, **draft.extra) for draft in await self._change(steps)]
 
     async def feed(self, after: str | None, limit: int = 100) -> tuple[builtins.list[Entry], str]:
@@ -79,7 +83,8 @@ class Continuations(Operations):
 
         The feed has been read to its end when the cursor no longer moves.
         """
-        return await self.store.log.feed(after, limit, self._only_owner)
+        async with self.quotas.turn(self.caller.name) if self.quotas else nullcontext():
+            return await self.store.log.feed(after, limit, self._only_owner)
 
     async def evict(self, id: str) -> bool:
         """Give up its snapshots, if in that very commit it is finished and not pinned."""
@@ -105,17 +110,29 @@ class Continuations(Operations):
                 return {}
         return {id: state for id in ids for state in (await self._pass_deadlines([id])).values()}
 
-    def watch(self, id: str | None = None) -> AbstractContextManager[Watch]:
-        """Be told when one continuation, or any, may have changed. It counts as an open wait."""
-        if self.store.log.watching >= self.limits.max_open_waits:
-            raise Refusal("BUSY", "This process has as many open waits as it may. Try again shortly.")
-        return self.store.log.watch(id)
+    @contextmanager
+    def watch(self, id: str | None = None) -> Generator[Watch]:
+        """Be told when one continuation, or any that it may read, may have changed. It is an open wait."""
+        log, quotas, name = self.store.log, self.quotas, self.caller.name
+        full = log.watching >= self.limits.max_open_waits
+        if full and not (quotas and quotas.has_reserve(name, log.watching)):
+            message = "This process has as many open waits as it may. Try again shortly."
+            raise Refusal("BUSY", message, retry_after=1)
+        with quotas.waiting(name) if quotas else nullcontext(), log.watch(id, self._only_owner) as watch:
+            yield watch
+
+    async def _pace(self, request: object, changes: int = 1) -> None:
+        if self.quotas:
+            await self.quotas.pace(self.caller.name, request, changes)
 
     async def _perform(self, operation: str, given: Mapping[str, Any]) -> Any:
         if operation in decisions.RULES:
-            return await self._one(self._step(operation, given))
+            step = self._step(operation, given)
+            await self._pace(given)
+            return await self._one(step)
         request, sent = arguments.parse(operation_named(operation).arguments, given, self.limits)
         if isinstance(request, arguments.Pause):
+            await self._pace(given)
             return await self._pause(request, sent)
         return await getattr(self, f"_{operation}")(request)
 
@@ -194,7 +211,9 @@ class Continuations(Operations):
             if key is not None:
                 key.record(draft)
             draft.marks |= successor.marks
-            if await log.commit([draft.write()]):
+            async with self.quotas.room_for(draft.state, log) if self.quotas else nullcontext():
+                committed = await log.commit([draft.write()])
+            if committed:
                 return await self._show(draft.state, first=True, **draft.extra)
 
     async def _next_of_call(self, request: arguments.Pause) -> State | calls.Successor:

@@ -199,6 +199,10 @@ class Settings(BaseSettings):
     max_page_items: PositiveInt = _LIMITS.max_page_items
     max_log_events: PositiveInt = _LIMITS.max_log_events
     max_open_waits: PositiveInt = _LIMITS.max_open_waits
+    key_wait_share: Annotated[float, Field(ge=0, le=1)] = _LIMITS.key_wait_share
+    max_key_changes_per_second: PositiveInt = _LIMITS.max_key_changes_per_second
+    max_key_pending: PositiveInt = _LIMITS.max_key_pending
+    max_key_pending_bytes: PositiveInt = _LIMITS.max_key_pending_bytes
     default_expiry: Duration = _LIMITS.default_expiry
     max_expiry: Duration = _LIMITS.max_expiry
     claim_window: Duration = _LIMITS.claim_window

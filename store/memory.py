@@ -86,7 +86,7 @@ class MemoryLog:
         self._unique |= taken
         for write in encoded:
             self._apply(write)
-        self.waiters.wake(write.head.id for write in encoded)
+        self.waiters.wake((write.head.id, write.head.owner) for write in encoded)
         return True
 
     def _apply(self, write: Encoded) -> None:
@@ -149,8 +149,8 @@ class MemoryLog:
     async def end(self) -> str:
         return str(self._end)
 
-    def watch(self, id: str | None) -> AbstractContextManager[Watch]:
-        return self.waiters.watch(id)
+    def watch(self, id: str | None, owner: str | None = None) -> AbstractContextManager[Watch]:
+        return self.waiters.watch(id, owner)
 
     @property
     def watching(self) -> int:

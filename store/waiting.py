@@ -46,13 +46,14 @@ class Waiters:
         self._follow = follow
         self._follower: asyncio.Task[None] | None = None
         self._leaving: set[asyncio.Task[None]] = set()
-        self._watches: dict[str | None, set[_Watch]] = {}
+        self._watches: dict[str | tuple[str | None], set[_Watch]] = {}
+        """By id. Those of the feed are under `(owner,)`, or `(None,)` for all of it."""
         self.count = 0
 
     @contextmanager
-    def watch(self, id: str | None) -> Generator[_Watch]:
-        watch = _Watch()
-        self._watches.setdefault(id, set()).add(watch)
+    def watch(self, id: str | None, owner: str | None = None) -> Generator[_Watch]:
+        watch, topic = _Watch(), (owner,) if id is None else id
+        self._watches.setdefault(topic, set()).add(watch)
         self.count += 1
         if self._follow is not None and self._follower is None:
             self._follower = asyncio.create_task(self._follow())
@@ -60,20 +61,24 @@ class Waiters:
             yield watch
         finally:
             self.count -= 1
-            self._watches[id].discard(watch)
-            if not self._watches[id]:
-                del self._watches[id]
+            self._watches[topic].discard(watch)
+            if not self._watches[topic]:
+                del self._watches[topic]
             if not self.count:
                 self._stop_following()
 
-    def wake(self, ids: Iterable[str]) -> None:
+    def wake(self, changed: Iterable[tuple[str, str]]) -> None:
+        """Each is the id and the owner of a continuation."""
         if self.count:
-            for id in (*ids, None):
-                for watch in self._watches.get(id, ()):
-                    watch.wake()
+            self._wake({(None,), *(topic for id, owner in changed for topic in (id, (owner,)))})
 
     def wake_all(self) -> None:
-        self.wake([id for id in self._watches if id is not None])
+        self._wake(self._watches)
+
+    def _wake(self, topics: Iterable[str | tuple[str | None]]) -> None:
+        for topic in topics:
+            for watch in self._watches.get(topic, ()):
+                watch.wake()
 
     def _stop_following(self) -> None:
         if self._follower is not None:

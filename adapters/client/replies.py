@@ -54,10 +54,11 @@ def read(reply: Response, shape: type[T], to: Destination) -> T | Setback:
         return _fitted(shape, body, to)
     refusal = _refusal(reply, to) if media_type == "application/problem+json" else None
     refusal = refusal or _foreign(reply, to)
+    after = reply.headers.get("retry-after", "")
+    refusal.retry_after = int(after.lstrip("0")[:9] or 0) if after.isascii() and after.isdecimal() else None
     if refusal.code not in _PASSING:
         raise refusal
-    after = reply.headers.get("retry-after", "")
-    return Setback(refusal, retry_after=float(after) if after.isascii() and after.isdecimal() else 0)
+    return Setback(refusal, retry_after=refusal.retry_after or 0)
 
 
 def _fitted(shape: type[T], body: Any, to: Destination) -> T:

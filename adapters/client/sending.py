@@ -60,7 +60,8 @@ class Sender:
             until = anyio.current_time() + retry_for if until is None else until
             left, refusal = until - anyio.current_time(), result.refusal
             if left <= result.retry_after:
-                raise Unsettled(refusal.code, refusal.message) if arrived else refusal
+                unsettled = Unsettled(refusal.code, refusal.message, retry_after=refusal.retry_after)
+                raise unsettled if arrived else refusal
             if is_first:
                 self.announce(refusal)
             nap = await back_off(nap, result, left)

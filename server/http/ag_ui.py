@@ -17,7 +17,7 @@ from ...adapters import ag_ui
 from ...core import Continuation, Continuations, Limits, Refusal, values
 from ...core.limits import check_json
 from ...core.text import shorten
-from .problems import STATUS, error_response
+from .problems import STATUS, error_response, retry_after
 from .runtime import Runtime
 
 RECEIPTS = "ag-ui-receipts"
@@ -53,14 +53,16 @@ async def open_door(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
         except Refusal as refusal:
             return _rejected(refusal, STATUS[refusal.code])
         events = [ag_ui.run_started(run.binding, run.parent_run_id)]
+        headers = _HEADERS
         try:
             events += await _carry_out(run, service, runtime.settings.url_hosts)
         except Refusal as refusal:
             _log.debug("An AG-UI run was refused: %s", refusal.code)
             events.append(ag_ui.run_error(refusal))
+            headers = _HEADERS | retry_after(refusal)
         # A run waits for nobody, so it is sent whole, after its commits. Clients cannot read CRLF.
         stream = b"".join(b"data: " + values.encode(event) + b"\n\n" for event in events)
-        return Response(stream, media_type="text/event-stream", headers=_HEADERS)
+        return Response(stream, media_type="text/event-stream", headers=headers)
 
     yield [Route(path, run_agent, methods=["POST"]) for path in ("/ag-ui", "/ag-ui/")]
 

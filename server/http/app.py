@@ -1,5 +1,6 @@
 """The ASGI app: every surface behind one middleware, to serve by itself or to mount in another app."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from urllib.parse import unquote, urlsplit
@@ -9,6 +10,7 @@ from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ...core import Continuations
+from ...core.quotas import Quotas
 from ..notices import sending
 from ..settings import Settings, load_settings
 from ..wiring import keep_sweeping, open_service
@@ -45,15 +47,16 @@ class App:
         self._surfaces = tuple(doors)
         self._prefix = unquote(urlsplit(settings.public_url or "").path)
         self._runtime: Runtime | None = None
+        self._running: Continuations | None = None
         self._behind = self._while_closed()
         self._middleware = Middleware(settings, self._find_target)
 
     @property
     def service(self) -> Continuations:
         """The service behind the surfaces, while the app is running."""
-        if self._runtime is None:
+        if self._running is None:
             raise RuntimeError(_NOT_RUNNING)
-        return self._runtime.service
+        return self._running
 
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncGenerator[None]:
@@ -64,7 +67,9 @@ class App:
             service = self._service or await stack.enter_async_context(open_service(self.settings))
             if self._notices:
                 await stack.enter_async_context(sending(self.settings, service, commands=True))
-            runtime = Runtime(self.settings, service, self._no_auth)
+            shared = service.acting_as(service.caller)
+            shared.quotas = None if self._no_auth else Quotas(service.limits, asyncio.sleep, asyncio.Lock)
+            runtime = Runtime(self.settings, shared, self._no_auth)
             behind = [(_HEALTH, self._health(runtime))]
             for surface in self._surfaces:
                 if surface.installed:
@@ -75,12 +80,12 @@ class App:
                     behind.append((surface, _refusing(501, message)))
             group = await stack.enter_async_context(anyio.create_task_group())
             group.start_soon(keep_sweeping, service)
-            self._runtime, self._behind = runtime, behind
+            self._runtime, self._running, self._behind = runtime, service, behind
             try:
                 yield
             finally:
                 self.stop()
-                self._runtime, self._behind = None, self._while_closed()
+                self._runtime, self._running, self._behind = None, None, self._while_closed()
                 group.cancel_scope.cancel()
 
     def stop(self) -> None:

@@ -50,7 +50,7 @@ async def open_door(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
     )
     async with sessions.run(), anyio.create_task_group() as group:
         group.start_soon(shutdown.watch)
-        endpoint = _Endpoint(sessions, shutdown)
+        endpoint = _Endpoint(runtime, sessions, shutdown)
         try:
             yield [Route("/mcp", endpoint), Route("/mcp/", endpoint)]
         finally:
@@ -127,6 +127,7 @@ class _Shutdown:
 
 @dataclass(frozen=True)
 class _Endpoint:
+    runtime: Runtime
     sessions: StreamableHTTPSessionManager
     shutdown: _Shutdown
 
@@ -138,7 +139,7 @@ class _Endpoint:
         return await serve(scope, receive, send)
 
     async def _stream_notices(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """A session's own stream belongs to no call, so nothing else would end it."""
+        """A session's own stream belongs to no call, so nothing else would end it or count it as open."""
         last: Message | None = None
 
         async def noting(message: Message) -> None:
@@ -146,7 +147,7 @@ class _Endpoint:
             await send(message)
             last = message
 
-        with self.shutdown.limit(0):
+        with self.runtime.service_for(scope, None).watch(""), self.shutdown.limit(0):
             return await self.sessions.handle_request(scope, receive, noting)
         if last is None:
             await _error(503, _STOPPING, types.INTERNAL_ERROR)(scope, receive, send)

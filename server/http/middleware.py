@@ -21,7 +21,7 @@ from ..settings import Settings
 from . import origins
 from .bodies import Body
 from .failed_sign_ins import FailedSignIns
-from .problems import STATUS, store_is_unavailable
+from .problems import STATUS, retry_after, store_is_unavailable
 from .rejections import Rejection
 from .runtime import CALLER, Runtime
 from .surfaces import Paths, Policy
@@ -179,7 +179,7 @@ def _rejection(error: BaseException) -> Rejection | None:
         case ClientDisconnect():
             return None
         case Refusal():
-            return Rejection(STATUS[error.code], error.code, error.message)
+            return Rejection(STATUS[error.code], error.code, error.message, retry_after(error))
         case HTTPException(status_code=404):
             return Rejection(404, "NOT_FOUND", "Nothing is served at this path. Check its spelling.")
         case HTTPException(status_code=405):

@@ -54,7 +54,11 @@ def problem(
         body["fields"] = dict(refusal.fields)
     if refusal.continuation is not None:
         body["continuation"] = refusal.continuation.to_json()
-    return error_response(body, status, MEDIA_TYPE, headers)
+    return error_response(body, status, MEDIA_TYPE, {**retry_after(refusal), **(headers or {})})
+
+
+def retry_after(refusal: Refusal) -> dict[str, str]:
+    return {"retry-after": str(refusal.retry_after)} if refusal.retry_after else {}
 
 
 def problem_body(status: int, code: Code | None, message: str) -> dict[str, Any]:

@@ -58,7 +58,7 @@ class Follower:
     async def _look(self) -> float:
         """Returns how long until the next look."""
         try:
-            ((end, ids),) = await self._changed()
+            ((end, changed),) = await self._changed()
         except (Refusal, *faults.FAULTS):
             # Each waiter looks for itself, and is told if something is wrong.
             self._seen = _UNKNOWN
@@ -67,10 +67,10 @@ class Follower:
                 return _RETRY_SECONDS
             await self._hang_up()
             return 0
-        if end < self._seen or len(ids) == _MOST:
+        if end < self._seen or len(changed) == _MOST:
             self._waiters.wake_all()
-        elif ids:
-            self._waiters.wake({unescape(id) for id in ids if id is not None})
+        elif changed:
+            self._waiters.wake((unescape(id), unescape(owner)) for id, owner in changed)
         self._seen = end
         return _POLL_ALONE_SECONDS if self._listening is None else _POLL_SECONDS
 

@@ -87,7 +87,9 @@ class PostgresLog:
         member = commits.Member(encode(writes))
         if len(writes) > 1 and commits.shares_a_unique_mark(member.writes):
             return False
-        done = await self._commits.submit(member, lambda: self.waiters.wake(w.head.id for w in member.writes))
+        done = await self._commits.submit(
+            member, lambda: self.waiters.wake((w.head.id, w.head.owner) for w in member.writes)
+        )
         if member.refusal is not None:
             raise member.refusal
         return done
@@ -148,9 +150,9 @@ class PostgresLog:
         rows = await self._database.read(SQL["end"])
         return f"{rows[0][0]}-{rows[0][1]}" if rows else _START
 
-    def watch(self, id: str | None) -> AbstractContextManager[Watch]:
+    def watch(self, id: str | None, owner: str | None = None) -> AbstractContextManager[Watch]:
         self._follower.rouse()
-        return self.waiters.watch(id)
+        return self.waiters.watch(id, owner)
 
     @property
     def watching(self) -> int:

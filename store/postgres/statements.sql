@@ -76,7 +76,7 @@ SELECT position, tag FROM pausemesh.feed ORDER BY position DESC LIMIT 1;
 
 -- name: changed
 SELECT (SELECT coalesce(max(position), 0) FROM pausemesh.feed), ARRAY(
-    SELECT (SELECT id FROM pausemesh.heads WHERE number = feed.number)
+    SELECT coalesce((SELECT ARRAY[id, owner] FROM pausemesh.heads WHERE number = feed.number), ARRAY['', ''])
     FROM pausemesh.feed WHERE position > $1 ORDER BY position LIMIT $2
 );
 

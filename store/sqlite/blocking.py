@@ -89,7 +89,7 @@ class _Log(SqliteLog):
         """There is no event loop, and each caller has a thread of its own."""
 
     @contextmanager
-    def watch(self, id: str | None) -> Generator[_Watch]:
+    def watch(self, id: str | None, owner: str | None = None) -> Generator[_Watch]:
         with closing(WakeUp(self._database.path)) as wakeup:
             wakeup.listen()
             yield _Watch(wakeup)

@@ -68,7 +68,8 @@ class SqliteLog:
     async def commit(self, writes: Sequence[Write]) -> bool:
         encoded = encode(writes)
         return await self._database.commits.submit(
-            lambda cursor: _write(cursor, encoded), lambda: self.waiters.wake(w.head.id for w in encoded)
+            lambda cursor: _write(cursor, encoded),
+            lambda: self.waiters.wake((w.head.id, w.head.owner) for w in encoded),
         )
 
     async def remove(self, id: str, revision: int) -> bool:
@@ -112,8 +113,8 @@ class SqliteLog:
     def _end(self) -> int:
         return self._database.read(SQL["end"])[0][0]
 
-    def watch(self, id: str | None) -> AbstractContextManager[Watch]:
-        return self.waiters.watch(id)
+    def watch(self, id: str | None, owner: str | None = None) -> AbstractContextManager[Watch]:
+        return self.waiters.watch(id, owner)
 
     @property
     def watching(self) -> int:
@@ -129,7 +130,7 @@ class SqliteLog:
                     self.waiters.wake_all()
                 while rows := self._database.read(SQL["changed"], (seen, _CHANGES_AT_ONCE)):
                     seen = rows[-1][0]
-                    self.waiters.wake({id for _, id in rows})
+                    self.waiters.wake((id, owner) for _, id, owner in rows)
                     if len(rows) < _CHANGES_AT_ONCE:
                         break
             except Refusal:

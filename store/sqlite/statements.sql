@@ -54,7 +54,7 @@ SELECT position, CASE WHEN ?3 IS NULL OR owner = ?3 THEN event END
 FROM events CROSS JOIN heads USING (number) WHERE position > ?1 ORDER BY position LIMIT ?2;
 
 -- name: changed
-SELECT position, id FROM events CROSS JOIN heads USING (number) WHERE position > ? ORDER BY position LIMIT ?;
+SELECT position, id, owner FROM events CROSS JOIN heads USING (number) WHERE position > ? ORDER BY position LIMIT ?;
 
 -- name: end
 SELECT coalesce((SELECT seq FROM sqlite_sequence WHERE name = 'events'), 0);

@@ -15,9 +15,12 @@ from a2a.utils.errors import (
 )
 
 from ....core import Code, Refusal
+from ..problems import retry_after
 
 OUTCOME = "pausemesh.a2a.outcome"
 """In the ASGI scope once a request has reached the handler: the code that it was refused with, or None."""
+HEADERS = "pausemesh.a2a.headers"
+"""In the ASGI scope after a refusal: what its response should carry."""
 SETTLED: tuple[Code, ...] = ("ALREADY_RESUMED", "CANCELLED", "EXPIRED")
 
 _log = logging.getLogger("pausemesh.a2a")
@@ -52,7 +55,7 @@ def as_a2a_errors(context: ServerCallContext) -> Generator[None]:
     except A2AError:
         raise
     except Refusal as refusal:
-        scope[OUTCOME] = refusal.code
+        scope[OUTCOME], scope[HEADERS] = refusal.code, retry_after(refusal)
         raise a2a_error(refusal) from None
     except Exception:
         _log.exception("request failed")

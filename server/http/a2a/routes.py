@@ -26,9 +26,10 @@ from starlette.routing import BaseRoute, Route
 
 from ....adapters.a2a.data import walk
 from ....core import Code
+from ..problems import error_response
 from ..runtime import Runtime
 from .card import JSONRPC_PATH, REST_PATH, card_route
-from .errors import OUTCOME
+from .errors import HEADERS, OUTCOME
 from .handler import Handler
 from .untraced import remove_legacy_spans
 
@@ -88,7 +89,9 @@ def _jsonrpc(endpoint: Endpoint) -> Endpoint:
             # The SDK fails on its own JSONParseError unless it is given as a model.
             said = ParseErrorModel(message=error.message) if isinstance(error, JSONParseError) else error
             return JSONResponse(build_error_response(id if type(id) in (str, int) else None, said))
-        return _kept_alive(await endpoint(request))
+        response = await endpoint(request)
+        response.headers.update(request.scope.get(HEADERS, {}))
+        return _kept_alive(response)
 
     return serve
 
@@ -112,7 +115,7 @@ def _rest(endpoint: Endpoint) -> Endpoint:
         if response.status_code >= 400 and (known := _STATUS.get(request.scope.get(OUTCOME, ""))):
             payload = pydantic_core.from_json(bytes(response.body))
             payload["error"] |= {"code": known[0], "status": known[1]}
-            return JSONResponse(payload, known[0], {"Retry-After": "1"} if known[0] in (429, 503) else None)
+            return error_response(payload, known[0], "application/json", request.scope.get(HEADERS))
         return _kept_alive(response)
 
     return serve

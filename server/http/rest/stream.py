@@ -23,6 +23,7 @@ PING_SECONDS = 5.0
 STALL_SECONDS = 30.0
 # An event may be as large as a request, and a stalled reader keeps one batch in memory.
 _BATCH = 32
+_BATCH_OF_OTHERS = 256
 _HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-store, no-transform"),
@@ -72,12 +73,14 @@ class _Stream(Response):
         service, cursor = self._requests.service(self._request), self._cursor
         await _write(send, self._opening)
         ping_at = anyio.current_time() + PING_SECONDS
+        batch = _BATCH
         while True:
-            entries, moved = await service.feed(cursor, _BATCH)
+            entries, moved = await service.feed(cursor, batch)
+            # Other owners' events woke nobody, so there may be many to pass over.
+            batch = _BATCH if entries or moved == cursor else _BATCH_OF_OTHERS
             if entries or anyio.current_time() >= ping_at:
                 # The middleware looks at the key before each write, so pings also end a revoked key's stream.
-                for frame in _frames(entries):
-                    await _write(send, frame)
+                await _write(send, "".join(_frames(entries)))
                 ping_at = anyio.current_time() + PING_SECONDS
             if moved == cursor:
                 await watch.changed(max(0, ping_at - anyio.current_time()))

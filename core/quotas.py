@@ -1,0 +1,165 @@
+"""What one key may use of a server that it shares: open waits, changes, pending pauses, and time."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pydantic_core
+
+from . import values
+from .errors import Refusal
+from .identity.authority import TOKEN_HOLDER
+from .limits import Limits
+from .model import State
+from .ports import PART, Log, Query, Slice
+
+_CHANGE_BYTES = 16 * 1024
+_BURST_SECONDS = 1.0
+# Under the 5 s that many HTTP clients wait for a reply.
+_LONGEST_HOLD = 4.0
+# A key that ignores Retry-After would otherwise keep the server busy refusing it.
+_REFUSAL_SECONDS = 0.25
+# Counting what is pending takes about a twentieth of the time that these allow for it.
+_COUNTED_A_SECOND, _BYTES_COUNTED_A_SECOND = 2000, 20 * 2**20
+_FEW_READERS = 8
+_REST_PER_READ, _LONGEST_REST = 15, 0.05
+
+Lock = AbstractAsyncContextManager[Any]
+
+
+@dataclass(slots=True)
+class _Use:
+    counting: Lock
+    reading: Lock
+    waits: int = 0
+    paid_until: float = -math.inf
+    """When its changes so far would have ended, had they come at the allowed rate."""
+    pending: int = 0
+    pending_bytes: int = 0
+    """Both are the last count and all that it has paused here since. Some may have been settled."""
+    committing: int = 0
+    committing_bytes: int = 0
+    uncounted: float = math.inf
+    """The part of a limit that it has added since the last count."""
+    count_again_at: float = -math.inf
+    readers: int = 0
+    rest: float = 0
+
+
+class Quotas:
+    """One process's account of each key, by name. The server lends it `sleep` and `lock` from its loop."""
+
+    def __init__(
+        self,
+        limits: Limits,
+        sleep: Callable[[float], Awaitable[object]],
+        lock: Callable[[], Lock],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._limits = limits
+        self._sleep = sleep
+        self._clock = clock
+        self._uses: defaultdict[str, _Use] = defaultdict(lambda: _Use(lock(), lock()))
+
+    def has_reserve(self, name: str, open_waits: int) -> bool:
+        """Whether it may wait in a full process. The reserve lies beyond the limit, which one key may use."""
+        most = self._limits.max_open_waits
+        return self._uses[name].waits < most * self._limits.key_wait_share and open_waits < 2 * most
+
+    @contextmanager
+    def waiting(self, name: str) -> Generator[None]:
+        use = self._uses[name]
+        use.waits += 1
+        try:
+            yield
+        finally:
+            use.waits -= 1
+
+    async def pace(self, name: str, request: object, changes: int = 1) -> None:
+        """Hold a change until its key's rate allows it, or refuse it if that is too far off."""
+        if name == TOKEN_HOLDER:  # Strangers share this name, and each token settles one pause.
+            return
+        use, now, rate = self._uses[name], self._clock(), self._limits.max_key_changes_per_second
+        hold = use.paid_until - _BURST_SECONDS - now
+        if hold > _LONGEST_HOLD:
+            cause = f"This key makes over {rate:,} changes a second (`max_key_changes_per_second`)."
+            seconds = math.ceil(hold - _LONGEST_HOLD)
+            await self._sleep(_REFUSAL_SECONDS)
+            raise Refusal("BUSY", f"{cause} Try again in {seconds} s.", retry_after=seconds)
+        weight = changes + len(pydantic_core.to_json(request, fallback=str)) // _CHANGE_BYTES
+        use.paid_until = max(use.paid_until, now) + weight / rate
+        if hold > 0:
+            await self._sleep(hold)
+
+    @asynccontextmanager
+    async def room_for(self, state: State, log: Log) -> AsyncGenerator[None]:
+        """Around the commit of a new pause."""
+        use, size, limits = self._uses[state.owner], _size(state), self._limits
+        async with use.counting:
+            # Other processes pause too, so it is counted again well before it seems full.
+            if use.uncounted >= 0.1 or (self._excess(use, size) and self._clock() >= use.count_again_at):
+                await self._count(use, state.owner, log)
+            if not (excess := self._excess(use, size)):
+                use.uncounted += max(1 / limits.max_key_pending, size / limits.max_key_pending_bytes)
+                use.committing += 1
+                use.committing_bytes += size
+        if excess:
+            await self._sleep(_REFUSAL_SECONDS)
+            seconds = max(1, math.ceil(use.count_again_at - self._clock()))
+            advice = f"Cancel some or wait for answers, then try again in {seconds} s."
+            raise Refusal("TOO_LARGE", f"This key may have {excess}. {advice}", retry_after=seconds)
+        try:
+            yield
+        finally:
+            use.committing -= 1
+            use.committing_bytes -= size
+            use.pending += 1
+            use.pending_bytes += size
+
+    def _excess(self, use: _Use, size: int) -> str | None:
+        most, most_bytes = self._limits.max_key_pending, self._limits.max_key_pending_bytes
+        if use.pending + use.committing >= most:
+            return f"at most {most:,} pending pauses (`max_key_pending`)"
+        if use.pending_bytes + use.committing_bytes + size > most_bytes:
+            return f"at most {most_bytes:,} bytes in pending pauses (`max_key_pending_bytes`)"
+        return None
+
+    async def _count(self, use: _Use, owner: str, log: Log) -> None:
+        """A commit that ends meanwhile may be counted twice, but is never missed."""
+        use.pending, use.pending_bytes, use.uncounted = 0, 0, math.inf
+        query = Query(limit=100, slices=[Slice("pending", overdue=False)], owner=owner, max_size=PART)
+        while rows := (await log.page(query)).rows:
+            use.pending += len(rows)
+            use.pending_bytes += sum(_size(row.state) for row in rows)
+            query = replace(query, before=rows[-1].number)
+            await log.give_way()
+        rest = use.pending / _COUNTED_A_SECOND + use.pending_bytes / _BYTES_COUNTED_A_SECOND
+        use.uncounted, use.count_again_at = 0, self._clock() + round(rest, 1)
+
+    @asynccontextmanager
+    async def turn(self, name: str) -> AsyncGenerator[None]:
+        """Around a read of the feed. One commit wakes all of a key's streams, so they take turns.
+
+        While many are in line, they leave most of the time to other keys.
+        """
+        use = self._uses[name]
+        use.readers += 1
+        try:
+            async with use.reading:
+                if use.rest >= 0.001:  # No timer is finer.
+                    rest, use.rest = min(use.rest, _LONGEST_REST), 0
+                    await self._sleep(rest)
+                began = time.thread_time()
+                yield
+                if use.readers > _FEW_READERS:
+                    use.rest += _REST_PER_READ * (time.thread_time() - began)
+        finally:
+            use.readers -= 1
+
+
+def _size(state: State) -> int:
+    return len(values.adapter(State).dump_json(state, exclude_none=True))
