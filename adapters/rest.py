@@ -1,7 +1,7 @@
 """Where each operation is in the REST API. The server's routes and the client both follow this."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ..core import Event, Role
 from ..core.operations import OPERATIONS
@@ -9,6 +9,7 @@ from ..core.operations import OPERATIONS
 _ALL = "/v1/continuations"
 ONE = f"{_ALL}/{{id}}"
 ACCESS = "/v1/access"
+POLICY = "/v1/policy"
 # A wait is a read that is held open: its `seconds` go in the query as `wait`.
 _PATHS = {"pause": _ALL, "list": _ALL, "get": ONE, "wait": ONE, "history": f"{ONE}/events"}
 
@@ -28,6 +29,13 @@ ROUTES = {
 @dataclass(frozen=True, slots=True)
 class History:
     events: list[Event]
+
+
+@dataclass(frozen=True, slots=True)
+class PublishedPolicy:
+    """The server's `policy.toml`, without its groups and examples. Null if it has none."""
+
+    policy: dict[str, Any] | None
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,8 +3,8 @@
 from datetime import datetime, timedelta
 
 from . import snapshots, values
-from .arguments import Claim, Report, Steer, Stop
-from .asking import require_pending, whole_action
+from .arguments import Claim, Report, Steer, Stop, whole_action
+from .asking import require_pending
 from .draft import MAX_SECRETS, Draft
 from .errors import Code, Refusal
 from .model import Instruction, Stage, State

@@ -14,7 +14,7 @@ from typing_extensions import TypedDict
 from . import choices, values
 from .errors import Refusal
 from .limits import Limits, check_json
-from .model import Kind, Outcome, Status, Until, Work
+from .model import Action, Kind, Outcome, Status, Until, Work
 from .text import shorten
 from .times import format_duration, parse_duration, parse_instant
 
@@ -29,6 +29,7 @@ MISSING = Missing.MISSING
 
 Text = Annotated[str, Field(strict=True, min_length=1)]
 Count = Annotated[int, Field(ge=0, le=2**31 - 1)]
+Approvals = Annotated[int, Field(ge=1, le=100)]
 Duration = Annotated[timedelta, PlainValidator(parse_duration, json_schema_input_type=str | float)]
 Instant = Annotated[datetime, PlainValidator(parse_instant, json_schema_input_type=datetime)]
 
@@ -41,6 +42,16 @@ def _object(given: Any) -> Any:
 class ActionGiven(TypedDict):
     name: Text
     arguments: NotRequired[Annotated[dict[str, Any], BeforeValidator(_object)]]
+
+
+def whole_action(given: ActionGiven) -> Action:
+    return Action(name=given["name"], arguments=given.get("arguments", {}))
+
+
+@with_config(ConfigDict(extra="forbid"))
+class DemandGiven(TypedDict, total=False):
+    rule: Annotated[Text, Field(max_length=100)]
+    approvals: Approvals
 
 
 @with_config(ConfigDict(extra="forbid"))
@@ -56,7 +67,7 @@ class Pause(Arguments):
     choices: Annotated[list[Text], Field(min_length=1)] | None = None
     schema: dict[str, Any] | None = None
     action: ActionGiven | None = None
-    approvals: Annotated[int, Field(ge=1, le=100)] | None = None
+    approvals: Approvals | None = None
     url: Text | None = None
     note: str | None = None
     thread: Text | None = None
@@ -70,6 +81,7 @@ class Pause(Arguments):
     follows: Text | None = None
     claim_within: Duration | None = None
     arguments_schema: dict[str, Any] | None = None
+    demands: Annotated[list[DemandGiven], Field(max_length=100)] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,7 +173,7 @@ class List(Arguments):
 A = TypeVar("A", bound=Arguments)
 
 # Some hosts send objects as JSON strings, and a string can never fit one of these.
-_STRUCTURED = frozenset({"choices", "schema", "action", "metadata", "arguments_schema"})
+_STRUCTURED = frozenset({"choices", "schema", "action", "metadata", "arguments_schema", "demands"})
 _PROSE = frozenset({"message", "reason", "text", "scope"})
 _KEYS = frozenset({"thread", "idempotency_key", "call"})
 
@@ -223,7 +235,7 @@ def _problem(shape: type[Arguments], error: ErrorDetails) -> str:
         return f"`{where}` is required."
     if len(error["loc"]) <= 1 and where not in known:
         return f"`{where}` is not an argument. There are: {', '.join(known)}."
-    if error["type"] == "extra_forbidden":
+    if error["type"] == "extra_forbidden" and where.startswith("action."):
         return f"`{where}` is not part of an action, which has a `name` and `arguments`. Put it in those."
     message = error["msg"].removeprefix("Value error, ").replace("valid dictionary", "JSON object")
     return f"`{where}`: {message[:1].lower()}{message[1:]}."

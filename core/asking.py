@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from . import answers, credentials, formats, lifecycle, schemas
-from .arguments import ActionGiven, Cancel, Pause, Resume
+from . import answers, credentials, formats, lifecycle, policy, schemas
+from .arguments import Cancel, Pause, Resume, whole_action
 from .draft import Draft
 from .errors import Refusal
 from .identity import answering, authority
 from .identity.authority import Caller
 from .limits import Limits
-from .model import Action, Event, Kind, Snapshot, State, Via
+from .model import Event, Kind, Snapshot, State, Via
 from .ports import Loaded
 from .times import format_duration, format_instant
 
@@ -21,7 +21,7 @@ TOKENS = "tokens"
 _ALPHABET = b"0123456789abcdefghjkmnpqrstvwxyz"
 _FIELDS_OF: dict[Kind, tuple[str, ...]] = {
     "input": ("choices", "schema"),
-    "approval": ("action", "approvals", "arguments_schema"),
+    "approval": ("action", "approvals", "arguments_schema", "demands"),
     "authorization": ("url",),
 }
 
@@ -30,10 +30,6 @@ def kind_of(request: Pause) -> Kind:
     if request.kind is None and request.action is not None:
         return "approval"
     return request.kind or ("input" if request.url is None else "authorization")
-
-
-def whole_action(given: ActionGiven) -> Action:
-    return Action(name=given["name"], arguments=given.get("arguments", {}))
 
 
 def pause(
@@ -46,13 +42,15 @@ def pause(
     follows: Sequence[str] = (),
 ) -> Draft:
     _check_question(request)
+    approvals = max([request.approvals or 1, *(each.get("approvals", 1) for each in request.demands or ())])
     data: dict[str, Any] = {
         "kind": kind_of(request),
         "message": request.message,
         "choices": request.choices,
         "schema": request.schema,
         "action": request.action and whole_action(request.action),
-        "approvals": None if request.approvals == 1 else request.approvals,
+        "approvals": None if approvals == 1 else approvals,
+        "demands": request.demands or None,
         "url": request.url,
         "note": request.note,
         "thread": request.thread,
@@ -156,6 +154,8 @@ def resume(draft: Draft, request: Resume) -> None:
     answer = answers.accept(state, request.answer, draft.limits)
     permission = may_resume(draft, request)
     permission.require(answering.verb_of(state, answer))
+    if state.kind == "approval" and answer["approved"] and "arguments" in answer:
+        policy.check_edit(draft.policy, state, answer["arguments"])
     by = draft.caller.actor(permission.via)
     if state.approvals and answer["approved"]:
         if permission.has_approved:

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from . import values
-from .arguments import Pause
-from .asking import kind_of, whole_action
+from .arguments import Pause, whole_action
+from .asking import kind_of
 from .errors import Refusal
 from .identity.authority import Caller
 from .model import State

@@ -12,6 +12,7 @@ from .errors import Refusal
 from .identity.authority import Caller
 from .limits import Limits
 from .model import Actor, Event, EventType, State
+from .policy import Policy
 from .ports import Loaded, Write
 from .workspaces import Workspaces
 
@@ -40,6 +41,7 @@ class Draft:
         self.extra: dict[str, Any] = {}
         """What only this call's result shows."""
         self.observed: Any = None
+        self.policy: Policy | None = None
         self.followed: Sequence[State] = ()
         """The lost runs of the same call that it follows, as they are now."""
         self._loaded = loaded

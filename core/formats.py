@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from . import values
 from .errors import Refusal
-from .model import Action, Event, EventType, Kind, Snapshot, State, Via
+from .model import Action, Demand, Event, EventType, Kind, Snapshot, State, Via
 
 T = TypeVar("T", State, Event)
 
@@ -22,6 +22,7 @@ ADDED: dict[str, int] = {
     "paused.claim_within_seconds": 2,
     "paused.arguments_schema": 2,
     "paused.scope": 2,
+    "paused.demands": 2,
     "cancelled by nobody": 2,
 }
 NEWEST = max(ADDED.values())
@@ -55,6 +56,7 @@ class _Structures(TypedDict, total=False):
     kind: Kind
     asked_via: Via
     action: Action
+    demands: list[Demand]
     snapshot: Snapshot
 
 

@@ -72,6 +72,13 @@ class Comment(TypedDict):
     text: str
 
 
+class Demand(TypedDict, total=False):
+    """What one rule, or the asker, requires of the approvers."""
+
+    rule: str
+    approvals: int
+
+
 class Gap(TypedDict):
     path: str
     reason: str
@@ -129,6 +136,7 @@ class State:
     schema: dict[str, Any] | None = None
     action: Action | None = None
     approvals: int | None = None
+    demands: list[Demand] | None = None
     url: str | None = None
     note: str | None = None
     thread: str | None = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import PurePath
@@ -108,6 +108,7 @@ class Operations(ABC):
         follows: str | None = None,
         claim_within: Duration | None = None,
         arguments_schema: dict[str, Any] | None = None,
+        demands: Sequence[Mapping[str, Any]] | None = None,
     ) -> Continuation:
         """Record a question, and return at once. The result has a `token` unless it is an approval.
 
@@ -131,6 +132,7 @@ class Operations(ABC):
             follows: That pause's id. Makes a new one, unless that is still pending, owed or held.
             claim_within: How long an approval may wait for its claim.
             arguments_schema: A JSON Schema that an approver's edit of the arguments must fit.
+            demands: Those of rules that you have applied yourself, each as `{"rule", "approvals"}`.
         """
         return await self._perform("pause", _given(locals()))
 

@@ -12,7 +12,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any, Literal, Self
 
-from . import arguments, asking, calls, decisions, formats, lifecycle, listing, values
+from . import arguments, asking, calls, decisions, formats, lifecycle, listing, policy, values
 from .decisions import Step
 from .draft import Draft, Unobserved
 from .errors import Refusal
@@ -21,6 +21,7 @@ from .identity.authority import Caller
 from .limits import Limits
 from .model import Event, Snapshot, State, Via
 from .operations import ID, OPERATIONS, Operations, operation_named
+from .policy import Policy
 from .ports import Entry, Loaded, Row, Store, Watch
 from .quotas import Quotas
 from .snapshots import require, snapshot_of
@@ -45,11 +46,13 @@ class Continuations(Operations):
         *,
         limits: Limits | None = None,
         workspaces: Workspaces | None = None,
+        policy: Policy | None = None,
     ) -> None:
         self.store = store
         self.caller = caller or Caller()
         self.limits = limits or Limits()
         self.workspaces = workspaces
+        self.policy = policy
         self.inbox_url: str | None = None
         """Where people reach the inbox, for `next`. Without it, `next` names the command that opens one."""
         self.quotas: Quotas | None = None
@@ -156,7 +159,7 @@ class Continuations(Operations):
             try:
                 try:
                     for index, step in enumerate(steps):
-                        drafts[index].observed = observed.get(index)
+                        drafts[index].observed, drafts[index].policy = observed.get(index), self.policy
                         decisions.decide(step, drafts[index])
                 except Unobserved as need:
                     observed[index] = await need.look(self.workspaces)
@@ -198,10 +201,14 @@ class Continuations(Operations):
         while True:
             if key is not None and (id := await log.find(key.mark)):
                 return await self._one(Step(id, decisions.PAUSE_AGAIN, request, key))
+            rules = policy.rules_for(self.policy, request)
             successor = await self._next_of_call(request)
             if isinstance(successor, State):
                 return await self._show(successor, first=False)
-            ask = partial(asking.pause, request, await log.now(), self.caller, self.limits)
+            now = await log.now()
+            ask = partial(
+                asking.pause, policy.applied(request, rules, now, self.limits), now, self.caller, self.limits
+            )
             draft = ask(None, snapshot, successor.follows)
             if request.workspace is not None and snapshot is None:
                 snapshot = await require(self.workspaces).capture(request.workspace, self.caller)

@@ -10,6 +10,7 @@ from .model import (
     Action,
     Actor,
     Comment,
+    Demand,
     Event,
     Instruction,
     Kind,
@@ -61,6 +62,8 @@ class Continuation:
     action: Action | None = None
     approvals: int | None = None
     """How many people must approve, where that is more than one."""
+    demands: list[Demand] | None = None
+    """The rules that it falls under, and what each requires of the approvers."""
     url: str | None = None
     note: str | None = None
     thread: str
@@ -208,6 +211,7 @@ def show(
         "schema": state.schema,
         "action": state.action,
         "approvals": state.approvals,
+        "demands": state.demands,
         "url": state.url,
         "note": state.note,
         "thread": state.thread or state.id,

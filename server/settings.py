@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from dataclasses import fields
 from datetime import timedelta
 from difflib import get_close_matches
@@ -28,13 +27,9 @@ from ..core.text import visible
 from ..core.times import parse_duration
 from ..store import is_postgres
 from . import addresses
-
-PREFIX = "PAUSEMESH_"
-DEFAULT_HOME = "~/.pausemesh"
-
-
-class SettingsError(Exception):
-    """One line that names the wrong setting, and never its value."""
+from .home import PREFIX as PREFIX
+from .home import SettingsError as SettingsError
+from .home import home_path, read_config
 
 
 def _positive_duration(given: object) -> timedelta:
@@ -164,6 +159,7 @@ class Settings(BaseSettings):
     allow_plain_http: bool = False
     retry_for: Annotated[timedelta, PlainValidator(parse_duration)] = timedelta(seconds=15)
     retention: Duration = timedelta(days=90)
+    policy: Annotated[Path, AfterValidator(_root)] | None = None
 
     open_browser: bool = True
     url_hosts: Words = ()
@@ -248,13 +244,7 @@ class Settings(BaseSettings):
 
 
 def find_home(given: str | Path | None = None) -> Path:
-    try:
-        home = _expanded(given or os.environ.get(PREFIX + "HOME") or DEFAULT_HOME)
-    except ValueError as error:
-        raise SettingsError(f"{PREFIX}HOME: {error}.") from None
-    if not home.is_absolute():
-        raise SettingsError(f"{PREFIX}HOME: give an absolute path, since hosts start servers anywhere.")
-    return home
+    return Path(home_path(given))
 
 
 def load_settings(**flags: Any) -> Settings:
@@ -284,16 +274,7 @@ def load_settings(**flags: Any) -> Settings:
 
 
 def _read(file: Path) -> dict[str, Any]:
-    try:
-        written = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-    except (FileNotFoundError, NotADirectoryError):
-        return {}
-    except UnicodeDecodeError:
-        raise SettingsError(f"{file} is not UTF-8. Save it as UTF-8.") from None
-    except OSError as error:
-        raise SettingsError(f"{file} cannot be read: {error.strerror}.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise SettingsError(f"{file} is not valid TOML: {error}.") from None
+    written = read_config(str(file))
     known = [name for name in Settings.model_fields if name != "home"]
     for name in written:
         if name not in known:

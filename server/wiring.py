@@ -10,6 +10,7 @@ import anyio
 
 from ..core import Continuations, Refusal
 from ..store import Clock, open_store
+from .policies import policy_file
 from .settings import Settings
 from .snapshots import OnProgress, Snapshots
 
@@ -28,7 +29,7 @@ async def open_service(
     """The service, as the agent `local`. A surface calls `acting_as` for each of its callers."""
     build = _service_class(settings)
     async with open_store(settings.store_address, clock=clock) as store:
-        service = build(store, limits=settings.limits)
+        service = build(store, limits=settings.limits, policy=policy_file(settings.home, settings.policy))
         service.workspaces = Snapshots(settings, service, progress)
         service.inbox_url = settings.public_url and f"{settings.public_url}/inbox"
         yield service

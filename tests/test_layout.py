@@ -26,6 +26,7 @@ PURE = {
     "functools",
     "hashlib",
     "hmac",
+    "importlib",
     "ipaddress",
     "itertools",
     "json",

@@ -16,7 +16,7 @@ from ...core.identity import authority
 from ...core.lifecycle import WAITS_THROUGH
 from ...core.operations import ID, Duration, operation_named
 from ...core.times import parse_duration
-from ..rest import ACCESS, ROUTES, Access, History
+from ..rest import ACCESS, POLICY, ROUTES, Access, History, PublishedPolicy
 from .destination import destination
 from .replies import Setback
 from .sending import Call, Sender, Unsettled, back_off
@@ -78,6 +78,10 @@ class Client(Operations):
     async def access(self) -> Access:
         """The name and the role that the server takes this key for."""
         return await self._read(Call(ACCESS), Access)
+
+    async def policy(self) -> dict[str, Any] | None:
+        """The server's rules, as its `policy.toml` has them. None if it has no policy."""
+        return (await self._read(Call(POLICY), PublishedPolicy)).policy
 
     async def resolve(self, prefix: str) -> str:
         # A token's holder may not list, and a whole id needs no looking up.

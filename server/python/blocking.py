@@ -18,6 +18,7 @@ from ...gate.worker import Lease, Worker
 from ...store import is_postgres
 from ..local import browser
 from ..notices import tells_people
+from ..policies import policy_file
 from ..settings import PREFIX, Settings
 from .background import Keeper, Loop, Work, finish
 from .connection import PATIENCE, AsyncConnection, M, QuestionFields, ask, note, settings_for, where_to_answer
@@ -96,7 +97,8 @@ class _Opened:
         store = BlockingStore(Path(where).expanduser())
         self._close_store = store.close
         workspaces = cast("Any", _WorkspacesOnLoop(self._loop.blocking))
-        service = Continuations(store, caller, limits=settings.limits, workspaces=workspaces)
+        policy = policy_file(settings.home, settings.policy)
+        service = Continuations(store, caller, limits=settings.limits, workspaces=workspaces, policy=policy)
         service.inbox_url = settings.public_url and f"{settings.public_url}/inbox"
         return service
 

@@ -10,7 +10,8 @@ from typing import Any
 
 import anyio
 
-from ...settings import DEFAULT_HOME, PREFIX, Settings
+from ...home import DEFAULT_HOME, PREFIX
+from ...settings import Settings
 from .. import invocation
 from ..install import config_file, host_config, places
 from ..install.hosts import HOSTS, KEY_VARIABLE, Host, server_command

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from ....adapters.client.destination import destination
 from ....core import Refusal
-from ...settings import DEFAULT_HOME, PREFIX, Settings
+from ...home import DEFAULT_HOME, PREFIX
+from ...settings import Settings
 from ..invocation import Misuse
 from . import host_config
 from .config_file import ConfigError, Data

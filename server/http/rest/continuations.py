@@ -1,4 +1,4 @@
-"""The routes under /v1/continuations, each of which hands one operation to `core`, and /v1/access."""
+"""The routes under /v1/continuations, each of which hands one operation to `core`, and two that describe."""
 
 from dataclasses import asdict, fields
 from typing import Any, cast
@@ -78,6 +78,12 @@ async def access(requests: OpenRequests, request: Request) -> Response:
     service = requests.service(request)
     caller = service.caller
     return reply(asdict(Access(caller.name, caller.role, service.limits.max_hold.total_seconds())))
+
+
+async def policy(requests: OpenRequests, request: Request) -> Response:
+    reading.query(request, ())
+    given = requests.service(request).policy
+    return reply({"policy": given and given.published()})
 
 
 async def change(operation: str, requests: OpenRequests, request: Request) -> Response:

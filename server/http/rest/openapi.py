@@ -57,6 +57,7 @@ _MEANINGS = {
     "follows": "The id of the call's last pause. A new one is made, unless that is pending, owed or held.",
     "claim_within": f"How long an approval may wait for its claim, {_DURATION}.",
     "arguments_schema": "A JSON Schema that an approver's edit of the action's arguments must fit.",
+    "demands": "Those of rules that the asker has applied itself. They add to those of the server's policy.",
     "until": "`ended` also holds the request while the work is owed or held.",
     "if_version": "Change nothing unless the continuation is at this version.",
     "answer": "Any JSON that fits the question. For an approval: `{approved, comment?, arguments?}`.",

@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from ....adapters.projection import Projection
-from ....adapters.rest import ACCESS, ONE, ROUTES, Access, History
+from ....adapters.rest import ACCESS, ONE, POLICY, ROUTES, Access, History, PublishedPolicy
 from ....core import Continuation, arguments
 from ....core.model import Until
 from ....core.operations import OPERATIONS
@@ -82,6 +82,14 @@ ENDPOINTS = (
         for name, protocol in projections.PROTOCOLS.items()
     ),
     Endpoint("GET", ACCESS, "access", "Check your key", continuations.access, Access),
+    Endpoint(
+        "GET",
+        POLICY,
+        "policy",
+        "Read the rules that a hook or a guard applies",
+        continuations.policy,
+        PublishedPolicy,
+    ),
     Endpoint(
         "GET",
         "/v1/events",

@@ -1,0 +1,85 @@
+"""What the operator's policy does to a pause that has an action. An asker can add to it, and lift nothing."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import Any, Protocol
+
+from .arguments import Pause, whole_action
+from .errors import Refusal
+from .limits import Limits
+from .model import Action, State
+
+
+class Rule(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def decision(self) -> str: ...
+    @property
+    def message(self) -> str | None: ...
+    @property
+    def expires_in(self) -> timedelta | None: ...
+    @property
+    def claim_within(self) -> timedelta | None: ...
+    @property
+    def demand(self) -> Mapping[str, Any]:
+        """A `Demand`."""
+        ...
+
+
+class Policy(Protocol):
+    """Each method raises NOT_ALLOWED while the policy cannot be read."""
+
+    def rules_for(self, action: Action) -> Sequence[Rule]:
+        """The `ask` and `deny` rules that match."""
+        ...
+
+    def published(self) -> dict[str, Any] | None:
+        """The rules, for a hook or a guard on another machine. None if the operator has written none."""
+        ...
+
+
+def rules_for(policy: Policy | None, request: Pause) -> Sequence[Rule]:
+    if policy is None or request.action is None:
+        return ()
+    return _allowed(policy, whole_action(request.action), "Do not run it, and tell the user.")
+
+
+def applied(request: Pause, rules: Sequence[Rule], now: datetime, limits: Limits) -> Pause:
+    """The request with each rule's demand, and with the shortest of the times."""
+    if not rules:
+        return request
+    demands: list[Any] = list(request.demands or ())
+    demands += [rule.demand for rule in rules if rule.demand not in demands]
+    within = [time for each in (request, *rules) if (time := each.claim_within) is not None]
+    request = replace(request, demands=demands, claim_within=min(within, default=None))
+    if lasts := [rule.expires_in for rule in rules if rule.expires_in]:
+        longest = min(*lasts, limits.max_expiry)
+        if request.expires_at is not None:
+            return replace(request, expires_at=min(request.expires_at, now + longest))
+        asked = longest if request.expires_in is None else request.expires_in
+        return replace(request, expires_in=min(asked, longest))
+    return request
+
+
+def check_edit(policy: Policy | None, state: State, arguments: dict[str, Any]) -> None:
+    """An approver may not turn the action into one that they could not have approved."""
+    if policy is None or state.action is None:
+        return
+    way_out = "The pause is still open: answer it as it was asked, or with another edit."
+    for rule in _allowed(policy, Action(name=state.action["name"], arguments=arguments), way_out):
+        if set(rule.demand) != {"rule"} and rule.demand not in (state.demands or ()):
+            raise Refusal(
+                "NOT_ALLOWED",
+                f'This edit falls under the rule "{rule.name}", which demands other approvals. {way_out}',
+            )
+
+
+def _allowed(policy: Policy, action: Action, way_out: str) -> Sequence[Rule]:
+    rules = policy.rules_for(action)
+    for rule in rules:
+        if rule.decision == "deny":
+            why = f" {rule.message}" if rule.message else ""
+            raise Refusal("NOT_ALLOWED", f'The policy denies this, by the rule "{rule.name}".{why} {way_out}')
+    return rules

@@ -1,0 +1,1 @@
+"""What a shell line will run, as far as that can be known without running it."""

@@ -1,0 +1,40 @@
+"""The PauseMesh home and the text of its `config.toml`. The hook reads these without loading the settings."""
+
+import os
+import tomllib
+from typing import Any
+
+PREFIX = "PAUSEMESH_"
+DEFAULT_HOME = "~/.pausemesh"
+
+
+class SettingsError(Exception):
+    """One line that names the wrong setting, and never its value."""
+
+
+def absolute(given: str | os.PathLike[str], setting: str) -> str:
+    if "\0" in (path := os.fspath(given)):
+        raise SettingsError(f"{setting}: a path cannot hold the character U+0000.")
+    if (path := os.path.expanduser(path)).startswith("~"):
+        raise SettingsError(f"{setting}: no home directory is known for its `~`. Give an absolute path.")
+    if not os.path.isabs(path):
+        raise SettingsError(f"{setting}: give an absolute path, since hosts start servers anywhere.")
+    return path
+
+
+def home_path(given: str | os.PathLike[str] | None = None) -> str:
+    return absolute(given or os.environ.get(PREFIX + "HOME") or DEFAULT_HOME, PREFIX + "HOME")
+
+
+def read_config(file: str) -> dict[str, Any]:
+    try:
+        with open(file, encoding="utf-8-sig") as opened:
+            return tomllib.loads(opened.read())
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except UnicodeDecodeError:
+        raise SettingsError(f"{file} is not UTF-8. Save it as UTF-8.") from None
+    except OSError as error:
+        raise SettingsError(f"{file} cannot be read: {error.strerror}.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(f"{file} is not valid TOML: {error}.") from None
