@@ -62,3 +62,7 @@ class Refusal(Exception):
         if self.continuation is not None:
             body["continuation"] = self.continuation.to_json()
         return body
+
+
+class Unwritable(Refusal):
+    """The store takes no commit, as on a full disk, but may still be read."""

@@ -15,7 +15,7 @@ from typing import Any, Literal, Self
 from . import arguments, asking, calls, decisions, formats, lifecycle, listing, policy, values
 from .decisions import Step
 from .draft import Draft, Unobserved
-from .errors import Refusal
+from .errors import Refusal, Unwritable
 from .identity import authority
 from .identity.authority import Caller
 from .limits import Limits
@@ -184,7 +184,17 @@ class Continuations(Operations):
         return found
 
     async def _get(self, request: arguments.Get) -> Continuation:
-        return await self._one(Step(request.id))
+        return await self._show(await self._read(request.id))
+
+    async def _read(self, id: str) -> State:
+        """A deadline that cannot be committed has not passed yet: no reply may rest on it."""
+        try:
+            return (await self._change([Step(id)]))[0].state
+        except Unwritable:
+            state = (await self.store.log.load(id)).state
+            if state is None or not authority.sees(self.caller, state):
+                raise
+            return state
 
     async def _one(self, step: Step) -> Continuation:
         (draft,) = await self._change([step])
@@ -279,7 +289,10 @@ class Continuations(Operations):
     async def _listed(self, rows: Sequence[Row], now: datetime) -> builtins.list[Continuation]:
         states = {row.state.id: row.state for row in rows}
         overdue = [id for id, s in states.items() if (at := lifecycle.deadline(s)) and at <= now]
-        moved = await self._pass_deadlines(overdue)
+        try:
+            moved = await self._pass_deadlines(overdue)
+        except Unwritable:
+            moved = states
         views: builtins.list[Continuation] = []
         for id, state in states.items():
             if id in moved or id not in overdue:
@@ -303,7 +316,7 @@ class Continuations(Operations):
         return await self._show(draft.state, restored=restored.to_json())
 
     async def _history(self, request: arguments.Get) -> builtins.list[Event]:
-        await self._change([Step(request.id)])
+        await self._read(request.id)
         return await self.store.log.events(request.id)
 
     @property

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import anyio
+import anyio.to_thread
 
 from ..clock import Clock
 from .database import Database, open_database
@@ -19,7 +20,8 @@ class SqliteStore:
         self.records = SqliteRecords(database, clock)
 
     async def check(self) -> None:
-        self.database.check()
+        self.database.try_reading()
+        await anyio.to_thread.run_sync(self.database.file.check, abandon_on_cancel=True)
 
 
 @asynccontextmanager

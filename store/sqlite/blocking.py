@@ -4,16 +4,15 @@ import math
 import sqlite3
 import threading
 import weakref
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, cast
 
 from ...core import Refusal
 from ..clock import Clock
-from . import file
-from .database import Change, commit
 from .log import SqliteLog
+from .opened import Change, OpenFile, Parameters, Take
 from .records import SqliteRecords
 from .wakeup import WakeUp
 
@@ -21,12 +20,10 @@ from .wakeup import WakeUp
 class _Connection:
     """One thread's. It is closed when that thread ends."""
 
-    def __init__(self, path: Path) -> None:
-        connection = sqlite3.connect(path, isolation_level=None, timeout=0, check_same_thread=False)
+    def __init__(self, connection: sqlite3.Connection) -> None:
         self.close = weakref.finalize(self, connection.close)
         self.close.atexit = False  # Another thread, or an `atexit` of the user's, may still be using it.
         self.cursor = connection.cursor()
-        file.prepare(self.cursor, path)
 
 
 class _Database:
@@ -34,8 +31,8 @@ class _Database:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.file = OpenFile(path)
         self.commits = self
-        self.wakeup = WakeUp(path)
         self._own = threading.local()
         self._every: weakref.WeakSet[_Connection] | None = weakref.WeakSet()
         # Threads queue here, which is fairer and quicker than polling for SQLite's lock.
@@ -45,34 +42,32 @@ class _Database:
         if self._every is None:
             raise Refusal("STORE_UNAVAILABLE", "The store is closed. Open it again.")
         if (connection := getattr(self._own, "connection", None)) is None:
-            connection = self._own.connection = _Connection(self.path)
+            self.file.attach()
+            connection = self._own.connection = _Connection(self.file.connect())
             self._every.add(connection)
         return connection.cursor
 
-    def read(
-        self,
-        sql: str,
-        parameters: Sequence[Any] | Mapping[str, Any] = (),
-        take: Callable[[sqlite3.Cursor], list[Any]] = sqlite3.Cursor.fetchall,
-    ) -> list[Any]:
+    def read(self, sql: str, parameters: Parameters = (), take: Take = sqlite3.Cursor.fetchall) -> list[Any]:
         try:
-            return file.when_free(lambda: take(self._cursor().execute(sql, parameters)))
+            own = self.file.reader and self._cursor().connection
         except sqlite3.Error as error:
-            raise file.refusal(error, self.path) from None
+            raise self.file.refusal(error) from None
+        return self.file.read(own, sql, parameters, take)
 
     async def submit(self, change: Change, then: Callable[[], None] | None = None) -> bool:
         try:
             cursor = self._cursor()
             with self._writing:
-                return commit(cursor, self.path, [change], self.wakeup)[0]
+                return self.file.commit(cursor, [change])[0]
         except sqlite3.Error as error:
-            raise file.refusal(error, self.path) from None
+            raise self.file.refusal(error) from None
 
     def close(self) -> None:
         with self._writing:
             every, self._every = list(self._every or ()), None
             for connection in every:
                 connection.close()
+            self.file.close()
 
 
 class _Watch:
@@ -99,15 +94,14 @@ class BlockingStore:
     """Any thread may use it. Each has a connection of its own."""
 
     def __init__(self, path: Path, clock: Clock | None = None) -> None:
-        file.create(path)
-        file.screen(path)
         self._database = _Database(path)
         self.log = _Log(cast("Any", self._database), clock)
         self.records = SqliteRecords(cast("Any", self._database), clock)
-        self._database.read("SELECT 1")
+        self._database.file.attach_if_there_is_room()
 
     async def check(self) -> None:
         await self.log.end()
+        self._database.file.check()
 
     def close(self) -> None:
         self._database.close()

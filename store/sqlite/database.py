@@ -1,7 +1,7 @@
 """The two connections to a SQLite file: a writer on aiosqlite's thread, and a reader that needs no thread."""
 
 import sqlite3
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -10,16 +10,12 @@ import aiosqlite
 import anyio
 
 from ..shared_commits import SharedCommits
-from ..sql import migrations, statements
-from . import file
-from .wakeup import WakeUp
+from ..sql import statements
+from .opened import Change, OpenFile, Parameters, Take
 
 T = TypeVar("T")
-Change = Callable[[sqlite3.Cursor], bool]
-"""Runs inside a shared transaction. It returns False only if it wrote nothing."""
 
 SQL = statements(Path(__file__).with_name("statements.sql"))
-_FORMAT = len(migrations(file.MIGRATIONS))
 
 
 class _Job:
@@ -44,82 +40,70 @@ class _Connection(sqlite3.Connection):
         return job
 
 
-def commit(cursor: sqlite3.Cursor, path: Path, changes: Sequence[Change], wakeup: WakeUp) -> list[bool]:
-    def work() -> list[bool]:
-        # A newer release may have migrated the file since this process opened it.
-        if cursor.execute("PRAGMA user_version").fetchall()[0][0] != _FORMAT:
-            file.version(cursor, path, _FORMAT)
-        return [change(cursor) for change in changes]
-
-    results = file.transact(cursor, work)
-    if any(results):
-        wakeup.send()
-    return results
-
-
 class Database:
-    def __init__(self, path: Path, writer: aiosqlite.Connection, reader: sqlite3.Connection) -> None:
-        self.path = path
-        self.wakeup = WakeUp(path)
+    def __init__(self, file: OpenFile, writer: aiosqlite.Connection) -> None:
+        self.file = file
+        self.path = file.path
+        self.wakeup = file.wakeup
         self.commits = SharedCommits(self._commit)
         self._writer = writer
-        self._reader = reader
+        self._prepared = False
 
-    def read(
-        self,
-        sql: str,
-        parameters: Sequence[Any] | Mapping[str, Any] = (),
-        take: Callable[[sqlite3.Cursor], list[Any]] = sqlite3.Cursor.fetchall,
-    ) -> list[Any]:
+    def read(self, sql: str, parameters: Parameters = (), take: Take = sqlite3.Cursor.fetchall) -> list[Any]:
         """In WAL mode a read waits for no writer, and an indexed one is quicker than a hop to a thread."""
-        try:
-            return take(self._reader.execute(sql, parameters))
-        except sqlite3.Error as error:
-            raise file.refusal(error, self.path) from None
+        return self.file.read(None, sql, parameters, take)
 
     async def run(self, work: Callable[[sqlite3.Cursor], T]) -> T:
         """Run a function on the writer's thread, in one hop."""
+
+        def prepared(cursor: sqlite3.Cursor) -> T:
+            if not self._prepared:
+                self.file.attach()
+                self.file.prepare(cursor)
+                self._prepared = True
+            return work(cursor)
+
+        return await self._hop(prepared)
+
+    async def _hop(self, work: Callable[[sqlite3.Cursor], T]) -> T:
         job = _Job(work)
         try:
             await self._writer.execute_fetchall("", cast("Any", job))
         except sqlite3.Error as error:
-            raise file.refusal(error, self.path) from None
+            raise self.file.refusal(error) from None
         return job.result
 
     async def _commit(self, changes: Sequence[Change]) -> list[bool]:
-        return await self.run(lambda cursor: commit(cursor, self.path, changes, self.wakeup))
+        return await self.run(lambda cursor: self.file.commit(cursor, changes))
 
-    def check(self) -> None:
-        try:
-            file.version(self._reader.cursor(), self.path, _FORMAT)
-        except sqlite3.Error as error:
-            raise file.refusal(error, self.path) from None
+    async def attach(self) -> None:
+        await self._hop(lambda _: self.file.attach_if_there_is_room())
+        self.try_reading()
+
+    def try_reading(self) -> None:
         self.read(SQL["due"], (0, 1))
         self.read(SQL["end"])
 
 
 @asynccontextmanager
 async def open_database(path: Path) -> AsyncGenerator[Database]:
-    file.create(path)
-    file.screen(path)
+    file = OpenFile(path)
     stack = AsyncExitStack()
+    stack.callback(file.close)
     try:
         try:
             # If aiosqlite fails to connect, its thread ends unawaited and may outlive the event loop.
-            sqlite3.connect(path).close()
-            writer = aiosqlite.connect(path, factory=_Connection, isolation_level=None, timeout=0)
+            sqlite3.connect(file.uri, uri=True).close()
+            writer = aiosqlite.connect(
+                file.uri, uri=True, factory=_Connection, isolation_level=None, timeout=0
+            )
             with anyio.CancelScope(shield=True):
                 await stack.enter_async_context(writer)
-            reader = sqlite3.connect(path, isolation_level=None, timeout=file.BUSY_SECONDS)
-            stack.callback(reader.close)
         except sqlite3.Error as error:
-            raise file.refusal(error, path) from None
-        database = Database(path, writer, reader)
-        stack.callback(database.wakeup.close)
+            raise file.refusal(error) from None
+        database = Database(file, writer)
         stack.push_async_callback(database.commits.close)
-        await database.run(lambda cursor: file.prepare(cursor, path))
-        database.read("PRAGMA query_only = ON")
-        database.check()
+        await database.attach()
         yield database
     finally:
         with anyio.CancelScope(shield=True):

@@ -10,14 +10,16 @@ from pathlib import Path
 from typing import TypeVar
 
 from ...core import Refusal
+from ...core.errors import Unwritable
 from ..sql import migrations
 
 T = TypeVar("T")
 
 APPLICATION_ID = 0x504D5348  # "PMSH"
 BUSY_SECONDS = 10.0
+WAL_BYTES = 8 * 1024 * 1024
 MIGRATIONS = Path(__file__).with_name("migrations")
-_DAMAGED = "is damaged. Restore it from a backup, or move it aside to start anew"
+_DAMAGED = "is damaged. Stop what uses it, then restore a backup, or move it and its -wal file aside"
 _NOT_A_STORE = "is not a PauseMesh store, and was left as it is. Name another file"
 _IDENTITY = """
 SELECT (SELECT application_id FROM pragma_application_id), (SELECT user_version FROM pragma_user_version),
@@ -62,9 +64,10 @@ def prepare(cursor: sqlite3.Cursor, path: Path) -> None:
     cursor.execute("PRAGMA synchronous = FULL")
     # On macOS a plain fsync leaves the data in the drive's cache.
     cursor.execute("PRAGMA fullfsync = ON")
-    cursor.execute("PRAGMA wal_autocheckpoint = 4000")
     cursor.execute("PRAGMA temp_store = MEMORY")
-    cursor.execute("PRAGMA journal_size_limit = 67108864")
+    # `OpenFile` checkpoints instead. The WAL is cut back when it restarts, so its size says when one is due.
+    cursor.execute("PRAGMA wal_autocheckpoint = 0")
+    cursor.execute(f"PRAGMA journal_size_limit = {WAL_BYTES}")
     if found < len(steps):
 
         def migrate() -> None:
@@ -157,4 +160,6 @@ def refusal(error: sqlite3.Error, path: Path) -> Refusal:
             advice = _DAMAGED
         case _:
             advice = f"cannot be used ({getattr(error, 'sqlite_errorname', 'it is closed')}). Open it again"
-    return Refusal("STORE_UNAVAILABLE", f"{path} {advice}.")
+    # A quota, or no room for the WAL's index, comes as an I/O error.
+    kind = Unwritable if _code(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR) else Refusal
+    return kind("STORE_UNAVAILABLE", f"{path} {advice}.")

@@ -16,7 +16,7 @@ from .storm import Storm
 _EXTRA_ROUNDS = 8
 
 
-@click.command(help="Kill workers on one SQLite store, fill its disk, step its clock back, then check it.")
+@click.command(help="Kill workers on a SQLite store, fill its disk, step its clock, replace it, then check.")
 @click.option("--kills", type=click.IntRange(1), default=100, show_default=True, help="At least this many.")
 @click.option("--workers", type=click.IntRange(2), default=4, show_default=True, help="Processes at a time.")
 @click.option("--seed", type=int, help="Fixes the random choices, though not the timing.")

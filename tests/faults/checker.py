@@ -102,6 +102,17 @@ def _is_the_event_of(call, event):
     )
 
 
+def nothing_is_told_from_a_file_that_has_gone(evidence):
+    cut_off, too_late = (), set()
+    for entry in evidence.entries:
+        if "mishap" in entry or "mended" in entry:
+            cut_off, too_late = entry.get("under", ()), set()
+        elif "sent" in entry and entry["sent"].split(".")[0] in cut_off:
+            too_late.add(entry["sent"])
+        elif "view" in entry and entry["told"] in too_late:
+            yield f"{entry['told']} was sent after its file had gone, and was answered from it"
+
+
 def nobody_is_told_the_past(evidence):
     """A call that is sent after anyone was told of a version sees at least that version."""
     known, floors = {}, {}
@@ -186,9 +197,9 @@ def the_file_is_sound(evidence):
 
 
 def every_failure_is_explained(evidence):
-    """A full disk may refuse a call. It may not crash a worker, or be passed off as anything else."""
+    """A full disk or a lost file may refuse a call, but not crash a worker or pass for anything else."""
     for entry in evidence.entries:
-        if "crashed" in entry or entry.get("cause") not in (None, "full", "write"):
+        if "crashed" in entry or entry.get("cause") not in (None, "full", "write", "gone", "stray WAL"):
             yield str(entry)
     for call in evidence.calls:
         if "code" in call and "cause" not in call and call["code"] not in _EXPECTED[call["operation"]]:
@@ -197,6 +208,7 @@ def every_failure_is_explained(evidence):
 
 RULES = (
     nothing_acknowledged_is_lost,
+    nothing_is_told_from_a_file_that_has_gone,
     nobody_is_told_the_past,
     one_answer,
     one_pause_for_a_key,

@@ -1,8 +1,9 @@
-"""The parent: it forks the workers, kills them, and changes their disk and their clock."""
+"""The parent: it forks the workers, kills them, and changes their disk, their clock and their store's files."""
 
 import asyncio
 import gc
 import itertools
+import json
 import os
 import signal
 import subprocess
@@ -14,9 +15,9 @@ from pathlib import Path
 import pausemesh.store.sqlite  # noqa: F401  Loaded before the forks, so that a kill costs little.
 from pausemesh.core import arguments, values
 
-from . import conditions, journal, worker
+from . import conditions, journal, mishaps, worker
 
-_FAULTS = (None, "file", None, "clock", None, "pages", None, "clock")
+_FAULTS = (None, "file", "mishap", "clock", None, "pages", "mishap", "clock")
 _KILLS_IN_A_SPELL = 3
 
 
@@ -30,13 +31,15 @@ def _warm_up():
 
 class Storm:
     def __init__(self, folder, workers, chance):
-        self.store = folder / "pausemesh.db"
+        self.store = folder / "home" / "pausemesh.db"
         self.journal = folder / "journal.jsonl"
         self._workers = workers
         self._chance = chance
         self._conditions = conditions.shared()
         self._names = (f"w{number}" for number in itertools.count())
+        self._mishaps = itertools.cycle(mishaps.ALL)
         self._alive = {}
+        self._forked_at = {}
         self._pipe = None
 
     def blow(self, kills):
@@ -70,6 +73,8 @@ class Storm:
         now.no_new_pages = fault == "pages"
         # When the spell ends the clock is put right, which is a step forward.
         now.behind_ms = chance.choice((50, 1_000, 3_600_000)) if fault == "clock" else 0
+        if fault == "mishap":
+            return self._mishap(next(self._mishaps))
         kills = 0
         for _ in range(_KILLS_IN_A_SPELL):
             while len(self._alive) < self._workers:
@@ -83,6 +88,40 @@ class Storm:
             kills += len(victims)
         return kills
 
+    def _mishap(self, mishap):
+        """The old workers live on beside new ones, which open whatever is at the path."""
+        while len(self._alive) < self._workers:
+            self._fork()
+        old = dict(self._alive)
+        self._hear(old.values(), lambda entry: entry.get("opened"))
+        self._let_them_work()
+        with mishap(self.store):
+            journal.write(self._pipe, mishap=mishap.__name__, under=list(old.values()))
+            new = [self._fork() for _ in range(2)]
+            self._hear(new, lambda entry: entry.get("opened") or entry.get("unopened"))
+            self._let_them_work()
+            journal.write(self._pipe, mended=mishap.__name__)
+            # As the refusal says, nobody tries to open it while the old WAL is moved away.
+            self._kill(newcomers := [pid for pid in self._alive if pid not in old])
+        self._let_them_work()
+        self._kill(list(old))
+        return len(old) + len(newcomers)
+
+    def _hear(self, names, who):
+        """Wait until the journal has an entry from each, or its crash."""
+        left, patience = set(names), time.monotonic() + 60
+        with self.journal.open("rb") as lines:
+            lines.seek(min(self._forked_at[name] for name in left))
+            lines.readline()  # The end of one that was there before, or the fork's own.
+            while left:
+                assert time.monotonic() < patience, f"Nothing is heard of {left}."
+                if (line := lines.readline()).endswith(b"\n"):
+                    entry = json.loads(line)
+                    left -= {who(entry), entry.get("crashed")}
+                else:
+                    lines.seek(-len(line), os.SEEK_CUR)
+                    time.sleep(0.002)
+
     def _let_them_work(self):
         """Paced by the work done, within a bound that keeps the run short on a busy machine."""
         enough = self.journal.stat().st_size + self._chance.randint(1_000, 20_000)
@@ -92,9 +131,11 @@ class Storm:
 
     def _fork(self):
         name, seed, parent = next(self._names), self._chance.random(), os.getpid()
+        self._forked_at[name] = self.journal.stat().st_size
+        journal.write(self._pipe, forked=name)
         if pid := os.fork():
             self._alive[pid] = name
-            return
+            return name
         try:
             asyncio.run(worker.run(name, self.store, self._conditions, self._pipe, seed, parent))
         except Exception:

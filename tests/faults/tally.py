@@ -3,6 +3,8 @@
 from collections import Counter
 from itertools import pairwise
 
+from . import mishaps
+
 
 def size(evidence):
     return {
@@ -23,6 +25,10 @@ def met(evidence):
     unanswered = {entry["sent"] for entry in entries if "sent" in entry} - {call["told"] for call in calls}
     written = {(view["id"], view["version"]) for view in views if view.get("first")}
     acts = Counter(entry["acted"] for entry in entries if "acted" in entry)
+    refused_during, mishap = Counter(), None
+    for entry in entries:
+        mishap = None if "mended" in entry else entry.get("mishap", mishap)
+        refused_during[mishap] += entry.get("cause") == "gone"
     return {
         "kills": len(killed),
         "kills with a call in flight": len(killed & {call.split(".")[0] for call in unanswered}),
@@ -32,6 +38,8 @@ def met(evidence):
         ),
         "calls refused: no page left": causes["full"],
         "calls refused: write cut off": causes["write"],
+        **{f"calls refused: store {each.__name__}": refused_during[each.__name__] for each in mishaps.ALL},
+        "openings refused: another file's WAL": sum(entry.get("cause") == "stray WAL" for entry in entries),
         "events dated before the one they follow": sum(
             b.at < a.at for log in evidence.logs.values() for a, b in pairwise(log)
         ),

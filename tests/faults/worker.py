@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import os
 import random
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 from pausemesh.core import Caller, Continuations, Refusal
 from pausemesh.store import open_store
@@ -31,6 +31,8 @@ def cause(refusal):
     """How the store explained a failure, without its path."""
     if "is on a full disk" in refusal.message:
         return "full"
+    if "deleted, moved or replaced" in refusal.message:
+        return "stray WAL" if "without its -wal" in refusal.message else "gone"
     return "write" if "could not be read or written" in refusal.message else refusal.message[-200:]
 
 
@@ -149,10 +151,11 @@ class Worker:
     async def _meet_the_disk(self):
         self._conditions.limit_files()
         if self._no_new_pages != (wanted := bool(self._conditions.no_new_pages)):
-            self._no_new_pages = wanted
             # SQLite rounds a limit below the file's size up to that size.
             pragma = f"PRAGMA max_page_count = {1 if wanted else 2**30}"
-            await self._database.run(lambda cursor: cursor.execute(pragma).fetchall())
+            with suppress(Refusal):  # The call meets the same.
+                await self._database.run(lambda cursor: cursor.execute(pragma).fetchall())
+                self._no_new_pages = wanted
 
 
 async def run(name, path, conditions, pipe, seed, parent):
@@ -166,6 +169,7 @@ async def run(name, path, conditions, pipe, seed, parent):
     async def load():
         async with AsyncExitStack() as stack:
             store = await _open(stack, name, path, conditions, pipe)
+            journal.write(pipe, opened=name)
             worker = Worker(Client(name, store, pipe), store.database, conditions, random.Random(seed))
             await asyncio.gather(*(keep_playing(worker) for _ in range(CALLERS)))
 

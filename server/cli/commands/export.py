@@ -1,12 +1,14 @@
 """The commands that take continuations out of a store and put them in: export and import."""
 
 import sys
+from contextlib import suppress
 from typing import BinaryIO, get_args
 
 import anyio
 import click
 
 from ....core import Refusal
+from ....core.errors import Unwritable
 from ....core.maintenance.export import Admission
 from ....core.text import visible
 from ... import audit, export_file
@@ -40,7 +42,8 @@ def export(for_people: bool) -> None:
 
     async def write() -> int:
         async with open_service(settings) as service:
-            await service.sweep()
+            with suppress(Unwritable):
+                await service.sweep()
             with counting("Exporting") as progress:
                 # As bytes, so that no console changes the encoding or the ends of lines.
                 async for line in lines(service.store.log, progress.advance):

@@ -87,7 +87,7 @@ async def test_the_writer_is_in_wal_mode_and_syncs_every_commit(store):
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no modes")
 async def test_the_files_are_private(agent, home):
     await agent.pause("Which?")
-    assert [path.stat().st_mode & 0o777 for path in home.iterdir()] == [0o600] * 3
+    assert [path.stat().st_mode & 0o777 for path in home.iterdir()] == [0o600] * 4
 
 
 @pytest.mark.parametrize("callers", [1, 64])
@@ -242,3 +242,29 @@ async def test_a_full_disk_fails_a_whole_shared_commit_and_the_store_recovers(st
     assert (await agent.resume(pause.id, "us", token=pause.token)).first
     assert (await agent.pause("x" * 60_000, idempotency_key="k")).first
     assert sql(where, "PRAGMA integrity_check") == [("ok",)]
+
+
+async def test_checkpoints_hold_the_write_lock_and_keep_the_wal_small(store, agent, where, monkeypatch):
+    """Without the lock, SQLite up to 3.51.2 can lose pages to a writer that restarts the WAL."""
+    monkeypatch.setattr(file, "WAL_BYTES", 200_000)
+    locked, prepare = [], file.prepare
+
+    def try_to_write(statement):
+        if "wal_checkpoint" in statement:
+            with closing(sqlite3.connect(where, timeout=0)) as rival:
+                try:
+                    locked.append(not rival.execute("BEGIN IMMEDIATE"))
+                except sqlite3.OperationalError:
+                    locked.append(True)
+
+    def traced(cursor, path):
+        prepare(cursor, path)
+        cursor.connection.set_trace_callback(try_to_write)
+
+    monkeypatch.setattr(file, "prepare", traced)
+    for _ in range(60):
+        await agent.pause("Which?")
+        assert Path(f"{where}-wal").stat().st_size < 300_000
+    assert await pragma(store, "wal_autocheckpoint") == 0
+    assert set(locked) == {True}
+    assert len(locked) < 15
