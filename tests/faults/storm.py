@@ -1,4 +1,4 @@
-"""The parent: it forks the workers, kills them, and changes their disk, their clock and their store's files."""
+"""The parent: it forks the workers, kills them, and changes their disk, clock and files."""
 
 import asyncio
 import gc

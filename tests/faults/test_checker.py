@@ -111,6 +111,9 @@ SPOILED = {
         "the answer was replaced": (edit_event(2, "$.data.answer.comment", "other"), "says otherwise"),
         "another report was kept": (lambda h: h.sent("final").update(result="mine"), "is another's"),
     },
+    "nothing_is_told_from_a_file_that_has_gone": {
+        "it went first": (lambda h: h.entries.insert(0, {"mishap": "deleted", "under": ["w0"]}), "had gone"),
+    },
     "nobody_is_told_the_past": {
         "a stale read": (lambda h: h.told("rival")["view"].update(version=2), "after a later one"),
     },
