@@ -109,7 +109,7 @@ async def test_a_kill_among_writes_leaves_every_continuation_whole(where, log):
             while not (await log.feed(None, 1))[0]:
                 await watch.changed(None)
     rows = (await log.page(Query(limit=2000))).rows
-    assert len(rows) == len((await log.feed(None, 2000))[0]) > 0
+    assert len(rows) == int(await log.end()) > 0
     for row in rows:
         assert lifecycle.fold(await log.events(row.state.id)) == row.state
         assert any(name.startswith("pause:") for name in (await log.load(row.state.id, None)).marks)
