@@ -17,6 +17,7 @@ from anyio.abc import Process
 
 from ...core.times import format_duration
 from ...core.values import encode
+from ..programs import windows_command
 from .notice import Notice, Undelivered
 
 
@@ -51,6 +52,8 @@ async def run_command(
         view.write(encode(notice.view.to_json()) + b"\n")
         view.seek(0)
         try:
+            if sys.platform == "win32":
+                arguments = windows_command(arguments, os.curdir)
             process = await anyio.open_process(
                 arguments, stdin=view, stdout=DEVNULL, stderr=DEVNULL, env=environment, start_new_session=True
             )

@@ -1,7 +1,9 @@
 import json
 import sys
+from types import SimpleNamespace
 
 import psutil
+import pytest
 
 from pausemesh.server.notices import backlog, sending
 from pausemesh.server.settings import load_settings
@@ -34,6 +36,17 @@ async def test_the_server_runs_it_for_what_settled_while_it_was_down(agent, tmp_
     assert (seen["args"], seen["env"]["THEIRS"]) == (["$HOME; echo *"], "kept")
     assert SECRET not in text
     assert (await backlog(load_settings(on_settled=command), agent))[0].waiting == 0
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the batch file is a shell script")
+async def test_on_windows_its_program_is_found_by_pathext(agent, tmp_path, monkeypatch):
+    (program := tmp_path / "tell.cmd").write_text('#!/bin/sh\n: > "$1"\n', encoding="utf-8")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.setattr("pausemesh.adapters.notify.command.sys", SimpleNamespace(platform="win32"))
+    async with sending(load_settings(on_settled=["tell", str(tmp_path / "told")]), agent, commands=True):
+        await agent.cancel((await agent.pause("Region?")).id)
+        await until((tmp_path / "told").exists)
 
 
 async def test_one_that_overruns_is_killed_and_still_owed(agent, caplog):
