@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -68,8 +68,13 @@ class Bucket:
 
     def delete(self, keys: Sequence[str]) -> None:
         store = self._impatient_store
+
+        def delete(key: str) -> None:
+            with suppress(FileNotFoundError):  # Google Cloud Storage answers so for one that is absent.
+                store.delete(key)
+
         with self._faults():
-            store.delete(list(keys))
+            in_parallel(delete, keys)
 
     @cached_property
     def _store(self) -> S3Store:
@@ -129,6 +134,7 @@ class Bucket:
             "access_key_id": key,
             "secret_access_key": secret,
             "virtual_hosted_style_request": False,
+            "disable_bulk_delete": True,  # Google Cloud Storage has none.
         }
         if token:
             config["session_token"] = token

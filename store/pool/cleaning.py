@@ -12,12 +12,12 @@ from anyio.to_thread import run_sync
 from ...core import Caller, Continuations, Refusal
 from . import survey as surveying
 from .ledger import GRACE, TURN, Ledger
-from .objects import Objects
+from .objects import AT_ONCE, Objects
 from .prefix import LISTS, Prefix, kind_of
 from .survey import Holder, Survey
 
 _KEYS_A_TURN = 1000
-_KEYS_A_REQUEST = 100
+_FORGOTTEN_A_TURN = 100
 
 
 class Collected(NamedTuple):
@@ -141,9 +141,9 @@ async def _sweep(ledger: Ledger, survey: Survey, evicted: Collection[Holder]) ->
             turn = await ledger.take_turn()
             try:
                 await survey.spare_what_is_in_use(await ledger.uses())
-                for digest in stale[:_KEYS_A_REQUEST]:
+                for digest in stale[:_FORGOTTEN_A_TURN]:
                     await ledger.forget(digest, long_ago)
-                del stale[:_KEYS_A_REQUEST]
+                del stale[:_FORGOTTEN_A_TURN]
             except Refusal:
                 await ledger.end_turn(turn)
                 raise
@@ -161,8 +161,9 @@ async def _sweep(ledger: Ledger, survey: Survey, evicted: Collection[Holder]) ->
 
 def _delete(objects: Objects, keys: Sequence[str], stop_at: float) -> int:
     """How many of the keys it got through while the turn was surely ours."""
-    for start in range(0, len(keys), _KEYS_A_REQUEST):
+    # No request waits for another, so a step takes no longer than one request may.
+    for start in range(0, len(keys), AT_ONCE):
         if time.time() >= stop_at:
             return start
-        objects.delete(keys[start : start + _KEYS_A_REQUEST])
+        objects.delete(keys[start : start + AT_ONCE])
     return len(keys)

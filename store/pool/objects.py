@@ -14,7 +14,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 CHUNK = 2**20
-_THREADS = 8
+AT_ONCE = 8
 
 Source = bytes | Content
 
@@ -81,7 +81,7 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
     if len(items) < 2:
         return [work(item) for item in items]
     results: list[R] = []
-    with ThreadPoolExecutor(_THREADS) as threads:
+    with ThreadPoolExecutor(AT_ONCE) as threads:
         # A future for each of a great many items would take much memory.
         for start in range(0, len(items), 512):
             results += threads.map(work, items[start : start + 512])

@@ -8,6 +8,7 @@ import pytest
 
 from pausemesh.core import Refusal
 from support.cli import cli, cli_json
+from support.cloud_storage import cloud_storage
 from support.pools import WEEK, blob, sha
 
 A, B = map(blob, "ab")
@@ -94,3 +95,18 @@ async def test_the_gc_command_cleans_the_pool(keeper, address, clock, monkeypatc
     assert foreseen == {"snapshots": 1, "pool_bytes": size, "continuations": 0}
     assert f"Removed 1 snapshot, and {size:,} bytes from the pool.\n" in cli("gc").stdout
     assert await keeper.read(waiting) == [B]
+
+
+async def test_gc_needs_no_bulk_delete_and_minds_no_object_that_is_already_gone(connect, clock, monkeypatch):
+    with cloud_storage() as server:
+        for name, value in server.variables.items():
+            monkeypatch.setenv(name, value)
+        keeper = await connect("s3://pool/team")
+        waiting = await keeper.pending(B)
+        kept = set(server.objects)
+        await keeper.finished(*(blob(letter) for letter in "cdefghijklmnop"))
+        clock.advance(days=8)
+        assert (await keeper.pool.collect(WEEK)).snapshots == 1
+        assert set(server.objects) == kept
+        assert await keeper.read(waiting) == [B]
+        keeper.objects.delete(["absent"])
