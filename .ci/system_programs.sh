@@ -40,6 +40,7 @@ need_seaweedfs() {
 }
 
 need git git
+need git-lfs git-lfs
 need curl curl
 need jq jq
 ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || need initdb postgresql

@@ -83,6 +83,11 @@ def compare(before: Manifest, after: Manifest, packs: Iterable[Path], *, copy: b
     return Comparison(pairs, notes)
 
 
+def about_pointers(paths: set[str]) -> list[str]:
+    note = f"Only a Git LFS pointer is in place of the content of {_some(paths)}. Run `git lfs pull`."
+    return [note] if paths else []
+
+
 def uncommitted(manifest: Manifest) -> Comparison:
     comparison = compare(at_commit(manifest), manifest, ())
     if (repository := manifest.repository) is None:

@@ -26,7 +26,8 @@ from typing import Any, Literal, NewType, Union, cast, get_args, get_origin, get
 
 from ...core.errors import Refusal
 
-VERSION = 1
+VERSION = 2
+"""The newest. A manifest says the lowest that can read it: 2 only if it has `repository.lfs`."""
 
 Relative = NewType("Relative", str)
 ObjectId = NewType("ObjectId", str)
@@ -112,6 +113,8 @@ class Repository:
     removed: tuple[Relative, ...] = ()
     autocrlf: Literal["true", "false", "input"] = "false"
     filemode: bool = True
+    lfs: tuple[Blob, ...] = ()
+    """The Git LFS content that the pointers in `pack` stand for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,8 +140,9 @@ class Manifest:
 
 
 def encode(manifest: Manifest) -> bytes:
+    version = VERSION if manifest.repository and manifest.repository.lfs else 1
     return json.dumps(
-        {"version": VERSION, **_members(manifest)}, default=_members, separators=(",", ":")
+        {"version": version, **_members(manifest)}, default=_members, separators=(",", ":")
     ).encode()
 
 
@@ -149,7 +153,7 @@ def parse(data: bytes) -> Manifest:
         version = given.pop("version")
     except (ValueError, AttributeError, KeyError, TypeError, RecursionError):
         raise _damaged("it is not a manifest") from None
-    if version != VERSION:
+    if version not in (1, VERSION):
         raise Refusal("UNSUPPORTED_VERSION", "This snapshot has a newer format. Upgrade PauseMesh.")
     manifest: Manifest = _reader(Manifest)(given)
     for files in (manifest.files, manifest.home):

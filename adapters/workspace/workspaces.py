@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import anyio
@@ -13,7 +13,7 @@ from ...core.identity.authority import Caller
 from ...core.model import Snapshot
 from ...core.workspaces import Drift, Opened, Pool, Restored, Stored
 from . import comparing
-from .capture import scanning
+from .capture import large_files, scanning
 from .capture.drift import is_copy, survey
 from .capture.reading import Spool
 from .capture.snapshot import brief, capture
@@ -93,7 +93,9 @@ class GitWorkspaces:
                 why = error.message if isinstance(error, Refusal) else _said(error)
                 return Drift(str(directory), notes=[f"{directory} cannot be compared: {why}"])
             copy = is_copy(before.manifest, now)
-            return await _compare(before, _Side(now), texts if patches else None, copy=copy)
+            drift = await _compare(before, _Side(now), texts if patches else None, copy=copy)
+            bare = await run_sync(large_files.bare_pointers, before.manifest, Path(now.workspace))
+            return replace(drift, notes=[*drift.notes, *comparing.about_pointers(bare)])
 
     async def between(self, before: Snapshot, after: Snapshot) -> Drift:
         async with AsyncExitStack() as stack:
@@ -112,7 +114,9 @@ class GitWorkspaces:
         async with self.pool.open(_stored(snapshot)) as opened:
             manifest = await run_sync(parse, opened.manifest)
             where = await run_sync(home_directory) if home else None
-            return await rebuild.restore(opened, manifest, target, home=where, progress=self.progress)
+            return await rebuild.restore(
+                opened, manifest, target, home=where, policy=self.policy, progress=self.progress
+            )
 
     @asynccontextmanager
     async def _open(self, snapshot: Snapshot) -> AsyncGenerator[_Side]:

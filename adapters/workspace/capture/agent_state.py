@@ -1,7 +1,8 @@
 """Capturing the agent's own state: the paths under the home directory that the operator lists."""
 
 import os
-from pathlib import Path
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
 
 from ....core.errors import Refusal
 from ..git import objects
@@ -50,6 +51,19 @@ def capture(policy: Policy, spool: Spool) -> tuple[list[File], list[Omission]]:
             gaps[name] = reading.unreadable(error)
     omissions = [Omission(f"~/{readable(name)}", reason) for name, reason in sorted(gaps.items())]
     return [files[name] for name in sorted(files)], omissions
+
+
+def unwanted(policy: Policy, files: Iterable[File], top: Path) -> dict[str, str]:
+    """Why some may not be restored. A snapshot may come from anywhere, so this machine's list decides."""
+    listed = [PurePosixPath(_below(top, each)) for each in policy.home_paths]
+    forbidden = [real(each) for each in policy.forbidden]
+    reasons: dict[str, str] = {}
+    for each in files:
+        if not any(map(PurePosixPath(each.path).is_relative_to, listed)):
+            reasons[each.path] = "PAUSEMESH_SNAPSHOT_HOME does not list it here. Add it to get this file."
+        elif any(is_within(top / each.path, own) for own in forbidden):
+            reasons[each.path] = "PauseMesh's own files are never restored."
+    return reasons
 
 
 def _below(top: Path, listed: str | Path) -> str:

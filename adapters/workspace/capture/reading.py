@@ -101,6 +101,26 @@ def read(path: str, limit: int) -> Read | None:
         return Read(None, digest.hexdigest(), file.tell(), about.st_mode & 0o777, False)
 
 
+def copy_exactly(source: Path, to: Path, blob: Blob) -> bool:
+    """False if the source cannot be read, or has other bytes."""
+    try:
+        descriptor = os.open(source, _FLAGS)
+    except OSError:
+        return False
+    try:
+        about = os.fstat(descriptor)
+        if not stat.S_ISREG(about.st_mode) or about.st_size != blob.size:
+            return False
+        digest = hashlib.sha256()
+        with to.open("wb") as copy:
+            while copy.tell() <= blob.size and (chunk := os.read(descriptor, 1024 * 1024)):
+                digest.update(chunk)
+                copy.write(chunk)
+        return digest.hexdigest() == blob.sha256
+    finally:
+        os.close(descriptor)
+
+
 def is_link(path: Path | str) -> bool:
     """A junction on Windows is one too."""
     about = os.lstat(path)

@@ -2,13 +2,14 @@
 
 import hashlib
 import os
+import posixpath
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
 
 from ....core.errors import Refusal
-from ..git import objects, status
+from ..git import lfs, objects, status
 from ..git.checkout import Checkout, borrow, locate
 from ..git.objects import Entry
 from ..git.process import Git
@@ -20,7 +21,8 @@ from .reading import Progress, Read
 Keep = Callable[[bytes, str], Blob]
 
 _MAX_NESTING = 8
-_LFS = "Git LFS keeps its content. Run `git lfs pull` in a restored copy."
+IN_LFS = "Git LFS keeps its content. Run `git lfs pull` in a restored copy."
+"""Stored snapshots say by these very words where a file had its content, and not just a pointer."""
 _ENCRYPTING = ("crypt", "sops", "secret", "vault", "agebox", "agenix")
 
 
@@ -38,6 +40,8 @@ class Scan:
     committed: list[Record] = field(default_factory=list[Record])
     index: list[Record] = field(default_factory=list[Record])
     removed: list[Relative] = field(default_factory=list[Relative])
+    smudged: list[Record] = field(default_factory=list[Record])
+    """The commit's LFS pointers whose content is in the work tree."""
     gaps: dict[str, str] = field(default_factory=dict[str, str])
     """Reasons by path, which is "" for the whole workspace."""
     withheld: set[str] = field(default_factory=set[str])
@@ -47,9 +51,16 @@ class Scan:
         self.gaps[path] = reason
         self.skipped.append(Skipped(Relative(path), fingerprint))
 
+    def leave_to_lfs(self, path: str, committed: Entry) -> None:
+        self.gaps[path] = IN_LFS
+        self.smudged.append(Record(Relative(path), *cast(Any, committed)))
+
     def omissions(self) -> list[Omission]:
-        start = len(self.checkout.prefix) + bool(self.checkout.prefix)
-        return [Omission(readable(path[start:]) or ".", reason) for path, reason in sorted(self.gaps.items())]
+        prefix = self.checkout.prefix or "."
+        return [
+            Omission(readable(posixpath.relpath(f"/{path or prefix}", f"/{prefix}")), reason)
+            for path, reason in sorted(self.gaps.items())
+        ]
 
 
 def discard(content: bytes, sha256: str) -> Blob:
@@ -124,8 +135,11 @@ def _look_at(
             return
     elif reachable and _is_repository(full, suspect) and not reading.is_link(full):
         scan.skip(path, "It is a submodule, or a repository of its own.", _of_repository(scan, Path(full)))
-    elif attributes.get("filter") == "lfs" and suspect.clean and not _is_staged(suspect):
-        scan.gaps[path] = _LFS
+    elif (
+        attributes.get("filter") == "lfs" and suspect.committed and suspect.clean and not _is_staged(suspect)
+    ):
+        if not lfs.is_pointer(Path(full)):
+            scan.leave_to_lfs(path, suspect.committed)
     else:
         try:
             read = reading.read(full, scan.max_file_bytes) if reachable else None
@@ -154,10 +168,9 @@ def _take(scan: Scan, path: str, suspect: Suspect, attributes: Mapping[str, str]
     if committed == (git_mode, oid):
         return
     if attributes.get("filter") == "lfs" and not symlink:
-        pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{read.sha256}\nsize {read.size}\n"
-        oid = objects.name_of(pointer.encode(), checkout.object_format)
-        if committed == (git_mode, oid):
-            scan.gaps[path] = _LFS
+        oid = objects.name_of(lfs.pointer(read.sha256, read.size), checkout.object_format)
+        if committed and committed == (git_mode, oid):
+            scan.leave_to_lfs(path, committed)
             return
     elif content and not symlink and b"\r\n" in content and _is_text(checkout, attributes, content):
         plain = content.replace(b"\r\n", b"\n")

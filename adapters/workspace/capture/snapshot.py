@@ -16,7 +16,7 @@ from ..git.status import GITLINK
 from ..manifest import Blob, Manifest, Omission, Record, Repository, readable
 from ..patches import MAX_TEXT_BYTES
 from ..policy import Policy, reaches
-from . import agent_state, reading, scanning, sensitive
+from . import agent_state, large_files, reading, scanning, sensitive
 from .reading import Progress, Spool
 from .scanning import Scan
 
@@ -44,9 +44,12 @@ def capture(
         staged = vet_index(git, scan)
         pack = _pack(git, [*past.objects, *staged], spool)
         home, home_gaps = agent_state.capture(policy, spool)
+        lfs = large_files.keep(git, scan, [*past.objects, *staged], spool)
         gaps = (*past.gaps, *history.left_behind(git, checkout), *scan.omissions(), *home_gaps)
         manifest = describe(directory, scan, past.commit)
-        repository = manifest.repository and replace(manifest.repository, bases=past.bases, pack=pack)
+        repository = manifest.repository and replace(
+            manifest.repository, bases=past.bases, pack=pack, lfs=lfs
+        )
         originals = _originals(git, scan, spool, committed.result())
     return replace(manifest, repository=repository, home=tuple(home), gaps=gaps, originals=originals)
 

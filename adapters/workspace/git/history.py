@@ -1,5 +1,6 @@
 """The commits that no remote has, without any that would carry a credential into the pool."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -59,6 +60,9 @@ def left_behind(git: Git, checkout: Checkout) -> list[Omission]:
     ]
     if "refs/stash" in checkout.refs:
         reasons.append("Stashes are not captured.")
+    local = git.directory / "info/attributes"
+    if local.exists() and re.search(rb"(?m)^[^#\n].*\sfilter=", local.read_bytes()):
+        reasons.append("The filters of .git/info/attributes are not captured, so git may show more changes.")
     covered = _pushed(checkout) | set(filter(None, [checkout.head]))
     others = {
         name.removeprefix("refs/heads/"): oid

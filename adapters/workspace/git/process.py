@@ -117,7 +117,7 @@ def throwaway(
         if object_format == "sha256":
             settings = b"[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
             (directory / "config").write_bytes(settings)
-        borrowed = os.pathsep.join(_quoted(each) for each in objects)
+        borrowed = os.pathsep.join(quoted(each) for each in objects)
         yield Git(
             directory,
             work_tree,
@@ -126,8 +126,8 @@ def throwaway(
         )
 
 
-def _quoted(path: Path) -> str:
-    return '"' + str(path).replace("\\", "\\\\").replace('"', '\\"') + '"'
+def quoted(path: Path | str) -> str:
+    return '"' + str(path).replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 
 @cache

@@ -146,15 +146,19 @@ def _has_attributes(git: Git, checkout: Checkout, status: Status, listed: bytes)
 
 
 def _add_converted(status: Status, git: Git, checkout: Checkout, listed: bytes) -> None:
-    """A converted file is known by its size, which spares reading all the others."""
+    """A converted file is known by its size or its filter, which spares reading all the others."""
     tracked: list[tuple[bytes, bytes, bytes]] = _FILES.findall(listed)
     sizes = objects.sizes(git, {oid.decode() for _, oid, _ in tracked})
     root = os.fsencode(checkout.root) + b"/"
-    for mode, oid, name in tracked:
+    asked = b"".join(name + b"\0" for _, _, name in tracked)
+    printed = git.run("check-attr", "-z", "--stdin", "filter", input=asked).split(b"\0")
+    for (mode, oid, name), named in zip(tracked, printed[2::3], strict=True):
         try:
-            same = os.lstat(root + name).st_size == sizes.get(oid.decode())
+            size = os.lstat(root + name).st_size
         except OSError:
             continue
+        # An empty file is not one that LFS keeps.
+        same = size == sizes.get(oid.decode()) and (not size or named in (b"unspecified", b"unset"))
         if not same and (path := os.fsdecode(name)) not in status.suspects:
             entry = Entry(mode.decode(), oid.decode())
             status.suspects[path] = Suspect(entry, [_record(path, *entry)], clean=True)

@@ -4,7 +4,6 @@ import hashlib
 import os
 import secrets
 import shutil
-import stat
 import sys
 import time
 from collections.abc import Callable, Generator
@@ -13,7 +12,7 @@ from pathlib import Path
 from tempfile import gettempdir
 
 from ....core.errors import Refusal
-from .placing import is_folder, look, sync
+from .placing import delete, is_folder, look, sync
 
 _PATIENCE = 600
 _SCRATCH = "pausemesh-restore-"
@@ -69,11 +68,13 @@ def scratch() -> Generator[Path]:
 
 
 def remove(folder: Path) -> None:
-    if sys.platform == "win32":
-        # Git's packs are read-only, which there keeps them from being deleted.
-        for each in folder.rglob("pack-*"):
-            each.chmod(stat.S_IWRITE)
-    shutil.rmtree(folder)
+    try:
+        shutil.rmtree(folder)
+    except PermissionError:
+        for parent, _, names in os.walk(folder):
+            for name in names:
+                delete(Path(parent, name))
+        shutil.rmtree(folder)
 
 
 def _lock(directory: Path) -> Callable[[], None] | None:

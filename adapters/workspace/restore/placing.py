@@ -2,7 +2,8 @@
 
 import os
 import stat
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -68,11 +69,28 @@ def make_folder(root: Path, folder: str, mode: int = 0o777) -> None:
             raise NotADirectoryError(0, "a symlink or a file is where a folder would go", str(root / each))
 
 
+def despite_read_only(action: Callable[[Path], object], path: Path) -> None:
+    """Windows neither deletes nor replaces a read-only file, and git's objects are such."""
+    try:
+        action(path)
+    except PermissionError:
+        seen = look(path)
+        if not seen or not stat.S_ISREG(seen.st_mode) or seen.st_mode & stat.S_IWRITE:
+            raise
+        path.chmod(seen.st_mode | stat.S_IWRITE)
+        action(path)
+
+
+def delete(path: Path) -> None:
+    with suppress(FileNotFoundError):
+        despite_read_only(os.unlink, path)
+
+
 def prepare(
     part: Path, chunks: Iterable[bytes], *, mode: int | None = None, executable: bool = False
 ) -> None:
     """Write a file that is then renamed into place. Without `mode`, the umask decides, as in a checkout."""
-    part.unlink(missing_ok=True)
+    delete(part)
     created = 0o600 if mode is not None else 0o777 if executable else 0o666
     with open(part, "xb", opener=lambda path, flags: os.open(path, flags, created)) as file:
         file.writelines(chunks)
@@ -83,7 +101,7 @@ def prepare(
 
 
 def prepare_link(part: Path, destination: bytes) -> None:
-    part.unlink(missing_ok=True)
+    delete(part)
     os.symlink(destination, part)  # noqa: PTH211 - a Path would normalise the destination.
 
 

@@ -15,12 +15,28 @@ from anyio import to_thread
 from ....core.errors import Refusal
 from ....core.model import Gap
 from ....core.workspaces import Opened, Restored
-from ..capture import sensitive
+from ..capture import agent_state, sensitive
+from ..capture.scanning import IN_LFS
+from ..git import lfs
 from ..git.process import Git
-from ..manifest import File, Manifest, encode, readable
-from . import target
+from ..manifest import File, Manifest, encode, is_safe, readable
+from ..policy import Policy
+from . import conversions, target
 from .locks import held, remove, scratch
-from .placing import Span, is_folder, look, make_folder, obstacle, parents, prepare, prepare_link, sync, whole
+from .placing import (
+    Span,
+    delete,
+    despite_read_only,
+    is_folder,
+    look,
+    make_folder,
+    obstacle,
+    parents,
+    prepare,
+    prepare_link,
+    sync,
+    whole,
+)
 from .survey import Survey, holds_work, listed, not_ignored, survey
 from .wanted import Entry, build_index, contents, index_records, lay_out, lines, named, tree_of, work_tree
 
@@ -36,6 +52,7 @@ async def restore(
     into: Path,
     *,
     home: Path | None = None,
+    policy: Policy | None = None,
     progress: Progress | None = None,
 ) -> Restored:
     """`into` is an absolute path that the caller may name. `progress` is also called from a worker thread."""
@@ -43,9 +60,13 @@ async def restore(
     try:
         if (seen := look(into)) and not is_folder(seen):
             raise holds_work(into, "it is a symlink" if stat.S_ISLNK(seen.st_mode) else "it is no directory")
+        unwanted: dict[str, str] = {}
+        if home:
+            unwanted = await to_thread.run_sync(agent_state.unwanted, policy or Policy(), manifest.home, home)
+        at_home = [each for each in manifest.home if home and each.path not in unwanted]
         with scratch() as folder:
-            await _fetch(opened, manifest, folder / "blobs", report, home=home is not None)
-            missing = await to_thread.run_sync(_restore, manifest, into, home, folder, report)
+            await _fetch(opened, manifest, at_home, folder / "blobs", report)
+            missing = await to_thread.run_sync(_restore, manifest, into, home, at_home, folder, report)
     except OSError as error:
         where = f" ({named(os.fsdecode(error.filename2 or error.filename))})" if error.filename else ""
         raise Refusal(
@@ -53,15 +74,17 @@ async def restore(
             f"The restore into {named(str(into))} stopped: {error.strerror or error}{where}. "
             "Put that right and repeat it, or choose another directory.",
         ) from None
-    gaps = [Gap(path=readable(each.path), reason=readable(each.reason)) for each in manifest.gaps]
-    return Restored(readable(str(into)), [*gaps, *missing])
+    missing += [Gap(path=f"~/{readable(path)}", reason=reason) for path, reason in unwanted.items()]
+    return Restored(readable(str(into)), missing)
 
 
-async def _fetch(opened: Opened, manifest: Manifest, blobs: Path, report: Progress, *, home: bool) -> None:
+async def _fetch(
+    opened: Opened, manifest: Manifest, at_home: list[File], blobs: Path, report: Progress
+) -> None:
     await to_thread.run_sync(blobs.mkdir)
-    needed = [each.blob for each in (*manifest.files, *(manifest.home if home else ()))]
-    if manifest.repository and manifest.repository.pack:
-        needed.append(manifest.repository.pack)
+    needed = [each.blob for each in (*manifest.files, *at_home)]
+    if manifest.repository:
+        needed += filter(None, (manifest.repository.pack, *manifest.repository.lfs))
     digests = sorted({each.sha256 for each in needed})
     for start in range(0, len(digests), _BATCH):
         report("fetching", start, len(digests))
@@ -69,16 +92,30 @@ async def _fetch(opened: Opened, manifest: Manifest, blobs: Path, report: Progre
     report("fetching", len(digests), len(digests))
 
 
-def _restore(manifest: Manifest, into: Path, home: Path | None, folder: Path, report: Progress) -> list[Gap]:
+def _restore(
+    manifest: Manifest, into: Path, home: Path | None, at_home: list[File], folder: Path, report: Progress
+) -> list[Gap]:
     with held(into):
-        missing = _rebuild(manifest, into, folder, report)
-    if manifest.home and home:
+        differences = _rebuild(manifest, into, folder, report)
+        missing = [*_still_missing(manifest, into), *differences]
+    if at_home and home:
         with held(home.resolve()):
-            for done, each in enumerate(manifest.home, 1):
+            for done, each in enumerate(at_home, 1):
                 if reason := _restore_at_home(each, whole(folder / "blobs" / each.blob.sha256), home):
                     missing.append(Gap(path=f"~/{readable(each.path)}", reason=reason))
-                report("home", done, len(manifest.home))
+                report("home", done, len(at_home))
     return missing
+
+
+def _still_missing(manifest: Manifest, into: Path) -> list[Gap]:
+    """A clone may have the LFS content that the snapshot lacks. The survey has checked any such file."""
+    workspace = into / ((manifest.repository and manifest.repository.prefix) or "")
+    return [
+        Gap(path=readable(each.path), reason=readable(each.reason))
+        for each in manifest.gaps
+        if not (each.reason == IN_LFS and is_safe(each.path) and look(workspace / each.path))
+        or lfs.is_pointer(workspace / each.path)
+    ]
 
 
 def _rebuild(manifest: Manifest, into: Path, folder: Path, report: Progress) -> list[Gap]:
@@ -103,8 +140,9 @@ def _rebuild(manifest: Manifest, into: Path, folder: Path, report: Progress) -> 
     tree, own_tree = tree_of(git, repository and repository.commit), tree_of(git, clone and clone.commit)
     wanted = work_tree(git, manifest, tree, blobs, object_format)
     index_before = clone and look(clone.git.directory / "index")
+    index = index_records(repository, tree) if repository else []
     if repository:
-        build_index(git, index_records(repository, tree), folder / "stand-ins")
+        build_index(git, index, folder / "stand-ins")
     plan = survey(
         into,
         wanted,
@@ -138,7 +176,8 @@ def _rebuild(manifest: Manifest, into: Path, folder: Path, report: Progress) -> 
         empty_tree = git.run("hash-object", "-t", "tree", "--stdin").decode("ascii").strip()
         new_index = target.index_differs(into, git, clone, own_tree, empty_tree)
         new_head = (clone.ref, clone.commit) != (target.ref_of(repository), repository.commit)
-    needed = plan.changes or new_index or new_head or supply.packs or crashed
+    large = target.lacking_lfs(clone, repository) if repository else []
+    needed = plan.changes or new_index or new_head or supply.packs or large or crashed
     if repository and clone and needed:
         target.check_refs(into, git, repository, clone)
         locks = target.left_locks(into, clone, repository, crashed=crashed is not None)
@@ -156,6 +195,9 @@ def _rebuild(manifest: Manifest, into: Path, folder: Path, report: Progress) -> 
             target.add_objects(clone.common, supply)
         elif repository:
             clone = target.create(into, staging, repository, supply)
+        if clone:
+            for content in large:
+                target.add_lfs(clone, content, blobs / content.sha256)
         _write(into, staging / "part", plan, entries, spans, report)
         # A crashed restore may have synced none of the folders that it wrote to.
         touched = {*plan.write, *plan.delete, *plan.make, *plan.prune, *(wanted.files if crashed else ())}
@@ -169,13 +211,7 @@ def _rebuild(manifest: Manifest, into: Path, folder: Path, report: Progress) -> 
             target.set_head(clone, repository)
         remove(staging)
         sync(into)
-    converts = repository and manifest.crlf and repository.autocrlf != "false"
-    if converts and clone and clone.config.get("core.autocrlf", "false") == "false":
-        reason = (
-            "The original had core.autocrlf set. Unless this clone has too, files with CRLF look changed."
-        )
-        return [Gap(path=".", reason=reason)]
-    return []
+    return conversions.differences(manifest, into, wanted, index)
 
 
 def _write(
@@ -194,7 +230,7 @@ def _write(
         return into / path
 
     for path in plan.delete:
-        as_surveyed(path).unlink()
+        delete(as_surveyed(path))
     for path in plan.prune:
         if obstacle(into, path):
             raise target.changed_meanwhile(path)
@@ -203,7 +239,7 @@ def _write(
         make_folder(into, path)
     for done, path in enumerate(plan.write, 1):
         _prepare(part, entries[path], spans[path])
-        part.replace(as_surveyed(path))
+        despite_read_only(part.replace, as_surveyed(path))
         report("writing", done, len(plan.write))
 
 
@@ -237,7 +273,7 @@ def _restore_at_home(file: File, content: Span, home: Path) -> str | None:
         part = path.with_name(_HOME_PART)
         _prepare(part, Entry(file.oid, file.symlink, False, file.mode), content)
         if look(path):
-            part.unlink()
+            delete(part)
             return "Another version appeared there, and was kept."
         part.replace(path)
         for each in (*parents(file.path), ""):

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ....core.errors import Refusal
+from ..git import lfs
 from ..git.process import Git
 from ..manifest import Record
 from .placing import Span, is_folder, parents
@@ -171,7 +172,5 @@ def _as_lfs_pointer(path: Path, seen: os.stat_result, object_format: str) -> str
         return None
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
-    pointer = lines(
-        ["version https://git-lfs.github.com/spec/v1", f"oid sha256:{digest}", f"size {seen.st_size}"]
-    )
+    pointer = lfs.pointer(digest, seen.st_size)
     return object_id(object_format, len(pointer), [pointer])

@@ -12,9 +12,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ....core.errors import Refusal
+from ..git import lfs
 from ..git.process import Git
-from ..manifest import Record, Repository
-from .placing import install, is_folder, look, obstacle, sync, whole
+from ..manifest import Blob, Record, Repository
+from .placing import install, is_folder, look, make_folder, obstacle, parents, sync, whole
 from .survey import holds_work, listed
 from .wanted import borrowing, fields, lay_out, lines, must_clone, named
 
@@ -212,6 +213,24 @@ def add_objects(common: Path, supply: Supply) -> None:
         (common / "objects" / "pack").mkdir(exist_ok=True)
         if not (path := common / "objects" / "pack" / each.name).exists():
             install(path, whole(each).chunks())
+
+
+def lacking_lfs(clone: Clone | None, repository: Repository) -> list[Blob]:
+    return [
+        each
+        for each in repository.lfs
+        if not (
+            clone and (seen := look(clone.common / "lfs" / lfs.place(each))) and seen.st_size == each.size
+        )
+    ]
+
+
+def add_lfs(clone: Clone, content: Blob, file: Path) -> None:
+    path = f"lfs/{lfs.place(content)}"
+    make_folder(clone.common, path.rpartition("/")[0])
+    install(clone.common / path, whole(file).chunks())
+    for each in (*parents(path), ""):
+        sync(clone.common / each)
 
 
 def set_index(into: Path, git: Git, clone: Clone, before: os.stat_result | None) -> None:

@@ -9,7 +9,7 @@ from typing import cast
 
 from ....core.errors import Refusal
 from ....core.text import shorten, visible
-from ..git.process import Git
+from ..git.process import Git, quoted
 from ..manifest import GitMode, Manifest, ObjectId, Record, Relative, Repository, is_safe, readable
 from .placing import Span, parents, whole
 
@@ -67,8 +67,7 @@ def lay_out(directory: Path, object_format: str) -> None:
 
 
 def borrowing(git: Git, *objects: Path | None) -> Git:
-    quoted = (str(each).replace("\\", "\\\\").replace('"', '\\"') for each in objects if each)
-    borrowed = os.pathsep.join(f'"{each}"' for each in quoted)
+    borrowed = os.pathsep.join(quoted(each) for each in objects if each)
     return replace(git, environment={"GIT_ALTERNATE_OBJECT_DIRECTORIES": borrowed or None})
 
 

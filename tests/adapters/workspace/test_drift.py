@@ -106,16 +106,16 @@ async def test_converted_line_endings_are_no_drift(spaces, work, tmp_path, by):
     assert await differences(spaces, snapshot) == await differences(spaces, snapshot, copy) == []
 
 
-async def test_lfs_content_is_a_gap_and_no_drift(spaces, work, tmp_path):
+async def test_pushed_lfs_content_is_a_gap_and_no_drift(spaces, work):
     content = b"weights" * 50
     digest = hashlib.sha256(content).hexdigest()
     pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{digest}\nsize {len(content)}\n"
     commit(work, {".gitattributes": "*.bin filter=lfs -text\n", "model.bin": pointer})
+    git(work, "push", "-q")
     write(work, {"model.bin": content})
     snapshot = await spaces.capture(str(work), CLI)
     assert "LFS" in gaps(snapshot)["model.bin"]
     assert await differences(spaces, snapshot) == []
-    assert await differences(spaces, snapshot, await restored(spaces, snapshot, tmp_path / "copy")) == []
     write(work, {"model.bin": content.upper()})
     assert await differences(spaces, snapshot) == ["model.bin"]
 

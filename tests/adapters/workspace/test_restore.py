@@ -2,6 +2,8 @@ import hashlib
 import json
 import os
 import shutil
+import tempfile
+from contextlib import suppress
 
 import pytest
 
@@ -281,20 +283,68 @@ async def test_home_paths_come_back_only_when_asked_and_overwrite_nothing(work, 
     write(new, {".agent/two": "newer"})
     outside.mkdir()
     (new / ".agent/linked").symlink_to(outside)
-    before = contents(new)
+    before, listed = contents(new), Policy(home_paths=["~/.agent"])
     await snapshot.restore(tmp_path / "into")
     assert contents(new) == before
     for _ in range(2):
-        missing = (await snapshot.restore(tmp_path / "into", home=new)).missing
+        missing = (await snapshot.restore(tmp_path / "into", home=new, policy=listed)).missing
         assert sorted(each["path"] for each in missing) == ["~/.agent/linked/three", "~/.agent/two"]
         assert contents(new) == before | {".agent/log/one": ("file", b"1")}
     assert not list(outside.iterdir())
 
 
+@pytest.mark.parametrize("listed", [[], [".agent", "notes/kept"]])
+async def test_only_what_this_machine_lists_is_restored_at_home(
+    work, workspaces, tmp_path, monkeypatch, listed
+):
+    old, new = tmp_path / "old", tmp_path / "new"
+    names = [".agent/log", ".agent/mesh/settings", ".agent-two/log", ".bashrc", "notes/kept", "notes/other"]
+    write(old, dict.fromkeys(names, "text"))
+    monkeypatch.setenv("HOME", str(old))
+    workspaces.policy = Policy(home_paths=names)
+    taken = await workspaces.capture(str(work), LOCAL)
+    new.mkdir()
+    monkeypatch.setenv("HOME", str(new))
+    workspaces.policy = Policy(home_paths=listed, forbidden=[new / ".agent/mesh"])
+    restored = await workspaces.restore(taken, str(tmp_path / "into"), LOCAL, home=True)
+    written = {".agent/log", "notes/kept"} if listed else set()
+    assert contents(new).keys() == written
+    reasons = {each["path"]: each["reason"] for each in restored.missing}
+    assert reasons.keys() == {f"~/{name}" for name in set(names) - written}
+    assert "PAUSEMESH_SNAPSHOT_HOME" in reasons["~/.bashrc"]
+
+
+async def test_read_only_files_are_removed_where_the_system_refuses_that_as_windows_does(
+    work, copy, tmp_path, monkeypatch
+):
+    def refusing(action, position):
+        def act(*paths, dir_fd=None):
+            with suppress(FileNotFoundError):
+                if not os.lstat(paths[position], dir_fd=dir_fd).st_mode & 0o200:
+                    refusals.append(str(paths[position]))
+                    raise PermissionError(13, "Access is denied")
+            return action(*paths, **({"dir_fd": dir_fd} if dir_fd else {}))
+
+        return act
+
+    git(work, "add", "-N", "new/file")  # Git then writes a loose object in the scratch folder.
+    snapshot, refusals = await captured(work, tmp_path / "snapshot"), []
+    for name in ("a", "gone"):
+        (copy / name).chmod(0o444)
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    monkeypatch.setattr(os, "unlink", refusing(os.unlink, 0))
+    monkeypatch.setattr(os, "replace", refusing(os.replace, 1))
+    await snapshot.restore(copy)
+    assert state(copy) == state(work)
+    assert not list(scratch.iterdir())
+    assert any(each.endswith("e6/9de29bb2d1d6434b8b29ae775ad8c2e48c5391") for each in refusals)
+
+
 async def test_a_credential_is_not_restored_at_home_even_if_the_manifest_has_one(snapshot, tmp_path):
     tamper(snapshot, lambda given: given.update(home=[given["files"][0] | {"path": ".ssh/authorized_keys"}]))
     (new := tmp_path / "new").mkdir()
-    [gap] = (await snapshot.restore(tmp_path / "into", home=new)).missing
+    [gap] = (await snapshot.restore(tmp_path / "into", home=new, policy=Policy(home_paths=[".ssh"]))).missing
     assert "credential" in gap["reason"]
     assert not list(new.iterdir())
 
