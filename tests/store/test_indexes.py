@@ -7,10 +7,11 @@ from contextlib import closing
 import asyncpg
 import pytest
 
+from pausemesh.core.ports import PART
 from pausemesh.store.postgres.database import SQL as POSTGRES
 from pausemesh.store.sqlite.database import SQL as SQLITE
 
-LOOK_UPS = {"find": ["pause:call:7:01"], "find_last": ["pause:call:7:"], "events": ["7", 2]}
+LOOK_UPS = {"find": ["pause:call:7:01"], "find_last": ["pause:call:7:"], "events": ["7", 2, 0, 1000]}
 
 
 @pytest.mark.parametrize("where", ["sqlite"], indirect=True)
@@ -38,7 +39,7 @@ async def test_postgres_reads_only_the_rows_that_it_returns(postgres_url):
     """)
     read = {}
     for mode in ("force_custom_plan", "force_generic_plan"):
-        for name, given in LOOK_UPS.items():
+        for name, given in (LOOK_UPS | {"events": [*LOOK_UPS["events"], PART]}).items():
             await admin.execute(
                 f"SET plan_cache_mode = {mode}; DEALLOCATE ALL; PREPARE it AS {POSTGRES[name]}"
             )
