@@ -18,7 +18,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from measuring import machine, report
+from measuring import machine, ratios, report
 
 
 def make(path, count):
@@ -51,7 +51,8 @@ def make(path, count):
         file.write(end.replace(b":3}", b":%d}" % count))
 
 
-def measure(name, arguments, environment, output=os.devnull):
+def measure(arguments, environment, output=os.devnull):
+    """Its seconds, its processor's seconds and its peak megabytes."""
     began = time.perf_counter()
     with Path(output).open("wb") as file:
         command = [sys.executable, "-m", "pausemesh.server", *arguments]
@@ -59,11 +60,15 @@ def measure(name, arguments, environment, output=os.devnull):
         _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     assert process.returncode == 0
-    seconds = time.perf_counter() - began
-    report(f"{name}, time", [seconds], "s")
-    report(f"{name}, processor", [usage.ru_utime + usage.ru_stime], "s")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return seconds, report(f"{name}, peak memory", [peak / 1e6], "MB", under=150)
+    return time.perf_counter() - began, usage.ru_utime + usage.ru_stime, peak / 1e6
+
+
+def summarize(name, runs):
+    seconds, processor, peaks = zip(*runs, strict=True)
+    report(f"{name}, time", seconds, "s")
+    report(f"{name}, processor", processor, "s")
+    return report(f"{name}, peak", [max(peaks)], "MB", under=150)
 
 
 def new_postgres(stack, environment):
@@ -81,6 +86,7 @@ def main():
     parser.add_argument("--stored", type=int, default=100_000)
     parser.add_argument("--store", help="An empty store, which is left full. Default: a temporary file.")
     parser.add_argument("--postgres", action="store_true", help="Also a throwaway PostgreSQL, to compare.")
+    parser.add_argument("--rounds", type=int, default=3, help="How often the stores take turns to export.")
     options = parser.parse_args()
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PAUSEMESH_")}
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
@@ -92,18 +98,22 @@ def main():
         maker.start()
         maker.join()
         print(f"{machine()}, {options.stored:,} continuations in {given.stat().st_size / 1e6:.0f} MB")
-        stores, met, exports = {"": environment}, [], []
+        stores = {"": environment}
         if options.postgres:
             stores["PostgreSQL "] = environment | {"PAUSEMESH_STORE": new_postgres(stack, environment)}
-        for name, its in stores.items():
-            met.append(measure(f"{name}import", ["import", "--moved", str(given)], its)[1])
-        for name, its in stores.items():
-            seconds, small = measure(f"{name}export", ["export"], its, written)
-            assert filecmp.cmp(given, written, shallow=False), "The export differs from what was imported."
-            exports.append(seconds)
-            met.append(small)
+        met = [
+            summarize(f"{name}import", [measure(["import", "--moved", str(given)], its)])
+            for name, its in stores.items()
+        ]
+        exports = {name: [] for name in stores}
+        for _ in range(options.rounds):
+            for name, its in stores.items():
+                exports[name].append(measure(["export"], its, written))
+                assert filecmp.cmp(given, written, shallow=False), "The export differs from the import."
+        met += [summarize(f"{name}export", runs) for name, runs in exports.items()]
         if options.postgres:
-            met.append(report("PostgreSQL over SQLite", [exports[1] / exports[0]], "times", under=1.5))
+            sqlite, postgres = ([seconds for seconds, _, _ in runs] for runs in exports.values())
+            met.append(report("PostgreSQL over SQLite", ratios(postgres, sqlite), "times", under=1.5))
     return 0 if all(met) else 1
 
 
