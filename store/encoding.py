@@ -22,6 +22,14 @@ _FOREVER = 2**62
 _READING_ON = 100
 EVENTS_AT_ONCE = 1000
 
+_MOST_KEPT = 256
+_LONGEST_KEPT = 4096
+_read_back: dict[str, State] = {}
+"""Heads that this process has just written, by their text, which spares the next load its decoding.
+
+Each is handed out once, since its lists and dicts become the caller's own.
+"""
+
 
 class Head(NamedTuple):
     id: str
@@ -69,9 +77,14 @@ def _encode(write: Write) -> Encoded:
 def _dump(shape: type[T], value: T) -> str:
     """It is read back first, since a log keeps for good whatever gets into it."""
     with suppress(ValueError):
-        text = values.adapter(shape).serializer.to_json(value, exclude_none=True, warnings=False)
-        if formats.read(shape, text) is not None:
-            return text.decode("utf-8")
+        data = values.adapter(shape).serializer.to_json(value, exclude_none=True, warnings=False)
+        if (read := formats.read(shape, data)) is not None:
+            text = data.decode("utf-8")
+            if isinstance(read, State) and len(text) <= _LONGEST_KEPT:
+                if len(_read_back) >= _MOST_KEPT:
+                    _read_back.clear()
+                _read_back[text] = read
+            return text
     raise Refusal(
         "INVALID_REQUEST",
         "This could not be read back once stored, so nothing was changed. Give only documented fields "
@@ -81,6 +94,8 @@ def _dump(shape: type[T], value: T) -> str:
 
 def decode(shape: type[T], text: str, where: str) -> T:
     """`where` names the store, for the message."""
+    if isinstance(kept := _read_back.pop(text, None), shape):
+        return kept
     if (value := _known(shape, text, where)) is None:
         raise formats.newer(f"A record in {where}")
     return value

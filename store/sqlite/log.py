@@ -140,27 +140,22 @@ class SqliteLog:
 
 
 def _write(cursor: sqlite3.Cursor, writes: Sequence[Encoded]) -> bool:
-    """The write lock is held, so checking everything first makes this all or nothing without a savepoint."""
-    numbers: list[int | None] = []
+    """All or nothing without a savepoint: the write lock is held, and only the first statement can miss."""
+    for head, _, _ in writes[1:]:
+        if cursor.execute(SQL["revision"], (head.id,)).fetchone()[0] + 1 != head.revision:
+            return False
     taken: dict[str, str] = {}
     for head, _, marks in writes:
-        number, revision = cursor.execute(SQL["revision"], (head.id,)).fetchone() or (None, 0)
-        if revision + 1 != head.revision:
-            return False
-        numbers.append(number)
         for name in marks:
             if name.startswith(UNIQUE):
                 (holder,) = cursor.execute(SQL["find"], (name,)).fetchone() or (head.id,)
                 if taken.setdefault(name, holder) != head.id:
                     return False
-    for number, (head, events, marks) in zip(numbers, writes, strict=True):
-        if number is None:
-            number = cursor.execute(SQL["insert_head"], head).lastrowid
-        else:
-            changed = (head.revision, head.stage, head.deadline, head.listed_until, head.state, number)
-            cursor.execute(SQL["update_head"], changed)
+    for head, events, marks in writes:
+        if not cursor.execute(SQL["insert_head" if head.revision == 1 else "update_head"], head).rowcount:
+            return False
         for version, text in events:
-            cursor.execute(SQL["insert_event"], (number, version, text))
+            cursor.execute(SQL["insert_event"], (head.id, version, text))
         for name, value in marks.items():
-            cursor.execute(SQL["put_mark"], (number, name, value))
+            cursor.execute(SQL["put_mark"], (head.id, name, value))
     return True

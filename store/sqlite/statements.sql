@@ -19,21 +19,23 @@ SELECT id, name FROM marks INDEXED BY marks_unique CROSS JOIN heads USING (numbe
 WHERE name >= ?1 AND name < ?1 || '~' AND substr(name, 1, 6) = 'pause:' ORDER BY name DESC LIMIT 1;
 
 -- name: revision
-SELECT number, revision FROM heads WHERE id = ?;
+SELECT coalesce((SELECT revision FROM heads WHERE id = ?), 0);
 
 -- name: insert_head
 -- OR ROLLBACK: any error ends the whole transaction anyway, and this spares a journal for each statement.
 INSERT OR ROLLBACK INTO heads (id, revision, owner, thread, stage, deadline, listed_until, state)
-VALUES (?, ?, ?, ?, ?, ?, ?, ?);
+VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO NOTHING;
 
 -- name: update_head
-UPDATE OR ROLLBACK heads SET revision = ?, stage = ?, deadline = ?, listed_until = ?, state = ? WHERE number = ?;
+-- It takes the parameters of insert_head, of which the owner and the thread never change.
+UPDATE OR ROLLBACK heads SET revision = ?2, stage = ?5, deadline = ?6, listed_until = ?7, state = ?8
+WHERE id = ?1 AND revision = ?2 - 1;
 
 -- name: insert_event
-INSERT OR ROLLBACK INTO events (number, version, event) VALUES (?, ?, ?);
+INSERT OR ROLLBACK INTO events (number, version, event) VALUES ((SELECT number FROM heads WHERE id = ?), ?, ?);
 
 -- name: put_mark
-INSERT OR ROLLBACK INTO marks (number, name, value) VALUES (?, ?, ?)
+INSERT OR ROLLBACK INTO marks (number, name, value) VALUES ((SELECT number FROM heads WHERE id = ?), ?, ?)
 ON CONFLICT (number, name) DO UPDATE SET value = excluded.value;
 
 -- name: remove

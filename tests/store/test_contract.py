@@ -76,6 +76,13 @@ async def test_the_store_shares_no_object_with_its_callers(log, clock):
     assert (await log.load("a")).state.metadata == {"n": [1]}
 
 
+async def test_a_write_that_lost_is_never_what_a_load_gives(log, clock):
+    write = paused("a", clock.now)
+    won, lost = (then(write, "resumed", answer=answer) for answer in ("eu", "us"))
+    assert [await log.commit([each]) for each in (write, won, lost)] == [True, True, False]
+    assert [(await log.load("a")).state.answer for _ in range(2)] == ["eu", "eu"]
+
+
 @pytest.mark.parametrize("count", range(6))
 async def test_a_load_brings_only_the_named_marks(log, clock, count):
     marks = {f"m{n}": f"v{n}" for n in range(6)}
