@@ -119,16 +119,18 @@ def apply(state: State | None, event: Event) -> State:
     if state is None:
         if event.type != "paused" or event.version != 1 or event.by is None:
             raise IllegalMove("a log begins with `paused`, at version 1")
-        return State(
-            id=event.id,
-            schema_version=event.schema_version,
-            version=1,
-            stage="pending",
-            requested_by=event.by,
-            created_at=event.at,
-            updated_at=event.at,
-            **_with_times(event.data),
-        )
+        begun = {
+            "id": event.id,
+            "schema_version": event.schema_version,
+            "version": 1,
+            "stage": "pending",
+            "kind": event.data["kind"],
+            "message": event.data["message"],
+            "requested_by": event.by,
+            "created_at": event.at,
+            "updated_at": event.at,
+        }
+        return assemble(State, _with_times(event.data) | begun)
     moves = event.type not in HOUSEKEEPING
     stage = MOVES.get((state.stage, event.type)) if moves else state.stage
     if stage is None or event.version != state.version + 1 or event.id != state.id:
