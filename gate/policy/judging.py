@@ -49,20 +49,21 @@ def judge(
     matcher = Matcher(call)
     rules: list[Rule] = []
     defaults: set[Decision] = set()
-    doubts: tuple[str, ...] = ()
+    doubts: dict[str, None] = {}
     for policy in policies:
         trusted = call.line.strip() in policy.trusted_lines
-        matched, all_covered = _matching(policy, policy.rules, call, matcher)
+        matched, all_covered = matching(policy, policy.rules, call, matcher)
         rules += [rule for rule in matched if rule not in rules]
-        if not trusted:
-            doubts = tuple(dict.fromkeys(call.doubts))
-            defaults.update(() if all_covered else [policy.default])
         if policy.protect and not any(rule.name == "protect" and rule.decision == "deny" for rule in rules):
             doubted = bool(call.doubts) and not trusted
             rules += filter(None, [protection.violation(call, matcher, protected, doubted=doubted)])
+        if not trusted:
+            doubts |= dict.fromkeys([*call.doubts, *matcher.doubts(policy.rules)])
+            defaults.update(() if all_covered else [policy.default])
     said: list[Decision] = ["ask" if doubts else "allow", *defaults, *(rule.decision for rule in rules)]
     decision = max(said, key=DECISIONS.index)
-    return Verdict(decision, tuple(r for r in rules if r.decision == decision), doubts, decision in defaults)
+    deciding = tuple(rule for rule in rules if rule.decision == decision)
+    return Verdict(decision, deciding, tuple(doubts), decision in defaults)
 
 
 def restricting(policy: Policy, tool: str, arguments: Mapping[str, Any]) -> list[Rule]:
@@ -70,10 +71,10 @@ def restricting(policy: Policy, tool: str, arguments: Mapping[str, Any]) -> list
     if not (rules := [rule for rule in policy.rules if rule.decision != "allow"]):
         return []
     call = subject(tool, arguments)
-    return _matching(policy, rules, call, Matcher(call))[0]
+    return matching(policy, rules, call, Matcher(call))[0]
 
 
-def _matching(
+def matching(
     policy: Policy, rules: Iterable[Rule], call: Subject, matcher: Matcher
 ) -> tuple[list[Rule], bool]:
     """The rules that match, and whether they leave no part to the default."""
@@ -81,7 +82,7 @@ def _matching(
     matched: list[Rule] = []
     covered: set[int] = set()
     for rule in rules:
-        parts = [index for index, part in enumerate(call.parts) if matcher.matches(rule, part)]
+        parts = matcher.parts(rule)
         covered.update(parts)
         if parts or (doubted and rule.decision != "allow" and matcher.matches_text(rule)):
             matched.append(rule)

@@ -1,150 +1,154 @@
 """Whether a rule matches a part of a call. What is in doubt matches `ask` and `deny`, and never `allow`."""
 
-import os
 import re
-import sys
-from collections.abc import Collection, Iterable, Sequence
-from fnmatch import fnmatchcase
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache
 
-from ..shell.line import Word
-from .parts import File, Part, Subject
+from ..shell.line import Word, program
+from .parts import Subject
+from .paths import File, fitting
 from .rules import Matchers, Rule
+from .words import Words, arguments, is_glob, like, may_be_anything
 
-_SHORT_FLAGS = re.compile(r"-[A-Za-z0-9]+")
-# Longer ones are words, as in `find -delete`.
-_FEW_FLAGS = re.compile(r"-[A-Za-z]{1,3}")
-_MOST_MENTIONED_PATHS = 200
+_Globs = tuple[str, ...]
 
 
 class Matcher:
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
+        self._arguments: dict[int, Words] = {}
 
-    def matches(self, rule: Rule, part: Part) -> bool:
-        fits = self._surely if rule.decision == "allow" else self._possibly
-        return fits(rule.matchers, part) and not (rule.unless and self._surely(rule.unless, part))
+    def parts(self, rule: Rule) -> list[int]:
+        """The positions of those that it matches."""
+        matching = self._surely if rule.decision == "allow" else self._possibly
+        found = matching(rule.matchers, range(len(self._subject.parts)))
+        excused = set(self._surely(rule.unless, found) if rule.unless and found else ())
+        return [index for index in found if index not in excused]
 
     def matches_text(self, rule: Rule) -> bool:
         """For a line that cannot be read with certainty: whether all of the rule's words occur in it."""
-        _, commands, paths, _, _ = rule.matchers
-        return (
-            bool(commands or paths)
-            and self._call_fits(rule.matchers)
-            and (not commands or any(_among(each, self._mentioned, self._mentioned) for each in commands))
-            and (not paths or _any_path(paths, self._mentioned_paths, wide=True))
-        )
-
-    def _possibly(self, matchers: Matchers, part: Part) -> bool:
-        if matchers.command:
-            programs, words = [word.text for word in part.words[:1]], _arguments(part.words[1:])
-            # In `F=--force; git push $F`, the line itself says what the variable may be.
-            if not all(word.known for word in part.words):
-                words |= self._mentioned
-            if not any(_among(each, programs, words) for each in matchers.command):
-                return False
-        if matchers.path and not (part.file and _any_path(matchers.path, self._may_be(part.file), wide=True)):
+        commands, paths, mentions = rule.matchers.command, rule.matchers.path, self._subject.mentions
+        if not (commands or paths) or not self._call_fits(rule.matchers):
             return False
-        return self._call_fits(matchers)
-
-    def _surely(self, matchers: Matchers, part: Part) -> bool:
-        if matchers.command and not any(_begins(each, part.words) for each in matchers.command):
-            return False
-        if matchers.path and not (
-            part.file
-            and part.file.known
-            and all(_any_path(matchers.path, [os.path.realpath(each)]) for each in part.file.spellings)
+        if commands and not any(
+            mentions.has_program(c[0]) and all(map(mentions.has, c[1:])) for c in commands
         ):
             return False
-        return self._call_fits(matchers)
+        if mentions.too_long:
+            return not paths or any(map(mentions.holds, re.findall(r"[\w.-]+", " ".join(paths)) or [""]))
+        return not paths or any(map(fitting(paths, wide=True), self._mentioned_paths))
+
+    def doubts(self, rules: Iterable[Rule]) -> Iterator[str]:
+        """Those that only matching brings up."""
+        if self._subject.files.too_many:
+            yield "it names too many files to follow"
+        elif self._unknown_files and any(
+            rule.matchers.path
+            and rule.decision != "allow"
+            and self._possibly(rule.matchers._replace(path=()), self._unknown_files)
+            for rule in rules
+        ):
+            yield "a file that it writes is known only when it runs"
+
+    def _possibly(self, matchers: Matchers, among: Iterable[int]) -> list[int]:
+        parts = self._subject.parts
+        found = list(among if self._call_fits(matchers) else ())
+        if matchers.command:
+            of = _by_program(matchers.command)
+            found = [i for i in found if any(self._has(i, each) for each in of(self._programs[i]))]
+        if matchers.path and (found := [i for i in found if parts[i].file]):
+            fits = lru_cache(None)(fitting(matchers.path, wide=True))
+            found = [i for i in found if (file := parts[i].file) and self._may_be(file, fits)]
+        return found
+
+    def _surely(self, matchers: Matchers, among: Iterable[int]) -> list[int]:
+        parts = self._subject.parts
+        found = list(among if self._call_fits(matchers) else ())
+        if matchers.command:
+            of = _by_program(matchers.command)
+            found = [
+                i
+                for i in found
+                if any(_begins(each, parts[i].words, matchers.operands) for each in of(self._programs[i]))
+            ]
+        if matchers.path and (found := [i for i in found if parts[i].file]):
+            fits = lru_cache(None)(fitting(matchers.path, wide=False))
+            found = [i for i in found if (file := parts[i].file) and file.known and all(map(fits, file.real))]
+        return found
 
     def _call_fits(self, matchers: Matchers) -> bool:
         subject = self._subject
         return (
-            (not matchers.tool or any(_like(subject.tool, each) for each in matchers.tool))
+            (not matchers.tool or any(like(subject.tool, each) for each in matchers.tool))
             and (matchers.read_only is None or matchers.read_only is subject.read_only)
             and (not matchers.when or any(fits(subject.arguments) for fits in matchers.when))
         )
 
-    def _may_be(self, file: File) -> Sequence[str]:
-        return file.spellings if file.known else [*file.spellings, *self._mentioned_paths]
+    def _has(self, index: int, globs: _Globs) -> bool:
+        if index not in self._arguments:
+            self._arguments[index] = arguments(self._subject.parts[index].words[1:])
+        own, mentions = self._arguments[index], self._subject.mentions
+        # In `F=--force; git push $F`, the line itself says what the variable may be.
+        return all(own.has(glob) or (index in self._open_ended and mentions.has(glob)) for glob in globs[1:])
+
+    def _may_be(self, file: File, fits: Callable[[str], bool]) -> bool:
+        if not file.written or any(map(fits, file.written + file.real)):
+            return True
+        return not file.known and any(map(fits, self._mentioned_paths))
 
     @cached_property
-    def _mentioned(self) -> frozenset[str]:
-        return self._subject.mentioned
+    def _programs(self) -> list[str]:
+        return [program(part.words[0].text) if part.words else "" for part in self._subject.parts]
 
     @cached_property
-    def _mentioned_paths(self) -> list[str]:
-        likeliest = sorted(self._mentioned, key=lambda word: ("/" not in word, "." not in word, word))
-        files = (self._subject.file(Word(word)) for word in likeliest[:_MOST_MENTIONED_PATHS])
-        return [spelling for file in files for spelling in file.spellings]
+    def _open_ended(self) -> set[int]:
+        return {i for i, part in enumerate(self._subject.parts) if any(map(may_be_anything, part.words[1:]))}
+
+    @cached_property
+    def _unknown_files(self) -> list[int]:
+        return [i for i, part in enumerate(self._subject.parts) if part.file and not part.file.known]
+
+    @cached_property
+    def _mentioned_paths(self) -> set[str]:
+        files = (self._subject.files.named(Word(word)) for word in self._subject.mentions.paths)
+        return {path for file in files for path in file.written + file.real}
 
 
-def program(word: str) -> str:
-    """As macOS and Windows find it: in any folder and letter case."""
-    name = word.replace("\\", "/").rpartition("/")[2].lower()
-    return name[:-4] if name.endswith((".exe", ".cmd", ".bat")) else name
+@lru_cache(256)
+def _by_program(commands: tuple[_Globs, ...]) -> Callable[[str], list[_Globs]]:
+    named: dict[str, list[_Globs]] = {}
+    for each in commands:
+        named.setdefault(program(each[0]), []).append(each)
+    globs = [glob for glob in named if is_glob(glob)]
+    return lambda name: named.get(name, []) + [c for g in globs if name and like(name, g) for c in named[g]]
 
 
-def _like(word: str, glob: str) -> bool:
-    return word == glob or (not {"*", "?", "["}.isdisjoint(glob) and fnmatchcase(word, glob))
-
-
-def _begins(globs: Sequence[str], words: Sequence[Word]) -> bool:
-    return len(words) >= len(globs) and all(
-        word.known and _like(word.text, glob) for word, glob in zip(words, globs, strict=False)
+def _begins(globs: _Globs, words: Sequence[Word], operands: _Globs) -> bool:
+    return (
+        len(words) >= len(globs)
+        and all(word.known and like(word.text, glob) for word, glob in zip(words, globs, strict=False))
+        and (not operands or _operands_fit(operands, words[len(globs) :]))
     )
 
 
-def _arguments(words: Sequence[Word]) -> set[str]:
-    """Each, and `--name=value` and `--name value` each also as the other."""
-    texts = [word.text for word in words]
-    found = set(texts)
-    for text, following in zip(texts, [*texts[1:], ""], strict=False):
-        if text.startswith("-"):
-            found.update(text.split("=", 1) if "=" in text else [f"{text}={following}"])
-    return found
+def _operands_fit(globs: _Globs, words: Sequence[Word]) -> bool:
+    options = True
+    for word in words:
+        names = word.text.removesuffix("/*").rstrip("/").split("/")
+        if may_be_anything(word) or ".." in names:
+            return False
+        if options and word.text.startswith("-"):
+            options = word.text != "--"
+        elif names[-1] not in globs and not any(_ends_with(names, glob) for glob in _not_plain(globs)):
+            return False
+    return True
 
 
-def _among(globs: Sequence[str], programs: Iterable[str], words: Collection[str]) -> bool:
-    wanted = program(globs[0])
-    return any(_like(program(each), wanted) for each in programs) and all(_has(g, words) for g in globs[1:])
+@lru_cache(256)
+def _not_plain(globs: _Globs) -> list[list[str]]:
+    return [glob.rstrip("/").split("/") for glob in globs if is_glob(glob) or "/" in glob]
 
 
-def _has(glob: str, words: Collection[str]) -> bool:
-    if glob in words:
-        return True
-    if _FEW_FLAGS.fullmatch(glob):
-        return set(glob) <= set("".join(filter(_SHORT_FLAGS.fullmatch, words)))
-    # Most programs take any unambiguous start of a long option.
-    if glob.startswith("--") and any(glob[:end] in words for end in range(3, len(glob.partition("=")[0]))):
-        return True
-    return not {"*", "?", "["}.isdisjoint(glob) and any(fnmatchcase(word, glob) for word in words)
-
-
-def _any_path(globs: Iterable[str], paths: Iterable[str], *, wide: bool = False) -> bool:
-    from wcmatch import glob
-
-    flags = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE | glob.FORCEUNIX
-    flags |= glob.IGNORECASE if sys.platform == "win32" or (wide and sys.platform == "darwin") else 0
-    patterns = [pattern for each in globs for pattern in _patterns(each)]
-    return bool(glob.globfilter([_slashed(path) for path in paths], patterns, flags=flags))
-
-
-def _patterns(written: str) -> Iterable[str]:
-    """A relative glob matches at any depth, and one that names a folder matches all that is in it."""
-    glob = _slashed(os.path.expanduser(re.sub(r"^\$(HOME\b|\{HOME\})", "~", written))).removeprefix("./")
-    if glob.startswith("/"):
-        # The paths have their links followed, and /tmp or a home may itself be one.
-        fixed = re.split(r"/(?=[^/]*[*?\[{])", glob)[0] or "/"
-        real = _slashed(os.path.realpath(fixed.lstrip("/") if sys.platform == "win32" else fixed))
-        starts = {glob, real.rstrip("/") + "/" + glob[len(fixed) :].lstrip("/")}
-    else:
-        starts = {f"/**/{glob}"}
-    for start in starts:
-        yield from (start.rstrip("/"), start.rstrip("/") + "/**")
-
-
-def _slashed(path: str) -> str:
-    """On Windows too, an absolute path then begins with a slash."""
-    return re.sub(r"^(?=[A-Za-z]:)", "/", path.replace("\\", "/")) if sys.platform == "win32" else path
+def _ends_with(names: Sequence[str], globs: Sequence[str]) -> bool:
+    whole = len(names) == len(globs) if globs[0] == "" else len(names) >= len(globs)
+    return whole and all(map(like, names[-len(globs) :], globs))

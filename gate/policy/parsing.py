@@ -19,6 +19,7 @@ _DEMANDS = ("approvals",)
 _LATER = ("to", "escalate", "self_approval", "via")
 _ONLY_ASK = ("expires_in", "claim_within", *_DEMANDS)
 _OF_A_RULE = ("name", "decision", *_MATCHERS, "unless", "message", *_ONLY_ASK, "matches", "misses")
+_MOST_ALTERNATIVES = 1000
 _HOST_NAMES = {
     "shell": ("bash", "run_shell_command"),
     "edit": ("write", "multiedit", "notebookedit", "apply_patch", "write_file", "replace"),
@@ -141,13 +142,33 @@ def _unless(given: Any) -> Matchers:
 def _matchers(table: Mapping[str, Any], *, wide: bool) -> Matchers:
     if table.keys().isdisjoint(_MATCHERS):
         raise _Wrong(f'this matches on nothing. Give {", ".join(_MATCHERS)}, or for every call tool = "*".')
+    if "operands" in table and (wide or "command" not in table):
+        raise _Wrong('`operands` narrows the `command` of an `unless`, or of an "allow" rule.', "operands")
     return Matchers(
         _get(table, "tool", lambda given: tuple(map(_tool, _texts(given))), ()),
-        _get(table, "command", lambda given: tuple(map(_words, _texts(given))), ()),
+        _get(table, "command", lambda given: tuple(map(_words, _spelled_out(given))), ()),
         _get(table, "path", lambda given: tuple(map(str.strip, _texts(given))), ()),
         _get(table, "when", partial(_when, wide=wide), ()),
         _get(table, "read_only", _boolean, None),
+        _get(table, "operands", _spelled_out, ()),
     )
+
+
+def _spelled_out(given: Any) -> tuple[str, ...]:
+    """`git {push,pull}` is two."""
+    done: list[str] = []
+    ahead = list(reversed(_texts(given)))
+    while ahead:
+        if found := re.search(r"\{([^{},]*,[^{}]*)\}", text := ahead.pop()):
+            before, after = text[: found.start()], text[found.end() :]
+            ahead += [before + each.strip() + after for each in reversed(found[1].split(","))]
+        else:
+            done.append(_text(text).strip())
+        if len(done) > _MOST_ALTERNATIVES:
+            raise ValueError(
+                f"this makes over {_MOST_ALTERNATIVES:,} alternatives. Use a glob, or several rules"
+            )
+    return tuple(done)
 
 
 def _tool(given: str) -> str:

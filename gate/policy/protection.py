@@ -1,12 +1,14 @@
 """`protect`: an agent may not answer its own pause, or switch off what makes it ask."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, cast
 
-from ..shell.line import Word
-from .matching import Matcher, program
-from .parts import File, Part, Subject
+from ..shell.line import Word, program
+from .matching import Matcher
+from .parts import Part, Subject
+from .paths import File
 from .rules import Matchers, Rule
 
 _PROGRAMS = ("pausemesh", "pausemesh.server")
@@ -58,18 +60,31 @@ _ONLY_READ = {
     ),
 }
 _READ_WITH = {"git": {"add", "diff", "log", "show", "status", "commit", "blame", "check-ignore", "ls-files"}}
-_READ_WITHOUT = {"find": ("-delete", "-exec", "-ok", "-fprint"), "sed": ("-i", "--in-place")}
+_READ_WITHOUT = {"find": r"-(delete|exec|ok|fprint|fls)", "sed": r"-[a-zA-Z]*[iI]|--i"}
 
 
 def violation(subject: Subject, matcher: Matcher, ours: Sequence[str], *, doubted: bool) -> Rule | None:
     """`ours` are the PauseMesh home and the policy file."""
-    if any(matcher.matches(COMMANDS, part) for part in subject.parts):
-        return COMMANDS
-    if doubted and matcher.matches_text(COMMANDS):
+    if matcher.parts(COMMANDS) or (doubted and _mentions_a_command(subject, matcher)):
         return COMMANDS
     places = [spelling.lower() for place in _places(ours) for spelling in (place, os.path.realpath(place))]
-    changed = (spelling.lower() for file in _changed(subject, doubted) for spelling in file.spellings)
-    return FILES if any(_is_protected(path, places) for path in changed) else None
+    changed = {path.lower() for file in _changed(subject, doubted) for path in file.written + file.real}
+    if any(_is_protected(path, places) for path in changed):
+        return FILES
+    if subject.mentions.too_long or subject.files.too_many:
+        text = subject.line.lower().replace("\\", "/")
+        names = (
+            *(f"{folder}/" for folder in _HOSTS_FILES),
+            *(os.path.basename(each) + "/" for each in ours[:1]),
+        )
+        return FILES if any(name.lower() in text for name in names) else None
+    return None
+
+
+def _mentions_a_command(subject: Subject, matcher: Matcher) -> bool:
+    """The name is looked for by itself, since a long line's few searches may be spent."""
+    named = "pausemesh" in subject.line.lower() or not subject.mentions.too_long
+    return named and matcher.matches_text(COMMANDS)
 
 
 def _places(ours: Iterable[str]) -> Iterator[str]:
@@ -84,33 +99,38 @@ def _is_protected(path: str, places: Iterable[str]) -> bool:
     """A project's own settings count too, since they can switch every hook off."""
     folder, name = os.path.split(path)
     theirs = _HOSTS_FILES.get(os.path.basename(folder))
-    if name in _HOSTS_FILES or (theirs and name in (*theirs, "*")):
+    if name in _HOSTS_FILES or any(_may_name(name, each) for each in theirs or ()):
         return True
     return any(path == place or path.startswith(place + os.sep) for place in places)
+
+
+def _may_name(glob: str, name: str) -> bool:
+    pieces = re.split(r"[*?]|\[.*\]", glob[:200])
+    return glob == name or (len(pieces) > 1 and name.startswith(pieces[0]) and name.endswith(pieces[-1]))
 
 
 def _changed(subject: Subject, doubted: bool) -> Iterator[File]:
     if subject.tool == "read" or subject.read_only:
         return
     if "/" in subject.tool:
-        yield from (subject.file(Word(text)) for text in _paths_in(subject.arguments.values()))
-    named: set[str] = set()
+        yield from (subject.files.named(Word(text)) for text in _paths_in(subject.arguments.values()))
+    named: list[str] = []
     for part in subject.parts:
         if part.file:
             yield part.file
             doubted = doubted or not part.file.known
         if not _only_reads(part):
-            named.update(word.text.rpartition("=")[2] for word in part.words[1:])
+            named += [word.text.rpartition("=")[2] for word in part.words[1:]]
     if doubted:
-        named.update(word for word in subject.mentioned if "/" in word)
-    yield from (subject.file(Word(text)) for text in _paths_in(named) if not text.startswith("-"))
+        named += [word for word in subject.mentions.paths if "/" in word]
+    yield from (subject.files.named(Word(text)) for text in _paths_in(named) if not text.startswith("-"))
 
 
 def _only_reads(part: Part) -> bool:
     name, *arguments = [word.text for word in part.words] or [""]
     name = program(name)
     if name in _READ_WITHOUT:
-        return not any(each.startswith(_READ_WITHOUT[name]) for each in arguments)
+        return not any(re.match(_READ_WITHOUT[name], each) for each in arguments)
     return name in _ONLY_READ or (bool(arguments) and arguments[0] in _READ_WITH.get(name, ()))
 
 

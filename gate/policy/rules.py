@@ -21,6 +21,7 @@ class Matchers(NamedTuple):
     path: tuple[str, ...] = ()
     when: tuple[Callable[[Any], bool], ...] = ()
     read_only: bool | None = None
+    operands: tuple[str, ...] = ()
 
 
 class Rule(NamedTuple):

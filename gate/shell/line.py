@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+LONGEST = 100_000
+"""In characters. A longer line is not read, since the server reads on its event loop."""
+
 
 class Word(NamedTuple):
     text: str
@@ -22,3 +25,9 @@ class Line(NamedTuple):
     """In the order of the text. A wrapper such as `sudo` is one, and what it starts is another."""
     doubts: tuple[str, ...] = ()
     """Why there may be more, each as a clause for a person, such as "a variable names the program"."""
+
+
+def program(word: str) -> str:
+    """As macOS and Windows find it: in any folder and letter case."""
+    name = word.replace("\\", "/").rpartition("/")[2].lower()
+    return name[:-4] if name.endswith((".exe", ".cmd", ".bat")) else name

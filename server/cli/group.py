@@ -29,6 +29,7 @@ COMMANDS = {
     "report": "commands.work",
     "steer": "commands.work",
     "stop": "commands.work",
+    "policy": "commands.policy",
     "inbox": "commands.inbox",
     "sign-in": "commands.inbox",
     "mcp": "commands.serve",

@@ -1,0 +1,215 @@
+"""Programs that start another, and where among their arguments that one is."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from .words import ONE_VALUE, Token, literal, unknown
+
+
+class Started(NamedTuple):
+    kind: Literal["command", "script", "input", "skipped", "doubt"]
+    """Words to run; text for a shell; a shell that reads standard input; its own words; a reason."""
+    words: Sequence[Token] = ()
+
+
+class _Wrapper(NamedTuple):
+    valued: str = ""
+    """Options that take a value. `-ab` stands for `-a` and `-b`, here and below."""
+    operands: int = 0
+    """How many words come between the options and the command."""
+    then: Literal["command", "package", "joined", "script", "file", "nothing"] = "command"
+    """What the rest is. A `script` is one word, and a `file` is what a shell is given."""
+    script: str = ""
+    """Options whose value is text for a shell."""
+    idle: str = ""
+    """Options with which it starts nothing."""
+    shell: str = ""
+    """Options with which it starts a shell if it is given no command. `*` if it always does."""
+    enters: str = ""
+    """Options whose value is the directory to start in."""
+
+
+_UV = """-pwPfi --python --with --with-editable --with-requirements --from --project --package --extra
+    --group --no-extra --no-group --only-group --env-file --index --default-index --index-url --color
+    --find-links --config-file --cache-dir --exclude-newer --resolution --prerelease --link-mode --spec
+    --upgrade-package --reinstall-package --refresh-package --python-preference --index-strategy
+    --extra-index-url"""
+_NODE = "-pwFC --package --workspace --filter --dir --prefix --cwd --registry --cache --loglevel --reporter"
+_DOCKER = "-euwfpH --env --env-file --user --workdir --file --project-name --profile --index --context --host"
+_SHELL = _Wrapper("-oO --rcfile --init-file", then="file")
+_GROUPS = {
+    "bash sh zsh dash ash ksh mksh rbash": _SHELL,
+    "command": _Wrapper(idle="-vV"),
+    "builtin nohup setsid busybox noglob nocorrect chronic unbuffer winpty": _Wrapper(),
+    "source .": _Wrapper("-p"),
+    "exec": _Wrapper("-a"),
+    "eval": _Wrapper(then="joined"),
+    "trap": _Wrapper(then="script", idle="-lp"),
+    "env cross-env": _Wrapper("-uaP --unset --argv0", script="-S --split-string", enters="-C --chdir"),
+    "sudo": _Wrapper(
+        "-ughpCRrtTU --user --group --host --prompt --close-from --chroot --role --type --command-timeout",
+        idle="-lve --list --validate --edit",
+        shell="-is --login --shell",
+        enters="-D --chdir",
+    ),
+    "doas pkexec": _Wrapper("-uCa --user", shell="-s"),
+    "su runuser": _Wrapper(
+        "-sgGwu --shell --group --user", 1, script="-c --command --session-command", shell="*"
+    ),
+    "script": _Wrapper("-EIOBTmo", 1, script="-c --command", shell="*"),
+    "time": _Wrapper("-fo --format --output"),
+    "nice ionice": _Wrapper("-nc --adjustment --class --classdata"),
+    "caffeinate": _Wrapper("-tw"),
+    "timeout gtimeout": _Wrapper("-sk --signal --kill-after", 1),
+    "stdbuf": _Wrapper("-ioe --input --output --error"),
+    "taskset chrt repeat": _Wrapper(operands=1),
+    "chroot": _Wrapper("--userspec --groups", 1, shell="*"),
+    "strace ltrace": _Wrapper("-eopsuEPabIOSX"),
+    "xvfb-run": _Wrapper("-nsfepw --server-args --server-num"),
+    "flock": _Wrapper("-wE --wait --timeout --conflict-exit-code", 1, script="-c --command"),
+    "xargs": _Wrapper(
+        "-adEIJLnPsRS --arg-file --delimiter --max-args --max-procs --max-chars --process-slot-var"
+    ),
+    "watch": _Wrapper("-nq --interval --equexit", then="joined"),
+    "ssh": _Wrapper("-BbcDEeFIiJLlmoPpRSw", 1, "joined", idle="-NVGQOW", shell="*"),
+    "sshpass": _Wrapper("-pfdP"),
+    "python py pypy": _Wrapper("-WXm --check-hash-based-pycs", then="nothing", idle="-c"),
+    "uvx uv:run uv:tool:run pipx:run": _Wrapper(_UV, then="package", enters="--directory"),
+    "npx bunx pnpx npm:exec npm:x bun:x": _Wrapper(_NODE, then="package", script="-c --call"),
+    "pnpm:exec pnpm:dlx yarn:exec yarn:dlx": _Wrapper(_NODE, then="package", script="-c --shell-mode"),
+    "poetry:run pipenv:run pdm:run hatch:run pixi:run bundle:exec": _Wrapper("-CPe --directory --project"),
+    "conda:run mamba:run micromamba:run": _Wrapper("-np --name --prefix", enters="--cwd"),
+    "direnv:exec": _Wrapper(operands=1),
+    "docker:exec podman:exec docker:compose:exec docker-compose:exec": _Wrapper(_DOCKER, 1),
+    "kubectl:exec": _Wrapper("-cn --container --namespace --context --kubeconfig", 1),
+    "git:bisect:run": _Wrapper("-Cc"),
+    "git:submodule:foreach": _Wrapper("-Cc", then="joined"),
+}
+_WRAPPERS = {name: wrapper for names, wrapper in _GROUPS.items() for name in names.split()}
+_WITH_SUBCOMMANDS = {name.partition(":")[0]: wrapper for name, wrapper in _WRAPPERS.items() if ":" in name}
+_LEADING_TO_ONE = {name.rpartition(":")[0] for name in _WRAPPERS if ":" in name}
+_FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
+
+
+def started_by(name: str, arguments: Sequence[Token]) -> Iterator[Started]:
+    if name == "find":
+        yield from _found(arguments)
+        return
+    if name.startswith(("python", "pypy")):
+        name = name.rstrip("0123456789.")
+    rest, options = list(reversed(arguments)), dict[str, Token]()
+    if before := _WITH_SUBCOMMANDS.get(name):
+        while rest and name not in _WRAPPERS and (":" not in name or name in _LEADING_TO_ONE):
+            yield from _options(before, rest, options)
+            name += ":" + (rest.pop().text if rest else "")
+    if not (wrapper := _WRAPPERS.get(name)):
+        return
+    yield from _options(wrapper, rest, options)
+    for _ in range(wrapper.operands if rest and not (name == "runuser" and "-u" in options) else 0):
+        yield Started("skipped", [operand := rest.pop()])
+        yield from _options(wrapper, rest, options)
+        if name == "ssh" and operand.text.startswith("git@"):
+            return
+    if any(_is(option, f"{wrapper.idle} --help --version", exactly=True) for option in options):
+        return
+    while name in ("env", "cross-env", "sudo") and rest and "=" in rest[-1].text.partition("$")[0]:
+        yield Started("skipped", [rest.pop()])
+    yield from _rest(name, wrapper, options, rest[::-1])
+
+
+def _rest(name: str, wrapper: _Wrapper, options: dict[str, Token], words: list[Token]) -> Iterator[Started]:
+    scripts = [value for option, value in options.items() if _is(option, wrapper.script)]
+    if scripts and name == "env":
+        if re.search(r"[\\$#<>;&|()`\n\r\v\f]", scripts[0].text):
+            yield Started("doubt", [literal("`env -S` splits its text by rules of its own")])
+        yield Started("script", [literal("env"), *scripts, *map(_quoted, words)])
+    elif scripts:
+        yield Started("script", [*scripts, *words])
+    elif "-m" in options and wrapper.then == "nothing":
+        yield Started("command", [options["-m"], *words])
+    elif wrapper.then == "file":
+        if "-c" in options:
+            yield Started("script", words[:1])
+        else:
+            yield Started("command", words) if words and "-s" not in options else Started("input")
+    elif not words:
+        if wrapper.shell == "*" or any(_is(option, wrapper.shell) for option in options):
+            yield Started("input")
+    elif name == "xargs":
+        marks = [v.text or "{}" for o, v in options.items() if _is(o, "-IJi --replace")]
+        yield Started("command", [*(_filled(word, marks) for word in words), unknown("…")])
+    elif wrapper.then == "package":
+        package = re.fullmatch(r"(?:@[\w.-]+/)?([\w.-]+)(?:[@=<>~\[].*)", words[0].text)
+        yield Started("command", [literal(package[1]) if package else words[0], *words[1:]])
+    elif wrapper.then == "command" or (name == "watch" and options.keys() & {"-x", "--exec"}):
+        yield Started("command", words)
+    elif wrapper.then != "nothing":
+        yield Started("script", words if wrapper.then == "joined" else words[:1])
+
+
+def _options(wrapper: _Wrapper, rest: list[Token], options: dict[str, Token]) -> Iterator[Started]:
+    """Takes them off `rest`, whose next word is its last."""
+    valued = f"{wrapper.valued} {wrapper.script} {wrapper.enters}"
+    while rest and rest[-1].text.startswith(("-", "+") if wrapper is _SHELL else "-"):
+        if wrapper.then == "nothing" and (options.keys() & {"-m", "-c"} or rest[-1].text == "-"):
+            return
+        text = (token := rest.pop()).text
+        if text == "--":
+            return
+        yield Started("skipped", [token])
+        taken: list[tuple[str, Token | None]] = []
+        if text.startswith("--"):
+            option, equals, _ = text.partition("=")
+            needs_value = not equals and _is(option, valued)
+            taken.append((option, None if needs_value else token.after(len(option) + 1)))
+        for at, letter in enumerate("" if taken else text[1:20], 2):
+            option = f"-{letter}"
+            # These two of xargs take a value only if it is attached, and a shell's never do.
+            attached = wrapper is _WRAPPERS["xargs"] and letter in "ie"
+            if attached or (_is(option, valued) and wrapper is not _SHELL and text[at:]):
+                taken.append((option, token.after(at)))
+                break
+            taken.append((option, None if _is(option, valued) else literal("")))
+        if not token.known and not (taken and taken[-1][1] and not taken[-1][1].known):
+            yield Started("doubt", [literal("a variable gives the options of a wrapper")])
+        for option, value in taken:
+            options[option] = given = value or (rest.pop() if rest else literal(""))
+            yield Started("skipped", [given])
+            if _is(option, wrapper.enters):
+                yield Started("command", [literal("cd"), given])
+            if option == "-o" and re.match(r"(?i)\w+command\b", given.text):
+                yield Started("doubt", [literal("an option holds a command")])
+            if wrapper is _WRAPPERS["env"] and _is(option, wrapper.script):
+                return
+
+
+def _is(option: str, among: str, *, exactly: bool = False) -> bool:
+    if not option.startswith("--"):
+        return any(option[1] in each[1:] for each in among.split() if each[:2] != "--" and each != "*")
+    # GNU's programs take any start of a long option. Those of uv and npm, with their many flags, do not.
+    if exactly or among.startswith((_UV, _NODE, _DOCKER)):
+        return option in among.split()
+    return any(each.startswith(option) for each in among.split())
+
+
+def _found(arguments: Sequence[Token]) -> Iterator[Started]:
+    words: list[Token] | None = None
+    for token in arguments:
+        if words is None:
+            words = [] if token.text in _FIND_ACTIONS else None
+        elif token.text == ";" or (token.text == "+" and words and words[-1].text == "{}"):
+            yield Started("command", words)
+            words = None
+        else:
+            words.append(_filled(token, ["{}"]))
+    if words:
+        yield Started("command", words)
+
+
+def _filled(token: Token, marks: Sequence[str]) -> Token:
+    return unknown(token.text, ONE_VALUE) if any(mark in token.text for mark in marks) else token
+
+
+def _quoted(token: Token) -> Token:
+    return literal("'" + token.text.replace("'", "'\\''") + "'") if token.known else token

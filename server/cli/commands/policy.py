@@ -1,0 +1,113 @@
+"""The commands that write, check and explain the policy."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ....core import Refusal
+from ....core.text import visible
+from ....gate.policy.examples import failures
+from ....gate.policy.file import starter, starter_text, unreadable
+from ....gate.policy.rules import PolicyError
+from ...policies import Policies
+from .. import invocation, options
+from ..ui import terminal
+from ..ui.output import print_json
+
+
+@click.group("policy")
+def policy() -> None:
+    """Write, check and explain the policy: which calls pass, wait for a person or are refused."""
+
+
+@invocation.shared_options
+@policy.command("init")
+@click.option("--force", is_flag=True, help="Replace the policy that is there.")
+def init(force: bool) -> None:
+    """Write the starter policy, for you to edit."""
+    path = Path(Policies().file.path)
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        with path.open("w" if force else "x", encoding="utf-8") as file:
+            file.write(starter_text())
+    except FileExistsError:
+        raise invocation.Failure(f"{path} is there already. Edit it, or replace it with --force.") from None
+    if invocation.wants_json():
+        print_json({"path": str(path)})
+    else:
+        _say(f"Wrote {path}. Edit it, then run: pausemesh policy check")
+
+
+@invocation.shared_options
+@policy.command("check")
+def check() -> None:
+    """Validate the policy, and run each rule's `matches` and `misses`."""
+    file = Policies().file
+    try:
+        read = file.read() or starter()
+    except PolicyError as error:
+        raise Refusal("NOT_ALLOWED", str(error)) from None
+    wrong = list(failures(read, str(Path.cwd())))
+    rules, examples = len(read.rules), sum(len(rule.matches) + len(rule.misses) for rule in read.rules)
+    if invocation.wants_json():
+        listed = [each._asdict() for each in wrong]
+        print_json({"source": read.source, "rules": rules, "examples": examples, "wrong": listed})
+    else:
+        for each in wrong:
+            _say(f'Rule "{each.rule}", `{each.key}`: {each.example}: {each.why}')
+        outcome = f"{len(wrong)} wrong" if wrong else "none wrong"
+        _say(f"Checked {read.source}: {_count(rules, 'rule')}, {_count(examples, 'example')}, {outcome}.")
+        if read is starter():
+            terminal.tell(f"There is no {visible(file.path)}. To write it: pausemesh policy init")
+    if wrong:
+        raise click.exceptions.Exit(1)
+
+
+@invocation.shared_options
+@policy.command("explain")
+@click.argument("tool", required=False)
+@click.argument("arguments", required=False, type=options.json_object)
+@click.option("--command", "line", metavar="LINE", help="A shell line, in place of TOOL. It is not run.")
+@click.option(
+    "--read-only/--no-read-only", default=None, help="Judge as the guard does, for a tool with this hint."
+)
+def explain(
+    tool: str | None, arguments: dict[str, Any] | None, line: str | None, read_only: bool | None
+) -> None:
+    """Say what the hook would decide, and why. ARGUMENTS is a JSON object."""
+    if (tool is None) == (line is None) or len((tool or "x").split()) != 1:
+        raise click.UsageError("Give either --command 'LINE', or TOOL [ARGUMENTS].")
+    name, given = tool or "shell", arguments or ({} if line is None else {"command": line})
+    if name in ("shell", "run", "edit", "read"):
+        given = {"cwd": str(Path.cwd())} | given
+    policies = Policies()
+    try:
+        current = policies.current()
+        verdict = policies.judge({"name": name, "arguments": given}, read_only=read_only)
+    except PolicyError as error:
+        raise Refusal("NOT_ALLOWED", unreadable(error)) from None
+    sources = [
+        [each.source for each in current if rule in each.rules]
+        or [each.source for each in current if each.protect]
+        for rule in verdict.rules
+    ]
+    if invocation.wants_json():
+        rules = [
+            {"name": rule.name, "message": rule.message, "sources": found}
+            for rule, found in zip(verdict.rules, sources, strict=True)
+        ]
+        print_json(verdict._asdict() | {"rules": rules, "policies": [each.source for each in current]})
+        return
+    terminal.say(verdict.decision)
+    for index, reason in enumerate(verdict.reasons):
+        where = sources[index] if index < len(sources) else [each.source for each in current]
+        _say(f"  {reason} ({', '.join(where)})")
+
+
+def _say(text: str) -> None:
+    terminal.say(visible(text, one_line=True))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
