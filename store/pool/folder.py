@@ -14,8 +14,8 @@ from .objects import CHUNK, Listed, Source, checked, in_parallel, name_of
 from .prefix import BLOBS, LISTS, PARTIAL
 
 _KINDS = (BLOBS, LISTS, PARTIAL)
-# macOS gives a process 256 descriptors, and several captures may run at once.
-_OPEN_FILES = 32
+# Each batch waits for the disk. But macOS gives a process 256 descriptors, for all its captures at once.
+_OPEN_FILES = 32 if sys.platform == "darwin" else 64
 _LANES = 4
 
 

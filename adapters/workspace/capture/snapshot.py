@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from ....core.errors import Refusal
 from ....core.identity.authority import Caller
@@ -24,14 +24,6 @@ MAX_GAPS = 20
 _ORIGINALS_BYTES = 4 * 1024 * 1024
 
 
-class _Committed(NamedTuple):
-    """The commit's blobs at the paths that may have changed."""
-
-    sizes: dict[str, int]
-    contents: dict[str, bytes]
-    """As many as a snapshot could keep."""
-
-
 def capture(
     directory: Path, policy: Policy, caller: Caller, spool: Spool, progress: Progress | None
 ) -> Manifest:
@@ -39,7 +31,8 @@ def capture(
     with borrow(checkout, spool.folder) as git:
         past = history.unpushed(git, checkout, policy, may_keep=reaches(policy, checkout.root, caller))
         found = status.read(git, checkout, past.commit)
-        with beside(lambda: _committed(git, found)) as committed:
+        oids = dict.fromkeys(each.committed.oid for each in found.suspects.values() if each.committed)
+        with beside(lambda: objects.first_contents(git, oids, _ORIGINALS_BYTES)) as committed:
             scan = scanning.examine(Scan(checkout, spool.keep, policy.max_file_bytes), git, found, progress)
         staged = vet_index(git, scan)
         pack = _pack(git, [*past.objects, *staged], spool)
@@ -164,12 +157,6 @@ def _pack(git: Git, lines: list[str], spool: Spool) -> Blob | None:
     return spool.adopt(file)
 
 
-def _committed(git: Git, found: status.Status) -> _Committed:
-    oids = dict.fromkeys(each.committed.oid for each in found.suspects.values() if each.committed)
-    sizes = objects.sizes(git, oids)
-    return _Committed(sizes, dict(objects.contents(git, _fitting(sizes, _ORIGINALS_BYTES))))
-
-
 def _fitting(sizes: dict[str, int], room: int) -> dict[str, int]:
     chosen: dict[str, int] = {}
     for oid, size in sizes.items():
@@ -179,13 +166,14 @@ def _fitting(sizes: dict[str, int], room: int) -> dict[str, int]:
     return chosen
 
 
-def _originals(git: Git, scan: Scan, spool: Spool, committed: _Committed) -> Blob | None:
+def _originals(git: Git, scan: Scan, spool: Spool, known: dict[str, bytes]) -> Blob | None:
     """They only serve diffs, so they never take a snapshot past its limit."""
     paths = {each.oid: each.path for each in scan.committed if each.path not in scan.withheld}
     room = min(_ORIGINALS_BYTES, (spool.limit - spool.size) // 2)
-    chosen = _fitting({oid: committed.sizes[oid] for oid in paths if oid in committed.sizes}, room)
-    unread = {oid: size for oid, size in chosen.items() if oid not in committed.contents}
-    contents = committed.contents | dict(objects.contents(git, unread))
+    sizes = {oid: len(each) for oid, each in known.items()} | objects.sizes(git, paths.keys() - known.keys())
+    chosen = _fitting({oid: sizes[oid] for oid in paths if oid in sizes}, room)
+    unread = {oid: size for oid, size in chosen.items() if oid not in known}
+    contents = known | dict(objects.contents(git, unread))
     texts = objects.batch(
         (oid, content)
         for oid in chosen

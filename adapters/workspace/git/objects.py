@@ -58,6 +58,16 @@ def contents(git: Git, sized: Mapping[str, int]) -> Iterator[tuple[str, bytes]]:
             batch, total = [], 0
 
 
+def first_contents(git: Git, oids: Collection[str], limit: int) -> dict[str, bytes]:
+    """Those that come within `limit` bytes. It spares asking for their sizes first."""
+    if not oids:
+        return {}
+    with (git.directory / "asked").open("w+b") as asked:
+        asked.write(lines(oids))
+        asked.seek(0)
+        return dict(unbatch(git.beginning("cat-file", "--batch", "--buffer", input=asked, limit=limit)))
+
+
 def batch(blobs: Iterable[tuple[str, bytes]]) -> bytes:
     return b"".join(b"%s blob %d\n%s\n" % (oid.encode(), len(content), content) for oid, content in blobs)
 
@@ -68,5 +78,7 @@ def unbatch(printed: bytes) -> Iterator[tuple[str, bytes]]:
         oid, size = printed[at:end].partition(b" ")[0], printed[at:end].rpartition(b" ")[2]
         at = end + 1
         if size.isdigit():
+            if at + int(size) > len(printed):
+                return
             yield oid.decode("ascii", "replace"), printed[at : at + int(size)]
             at += int(size) + 1

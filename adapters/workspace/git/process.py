@@ -9,7 +9,8 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import IO, TypeVar
+from threading import Timer
+from typing import IO, TypeVar, cast
 
 from ....core.errors import Refusal
 from ....core.text import shorten, visible
@@ -74,6 +75,23 @@ class Git:
             said = shorten(visible(done.stderr.decode("utf-8", "replace").strip(), one_line=True), 400)
             raise Refusal("INVALID_REQUEST", f"`git {arguments[0]}` failed: {said}")
         return done.stdout or b""
+
+    def beginning(self, *arguments: str, input: IO[bytes], limit: int) -> bytes:
+        """What it prints, up to `limit` bytes. A failure only makes that shorter."""
+        with subprocess.Popen(
+            self._command(arguments),
+            stdin=input,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            cwd=self.directory,
+            env=self._environment(),
+        ) as process:
+            (overdue := Timer(_TIMEOUT, process.kill)).start()
+            try:
+                return cast(IO[bytes], process.stdout).read(limit)
+            finally:
+                overdue.cancel()
+                process.kill()
 
     def _command(self, arguments: Iterable[str]) -> list[str]:
         options = [

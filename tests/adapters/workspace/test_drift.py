@@ -152,3 +152,14 @@ async def test_names_that_are_not_utf8_are_kept_and_shown_as_text(spaces, work, 
     assert (await restored(spaces, snapshot, tmp_path / "copy") / name).exists()
     write(work, {name: "y\n"})
     assert await differences(spaces, snapshot) == ["caf\\xe9\n.txt"]
+
+
+async def test_a_large_original_costs_the_files_after_it_no_patch(spaces, work):
+    commit(work, {"a.bin": b"x" * 5_000_000})
+    git(work, "push", "-q")
+    write(work, {"a.bin": None, "src/b.txt": "changed\n"})
+    snapshot = await spaces.capture(str(work), CLI)
+    shutil.rmtree(work / ".git", ignore_errors=True)
+    patches = {each.path: each.patch for each in (await spaces.uncommitted(snapshot)).changes}
+    assert patches["a.bin"] is None
+    assert "-two\n+changed" in patches["src/b.txt"]
