@@ -13,7 +13,7 @@ from typing_extensions import TypedDict
 
 from . import choices, values
 from .errors import Refusal
-from .limits import Limits, check_json
+from .limits import Limits, measure_json
 from .model import Action, Kind, Outcome, Status, Until, Work
 from .text import shorten
 from .times import format_duration, parse_duration, parse_instant
@@ -181,14 +181,15 @@ _KEYS = frozenset({"thread", "idempotency_key", "call"})
 def parse(shape: type[A], given: Mapping[str, Any], limits: Limits) -> tuple[A, dict[str, Any]]:
     """The checked arguments, and the same as plain JSON. A null counts as left out, except as an answer."""
     sent: dict[str, Any] = {}
-    size = 0
+    size, room = 0, limits.max_json_values
     for name, value in given.items():
         if value is MISSING or (value is None and name != "answer"):
             continue
         value = _plain(name, value)
         label = name if name.isidentifier() and len(name) < 50 else shorten(ascii(name).strip("'"), 50)
         code = "INVALID_ANSWER" if name == "answer" else "INVALID_REQUEST"
-        size += check_json(value, label, limits, code)
+        its_size, room = measure_json(value, label, limits, code, room)
+        size += its_size
         if isinstance(value, str):
             _check_text(name, value, limits)
         sent[name] = value

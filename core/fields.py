@@ -134,7 +134,8 @@ def asks_for_secret(schema: object) -> bool:
     """MCP forbids asking for one in a host, and a chat is no place for one either."""
     node = _object(schema)
     secret = node.get("format") == "password" or node.get("writeOnly") is True
-    return secret or any(map(asks_for_secret, _list(schema) or node.values()))
+    inner: list[Any] = [each for each in _list(schema) or node.values() if isinstance(each, (dict, list))]
+    return secret or any(map(asks_for_secret, filter(None, inner)))
 
 
 def _plain(given: Any, root: Mapping[str, Any]) -> tuple[dict[str, Any], bool]:
@@ -171,7 +172,7 @@ def _options(node: dict[str, Any]) -> tuple[Option, ...]:
     if "const" in node:
         options = [Option(node["const"])]
     elif "enum" in node:
-        options = [Option(value) for value in _list(node["enum"])]
+        options = [Option(value) for value in _list(node["enum"])[: _MAX_OPTIONS + 1]]
     elif branches and all("const" in each for each in branches):
         options = [
             Option(b["const"], str(b.get("title", "")), str(b.get("description", ""))) for b in branches

@@ -1,7 +1,7 @@
 """The bounds that an operator may set, and the check of a JSON value against them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, cast
@@ -21,6 +21,8 @@ class Limits:
     max_request_bytes: int = 1024 * 1024
     max_message_bytes: int = 64 * 1024
     max_json_depth: int = 64
+    max_json_values: int = 50_000
+    """The items and members in one request, at any depth."""
     max_key_length: int = 200
     max_page_items: int = 500
     max_log_events: int = 10_000
@@ -39,11 +41,26 @@ class Limits:
     """How long one attempt may be held in all, however often its lease is renewed."""
 
 
+class _TooMany(Exception):
+    pass
+
+
 def check_json(value: Any, name: str, limits: Limits, code: Code = "INVALID_REQUEST") -> int:
     """Refuse what is not plain JSON within the limits, or else give its size in bytes."""
+    return measure_json(value, name, limits, code, limits.max_json_values)[0]
+
+
+def measure_json(value: Any, name: str, limits: Limits, code: Code, room: int) -> tuple[int, int]:
+    """The same, for one of several that share `room` values. It also gives the room that is left."""
     try:
-        _walk([value], limits.max_json_depth)
+        room = _walk([value], limits.max_json_depth, room)
         size = len(encode(value))
+    except _TooMany:
+        raise Refusal(
+            "TOO_LARGE",
+            f"With `{name}`, the request holds more than {limits.max_json_values:,} JSON values. "
+            "Send a reference to large content instead.",
+        ) from None
     except RecursionError:
         raise Refusal(
             "TOO_LARGE", f"`{name}` is nested more than {limits.max_json_depth} levels deep. Flatten it."
@@ -52,11 +69,11 @@ def check_json(value: Any, name: str, limits: Limits, code: Code = "INVALID_REQU
         raise Refusal(code, f"`{name}` holds half of a surrogate pair. Send valid Unicode.") from None
     except ValueError as error:
         raise Refusal(code, f"`{name}` holds {error}, which JSON cannot carry. Send plain JSON.") from None
-    return size
+    return size, room
 
 
-def _walk(items: Iterable[Any], depth: int) -> None:
-    """One call for each container, since a request may hold half a million numbers."""
+def _walk(items: Iterable[Any], depth: int, room: int) -> int:
+    """One call for each container, since most values are not."""
     for item in items:
         kind = cast("type[Any]", type(item))
         if kind is str or item is None or (kind is int and item.bit_length() < 64):
@@ -66,12 +83,14 @@ def _walk(items: Iterable[Any], depth: int) -> None:
                 raise RecursionError
             if not item:
                 continue
+            if (room := room - len(cast("Sized", item))) < 0:
+                raise _TooMany
             if isinstance(item, dict):
                 for key in cast("dict[Any, Any]", item):
                     if not isinstance(key, str):
                         raise ValueError("a key that is not text")
                 item = cast("dict[str, Any]", item).values()
-            _walk(cast("Iterable[Any]", item), depth - 1)
+            room = _walk(cast("Iterable[Any]", item), depth - 1, room)
         elif isinstance(item, float):
             if not math.isfinite(item):
                 raise ValueError("an infinite or undefined number")
@@ -80,3 +99,4 @@ def _walk(items: Iterable[Any], depth: int) -> None:
                 raise ValueError("an integer of more than 4,000 digits")
         elif not isinstance(item, str):
             raise ValueError(f"a {kind.__name__}")
+    return room

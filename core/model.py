@@ -124,6 +124,11 @@ class Event:
         return adapter(Event).dump_python(self, mode="json", exclude_none=True)
 
 
+def encode_events(events: list[Event]) -> bytes:
+    """As in a JSON array, without its brackets."""
+    return adapter(list[Event]).dump_json(events, exclude_none=True)[1:-1]
+
+
 @dataclass(frozen=True, kw_only=True)
 class State:
     id: str

@@ -16,6 +16,8 @@ _PART = re.compile(
     re.DOTALL,
 )
 _ENDLESS = re.compile(r"[*+]|\{[0-9 ]*, *\}")
+_IGNORES_CASE = re.compile(r"\(\?[a-zA-Z]*i")
+_WIDE_RANGE = re.compile(r"-(?:[^\x00-\u07ff]|\\[uUx])")
 _BACKREFERENCE = re.compile(r"\\[1-9k]")
 
 
@@ -23,6 +25,8 @@ _BACKREFERENCE = re.compile(r"\\[1-9k]")
 class Shape:
     width: int = 0
     """About how long it is with its counted repeats written out. One pass costs this much per character."""
+    tables: int = 0
+    """How many Unicode classes it then has. Each takes as long to compile as hundreds of other parts."""
     lookarounds: int = 0
     word_edges: bool = False
     endless: bool = False
@@ -33,6 +37,7 @@ class Shape:
 
     def add(self, other: "Shape") -> None:
         self.width += other.width
+        self.tables += other.tables
         self.lookarounds += other.lookarounds
         self.word_edges |= other.word_edges
         self.endless |= other.endless
@@ -43,6 +48,7 @@ class Shape:
 @lru_cache(maxsize=256)
 def shape_of(pattern: str) -> Shape:
     groups, openings, last = [Shape()], list[str](), Shape()
+    folds = _IGNORES_CASE.search(pattern) is not None
     for part in _PART.finditer(pattern):
         text, group = part[0], groups[-1]
         if text.startswith("("):
@@ -57,6 +63,8 @@ def shape_of(pattern: str) -> Shape:
             times = max([1, *map(int, part[1].replace(",", " ").split())])
             group.width += last.width * (times - 1)
             last.width *= times
+            group.tables += last.tables * (times - 1)
+            last.tables *= times
             continue
         if text == ")" and openings:
             last = groups.pop()
@@ -65,11 +73,17 @@ def shape_of(pattern: str) -> Shape:
                 last.scans |= last.endless
         else:
             refers = _BACKREFERENCE.fullmatch(text) is not None
-            last = Shape(1, word_edges=text in (r"\b", r"\B"), rescans=refers)
+            last = Shape(1, _tables(text, folds), word_edges=text in (r"\b", r"\B"), rescans=refers)
         groups[-1].add(last)
     for unclosed in groups[1:]:
         groups[0].add(unclosed)
     return groups[0]
+
+
+def _tables(part: str, folds: bool) -> int:
+    """To ignore case, the compiler goes through a class one character at a time."""
+    named = part.lower().count("\\p")
+    return 2 * named + 20 * len(_WIDE_RANGE.findall(part)) if folds else min(named, 1) + named // 4
 
 
 def costs(pattern: str, texts: Iterable[str], *, backtracking: bool) -> Iterator[float]:

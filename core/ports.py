@@ -53,7 +53,7 @@ class Query:
     prefix: str | None = None
     before: int | None = None
     max_size: int | None = None
-    """The page ends with the row that brings its stored text to this length."""
+    """The page ends with the row that brings the `values.weight` of its stored text to this."""
 
 
 class Row(NamedTuple):
@@ -134,7 +134,7 @@ class Log(Protocol):
         """Oldest first, up to and with this version."""
         ...
 
-    def event_parts(self, id: str, until: int = LAST) -> AsyncIterator[list[Event]]:
+    def event_parts(self, id: str, until: int = LAST, after: int = 0) -> AsyncIterator[list[Event]]:
         """The same, a `PART` at a time. It ends early if the continuation is removed meanwhile."""
         ...
 

@@ -1,5 +1,6 @@
 """Callers' JSON Schemas: compiled so that they fetch nothing, and measured so that they never spin."""
 
+import json
 import math
 import re
 from collections import Counter
@@ -7,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 from urllib.parse import unquote
 
 from . import patterns, values
@@ -22,9 +23,12 @@ _MAX_NESTING = 100
 _MAX_EXPANSION = 10_000
 _MAX_PARTS = 4_000
 _MAX_PATTERN_CHARACTERS = 16_000
+_MAX_UNICODE_CLASSES = 256
 _MAX_STEPS = 500_000
 _MAX_VISITS = 20_000
 _LONG_TEXT = 4096
+_SHORT_LIST = 15
+_FLOAT = 10
 _MAX_EXPLAINED_BYTES = 16 * 1024 * 1024
 _CACHED_BYTES = 16 * 1024
 _TYPES = ("string", "number", "integer", "boolean", "object", "array", "null")
@@ -34,17 +38,23 @@ _IN_PLACE_BY_NAME = ("dependentSchemas", "dependencies")
 _ON_ITEMS = ("items", "additionalItems", "contains", "unevaluatedItems")
 _ON_MEMBERS = ("additionalProperties", "unevaluatedProperties", "propertyNames")
 _BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
-# A subschema with none of these looks at one value, once.
-_COSTLY = frozenset((*_IN_PLACE, *_IN_PLACE_BY_NAME, *_ON_ITEMS, *_ON_MEMBERS, *_BY_NAME)) | {
-    "$ref",
-    "prefixItems",
-    "pattern",
-    "format",
-    "uniqueItems",
-    "multipleOf",
-}
+_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
+_COMPARING = frozenset((*_BOUNDS, "enum", "const", "required"))
+_NEEDS_A_VISIT = frozenset(
+    (
+        *_ON_ITEMS,
+        *_ON_MEMBERS,
+        "properties",
+        "patternProperties",
+        "prefixItems",
+        "pattern",
+        "format",
+        "uniqueItems",
+    )
+)
 _IN_PLACE_KEYS = frozenset((*_IN_PLACE, *_IN_PLACE_BY_NAME, "$ref"))
-_BIG_INTEGER = re.compile(rb"[\[,:]-?([0-9]{16,})")
+_BIG_INTEGER = re.compile(rb"[\[,:]-?[0-9]{16}")
+_NOT_SMALL = re.compile(rb"[0-9](?:[.e]|[0-9]{18})")
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,10 +68,15 @@ class _Compiled:
 
 def check_schema(schema: Schema) -> None:
     """A new schema also has a limit on its size, which one that is already stored is not held to."""
-    if len(values.encode(schema)) > _MAX_PATTERN_CHARACTERS:
+    text = values.encode(schema)
+    if len(text) > _MAX_PATTERN_CHARACTERS or b'"pattern' in text:
         _, expressions = _survey(schema, _MAX_PARTS)
         if sum(map(len, expressions)) > _MAX_PATTERN_CHARACTERS:
             raise _refused(f"has over {_MAX_PATTERN_CHARACTERS:,} characters of patterns. Shorten them.")
+        if sum(patterns.shape_of(each).tables for each in set(expressions)) > _MAX_UNICODE_CLASSES:
+            raise _refused(
+                "repeats Unicode classes too often in its patterns. Use `+` with `maxLength` for a count."
+            )
     _compiled(schema)
 
 
@@ -200,11 +215,44 @@ def _resolve(root: Schema, ref: str) -> Any:
     return target
 
 
+class _Cost(NamedTuple):
+    """Of applying a subschema to one value."""
+
+    steps: int = 0
+    looks: int = 0
+    """How many of its parts may count a text's characters, or a container's items."""
+    equalities: int = 0
+    """With how many numbers it compares the value."""
+    bounds: int = 0
+    slowness: int = 0
+    """The highest of its own numbers."""
+
+    def plus(self, other: "_Cost", times: int = 1) -> "_Cost":
+        return _Cost(
+            self.steps + other.steps * times,
+            self.looks + other.looks * times,
+            self.equalities + other.equalities * times,
+            self.bounds + other.bounds * times,
+            max(self.slowness, other.slowness),
+        )
+
+    def of(self, value: Any) -> int:
+        kind = cast("type[Any]", type(value))
+        if kind is str:
+            return self.steps + self.looks * (len(value) // _LONG_TEXT)
+        steps = self.steps + (self.looks * (len(value) // 16) if kind is list or kind is dict else 0)
+        if self.equalities or self.bounds:
+            slowness = max(self.slowness, _slowness(value))
+            steps += self.equalities * slowness + self.bounds * max(0, slowness - 2 * _FLOAT)
+        return steps
+
+
 def _measure(compiled: _Compiled, answer: Any) -> float:
     """Walk schema and answer as a validator might at worst. The validator itself cannot be interrupted."""
     steps: float = 0
     visits = 0
     ahead: list[tuple[Schema, Any, int]] = [(compiled.root, answer, 1)]
+    plans: dict[int, tuple[_Cost, list[Schema], bool]] = {}
 
     def spend(cost: float) -> None:
         nonlocal steps
@@ -212,88 +260,112 @@ def _measure(compiled: _Compiled, answer: Any) -> float:
         if steps > _MAX_STEPS or visits + len(ahead) > _MAX_VISITS:
             raise Refusal("TOO_LARGE", "Checking this answer would take too long. Send a smaller one.")
 
+    def plan(node: Schema) -> tuple[_Cost, list[Schema], bool]:
+        """Its cost, the subschemas beside it which that leaves out, and whether that is all of it."""
+        if (known := plans.get(id(node))) is None:
+            cost, rest = _cost(node), list[Schema]()
+            for child in () if _IN_PLACE_KEYS.isdisjoint(node) else _in_place(node, compiled.targets):
+                its_cost, _, is_all = plan(child)
+                if is_all:
+                    cost = cost.plus(its_cost, _passes(node))
+                else:
+                    rest.append(child)
+            known = plans[id(node)] = cost, rest, not rest and _NEEDS_A_VISIT.isdisjoint(node)
+        return known
+
     def match(pattern: str, texts: Iterable[str], times: int) -> None:
         for cost in patterns.costs(pattern, texts, backtracking=compiled.backtracking):
             spend(cost * times)
 
-    def apply(child: Schema, items: Collection[Any], times: int) -> None:
-        if _COSTLY.isdisjoint(child):
-            spend(len(items) * _cost(child) * times)
-            items = [item for item in items if type(item) is str and len(item) >= _LONG_TEXT]
-        spend(0 if len(items) <= _MAX_VISITS else math.inf)
-        ahead.extend([(child, item, times) for item in items])
+    def apply(child: Any, items: Collection[Any], times: int) -> None:
+        nonlocal visits
+        if not isinstance(child, dict) or not child:
+            return
+        cost, _, is_all = plan(cast("Schema", child))
+        if is_all:
+            visits += len(items) // 8
+            spend(sum(map(cost.of, items)) * times)
+        else:
+            ahead.extend([(cast("Schema", child), item, times) for item in items])
+            spend(0)
 
-    def split(node: Schema) -> tuple[list[Schema], int, int]:
-        children = list(_in_place(node, compiled.targets))
-        plain = [_cost(child) for child in children if _COSTLY.isdisjoint(child)]
-        return [child for child in children if not _COSTLY.isdisjoint(child)], len(plain), sum(plain)
-
-    beside: dict[int, tuple[list[Schema], int, int]] = {}
     while ahead:
         node, value, times = ahead.pop()
         visits += 1
-        cost = _cost(node)
-        if not _IN_PLACE_KEYS.isdisjoint(node):
-            costly, plain, their_cost = beside.get(id(node)) or beside.setdefault(id(node), split(node))
-            ahead += [(child, value, times * _passes(node)) for child in costly]
-            cost += (their_cost + plain * _cost_of_size(value)) * _passes(node)
+        own, beside, _ = plan(node)
+        cost = own.of(value)
+        if beside:
+            ahead += [(child, value, times * _passes(node)) for child in beside]
         if isinstance(value, str):
-            cost += len(value) // (16 if "pattern" in node or "format" in node else _LONG_TEXT)
+            cost += len(value) // 16 if "pattern" in node or "format" in node else 0
             if isinstance(pattern := node.get("pattern"), str):
                 match(pattern, [value], times)
         elif isinstance(value, list):
             items = cast("list[Any]", value)
-            cost += len(items) // 16 + (_cost_of_unique(items) if node.get("uniqueItems") else 0)
+            cost += _cost_of_unique(items) if node.get("uniqueItems") else 0
             for key in ("prefixItems", "items"):
                 if isinstance(node.get(key), list):
-                    ahead += [(_object(c), item, times) for c, item in zip(node[key], items, strict=False)]
+                    for child, item in zip(node[key], items, strict=False):
+                        apply(child, (item,), times)
             for key in _ON_ITEMS:
-                if key in node and (child := _object(node[key])):
-                    apply(child, items, times)
+                if key in node:
+                    apply(node[key], items, times)
         elif members := _object(value):
-            cost += len(members) // 16
             named = _object(node.get("properties"))
             for key in named.keys() & members.keys():
-                child, item = _object(named[key]), members[key]
-                if _COSTLY.isdisjoint(child) and not (type(item) is str and len(item) >= _LONG_TEXT):
-                    cost += 3 + _cost(child)
-                else:
-                    ahead.append((child, item, times))
+                if isinstance(child := named[key], dict):
+                    its_cost, _, is_all = plan(cast("Schema", child))
+                    if is_all:
+                        cost += 3 + its_cost.of(members[key])
+                    else:
+                        ahead.append((cast("Schema", child), members[key], times))
             for pattern, child in _object(node.get("patternProperties")).items():
                 match(pattern, members, times)
-                apply(_object(child), members.values(), times)
+                apply(child, members.values(), times)
             for key in _ON_MEMBERS:
-                if key in node and (child := _object(node[key])):
-                    apply(child, members if key == "propertyNames" else members.values(), times)
-        elif "multipleOf" in node and isinstance(value, int):
-            cost += value.bit_length() // 4
+                if key in node:
+                    apply(node[key], members if key == "propertyNames" else members.values(), times)
         spend(cost * times)
     return steps
 
 
-def _cost(node: Schema) -> int:
-    cost = 1
-    for key in ("enum", "required"):
-        if key in node and isinstance(node[key], list):
-            cost += len(node[key]) // 16
-    return cost
+def _cost(node: Schema) -> _Cost:
+    if _COMPARING.isdisjoint(node):
+        return _Cost(1, 1)
+    listed = [*_list(node.get("enum")), *([node["const"]] if "const" in node else ())]
+    equal = [each for each in listed if not isinstance(each, str | bool | None)]
+    bounds = [node[key] for key in _BOUNDS if key in node]
+    return _Cost(
+        1 + (len(listed) + len(_list(node.get("required")))) // 16,
+        1,
+        len(equal) + (len(values.encode(equal)) // 32 if equal else 0) + 2 * ("multipleOf" in node),
+        len(bounds),
+        _slowness([*equal, *bounds]),
+    )
 
 
-def _cost_of_size(value: Any) -> int:
-    if isinstance(value, str):
-        return len(value) // _LONG_TEXT
-    return len(cast("list[Any]", value)) // 16 if isinstance(value, list | dict) else 0
+def _slowness(value: Any) -> int:
+    """The steps to compare its slowest number. The validator writes out in full any but a small integer."""
+    if isinstance(value, float):
+        return _FLOAT + abs(math.frexp(value)[1]) // 5
+    if isinstance(value, int):
+        return 0 if (bits := value.bit_length()) < 64 else _FLOAT + bits // 4 + bits**2 // 20_000
+    if isinstance(value, list | dict) and _NOT_SMALL.search(values.encode(value)):
+        return max(map(_slowness, _list(value) or _object(value).values()), default=0)
+    return 0
 
 
 def _cost_of_unique(items: list[Any]) -> int:
-    """The validator hashes a number as a double, and compares in pairs the items that then look alike."""
+    """The validator compares in pairs the items of a short list, and those of a long one that hash alike."""
     text = values.encode(items)
-    cost = len(text) // 64
-    # From 309 digits on, each is the same double: infinity.
-    alike = Counter((len(n), n[:14] if len(n) < 309 else b"") for n in _BIG_INTEGER.findall(text))
-    for (digits, _), count in alike.items():
-        cost += count * (count - 1) // 2 * (10 + digits**2 // 2000 + len(text) // len(items) // 64)
-    return cost
+    cost, alike = len(text) // 64, [len(items)]
+    if len(items) > _SHORT_LIST:
+        if not _BIG_INTEGER.search(text):
+            return cost
+        # It hashes a number as a double.
+        alike = Counter(map(values.canonical, json.loads(text, parse_int=float))).values()
+    pairs = sum(count * (count - 1) // 2 for count in alike)
+    return cost + (pairs and pairs * (1 + _slowness(items)) * (1 + len(text) // len(items) // 64) // 2)
 
 
 def _passes(node: Schema) -> int:
@@ -322,6 +394,10 @@ def _under_names(node: Schema, keys: tuple[str, ...]) -> Iterator[Schema]:
     for key in keys:
         if key in node:
             yield from filter(None, map(_object, _object(node[key]).values()))
+
+
+def _list(value: Any) -> list[Any]:
+    return cast("list[Any]", value) if isinstance(value, list) else []
 
 
 def _object(value: Any) -> Schema:

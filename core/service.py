@@ -5,14 +5,14 @@ from __future__ import annotations
 import builtins
 import copy
 import time
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from typing import Any, Literal, Self
 
-from . import arguments, asking, calls, decisions, formats, lifecycle, listing, policy, values
+from . import arguments, asking, calls, decisions, formats, lifecycle, listing, policy
 from .decisions import Step
 from .draft import Draft, Unobserved
 from .errors import Refusal, Unwritable
@@ -22,7 +22,7 @@ from .limits import Limits
 from .model import Event, Snapshot, State, Via
 from .operations import ID, OPERATIONS, Operations, operation_named
 from .policy import Policy
-from .ports import Entry, Loaded, Row, Store, Watch
+from .ports import PART, Entry, Loaded, Row, Store, Watch
 from .quotas import Quotas
 from .snapshots import require, snapshot_of
 from .view import Continuation, Page, brief, show, votes
@@ -32,6 +32,7 @@ from .workspaces import Drift, Workspaces
 _LONGEST_NAP = 60.0
 # The end of a run that this one follows wakes only those who watch that one.
 _NAP_IF_FOLLOWING = 2.0
+_LONGEST_TURN = 0.01
 
 AsksVia = Callable[[Continuation], Via | None]
 
@@ -89,6 +90,16 @@ class Continuations(Operations):
         async with self.quotas.turn(self.caller.name) if self.quotas else nullcontext():
             return await self.store.log.feed(after, limit, self._only_owner)
 
+    async def history_parts(self, id: str, after: int = 0) -> AsyncIterator[builtins.list[Event]]:
+        """The history past a version, a part at a time: a whole one may be larger than memory."""
+        request, _ = arguments.parse(arguments.Get, {"id": id}, self.limits)
+        last = (await self._change([Step(request.id)]))[0].state.version
+        async for part in self.store.log.event_parts(id, last, after):
+            after = part[-1].version
+            yield part
+        if after < last:
+            raise authority.unknown(self.caller)
+
     async def evict(self, id: str) -> bool:
         """Give up its snapshots, if in that very commit it is finished and not pinned."""
         return bool((await self._one(Step(id, decisions.EVICT, arguments.Get(id=id)))).first)
@@ -99,10 +110,22 @@ class Continuations(Operations):
         count = 0
         passed = self._unsweepable
         while due := [id for id in await self.store.log.due(100 + len(passed)) if id not in passed]:
+            due = await self._one_part(due)
             moved = await anyone._pass_deadlines(due)
             passed.update(id for id in due if id not in moved)
             count += len(moved)
         return count
+
+    async def _one_part(self, ids: Sequence[str]) -> builtins.list[str]:
+        """The first of them, as many as one commit can encode quickly."""
+        weight = 0
+        for count, id in enumerate(ids, 1):
+            with suppress(formats.Newer):
+                if state := (await self.store.log.load(id)).state:
+                    weight += listing.weight(show(state))
+            if weight >= PART:
+                return [*ids[:count]]
+        return [*ids]
 
     async def _pass_deadlines(self, ids: Sequence[str]) -> dict[str, State]:
         """Each as it is now, but for those that only a newer release can move."""
@@ -129,15 +152,25 @@ class Continuations(Operations):
             await self.quotas.pace(self.caller.name, request, changes)
 
     async def _perform(self, operation: str, given: Mapping[str, Any]) -> Any:
+        began = time.monotonic()
         if operation in decisions.RULES:
             step = self._step(operation, given)
+            await self._give_way(began)
             await self._pace(given)
             return await self._one(step)
         request, sent = arguments.parse(operation_named(operation).arguments, given, self.limits)
+        await self._give_way(began)
         if isinstance(request, arguments.Pause):
             await self._pace(given)
             return await self._pause(request, sent)
         return await getattr(self, f"_{operation}")(request)
+
+    async def _give_way(self, began: float) -> float:
+        """Let others run if a stage of a request took long. Gives the time to count from next."""
+        if time.monotonic() - began < _LONGEST_TURN:
+            return began
+        await self.store.log.give_way()
+        return time.monotonic()
 
     def _step(self, operation: str, given: Mapping[str, Any], *, if_pending: bool = False) -> Step:
         request, sent = arguments.parse(OPERATIONS[operation].arguments, given, self.limits)
@@ -151,7 +184,9 @@ class Continuations(Operations):
         while True:
             if not all(ID.fullmatch(step.id) for step in steps):
                 raise authority.unknown(caller)
+            began = time.monotonic()
             loads = [(step, await log.load(step.id, step.marks)) for step in steps]
+            began = await self._give_way(began)
             looks = [(step, loaded, caller, limits, await self._followed(loaded)) for step, loaded in loads]
             drafts = [decisions.look(*each) for each in looks]
             refusal = None
@@ -161,6 +196,7 @@ class Continuations(Operations):
                     for index, step in enumerate(steps):
                         drafts[index].observed, drafts[index].policy = observed.get(index), self.policy
                         decisions.decide(step, drafts[index])
+                        began = await self._give_way(began)
                 except Unobserved as need:
                     observed[index] = await need.look(self.workspaces)
                     continue
@@ -205,7 +241,7 @@ class Continuations(Operations):
 
     async def _pause(self, request: arguments.Pause, sent: Mapping[str, Any]) -> Continuation:
         authority.require_agent(self.caller, "pause")
-        log = self.store.log
+        log, began = self.store.log, time.monotonic()
         key = decisions.key_of("pause", self.caller, sent)
         snapshot: Snapshot | None = None
         while True:
@@ -228,6 +264,7 @@ class Continuations(Operations):
             if key is not None:
                 key.record(draft)
             draft.marks |= successor.marks
+            began = await self._give_way(began)
             async with self.quotas.room_for(draft.state, log) if self.quotas else nullcontext():
                 committed = await log.commit([draft.write()])
             if committed:
@@ -280,7 +317,7 @@ class Continuations(Operations):
             if not found.cut and len(found.rows) <= room:
                 return Page(views, None, left_out)
             if found.cut and not request.full:
-                size += sum(len(values.encode(view.to_json())) for view in views[len(views) - len(shown) :])
+                size += sum(map(listing.weight, views[len(views) - len(shown) :]))
             if request.full or len(rows) == room or size >= listing.PAGE_SIZE:
                 return Page(views, listing.cursor(rows[-1].number), left_out)
             query = replace(query, limit=query.limit - len(rows), before=rows[-1].number)

@@ -11,8 +11,9 @@ from pydantic import TypeAdapter
 
 T = TypeVar("T")
 
-_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
+canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 _MOST_TO_INDENT = 256 * 1024
+_PER_VALUE = 16
 _WHOLE_FLOAT = re.compile(r"\.0(?![0-9])")
 
 
@@ -40,6 +41,13 @@ def encode(value: Any) -> bytes:
     return pydantic_core.to_json(value)
 
 
+def weight(text: str | bytes) -> int:
+    """The length of JSON, and more for each value in it: many small values cost more than one long text."""
+    if isinstance(text, str):
+        return len(text) + _PER_VALUE * (text.count(",") + text.count("[") + text.count("{"))
+    return len(text) + _PER_VALUE * (text.count(b",") + text.count(b"[") + text.count(b"{"))
+
+
 def indented(value: Any) -> str:
     """JSON for a person. A large value stays on one line: indenting a deep one makes it 60 times as long."""
     text = encode(value)
@@ -61,9 +69,9 @@ def decoded(value: Any) -> Any:
 
 def digest(value: Any) -> str:
     """Equal for equal JSON: key order does not count, 2.0 is 2, and true is not 1."""
-    text = _canonical(value)
+    text = canonical(value)
     if "e+" in text or _WHOLE_FLOAT.search(text):
-        text = _canonical(_whole(value))
+        text = canonical(_whole(value))
     return hashlib.sha256(text.encode("ascii")).hexdigest()
 
 

@@ -1,4 +1,4 @@
-"""Keeps Python's cycle collector off what imports build, which is all still in use when the process ends."""
+"""Keeps Python's cycle collector off what imports build, and out of the middle of a request."""
 
 import gc
 from collections.abc import Generator
@@ -7,6 +7,8 @@ from contextlib import contextmanager
 _USUAL = gc.get_threshold()
 # More objects than a start makes. A long command is still collected, only less often.
 _WHILE_STARTING = 200_000
+_WHILE_SERVING = 1_000_000
+_EVERY_SECONDS = 0.5
 
 
 @contextmanager
@@ -20,8 +22,21 @@ def sparingly() -> Generator[None]:
         gc.freeze()
 
 
-def as_usual() -> None:
-    """For a server that has started: from here on it collects, but only what is new."""
+def between_requests() -> None:
+    """For a server that has started: it collects only what is new, and in turns of the event loop of its own.
+
+    Left to itself, Python goes through a large request's JSON again and again while it is being decoded.
+    """
     if gc.get_threshold()[0] == _WHILE_STARTING:
         gc.freeze()
-        gc.set_threshold(*_USUAL)
+        gc.set_threshold(_WHILE_SERVING, *_USUAL[1:])
+        _collect()
+
+
+def _collect() -> None:
+    import asyncio
+
+    asyncio.get_running_loop().call_later(_EVERY_SECONDS, _collect)
+    counts = gc.get_count()
+    if counts[0] > _USUAL[0]:
+        gc.collect(max(age for age, count in enumerate(counts) if count > _USUAL[age]))

@@ -191,6 +191,7 @@ class Settings(BaseSettings):
     max_message_bytes: PositiveInt = _LIMITS.max_message_bytes
     # Stored JSON is read back by a parser that stops at 200 levels.
     max_json_depth: Annotated[int, Field(ge=1, le=128)] = _LIMITS.max_json_depth
+    max_json_values: PositiveInt = _LIMITS.max_json_values
     max_key_length: PositiveInt = _LIMITS.max_key_length
     max_page_items: PositiveInt = _LIMITS.max_page_items
     max_log_events: PositiveInt = _LIMITS.max_log_events

@@ -151,7 +151,7 @@ async def decode_page(
                 left_out.append(LeftOut(number, str(values.decoded(text).get("id", number)), text))
             else:
                 rows.append(Row(number, state))
-                size += len(text)
+                size += values.weight(text)
             if len(rows) == wanted:
                 return Rows(rows, now, left_out)
         if not found or (len(found) < query.limit and not may_be_cut(found)):
@@ -161,10 +161,9 @@ async def decode_page(
 
 
 async def decode_events(
-    log: Log, fetch: Callable[[int], Awaitable[Sequence[Sequence[Any]]]], where: str
+    log: Log, fetch: Callable[[int], Awaitable[Sequence[Sequence[Any]]]], where: str, after: int
 ) -> AsyncIterator[list[Event]]:
     """`fetch` gives up to `EVENTS_AT_ONCE` that follow a version, or one `PART` of them."""
-    after = 0
     while found := await fetch(after):
         events = [decode(Event, row[-1], where) for row in found]
         after = events[-1].version

@@ -127,14 +127,14 @@ class MemoryLog:
 
         return await all_events(self, id, until, exists)
 
-    def event_parts(self, id: str, until: int = LAST) -> AsyncIterator[list[Event]]:
+    def event_parts(self, id: str, until: int = LAST, after: int = 0) -> AsyncIterator[list[Event]]:
         async def fetch(after: int) -> Sequence[Sequence[str]]:
             texts = (
                 self._kept[id].events[after : min(until, after + EVENTS_AT_ONCE)] if id in self._kept else []
             )
             return one_part((text,) for text in texts)
 
-        return decode_events(self, fetch, _WHERE)
+        return decode_events(self, fetch, _WHERE, after)
 
     async def give_way(self) -> None:
         await asyncio.sleep(0)

@@ -8,6 +8,7 @@ from typing import Any
 from ...core import Continuation, Refusal, Status
 from ...core.answers import answer_schema
 from ...core.credentials import may_show
+from ...core.model import Kind
 from ...core.times import format_instant
 from ..projection import Loss, Projection
 from .data import to_data
@@ -50,11 +51,15 @@ def our_binding(view: Continuation) -> Binding:
 
 
 def state_of(view: Continuation) -> str:
-    match view.status:
+    return task_state(view.status, view.kind, denied=view.approved is False)
+
+
+def task_state(status: Status, kind: Kind, *, denied: bool) -> str:
+    match status:
         case "pending":
-            return "TASK_STATE_AUTH_REQUIRED" if view.kind == "authorization" else "TASK_STATE_INPUT_REQUIRED"
+            return "TASK_STATE_AUTH_REQUIRED" if kind == "authorization" else "TASK_STATE_INPUT_REQUIRED"
         case "resumed":
-            return "TASK_STATE_REJECTED" if view.approved is False else "TASK_STATE_COMPLETED"
+            return "TASK_STATE_REJECTED" if denied else "TASK_STATE_COMPLETED"
         case "cancelled":
             return "TASK_STATE_CANCELED"
         case "expired":

@@ -8,6 +8,7 @@ from ...core.text import visible
 from .hosts import Size
 
 _ONE_LINE = 100
+_encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def message_for(view: Continuation, room: Size | None, problem: str | None = None) -> str | None:
@@ -40,7 +41,7 @@ def _action_parts(action: Action) -> list[str]:
 
 
 def _json(value: object) -> str:
-    return visible(json.dumps(value, ensure_ascii=False))
+    return visible(_encode(value))
 
 
 def _words(text: str) -> list[list[str]]:

@@ -1,6 +1,7 @@
 """The AG-UI agent: a run applies the answers that it brings, then shows what is pending in its thread."""
 
 import logging
+from collections import deque
 from collections.abc import AsyncGenerator, Collection, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
@@ -14,7 +15,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from ...adapters import ag_ui
-from ...core import Continuation, Continuations, Limits, Refusal, values
+from ...core import Continuation, Continuations, Limits, Refusal, listing, values
 from ...core.limits import check_json
 from ...core.text import shorten
 from .problems import STATUS, error_response, retry_after
@@ -26,6 +27,7 @@ RECEIPTS = "ag-ui-receipts"
 _ENVELOPE_DEPTH = 3
 # A run issues no more interrupts than one request can answer, at about this many bytes each.
 _ENTRY_BYTES = 256
+_MOST_INTERRUPTS = 250
 _HEADERS = {"Cache-Control": "no-store"}
 
 _log = logging.getLogger(__name__)
@@ -144,19 +146,18 @@ async def _still_kept(ids: Iterable[str], service: Continuations) -> dict[str, C
         except Refusal as refusal:
             if refusal.code != "NOT_FOUND":
                 raise
+        await service.store.log.give_way()
     return views
 
 
 async def _pending(thread: str, service: Continuations) -> list[Continuation]:
-    """Oldest first."""
-    limits = service.limits
-    found: list[Continuation] = []
-    cursor = None
-    while True:
-        page = await service.list(
-            status="pending", thread=thread, cursor=cursor, limit=limits.max_page_items, full=True
-        )
-        found += [view for view in page.items if view.status == "pending"]
-        del found[: -max(1, limits.max_request_bytes // _ENTRY_BYTES)]
-        if (cursor := page.cursor) is None:
-            return found[::-1]
+    """Oldest first, and no more than one commit can settle quickly. The rest follow in later runs."""
+    most = max(1, min(_MOST_INTERRUPTS, service.limits.max_request_bytes // _ENTRY_BYTES))
+    found: deque[tuple[Continuation, int]] = deque()
+    weight = 0
+    async for view in listing.newest_pending(service, thread, None):
+        found.append((view, listing.weight(view)))
+        weight += found[-1][1]
+        while len(found) > most or weight - found[0][1] >= listing.PAGE_SIZE:
+            weight -= found.popleft()[1]
+    return [view for view, _ in reversed(found)]

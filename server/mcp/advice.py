@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from ...core import Continuation, Refusal
+from ...core import Refusal
 from ...core.fields import asks_for_secret
+from ...core.listing import newest_pending
 from .calls import Call
 from .tasks import waits_as_task
 
@@ -20,8 +21,8 @@ async def advice(call: Call, content: dict[str, Any], *, is_new: bool) -> dict[s
     said: list[str] = []
     more: dict[str, Any] = {}
     if is_new and content.get("first") and (twin := await _pending_twin(call, content)):
-        more["same_as"] = twin.id
-        said.append(f"The same question was already pending as {twin.id}. Unless you mean both, cancel one.")
+        more["same_as"] = twin
+        said.append(f"The same question was already pending as {twin}. Unless you mean both, cancel one.")
     if content["status"] == "pending":
         if "token" in content and not asks_for_secret(content.get("schema")):
             said.append(_IN_THE_CHAT)
@@ -30,21 +31,20 @@ async def advice(call: Call, content: dict[str, Any], *, is_new: bool) -> dict[s
     return more | {"next": " ".join([*said, content["next"]])} if said else more
 
 
-async def _pending_twin(call: Call, content: dict[str, Any]) -> Continuation | None:
+async def _pending_twin(call: Call, content: dict[str, Any]) -> str | None:
     """A model that lost a result asks again. Two approvals of one action would run it twice."""
     if "idempotency_key" in call.arguments:
         return None
+    directory = content.get("snapshot", {}).get("workspace")
     try:
-        recent = await call.service.list(status="pending", thread=call.arguments.get("thread"), full=True)
+        twins = [
+            each.id
+            async for each in newest_pending(call.service, call.arguments.get("thread"))
+            if each.id != content["id"]
+            and all(getattr(each, name) == content.get(name) for name in _QUESTION)
+            and ("thread" in call.arguments or each.thread == each.id)
+            and (each.snapshot and each.snapshot["workspace"]) == directory
+        ]
     except Refusal:
         return None  # The pause is recorded, and its result matters more.
-    directory = content.get("snapshot", {}).get("workspace")
-    twins = [
-        each
-        for each in recent.items
-        if each.id != content["id"]
-        and all(getattr(each, name) == content.get(name) for name in _QUESTION)
-        and ("thread" in call.arguments or each.thread == each.id)
-        and (each.snapshot and each.snapshot["workspace"]) == directory
-    ]
     return twins[-1] if twins else None

@@ -8,11 +8,13 @@ from mcp import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from ...core import Continuations, Refusal
+from ...core.model import encode_events
 from ...core.text import visible
 from .calls import protocol_error
 
 _BASE = "pausemesh://continuations/"
-_URI = re.compile(re.escape(_BASE) + r"([^/]+)(/history)?")
+_URI = re.compile(re.escape(_BASE) + r"([^/?]+)(/history(\?after=[0-9]{1,9})?)?")
+_HISTORY_BYTES = 4 * 1024 * 1024
 _JSON = "application/json"
 _NOT_FOUND_BEFORE_2026 = -32002
 
@@ -54,15 +56,26 @@ async def read_resource(service: Continuations, uri: str, revision: str) -> type
     try:
         id = id_in(uri)
         if uri != _BASE + id:
-            content = {"events": [event.to_json() for event in await service.history(id)]}
+            text = await _history(service, id, int(uri.partition("?after=")[2] or 0))
         else:
-            content = (await service.get(id)).to_json()
+            text = json.dumps((await service.get(id)).to_json(), ensure_ascii=False)
     except Refusal as refusal:
         raise resource_error(refusal, revision) from None
-    text = json.dumps(content, ensure_ascii=False)
     return types.ReadResourceResult(
         contents=[types.TextResourceContents(uri=uri, mime_type=_JSON, text=text)]
     )
+
+
+async def _history(service: Continuations, id: str, after: int) -> str:
+    """A resource is one message, so a very long history names the resource that goes on from it."""
+    parts: list[bytes] = []
+    more = ""
+    async for part in service.history_parts(id, after):
+        if sum(map(len, parts)) >= _HISTORY_BYTES:
+            more = f',"next":"{_BASE}{id}/history?after={part[0].version - 1}"'
+            break
+        parts.append(encode_events(part))
+    return f'{{"events":[{b",".join(parts).decode("utf-8")}]{more}}}'
 
 
 def id_in(uri: str) -> str:

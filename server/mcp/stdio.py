@@ -54,7 +54,7 @@ async def serve_stdio(settings: Settings) -> None:
         host = LocalHost()
         server = await build_server(service, local_host, settings, lambda _: inbox, host.screen)
         drop_unheard_spans(server)
-        cycle_collector.as_usual()
+        cycle_collector.between_requests()
         async with anyio.create_task_group() as group:
             group.start_soon(keep_sweeping, service)
             if sys.platform != "win32":

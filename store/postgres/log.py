@@ -116,11 +116,11 @@ class PostgresLog:
 
         return await all_events(self, id, until, exists)
 
-    def event_parts(self, id: str, until: int = LAST) -> AsyncIterator[list[Event]]:
+    def event_parts(self, id: str, until: int = LAST, after: int = 0) -> AsyncIterator[list[Event]]:
         async def fetch(after: int) -> Sequence[Sequence[str]]:
             return await self._database.read(SQL["events"], escape(id), until, after, EVENTS_AT_ONCE, PART)
 
-        return decode_events(self, fetch, WHERE)
+        return decode_events(self, fetch, WHERE, after)
 
     async def give_way(self) -> None:
         await anyio.lowlevel.checkpoint()

@@ -93,11 +93,11 @@ class SqliteLog:
 
         return await all_events(self, id, until, exists)
 
-    def event_parts(self, id: str, until: int = LAST) -> AsyncIterator[list[Event]]:
+    def event_parts(self, id: str, until: int = LAST, after: int = 0) -> AsyncIterator[list[Event]]:
         async def fetch(after: int) -> Sequence[Sequence[str]]:
             return self._database.read(SQL["events"], (id, until, after, EVENTS_AT_ONCE), paging.take_part)
 
-        return decode_events(self, fetch, self._where)
+        return decode_events(self, fetch, self._where, after)
 
     async def give_way(self) -> None:
         await anyio.lowlevel.checkpoint()

@@ -1,16 +1,28 @@
 import gc
+import weakref
+
+import anyio
 
 from pausemesh.server import cycle_collector
 
 
-def test_a_started_server_collects_as_python_does_and_a_command_never_stops_collecting():
+class Cycle:
+    def __init__(self):
+        self.itself = self
+
+
+async def test_a_started_server_collects_between_requests_and_not_in_one(monkeypatch):
+    monkeypatch.setattr(cycle_collector, "_EVERY_SECONDS", 0.01)
     usual = gc.get_threshold()
     try:
         with cycle_collector.sparingly():
             assert gc.isenabled()
-            assert gc.get_threshold()[0] > usual[0]
-            cycle_collector.as_usual()
-            assert gc.get_threshold() == usual
+            cycle_collector.between_requests()
+            garbage = [weakref.ref(Cycle()) for _ in range(10_000)]
+            assert all(each() for each in garbage)
+            with anyio.fail_after(10):
+                while garbage[0]():
+                    await anyio.sleep(0.01)
     finally:
         gc.set_threshold(*usual)
         gc.unfreeze()
@@ -18,5 +30,5 @@ def test_a_started_server_collects_as_python_does_and_a_command_never_stops_coll
 
 def test_a_program_that_embeds_a_server_keeps_its_own_collector():
     frozen = gc.get_freeze_count()
-    cycle_collector.as_usual()
+    cycle_collector.between_requests()
     assert gc.get_freeze_count() <= frozen

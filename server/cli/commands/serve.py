@@ -51,7 +51,6 @@ def serve(host: str, port: int, no_auth: bool) -> None:
         if no_auth and not is_loopback(listener.getsockname()[0]):
             raise loopback_only
         settings = settings.model_copy(update={"allowed_hosts": (*settings.allowed_hosts, host.lower())})
-        cycle_collector.as_usual()
         anyio.run(serve_http, settings, listener, no_auth, partial(_announce, no_auth))
 
 
@@ -71,6 +70,7 @@ def _bind(host: str, port: int) -> socket.socket:
 
 
 def _announce(no_auth: bool, url: str, has_keys: bool) -> None:
+    cycle_collector.between_requests()
     notice = None
     if no_auth:
         notice = "Authentication is off (--no-auth): any program on this machine can do everything, as local."

@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator
 from typing import Any, NoReturn
 
 import anyio
+import anyio.lowlevel
 from a2a.server.context import ServerCallContext
 from a2a.server.events import Event
 from a2a.server.request_handlers import RequestHandler
@@ -32,6 +33,7 @@ from ....adapters.a2a.messages import is_only_text
 from ....adapters.a2a.strays import refuse_stray_reply
 from ....core import Continuation, Continuations, Refusal
 from ....core.decisions import key_of
+from ....core.listing import newest_pending
 from ..runtime import Runtime
 from . import listing
 from .errors import SETTLED, a2a_error, as_a2a_errors
@@ -77,12 +79,13 @@ class Handler(RequestHandler):
             service = self._service(context)
             validate_history_length(params)
             size = params.page_size if params.HasField("page_size") else listing.DEFAULT_PAGE_SIZE
-            page = await listing.find_page(service, params, size)
+            found = await listing.find(service, params, size)
+            tasks: list[Task] = []
+            for view in found.views:
+                tasks.append(apply_history_length(self._task(view), params))
+                await anyio.lowlevel.checkpoint()
             return ListTasksResponse(
-                tasks=[apply_history_length(self._task(view), params) for view in page.items],
-                next_page_token=page.cursor,
-                page_size=size,
-                total_size=await listing.count(service, params, page),
+                tasks=tasks, next_page_token=found.token, page_size=size, total_size=found.total
             )
 
     async def on_cancel_task(self, params: CancelTaskRequest, context: ServerCallContext) -> Task:
@@ -168,8 +171,8 @@ async def _ask(service: Continuations, message: dict[str, Any]) -> Continuation:
         key = key_of("pause", service.caller, request)
         is_retry = key is not None and await service.store.log.find(key.mark)
         if not is_retry:
-            waiting = await service.list(status="pending", thread=request["thread"], full=True)
-            refuse_stray_reply(request.get("message", ""), waiting.items, service.limits)
+            async for view in newest_pending(service, request["thread"]):
+                refuse_stray_reply(request.get("message", ""), [view], service.limits)
     return await service.perform("pause", request)
 
 

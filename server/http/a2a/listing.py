@@ -1,54 +1,152 @@
-"""ListTasks, whose filters are finer than those of `list`."""
+"""ListTasks: by the time of each status, newest first. The store has no such order, so heads are read."""
 
-from datetime import UTC
+import heapq
+import re
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from a2a.types.a2a_pb2 import ListTasksRequest, TaskState
 
-from ....adapters.a2a.tasks import STATUS_OF, state_of, state_since
-from ....core import Continuation, Continuations, Page, Refusal
+from ....adapters.a2a.tasks import STATUS_OF, state_of, task_state
+from ....core import Continuation, Continuations, Refusal, formats, lifecycle, listing
+from ....core.identity import authority
+from ....core.model import Stage, State
+from ....core.ports import PART, Query, Slice
 
 DEFAULT_PAGE_SIZE = 50
 MAX_PAGE_SIZE = 100
 # The store keeps no counts, and one page should not cost a reading of all of it.
 _COUNTED = 1000
+_ROWS_AT_ONCE = 500
+# The SDK converts a whole page at once, and slowly.
+_PAGE_WEIGHT = listing.PAGE_SIZE // 8
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_TICK = timedelta(microseconds=1)
+_TOKEN = re.compile(r"t(-?[0-9]{1,18})n([0-9]{1,18})")
 
 
-async def find_page(service: Continuations, request: ListTasksRequest, size: int) -> Page:
+class _Place(NamedTuple):
+    since: int
+    number: int
+    id: str = ""
+
+
+class Found(NamedTuple):
+    views: list[Continuation]
+    token: str
+    total: int
+
+
+async def find(service: Continuations, request: ListTasksRequest, size: int) -> Found:
     if not 1 <= size <= MAX_PAGE_SIZE:
         raise Refusal("INVALID_REQUEST", f"`pageSize` is from 1 to {MAX_PAGE_SIZE}. Change it.")
     if request.status not in TaskState.values():
         raise Refusal("INVALID_REQUEST", "`status` is not a task state. Give one, or leave it out.")
-    return await _find(service, request, request.page_token or None, size, full=True)
+    places, total = await _newest(service, request, size + 1)
+    views: list[Continuation] = []
+    weight = 0
+    for index, place in enumerate(places):
+        if index == size or weight >= _PAGE_WEIGHT:
+            last = places[index - 1]
+            return Found(views, f"t{last.since}n{last.number}", total)
+        try:
+            view = await service.get(place.id)
+        except Refusal as refusal:
+            if refusal.code != "NOT_FOUND" and not isinstance(refusal, formats.Newer):
+                raise
+            continue
+        if not request.status or state_of(view) == TaskState.Name(request.status):
+            views.append(view)
+            weight += listing.weight(view)
+        await service.store.log.give_way()
+    return Found(views, "", total)
 
 
-async def count(service: Continuations, request: ListTasksRequest, page: Page) -> int:
-    if page.cursor is None and not request.page_token:
-        return len(page.items)
-    return len((await _find(service, request, None, _COUNTED, full=False)).items)
+async def _newest(service: Continuations, request: ListTasksRequest, count: int) -> tuple[list[_Place], int]:
+    """The first places after the page token, and how many tasks match on all pages."""
+    start = _start(request.page_token)
+    newest: list[_Place] = []
+    total = 0
+
+    def take(place: _Place) -> None:
+        nonlocal total
+        total += 1
+        if start is None or place < start:
+            (heapq.heappush if len(newest) < count else heapq.heappushpop)(newest, place)
+
+    owner, thread = authority.only_owner(service.caller), request.context_id or None
+    every = Query(limit=_ROWS_AT_ONCE, max_size=PART, owner=owner, thread=thread)
+    if request.status:
+        status = STATUS_OF.get(TaskState.Name(request.status))
+        if status is None:
+            return [], 0
+        stages: list[Stage] = [stage for stage, shown in lifecycle.SHOWN_AS.items() if shown[0] == status]
+        every = replace(every, slices=listing.slices(stages))
+        if status == "pending":
+            async for place in _places(service, request, every):
+                take(place)
+            return sorted(newest, reverse=True), min(total, _COUNTED)
+
+    # The default list has every status of the last days but that of abandoned work, and an index finds it.
+    # A minute is taken off, so that nothing leaves that list while it is read.
+    recent = _ticks(await service.store.log.now() - lifecycle.RECENT + timedelta(minutes=1))
+    abandoned: set[int] = set()
+    async for place in _places(service, request, replace(every, slices=[Slice("abandoned")])):
+        if place.since >= recent:
+            abandoned.add(place.number)
+            take(place)
+    async for place in _places(service, request, replace(every, slices=None, listed=True)):
+        if place.since >= recent and place.number not in abandoned:
+            take(place)
+    is_full = len(newest) == count
+    if _after(request) < recent and not (is_full and total >= _COUNTED):
+        async with aclosing(_places(service, request, every)) as places:
+            async for place in places:
+                if place.since < recent:
+                    take(place)
+                if is_full and total >= _COUNTED:
+                    break
+    return sorted(newest, reverse=True), min(total, _COUNTED)
 
 
-async def _find(
-    service: Continuations, request: ListTasksRequest, cursor: str | None, size: int, *, full: bool
-) -> Page:
-    status = STATUS_OF.get(TaskState.Name(request.status)) if request.status else "all"
-    found: list[Continuation] = []
-    while status is not None:
-        # A cursor points past a whole page, so no more is read than may be returned.
-        limit = min(size - len(found), service.limits.max_page_items)
-        page = await service.list(
-            status=status, thread=request.context_id or None, cursor=cursor, limit=limit, full=full
-        )
-        found += [view for view in page.items if await _matches(service, request, view)]
-        cursor = page.cursor
-        if cursor is None or len(found) == size:
-            return Page(found, cursor)
-    return Page([])
+async def _places(service: Continuations, request: ListTasksRequest, query: Query) -> AsyncGenerator[_Place]:
+    log, after = service.store.log, _after(request)
+    wanted = TaskState.Name(request.status) if request.status else None
+    while rows := (found := await log.page(query)).rows:
+        for number, state in rows:
+            name, since = _standing(state, found.now)
+            if wanted in (None, name) and (ticks := _ticks(since)) >= after:
+                yield _Place(ticks, number, state.id)
+        if not found.cut and len(rows) < query.limit:
+            return
+        query = replace(query, before=rows[-1].number)
+        await log.give_way()
 
 
-async def _matches(service: Continuations, request: ListTasksRequest, view: Continuation) -> bool:
-    if request.status and state_of(view) != TaskState.Name(request.status):
-        return False
-    if not request.HasField("status_timestamp_after"):
-        return True
-    since = state_since(view) or (await service.history(view.id))[-1].at
-    return since >= request.status_timestamp_after.ToDatetime(UTC)
+def _standing(state: State, now: datetime) -> tuple[str, datetime]:
+    """Its task's state and since when, with a deadline that has passed counted as committed."""
+    if state.stage == "pending" and state.expires_at <= now:
+        return "TASK_STATE_FAILED", state.expires_at
+    status = lifecycle.SHOWN_AS[state.stage][0]
+    return task_state(
+        status, state.kind, denied=state.stage == "denied"
+    ), state.settled_at or state.created_at
+
+
+def _start(token: str) -> _Place | None:
+    if not token:
+        return None
+    if (match := _TOKEN.fullmatch(token)) is None:
+        raise Refusal("INVALID_REQUEST", "This `pageToken` did not come from a list. Leave it out.")
+    return _Place(int(match[1]), int(match[2]))
+
+
+def _after(request: ListTasksRequest) -> int:
+    return request.status_timestamp_after.ToMicroseconds()
+
+
+def _ticks(instant: datetime) -> int:
+    return (instant - _EPOCH) // _TICK

@@ -24,7 +24,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
 
-from ....adapters.a2a.data import walk
+from ....adapters.a2a.data import MOST_VALUES, walk
 from ....core import Code
 from ..problems import error_response
 from ..runtime import Runtime
@@ -39,6 +39,7 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 _PING_SECONDS = 3
 _SLOW_READER_SECONDS = 30
 _DEEPEST_BODY = 28
+_ENVELOPE_VALUES = 100
 _A2A_JSON = "application/a2a+json"
 _JSON = ("application/json", _A2A_JSON)
 # A2A has no error of its own for these, and leaves them to HTTP.
@@ -141,7 +142,13 @@ async def _read(request: Request) -> Any:
 
 
 def _check_fits_protobuf(body: Any) -> None:
-    for value, depth in walk(body):
+    most = MOST_VALUES + _ENVELOPE_VALUES
+    for count, (value, depth) in enumerate(walk(body, most)):
+        if count >= most:
+            raise InvalidParamsError(
+                f"The request holds more than {MOST_VALUES:,} values, too many for a data part. "
+                "Send them in a text part of type application/json."
+            )
         if depth > _DEEPEST_BODY:
             raise InvalidParamsError(
                 "The request is nested too deeply for A2A. Send that field as JSON text."

@@ -33,6 +33,7 @@ _SECTIONS: Mapping[str, Section] = {
     "settled": Section("Settled", frozenset(lifecycle.SHOWN_AS) - lifecycle.UNFINISHED, 10),
 }
 _PAGE = 50
+_MOST = 4 * listing.PAGE_SIZE
 
 
 class Listed(NamedTuple):
@@ -77,20 +78,22 @@ async def _listed(
     size = _PAGE if alone else section.first_page
     owner = authority.only_owner(service.caller)
     slices = listing.slices(section.stages)
-    found = await log.page(Query(limit=size + 1, slices=slices, owner=owner, thread=thread, before=before))
+    query = Query(limit=size + 1, max_size=_MOST, slices=slices, owner=owner, thread=thread, before=before)
+    found = await log.page(query)
     states: list[State] = []
     left_out = listing.left_out(found, size)
     for _, state in found.rows[:size]:
         if (deadline := lifecycle.deadline(state)) and deadline <= found.now:
             # A passed deadline is shown only once it is committed, which reading through the service does.
             try:
-                state = lifecycle.fold(await service.history(state.id))
+                await service.get(state.id)
+                state = (await log.load(state.id)).state or state
             except formats.Newer:
                 left_out += 1
                 continue
         states.append(state)
     older = None
-    if len(found.rows) > size:
-        place = {"show": name, "before": found.rows[size - 1].number}
+    if found.cut or len(found.rows) > size:
+        place = {"show": name, "before": found.rows[:size][-1].number}
         older = urlencode(place | {"thread": thread} if thread else place)
     return Listed(name, section, states, older, left_out)

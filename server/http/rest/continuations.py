@@ -1,15 +1,17 @@
 """The routes under /v1/continuations, each of which hands one operation to `core`, and two that describe."""
 
+from collections.abc import AsyncIterator
 from dataclasses import asdict, fields
 from typing import Any, cast
 from urllib.parse import quote
 
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 
 from ....adapters.rest import ONE, Access
 from ....core import Refusal, values
 from ....core.identity.authority import TOKEN_HOLDER
+from ....core.model import encode_events
 from ....core.operations import OPERATIONS, ViewOperation
 from ....core.times import parse_duration
 from ..open_requests import OpenRequests
@@ -63,8 +65,18 @@ async def get(requests: OpenRequests, request: Request) -> Response:
 
 async def history(requests: OpenRequests, request: Request) -> Response:
     reading.query(request, ())
-    events = await requests.service(request).history(request.path_params["id"])
-    return reply({"events": [event.to_json() for event in events]})
+    parts = requests.service(request).history_parts(request.path_params["id"])
+    first, second = await anext(parts), await anext(parts, None)
+    if second is None:
+        return reply({"events": [event.to_json() for event in first]})
+
+    async def body() -> AsyncIterator[bytes]:
+        yield b'{"events":[' + encode_events(first) + b"," + encode_events(second)
+        async for part in parts:
+            yield b"," + encode_events(part)
+        yield b"]}"
+
+    return StreamingResponse(body(), media_type="application/json")
 
 
 async def restore(requests: OpenRequests, request: Request) -> Response:

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
+import anyio.to_thread
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -41,4 +43,6 @@ async def project(protocol: Protocol, requests: OpenRequests, request: Request) 
             raise Refusal("INVALID_REQUEST", f"`{name}` is empty. Give a value, or leave it out for ours.")
     view = await requests.service(request).get(request.path_params["id"])
     binding = replace(protocol.our_binding(view), **given)
-    return reply(protocol.project(view, binding, url_hosts=requests.runtime.settings.url_hosts).to_json())
+    url_hosts = requests.runtime.settings.url_hosts
+    projection = await anyio.to_thread.run_sync(partial(protocol.project, view, binding, url_hosts=url_hosts))
+    return reply(projection.to_json())

@@ -174,6 +174,39 @@ async def test_a_list_is_filtered_and_paged(server, key, bot, person, clock, bin
                 await listed(**bad)
 
 
+async def test_a_list_is_in_the_order_of_the_last_change_of_status(client, bot, person, clock):
+    async def later(change, **delay):
+        clock.advance(**delay or {"minutes": 1})
+        return (await change).id
+
+    async def listed(**given):
+        pages = [await client.list_tasks(ListTasksRequest(page_size=2, **given))]
+        while token := pages[-1].next_page_token:
+            pages.append(await client.list_tasks(ListTasksRequest(page_size=2, page_token=token, **given)))
+        ids = [task.id for page in pages for task in page.tasks]
+        assert {page.total_size for page in pages} == {len(ids)}
+        return ids
+
+    abandoned, cancelled, old, waiting = [
+        await later(bot.pause("Go?", action={"name": "run"}, expires_in="90d")) for _ in range(4)
+    ]
+    await later(bot.cancel(old))
+    await later(person.resume(abandoned, {"approved": True}), days=30)
+    since = await bot.store.log.now()
+    await bot.claim(abandoned, lease=60)
+    expired = await later(bot.pause("Soon?", expires_in="1h"))
+    await later(person.stop(abandoned))
+    new = await later(bot.pause("New?"))
+    await later(bot.cancel(cancelled))
+    clock.advance(hours=2)
+    await person.acting_as(Caller("other")).pause("Another owner's")
+    assert await listed() == [expired, cancelled, new, abandoned, old, waiting]
+    assert await listed(status_timestamp_after=since) == [expired, cancelled, new, abandoned]
+    assert await listed(status=TaskState.TASK_STATE_CANCELED) == [cancelled, old]
+    assert await listed(status=TaskState.TASK_STATE_COMPLETED) == [abandoned]
+    assert await listed(status=TaskState.TASK_STATE_INPUT_REQUIRED) == [new, waiting]
+
+
 async def test_the_example_in_the_docs_runs(store):
     async with serving(store, doors=["a2a"], no_auth=True) as server:
         await run_python(example("a2a.md", "Example", url=server.url))
