@@ -159,6 +159,13 @@ class Log(Protocol):
         """Watch one continuation, or with None the feed: all of it, or one owner's part."""
         ...
 
+    def skip_ahead(self, cursor: str) -> str:
+        """The furthest cursor, from this one on, before which every event has woken its watches.
+
+        So a reader at its feed's end, whose watch has just timed out, misses nothing by going on from there.
+        """
+        ...
+
     @property
     def watching(self) -> int:
         """How many watches are open in this process."""

@@ -4,7 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,7 +25,9 @@ _LONGEST_HOLD = 4.0
 _REFUSAL_SECONDS = 0.25
 # Counting what is pending takes about a twentieth of the time that these allow for it.
 _COUNTED_A_SECOND, _BYTES_COUNTED_A_SECOND = 2000, 20 * 2**20
-_FEW_READERS = 8
+_FEW_CHANGES, _GIVE_WAY_SECONDS = 4, 0.25
+_FEW_STREAMS = 32
+# Sending what was read takes about twice as long again, which leaves streams a fifth of the time.
 _REST_PER_READ, _LONGEST_REST = 15, 0.05
 
 Lock = AbstractAsyncContextManager[Any]
@@ -35,7 +37,11 @@ Lock = AbstractAsyncContextManager[Any]
 class _Use:
     counting: Lock
     reading: Lock
+    starting: Lock
+    changing: int = 0
     waits: int = 0
+    streams: int = 0
+    """Those of its waits that follow the feed."""
     paid_until: float = -math.inf
     """When its changes so far would have ended, had they come at the allowed rate."""
     pending: int = 0
@@ -46,8 +52,7 @@ class _Use:
     uncounted: float = math.inf
     """The part of a limit that it has added since the last count."""
     count_again_at: float = -math.inf
-    readers: int = 0
-    rest: float = 0
+    read_again_at: float = -math.inf
 
 
 class Quotas:
@@ -63,7 +68,8 @@ class Quotas:
         self._limits = limits
         self._sleep = sleep
         self._clock = clock
-        self._uses: defaultdict[str, _Use] = defaultdict(lambda: _Use(lock(), lock()))
+        self._uses: defaultdict[str, _Use] = defaultdict(lambda: _Use(lock(), lock(), lock()))
+        self._ahead = 0
 
     def has_reserve(self, name: str, open_waits: int) -> bool:
         """Whether it may wait in a full process. The reserve lies beyond the limit, which one key may use."""
@@ -71,19 +77,51 @@ class Quotas:
         return self._uses[name].waits < most * self._limits.key_wait_share and open_waits < 2 * most
 
     @contextmanager
-    def waiting(self, name: str) -> Generator[None]:
+    def waiting(self, name: str, *, on_feed: bool) -> Generator[None]:
         use = self._uses[name]
         use.waits += 1
+        use.streams += on_feed
         try:
             yield
         finally:
             use.waits -= 1
+            use.streams -= on_feed
 
-    async def pace(self, name: str, request: object, changes: int = 1) -> None:
+    @asynccontextmanager
+    async def changing(self, name: str, request: object, changes: int = 1) -> AsyncGenerator[None]:
+        """Around a change. A key that has many under way lets those of keys with few go first."""
+        use = self._uses[name]
+        use.changing += 1
+        ahead = use.changing <= _FEW_CHANGES
+        try:
+            if name != TOKEN_HOLDER:  # Strangers share this name, and each token settles one pause.
+                await self._keep_to_rate(use, request, changes)
+            if not ahead:
+                await self._give_way(use)
+            with self._going_ahead() if ahead else nullcontext():
+                yield
+        finally:
+            use.changing -= 1
+
+    @contextmanager
+    def _going_ahead(self) -> Generator[None]:
+        self._ahead += 1
+        try:
+            yield
+        finally:
+            self._ahead -= 1
+
+    async def _give_way(self, use: _Use) -> None:
+        """One goes in each turn of the event loop, which keeps the turns short for everyone else."""
+        until = self._clock() + _GIVE_WAY_SECONDS
+        async with use.starting:
+            await self._sleep(0)
+            while self._ahead and self._clock() < until:
+                await self._sleep(0.001)
+
+    async def _keep_to_rate(self, use: _Use, request: object, changes: int) -> None:
         """Hold a change until its key's rate allows it, or refuse it if that is too far off."""
-        if name == TOKEN_HOLDER:  # Strangers share this name, and each token settles one pause.
-            return
-        use, now, rate = self._uses[name], self._clock(), self._limits.max_key_changes_per_second
+        now, rate = self._clock(), self._limits.max_key_changes_per_second
         hold = use.paid_until - _BURST_SECONDS - now
         if hold > _LONGEST_HOLD:
             cause = f"This key makes over {rate:,} changes a second (`max_key_changes_per_second`)."
@@ -144,21 +182,19 @@ class Quotas:
     async def turn(self, name: str) -> AsyncGenerator[None]:
         """Around a read of the feed. One commit wakes all of a key's streams, so they take turns.
 
-        While many are in line, they leave most of the time to other keys.
+        If it has many, they leave most of the time to other keys.
         """
         use = self._uses[name]
-        use.readers += 1
-        try:
-            async with use.reading:
-                if use.rest >= 0.001:  # No timer is finer.
-                    rest, use.rest = min(use.rest, _LONGEST_REST), 0
-                    await self._sleep(rest)
-                began = time.thread_time()
-                yield
-                if use.readers > _FEW_READERS:
-                    use.rest += _REST_PER_READ * (time.thread_time() - began)
-        finally:
-            use.readers -= 1
+        if use.streams <= _FEW_STREAMS:
+            yield
+            return
+        async with use.reading:
+            if (rest := use.read_again_at - self._clock()) > 0:
+                await self._sleep(rest)
+            began = time.thread_time()
+            yield
+            rest = min(_REST_PER_READ * (time.thread_time() - began), _LONGEST_REST)
+            use.read_again_at = max(use.read_again_at, self._clock() - _LONGEST_REST) + rest
 
 
 def _size(state: State) -> int:

@@ -6,7 +6,7 @@ import builtins
 import copy
 import time
 from collections.abc import AsyncIterator, Callable, Generator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -79,8 +79,9 @@ class Continuations(Operations):
         steps = [self._step(operation, given, if_pending=True) for operation, given in batch]
         if len({step.id for step in steps}) < len(steps):
             raise Refusal("INVALID_REQUEST", "The batch names one continuation twice. Name each once.")
-        await self._pace(batch, len(steps))
-        return [await self._show(draft.state, **draft.extra) for draft in await self._change(steps)]
+        async with self._in_turn(batch, len(steps)):
+            drafts = await self._change(steps)
+        return [await self._show(draft.state, **draft.extra) for draft in drafts]
 
     async def feed(self, after: str | None, limit: int = 100) -> tuple[builtins.list[Entry], str]:
         """The events that this caller may read after a cursor (None: from the start), and the next cursor.
@@ -144,25 +145,25 @@ class Continuations(Operations):
         if full and not (quotas and quotas.has_reserve(name, log.watching)):
             message = "This process has as many open waits as it may. Try again shortly."
             raise Refusal("BUSY", message, retry_after=1)
-        with quotas.waiting(name) if quotas else nullcontext(), log.watch(id, self._only_owner) as watch:
+        counted = quotas.waiting(name, on_feed=id is None) if quotas else nullcontext()
+        with counted, log.watch(id, self._only_owner) as watch:
             yield watch
 
-    async def _pace(self, request: object, changes: int = 1) -> None:
-        if self.quotas:
-            await self.quotas.pace(self.caller.name, request, changes)
+    def _in_turn(self, request: object, changes: int = 1) -> AbstractAsyncContextManager[None]:
+        return self.quotas.changing(self.caller.name, request, changes) if self.quotas else nullcontext()
 
     async def _perform(self, operation: str, given: Mapping[str, Any]) -> Any:
         began = time.monotonic()
         if operation in decisions.RULES:
             step = self._step(operation, given)
             await self._give_way(began)
-            await self._pace(given)
-            return await self._one(step)
+            async with self._in_turn(given):
+                return await self._one(step)
         request, sent = arguments.parse(operation_named(operation).arguments, given, self.limits)
         await self._give_way(began)
         if isinstance(request, arguments.Pause):
-            await self._pace(given)
-            return await self._pause(request, sent)
+            async with self._in_turn(given):
+                return await self._pause(request, sent)
         return await getattr(self, f"_{operation}")(request)
 
     async def _give_way(self, began: float) -> float:

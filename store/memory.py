@@ -152,6 +152,9 @@ class MemoryLog:
     def watch(self, id: str | None, owner: str | None = None) -> AbstractContextManager[Watch]:
         return self.waiters.watch(id, owner)
 
+    def skip_ahead(self, cursor: str) -> str:
+        return str(self._end)
+
     @property
     def watching(self) -> int:
         return self.waiters.count

@@ -9,6 +9,7 @@ from starlette.types import Message, Receive, Send
 from .rejections import Rejection
 
 _ARRIVAL_SECONDS = 60.0
+_STALL_SECONDS = 7.0
 _LINGER_SECONDS = 2.0
 
 
@@ -28,8 +29,10 @@ class Body:
         if declared.isdecimal() and (len(declared) > 20 or int(declared) > limit):
             raise _too_large(limit)
         content, more = bytearray(), True
-        with anyio.move_on_after(_ARRIVAL_SECONDS):
+        arrives_by = anyio.current_time() + _ARRIVAL_SECONDS
+        with anyio.CancelScope() as waiting:
             while more:
+                waiting.deadline = min(arrives_by, anyio.current_time() + _STALL_SECONDS)
                 message = await self._receive()
                 if message["type"] == "http.disconnect":
                     raise ClientDisconnect

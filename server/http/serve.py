@@ -16,15 +16,14 @@ from .listening import listening
 
 logger = logging.getLogger("pausemesh.http")
 
-_SPARE_FILES = 4096
+_SPARE_FILES, _FEWEST_SPARE_FILES = 4096, 64
 
 
 async def serve_http(
     settings: Settings, listener: socket.socket, no_auth: bool, announce: Callable[[str, bool], None]
 ) -> None:
     """`announce` is given the URL, and whether any key exists, once requests are answered."""
-    _allow_open_files(settings.max_open_waits + _SPARE_FILES)
-    app = create_app(settings, no_auth=no_auth)
+    app = create_app(_fitted_to_open_files(settings), no_auth=no_auth)
     with told_to_stop() as told:
         async with (
             app.lifespan(),
@@ -56,7 +55,17 @@ def told_to_stop() -> Generator[asyncio.Event]:
             signal.signal(number, handler)
 
 
-def _allow_open_files(wanted: int) -> None:
+def _fitted_to_open_files(settings: Settings) -> Settings:
+    """If waits could take every file, another key could not even connect."""
+    files = _allow_open_files(2 * settings.max_open_waits + _SPARE_FILES)
+    fitting = max(1, int((files - _FEWEST_SPARE_FILES) / (1 + settings.key_wait_share)))
+    if fitting >= settings.max_open_waits:
+        return settings
+    logger.info("few open files are allowed", extra={"facts": {"files": files, "max_open_waits": fitting}})
+    return settings.model_copy(update={"max_open_waits": fitting})
+
+
+def _allow_open_files(wanted: int) -> int:
     """Each wait holds a socket, and the usual soft limit is 1,024, or 256 on macOS."""
     if sys.platform != "win32":
         import resource
@@ -68,4 +77,6 @@ def _allow_open_files(wanted: int) -> None:
             if 0 <= soft < limit:
                 with suppress(ValueError, OSError):
                     resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
-                    return
+                    return limit
+        return wanted if soft == resource.RLIM_INFINITY else soft
+    return wanted

@@ -28,6 +28,8 @@ class Follower:
         self._listening: Connection | None = None
         self._listen_at = 0.0
         self._seen = _UNKNOWN
+        self.followed = 0, 0
+        """The position and tag of the last event that waiters have been woken for."""
         self._bell = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
         self._closed = False
@@ -58,7 +60,7 @@ class Follower:
     async def _look(self) -> float:
         """Returns how long until the next look."""
         try:
-            ((end, changed),) = await self._changed()
+            ((end, tag, changed),) = await self._changed()
         except (Refusal, *faults.FAULTS):
             # Each waiter looks for itself, and is told if something is wrong.
             self._seen = _UNKNOWN
@@ -71,7 +73,7 @@ class Follower:
             self._waiters.wake_all()
         elif changed:
             self._waiters.wake((unescape(id), unescape(owner)) for id, owner in changed)
-        self._seen = end
+        self._seen, self.followed = end, (end, tag)
         return _POLL_ALONE_SECONDS if self._listening is None else _POLL_SECONDS
 
     async def _changed(self) -> list[Any]:

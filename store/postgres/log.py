@@ -154,6 +154,10 @@ class PostgresLog:
         self._follower.rouse()
         return self.waiters.watch(id, owner)
 
+    def skip_ahead(self, cursor: str) -> str:
+        position, tag = self._follower.followed
+        return f"{position}-{tag}" if position > int(cursor.partition("-")[0]) else cursor
+
     @property
     def watching(self) -> int:
         return self.waiters.count

@@ -75,7 +75,8 @@ SELECT issued, position, tag, event FROM (
 SELECT position, tag FROM pausemesh.feed ORDER BY position DESC LIMIT 1;
 
 -- name: changed
-SELECT (SELECT coalesce(max(position), 0) FROM pausemesh.feed), ARRAY(
+SELECT (SELECT coalesce(max(position), 0) FROM pausemesh.feed),
+    (SELECT tag FROM pausemesh.feed ORDER BY position DESC LIMIT 1), ARRAY(
     SELECT coalesce((SELECT ARRAY[id, owner] FROM pausemesh.heads WHERE number = feed.number), ARRAY['', ''])
     FROM pausemesh.feed WHERE position > $1 ORDER BY position LIMIT $2
 );

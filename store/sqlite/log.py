@@ -36,6 +36,7 @@ class SqliteLog:
         self._clock = clock
         self._where = str(database.path)
         self.waiters = Waiters(self._follow)
+        self._followed = 0
 
     async def now(self) -> datetime:
         return reading(self._clock)
@@ -116,6 +117,9 @@ class SqliteLog:
     def watch(self, id: str | None, owner: str | None = None) -> AbstractContextManager[Watch]:
         return self.waiters.watch(id, owner)
 
+    def skip_ahead(self, cursor: str) -> str:
+        return str(max(int(cursor), self._followed))
+
     @property
     def watching(self) -> int:
         return self.waiters.count
@@ -133,6 +137,7 @@ class SqliteLog:
                     self.waiters.wake((id, owner) for _, id, owner in rows)
                     if len(rows) < _CHANGES_AT_ONCE:
                         break
+                self._followed = seen
             except Refusal:
                 # Each waiter looks for itself, and is told what is wrong.
                 self.waiters.wake_all()

@@ -5,7 +5,6 @@ Each reader pulls from the store by its own cursor, so nothing queues up for a s
 
 import json
 import logging
-from collections.abc import Sequence
 from contextlib import suppress
 
 import anyio
@@ -24,6 +23,7 @@ STALL_SECONDS = 30.0
 # An event may be as large as a request, and a stalled reader keeps one batch in memory.
 _BATCH = 32
 _BATCH_OF_OTHERS = 256
+_PING = ": ping\n\n"
 _HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-store, no-transform"),
@@ -42,7 +42,7 @@ async def events(requests: OpenRequests, request: Request) -> Response:
         cursor = await service.store.log.end()
         opening = f": ready\nid: {cursor}\n\n"
     # A bad cursor is refused here, while there is still a status to say it with.
-    await service.feed(cursor, 1)
+    await service.store.log.feed(cursor, 1, service.caller.name)
     return _Stream(requests, request, cursor, opening)
 
 
@@ -76,25 +76,27 @@ class _Stream(Response):
         batch = _BATCH
         while True:
             entries, moved = await service.feed(cursor, batch)
-            # Other owners' events woke nobody, so there may be many to pass over.
+            # Other owners' events wake nobody, so there may be many to pass over.
             batch = _BATCH if entries or moved == cursor else _BATCH_OF_OTHERS
             if entries or anyio.current_time() >= ping_at:
                 # The middleware looks at the key before each write, so pings also end a revoked key's stream.
-                await _write(send, "".join(_frames(entries)))
+                await _write(send, "".join(map(_frame, entries)) or _PING)
                 ping_at = anyio.current_time() + PING_SECONDS
             if moved == cursor:
-                await watch.changed(max(0, ping_at - anyio.current_time()))
+                while not await watch.changed(max(0, ping_at - anyio.current_time())):
+                    moved = service.store.log.skip_ahead(moved)
+                    await _write(send, _PING)
+                    ping_at = anyio.current_time() + PING_SECONDS
             else:
                 await anyio.lowlevel.checkpoint()
             cursor = moved
 
 
-def _frames(entries: Sequence[Entry]) -> list[str]:
+def _frame(entry: Entry) -> str:
     """In ASCII, since some clients also split lines at U+0085 and U+2028."""
-    return [
-        f"id: {cursor}\nevent: {event.type}\ndata: {json.dumps(event.to_json(), separators=(',', ':'))}\n\n"
-        for cursor, event in entries
-    ] or [": ping\n\n"]
+    cursor, event = entry
+    data = json.dumps(event.to_json(), separators=(",", ":"))
+    return f"id: {cursor}\nevent: {event.type}\ndata: {data}\n\n"
 
 
 async def _write(send: Send, frame: str) -> None:
