@@ -11,7 +11,7 @@ with pausemesh.connect() as mesh:
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .core import Action, Actor, Caller, Claimed, Continuation, Event, Operations, Page, Refusal
-    from .core.model import Comment, Gap, Snapshot, Steer
+    from .core.model import Comment, Demand, Gap, Snapshot, Steer
     from .core.workspaces import Changed, Drift
     from .server.python.blocking import Connection, connect
     from .server.python.connection import AsyncConnection, connect_async
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 else:
     _MODULES = {
         "core": "Action Actor Caller Claimed Continuation Event Operations Page Refusal",
-        "core.model": "Comment Gap Snapshot Steer",
+        "core.model": "Comment Demand Gap Snapshot Steer",
         "core.workspaces": "Changed Drift",
         "server.python.blocking": "Connection connect",
         "server.python.connection": "AsyncConnection connect_async",
@@ -50,6 +50,7 @@ __all__ = [
     "Comment",
     "Connection",
     "Continuation",
+    "Demand",
     "Drift",
     "Event",
     "Gap",

@@ -135,7 +135,7 @@ def asks_for_secret(schema: object) -> bool:
     node = _object(schema)
     secret = node.get("format") == "password" or node.get("writeOnly") is True
     inner: list[Any] = [each for each in _list(schema) or node.values() if isinstance(each, (dict, list))]
-    return secret or any(map(asks_for_secret, filter(None, inner)))
+    return secret or any(asks_for_secret(each) for each in inner if each)
 
 
 def _plain(given: Any, root: Mapping[str, Any]) -> tuple[dict[str, Any], bool]:

@@ -1,8 +1,7 @@
 """Turns the arguments of `list` into a query that treats overdue rows as if they had moved."""
 
 import re
-from collections.abc import AsyncIterator, Collection
-from typing import TYPE_CHECKING
+from collections.abc import Collection
 
 from . import values
 from .arguments import List
@@ -12,9 +11,6 @@ from .limits import Limits
 from .model import Stage
 from .ports import PART, Query, Rows, Slice
 from .view import Continuation
-
-if TYPE_CHECKING:
-    from .service import Continuations
 
 PAGE_SIZE = 1024 * 1024
 """A page ends once it holds about this many bytes, and its cursor leads to the rest."""
@@ -43,23 +39,6 @@ def query(request: List, owner: str | None, limits: Limits) -> Query:
 def weight(view: Continuation) -> int:
     """What it counts for against `PAGE_SIZE`."""
     return values.weight(values.adapter(Continuation).dump_json(view, exclude_none=True))
-
-
-async def newest_pending(
-    service: "Continuations", thread: str | None, count: int | None = 20
-) -> AsyncIterator[Continuation]:
-    """Whole views, across as many pages as their size takes. With no `count`, all of them."""
-    log, most, after = service.store.log, service.limits.max_page_items, None
-    while count != 0:
-        limit = most if count is None else min(count, most)
-        page = await service.list(status="pending", thread=thread, cursor=after, limit=limit, full=True)
-        for view in page.items:
-            if view.status == "pending":
-                yield view
-        if (after := page.cursor) is None:
-            return
-        count = None if count is None else count - len(page.items)
-        await log.give_way()
 
 
 def cursor(number: int) -> str:

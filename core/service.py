@@ -101,6 +101,20 @@ class Continuations(Operations):
         if after < last:
             raise authority.unknown(self.caller)
 
+    async def newest_pending(self, thread: str | None, count: int | None = 20) -> AsyncIterator[Continuation]:
+        """Whole views, across as many pages as their size takes. With no `count`, all of them."""
+        most, after = self.limits.max_page_items, None
+        while count != 0:
+            limit = most if count is None else min(count, most)
+            page = await self.list(status="pending", thread=thread, cursor=after, limit=limit, full=True)
+            for view in page.items:
+                if view.status == "pending":
+                    yield view
+            if (after := page.cursor) is None:
+                return
+            count = None if count is None else count - len(page.items)
+            await self.store.log.give_way()
+
     async def evict(self, id: str) -> bool:
         """Give up its snapshots, if in that very commit it is finished and not pinned."""
         return bool((await self._one(Step(id, decisions.EVICT, arguments.Get(id=id)))).first)

@@ -349,7 +349,13 @@ def where(request, home):
 def test_every_history_goes_as_the_model_says(where, clock):
     reached = Counter()
     examples = settings().max_examples // (2 if where == "memory:" else 6)
-    chosen = settings(max_examples=examples, stateful_step_count=60, suppress_health_check=list(HealthCheck))
+    # Shrinking a history takes minutes, and the time-out would then hide the failure.
+    chosen = settings(
+        max_examples=examples,
+        stateful_step_count=60,
+        suppress_health_check=list(HealthCheck),
+        phases=["generate"],
+    )
     with (
         start_blocking_portal() as portal,
         portal.wrap_async_context_manager(open_store(where, clock=clock)) as store,

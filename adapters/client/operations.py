@@ -111,7 +111,7 @@ class Client(Operations):
         try:
             return (await self._sender.send(call, shape, min(self._retry_for, within)))[0]
         except Unsettled as refusal:
-            raise Refusal(refusal.code, refusal.message) from None
+            raise Refusal(refusal.code, refusal.message, retry_after=refusal.retry_after) from None
 
     async def _change(self, operation: str, path: str, sent: dict[str, Any]) -> Continuation:
         is_ours = "idempotency_key" not in sent
@@ -122,7 +122,9 @@ class Client(Operations):
         except Unsettled as refusal:
             which = f"the idempotency key {key}" if is_ours else "the same idempotency key"
             advice = f"The {operation} may have taken effect: repeat it with {which}."
-            raise Refusal(refusal.code, f"{refusal.message} {advice}") from None
+            raise Refusal(
+                refusal.code, f"{refusal.message} {advice}", retry_after=refusal.retry_after
+            ) from None
         # Under the caller's key, an earlier call or another process may be the one that came first.
         if view.first or not (repeated and is_ours):
             return view

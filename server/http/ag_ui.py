@@ -155,7 +155,7 @@ async def _pending(thread: str, service: Continuations) -> list[Continuation]:
     most = max(1, min(_MOST_INTERRUPTS, service.limits.max_request_bytes // _ENTRY_BYTES))
     found: deque[tuple[Continuation, int]] = deque()
     weight = 0
-    async for view in listing.newest_pending(service, thread, None):
+    async for view in service.newest_pending(thread, None):
         found.append((view, listing.weight(view)))
         weight += found[-1][1]
         while len(found) > most or weight - found[0][1] >= listing.PAGE_SIZE:

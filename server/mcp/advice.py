@@ -4,7 +4,6 @@ from typing import Any
 
 from ...core import Refusal
 from ...core.fields import asks_for_secret
-from ...core.listing import newest_pending
 from .calls import Call
 from .tasks import waits_as_task
 
@@ -39,7 +38,7 @@ async def _pending_twin(call: Call, content: dict[str, Any]) -> str | None:
     try:
         twins = [
             each.id
-            async for each in newest_pending(call.service, call.arguments.get("thread"))
+            async for each in call.service.newest_pending(call.arguments.get("thread"))
             if each.id != content["id"]
             and all(getattr(each, name) == content.get(name) for name in _QUESTION)
             and ("thread" in call.arguments or each.thread == each.id)

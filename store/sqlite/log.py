@@ -36,7 +36,7 @@ class SqliteLog:
         self._clock = clock
         self._where = str(database.path)
         self.waiters = Waiters(self._follow)
-        self._followed = 0
+        self._followed: int = 0
 
     async def now(self) -> datetime:
         return reading(self._clock)
@@ -137,7 +137,7 @@ class SqliteLog:
                     self.waiters.wake((id, owner) for _, id, owner in rows)
                     if len(rows) < _CHANGES_AT_ONCE:
                         break
-                self._followed = seen
+                self._followed = seen or 0
             except Refusal:
                 # Each waiter looks for itself, and is told what is wrong.
                 self.waiters.wake_all()

@@ -1,6 +1,5 @@
 """Pages, logs and the feed come a part at a time from every store, and nothing falls between two parts."""
 
-from pausemesh.core import listing
 from pausemesh.core.ports import PART, Query
 from support.refusals import refused
 
@@ -22,7 +21,7 @@ async def test_a_page_of_long_rows_ends_early_and_its_cursor_leads_to_the_rest(a
         assert [id for page in pages for id in page] == ids
         assert await every_page(agent, **given) == [ids]
         assert await every_page(agent, limit=7, **given) == [ids[:7], ids[7:]]
-    assert [view.id async for view in listing.newest_pending(agent, "t", 13)] == ids[:13]
+    assert [view.id async for view in agent.newest_pending("t", 13)] == ids[:13]
 
 
 async def test_a_store_cuts_a_page_only_where_it_is_asked_to_and_says_so(agent, log):

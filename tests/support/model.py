@@ -169,7 +169,7 @@ class Model:
         need(given.get("if_version") in (None, len(it.log)), "STALE_VERSION")
         version = len(it.log)
         more = getattr(self, operation)(who, it, given) or {}
-        if "idempotency_key" in given and len(it.log) > version:
+        if "idempotency_key" in given:
             it.keys[key] = content(given), it.attempt
         return {"first": len(it.log) > version} | more
 

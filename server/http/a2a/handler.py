@@ -33,7 +33,6 @@ from ....adapters.a2a.messages import is_only_text
 from ....adapters.a2a.strays import refuse_stray_reply
 from ....core import Continuation, Continuations, Refusal
 from ....core.decisions import key_of
-from ....core.listing import newest_pending
 from ..runtime import Runtime
 from . import listing
 from .errors import SETTLED, a2a_error, as_a2a_errors
@@ -171,7 +170,7 @@ async def _ask(service: Continuations, message: dict[str, Any]) -> Continuation:
         key = key_of("pause", service.caller, request)
         is_retry = key is not None and await service.store.log.find(key.mark)
         if not is_retry:
-            async for view in newest_pending(service, request["thread"]):
+            async for view in service.newest_pending(request["thread"]):
                 refuse_stray_reply(request.get("message", ""), [view], service.limits)
     return await service.perform("pause", request)
 

@@ -22,9 +22,15 @@ async def test_the_document_is_open_and_describes_what_is_sent(store):
         one = ALL + "/{id}"
         below = ["resume", "cancel", "claim", "report", "steer", "stop", "pin", "events", "diff", "restore"]
         below += [f"projections/{name}" for name in ("mcp", "a2a", "ag-ui")]
-        assert set(document["paths"]) == {ALL, one, "/v1/access", "/v1/events", "/healthz", "/readyz"} | {
-            f"{one}/{name}" for name in below
-        }
+        assert set(document["paths"]) == {
+            ALL,
+            one,
+            "/v1/access",
+            "/v1/policy",
+            "/v1/events",
+            "/healthz",
+            "/readyz",
+        } | {f"{one}/{name}" for name in below}
         assert {} in document["paths"][f"{one}/resume"]["post"]["security"]
         responses = [
             await api.ops.post(f"{path}/resume", json={"answer": "us"}),
