@@ -1,4 +1,4 @@
-"""Starting a program on Windows, which by itself finds only `.exe` files."""
+"""Starting another's program: without our key, and on Windows, which by itself finds only `.exe` files."""
 
 import errno
 import ntpath
@@ -9,6 +9,12 @@ from pathlib import Path
 
 # A batch file's arguments go through cmd.exe, and no quoting keeps these from it.
 _READ_BY_CMD = re.compile(r'[&|<>^%!"\r\n]')
+
+
+def environment_without_key() -> dict[str, str]:
+    """Ours without the API key, under any name: what was approved is the command, and not its use of that."""
+    keys = {value.strip() for name, value in os.environ.items() if name.upper() == "PAUSEMESH_API_KEY"} - {""}
+    return {name: value for name, value in os.environ.items() if value.strip() not in keys}
 
 
 def windows_command(argv: Sequence[str], cwd: str) -> list[str]:

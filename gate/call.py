@@ -68,7 +68,7 @@ class Gate:
                 if view.work == "done":
                     return view
             try:
-                return await self._claim(view, claim)
+                return await self.claim(view, **claim)
             except Refusal as refusal:
                 if call.key is None or not (ahead := await self._run_ahead(refusal.continuation)):
                     raise
@@ -92,7 +92,7 @@ class Gate:
         if call.key is not None and view.status == "resumed" and view.approved is not False and not view.work:
             return view.answer
         try:
-            claimed = await self._claim(view, {})
+            claimed = await self.claim(view)
         except Refusal as refusal:
             # Those who joined a question share its answer. An approval without a key serves one.
             if refusal.code != "ALREADY_CLAIMED" or (view.approved and call.key is None):
@@ -123,7 +123,7 @@ class Gate:
             return call.key is None and self.now() - last.answered_at >= lasts
         return call.key is None or last.work != "done"
 
-    async def _claim(self, view: Continuation, more: Mapping[str, Any]) -> Claimed:
+    async def claim(self, view: Continuation, **more: Any) -> Claimed:
         """`core` words every ending but these two, in which a person or a model needs more."""
         if view.status == "pending":
             raise _still_pending(view)

@@ -113,7 +113,8 @@ def started_by(name: str, arguments: Sequence[Token]) -> Iterator[Started]:
             return
     if any(_is(option, f"{wrapper.idle} --help --version", exactly=True) for option in options):
         return
-    while name in ("env", "cross-env", "sudo") and rest and "=" in rest[-1].text.partition("$")[0]:
+    assigns = name in ("env", "cross-env", "sudo") and not any(_is(each, wrapper.script) for each in options)
+    while assigns and rest and "=" in rest[-1].text.partition("$")[0]:
         yield Started("skipped", [rest.pop()])
     yield from _rest(name, wrapper, options, rest[::-1])
 

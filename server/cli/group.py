@@ -34,6 +34,7 @@ COMMANDS = {
     "sign-in": "commands.inbox",
     "mcp": "commands.serve",
     "serve": "commands.serve",
+    "guard": "commands.guard",
     "key": "commands.keys",
     "migrate": "commands.migrate",
     "gc": "commands.retention",

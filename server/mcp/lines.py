@@ -1,12 +1,8 @@
 """JSON-RPC as one message a line. A bad line gets an error, and the next line is served."""
 
-import codecs
-import json
 import logging
-import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 
 import anyio
 import anyio.abc
@@ -14,22 +10,12 @@ import mcp_types as types
 from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
+from ...adapters.json_lines import Oversized, id_in, is_reply, split
 from .pipes import Pipes
 
 log = logging.getLogger(__name__)
 
 _LAST_REPLIES_SECONDS = 0.5
-_EDGE = 512
-# Clients put the id before or after the params, so a line that cannot be parsed has it at one of its edges.
-_ID = rb'"id"\s*:\s*(-?(?:0|[1-9]\d{0,17})|"[ !#-\[\]-~]{0,200}")\s*'
-_ID_FIRST = re.compile(rb'^\s*\{\s*(?:"\w+"\s*:\s*"[^"\\]*"\s*,\s*)*' + _ID + rb"[,}]")
-_ID_LAST = re.compile(rb",\s*" + _ID + rb'(?:,\s*"\w+"\s*:\s*"[^"\\]*"\s*)*\}\s*$')
-_REPLY = re.compile(rb'^\s*\{\s*(?:"\w+"\s*:\s*(?:"[^"\\]*"|\d+)\s*,\s*)*"(?:result|error)"\s*:')
-
-
-@dataclass(frozen=True)
-class _Oversized:
-    edges: bytes
 
 
 class Lines(
@@ -49,7 +35,7 @@ class Lines(
         self._longest = longest
         self._on_hang_up = on_hang_up
         self._turns_down = turns_down
-        self._lines = self._split()
+        self._lines = split(pipes.read, longest)
         self._unanswered: set[types.RequestId] = set()
         self._all_answered: anyio.Event | None = None
 
@@ -96,30 +82,8 @@ class Lines(
         if self._all_answered and not self._unanswered:
             self._all_answered.set()
 
-    async def _split(self) -> AsyncIterator[bytes | _Oversized]:
-        """Yields each line. Of one that is too long, only the edges are ever held."""
-        line, oversized = bytearray(), False
-        while True:
-            try:
-                chunk = await self._pipes.read()
-            except OSError:
-                chunk = b""
-            parts = (chunk or b"\n").split(b"\n")
-            for number, part in enumerate(parts, 1):
-                line += part
-                if oversized := oversized or len(line) > self._longest:
-                    del line[_EDGE:-_EDGE]
-                if number < len(parts):
-                    if oversized:
-                        yield _Oversized(bytes(line))
-                    elif line and not line.isspace():
-                        yield bytes(line).removeprefix(codecs.BOM_UTF8)
-                    line, oversized = bytearray(), False
-            if not chunk:
-                return
-
-    async def _parse(self, line: bytes | _Oversized) -> types.JSONRPCMessage | None:
-        if isinstance(line, _Oversized):
+    async def _parse(self, line: bytes | Oversized) -> types.JSONRPCMessage | None:
+        if isinstance(line, Oversized):
             problem = f"TOO_LARGE: the line is longer than {self._longest} bytes. Send less."
             return await self._reject(line.edges, types.INVALID_REQUEST, problem)
         try:
@@ -141,13 +105,12 @@ class Lines(
     async def _reject(self, line: bytes, code: int, problem: str) -> types.JSONRPCError | None:
         """Tells whoever waits on this line: the host, or for a reply to a form, our own call."""
         log.warning("a line on standard input was refused", extra={"facts": {"code": code}})
-        found = _ID_FIRST.search(line[:_EDGE]) or _ID_LAST.search(line[-_EDGE:])
         error = types.JSONRPCError(
             jsonrpc="2.0",
-            id=json.loads(found[1]) if found else None,
+            id=id_in(line),
             error=types.ErrorData(code=code, message=problem),
         )
-        if _REPLY.search(line[:_EDGE]):
+        if is_reply(line):
             return error
         with suppress(anyio.BrokenResourceError):
             await self.send(SessionMessage(error))

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import stat
 import sys
 import threading
@@ -11,9 +12,11 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 import anyio
+import anyio.abc
 import anyio.to_thread
 
 _CHUNK = 256 * 1024
+_PARENT_CHECK_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,25 @@ async def open_pipes() -> AsyncGenerator[Pipes]:
             yield pipes
     else:
         yield _threaded(source, sink)
+
+
+def leave_with_host(group: anyio.abc.TaskGroup, parent: int, leave: Callable[[], object]) -> None:
+    """Calls `leave` at SIGTERM, or once the process `parent` has died."""
+
+    async def when_terminated() -> None:
+        with anyio.open_signal_receiver(signal.SIGTERM) as signals:
+            await anext(signals)
+        leave()
+
+    async def when_orphaned() -> None:
+        """A killed host's pipe stays open if another of its children inherited it."""
+        while os.getppid() == parent:  # noqa: ASYNC110 - no portable event tells of a parent's death
+            await anyio.sleep(_PARENT_CHECK_SECONDS)
+        leave()
+
+    if sys.platform != "win32":
+        group.start_soon(when_terminated)
+        group.start_soon(when_orphaned)
 
 
 def _take_over() -> tuple[int, int]:

@@ -1,8 +1,6 @@
 """`pausemesh mcp`: serves the host that started this process, and leaves when it does."""
 
 import os
-import signal
-import sys
 from typing import TYPE_CHECKING
 
 import anyio
@@ -15,14 +13,13 @@ from ..local.inbox import LocalInbox
 from ..notices import sending
 from ..settings import Settings
 from ..wiring import keep_sweeping, open_service
-from .pipes import open_pipes
+from .pipes import leave_with_host, open_pipes
 
 if TYPE_CHECKING:
     from .calls import Context
 
 # JSON may spell one byte as six, so a request within the limit can take a much longer line.
 _LINE_TO_REQUEST = 8
-_PARENT_CHECK_SECONDS = 2
 
 
 class _Inbox(LocalInbox):
@@ -57,23 +54,8 @@ async def serve_stdio(settings: Settings) -> None:
         cycle_collector.between_requests()
         async with anyio.create_task_group() as group:
             group.start_soon(keep_sweeping, service)
-            if sys.platform != "win32":
-                group.start_soon(_leave_when_terminated, group.cancel_scope)
-                group.start_soon(_leave_when_orphaned, parent, group.cancel_scope)
+            leave_with_host(group, parent, group.cancel_scope.cancel)
             longest = _LINE_TO_REQUEST * settings.max_request_bytes
             lines = Lines(pipes, longest=longest, on_hang_up=group.cancel_scope, turns_down=host.turns_down)
             await server.run(lines, lines, server.create_initialization_options())
             group.cancel_scope.cancel()
-
-
-async def _leave_when_terminated(scope: anyio.CancelScope) -> None:
-    with anyio.open_signal_receiver(signal.SIGTERM) as signals:
-        await anext(signals)
-    scope.cancel()
-
-
-async def _leave_when_orphaned(parent: int, scope: anyio.CancelScope) -> None:
-    """A killed host's pipe stays open if another of its children inherited it."""
-    while os.getppid() == parent:  # noqa: ASYNC110 - no portable event tells of a parent's death
-        await anyio.sleep(_PARENT_CHECK_SECONDS)
-    scope.cancel()

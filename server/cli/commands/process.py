@@ -13,7 +13,7 @@ from typing import Any
 
 import anyio
 
-from ....adapters.programs import windows_command
+from ....adapters.programs import environment_without_key, windows_command
 from ....core import Outcome
 from ....gate.worker import Lease
 
@@ -64,12 +64,6 @@ def signal_name(number: int) -> str:
         return f"signal {number}"
 
 
-def _environment() -> dict[str, str]:
-    """Ours without the API key, under any name: what was approved is the command, and not its use of that."""
-    keys = {value.strip() for name, value in os.environ.items() if name.upper() == "PAUSEMESH_API_KEY"} - {""}
-    return {name: value for name, value in os.environ.items() if value.strip() not in keys}
-
-
 if sys.platform == "win32":
 
     class Job:
@@ -80,7 +74,7 @@ if sys.platform == "win32":
             self._process = subprocess.Popen(
                 windows_command(command.argv, command.cwd),
                 cwd=command.cwd,
-                env=_environment(),
+                env=environment_without_key(),
                 creationflags=flags,
             )
 
@@ -115,7 +109,7 @@ else:
             self._process = subprocess.Popen(
                 command.argv,
                 cwd=command.cwd,
-                env=_environment() | {"PWD": command.cwd},
+                env=environment_without_key() | {"PWD": command.cwd},
                 process_group=0,
                 close_fds=False,  # Ours are not inheritable. Those that the shell gave us are the command's.
             )

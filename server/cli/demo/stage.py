@@ -71,9 +71,15 @@ class Stage:
         self.tell(f"{click.style('ok', fg='green')}  {claim}")
 
     async def start_server(self) -> Server:
+        self.servers.append(server := await self.start_host("mcp"))
+        return server
+
+    async def start_host(self, *arguments: str) -> Server:
+        """The SDK's client, on the standard input and output of `pausemesh ARGUMENTS`."""
         self._started += 1
-        server: Server = await self.group.start(self._host, self.home / f"server-{self._started}.pid")
-        self.servers.append(server)
+        server: Server = await self.group.start(
+            self._host, self.home / f"server-{self._started}.pid", arguments
+        )
         return server
 
     async def start_command(self, *arguments: str) -> Process:
@@ -110,11 +116,14 @@ class Stage:
                         if process.returncode is None:
                             process.kill()
 
-    async def _host(self, pid_file: Path, *, task_status: TaskStatus[Server]) -> None:
+    async def _host(
+        self, pid_file: Path, arguments: tuple[str, ...], *, task_status: TaskStatus[Server]
+    ) -> None:
         # The SDK passes on no PAUSEMESH_ variable of the user's, so their store and settings stay out of it.
         env = {"PAUSEMESH_HOME": str(self.home)} | {k: v for k, v in os.environ.items() if k == "PYTHONPATH"}
+        env["PAUSEMESH_OPEN_BROWSER"] = "false"
         parameters = StdioServerParameters(
-            command=sys.executable, args=["-c", _SERVER, str(pid_file), "mcp"], env=env, cwd=self.home
+            command=sys.executable, args=["-c", _SERVER, str(pid_file), *arguments], env=env, cwd=self.home
         )
         host = types.Implementation(name="demo", version="1")
         with (self.home / "servers.log").open("a", encoding="utf-8") as log:

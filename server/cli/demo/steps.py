@@ -9,7 +9,7 @@ from mcp import MCPError
 from ....core import Continuations
 from ....store import open_store
 from ..ui.tables import history_table
-from . import across
+from . import across, guarded
 from .stage import Stage
 
 _QUESTION = "Which region should billing deploy to?"
@@ -98,5 +98,6 @@ STEPS: list[tuple[str, Callable[[Stage], Awaitable[None]]]] = [
     ("Twenty answers race", race),
     ("One worker acts", act),
     ("The history", history),
+    ("A guarded call outlives its guard", guarded.guarded_call),
     *(_ACROSS if across.has_extras() else ()),
 ]

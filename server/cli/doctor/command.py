@@ -13,7 +13,7 @@ from ...settings import SettingsError, find_home
 from .. import invocation
 from ..ui import terminal
 from ..ui.output import print_json
-from . import hosts, server, settings, store, workspaces
+from . import guards, hosts, server, settings, store, workspaces
 from .findings import Finding, Installation, fault
 
 Check = Callable[[Installation], Awaitable[list[Finding]]]
@@ -24,6 +24,7 @@ CHECKS: list[tuple[str, Check]] = [
     ("store", store.check_store),
     ("stdio", hosts.check_round_trip),
     ("hosts", hosts.check_entries),
+    ("guard", guards.check_guards),
     ("notices", store.check_notices),
     ("git", workspaces.check_git),
     ("pool", workspaces.check_pool),
@@ -33,6 +34,7 @@ _WITH_A_SERVER: list[tuple[str, Check]] = [
     *CHECKS[:2],
     ("server", server.check_server),
     ("hosts", hosts.check_entries),
+    ("guard", guards.check_guards),
 ]
 
 _COLOURS = {"ok": "green", "skipped": None, "warning": "yellow", "fault": "red"}

@@ -13,7 +13,7 @@ from .. import invocation
 from ..invocation import Failure, Misuse
 from ..ui import terminal
 from ..ui.output import print_json
-from . import config_file, entries, host_config, permissions, places
+from . import config_file, entries, guards, host_config, permissions, places
 from .config_file import JSON, ConfigError, Data
 from .entries import HOME, STORE
 from .hosts import HOSTS, KEY_VARIABLE, Host
@@ -27,9 +27,14 @@ _config = click.option(
 @click.command("install")
 @_host
 @click.option("--url", metavar="URL", help="Connect to a team's server, and start none here.")
+@click.option(
+    "--guard", multiple=True, metavar="SERVER", help="Put the guard before a server that the host has."
+)
 @click.option("--print", "only_print", is_flag=True, help="Print the entry, and change nothing.")
 @_config
-def install(name: str, url: str | None, only_print: bool, config: Path | None) -> None:
+def install(
+    name: str, url: str | None, guard: tuple[str, ...], only_print: bool, config: Path | None
+) -> None:
     """Add PauseMesh to an MCP host.
 
     HOST is claude-desktop, claude-code, codex, cursor, gemini or vscode. The rest of its config is kept, and
@@ -37,6 +42,9 @@ def install(name: str, url: str | None, only_print: bool, config: Path | None) -
     """
     host = HOSTS[name]
     path = _path(host, config)
+    if guard:
+        _install_guards(name, path, guard, url, only_print)
+        return
     ours = _local(host) if url is None else _remote(host, url, path)
     if only_print:
         _tell(f"This belongs in {path}:")
@@ -86,7 +94,8 @@ def uninstall(name: str, config: Path | None) -> None:
     path = _path(host, config)
     try:
         found = host_config.read(path, host.section, host.syntax)
-        report = {"host": name} | _take_out("PauseMesh", found.file, host_config.with_entry(found, None))
+        rest = guards.without_guards(host, found.file, host_config.with_entry(found, None))
+        report = {"host": name} | _take_out("PauseMesh", found.file, rest)
         if host.permissions:
             file = config_file.load(host.permissions(path), JSON)
             rest = permissions.without_rules(file)
@@ -138,6 +147,37 @@ def _caveats(host: Host, entry: Data, settings: Settings, store: str | None) -> 
         )
     if risk := places.risk(entry["command"], host, sys.platform):
         yield f"This copy {risk}. {places.REINSTALL}"
+
+
+def _install_guards(
+    name: str, path: Path, servers: tuple[str, ...], url: str | None, only_print: bool
+) -> None:
+    if url is not None:
+        raise Misuse("A guard finds a team's server by `url` in config.toml. Set that, and leave out --url.")
+    host, settings = HOSTS[name], load_settings(store=_store_flag())
+    if _store_flag():
+        settings = settings.model_copy(update={"url": None})
+    store = _store_flag() or os.environ.get(STORE)
+    pinned = guards.pinned_settings(settings, store)
+    try:
+        file = config_file.load(path, host.syntax)
+        wanted = guards.with_guards(host, file, servers, pinned)
+        changed = wanted != file.data
+        backup = config_file.save(file, wanted) if changed and not only_print else None
+    except ConfigError as error:
+        raise Failure(f"{error}. Nothing was changed.") from None
+    for caveat in guards.caveats(host, settings, store, pinned):
+        _tell(caveat)
+    if only_print:
+        _tell(f"This belongs in {path}:")
+        terminal.say(host.syntax.edited("", guards.only(host, wanted, servers)).rstrip())
+    elif invocation.wants_json():
+        print_json({"host": name, "guarded": servers} | _outcome(path, changed, backup))
+    elif changed:
+        _say_changed(f"Put the guard before {', '.join(servers)} in {path}", backup)
+        _say(host.then)
+    else:
+        _say(f"The guard is already in {path}. Nothing was changed.")
 
 
 def _remote(host: Host, url: str, path: Path) -> Data:

@@ -93,14 +93,20 @@ def revert(file: ConfigFile, data: Data) -> Path | None:
 
     Only a backup knows whether an empty section, or the file itself, was there before.
     """
-    for backup in reversed(list(takewhile(Path.exists, _backups(file.path)))):
+    for old in backups(file):
         with suppress(ConfigError):
-            old = load(backup, file.syntax)
             if _filled(old.data) == _filled(data) and _edited(old, file.data) == _text(file.content):
                 return _replace(file, old.content)
     text = _edited(file, data)
     nothing_left = text.strip() in ("", "{}") and not file.path.is_symlink()
     return _replace(file, None if nothing_left else text.encode("utf-8"))
+
+
+def backups(file: ConfigFile) -> Iterator[ConfigFile]:
+    """Those that can be read, newest first."""
+    for backup in reversed(list(takewhile(Path.exists, _backups(file.path)))):
+        with suppress(ConfigError):
+            yield load(backup, file.syntax)
 
 
 def _edited(file: ConfigFile, data: Data) -> str:

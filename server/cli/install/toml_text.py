@@ -22,6 +22,12 @@ def edited(text: str, wanted: dict[str, Any]) -> str:
     emptied: list[tuple[str, ...]] = []
     new_keys: list[tuple[tuple[str, ...], dict[str, Any]]] = []
 
+    def append(place: tuple[str, ...], members: dict[str, Any]) -> None:
+        parent = added
+        for step in place:
+            parent = cast("dict[str, Any]", parent.setdefault(step, {}))
+        parent.update(members)
+
     def edit(place: tuple[str, ...], old: dict[str, Any], new: dict[str, Any]) -> None:
         for name in new | old:
             # tomlkit's view of a table that is written in several places is stale after a change.
@@ -38,10 +44,7 @@ def edited(text: str, wanted: dict[str, Any]) -> str:
             elif isinstance(new[name], dict) and isinstance(old.get(name), dict):
                 edit(inner, old[name], new[name])
             elif isinstance(new[name], dict) and not inline:
-                parent = added
-                for step in place:
-                    parent = cast("dict[str, Any]", parent.setdefault(step, {}))
-                parent[name] = new[name]
+                append(place, {name: new[name]})
             elif name not in old and _header(place).search(text):
                 new_keys.append((place, {name: new[name]}))
             elif name not in old or old[name] != new[name]:
@@ -56,6 +59,8 @@ def edited(text: str, wanted: dict[str, Any]) -> str:
         if header := _header(place).search(result):
             head = result[: header.end()].rstrip("\r\n") + newline
             result = head + _written(key, newline) + result[header.end() :]
+        else:  # tomlkit drops the header of a part that it has emptied.
+            append(place, key)
     if added:
         result += newline * (0 if not result else 1 if result.endswith("\n") else 2) + _written(
             added, newline

@@ -130,7 +130,7 @@ AROUND = [
     *(
         "echo % | xargs -0 sh -c",
         "find . -maxdepth 0 -exec sh -c % \\;",
-        "shopt -s expand_aliases; alias a=%\na",
+        "shopt -s expand_aliases; alias z=%\nz",
     ),
     *(
         "x='a[$('%')]'; ((x))",

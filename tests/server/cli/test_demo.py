@@ -8,6 +8,7 @@ def test_the_demo_passes_and_leaves_the_users_store_alone(home):
     told = cli_process("demo", env={"PAUSEMESH_STORE": str(home / "mine.db")}).stdout.decode()
     assert f"All {len(steps.STEPS)} steps passed." in told
     assert "the other 19 are told" in told
+    assert "it ran once, and is recorded: done" in told
     assert "wait returns Thursday, answered over A2A" in told
     assert "pip install" not in told
     assert list(home.iterdir()) == []

@@ -1,0 +1,112 @@
+"""A server at a URL, through the SDK's Streamable HTTP transport."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from urllib.parse import urlsplit
+
+import anyio
+import httpx2
+import mcp_types as types
+from mcp.client._transport import TransportStreams
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared import inbound
+from mcp.shared.exceptions import SessionNotFoundError
+from mcp.shared.message import ClientMessageMetadata, SessionMessage
+from pydantic import ValidationError
+
+from ...core.credentials import is_loopback
+from .messages import INVALID_REQUEST, LONGEST_LINE, REVISION, Message, NotUnderstood, table
+
+_REFUSED = (
+    "The server refused the guard (HTTP {}). The guard cannot use a host's OAuth sign-in: "
+    "give it a token with --bearer-env or --header-env."
+)
+_CLOSED = (anyio.ClosedResourceError, anyio.BrokenResourceError, anyio.EndOfStream)
+
+
+class RemoteServer:
+    def __init__(self, streams: TransportStreams) -> None:
+        self._incoming, self._outgoing = streams
+        self._revision: str | None = None
+        self._hello: tuple[object, anyio.Event] | None = None
+        self._unanswered: set[object] = set()
+
+    async def lines(self) -> AsyncIterator[bytes]:
+        with suppress(*_CLOSED):
+            async for item in self._incoming:
+                if isinstance(item, Exception):
+                    continue
+                if isinstance(message := item.message, types.JSONRPCResponse | types.JSONRPCError):
+                    self._note_reply(message)
+                yield message.model_dump_json(by_alias=True, exclude_unset=True).encode()
+                # A host begins a new session with a stdio server only by starting it again.
+                if getattr(item.metadata, "error_type", None) is SessionNotFoundError:
+                    return
+
+    def _note_reply(self, reply: types.JSONRPCResponse | types.JSONRPCError) -> None:
+        self._unanswered.discard(reply.id)
+        if self._hello and self._hello[0] == reply.id:
+            self._revision = table(getattr(reply, "result", None)).get("protocolVersion")
+            self._hello[1].set()
+            self._hello = None
+
+    async def send(self, line: bytes, message: Message, tool: Message) -> None:
+        try:
+            parsed = types.jsonrpc_message_adapter.validate_json(line, by_name=False)
+        except ValidationError:
+            raise NotUnderstood(INVALID_REQUEST, "Not an MCP message in valid Unicode.") from None
+        if isinstance(parsed, types.JSONRPCRequest):
+            self._unanswered.add(parsed.id)
+            if self._hello:  # Its reply names the session.
+                await self._hello[1].wait()
+            if parsed.method == "initialize":
+                self._hello = parsed.id, anyio.Event()
+        elif self._hello and isinstance(parsed, types.JSONRPCNotification):
+            await self._hello[1].wait()
+        metadata = ClientMessageMetadata(headers=self._headers(message, tool))
+        with suppress(*_CLOSED):
+            await self._outgoing.send(SessionMessage(parsed, metadata))
+
+    def _headers(self, message: Message, tool: Message) -> dict[str, str]:
+        params = table(message, "params")
+        if not isinstance(revision := table(params, "_meta").get(REVISION), str):
+            agreed = self._revision if message.get("method") != "initialize" else None
+            return {inbound.MCP_PROTOCOL_VERSION_HEADER: agreed} if agreed else {}
+        method: str = message["method"]
+        headers = {inbound.MCP_PROTOCOL_VERSION_HEADER: revision, inbound.MCP_METHOD_HEADER: method}
+        named_by = "taskId" if method.startswith("tasks/") else inbound.NAME_BEARING_METHODS.get(method, "")
+        if isinstance(name := params.get(named_by), str):
+            headers[inbound.MCP_NAME_HEADER] = name
+        headers = {header: inbound.encode_header_value(value) for header, value in headers.items()}
+        if inbound.find_invalid_x_mcp_header(schema := tool.get("inputSchema")) is None:
+            headers |= inbound.mcp_param_headers(inbound.x_mcp_header_map(schema), table(params, "arguments"))
+        return headers
+
+    async def end(self, grace: float) -> None:
+        with anyio.move_on_after(grace):
+            while self._unanswered:  # noqa: ASYNC110 - once, at the end
+                await anyio.sleep(0.01)
+        await self._outgoing.aclose()
+
+
+@asynccontextmanager
+async def open_remote(
+    url: str, headers: Mapping[str, str], note: Callable[[str], None]
+) -> AsyncGenerator[RemoteServer]:
+    async def explain(response: httpx2.Response) -> None:
+        if response.status_code in (401, 403):
+            note(_REFUSED.format(response.status_code))
+
+    async with (
+        httpx2.AsyncClient(
+            headers=headers,
+            timeout=httpx2.Timeout(30, read=None),  # How long a call may take is the host's business.
+            limits=httpx2.Limits(max_connections=None),
+            trust_env=not is_loopback(urlsplit(url).hostname or ""),
+            event_hooks={"response": [explain]},
+        ) as client,
+        streamable_http_client(
+            url, http_client=client, max_sse_event_size=LONGEST_LINE, keep_open_on_network_error=True
+        ) as streams,
+    ):
+        yield RemoteServer(streams)
