@@ -12,6 +12,8 @@ from .worker import Worker
 
 NOT_RUN = "not_run"
 """In the result of a failure that came before the work began: why."""
+UNREPORTED = "unreported"
+"""In the result of a run that was closed because its host never said how it ended."""
 
 _DENIAL_STANDS = timedelta(minutes=10)
 _ANSWER_KEEPS = timedelta(days=1)
@@ -163,6 +165,8 @@ def _earlier(last: Continuation) -> str:
             return f"this last ran at {at}."
         case _, {"not_run": str(why)}:
             return f"the last approval was not used, because {why} {before}".rstrip()
+        case _, {"unreported": True}:
+            return "the host never said how the last run ended. It may have run, or still be running."
         case "failed", _:
             return f"the last run failed at {at}. It may have run, in whole or in part."
         case "stopped", _:

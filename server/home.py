@@ -6,6 +6,8 @@ from typing import Any
 
 PREFIX = "PAUSEMESH_"
 DEFAULT_HOME = "~/.pausemesh"
+# Not PAUSEMESH_API_KEY: that is often the person's own key, with which a model could approve its own action.
+KEY_VARIABLE = "MCP_KEY_PAUSEMESH"
 
 
 class SettingsError(Exception):

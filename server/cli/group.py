@@ -32,6 +32,7 @@ COMMANDS = {
     "policy": "commands.policy",
     "inbox": "commands.inbox",
     "sign-in": "commands.inbox",
+    "hook": "commands.hook",
     "mcp": "commands.serve",
     "serve": "commands.serve",
     "guard": "commands.guard",

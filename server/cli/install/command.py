@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import click
@@ -13,10 +13,10 @@ from .. import invocation
 from ..invocation import Failure, Misuse
 from ..ui import terminal
 from ..ui.output import print_json
-from . import config_file, entries, guards, host_config, permissions, places
+from . import config_file, entries, guards, hooks, host_config, permissions, places
 from .config_file import JSON, ConfigError, Data
 from .entries import HOME, STORE
-from .hosts import HOSTS, KEY_VARIABLE, Host
+from .hosts import HOSTS, KEY_VARIABLE, Host, server_command
 
 _host = click.argument("name", metavar="HOST", type=click.Choice(list(HOSTS), case_sensitive=False))
 _config = click.option(
@@ -27,13 +27,14 @@ _config = click.option(
 @click.command("install")
 @_host
 @click.option("--url", metavar="URL", help="Connect to a team's server, and start none here.")
+@click.option("--hook", is_flag=True, help="Apply the policy to every tool call of a coding agent.")
 @click.option(
     "--guard", multiple=True, metavar="SERVER", help="Put the guard before a server that the host has."
 )
 @click.option("--print", "only_print", is_flag=True, help="Print the entry, and change nothing.")
 @_config
 def install(
-    name: str, url: str | None, guard: tuple[str, ...], only_print: bool, config: Path | None
+    name: str, url: str | None, hook: bool, guard: tuple[str, ...], only_print: bool, config: Path | None
 ) -> None:
     """Add PauseMesh to an MCP host.
 
@@ -42,8 +43,8 @@ def install(
     """
     host = HOSTS[name]
     path = _path(host, config)
-    if guard:
-        _install_guards(name, path, guard, url, only_print)
+    if hook or guard:
+        _install_gates(name, path, hook, guard, url, only_print)
         return
     ours = _local(host) if url is None else _remote(host, url, path)
     if only_print:
@@ -95,12 +96,19 @@ def uninstall(name: str, config: Path | None) -> None:
     try:
         found = host_config.read(path, host.section, host.syntax)
         rest = guards.without_guards(host, found.file, host_config.with_entry(found, None))
+        # One change to each file, so that its backup is the file as the user had it.
+        hooks_at = name in hooks.SETTINGS and hooks.SETTINGS[name].file(path)
+        rest = hooks.without_hook(name, found.file, rest) if hooks_at == path else rest
         report = {"host": name} | _take_out("PauseMesh", found.file, rest)
         if host.permissions:
             file = config_file.load(host.permissions(path), JSON)
-            rest = permissions.without_rules(file)
-            report["permissions"] = _take_out("the rules that allow its tools", file, rest)
+            rest = hooks.without_hook(name, file, permissions.without_rules(file))
+            report["permissions"] = _take_out("PauseMesh", file, rest)
             report["changed"] |= report["permissions"]["changed"]
+        elif hooks_at and hooks_at != path:
+            file = config_file.load(hooks_at, JSON)
+            report["hook"] = _take_out("the hook", file, hooks.without_hook(name, file, file.data))
+            report["changed"] |= report["hook"]["changed"]
     except ConfigError as error:
         raise Failure(
             f"{error}, so it was left as it is. Put that right, or take out what names pausemesh by hand."
@@ -149,35 +157,72 @@ def _caveats(host: Host, entry: Data, settings: Settings, store: str | None) -> 
         yield f"This copy {risk}. {places.REINSTALL}"
 
 
-def _install_guards(
-    name: str, path: Path, servers: tuple[str, ...], url: str | None, only_print: bool
+def _install_gates(
+    name: str, path: Path, hook: bool, servers: tuple[str, ...], url: str | None, only_print: bool
 ) -> None:
     if url is not None:
-        raise Misuse("A guard finds a team's server by `url` in config.toml. Set that, and leave out --url.")
+        raise Misuse(
+            "A hook or guard finds a team's server by `url` in config.toml. Set that, and leave out --url."
+        )
     host, settings = HOSTS[name], load_settings(store=_store_flag())
+    if hook and name not in hooks.SETTINGS:
+        raise Misuse(f"--hook is for {', '.join(hooks.SETTINGS)}. In {host.title}, use --guard SERVER.")
     if _store_flag():
         settings = settings.model_copy(update={"url": None})
     store = _store_flag() or os.environ.get(STORE)
     pinned = guards.pinned_settings(settings, store)
-    try:
-        file = config_file.load(path, host.syntax)
-        wanted = guards.with_guards(host, file, servers, pinned)
-        changed = wanted != file.data
-        backup = config_file.save(file, wanted) if changed and not only_print else None
-    except ConfigError as error:
-        raise Failure(f"{error}. Nothing was changed.") from None
+    report: Data = {"host": name}
+    if servers:
+        report |= {"guarded": servers} | _put_in(
+            f"the guard before {', '.join(servers)}",
+            path,
+            host.syntax,
+            lambda file: guards.with_guards(host, file, servers, pinned),
+            (lambda wanted: guards.only(host, wanted, servers)) if only_print else None,
+        )
+    if hook:
+        at = hooks.SETTINGS[name].file(path)
+
+        def hooked(file: config_file.ConfigFile) -> Data:
+            return hooks.with_hook(name, file, server_command()[:-1], pinned, sys.platform)
+
+        empty = config_file.ConfigFile(at, JSON, None, {})
+        shown = (lambda _: hooked(empty)) if only_print else None
+        report["hook"] = _put_in("the hook", at, host.syntax if at == path else JSON, hooked, shown)
+        report["changed"] = report.get("changed") or report["hook"]["changed"]
     for caveat in guards.caveats(host, settings, store, pinned):
         _tell(caveat)
-    if only_print:
+    if report["changed"]:
+        _say(hooks.SETTINGS[name].then if hook else host.then)
+        if not (settings.policy or (settings.home / "policy.toml").exists()):
+            _say("The starter policy applies. To read and change it: pausemesh policy init")
+    if invocation.wants_json() and not only_print:
+        print_json(report)
+
+
+def _put_in(
+    what: str,
+    path: Path,
+    syntax: config_file.Syntax,
+    change: Callable[[config_file.ConfigFile], Data],
+    shown: Callable[[Data], Data] | None,
+) -> Data:
+    """With `shown`, that part is printed, and nothing is changed."""
+    try:
+        file = config_file.load(path, syntax)
+        wanted = change(file)
+        changed = wanted != file.data and shown is None
+        backup = config_file.save(file, wanted) if changed else None
+    except ConfigError as error:
+        raise Failure(f"{error}. Nothing in it was changed.") from None
+    if shown is not None:
         _tell(f"This belongs in {path}:")
-        terminal.say(host.syntax.edited("", guards.only(host, wanted, servers)).rstrip())
-    elif invocation.wants_json():
-        print_json({"host": name, "guarded": servers} | _outcome(path, changed, backup))
+        terminal.say(syntax.edited("", shown(wanted)).rstrip())
     elif changed:
-        _say_changed(f"Put the guard before {', '.join(servers)} in {path}", backup)
-        _say(host.then)
+        _say_changed(f"Put {what} in {path}", backup)
     else:
-        _say(f"The guard is already in {path}. Nothing was changed.")
+        _say(f"{path} already has {what}. Nothing was changed.")
+    return _outcome(path, changed, backup)
 
 
 def _remote(host: Host, url: str, path: Path) -> Data:

@@ -78,7 +78,7 @@ def pinned_settings(settings: Settings, store: str | None) -> Data:
 def caveats(host: Host, settings: Settings, store: str | None, pinned: Data) -> Iterator[str]:
     config = settings.home / "config.toml"
     if settings.url and not read_config(str(config)).get("api_key"):
-        yield f"The guard asks at {settings.url}. Put an agent's key for it in {config}, as `api_key`."
+        yield f"People are asked at {settings.url}. Put an agent's key for it in {config}, as `api_key`."
     if store and not settings.url and PREFIX + "STORE" not in pinned:
         yield f"The store's address is not copied into the entry. Put it in {config}, as `store`."
     if risk := places.risk(server_command()[0], host, sys.platform):

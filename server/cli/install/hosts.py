@@ -7,11 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ...home import KEY_VARIABLE as KEY_VARIABLE
 from .config_file import JSON, JSON_WITH_COMMENTS, JSONC, TOML, Data, Syntax
 from .host_config import KEY_INPUT
-
-# Not PAUSEMESH_API_KEY: that is often the person's own key, with which a model could approve its own action.
-KEY_VARIABLE = "MCP_KEY_PAUSEMESH"
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,7 @@ def _gemini(platform: str) -> Path:
     return _folder("GEMINI_CLI_HOME", Path.home()) / ".gemini/settings.json"
 
 
-def _claude_code_settings(config: Path) -> Path:
+def claude_code_settings(config: Path) -> Path:
     """Beside a user's config that has a folder of its own; else under `.claude`, in a home or a project."""
     own_folder = config.parent == _folder("CLAUDE_CONFIG_DIR", Path()) or config.parent != Path.home()
     if config.name == ".claude.json" and own_folder:
@@ -100,7 +98,7 @@ HOSTS = {
         True,
         "Start Claude Code again.",
         remote={"type": "http", **_bearer(KEY_VARIABLE)},
-        permissions=_claude_code_settings,
+        permissions=claude_code_settings,
     ),
     "codex": Host(
         "Codex",

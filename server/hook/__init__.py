@@ -1,0 +1,1 @@
+"""`pausemesh hook`. A host starts it for every tool call, so only `asking` imports anything slow."""

@@ -1,0 +1,18 @@
+"""The policy's verdict on a host's event."""
+
+from ...gate.hooks.events import Event
+from ...gate.policy.judging import Verdict
+from ...gate.policy.rules import DECISIONS
+from ..policies import Policies
+
+
+def judged(policies: Policies, event: Event) -> tuple[Event, Verdict]:
+    """Codex writes a server's `get-sum` as `get_sum`. The event comes back with the name that a rule knows."""
+    spellings = [event]
+    if event.server is not None and event.format.respells:
+        tool = event.name[len(event.server) :]
+        names = dict.fromkeys(event.server + tool.replace("_", each) for each in "_-.")
+        spellings = [event._replace(name=name) for name in names]
+    # With its paths as written: a rule may name a link, and the policy follows them itself.
+    verdicts = [(each, policies.judge(each.action(str))) for each in spellings]
+    return max(verdicts, key=lambda each: (bool(each[1].rules), DECISIONS.index(each[1].decision)))
