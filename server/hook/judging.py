@@ -7,7 +7,7 @@ from ..policies import Policies
 
 
 def judged(policies: Policies, event: Event) -> tuple[Event, Verdict]:
-    """Codex writes a server's `get-sum` as `get_sum`. The event comes back with the name that a rule knows."""
+    """Codex writes a server's `get-sum` as `get_sum`. The event comes back named as a rule knows it."""
     spellings = [event]
     if event.server is not None and event.format.respells:
         tool = event.name[len(event.server) :]

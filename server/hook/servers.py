@@ -1,4 +1,4 @@
-"""Which MCP server a call goes to, by the host's config: our own tools pass, and so does what our guard wraps."""
+"""Which MCP server a call goes to, by the host's config: our own passes, and any that our guard wraps."""
 
 import json
 import os

@@ -32,7 +32,7 @@ def reply(body: dict[str, Any] | None) -> None:
 
 
 def check_host() -> None:
-    """A host that is killed leaves its hook running. This write then fails, and a live one skips the space."""
+    """A host that is killed leaves its hook running. This write then fails. A live one skips the space."""
     try:
         os.write(1, b" ")
     except OSError:

@@ -13,6 +13,7 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from support.cli import COMMAND
@@ -31,6 +32,10 @@ class Host:
 
     name: str
     """As `pausemesh install` knows it."""
+    shell: tuple[str, str]
+    """Its shell tool, and that tool's argument."""
+    unprompted: tuple[str, ...] = ()
+    """The options with which it runs commands and hooks without asking."""
 
     def __init__(self, folder):
         if os.name != "posix":
@@ -108,6 +113,7 @@ class Host:
 class ClaudeCode(Host):
     name = "claude-code"
     headless_options = ("-p",)
+    shell, unprompted = ("Bash", "command"), ("--allowedTools", "Bash")
 
     def first_files(self):
         projects = {str(self.project): {"hasTrustDialogAccepted": True}}
@@ -132,11 +138,12 @@ class ClaudeCode(Host):
 class Codex(Host):
     name = "codex"
     headless_options = ("exec", "--skip-git-repo-check")
+    shell = ("exec_command", "cmd")
+    unprompted = ("--dangerously-bypass-approvals-and-sandbox", "--dangerously-bypass-hook-trust")
 
     def first_files(self):
         config = f"""\
 model = "scripted"
-# Otherwise a server that needs over a second to start misses the first request.
 check_for_update_on_startup = false
 analytics.enabled = false
 features.plugins = false
@@ -156,6 +163,7 @@ projects.{json.dumps(str(self.project))}.trust_level = "trusted"
 class Gemini(Host):
     name = "gemini"
     headless_options = ("--yolo", "-p")
+    shell = ("run_shell_command", "command")
 
     def first_files(self):
         settings = {
@@ -232,11 +240,7 @@ class Terminal:
 
 def _kill_tree(root):
     """Kills a process and its descendants. Hosts put some in other groups, so a group would miss them."""
-    table = subprocess.check_output([need("ps"), "-A", "-o", "pid=", "-o", "ppid="], encoding="ascii")
-    parents = dict(map(int, line.split()) for line in table.splitlines())
-    tree = [root]
-    for parent in tree:
-        tree.extend(pid for pid in parents if parents[pid] == parent)
-    for pid in tree:
+    ours = psutil.Process(root)
+    for pid in [root, *(each.pid for each in ours.children(recursive=True))]:
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)

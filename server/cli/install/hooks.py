@@ -1,4 +1,4 @@
-"""Our hook in a coding agent's settings. A host runs the tool when its hook fails, unless it is told not to."""
+"""Our hook in a coding agent's settings. Unless told not to, a host runs the tool when its hook fails."""
 
 import re
 import shlex
