@@ -1,7 +1,7 @@
 """Refusals: what a caller gets instead of a result."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from .view import Continuation
 
@@ -66,3 +66,10 @@ class Refusal(Exception):
 
 class Unwritable(Refusal):
     """The store takes no commit, as on a full disk, but may still be read."""
+
+
+def innermost(error: BaseException) -> BaseException:
+    """Task groups wrap whatever passes through them."""
+    if isinstance(error, BaseExceptionGroup):
+        return innermost(cast("BaseExceptionGroup[BaseException]", error).exceptions[0])
+    return error

@@ -51,7 +51,8 @@ PYTHON = [
 ]
 # What each must print.
 SHELL = {
-    ("README.md", "Use it"): r"deployed",
+    ("README.md", "Use it"): r"the hook.*\bask\b.*deployed",
+    ("hook.md", "The hook"): r"settings\.json.*\bask\b",
     ("getting-started.md", "In a host"): r"Claude Code starts.*paused.*resumed",
     ("getting-started.md", "For a team"): r"Deploy billing\?.*pproved",
     ("cli.md", "The command line"): r"Which region\?.*eu",
@@ -73,6 +74,7 @@ CANNOT_RUN = {
     ("ag-ui.md", "Example", "sh"): "only starts the server for the JavaScript",
     ("client.md", "A team's server from the command line and Python", "sh"): "names your server",
     ("getting-started.md", "Getting started", "sh"): "installs packages",
+    ("guard.md", "The guard", "sh"): "needs a server in the host's config",
     ("inbox.md", "On your own computer", "sh"): "serves until Ctrl-C",
     ("inbox.md", "On a phone", "sh"): "listens on the network",
     ("mcp.md", "Over HTTP", "sh"): "only starts the server for the Python",

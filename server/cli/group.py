@@ -7,8 +7,9 @@ from typing import Any, NoReturn
 
 import click
 
+from ...core.errors import innermost
 from .. import cycle_collector
-from .invocation import Failure, Misuse, innermost, shared_options
+from .invocation import Failure, Misuse, shared_options
 from .ui import terminal
 
 # A module is imported only when one of its commands is used. Help lists them in this order.

@@ -1,6 +1,6 @@
 """What every command shares: `--json` and `--store` on either side of its name, and the settings."""
 
-from typing import IO, TYPE_CHECKING, Any, TypeVar, cast
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -26,13 +26,6 @@ class Failure(click.ClickException):
 
 class Misuse(Failure):
     exit_code = 2
-
-
-def innermost(error: BaseException) -> BaseException:
-    """Task groups wrap whatever passes through them."""
-    if isinstance(error, BaseExceptionGroup):
-        return innermost(cast("BaseExceptionGroup[BaseException]", error).exceptions[0])
-    return error
 
 
 def _remember(context: click.Context, option: click.Parameter, value: object) -> None:

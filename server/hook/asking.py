@@ -12,6 +12,7 @@ import anyio
 import anyio.to_thread
 
 from ...core import Action, Caller, Claimed, Continuation, Continuations, Refusal
+from ...core.errors import innermost
 from ...core.text import shorten, visible
 from ...core.times import parse_duration
 from ...gate.call import NOT_RUN, UNREPORTED, Call
@@ -89,10 +90,7 @@ def _connected(event: Event, work: Callable[[AsyncConnection], Awaitable[None]])
     try:
         anyio.run(connected)
     except BaseExceptionGroup as group:
-        error: BaseException = group
-        while isinstance(error, BaseExceptionGroup):
-            error = cast("BaseExceptionGroup[BaseException]", error).exceptions[0]
-        raise error from None
+        raise innermost(group) from None
 
 
 async def _close(connection: AsyncConnection, receipts: Receipts, receipt: Receipt) -> None:

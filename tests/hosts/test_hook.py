@@ -7,6 +7,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from pausemesh.server.cli.doctor.hooks import codex_digests
+from pausemesh.server.cli.install import config_file
 from pausemesh.server.cli.install.hosts import server_command
 from support.real_hosts import ClaudeCode, Codex, Gemini
 from support.scripted_model import DEADLINE, eventually
@@ -86,3 +88,16 @@ def test_a_command_does_not_run_when_the_hook_is_killed_or_missing(host):
     with host.headless(*host.unprompted) as (model, process):
         assert "pausemesh doctor" in model.result(book(host, model, "missing"))
     assert booked(host) == []
+
+
+def test_codex_runs_a_hook_that_doctor_takes_for_trusted(tmp_path):
+    host = Codex(tmp_path)
+    file = config_file.load(
+        Path(host.pausemesh("install", "codex", "--hook")["hook"]["path"]), config_file.JSON
+    )
+    place, digest = next(codex_digests(file))
+    with (host.home / ".codex/config.toml").open("a", encoding="utf-8") as config:
+        config.write(f'[hooks.state."{place}"]\ntrusted_hash = "{digest}"\n')
+    assert "Codex's hook blocked a trial call" in str(host.pausemesh("doctor"))
+    with host.headless("--dangerously-bypass-approvals-and-sandbox") as (model, _):
+        assert "Only the user" in model.result(model.call("exec_command", cmd="pausemesh approve k3v9"))

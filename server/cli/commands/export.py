@@ -8,7 +8,7 @@ import anyio
 import click
 
 from ....core import Refusal
-from ....core.errors import Unwritable
+from ....core.errors import Unwritable, innermost
 from ....core.maintenance.export import Admission
 from ....core.text import visible
 from ... import audit, export_file
@@ -55,7 +55,7 @@ def export(for_people: bool) -> None:
         count = anyio.run(write)
     except Exception as error:
         # Even with --json, standard output is the file.
-        if isinstance(refusal := invocation.innermost(error), Refusal):
+        if isinstance(refusal := innermost(error), Refusal):
             raise invocation.Failure(f"{refusal} The export is incomplete.") from None
         raise
     terminal.tell(f"Exported {count:,} continuation{'' if count == 1 else 's'}.")
@@ -92,7 +92,7 @@ def import_(file: BinaryIO, moved: bool, max_line: int) -> None:
     try:
         anyio.run(read)
     except BaseException as error:
-        cause = invocation.innermost(error)
+        cause = innermost(error)
         if reading.line and isinstance(cause, Refusal):
             _report_stop(reading, cause)
             raise click.exceptions.Exit(1) from None

@@ -13,11 +13,12 @@ import anyio
 import click
 
 from ....core import Claimed, Continuation, Operations, Refusal
+from ....core.errors import innermost
 from ....core.text import visible
 from ....core.times import format_duration
 from ....gate.worker import Lease, Worker
 from .. import connection, options
-from ..invocation import innermost, wants_json
+from ..invocation import wants_json
 from ..ui import terminal, wording
 from .process import Command, Ending, Supervisor, noting_signals, signal_name
 

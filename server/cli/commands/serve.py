@@ -10,6 +10,7 @@ import click
 
 from ....core import Refusal
 from ....core.credentials import is_loopback
+from ....core.errors import innermost
 from ... import cycle_collector
 from ...logs import configure_logs
 from .. import invocation
@@ -26,7 +27,7 @@ def mcp() -> None:
     try:
         anyio.run(serve_stdio, settings)
     except Exception as error:
-        if not isinstance(refusal := invocation.innermost(error), Refusal):
+        if not isinstance(refusal := innermost(error), Refusal):
             raise
         # Standard output is the host's wire, so not even --json puts this there.
         raise invocation.Failure(str(refusal)) from None

@@ -7,7 +7,8 @@ from pathlib import Path
 import anyio
 import click
 
-from ..invocation import Failure, innermost, wants_json
+from ....core.errors import innermost
+from ..invocation import Failure, wants_json
 from ..ui.output import print_json
 
 _STEP_SECONDS = 90

@@ -7,13 +7,14 @@ import anyio
 import click
 
 from ....core import Refusal
+from ....core.errors import innermost
 from ....core.text import visible
 from ...logs import configure_logs
 from ...settings import SettingsError, find_home
 from .. import invocation
 from ..ui import terminal
 from ..ui.output import print_json
-from . import guards, hosts, server, settings, store, workspaces
+from . import guards, hooks, hosts, server, settings, store, workspaces
 from .findings import Finding, Installation, fault
 
 Check = Callable[[Installation], Awaitable[list[Finding]]]
@@ -24,6 +25,7 @@ CHECKS: list[tuple[str, Check]] = [
     ("store", store.check_store),
     ("stdio", hosts.check_round_trip),
     ("hosts", hosts.check_entries),
+    ("hook", hooks.check_hooks),
     ("guard", guards.check_guards),
     ("notices", store.check_notices),
     ("git", workspaces.check_git),
@@ -34,6 +36,7 @@ _WITH_A_SERVER: list[tuple[str, Check]] = [
     *CHECKS[:2],
     ("server", server.check_server),
     ("hosts", hosts.check_entries),
+    ("hook", hooks.check_hooks),
     ("guard", guards.check_guards),
 ]
 
@@ -86,7 +89,7 @@ def _run(check: Check, installation: Installation) -> list[Finding]:
     try:
         return anyio.run(check, installation)
     except Exception as error:
-        cause = invocation.innermost(error)
+        cause = innermost(error)
         # The text of any other error might hold a secret.
         said = str(cause) if isinstance(cause, Refusal | OSError | SettingsError) else type(cause).__name__
         return [fault(f"The check could not finish: {said}", "Put that right, and run doctor again.")]

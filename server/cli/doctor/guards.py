@@ -3,30 +3,24 @@
 import json
 import os
 import shutil
-import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from fnmatch import fnmatch
-from functools import cache
-from pathlib import Path
+from functools import cache, partial
 from typing import Any
 
 import anyio.to_thread
 
-from ....gate.policy.file import starter
-from ....gate.policy.rules import PolicyError
-from ...home import DEFAULT_HOME, PREFIX, SettingsError, read_config
-from ...policies import policy_file
+from ....gate.policy.rules import Policy
 from ...settings import Settings
 from ..install import config_file, guards, places
 from ..install.config_file import Data
 from ..install.guard_entry import guard_arguments, unwrapped, words
 from ..install.host_config import url_of
 from ..install.hosts import HOSTS, Host
+from . import gates
 from .findings import Finding, Installation, fault, ok, warning
 
-_TRIAL_SECONDS = 60
 # It replies to every request with an empty result, and so has run whatever reaches it.
 _STAND_IN = (
     "import json, sys\n"
@@ -54,7 +48,9 @@ def _findings(settings: Settings | None) -> Iterator[Finding]:
             program = (str(entry["command"]), *arguments[: arguments.index("guard")])
             problems = [
                 *_server(who, host, entry, *parsed),
-                *_policy(who, entry, dict(parsed[0]).get("--name", ""), settings),
+                *gates.check_settings(
+                    who, _env(entry), settings, partial(_rules, who, dict(parsed[0]).get("--name", ""))
+                ),
                 *_ways_around(who, host_name, place, entry, found),
             ]
             if not blocks(program):
@@ -70,20 +66,10 @@ def _findings(settings: Settings | None) -> Iterator[Finding]:
 def _blocks_a_call(program: tuple[str, ...]) -> bool:
     """The user's own server is not started: that might do anything."""
     call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "trial"}}
-    env = {name: value for name, value in os.environ.items() if not name.upper().startswith(PREFIX)}
-    with tempfile.TemporaryDirectory(prefix="pausemesh-doctor-", ignore_cleanup_errors=True) as home:
-        Path(home, "policy.toml").write_text('default = "deny"', encoding="utf-8")
-        try:
-            done = subprocess.run(
-                [*program, "guard", "--name", "doctor", "--", sys.executable, "-I", "-u", "-c", _STAND_IN],
-                input=json.dumps(call).encode() + b"\n",
-                capture_output=True,
-                env=env | {PREFIX + "HOME": home},
-                timeout=_TRIAL_SECONDS,
-            )
-        except (OSError, ValueError, subprocess.TimeoutExpired):
-            return False
-    return b"the policy denies it" in done.stdout
+    server = [sys.executable, "-I", "-u", "-c", _STAND_IN]
+    return gates.denies(
+        [*program, "guard", "--name", "doctor", "--", *server], json.dumps(call).encode() + b"\n"
+    )
 
 
 def _env(entry: Data) -> Data:
@@ -109,26 +95,10 @@ def _server(
             yield warning(said, f"Set what {flag} names, wherever you start {host.title}.")
 
 
-def _policy(who: str, entry: Data, name: str, settings: Settings | None) -> Iterator[Finding]:
-    env = _env(entry)
-    home = Path(os.path.expanduser(env.get(PREFIX + "HOME") or DEFAULT_HOME))  # noqa: PTH111 - it never raises
-    try:
-        written = read_config(str(home / "config.toml"))
-        given, url = (env.get(PREFIX + each.upper()) or written.get(each) for each in ("policy", "url"))
-        policy = policy_file(home, given and os.path.expanduser(given)).read() or starter()  # noqa: PTH111
-    except (PolicyError, SettingsError) as error:
-        yield fault(f"{who} has every call blocked. {error}", "Put that right.")
-        return
-    if settings and (home != settings.home or bool(url) != bool(settings.url)):
-        said = f"{who} has another home or server than this shell, so you may not see its pauses here."
-        yield warning(said, f"Give {PREFIX}HOME and {PREFIX}URL the same values here and in its entry.")
-    if url and not (written.get("api_key") or env.get(PREFIX + "API_KEY")):
-        yield warning(
-            f"{who} has no key unless the host passes one on.", f"Put `api_key` in {home / 'config.toml'}."
-        )
+def _rules(who: str, name: str, policy: Policy) -> Iterator[Finding]:
     rules = [rule.matchers for rule in policy.rules if rule.decision != "allow"]
     globs = [glob for each in rules if not (each.command or each.path) for glob in each.tool or ("*",)]
-    if not url and policy.default == "allow" and not any(fnmatch(name, g.rsplit("/", 1)[0]) for g in globs):
+    if policy.default == "allow" and not any(fnmatch(name, g.rsplit("/", 1)[0]) for g in globs):
         said = f"{who} has every call let through: no rule of the policy asks about its tools."
         yield warning(said, f'Add a rule with tool = "{name}/*", or with read_only = false.')
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import anyio
 
+from ....core.errors import innermost
 from ...home import DEFAULT_HOME, PREFIX
 from ...settings import Settings
-from .. import invocation
 from ..install import config_file, host_config, places
 from ..install.hosts import HOSTS, KEY_VARIABLE, Host, server_command
 from .findings import Finding, Installation, fault, ok, warning
@@ -37,7 +37,7 @@ async def check_round_trip(installation: Installation) -> list[Finding]:
         except Exception as error:
             log.seek(0)
             said = log.read().strip().splitlines()
-            cause = said[-1] if said else str(invocation.innermost(error))
+            cause = said[-1] if said else str(innermost(error))
     return [fault(f"`{shown}` failed: {cause}", "Reinstall PauseMesh, then run `pausemesh install` again.")]
 
 

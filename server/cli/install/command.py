@@ -186,8 +186,10 @@ def _install_gates(
         def hooked(file: config_file.ConfigFile) -> Data:
             return hooks.with_hook(name, file, server_command()[:-1], pinned, sys.platform)
 
-        empty = config_file.ConfigFile(at, JSON, None, {})
-        shown = (lambda _: hooked(empty)) if only_print else None
+        def alone(_: Data) -> Data:
+            return hooked(config_file.ConfigFile(at, JSON, None, {}))
+
+        shown = alone if only_print else None
         report["hook"] = _put_in("the hook", at, host.syntax if at == path else JSON, hooked, shown)
         report["changed"] = report.get("changed") or report["hook"]["changed"]
     for caveat in guards.caveats(host, settings, store, pinned):

@@ -3,8 +3,9 @@
 import re
 import shlex
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from ....core.times import parse_duration
 from ....gate.hooks import FORMATS
@@ -13,15 +14,21 @@ from .config_file import ConfigFile, Data
 from .hosts import claude_code_settings
 
 NAME = "PauseMesh"
-WAITING = "If this stays, the policy wants a person's approval. To see why and answer, run: pausemesh inbox"
+WAITING = "If this stays, it needs approval. Run: pausemesh inbox"
 
 # Beyond our own wait, so that it is the hook that ends it, and with a denial.
 _SPARE_SECONDS = 600
 _FAILED = "Not run: the PauseMesh hook failed or is missing. Tell the user to run: pausemesh doctor"
 _OURS = re.compile(r"""pausemesh(?:\.exe|\.server)?['"]? +hook +\S+(?: +--wait[ =]([\w.]+))?""")
 
+_PINNED = re.compile(
+    r"""(?:\$env:(PAUSEMESH_\w+)|(PAUSEMESH_\w+))="""
+    r"""(?(1)((?:'[^']*')+|[\w-]+);|((?:'[^']*'|"'"|[^\s'"\\])*)) +"""
+)
 
-class HookSettings(NamedTuple):
+
+@dataclass(frozen=True)
+class HookSettings:
     file: Callable[[Path], Path]
     """For the host's config file."""
     units_a_second: int
@@ -30,7 +37,7 @@ class HookSettings(NamedTuple):
     then: str
 
 
-SETTINGS = {
+SETTINGS: dict[str, HookSettings] = {
     "claude-code": HookSettings(
         claude_code_settings,
         1,
@@ -89,6 +96,16 @@ def found(file: ConfigFile, event: str) -> Iterator[tuple[tuple[int, int], Data,
 
 def wait_of(hook: Data) -> str:
     return (match[1] if (match := _OURS.search(hook["command"])) else None) or DEFAULT_WAIT
+
+
+def unpinned(command: str) -> tuple[Data, str]:
+    """The settings that a hook's command begins with, and the rest of it."""
+    pinned: Data = {}
+    while match := _PINNED.match(command):
+        in_powershell = match[3] and re.sub("(['\u2018-\u201b])\\1", r"\1", match[3].strip("'"))
+        pinned[match[1] or match[2]] = in_powershell or "".join(shlex.split(match[4] or ""))
+        command = command[match.end() :]
+    return pinned, command
 
 
 def least_timeout(name: str, wait: str) -> int:
