@@ -67,10 +67,10 @@ def violation(subject: Subject, matcher: Matcher, ours: Sequence[str], *, doubte
     """`ours` are the PauseMesh home and the policy file."""
     if matcher.parts(COMMANDS) or (doubted and _mentions_a_command(subject, matcher)):
         return COMMANDS
-    places = [spelling.lower() for place in _places(ours) for spelling in (place, os.path.realpath(place))]
-    changed = {path.lower() for file in _changed(subject, doubted) for path in file.written + file.real}
-    if any(_is_protected(path, places) for path in changed):
-        return FILES
+    if changed := {path.lower() for file in _changed(subject, doubted) for path in file.written + file.real}:
+        places = [each.lower() for place in _places(ours) for each in (place, os.path.realpath(place))]
+        if any(_is_protected(path, places) for path in changed):
+            return FILES
     if subject.mentions.too_long or subject.files.too_many:
         text = subject.line.lower().replace("\\", "/")
         names = (
