@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .core import Action, Actor, Caller, Claimed, Continuation, Event, Operations, Page, Refusal
     from .core.model import Comment, Demand, Gap, Snapshot, Steer
     from .core.workspaces import Changed, Drift
+    from .gate.policy.file import PolicyFile
     from .server.python.blocking import Connection, connect
     from .server.python.connection import AsyncConnection, connect_async
     from .server.python.decorator import requires_approval
@@ -22,6 +23,7 @@ else:
         "core": "Action Actor Caller Claimed Continuation Event Operations Page Refusal",
         "core.model": "Comment Demand Gap Snapshot Steer",
         "core.workspaces": "Changed Drift",
+        "gate.policy.file": "PolicyFile",
         "server.python.blocking": "Connection connect",
         "server.python.connection": "AsyncConnection connect_async",
         "server.python.decorator": "requires_approval",
@@ -56,6 +58,7 @@ __all__ = [
     "Gap",
     "Operations",
     "Page",
+    "PolicyFile",
     "Refusal",
     "SettingsError",
     "Snapshot",

@@ -5,16 +5,24 @@ from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
 from enum import Enum
 from pathlib import PurePath
-from typing import Annotated, Any, Literal, NotRequired, TypeVar
+from typing import Annotated, Any, Literal, NotRequired, TypeVar, cast
 
-from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError, with_config
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    StringConstraints,
+    ValidationError,
+    with_config,
+)
 from pydantic_core import ErrorDetails
 from typing_extensions import TypedDict
 
 from . import choices, values
 from .errors import Refusal
 from .limits import Limits, measure_json
-from .model import Action, Kind, Outcome, Status, Until, Work
+from .model import Action, Kind, Outcome, Status, Until, Via, Work
 from .text import shorten
 from .times import format_duration, parse_duration, parse_instant
 
@@ -48,10 +56,28 @@ def whole_action(given: ActionGiven) -> Action:
     return Action(name=given["name"], arguments=given.get("arguments", {}))
 
 
+def _names(given: Any) -> Any:
+    return [name for each in given.split(",") if (name := each.strip())] if isinstance(given, str) else given
+
+
+Name = Annotated[str, StringConstraints(strict=True, strip_whitespace=True, min_length=1, max_length=320)]
+Names = Annotated[list[Name], Field(min_length=1, max_length=200), BeforeValidator(_names)]
+
+
+@with_config(ConfigDict(extra="forbid"))
+class EscalationGiven(TypedDict):
+    after: Duration
+    to: Names
+
+
 @with_config(ConfigDict(extra="forbid"))
 class DemandGiven(TypedDict, total=False):
     rule: Annotated[Text, Field(max_length=100)]
+    to: Names
     approvals: Approvals
+    escalate: EscalationGiven
+    self_approval: bool
+    via: Annotated[list[Via], Field(min_length=1)]
 
 
 @with_config(ConfigDict(extra="forbid"))
@@ -81,6 +107,9 @@ class Pause(Arguments):
     follows: Text | None = None
     claim_within: Duration | None = None
     arguments_schema: dict[str, Any] | None = None
+    to: Names | None = None
+    escalate: EscalationGiven | None = None
+    self_approval: bool | None = None
     demands: Annotated[list[DemandGiven], Field(max_length=100)] | None = None
 
 
@@ -167,13 +196,16 @@ class List(Arguments):
     cursor: str | None = None
     limit: Annotated[int, Field(ge=1)] = 20
     full: bool = False
+    for_me: bool = False
     prefix: Annotated[str, Field(pattern="^[0-9a-z]{1,64}$")] | None = None
 
 
 A = TypeVar("A", bound=Arguments)
 
 # Some hosts send objects as JSON strings, and a string can never fit one of these.
-_STRUCTURED = frozenset({"choices", "schema", "action", "metadata", "arguments_schema", "demands"})
+_STRUCTURED = frozenset(
+    {"choices", "schema", "action", "metadata", "arguments_schema", "demands", "escalate"}
+)
 _PROSE = frozenset({"message", "reason", "text", "scope"})
 _KEYS = frozenset({"thread", "idempotency_key", "call"})
 
@@ -208,8 +240,12 @@ def parse(shape: type[A], given: Mapping[str, Any], limits: Limits) -> tuple[A, 
 
 
 def _plain(name: str, value: Any) -> Any:
+    if name == "escalate" and isinstance(value, dict):
+        return {key: _plain("", each) for key, each in cast("dict[str, Any]", value).items()}
     if name in _STRUCTURED:
         return values.decoded(value)
+    if name == "to":
+        return values.decoded(value) if isinstance(value, str) and value.startswith("[") else value
     if name not in ("answer", "result"):
         if isinstance(value, PurePath):
             return str(value)

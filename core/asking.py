@@ -9,10 +9,10 @@ from . import answers, credentials, formats, lifecycle, policy, schemas
 from .arguments import Cancel, Pause, Resume, whole_action
 from .draft import Draft
 from .errors import Refusal
-from .identity import answering, authority
+from .identity import answering, authority, demands
 from .identity.authority import Caller
 from .limits import Limits
-from .model import Event, Kind, Snapshot, State, Via
+from .model import Demand, Event, Kind, Snapshot, State, Via
 from .ports import Loaded
 from .times import format_duration, format_instant
 
@@ -42,7 +42,9 @@ def pause(
     follows: Sequence[str] = (),
 ) -> Draft:
     _check_question(request)
-    approvals = max([request.approvals or 1, *(each.get("approvals", 1) for each in request.demands or ())])
+    demanded = demands.of(request)
+    _check_demands(demanded, kind_of(request), caller)
+    approvals = max([request.approvals or 1, *(each.get("approvals", 1) for each in demanded)])
     data: dict[str, Any] = {
         "kind": kind_of(request),
         "message": request.message,
@@ -50,7 +52,8 @@ def pause(
         "schema": request.schema,
         "action": request.action and whole_action(request.action),
         "approvals": None if approvals == 1 else approvals,
-        "demands": request.demands or None,
+        "demands": demanded or None,
+        "acts_for": caller.acts_for,
         "url": request.url,
         "note": request.note,
         "thread": request.thread,
@@ -118,6 +121,23 @@ def _check_question(request: Pause) -> None:
         credentials.check_url(request.url)
 
 
+def _check_demands(demanded: Sequence[Demand], kind: Kind, caller: Caller) -> None:
+    if demanded and kind == "authorization":
+        raise Refusal(
+            "INVALID_REQUEST", "An authorization is answered by its callback. Drop `to` and its like."
+        )
+    for demand in demanded:
+        if "escalate" in demand and "to" not in demand:
+            raise Refusal("INVALID_REQUEST", "`escalate` adds people to those of `to`. Add `to`, or drop it.")
+        if demand.get("self_approval") is False and caller.acts_for is None:
+            whose = f'The rule "{demand["rule"]}"' if "rule" in demand else "`self_approval: false`"
+            raise Refusal(
+                "NOT_ALLOWED",
+                f"{whose} rules out the person for whom the asker acts, and it acts for nobody known. "
+                "The operator names that person with: pausemesh key add NAME --for PERSON",
+            )
+
+
 def _expiry(request: Pause, now: datetime, limits: Limits) -> datetime:
     if request.expires_at is not None and request.expires_in is not None:
         raise Refusal("INVALID_REQUEST", "Give `expires_in` or `expires_at`, not both.")
@@ -143,32 +163,57 @@ def holds_token(draft: Draft, request: Resume) -> bool | None:
 
 
 def may_resume(draft: Draft, request: Resume) -> answering.Permission:
-    permission = answering.permission(draft.caller, draft.state, holds_token(draft, request))
+    strike_revoked(draft)
+    needs = demands.needs(draft.state, draft.caller, draft.roster)
+    permission = answering.with_needs(draft.caller, draft.state, needs, holds_token(draft, request))
     permission.require()
     return permission
 
 
+def strike_revoked(draft: Draft, _: object = None) -> None:
+    if draft.state.stage == "pending":
+        for name in dict.fromkeys(by["name"] for by in draft.state.approved_by or ()):
+            if demands.person(name) in draft.roster.revoked:
+                draft.append("revoked", None, person=name)
+        draft.escalate()
+
+
 def resume(draft: Draft, request: Resume) -> None:
-    state = draft.state
-    require_pending(state)
-    answer = answers.accept(state, request.answer, draft.limits)
-    permission = may_resume(draft, request)
+    require_pending(draft.state)
+    answer = answers.accept(draft.state, request.answer, draft.limits)
+    permission, state = may_resume(draft, request), draft.state
+    if (
+        draft.policy is not None
+        and draft.roster.groups is None
+        and answering.verb_of(state, answer) != "deny"
+    ):
+        draft.policy.groups()  # It says why it cannot be read.
     permission.require(answering.verb_of(state, answer))
     if state.kind == "approval" and answer["approved"] and "arguments" in answer:
         policy.check_edit(draft.policy, state, answer["arguments"])
     by = draft.caller.actor(permission.via)
-    if state.approvals and answer["approved"]:
+    vote: dict[str, Any] = {"vouched_by": _voucher(draft)}
+    if state.kind == "approval" and answer["approved"] and (missing := demands.missing(state)):
         if permission.has_approved:
             return
-        if len(state.approved_by or ()) + 1 < state.approvals:
-            draft.append("approved", by, answer=answer)
+        served = demands.served(state, draft.caller, draft.roster)
+        vote["serves"] = served if state.demands else None
+        if any(count > (index in served) for index, count in missing.items()):
+            draft.append("approved", by, answer=answer, **vote)
             return
     denied = state.kind == "approval" and not answer["approved"]
     owed = not denied and (state.action is not None or state.snapshot is not None)
     window = draft.limits.claim_window
     window = min(window, timedelta(seconds=state.claim_within_seconds or window.total_seconds()))
     claim_by = format_instant(draft.now + window) if owed else None
-    draft.append("resumed", by, answer=answer, claim_by=claim_by)
+    draft.append("resumed", by, answer=answer, claim_by=claim_by, **vote)
+
+
+def _voucher(draft: Draft) -> str | None:
+    """Left out where keys are all there is and the name is its key's: such a record stays in format 1."""
+    caller = draft.caller
+    plain = caller.vouched_by == f"key {caller.name}" and not (draft.state.demands or draft.roster.by_address)
+    return None if plain else caller.vouched_by
 
 
 def cancel(draft: Draft, request: Cancel) -> None:

@@ -62,6 +62,7 @@ RULES: dict[str, Rule[Any]] = {
     "stop": Rule(acting.stop, lambda d, _: authority.require_person(d.caller, "stop")),
 }
 EVICT = Rule(snapshots.evict)
+STRIKE = Rule(asking.strike_revoked)
 # A new pause has nothing to load, so only its repeats come this way.
 PAUSE_AGAIN = Rule(_nothing, repeat=lambda draft, _, __: asking.issue_token(draft), marks=(asking.TOKENS,))
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from . import formats, lifecycle
 from .errors import Refusal
+from .identity import demands
 from .identity.authority import Caller
 from .limits import Limits
 from .model import Actor, Event, EventType, State
@@ -42,6 +43,7 @@ class Draft:
         """What only this call's result shows."""
         self.observed: Any = None
         self.policy: Policy | None = None
+        self.roster = demands.NOBODY
         self.followed: Sequence[State] = ()
         """The lost runs of the same call that it follows, as they are now."""
         self._loaded = loaded
@@ -75,6 +77,13 @@ class Draft:
         if deadline is not None and deadline <= self.now:
             reason = "Nobody claimed it in time." if self.state.stage == "unclaimed" else None
             self.append(lifecycle.ON_DEADLINE[self.state.stage], None, reason=reason)
+        if self.state.demands:
+            self.escalate()
+
+    def escalate(self) -> None:
+        for index, at in demands.escalations(self.state).items():
+            if at <= self.now and (later := (self.state.demands or [])[index].get("escalate")):
+                self.append("escalated", None, demand=index, to=later["to"])
 
     def withdraw_if_done(self) -> None:
         """Nobody is asked, and nothing is run, for a call whose lost run has finished after all."""

@@ -23,6 +23,17 @@ ADDED: dict[str, int] = {
     "paused.arguments_schema": 2,
     "paused.scope": 2,
     "paused.demands": 2,
+    "paused.acts_for": 2,
+    "approved.serves": 2,
+    "approved.vouched_by": 2,
+    "resumed.serves": 2,
+    "resumed.vouched_by": 2,
+    "type:revoked": 2,
+    "revoked.person": 2,
+    "type:escalated": 2,
+    "escalated.demand": 2,
+    "escalated.to": 2,
+    "via:slack": 2,
     "cancelled by nobody": 2,
 }
 NEWEST = max(ADDED.values())

@@ -10,6 +10,8 @@ from .values import assemble
 # fmt: off
 MOVES: dict[tuple[Stage, EventType], Stage] = {
     ("pending",   "approved"):       "pending",   # by one of several people
+    ("pending",   "revoked"):        "pending",   # one of those who had approved
+    ("pending",   "escalated"):      "pending",
     ("pending",   "resumed"):        "answered",  # or "denied" or "unclaimed": see _resumed
     ("pending",   "cancelled"):      "cancelled",
     ("pending",   "expired"):        "expired",
@@ -148,7 +150,13 @@ def _changes(state: State, event: Event) -> dict[str, Any]:
     data = event.data
     match event.type:
         case "approved":
-            return {"approved_by": [*(state.approved_by or []), event.by]}
+            return _vote(state, event)
+        case "revoked":
+            kept = [i for i, by in enumerate(state.approved_by or ()) if by["name"] != data["person"]]
+            votes = {"approved_by": state.approved_by, "serves": state.serves}
+            return {name: [each[i] for i in kept] or None for name, each in votes.items() if each}
+        case "escalated":
+            return {"escalated": [*(state.escalated or ()), data["demand"]]}
         case "resumed":
             return _resumed(state, event)
         case "cancelled":
@@ -197,13 +205,20 @@ def _resumed(state: State, event: Event) -> dict[str, Any]:
     changes: dict[str, Any] = {"settled_at": event.at, "answer": answer, "answered_by": event.by}
     if state.kind == "approval" and not answer["approved"]:
         return changes | {"stage": "denied"}
-    if state.approvals:
-        changes["approved_by"] = [*(state.approved_by or []), event.by]
+    if state.approvals or "serves" in event.data:
+        changes |= _vote(state, event)
     if "claim_by" in event.data:
         changes |= {"stage": "unclaimed", "claim_by": datetime.fromisoformat(event.data["claim_by"])}
     if state.action is not None and "arguments" in answer:
         changes["action"] = {"name": state.action["name"], "arguments": answer["arguments"]}
     return changes
+
+
+def _vote(state: State, event: Event) -> dict[str, Any]:
+    approvers = [*(state.approved_by or ()), event.by]
+    if "serves" not in event.data:
+        return {"approved_by": approvers}
+    return {"approved_by": approvers, "serves": [*(state.serves or ()), event.data["serves"]]}
 
 
 def _with_times(data: dict[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from dataclasses import replace
 
 from . import values
 from .arguments import List
@@ -23,6 +24,10 @@ def query(request: List, owner: str | None, limits: Limits) -> Query:
         )
     if request.cursor and not re.fullmatch(r"p[0-9]{1,18}", request.cursor):
         raise Refusal("INVALID_REQUEST", "This `cursor` did not come from list. Leave it out to start again.")
+    if request.for_me:
+        if request.status not in (None, "pending") or request.work is not None:
+            raise Refusal("INVALID_REQUEST", "`for_me` lists only what is pending. Drop `status` and `work`.")
+        request = replace(request, status="pending")
     filtered = request.status not in (None, "all") or request.work is not None
     return Query(
         limit=request.limit + 1,

@@ -14,7 +14,7 @@ from .values import adapter
 Kind = Literal["input", "approval", "authorization"]
 Status = Literal["pending", "resumed", "cancelled", "expired"]
 Work = Literal["unclaimed", "held", "lost", "done", "failed", "stopped"]
-Via = Literal["token", "mcp-form", "mcp-app", "cli", "inbox", "rest", "python", "a2a", "ag-ui"]
+Via = Literal["token", "mcp-form", "mcp-app", "cli", "inbox", "rest", "python", "a2a", "ag-ui", "slack"]
 Outcome = Literal["progress", "done", "failed", "stopped"]
 Until = Literal["settled", "ended"]
 Instruction = Literal["continue", "steer", "stop"]
@@ -38,6 +38,8 @@ Stage = Literal[
 EventType = Literal[
     "paused",
     "approved",
+    "revoked",
+    "escalated",
     "resumed",
     "cancelled",
     "expired",
@@ -72,11 +74,42 @@ class Comment(TypedDict):
     text: str
 
 
+class Escalation(TypedDict):
+    after: float
+    """Seconds."""
+    to: list[str]
+
+
 class Demand(TypedDict, total=False):
     """What one rule, or the asker, requires of the approvers."""
 
     rule: str
+    to: list[str]
     approvals: int
+    escalate: Escalation
+    self_approval: bool
+    via: list[Via]
+
+
+class Later(TypedDict):
+    at: str
+    to: list[str]
+
+
+class Need(TypedDict):
+    """What one demand still lacks. It is in the view, and is not stored."""
+
+    approvals: int
+    """How many more."""
+    rule: NotRequired[str]
+    to: NotRequired[list[str]]
+    """Who counts now. Without it, any approver does."""
+    then: NotRequired[Later]
+    """Who will count too, and from when."""
+    but_not: NotRequired[str]
+    via: NotRequired[list[Via]]
+    you: NotRequired[bool]
+    """Whether the caller is one of those who count, and has not been counted yet."""
 
 
 class Gap(TypedDict):
@@ -153,12 +186,16 @@ class State:
     claim_within_seconds: float | None = None
     arguments_schema: dict[str, Any] | None = None
     requested_by: Actor
+    acts_for: str | None = None
     asked_via: Via | None = None
     created_at: datetime
     updated_at: datetime
     expires_at: datetime
     settled_at: datetime | None = None
     approved_by: list[Actor] | None = None
+    serves: list[list[int]] | None = None
+    """For each of `approved_by`: the places in `demands` of those that their approval counts for."""
+    escalated: list[int] | None = None
     answer: Any = None
     answered_by: Actor | None = None
     reason: str | None = None

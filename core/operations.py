@@ -108,6 +108,9 @@ class Operations(ABC):
         follows: str | None = None,
         claim_within: Duration | None = None,
         arguments_schema: dict[str, Any] | None = None,
+        to: str | builtins.list[str] | None = None,
+        escalate: dict[str, Any] | None = None,
+        self_approval: bool | None = None,
         demands: Sequence[Mapping[str, Any]] | None = None,
     ) -> Continuation:
         """Record a question, and return at once. The result has a `token` unless it is an approval.
@@ -132,7 +135,10 @@ class Operations(ABC):
             follows: That pause's id. Makes a new one, unless that is still pending, owed or held.
             claim_within: How long an approval may wait for its claim.
             arguments_schema: A JSON Schema that an approver's edit of the arguments must fit.
-            demands: Those of rules that you have applied yourself, each as `{"rule", "approvals"}`.
+            to: The people and groups who may answer. Nobody else does, and there is no token.
+            escalate: `{"after": "15m", "to": [...]}`. From then on these people count too, and are told.
+            self_approval: False rules out the person for whom you act.
+            demands: Those of rules that you have applied yourself, as the view's `demands` has them.
         """
         return await self._perform("pause", _given(locals()))
 
@@ -185,10 +191,12 @@ class Operations(ABC):
         cursor: str | None = None,
         limit: int = 20,
         full: bool = False,
+        for_me: bool | None = None,
     ) -> Page:
         """Newest first. By default: the unfinished, and what was settled in the last 7 days.
 
-        Long fields are cut short unless `full`.
+        Long fields are cut short unless `full`. `for_me` keeps only the pending ones that your answer
+        would count for; such a page may be short, or empty, and still have a `cursor`.
         """
         return await self._perform("list", _given(locals()))
 

@@ -1,12 +1,13 @@
 """What the operator's policy does to a pause that has an action. An asker can add to it, and lift nothing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, Protocol
 
 from .arguments import Pause, whole_action
 from .errors import Refusal
+from .identity import demands
 from .limits import Limits
 from .model import Action, State
 
@@ -35,6 +36,12 @@ class Policy(Protocol):
         """The `ask` and `deny` rules that match."""
         ...
 
+    def groups(self) -> Mapping[str, Sequence[str]]: ...
+
+    def named(self) -> Collection[str]:
+        """Everyone and every group that a rule calls on."""
+        ...
+
     def published(self) -> dict[str, Any] | None:
         """The rules, for a hook or a guard on another machine. None if the operator has written none."""
         ...
@@ -50,10 +57,9 @@ def applied(request: Pause, rules: Sequence[Rule], now: datetime, limits: Limits
     """The request with each rule's demand, and with the shortest of the times."""
     if not rules:
         return request
-    demands: list[Any] = list(request.demands or ())
-    demands += [rule.demand for rule in rules if rule.demand not in demands]
+    demanded: list[Any] = [*(request.demands or ()), *(rule.demand for rule in rules)]
     within = [time for each in (request, *rules) if (time := each.claim_within) is not None]
-    request = replace(request, demands=demands, claim_within=min(within, default=None))
+    request = replace(request, demands=demanded, claim_within=min(within, default=None))
     if lasts := [rule.expires_in for rule in rules if rule.expires_in]:
         longest = min(*lasts, limits.max_expiry)
         if request.expires_at is not None:
@@ -69,7 +75,7 @@ def check_edit(policy: Policy | None, state: State, arguments: dict[str, Any]) -
         return
     way_out = "The pause is still open: answer it as it was asked, or with another edit."
     for rule in _allowed(policy, Action(name=state.action["name"], arguments=arguments), way_out):
-        if set(rule.demand) != {"rule"} and rule.demand not in (state.demands or ()):
+        if demands.restricts(rule.demand) and rule.demand not in (state.demands or ()):
             raise Refusal(
                 "NOT_ALLOWED",
                 f'This edit falls under the rule "{rule.name}", which demands other approvals. {way_out}',

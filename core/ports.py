@@ -11,6 +11,7 @@ from .model import Event, Stage, State
 UNIQUE = "pause:"
 """A mark whose name begins with this belongs to at most one continuation in the whole store."""
 LAST = 2**62
+LAST_KEY = "\U0010ffff"
 PART = 512 * 1024
 """About how much stored text is read and decoded in one turn of the event loop."""
 
@@ -207,8 +208,8 @@ class Records(Protocol):
 
     async def delete(self, namespace: str, key: str, revision: int | None = None) -> bool: ...
 
-    async def scan(self, namespace: str) -> list[Record]:
-        """In the order of their keys."""
+    async def scan(self, namespace: str, before: str | None = None) -> list[Record]:
+        """In the order of their keys: all, or those below a key."""
         ...
 
     async def purge(self) -> None:

@@ -5,21 +5,21 @@ from __future__ import annotations
 import builtins
 import copy
 import time
-from collections.abc import AsyncIterator, Callable, Generator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Generator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from typing import Any, Literal, Self
 
-from . import arguments, asking, calls, decisions, formats, lifecycle, listing, policy
+from . import arguments, asking, calls, decisions, escalation, formats, lifecycle, listing, policy, values
 from .decisions import Step
 from .draft import Draft, Unobserved
 from .errors import Refusal, Unwritable
-from .identity import authority
+from .identity import answering, authority, demands, people
 from .identity.authority import Caller
 from .limits import Limits
-from .model import Event, Snapshot, State, Via
+from .model import Event, Need, Snapshot, State, Via
 from .operations import ID, OPERATIONS, Operations, operation_named
 from .policy import Policy
 from .ports import PART, Entry, Loaded, Row, Store, Watch
@@ -33,8 +33,13 @@ _LONGEST_NAP = 60.0
 # The end of a run that this one follows wakes only those who watch that one.
 _NAP_IF_FOLLOWING = 2.0
 _LONGEST_TURN = 0.01
+_MOST_PAGES_READ = 50
 
 AsksVia = Callable[[Continuation], Via | None]
+
+
+def _is_overdue(state: State, now: datetime) -> bool:
+    return any(at and at <= now for at in (lifecycle.deadline(state), *demands.escalations(state).values()))
 
 
 class Continuations(Operations):
@@ -54,6 +59,7 @@ class Continuations(Operations):
         self.limits = limits or Limits()
         self.workspaces = workspaces
         self.policy = policy
+        self.team = people.Team()
         self.inbox_url: str | None = None
         """Where people reach the inbox, for `next`. Without it, `next` names the command that opens one."""
         self.quotas: Quotas | None = None
@@ -119,6 +125,26 @@ class Continuations(Operations):
         """Give up its snapshots, if in that very commit it is finished and not pinned."""
         return bool((await self._one(Step(id, decisions.EVICT, arguments.Get(id=id)))).first)
 
+    async def strike_revoked(self, id: str) -> bool:
+        """Take off a pending approval the votes of people who are revoked. Returns whether there were any."""
+        anyone = self.acting_as(Caller(role="approver"))
+        (draft,) = await anyone._change([Step(id, decisions.STRIKE, arguments.Get(id=id))])
+        return any(event.type == "revoked" for event in draft.events)
+
+    def needs(self, state: State) -> builtins.list[Need]:
+        """What a pending pause still lacks, and whether this caller counts for it."""
+        return (
+            demands.needs(state, self.caller, self._roster(state)) if state.approvals or state.demands else []
+        )
+
+    def permission(self, state: State) -> answering.Permission:
+        """What this caller may do about a pending pause that it sees."""
+        return answering.with_needs(self.caller, state, self.needs(state))
+
+    async def current(self, state: State, now: datetime) -> State:
+        """A state from a page, once the deadline or escalation that has passed is committed."""
+        return (await self._change([Step(state.id)]))[0].state if _is_overdue(state, now) else state
+
     async def sweep(self) -> int:
         """Commit every deadline that has passed, whoever the owner. Returns how many were due."""
         anyone = self.acting_as(Caller(role="approver"))
@@ -129,6 +155,13 @@ class Continuations(Operations):
             moved = await anyone._pass_deadlines(due)
             passed.update(id for id in due if id not in moved)
             count += len(moved)
+        for noted in await escalation.due(self.store.records, await self.store.log.now()):
+            try:
+                await anyone._pass_deadlines([noted.value])
+            except Refusal as refusal:
+                if refusal.code != "NOT_FOUND":
+                    raise
+            await escalation.forget(self.store.records, noted)
         return count
 
     async def _one_part(self, ids: Sequence[str]) -> builtins.list[str]:
@@ -204,12 +237,14 @@ class Continuations(Operations):
             began = await self._give_way(began)
             looks = [(step, loaded, caller, limits, await self._followed(loaded)) for step, loaded in loads]
             drafts = [decisions.look(*each) for each in looks]
+            rosters = [await self._roster_for(step, loaded.state) for step, loaded in loads]
             refusal = None
             index = 0
             try:
                 try:
                     for index, step in enumerate(steps):
                         drafts[index].observed, drafts[index].policy = observed.get(index), self.policy
+                        drafts[index].roster = rosters[index]
                         decisions.decide(step, drafts[index])
                         began = await self._give_way(began)
                 except Unobserved as need:
@@ -224,6 +259,24 @@ class Continuations(Operations):
                     refusal.continuation = await self._show(drafts[index].state)
                     raise refusal
                 return drafts
+
+    def _roster(self, state: State, revoked: Collection[str] = ()) -> demands.Roster:
+        groups: Mapping[str, Sequence[str]] | None = {}
+        if self.policy is not None and any("to" in each for each in state.demands or ()):
+            try:
+                groups = {demands.person(name): members for name, members in self.policy.groups().items()}
+            except Refusal:
+                groups = None
+        return demands.Roster(groups, self.team.by_address, revoked)
+
+    async def _roster_for(self, step: Step, state: State | None) -> demands.Roster:
+        """Revocations are read after the state, so one that comes later changes the state's revision."""
+        if state is None or not (isinstance(step.request, arguments.Resume) or step.rule is decisions.STRIKE):
+            return demands.NOBODY
+        names = {demands.person(by["name"]) for by in state.approved_by or ()}
+        if self.caller.vouched_by and (state.approvals or state.demands):
+            names.add(demands.person(self.caller.name))
+        return self._roster(state, [name for name in names if await people.is_revoked(self.store, name)])
 
     async def _followed(self, loaded: Loaded) -> builtins.list[State]:
         found: builtins.list[State] = []
@@ -252,6 +305,8 @@ class Continuations(Operations):
         return await self._show(draft.state, **draft.extra)
 
     async def _show(self, state: State, **extra: Any) -> Continuation:
+        if needs := self.needs(state):
+            extra["needs"] = needs
         return show(state, await votes(self.store.log, state), self.inbox_url, self.caller.directory, **extra)
 
     async def _pause(self, request: arguments.Pause, sent: Mapping[str, Any]) -> Continuation:
@@ -271,19 +326,26 @@ class Continuations(Operations):
                 asking.pause, policy.applied(request, rules, now, self.limits), now, self.caller, self.limits
             )
             draft = ask(None, snapshot, successor.follows)
+            await self._check_who_approves(draft.state)
             if request.workspace is not None and snapshot is None:
                 snapshot = await require(self.workspaces).capture(request.workspace, self.caller)
                 continue
-            if self._asks_via is not None and (via := self._asks_via(show(draft.state))):
+            if self._asks_via is not None and (via := self._asks_via(await self._show(draft.state))):
                 draft = ask(via, snapshot, successor.follows)
             if key is not None:
                 key.record(draft)
             draft.marks |= successor.marks
             began = await self._give_way(began)
+            await escalation.note(self.store.records, draft.state)
             async with self.quotas.room_for(draft.state, log) if self.quotas else nullcontext():
                 committed = await log.commit([draft.write()])
             if committed:
                 return await self._show(draft.state, first=True, **draft.extra)
+
+    async def _check_who_approves(self, state: State) -> None:
+        if any("to" in each for each in state.demands or ()):
+            known = await people.known(self.store, self.policy, self.team)
+            people.require_possible(state, self._roster(state), known, self.team)
 
     async def _next_of_call(self, request: arguments.Pause) -> State | calls.Successor:
         if request.call is None:
@@ -319,6 +381,8 @@ class Continuations(Operations):
 
     async def _list(self, request: arguments.List) -> Page:
         """Long rows are read a few at a time, and only what is shown of them is kept."""
+        if request.for_me:
+            return await self._list_for_me(request)
         query = listing.query(request, self._only_owner, self.limits)
         views: builtins.list[Continuation] = []
         left_out = size = 0
@@ -338,9 +402,30 @@ class Continuations(Operations):
             query = replace(query, limit=query.limit - len(rows), before=rows[-1].number)
             await self.store.log.give_way()
 
+    async def _list_for_me(self, request: arguments.List) -> Page:
+        """No index knows who counts, so this reads through what is pending, a bounded stretch at a time."""
+        query = replace(listing.query(request, self._only_owner, self.limits), limit=100, max_size=PART)
+        views: builtins.list[Continuation] = []
+        size = 0
+        for _ in range(_MOST_PAGES_READ):
+            found = await self.store.log.page(query)
+            for number, listed in found.rows:
+                state = await self.current(listed, found.now)
+                if state.stage == "pending" and self.permission(state).waits_for_caller:
+                    view = await self._show(state)
+                    views.append(view if request.full else brief(view))
+                    size += len(values.encode(views[-1].to_json()))
+                if len(views) == request.limit or size >= listing.PAGE_SIZE:
+                    return Page(views, listing.cursor(number))
+            if not found.cut and len(found.rows) < query.limit:
+                return Page(views)
+            query = replace(query, before=found.rows[-1].number)
+            await self.store.log.give_way()
+        return Page(views, listing.cursor(query.before or 0))
+
     async def _listed(self, rows: Sequence[Row], now: datetime) -> builtins.list[Continuation]:
         states = {row.state.id: row.state for row in rows}
-        overdue = [id for id, s in states.items() if (at := lifecycle.deadline(s)) and at <= now]
+        overdue = [id for id, state in states.items() if _is_overdue(state, now)]
         try:
             moved = await self._pass_deadlines(overdue)
         except Unwritable:

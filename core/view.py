@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Self
 
-from .lifecycle import HOUSEKEEPING, SHOWN_AS
+from .lifecycle import SHOWN_AS
 from .model import (
     Action,
     Actor,
@@ -14,6 +14,7 @@ from .model import (
     Event,
     Instruction,
     Kind,
+    Need,
     Snapshot,
     Stage,
     State,
@@ -64,6 +65,8 @@ class Continuation:
     """How many people must approve, where that is more than one."""
     demands: list[Demand] | None = None
     """The rules that it falls under, and what each requires of the approvers."""
+    needs: list[Need] | None = None
+    """While it is pending: what its demands still lack."""
     url: str | None = None
     note: str | None = None
     thread: str
@@ -77,6 +80,8 @@ class Continuation:
     arguments_schema: dict[str, Any] | None = None
     """What an approver's edit must fit."""
     requested_by: Actor
+    acts_for: str | None = None
+    """The person for whom the asker acts."""
     asked_via: Via | None = None
     created_at: datetime
     expires_at: datetime
@@ -189,10 +194,12 @@ def show(
     """
     status, work = SHOWN_AS[state.stage]
     resumed = status == "resumed"
-    comments = _comments(state, events) if state.approvals else None
+    counts = _counts_votes(state)
+    comments = _comments(state, events) if counts else None
     advice = extra.get("next") or _NEXT[state.stage]
     if state.stage == "pending" and state.kind != "authorization":
-        advice += f" {_where_to_answer(state.id, inbox_url)}"
+        waits = "It waits for those in `needs`. " if state.demands and extra.get("needs") else ""
+        advice += f" {waits}{_where_to_answer(state.id, inbox_url)}"
     elif state.kind == "approval" and (
         state.stage in ("denied", "answered", "unclaimed") or "claim" in extra
     ):
@@ -221,11 +228,12 @@ def show(
         "follows": state.follows,
         "arguments_schema": state.arguments_schema,
         "requested_by": state.requested_by,
+        "acts_for": state.acts_for,
         "asked_via": state.asked_via,
         "created_at": state.created_at,
         "expires_at": state.expires_at,
         "approved": state.stage != "denied" if resumed and state.kind == "approval" else None,
-        "approved_by": (state.approved_by or []) if state.approvals else None,
+        "approved_by": _each_once(state.approved_by or []) if counts else None,
         "comments": comments or None,
         "answer": state.answer,
         "answered_at": state.settled_at if resumed else None,
@@ -246,13 +254,26 @@ def show(
 
 async def votes(log: Log, state: State) -> list[Event]:
     """The start of its log, as far as `show` needs it."""
-    if not state.approvals or not (count := len(state.approved_by or ()) + (state.stage == "denied")):
+    if not _counts_votes(state) or not (count := len(state.approved_by or ()) + (state.stage == "denied")):
         return []
-    # The votes follow the pause at once, unless it was pinned meanwhile.
+    # The votes follow the pause at once, unless something else came between.
     events = await log.events(state.id, count + 1)
-    return (
-        await log.events(state.id, state.version) if any(e.type in HOUSEKEEPING for e in events) else events
+    whole = all(each.type in ("approved", "resumed") for each in events[1:]) and (
+        state.version == count + 1 or events[-1:] == [each for each in events if each.type == "resumed"]
     )
+    return events if whole else await log.events(state.id, state.version)
+
+
+def _counts_votes(state: State) -> bool:
+    return bool(
+        state.approvals
+        or (state.kind == "approval" and any(len(d) > ("rule" in d) for d in state.demands or ()))
+    )
+
+
+def _each_once(approvers: list[Actor]) -> list[Actor]:
+    """One person approves again when an escalation, or another surface, lets them serve a further demand."""
+    return list({each["name"].lower(): each for each in approvers}.values())
 
 
 def _comments(state: State, events: Iterable[Event]) -> list[Comment]:

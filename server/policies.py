@@ -44,7 +44,10 @@ class Policies:
 
     def current(self) -> list[Policy]:
         local = self.file.read() or starter()
-        if not self.url or (document := self._teams_document()) is None:
+        if not self.url:
+            return [local]
+        local = _with_groups_spelled_out(local)
+        if (document := self._teams_document()) is None:
             return [local]
         if self._teams is None or self._teams[0] != document:
             self._teams = document, from_document(document, f"the policy of {self.url}")
@@ -65,6 +68,25 @@ class Policies:
                     raise PolicyError(f"The team's policy could not be fetched. {refusal}") from None
             _keep(copy, kept | {"tried_at": time.time()})
         return kept["policy"]
+
+
+def _with_groups_spelled_out(policy: Policy) -> Policy:
+    """The server does not know this machine's groups."""
+
+    def spelled(part: Mapping[str, Any]) -> dict[str, Any]:
+        from ..core.identity.demands import Roster, person
+
+        roster = Roster({person(name): members for name, members in policy.groups.items()})
+        later = {"escalate": spelled(part["escalate"])} if "escalate" in part else {}
+        return {**part, "to": sorted(roster.members(part["to"])), **later}
+
+    if not policy.groups:
+        return policy
+    rules = (
+        rule._replace(demands=spelled(rule.demands)) if "to" in rule.demands else rule
+        for rule in policy.rules
+    )
+    return policy._replace(rules=tuple(rules))
 
 
 def _fetch() -> dict[str, Any] | None:

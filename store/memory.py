@@ -12,7 +12,7 @@ from typing import Any
 from ..core import Event, values
 from ..core.lifecycle import UNFINISHED
 from ..core.model import State
-from ..core.ports import LAST, UNIQUE, Entry, Loaded, Query, Record, Rows, Watch, Write
+from ..core.ports import LAST, LAST_KEY, UNIQUE, Entry, Loaded, Query, Record, Rows, Watch, Write
 from .clock import Clock, milliseconds, reading
 from .encoding import (
     EVENTS_AT_ONCE,
@@ -213,10 +213,9 @@ class MemoryRecords:
         del self._kept[namespace, key]
         return True
 
-    async def scan(self, namespace: str) -> list[Record]:
-        return [
-            r for space, key in sorted(self._kept) if space == namespace and (r := self._live(space, key))
-        ]
+    async def scan(self, namespace: str, before: str | None = None) -> list[Record]:
+        keys = sorted(key for space, key in self._kept if space == namespace and key < (before or LAST_KEY))
+        return [record for key in keys if (record := self._live(namespace, key))]
 
     async def purge(self) -> None:
         self._kept = {name: kept for name, kept in self._kept.items() if self._live(*name)}

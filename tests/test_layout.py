@@ -22,6 +22,7 @@ PURE = {
     "copy",
     "dataclasses",
     "datetime",
+    "difflib",
     "enum",
     "functools",
     "hashlib",

@@ -133,7 +133,7 @@ class Client(Operations):
         if "call" in sent:
             return replace(view, first=await self._has_paused(path, sent))
         may_change_nothing = operation in ("report", "stop", "pin") or (
-            operation == "resume" and view.approvals
+            operation == "resume" and view.approved_by is not None
         )
         return replace(view, first=not may_change_nothing or await self._is_recorded(path, sent))
 

@@ -91,10 +91,10 @@ def _is_placeholder(name: str, value: Any, required: Collection[str]) -> bool:
         if word in _NOTHING or word == _NEUTRAL.get(name):
             return True
     match name, values.decoded(value):
-        case "choices", [*choices]:
+        case "choices" | "to", [*choices]:
             return all(choice == "" for choice in choices)
-        case "action", {**parts}:
-            return all(values.decoded(part) in (None, "", {}) for part in parts.values())
+        case "action" | "escalate", {**parts}:
+            return all(values.decoded(part) in (None, "", {}, []) for part in parts.values())
         case "metadata", decoded:
             return decoded == {}
         case _, decoded:

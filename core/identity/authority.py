@@ -1,7 +1,7 @@
 """Who is calling, and what each caller may do."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from ..errors import Refusal
@@ -30,6 +30,12 @@ class Caller:
     """Whether a key, or the program itself, vouches for the name. An OS user can call themselves anything."""
     directory: str | None = None
     """The project that it works in. That is the `scope` of its pauses, and it is warned off the others."""
+    acts_for: str | None = None
+    """The person for whom an agent or a host acts."""
+    vouched_by: str | None = field(default=None, compare=False)
+    """What vouches for an approver's name, for the history: "key NAME", "sign-on" or "slack"."""
+    groups: tuple[str, ...] = ()
+    """What the provider said at an approver's sign-in."""
 
     def __post_init__(self) -> None:
         if self.role not in _ROLES:
@@ -38,6 +44,11 @@ class Caller:
             raise Refusal("INVALID_REQUEST", f"{self.via!r} is not a surface. Use one of {', '.join(_VIAS)}.")
         if type(self.name) is not str or not self.name or not self.name.isprintable():
             raise Refusal("INVALID_REQUEST", "A caller's name must be printable text, and not empty.")
+        for name in (self.acts_for, self.vouched_by):
+            if name is not None and (type(name) is not str or not name.strip() or not name.isprintable()):
+                raise Refusal(
+                    "INVALID_REQUEST", "A caller's `acts_for` and `vouched_by` must be printable text."
+                )
         for text in (self.client, self.directory):
             if text is not None and (type(text) is not str or _SURROGATE.search(text)):
                 raise Refusal("INVALID_REQUEST", "A caller's `client` and `directory` must be valid Unicode.")
@@ -104,4 +115,4 @@ def gets_token(caller: Caller, state: State) -> bool:
     """A model that held an authorization's token could skip the sign-in, and A2A has no place for one."""
     if state.kind == "authorization":
         return caller.via in CALLBACKS
-    return state.kind == "input" and caller.via != "a2a"
+    return state.kind == "input" and caller.via != "a2a" and not state.demands

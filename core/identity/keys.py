@@ -18,6 +18,7 @@ KeyRole = Literal["agent", "host", "approver"]
 _BY_NAME = "keys"
 _BY_HASH = "key-hashes"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@+-]{0,99}")
+_PERSON = re.compile(r"\w[^\s,;:<>()*]{0,319}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,16 +28,24 @@ class ApiKey:
     created_at: datetime
     hash: str
     """Changes when the key is rotated, so whatever was granted on a key can be tied to it."""
+    person: str | None = None
+    """For whom an agent or a host acts, or whose approver key it is."""
 
     def caller(self, via: Via | None) -> Caller:
-        return Caller(self.name, self.role, via)
+        if self.role == "approver":
+            return Caller(self.person or self.name, self.role, via, vouched_by=f"key {self.name}")
+        return Caller(self.name, self.role, via, acts_for=self.person)
 
     def to_json(self) -> dict[str, Any]:
-        return {"name": self.name, "role": self.role, "created_at": format_instant(self.created_at)}
+        body = {"name": self.name, "role": self.role, "created_at": format_instant(self.created_at)}
+        return body if self.person is None else body | {"for": self.person}
 
 
-async def add(store: Store, name: str, role: KeyRole) -> tuple[ApiKey, str]:
-    """The key, and its secret, which is never shown again. A name that has a key gets this one instead."""
+async def add(store: Store, name: str, role: KeyRole, person: str | None = None) -> tuple[ApiKey, str]:
+    """The key, and its secret, which is never shown again.
+
+    A name that has a key gets this one instead, for the same person unless another is given.
+    """
     if not _NAME.fullmatch(name):
         raise Refusal(
             "INVALID_REQUEST", "A key's name is up to 100 letters, digits and . _ @ + -. Change it."
@@ -45,10 +54,14 @@ async def add(store: Store, name: str, role: KeyRole) -> tuple[ApiKey, str]:
         raise Refusal("INVALID_REQUEST", f"The name {LOCAL} is reserved. Choose another.")
     if role not in get_args(KeyRole):
         raise Refusal("INVALID_REQUEST", "A key's role is agent, host or approver. Choose one.")
-    secret = new_secret("pmk_")
-    key = ApiKey(name, role, await store.log.now(), hash_of(secret))
+    if person is not None and (
+        not _PERSON.fullmatch(person) or not person.isprintable() or person.lower() == LOCAL
+    ):
+        raise Refusal("INVALID_REQUEST", "A person's name is an address, or one word. Change it.")
+    secret, now = new_secret("pmk_"), await store.log.now()
     while True:
         before = await store.records.get(_BY_NAME, name)
+        key = ApiKey(name, role, now, hash_of(secret), person or (before and before.value.get("for")))
         if before is not None and before.value["role"] != role:
             raise Refusal(
                 "INVALID_REQUEST",
@@ -92,4 +105,10 @@ async def authenticate(store: Store, secret: str) -> ApiKey:
 
 def _key(record: Record) -> ApiKey:
     value = record.value
-    return ApiKey(record.key, value["role"], datetime.fromisoformat(value["created_at"]), value["hash"])
+    return ApiKey(
+        record.key,
+        value["role"],
+        datetime.fromisoformat(value["created_at"]),
+        value["hash"],
+        value.get("for"),
+    )

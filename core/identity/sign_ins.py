@@ -1,5 +1,6 @@
 """Sign-ins to the inbox, and the one-time links that start them. Only hashes are stored."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -8,10 +9,13 @@ from ..draft import hash_of, new_secret
 from ..errors import Refusal
 from ..ports import Record, Store
 from ..times import format_instant
-from . import keys
+from . import keys, people
 from .authority import Caller
+from .demands import person
 
 LASTS = timedelta(days=30)
+SIGN_ON_LASTS = timedelta(hours=12)
+SIGN_ON = "sign-on"
 LINK_LASTS = timedelta(minutes=10)
 
 _SIGN_INS = "sign-ins"
@@ -26,14 +30,24 @@ class SignIn:
     with_key: bool
     created_at: datetime
     expires_at: datetime
+    vouched_by: str | None = None
+    groups: tuple[str, ...] = ()
 
     @property
     def caller(self) -> Caller:
-        return Caller(self.name, "approver", "inbox", verified=self.with_key)
+        return Caller(
+            self.name,
+            "approver",
+            "inbox",
+            verified=self.vouched_by is not None,
+            vouched_by=self.vouched_by,
+            groups=self.groups,
+        )
 
     def to_json(self) -> dict[str, Any]:
         times = {"created_at": format_instant(self.created_at), "expires_at": format_instant(self.expires_at)}
-        return {"id": self.id, "name": self.name, "with_key": self.with_key, **times}
+        body = {"id": self.id, "name": self.name, "with_key": self.with_key, **times}
+        return body | {"sign_on": True} if self.vouched_by == SIGN_ON else body
 
 
 async def new_link(store: Store, name: str) -> str:
@@ -56,7 +70,17 @@ async def with_key(store: Store, secret: str) -> str:
     key = await keys.authenticate(store, secret)
     if key.role != "approver":
         raise Refusal("NOT_ALLOWED", "Only a key with the role approver signs in here. Use one of those.")
-    return await _begin(store, key.name, key.hash)
+    return await _begin(store, key.caller(None).name, key.hash)
+
+
+async def with_provider(
+    store: Store, allow_list: Sequence[str], address: str, subject: str, groups: Sequence[str]
+) -> str:
+    """For an `address` that the provider has verified. `subject` names the issuer too."""
+    if not people.admits(allow_list, address, groups):
+        raise Refusal("NOT_ALLOWED", f"{address} is not among the approvers. Ask the operator to add you.")
+    await people.signed_on(store, address, subject, groups)
+    return await _begin(store, person(address), None, groups)
 
 
 async def find(store: Store, secret: str) -> SignIn | None:
@@ -73,23 +97,39 @@ async def revoke(store: Store, id_or_name: str) -> int:
     """End one sign-in, or all of one person's. Returns how many there were."""
     count = 0
     for record in await store.records.scan(_SIGN_INS):
-        if id_or_name in (_id(record), record.value["name"]):
+        if id_or_name == _id(record) or person(id_or_name) == person(record.value["name"]):
             count += await store.records.delete(_SIGN_INS, record.key)
     return count
 
 
-async def _begin(store: Store, name: str, key_hash: str | None) -> str:
+async def _begin(store: Store, name: str, key_hash: str | None, groups: Sequence[str] | None = None) -> str:
+    """Only the provider's has `groups`."""
     secret, now = new_secret("pms_"), await store.log.now()
-    value = {"name": name, "key": key_hash, "created_at": format_instant(now)}
-    await store.records.put(_SIGN_INS, hash_of(secret), value, expires_at=now + LASTS)
+    value: dict[str, Any] = {"name": name, "key": key_hash, "created_at": format_instant(now)}
+    if groups is not None:
+        value["groups"] = list(groups)
+    await store.records.put(_SIGN_INS, hash_of(secret), value, expires_at=now + _lasts(value))
     return secret
 
 
 async def _live(store: Store, record: Record) -> SignIn | None:
-    key_hash, began = record.value["key"], datetime.fromisoformat(record.value["created_at"])
-    if key_hash is not None and await keys.find(store, key_hash) is None:
-        return None
-    return SignIn(_id(record), record.value["name"], key_hash is not None, began, began + LASTS)
+    value, vouched_by = record.value, None
+    if value["key"] is not None:
+        if (key := await keys.find(store, value["key"])) is None:
+            return None
+        vouched_by = key.caller(None).vouched_by
+    elif "groups" in value:
+        if await people.is_revoked(store, value["name"]):
+            return None
+        vouched_by = SIGN_ON
+    began, groups = datetime.fromisoformat(value["created_at"]), tuple(value.get("groups", ()))
+    return SignIn(
+        _id(record), value["name"], value["key"] is not None, began, began + _lasts(value), vouched_by, groups
+    )
+
+
+def _lasts(value: dict[str, Any]) -> timedelta:
+    return SIGN_ON_LASTS if "groups" in value else LASTS
 
 
 def _id(record: Record) -> str:

@@ -50,6 +50,18 @@ class PolicyFile:
         policy = self._for_the_service()
         return restricting(policy, action["name"], action["arguments"]) if policy else ()
 
+    def groups(self) -> Mapping[str, Sequence[str]]:
+        return policy.groups if (policy := self._for_the_service()) else {}
+
+    def named(self) -> list[str]:
+        demands = [rule.demands for rule in policy.rules] if (policy := self._for_the_service()) else []
+        return [
+            name
+            for each in demands
+            for part in (each, each.get("escalate", {}))
+            for name in part.get("to", ())
+        ]
+
     def published(self) -> dict[str, Any] | None:
         if (policy := self._for_the_service()) is None:
             return None

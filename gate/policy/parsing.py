@@ -15,8 +15,8 @@ T = TypeVar("T")
 
 _TOP = ("default", "protect", "trusted_lines", "groups", "rule")
 _MATCHERS = Matchers._fields
-_DEMANDS = ("approvals",)
-_LATER = ("to", "escalate", "self_approval", "via")
+_DEMANDS = ("to", "approvals", "escalate", "self_approval", "via")
+_SURFACES = ("inbox", "slack", "cli", "rest", "python", "mcp-form", "mcp-app", "a2a", "ag-ui")
 _ONLY_ASK = ("expires_in", "claim_within", *_DEMANDS)
 _OF_A_RULE = ("name", "decision", *_MATCHERS, "unless", "message", *_ONLY_ASK, "matches", "misses")
 _MOST_ALTERNATIVES = 1000
@@ -87,9 +87,7 @@ def _known(table: Mapping[str, Any], keys: Collection[str], what: str) -> None:
             continue
         from difflib import get_close_matches
 
-        if key in _LATER:
-            advice = "This release cannot enforce it. Remove it."
-        elif key in _TOP:
+        if key in _TOP:
             advice = "Move it to the top of the file, above every [table]."
         elif close := get_close_matches(key.lower().strip(), keys, 1):
             advice = f"Did you mean `{close[0]}`?"
@@ -119,7 +117,15 @@ def _rule(table: Mapping[str, Any], unnamed: str) -> Rule:
     decision: Decision = _get(table, "decision", _decision, "ask")
     if decision != "ask" and (idle := next((key for key in _ONLY_ASK if key in table), None)):
         raise _Wrong(f'`{idle}` has no effect unless the decision is "ask". Change one of the two.', idle)
-    demands = {"approvals": _get(table, "approvals", _approvals, None)}
+    if "escalate" in table and "to" not in table:
+        raise _Wrong("`escalate` adds people to those of `to`. Add `to`, or remove it.", "escalate")
+    demands = {
+        "to": _get(table, "to", _people, None),
+        "approvals": _get(table, "approvals", _approvals, None),
+        "escalate": _get(table, "escalate", _escalate, None),
+        "self_approval": None if _get(table, "self_approval", _boolean, True) else False,
+        "via": _get(table, "via", _via, None),
+    }
     return Rule(
         _get(table, "name", _name, unnamed),
         decision,
@@ -206,13 +212,33 @@ def _groups(given: Any) -> dict[str, tuple[str, ...]]:
     table = _table(given)
     if misplaced := next((key for key in table if key in _TOP), None):
         raise _Wrong(f"`{misplaced}` would be a group here. Move it above [groups].", misplaced)
-    return {name: tuple(map(str.strip, _get(table, name, partial(_texts, least=0), ()))) for name in table}
+    return {name: tuple(_get(table, name, partial(_people, least=0), list[str]())) for name in table}
 
 
 def _decision(given: Any) -> Decision:
     if (word := str(given).strip().lower()) not in DECISIONS:
         raise ValueError('give "allow", "ask" or "deny"')
     return word
+
+
+def _people(given: Any, least: int = 1) -> list[str]:
+    return [name for each in _texts(given, least) for part in each.split(",") if (name := part.strip())]
+
+
+def _escalate(given: Any) -> dict[str, Any]:
+    _known(table := _table(given), ("after", "to"), "`escalate`")
+    if len(table) < 2:
+        raise ValueError('give both, as in { after = "15m", to = ["leads"] }')
+    return {
+        "after": _get(table, "after", _duration, timedelta()).total_seconds(),
+        "to": _get(table, "to", _people, None),
+    }
+
+
+def _via(given: Any) -> list[str]:
+    if not set(surfaces := [each.lower() for each in _people(given)]).issubset(_SURFACES):
+        raise ValueError(f"give some of {', '.join(_SURFACES)}")
+    return surfaces
 
 
 def _approvals(given: Any) -> int | None:

@@ -14,7 +14,7 @@ from .rules import Matchers, Rule
 _PROGRAMS = ("pausemesh", "pausemesh.server")
 _FOR_PEOPLE = (
     *("approve", "deny", "resume", "inbox", "sign-in", "import", "install", "uninstall"),
-    *("key add", "key revoke", "policy init", "serve --no-auth"),
+    *("key add", "key revoke", "key reinstate", "policy init", "serve --no-auth"),
 )
 _FOR_AGENTS = ("pause", "run", "report", "cancel", "list", "policy explain")
 _REMOVALS = ("pip* uninstall", "pip* remove", "uv uninstall", "uv remove")

@@ -1,5 +1,6 @@
 """Flags that several commands take, and how their values are read."""
 
+import functools
 import os
 import sys
 from collections.abc import Callable
@@ -38,6 +39,14 @@ def request(command: F) -> F:
             metavar="N",
             help="How many people must approve. Above 1, each needs an approver key.",
         ),
+        click.option(
+            "--to", multiple=True, metavar="WHO", help="A person or group who may answer. Repeatable."
+        ),
+        click.option(
+            "--escalate-after", type=duration, help="From then on, those of --escalate-to count too."
+        ),
+        click.option("--escalate-to", multiple=True, metavar="WHO", help="A person or group. Repeatable."),
+        click.option("--no-self-approval", is_flag=True, help="Rule out the person for whom this key acts."),
         click.option("--note", help="For whoever carries on."),
         click.option("--thread", help="Groups the pauses of one job."),
         click.option("--expires-in", type=duration, help="Such as 90s, 15m, 2h or 7d."),
@@ -45,9 +54,24 @@ def request(command: F) -> F:
         workspace("Snapshot this directory with the question."),
         click.option("--metadata", type=json_object, metavar="JSON", help="An object of your own."),
     )
+
+    @functools.wraps(command)
+    def with_demands(*args: Any, **given: Any) -> Any:
+        after, later = given.pop("escalate_after"), ",".join(given.pop("escalate_to"))
+        if (after is None) != (not later):
+            raise click.UsageError("Give both --escalate-after and --escalate-to.")
+        # An unset variable in a script must not come to mean anyone.
+        if not all(each.strip() for each in given["to"]):
+            raise click.UsageError("--to is empty. Give a person or a group.")
+        given["to"] = ",".join(given["to"]) or None
+        given["escalate"] = {"after": after, "to": later} if later else None
+        given["self_approval"] = False if given.pop("no_self_approval") else None
+        return command(*args, **given)
+
+    flagged: Any = with_demands
     for flag in reversed(flags):
-        command = flag(command)
-    return command
+        flagged = flag(flagged)
+    return flagged
 
 
 def workspace(help: str) -> Callable[[F], F]:

@@ -7,7 +7,7 @@ from ...core.fields import asks_for_secret
 from .calls import Call
 from .tasks import waits_as_task
 
-_QUESTION = ("kind", "message", "choices", "schema", "action", "approvals", "url", "scope")
+_QUESTION = ("kind", "message", "choices", "schema", "action", "approvals", "demands", "url", "scope")
 _IN_THE_CHAT = (
     "You may ask the user this in the chat, and pass on their own answer: "
     "call resume with id, token and answer."

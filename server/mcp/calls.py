@@ -12,6 +12,7 @@ from mcp.server import ServerRequestContext
 from ...adapters.mcp import Binding, Prompt, Receipt, receipt_for, tool_result
 from ...adapters.mcp.hosts import Host, Screen
 from ...core import Caller, Continuation, Continuations, Refusal
+from ...core.identity.demands import in_words
 from ...core.operations import ViewOperation
 from ..notices import tells_people
 from ..settings import Settings
@@ -90,8 +91,8 @@ def shown(view: Continuation, lead: str | None = None) -> types.CallToolResult:
     """The view as a result. `lead` goes before its `next`, to say how asking the person went."""
     content = view.to_json()
     if lead and view.status == "pending":
-        if view.approvals:
-            lead += f" It needs {view.approvals} people, each signed in to PauseMesh with their own key."
+        if view.needs:
+            lead += f" It needs {in_words(view.needs)}, given in PauseMesh itself."
         content["next"] = f"{lead} {content['next']}"
     return result(content)
 

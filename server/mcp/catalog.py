@@ -54,6 +54,7 @@ _VIEW: dict[str, Any] = {
     "action": _of("object", "The action in force, after any edit."),
     "expires_at": _of("string"),
     "approvals": _of("integer"),
+    "needs": _of("array", "Whose approval is still missing."),
     "approved": _of("boolean"),
     "approved_by": _of("array", "Who has approved so far, where several must."),
     "comments": _of("array", "What each of several approvers wrote."),
@@ -125,6 +126,16 @@ TOOLS = (
                 "object", "Approval only: exactly what will be done, once, if approved.", **_ACTION
             ),
             "approvals": _of("integer", "Approval only: how many people must approve. Default 1."),
+            "to": _of(
+                "array", "Only if the user names who must answer: people or groups.", items=_of("string")
+            ),
+            "escalate": _of(
+                "object",
+                "With to: who else counts after a time.",
+                properties={"after": _of("string"), "to": _of("array", items=_of("string"))},
+            ),
+            # As a boolean, a strict API would have the model send false for "not used".
+            "self_approval": _of("string", '"false" rules out the user that you act for.'),
             "url": _of("string", "Authorization only: where the person signs in or pays. No credentials."),
             "note": _of("string", "For whoever carries on: what was done, what comes next."),
             "thread": _of("string", "Groups the pauses of one conversation or job."),

@@ -35,6 +35,9 @@ class CallFields(TypedDict, total=False):
     """The arguments of `pause` that `requires_approval` takes."""
 
     approvals: int
+    to: str | list[str]
+    escalate: dict[str, Any]
+    self_approval: bool
     note: str
     thread: str
     expires_in: Duration

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from ...core import values
-from ...core.ports import Record
+from ...core.ports import LAST_KEY, Record
 from ..clock import Clock, milliseconds
 from .database import SQL, Database, escape, given_time, unescape
 
@@ -30,8 +30,8 @@ class PostgresRecords:
     async def delete(self, namespace: str, key: str, revision: int | None = None) -> bool:
         return await self._change("delete_record", escape(namespace), escape(key), revision)
 
-    async def scan(self, namespace: str) -> list[Record]:
-        return await self._read("scan_records", escape(namespace))
+    async def scan(self, namespace: str, before: str | None = None) -> list[Record]:
+        return await self._read("scan_records", escape(namespace), before or LAST_KEY)
 
     async def purge(self) -> None:
         await self._change("purge_records")

@@ -87,7 +87,7 @@ WHERE namespace = $2 AND key = $3 AND (expires_at IS NULL OR expires_at > pausem
 
 -- name: scan_records
 SELECT key, value, revision FROM pausemesh.records
-WHERE namespace = $2 AND (expires_at IS NULL OR expires_at > pausemesh.now($1)) ORDER BY key;
+WHERE namespace = $2 AND key < $3 AND (expires_at IS NULL OR expires_at > pausemesh.now($1)) ORDER BY key;
 
 -- name: insert_record
 INSERT INTO pausemesh.records (namespace, key, revision, value, expires_at)

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from ...core import values
-from ...core.ports import Record
+from ...core.ports import LAST_KEY, Record
 from ..clock import Clock, milliseconds, reading
 from .database import SQL, Database
 
@@ -33,8 +33,8 @@ class SqliteRecords:
     async def delete(self, namespace: str, key: str, revision: int | None = None) -> bool:
         return await self._change("delete_record", namespace=namespace, key=key, revision=revision)
 
-    async def scan(self, namespace: str) -> list[Record]:
-        return self._read("scan_records", namespace=namespace)
+    async def scan(self, namespace: str, before: str | None = None) -> list[Record]:
+        return self._read("scan_records", namespace=namespace, before=before or LAST_KEY)
 
     async def purge(self) -> None:
         if self._database.read(SQL["any_expired_record"], self._now()):

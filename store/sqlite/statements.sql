@@ -67,7 +67,7 @@ WHERE namespace = :namespace AND key = :key AND (expires_at IS NULL OR expires_a
 
 -- name: scan_records
 SELECT key, value, revision FROM records
-WHERE namespace = :namespace AND (expires_at IS NULL OR expires_at > :now) ORDER BY key;
+WHERE namespace = :namespace AND key < :before AND (expires_at IS NULL OR expires_at > :now) ORDER BY key;
 
 -- name: insert_record
 INSERT INTO records (namespace, key, revision, expires_at, value) VALUES (:namespace, :key, 1, :expires_at, :value)

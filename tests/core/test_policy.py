@@ -61,6 +61,7 @@ async def test_an_asker_adds_to_the_rules_and_lifts_nothing(agent, clock):
     assert (less.approvals, less.demands) == (2, [{"rule": "large", "approvals": 2}])
     assert less.expires_at - less.created_at == timedelta(hours=1)
     more = await agent.pause("Refund?", action=refund(600), approvals=3, expires_in="1m")
+    assert more.needs == [{"approvals": 3}, {"approvals": 2, "rule": "large"}]
     assert (more.approvals, more.expires_at - more.created_at) == (3, timedelta(minutes=1))
 
 

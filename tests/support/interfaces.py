@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+from pausemesh.core import formats
 from pausemesh.server.http.rest.openapi import document
 from pausemesh.server.mcp.catalog import tools_for
 
@@ -17,6 +18,8 @@ _CEILINGS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxPropert
 _FLOORS = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
 _CHOICES = ("enum", "type", "anyOf", "oneOf", "security")
 _LIMITS = (*_CEILINGS, *_FLOORS, *_CHOICES, "const", "pattern", "format", "items", "additionalProperties")
+# A record that holds one of these says so in its `schema_version`.
+_OF_LATER_FORMATS = [name.partition(":")[2] for name in formats.ADDED if ":" in name]
 
 
 def _tools(roots):
@@ -110,6 +113,8 @@ def _admits(key, wide, narrow, sent):
     if key not in _CHOICES:
         return False
     wide, narrow = ([each] if isinstance(each, str) else each for each in (wide, narrow))
+    if key == "enum" and not sent:
+        narrow = [word for word in narrow if word not in _OF_LATER_FORMATS]
     return all(
         any(not list(_compare(*((n, w) if sent else (w, n)), "", sent=sent)) for w in wide) for n in narrow
     )
@@ -120,5 +125,5 @@ if __name__ == "__main__":
     for name, interface in present().items():
         file = FOLDER / f"{name}.json"
         if file.exists() and (broken := breaks(recorded(name), interface)):
-            sys.exit("\n".join([f"This would break clients of {name}:", *broken]))
+            sys.exit("\n".join([f"This would break clients of {name}:", *broken[:20]]))
         file.write_bytes(json.dumps(interface, indent=1, sort_keys=True).encode() + b"\n")

@@ -16,6 +16,7 @@ from ..ui.tables import history_table, list_table
 @click.option("--status", type=click.Choice([*get_args(Status), "all"]), help="Only those with this status.")
 @click.option("--work", type=click.Choice(get_args(Work)), help="Only those whose work stands so.")
 @click.option("--thread", help="Only those of this thread.")
+@click.option("--for-me", is_flag=True, default=None, help="Only what waits for your answer.")
 @click.option("--limit", type=click.IntRange(min=1), metavar="N", help="How many at most. Default: 20.")
 @click.option("--cursor", help="Go on from where the last page ended.")
 @click.option("--full", is_flag=True, help="With --json, do not cut long fields short.")

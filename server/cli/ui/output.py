@@ -9,6 +9,7 @@ import click
 
 from ....core import Continuation, Refusal
 from ....core.credentials import may_show
+from ....core.identity.demands import in_words
 from ....core.model import Snapshot
 from ....core.text import shorten, visible
 from ..invocation import settings, wants_json
@@ -86,6 +87,8 @@ def _fields(view: Continuation) -> Iterator[tuple[str, str | None]]:
     yield "from", view.scope
     yield from _snapshot("workspace", view.snapshot)
     yield "approvals", wording.tally(view)
+    yield "rules", ", ".join(each["rule"] for each in view.demands or () if "rule" in each) or None
+    yield "needs", visible(in_words(view.needs), one_line=True) if view.demands and view.needs else None
     if view.approved_by:
         yield "approved by", "\n".join(visible(wording.actor(by), one_line=True) for by in view.approved_by)
     yield "url", view.url
@@ -96,6 +99,7 @@ def _fields(view: Continuation) -> Iterator[tuple[str, str | None]]:
     yield "metadata", _structure(view.metadata)
     yield "asked", wording.moment(view.created_at)
     yield "asked by", wording.actor(view.requested_by)
+    yield "acting for", view.acts_for
     if view.status in ("pending", "expired"):
         yield "expires", wording.moment(view.expires_at)
     for comment in view.comments or ():

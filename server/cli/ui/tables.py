@@ -12,7 +12,10 @@ from . import terminal, wording
 
 _UNLIMITED = 10_000
 _ROOMY = 100
-_DETAILS = ("message", "action", "approvals", "answer", "text", "reason", "result", "attempt", "takeover")
+_DETAILS = (
+    *("message", "action", "approvals", "demands", "answer", "vouched_by", "person", "to"),
+    *("text", "reason", "result", "attempt", "takeover"),
+)
 _MEANINGS = {"pinned": "gc keeps it", "unpinned": "gc may remove it", "evicted": "its snapshots are gone"}
 
 
@@ -47,7 +50,7 @@ def history_table(events: Sequence[Event]) -> str:
 def _by(event: Event) -> str:
     if event.by:
         return wording.actor(event.by)
-    return "(retention)" if event.type == "evicted" else "(deadline)"
+    return {"evicted": "(retention)", "revoked": "(key revoke)"}.get(event.type, "(deadline)")
 
 
 def _detail(event: Event) -> str:

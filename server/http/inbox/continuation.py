@@ -14,7 +14,6 @@ from starlette.responses import Response
 
 from ....core import Continuations, Event, answers, credentials, lifecycle, listing, values
 from ....core.fields import MAX_ROWS, shape_of
-from ....core.identity import answering
 from ....core.model import State
 from ....core.text import shorten, visible
 from ..open_requests import OpenRequests
@@ -38,7 +37,7 @@ async def page(
     service = requests.runtime.service.acting_as(visitor.caller)
     # One read gives both, so the timeline and the buttons can never be of different moments.
     state, events = await _read(service, request.path_params["id"])
-    permission = answering.permission(visitor.caller, state)
+    permission = service.permission(state)
     fields = None
     if state.stage == "pending" and state.kind == "input":
         typed = form if form is not None and form.get("do") == "answer" else None

@@ -34,6 +34,8 @@ STANDINGS: Mapping[Stage, Standing] = {
 _HAPPENED: Mapping[EventType, str] = {
     "paused": "Asked",
     "approved": "Approved",
+    "revoked": "An approval no longer counts: its approver was revoked",
+    "escalated": "Escalated",
     "resumed": "Answered",
     "cancelled": "Cancelled",
     "expired": "Expired",
@@ -75,6 +77,10 @@ def timeline(events: Sequence[Event]) -> list[Moment]:
 def _moment(event: Event, asked: Event) -> Moment:
     data, title = event.data, _HAPPENED.get(event.type, event.type)
     details = {name.title(): data[name] for name in ("attempt", "text", "reason", "result") if name in data}
+    if "person" in data or "to" in data:
+        details["Who"] = data.get("person") or ", ".join(data["to"])
+    if "vouched_by" in data:
+        details["Vouched for by"] = data["vouched_by"]
     if data.get("takeover"):
         title = "Taken over"
     if "workspace" in data:

@@ -33,7 +33,9 @@ async def test_resume_takes_exactly_what_the_permission_offers(store, question):
     service = Continuations(store, Caller("bot"))
     for caller, verb in product(CALLERS, answers):
         view = await service.pause("Well?", **asked)
-        allowed = permission(caller, view)
+        allowed = permission(
+            caller, await service.acting_as(caller).get(view.id) if caller.is_approver else view
+        )
         taken = False
         with suppress(Refusal):
             taken = (await service.acting_as(caller).resume(view.id, answers[verb])).first

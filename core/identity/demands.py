@@ -1,0 +1,203 @@
+"""Who must approve: what a pause demands, whose approval serves which demand, and what is still missing."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any
+
+from ..arguments import DemandGiven, Pause
+from ..model import Demand, Need, State
+from ..times import format_instant, to_millisecond
+from .authority import Caller
+
+_OF_THE_ASKER = ("to", "escalate", "self_approval")
+_AS_LEFT_OUT = (("approvals", 1), ("self_approval", True))
+
+
+@dataclass(frozen=True, slots=True)
+class Roster:
+    """What is known of people at this moment."""
+
+    groups: Mapping[str, Sequence[str]] | None = field(default_factory=dict[str, Sequence[str]])
+    """The policy's, by `person(name)`. None while it cannot be read: then nobody is in any."""
+    by_address: bool = False
+    """Whether people also come by sign-on or Slack. A key that is no address may then be anyone's second."""
+    revoked: Collection[str] = ()
+
+    def members(self, names: Iterable[str]) -> set[str]:
+        """People, and groups of the provider. A group of the policy may hold either, or other groups."""
+        found: set[str] = set()
+        opened: set[str] = set()
+        ahead = [(person(name), "") for name in names]
+        while ahead and self.groups is not None:
+            name, holder = ahead.pop()
+            if name not in self.groups or name == holder:
+                found.add(name)
+            elif name not in opened:
+                opened.add(name)
+                ahead += [(person(member), name) for member in self.groups[name]]
+        return found
+
+
+NOBODY = Roster()
+
+
+def person(name: str) -> str:
+    """One person is one name. Not `lower()`, which would make the Kelvin sign pass for a k."""
+    if name.isascii():
+        return name.strip().lower()
+    return "".join(c.lower() if c.lower().upper() == c else c for c in name.strip())
+
+
+def is_address(name: str) -> bool:
+    return "@" in name
+
+
+def of(request: Pause) -> list[Demand]:
+    """The asker's own and the rules', as they are stored. `approvals` alone is stored as it always was."""
+    demands: list[Demand] = []
+    for each in map(_stored, request.demands or ()):
+        if each not in demands:
+            demands.append(each)
+    given: Any = {
+        name: value for name in (*_OF_THE_ASKER, "approvals") if (value := getattr(request, name)) is not None
+    }
+    own = _stored(given)
+    return [own, *demands] if own and (demands or own.keys() & _OF_THE_ASKER) else demands
+
+
+def _stored(given: DemandGiven | Demand) -> Demand:
+    demand: dict[str, Any] = {
+        name: value for name, value in given.items() if (name, value) not in _AS_LEFT_OUT
+    }
+    if (escalate := demand.get("escalate")) and isinstance(after := escalate["after"], timedelta):
+        demand["escalate"] = escalate | {"after": after.total_seconds()}
+    return Demand(**demand)
+
+
+def restricts(demand: Mapping[str, Any]) -> bool:
+    """A rule that only asks is met by whoever meets the others."""
+    return bool(demand.keys() - {"rule"})
+
+
+def names_people(demand: Mapping[str, Any]) -> bool:
+    """Then only a name that is vouched for counts."""
+    return bool(demand.keys() - {"rule", "via"})
+
+
+def in_force(state: State) -> dict[int, Demand]:
+    """By their place in `demands`."""
+    if state.demands is None:
+        return {0: Demand(approvals=state.approvals)} if state.approvals else {}
+    return {index: demand for index, demand in enumerate(state.demands) if restricts(demand)}
+
+
+def missing(state: State) -> dict[int, int]:
+    """For each demand that is not met: how many more approvals it needs."""
+    left = {
+        index: each.get("approvals", 1) - len(_counted(state, index))
+        for index, each in in_force(state).items()
+    }
+    return {index: count for index, count in left.items() if count > 0}
+
+
+def served(state: State, caller: Caller, roster: Roster) -> list[int]:
+    """The demands that this caller's approval would newly count for, met or not."""
+    return [
+        index
+        for index, demand in in_force(state).items()
+        if _would_count(state, index, demand, caller, roster)
+        and caller.via in demand.get("via", [caller.via])
+    ]
+
+
+def needs(state: State, caller: Caller, roster: Roster) -> list[Need]:
+    if state.stage != "pending":
+        return []
+    found: list[Need] = []
+    demands = in_force(state)
+    for index, count in missing(state).items():
+        demand, need = demands[index], Need(approvals=count)
+        if "rule" in demand:
+            need["rule"] = demand["rule"]
+        if "to" in demand:
+            need["to"] = _called_on(state, index, demand)
+        if "escalate" in demand and index not in (state.escalated or ()):
+            need["then"] = {
+                "at": format_instant(_escalates_at(state, demand)),
+                "to": demand["escalate"]["to"],
+            }
+        if demand.get("self_approval") is False and state.acts_for:
+            need["but_not"] = state.acts_for
+        if "via" in demand:
+            need["via"] = demand["via"]
+        if _would_count(state, index, demand, caller, roster):
+            need["you"] = True
+        found.append(need)
+    return found
+
+
+def in_words(needs: Sequence[Need]) -> str:
+    """Such as "1 approval by oncall, and 2 approvals, not by ann". It holds the asker's text."""
+    return "; ".join(map(_in_words, needs))
+
+
+def _in_words(need: Need) -> str:
+    words = f"{need['approvals']} approval{'s' * (need['approvals'] > 1)}"
+    if "to" in need:
+        words += f" by {' or '.join(need['to'])}"
+    if "but_not" in need:
+        words += f", not by {need['but_not']}"
+    if "via" in need:
+        words += f", via {' or '.join(need['via'])}"
+    if "then" in need:
+        at = datetime.fromisoformat(need["then"]["at"])
+        words += f" (from {at:%Y-%m-%d %H:%M} UTC also by {' or '.join(need['then']['to'])})"
+    return words
+
+
+def escalations(state: State) -> dict[int, datetime]:
+    """When each demand that has yet to escalate does so, if it is still unmet."""
+    if state.stage != "pending" or not state.demands:
+        return {}
+    waiting = (index for index in missing(state) if index not in (state.escalated or ()))
+    return {i: _escalates_at(state, state.demands[i]) for i in waiting if "escalate" in state.demands[i]}
+
+
+def _escalates_at(state: State, demand: Demand) -> datetime:
+    assert "escalate" in demand
+    return to_millisecond(state.created_at + timedelta(seconds=demand["escalate"]["after"]))
+
+
+def _called_on(state: State, index: int, demand: Demand) -> list[str]:
+    added = demand["escalate"]["to"] if "escalate" in demand and index in (state.escalated or ()) else ()
+    return list(dict.fromkeys([*demand.get("to", ()), *added]))
+
+
+def _counted(state: State, index: int) -> list[str]:
+    approvers = state.approved_by or []
+    serves = state.serves or [[0]] * len(approvers)
+    return [person(by["name"]) for by, its in zip(approvers, serves, strict=True) if index in its]
+
+
+def _would_count(state: State, index: int, demand: Demand, caller: Caller, roster: Roster) -> bool:
+    """Whatever the surface."""
+    name = person(caller.name)
+    if name in _counted(state, index):
+        return False
+    if not names_people(demand):
+        return caller.role != "agent"
+    if caller.role != "approver" or not caller.verified or name in roster.revoked:
+        return False
+    if state.kind == "approval" and caller.name == state.owner:
+        return False
+    not_self = demand.get("self_approval") is False
+    if not_self and name == person(state.acts_for or ""):
+        return False
+    if roster.by_address and caller.vouched_by and not is_address(name) and (not_self or state.approvals):
+        return False
+    if "to" not in demand:
+        return True
+    # Whoever can name a group at the provider must not pass for a person by it.
+    called = {name, *(person(group) for group in caller.groups if not is_address(group))}
+    return not called.isdisjoint(roster.members(_called_on(state, index, demand)))

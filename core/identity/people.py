@@ -1,0 +1,165 @@
+"""People: one name across keys, sign-ins and Slack. Who is known, who may come in, and who is revoked."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any
+
+from ..errors import Refusal
+from ..model import State
+from ..policy import Policy
+from ..ports import Store
+from ..text import shorten
+from ..times import format_instant
+from . import keys
+from .demands import Roster, in_force, is_address, person
+
+_PEOPLE = "people"
+_LONGEST_NAME = 320
+
+
+@dataclass(frozen=True, slots=True)
+class Team:
+    """The ways, beside keys, by which people come."""
+
+    sign_on: Sequence[str] | None = None
+    """The allow-list of single sign-on, if that is set up."""
+    slack: bool = False
+
+    @property
+    def by_address(self) -> bool:
+        return self.sign_on is not None or self.slack
+
+
+@dataclass(frozen=True, slots=True)
+class Known:
+    """By `person(name)`."""
+
+    people: Collection[str]
+    revoked: Collection[str]
+    groups: Collection[str]
+    """The provider's: those of the allow-list, and those that someone has signed in with."""
+
+
+def admits(allow_list: Iterable[str], address: str | None, groups: Iterable[str] = ()) -> bool:
+    """Each entry is an address, `*@domain` or a group. `address` must be a verified one."""
+    names = {person(group) for group in groups if not is_address(group)}
+    if address and is_address(address):
+        names |= {person(address), f"*@{person(address).rpartition('@')[2]}"}
+    return not names.isdisjoint(map(person, allow_list))
+
+
+async def is_revoked(store: Store, name: str) -> bool:
+    record = await store.records.get(_PEOPLE, person(name)) if _is_name(name) else None
+    return record is not None and "revoked_at" in record.value
+
+
+async def known(store: Store, policy: Policy | None, team: Team) -> Known:
+    records = await store.records.scan(_PEOPLE)
+    listed = [person(each) for each in team.sign_on or ()]
+    groups = policy.groups() if policy else dict[str, Sequence[str]]()
+    people = {person(key.caller(None).name) for key in await keys.every(store) if key.role == "approver"}
+    people.update(person(member) for members in groups.values() for member in members)
+    people.update(person(name) for name in (*listed, *(policy.named() if policy else ())) if _is_exact(name))
+    people.update(record.key for record in records)
+    return Known(
+        people.difference(map(person, groups)),
+        {record.key for record in records if "revoked_at" in record.value},
+        {
+            *(each for each in listed if not is_address(each)),
+            *(g for r in records for g in r.value.get("groups", ())),
+        },
+    )
+
+
+async def on_the_team(store: Store, policy: Policy | None, address: str) -> bool:
+    """Whether the policy or the keys know this person, and they are not revoked. Slack takes no others."""
+    name = person(address)
+    named = [*policy.named(), *(m for members in policy.groups().values() for m in members)] if policy else []
+    named += [key.caller(None).name for key in await keys.every(store) if key.role == "approver"]
+    return is_address(name) and name in map(person, named) and not await is_revoked(store, name)
+
+
+def require_possible(state: State, roster: Roster, known: Known, team: Team) -> None:
+    """Refuse a demand that names a stranger, or that nobody can meet, as far as that can be known."""
+    listed = team.sign_on or ()
+    by_group = any(not is_address(each) for each in listed)
+    groups = roster.groups or {}
+    for demand in in_force(state).values():
+        whose = f'The rule "{demand["rule"]}"' if "rule" in demand else "`to`"
+        names = [*demand.get("to", ()), *(demand["escalate"]["to"] if "escalate" in demand else ())]
+        for given in names:
+            name = person(given)
+            may_sign_in = _is_exact(name) and (by_group or admits(listed, name))
+            if not (name in groups or name in known.people or name in known.groups or may_sign_in):
+                raise _stranger(f"{whose} names", given, [*groups, *known.people, *known.groups])
+        members = roster.members(names).difference(known.revoked)
+        if demand.get("self_approval") is False:
+            members.discard(person(state.acts_for or ""))
+        open_ended = team.sign_on is not None and not all(map(is_address, members))
+        if names and len(members) < (count := demand.get("approvals", 1)) and not open_ended:
+            raise Refusal(
+                "INVALID_REQUEST",
+                f"{whose} needs {count} of {shorten(', '.join(names), 200)}, and {len(members)} can. "
+                "Nobody counts who is revoked, or whom `self_approval` rules out. Name more people.",
+            )
+
+
+async def signed_on(store: Store, address: str, subject: str, groups: Sequence[str]) -> None:
+    """Binds the address to the provider's subject, the first time. Raises unless this is its holder."""
+    if not _is_name(address) or not is_address(address):
+        raise Refusal("NOT_ALLOWED", "The provider gave no usable address. Ask the operator.")
+
+    def bound(value: dict[str, Any]) -> dict[str, Any]:
+        if "revoked_at" in value:
+            raise Refusal("NOT_ALLOWED", "Your access has been revoked. Ask the operator.")
+        if value.get("subject", subject) != subject:
+            raise Refusal(
+                "NOT_ALLOWED",
+                "This address first signed in from another account of the provider. If it has changed hands, "
+                "the operator runs `pausemesh key revoke` and then `pausemesh key reinstate` for it.",
+            )
+        return value | {"subject": subject, "groups": sorted({person(each) for each in groups})}
+
+    await _update(store, address, bound)
+
+
+async def bar(store: Store, name: str) -> None:
+    now = format_instant(await store.log.now())
+    await _update(store, name, lambda value: {"revoked_at": now} | value)
+
+
+async def reinstate(store: Store, name: str) -> bool:
+    """Whether they were revoked. What they lost stays lost, and their next sign-in binds the address anew."""
+    return await is_revoked(store, name) and await store.records.delete(_PEOPLE, person(name))
+
+
+async def _update(store: Store, name: str, change: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
+    while True:
+        record = await store.records.get(_PEOPLE, person(name))
+        before, revision = (record.value, record.revision) if record else (dict[str, Any](), 0)
+        if (after := change(before)) == before or await store.records.put(
+            _PEOPLE, person(name), after, revision
+        ):
+            return
+
+
+def near(name: str, among: Iterable[str]) -> str:
+    close = get_close_matches(person(name)[:_LONGEST_NAME], sorted(set(among)), 3, 0.5)
+    return f" Did you mean {' or '.join(close)}?" if close else ""
+
+
+def _stranger(lead: str, name: str, among: Iterable[str]) -> Refusal:
+    return Refusal(
+        "INVALID_REQUEST",
+        f"{lead} {shorten(name, 100)!r}, which is nobody known.{near(name, among)} "
+        "Name a group of the policy, or someone who has an approver key or may sign in.",
+    )
+
+
+def _is_exact(name: str) -> bool:
+    return is_address(name) and not name.startswith("*@")
+
+
+def _is_name(name: str) -> bool:
+    return 0 < len(name.strip()) <= _LONGEST_NAME and name.isprintable()

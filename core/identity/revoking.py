@@ -1,0 +1,78 @@
+"""`key revoke`: ends all of one person's access, and takes their vote off what is still pending."""
+
+from dataclasses import dataclass, field, replace
+
+from .. import listing
+from ..errors import Refusal
+from ..ports import Query
+from ..service import Continuations
+from . import keys, people, sign_ins
+from .demands import is_address, person
+
+
+@dataclass(frozen=True, slots=True)
+class Revoked:
+    person: str | None
+    """None if the name was only that of an agent's or a host's key."""
+    keys: list[keys.ApiKey]
+    sign_ins: int = 0
+    lost_votes: list[str] = field(default_factory=list[str])
+    """The ids of the pending approvals that they had approved."""
+    warning: str | None = None
+
+
+async def revoke(service: Continuations, name: str) -> Revoked:
+    """`name` is a key's or a person's. If it is cut short, a repeat finishes it."""
+    store = service.store
+    every = await keys.every(store)
+    named = next((key for key in every if key.name == name), None)
+    if named is not None and named.role != "approver":
+        return Revoked(None, [await keys.revoke(store, name)])
+    who = person(named.caller(None).name if named else name)
+    theirs = [
+        key
+        for key in every
+        if person(key.person or key.name) == who and (key.person or key.role == "approver")
+    ]
+    warning = None if theirs else await _if_unknown(service, name)
+    was_revoked = await people.is_revoked(store, who)
+    # First, since from here on every surface turns them away, and their votes no longer count.
+    await people.bar(store, who)
+    done = Revoked(
+        who,
+        [await keys.revoke(store, key.name) for key in theirs],
+        await sign_ins.revoke(store, who),
+        await _strike_votes(service, who),
+        warning,
+    )
+    if was_revoked and not (done.keys or done.sign_ins or done.lost_votes):
+        raise Refusal("NOT_FOUND", f"{who} is revoked already. To undo that: pausemesh key reinstate {who}")
+    return done
+
+
+async def _if_unknown(service: Continuations, name: str) -> str | None:
+    """An address may be let in by `*@domain` or a group, and so is barred though it has never been seen."""
+    try:
+        known = await people.known(service.store, service.policy, service.team)
+    except Refusal:  # A broken policy must not keep anyone in.
+        known = await people.known(service.store, None, service.team)
+    if person(name) in known.people:
+        return None
+    hint = people.near(name, known.people)
+    if not (is_address(name) and name.isprintable() and len(name) <= 320):
+        raise Refusal(
+            "NOT_FOUND", f"No key and no person has this name.{hint} List the keys to see their names."
+        )
+    return f"Nobody of this name was known.{hint}"
+
+
+async def _strike_votes(service: Continuations, who: str) -> list[str]:
+    query = Query(limit=200, slices=listing.slices({"pending"}))
+    struck: list[str] = []
+    while rows := (await service.store.log.page(query)).rows:
+        for _, state in rows:
+            voted = any(person(by["name"]) == who for by in state.approved_by or ())
+            if voted and await service.strike_revoked(state.id):
+                struck.append(state.id)
+        query = replace(query, before=rows[-1].number)
+    return struck
