@@ -52,9 +52,35 @@ class Query:
     thread: str | None = None
     """A continuation that was given no thread has its id for one."""
     prefix: str | None = None
+    ids: Sequence[str] | None = None
     before: int | None = None
     max_size: int | None = None
     """The page ends with the row that brings the `values.weight` of its stored text to this."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Search:
+    """Matches fit all that is set."""
+
+    limit: int
+    slices: Sequence[Slice]
+    thread: str | None = None
+    words: Sequence[Sequence[str]] = ()
+    """For each word its spellings, of which one is in what was asked, whatever the case of A to Z.
+
+    A store may also match them in the rest of the request, or in the names of its fields.
+    """
+    soonest: bool = False
+    """By deadline, and then oldest first. Otherwise newest first."""
+    after: tuple[int, int] | None = None
+    """A match's `place`."""
+
+
+class Match(NamedTuple):
+    place: tuple[int, int]
+    """Its deadline if they are ordered by that, or else 0; and its number."""
+    id: str
+    thread: str | None
 
 
 class Row(NamedTuple):
@@ -125,6 +151,10 @@ class Log(Protocol):
 
     async def page(self, query: Query) -> Rows:
         """Newest first. Heads from a newer release are set apart, and do not count towards the limit."""
+        ...
+
+    async def search(self, search: Search) -> list[Match]:
+        """It may read through the whole store, and holds up no other caller meanwhile."""
         ...
 
     async def due(self, limit: int) -> Sequence[str]:

@@ -191,3 +191,13 @@ def position(cursor: str | None, end: int) -> int:
 
 def bad_cursor() -> Refusal:
     return Refusal("INVALID_REQUEST", "This cursor did not come from this store's feed. Start without one.")
+
+
+def like(word: str) -> str:
+    """A pattern for a head that has `word` in its request. That is stored between these two fields."""
+    escaped = re.sub(r"([!%_])", r"!\1", as_stored(word))
+    return f'%"message":%{escaped}%,"requested_by":%'
+
+
+def as_stored(word: str) -> str:
+    return values.encode(word).decode("utf-8")[1:-1]

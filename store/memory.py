@@ -12,7 +12,20 @@ from typing import Any
 from ..core import Event, values
 from ..core.lifecycle import UNFINISHED
 from ..core.model import State
-from ..core.ports import LAST, LAST_KEY, UNIQUE, Entry, Loaded, Query, Record, Rows, Watch, Write
+from ..core.ports import (
+    LAST,
+    LAST_KEY,
+    UNIQUE,
+    Entry,
+    Loaded,
+    Match,
+    Query,
+    Record,
+    Rows,
+    Search,
+    Watch,
+    Write,
+)
 from .clock import Clock, milliseconds, reading
 from .encoding import (
     EVENTS_AT_ONCE,
@@ -20,6 +33,7 @@ from .encoding import (
     Fetched,
     Head,
     all_events,
+    as_stored,
     decode,
     decode_events,
     decode_feed,
@@ -117,6 +131,20 @@ class MemoryLog:
         found = (kept for kept in reversed(self._kept.values()) if _matches(kept, query, milliseconds(now)))
         return one_part((kept.number, kept.head.state) for kept in islice(found, query.limit)), now
 
+    async def search(self, search: Search) -> list[Match]:
+        now = milliseconds(reading(self._clock))
+        query = Query(limit=search.limit, slices=search.slices, thread=search.thread)
+        words = [[as_stored(each).lower() for each in word] for word in search.words]
+        found = [
+            Match(((head.deadline or 0) if search.soonest else 0, kept.number), head.id, head.thread)
+            for kept in self._kept.values()
+            if _matches(kept, query, now) and (head := kept.head)
+            if all(any(each in head.state.lower() for each in word) for word in words)
+        ]
+        if after := search.after:
+            found = [each for each in found if (each.place > after if search.soonest else each.place < after)]
+        return sorted(found, reverse=not search.soonest)[: search.limit]
+
     async def due(self, limit: int) -> Sequence[str]:
         now = milliseconds(reading(self._clock))
         return list(islice((id for id, kept in self._kept.items() if _is_overdue(kept.head, now)), limit))
@@ -170,6 +198,7 @@ def _matches(kept: _Kept, query: Query, now: int) -> bool:
         (query.before is None or kept.number < query.before)
         and query.owner in (None, head.owner)
         and query.thread in (None, head.thread or head.id)
+        and (query.ids is None or head.id in query.ids)
         and head.id.startswith(query.prefix or "")
         and (not query.listed or head.listed_until > now)
         and (

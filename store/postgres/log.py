@@ -10,7 +10,7 @@ import anyio.lowlevel
 
 from ...core import Event, Refusal
 from ...core.model import State
-from ...core.ports import LAST, PART, Entry, Loaded, Query, Rows, Watch, Write
+from ...core.ports import LAST, PART, Entry, Loaded, Match, Query, Rows, Search, Watch, Write
 from ..clock import Clock, reading
 from ..encoding import (
     EVENTS_AT_ONCE,
@@ -33,6 +33,7 @@ from .loads import SharedLoads
 _START = "0"
 _CURSOR = re.compile(r"([1-9][0-9]{0,17})-([0-9]{1,9})")
 # A long page is given longer, since each of its rows may hold a megabyte.
+_SEARCH_SECONDS = 20
 _ROWS_A_SECOND = 250
 _BYTES_AHEAD = 4 * 1024 * 1024
 
@@ -104,6 +105,13 @@ class PostgresLog:
         statement, given = paging.page(query, given_time(self._clock))
         rows = await self._database.read(statement, *given, extra_seconds=query.limit / _ROWS_A_SECOND)
         return [(number, state) for _, number, state in rows if state is not None], instant(rows[0][0])
+
+    async def search(self, search: Search) -> list[Match]:
+        statement, given = paging.search(search, given_time(self._clock))
+        rows = await self._database.read(statement, *given, extra_seconds=_SEARCH_SECONDS)
+        return [
+            Match((at, number), unescape(id), thread and unescape(thread)) for at, number, id, thread in rows
+        ]
 
     async def due(self, limit: int) -> Sequence[str]:
         return [

@@ -1,6 +1,9 @@
 """Writes the statement for a page of heads, so that it reads no more rows as the store grows."""
 
-from ...core.ports import PART, Query
+from functools import partial
+
+from ...core.ports import PART, Query, Search
+from ..encoding import like
 from .database import escape
 
 # How many rows it is cheap to look through.
@@ -22,11 +25,7 @@ def page(query: Query, now: int | None) -> tuple[str, list[object]]:
     So each part asks for an order that only the index meant for it can give.
     """
     given: list[object] = [now]
-
-    def bind(value: str | int) -> str:
-        given.append(escape(value) if isinstance(value, str) else value)
-        return f"${len(given)}::{'text' if isinstance(value, str) else 'bigint'}"
-
+    bind = partial(_bind, given)
     limit, before = bind(query.limit), bind(2**62 if query.before is None else query.before)
     owner = None if query.owner is None else bind(query.owner)
     where = [f"number + 0 < {before}"]
@@ -37,6 +36,9 @@ def page(query: Query, now: int | None) -> tuple[str, list[object]]:
     if query.prefix is not None:
         prefix = bind(query.prefix)
         where.append(f"id >= {prefix} AND id < {prefix} || '~'")
+    if query.ids is not None:
+        given.append([escape(id) for id in query.ids])
+        where.append(f"id = ANY(${len(given)}::text[])")
     slices = [(bind(each.stage), _OVERDUE[each.overdue]) for each in query.slices or ()]
     if query.slices is not None:
         where.append(f"({' OR '.join(f'stage = {stage}{overdue}' for stage, overdue in slices) or 'false'})")
@@ -56,7 +58,7 @@ def page(query: Query, now: int | None) -> tuple[str, list[object]]:
     if query.thread is not None:
         thread = bind(query.thread)
         parts = [select(*along("thread", thread)), select(f"id = {thread} AND thread IS NULL")]
-    elif query.prefix is not None or (query.slices is not None and not slices):
+    elif query.prefix is not None or query.ids is not None or (query.slices is not None and not slices):
         parts = [select("true")]
     elif slices:
         # Keeps the planner from using an `OR` of all the slices in place of the one in hand.
@@ -80,3 +82,33 @@ def page(query: Query, now: int | None) -> tuple[str, list[object]]:
         f"FROM ({' UNION '.join(parts)}) AS found ORDER BY number DESC LIMIT {limit}) AS whole"
         f") AS page ON earlier < {PART} ORDER BY number DESC"
     ), given
+
+
+def search(search: Search, now: int | None) -> tuple[str, list[object]]:
+    """Rows are a place, a number, an id and a thread."""
+    given: list[object] = [now]
+    bind = partial(_bind, given)
+    where = [f"{_NOW} IS NOT NULL"]
+    if search.thread is not None:
+        thread = bind(search.thread)
+        where.append(f"(thread = {thread} OR (id = {thread} AND thread IS NULL))")
+    for word in search.words:
+        spellings = (f"""state COLLATE "C" ILIKE {bind(like(each))} ESCAPE '!'""" for each in word)
+        where.append(f"({' OR '.join(spellings)})")
+    if after := search.after:
+        soonest = search.soonest and f"(deadline, number) > ({bind(after[0])}, {bind(after[1])})"
+        where.append(soonest or f"number < {bind(after[1])}")
+    place, order = ("deadline", "deadline, number") if search.soonest else ("0::bigint", "number DESC")
+    limit, by_index = bind(search.limit), order if search.soonest else f"stage DESC, {order}"
+    parts = [
+        f"(SELECT {place} AS deadline, number, id, thread FROM pausemesh.heads WHERE "
+        f"stage BETWEEN {(stage := bind(each.stage))} AND {stage}{_OVERDUE[each.overdue]} "
+        f"AND {' AND '.join(where)} ORDER BY {by_index} LIMIT {limit})"
+        for each in search.slices
+    ]
+    return f"SELECT * FROM ({' UNION ALL '.join(parts)}) AS found ORDER BY {order} LIMIT {limit}", given
+
+
+def _bind(given: list[object], value: str | int) -> str:
+    given.append(escape(value) if isinstance(value, str) else value)
+    return f"${len(given)}::{'text' if isinstance(value, str) else 'bigint'}"

@@ -3,13 +3,15 @@
 import sqlite3
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from datetime import datetime
 
 import anyio.lowlevel
+import anyio.to_thread
 
 from ...core import Event, Refusal, values
 from ...core.model import State
-from ...core.ports import LAST, UNIQUE, Entry, Loaded, Query, Rows, Watch, Write
+from ...core.ports import LAST, UNIQUE, Entry, Loaded, Match, Query, Rows, Search, Watch, Write
 from ..clock import Clock, milliseconds, reading
 from ..encoding import (
     EVENTS_AT_ONCE,
@@ -84,6 +86,11 @@ class SqliteLog:
     async def _fetch(self, query: Query) -> Fetched:
         now = reading(self._clock)
         return paging.page(self._database, query, milliseconds(now)), now
+
+    async def search(self, search: Search) -> list[Match]:
+        now = milliseconds(reading(self._clock))
+        search = replace(search, slices=paging.worth_a_look(self._database, search.slices, now))
+        return await anyio.to_thread.run_sync(paging.search, self._database, search, now)
 
     async def due(self, limit: int) -> Sequence[str]:
         return [id for (id,) in self._database.read(SQL["due"], (milliseconds(reading(self._clock)), limit))]

@@ -4,8 +4,9 @@ import os
 import sqlite3
 import tempfile
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import closing, contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -103,6 +104,15 @@ class OpenFile:
             raise self.refusal(error) from None
         self._identity.require_file()
         return rows
+
+    @contextmanager
+    def reading(self) -> Generator[Callable[[str, Parameters], list[Any]]]:
+        """Reads on a connection of its own, for a thread that may take long."""
+        try:
+            with closing(self._connect()) if self.reader else nullcontext() as connection:
+                yield partial(self.read, connection)
+        except sqlite3.Error as error:
+            raise self.refusal(error) from None
 
     def _read_alone(self, sql: str, parameters: Parameters, take: Take) -> list[Any]:
         """The disk has no room for the WAL's index. A connection that locks all others out needs none."""

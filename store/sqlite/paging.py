@@ -1,12 +1,14 @@
 """Finds a page of heads without reading through those that do not match."""
 
+import json
 import sqlite3
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from ...core.lifecycle import SHOWN_AS
-from ...core.ports import Query, Slice
-from ..encoding import may_be_cut, one_part
+from ...core.ports import Match, Query, Search, Slice
+from ..encoding import like, may_be_cut, one_part
 from .database import SQL, Database
 
 # As the indexes spell it.
@@ -32,15 +34,16 @@ def take_part(cursor: sqlite3.Cursor) -> list[Any]:
         cursor.execute("")  # An unfinished statement would keep its connection reading an old snapshot.
 
 
+def worth_a_look(database: Database, slices: Sequence[Slice], now: int) -> Sequence[Slice]:
+    """Usually nothing is overdue, and then the rows that are in time need not be searched for one."""
+    in_time = [each for each in slices if not each.overdue]
+    return slices if len(in_time) < len(slices) and database.read(SQL["due"], (now, 1)) else in_time
+
+
 def page(database: Database, query: Query, now: int) -> list[tuple[int, str]]:
     """SQLite's planner cannot know which filter is the narrow one, so each query names its index."""
-    if (
-        query.slices
-        and any(each.overdue for each in query.slices)
-        and not database.read(SQL["due"], (now, 1))
-    ):
-        # Usually nothing is overdue, and then the rows that are in time need not be searched for one.
-        query = replace(query, slices=[each for each in query.slices if not each.overdue])
+    if query.slices:
+        query = replace(query, slices=worth_a_look(database, query.slices, now))
     if query.slices is not None and not query.slices:
         return []  # No stage can match, and an empty condition is not valid SQL.
     given: dict[str, Any] = {
@@ -90,6 +93,10 @@ def page(database: Database, query: Query, now: int) -> list[tuple[int, str]]:
         return rows
 
     by_id = "INDEXED BY sqlite_autoindex_heads_1"
+    if query.ids is not None:
+        given["ids"] = json.dumps(query.ids)
+        in_thread = ":thread IS NULL OR coalesce(thread, id) = :thread"
+        return newest(select(by_id, "id IN (SELECT value FROM json_each(:ids))", f"({in_thread})", any_slice))
     if query.thread is not None:
         return newest(
             select("INDEXED BY heads_by_thread", "thread = :thread", any_slice),
@@ -106,6 +113,50 @@ def page(database: Database, query: Query, now: int) -> list[tuple[int, str]]:
     named = ", ".join(f":stage{index}" for index in range(len(stages)))
     # The plus keeps the planner from taking the slices apart, so that it seeks by the list of stages.
     return by_block("heads_by_stage", f"stage IN ({named})", f"+{any_slice}")
+
+
+def search(database: Database, search: Search, now: int) -> list[Match]:
+    """For a thread. Each statement gives one row, since each row has to wait for the interpreter's lock."""
+    given: dict[str, Any] = {"now": now, "thread": search.thread, "before": 2**62}
+    slices = [_slice(each, index, given) for index, each in enumerate(search.slices)]
+    where = [f"+({' OR '.join(slices) or 0})"]
+    for index, word in enumerate(search.words):
+        patterns = {f"word{index}_{number}": like(each) for number, each in enumerate(word)}
+        where.append("(" + " OR ".join(f"state LIKE :{name} ESCAPE '!'" for name in patterns) + ")")
+        given |= patterns
+    place, order = ("deadline", "deadline, number") if search.soonest else ("0", "number DESC")
+    if search.after:
+        given["deadline"], given["number"] = search.after
+        where.append("(deadline, number) > (:deadline, :number)" if search.soonest else "number < :number")
+    if search.thread is not None:
+        rows = (
+            "heads WHERE number IN (SELECT number FROM heads WHERE thread = :thread "
+            "UNION SELECT number FROM heads WHERE id = :thread AND thread IS NULL)"
+        )
+    else:
+        stages = ", ".join(f":stage{index}" for index in range(len(slices)))
+        rows = (
+            f"heads INDEXED BY heads_by_stage WHERE {_BLOCK} IN (SELECT value FROM json_each(:blocks)) "
+            f"AND stage IN ({stages})"
+        )
+    statement = (
+        "SELECT json_group_array(json_array(place, number, id, thread)) FROM "
+        f"(SELECT {place} AS place, number FROM {rows} AND {' AND '.join(where)} "
+        f"ORDER BY {order} LIMIT :limit) CROSS JOIN heads USING (number)"
+    )
+    found: list[Match] = []
+    with database.file.reading() as read:
+        newest, oldest = read(_SPAN, given)[0]
+        blocks = [] if newest is None else list(range(newest, oldest - 1, -1))
+        # The newest are usually enough, so each round looks through four times as many blocks.
+        count = len(blocks) if search.soonest or search.thread is not None else 1
+        while blocks and len(found) < search.limit:
+            given |= {"blocks": json.dumps(blocks[:count]), "limit": search.limit - len(found)}
+            found += [
+                Match((at, n), id, thread) for at, n, id, thread in json.loads(read(statement, given)[0][0])
+            ]
+            blocks, count = blocks[count:], count * 4
+    return sorted(found, reverse=not search.soonest)
 
 
 def _slice(each: Slice, index: int, given: dict[str, Any]) -> str:

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import pytest
 
-from pausemesh.core.ports import Query, Slice
+from pausemesh.core.ports import Query, Search, Slice
 from pausemesh.store import open_store
 from support.writes import altered, paused, then
 
@@ -38,6 +38,7 @@ async def five(log, clock):
         ({"thread": "a2"}, "c1 a2"),
         ({"thread": "a1"}, ""),
         ({"prefix": "b"}, "b2 b1"),
+        ({"ids": ["a1", "b2", "zz"]}, "b2 a1"),
         ({"prefix": "b1"}, "b1"),
         ({"prefix": "%"}, ""),
         ({"listed": True}, "c1 b2 a2 a1"),
@@ -97,3 +98,36 @@ async def test_a_large_store_pages_like_the_memory_store(log, clock, listed):
 async def test_filters_that_exclude_each_other_give_an_empty_page_also_within_a_thread(agent):
     await agent.pause("Which?", thread="a")
     assert (await agent.list(status="pending", work="held", thread="a")).items == []
+
+
+async def test_a_search_orders_by_deadline_or_by_age_and_takes_words_as_they_are(log, clock):
+    asked = {
+        "a": (30, 'Drop 100% of "Zürich"?'),
+        "b": (10, "DROP a_b\\c?"),
+        "c": (30, "Keep axb?"),
+        "d": (0, "Drop"),
+    }
+    for id, (seconds, message) in asked.items():
+        write = paused(id, clock.now, expires_in=seconds, thread="t" if id in "ac" else None)
+        assert await log.commit([write._replace(state=replace(write.state, message=message))])
+
+    async def found(overdue=False, **more):
+        return await log.search(Search(**{"limit": 9, "slices": [Slice("pending", overdue)]} | more))
+
+    async def ids(**more):
+        return "".join(each.id for each in await found(**more))
+
+    assert [await ids(), await ids(overdue=True), await ids(soonest=True)] == ["cba", "d", "bac"]
+    for soonest in (False, True):
+        first = await found(soonest=soonest, limit=2)
+        assert await ids(soonest=soonest, after=first[-1].place) == ("c" if soonest else "a")
+    assert [(each.id, each.thread) for each in await found(thread="t")] == [("c", "t"), ("a", "t")]
+    assert await ids(thread="b") == "b"
+    for words, expected in {
+        "drop": "ba",
+        'drop "zürich"': "a",
+        "a_b\\c": "b",
+        "%": "a",
+        "0%o|keep": "c",
+    }.items():
+        assert await ids(words=[word.split("|") for word in words.split()]) == expected
