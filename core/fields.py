@@ -7,6 +7,7 @@ from itertools import count
 from typing import Any, Literal, NamedTuple, cast
 
 from .arguments import MISSING
+from .schemas import FORMATS
 from .text import visible
 
 Control = Literal["text", "line", "number", "one", "many", "object", "array", "json"]
@@ -26,13 +27,6 @@ _LIMITS = {
     "minItems": "At least {}.",
     "maxItems": "At most {}.",
     "multipleOf": "A multiple of {}.",
-}
-_FORMATS = {
-    "date": "A date, such as 2027-01-31.",
-    "time": "A time with its offset, such as 09:00:00Z.",
-    "date-time": "A time with its offset, such as 2027-01-31T09:00:00Z.",
-    "email": "An email address.",
-    "uri": "A whole address, such as https://example.com.",
 }
 
 
@@ -83,7 +77,7 @@ def shape_of(schema: Mapping[str, Any]) -> Shape:
 def _shape(given: Any, root: Mapping[str, Any], depth: int, parts: Iterator[int]) -> Shape:
     node, nullable = _plain(given, root)
     default = node.get("default", node.get("const", MISSING))
-    shape = Shape("json", node, str(node.get("title", "")), _hint(node), default, nullable)
+    shape = Shape("json", node, str(node.get("title", "")), hint_of(node), default, nullable)
     if options := _options(node):
         return replace(shape, control="one", options=options)
     if depth >= _MAX_DEPTH or next(parts) >= _MAX_PARTS or any(key in node for key in _UNDRAWN):
@@ -114,15 +108,17 @@ def _shape(given: Any, root: Mapping[str, Any], depth: int, parts: Iterator[int]
             return shape
 
 
-def _hint(node: dict[str, Any]) -> str:
+def hint_of(node: Mapping[str, Any], *, with_format: bool = True) -> str:
+    """A control that only takes the right format needs no word on it."""
     limits = dict(node)
     for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
         if node.get(exclusive) is True:  # Draft 4 has a flag beside the bound.
             limits[exclusive] = limits.pop(bound, None)
-    form = _FORMATS.get(str(node.get("format")), "")
-    if not form and (examples := _list(node.get("examples"))):
+    wanted = FORMATS.get(str(node.get("format")), "") if with_format else ""
+    form = wanted and f"{wanted[0].upper()}{wanted[1:]}."
+    if with_format and not form and (examples := _list(node.get("examples"))):
         form = f"Such as {Option(examples[0]).text}."
-    elif not form and "pattern" in node:
+    elif with_format and not form and "pattern" in node:
         form = "It has to follow a set format."
     told = [
         text.format(limits[key]) for key, text in _LIMITS.items() if type(limits.get(key)) in (int, float)

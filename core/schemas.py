@@ -17,6 +17,19 @@ from .text import shorten
 
 Schema = dict[str, Any]
 
+FORMATS = {
+    "date": "a date, such as 2027-01-31",
+    "time": "a time with its offset, such as 09:00:00Z",
+    "date-time": "a time with its offset, such as 2027-01-31T09:00:00Z",
+    "duration": "a duration, such as PT1H30M",
+    "email": "an email address, such as ann@example.com",
+    "uri": "a whole address, such as https://example.com",
+    "hostname": "a host's name, such as example.com",
+    "ipv4": "an IPv4 address, such as 192.0.2.1",
+    "ipv6": "an IPv6 address, such as 2001:db8::1",
+    "uuid": "a UUID, such as 123e4567-e89b-12d3-a456-426614174000",
+}
+
 _MAX_PATTERNS = 64
 _MAX_LOOKAROUNDS = 32
 _MAX_NESTING = 100
@@ -94,11 +107,17 @@ def problems(schema: Schema, answer: Any) -> dict[str, str]:
         path = list(error.instance_path)
         if error.schema_path and error.schema_path[-1] == "required":
             path.append(getattr(error.kind, "property", ""))
-        # A person cannot read a regular expression, and a model has the schema.
-        is_pattern = error.schema_path and error.schema_path[-1] == "pattern"
-        said = "it is not in the format that is asked for" if is_pattern else shorten(error.message, 300)
-        found.setdefault(pointer(path), said)
+        found.setdefault(pointer(path), _in_words(error))
     return found or {"": "it does not fit the schema"}
+
+
+def _in_words(error: Any) -> str:
+    """A person cannot read a regular expression, and a model has the schema."""
+    if wanted := FORMATS.get(getattr(error.kind, "format", "")):
+        return f"it must be {wanted}"
+    if error.schema_path and error.schema_path[-1] == "pattern":
+        return "it is not in the format that is asked for"
+    return shorten(error.message, 300)
 
 
 def pointer(path: Iterable[str | int]) -> str:

@@ -24,7 +24,7 @@ from .operations import ID, OPERATIONS, Operations, operation_named
 from .policy import Policy
 from .ports import PART, Entry, Loaded, Row, Store, Watch
 from .quotas import Quotas
-from .snapshots import require, snapshot_of
+from .snapshots import note_refusal, require, snapshot_of
 from .view import Continuation, Page, brief, show, votes
 from .workspaces import Drift, Workspaces
 
@@ -256,6 +256,8 @@ class Continuations(Operations):
             writes = [draft.write() for draft in drafts if draft.events or draft.marks]
             if not writes or await log.commit(writes):
                 if refusal is not None:
+                    if refusal.code == "WORKSPACE_CHANGED":
+                        await note_refusal(self.store.records, drafts[index].state, drafts[index].now)
                     refusal.continuation = await self._show(drafts[index].state)
                     raise refusal
                 return drafts

@@ -1,15 +1,20 @@
 """The rules for a continuation's snapshots: drift at the claim, the outcome, and eviction."""
 
+from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from . import lifecycle
 from .draft import Draft
 from .errors import Refusal
 from .model import Gap, Snapshot, State
+from .ports import Records
 from .text import shorten, visible
+from .times import format_instant
 from .workspaces import Drift, Workspaces
 
 _PATHS_NAMED = 20
+_REFUSALS = "drift-refusals"
 
 
 def require(workspaces: Workspaces | None) -> Workspaces:
@@ -60,6 +65,18 @@ def check_drift(draft: Draft, workspace: str | None, *, accept: bool) -> dict[st
         f"The workspace is no longer what was approved: {', '.join(listed)}. "
         "Do not run it. Tell the user, and ask again with a new pause.",
     )
+
+
+async def note_refusal(records: Records, state: State, now: datetime) -> None:
+    """A refusal adds no event, but whoever approved should learn why nothing happens."""
+    with suppress(Refusal):
+        await records.put(_REFUSALS, state.id, format_instant(now), expires_at=now + lifecycle.RECENT)
+
+
+async def refused_at(records: Records, state: State) -> datetime | None:
+    """When a claim was first refused for drift."""
+    record = await records.get(_REFUSALS, state.id) if state.snapshot else None
+    return record and datetime.fromisoformat(record.value)
 
 
 def outcome_snapshot(draft: Draft) -> Snapshot | None:

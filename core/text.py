@@ -1,11 +1,18 @@
 """Users' text, made safe to put before a person."""
 
+import re
 import unicodedata
 from collections.abc import Callable
 
 # Letters and marks by their category, but drawn as nothing.
 _BLANK = frozenset("\u034f\u115f\u1160\u17b4\u17b5\u2800\u3164\uffa0")
 _HIDDEN_CATEGORIES = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
+
+# A joiner is part of the writing inside an emoji, and inside a word of Arabic or an Indic script.
+_JOINS = {
+    "\u200c": "\u0620-\u06d5\u06fa-\u06ff\u0900-\u0dff",
+    "\u200d": "\u0620-\u06d5\u06fa-\u06ff\u0900-\u0dff\u2190-\u27bf\u2b00-\u2bff\ufe0f\U0001f300-\U0001faff",
+}
 
 
 def _code_point(c: str) -> str:
@@ -17,6 +24,10 @@ def visible(text: str, *, one_line: bool = False, spell: Callable[[str], str] = 
     if text.isascii() and text.isprintable():
         return text
     hidden = {ord(c): spell(c) for c in set(text).difference("" if one_line else "\n\t") if _is_hidden(c)}
+    for joiner, letters in _JOINS.items():
+        if spelled := hidden.pop(ord(joiner), None):
+            astray = f"{joiner}(?:(?<![{letters}].)|(?![{letters}]))"
+            text = re.sub(astray, spelled.replace("\\", "\\\\"), text)
     return text.translate(hidden) if hidden else text
 
 

@@ -15,6 +15,8 @@ class Changed:
     change: Literal["added", "modified", "deleted"]
     patch: str | None = None
     """A unified diff, for text of a readable size."""
+    no_patch: str | None = None
+    """Why there is none, where patches were asked for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +103,10 @@ class Workspaces(Protocol):
 
     async def uncommitted(self, snapshot: Snapshot) -> Drift:
         """The changes that were not committed when the snapshot was taken."""
+        ...
+
+    async def unpushed(self, snapshot: Snapshot) -> Drift:
+        """What the commits that no remote had change, with a note for each of them."""
         ...
 
     async def restore(self, snapshot: Snapshot, into: str, caller: Caller, *, home: bool) -> Restored: ...

@@ -60,6 +60,10 @@ class Snapshots:
         async with self._opened() as workspaces:
             return await workspaces.uncommitted(snapshot)
 
+    async def unpushed(self, snapshot: Snapshot) -> Drift:
+        async with self._opened() as workspaces:
+            return await workspaces.unpushed(snapshot)
+
     async def restore(self, snapshot: Snapshot, into: str, caller: Caller, *, home: bool) -> Restored:
         _require_absolute("into", into, caller)
         async with self._opened() as workspaces:

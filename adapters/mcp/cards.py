@@ -8,8 +8,10 @@ from typing import Any
 
 from ...core import Caller, Continuation, Refusal, schemas
 from ...core.answers import answer_schema
+from ...core.display.actions import as_json, parts_of
 from ...core.fields import Shape, asks_for_secret, shape_of
 from ...core.identity.answering import permission
+from ...core.identity.demands import in_words
 from ...core.text import visible
 from ...core.times import format_instant
 from ...core.values import indented
@@ -26,12 +28,21 @@ class Entry:
     path: Path
     field: Field
     required: bool
+    nullable: bool = False
 
     def value_of(self, entered: Any) -> Any:
         if self.field.options or self.field.schema["type"] == "string":
-            return self.field.value_of(entered)
+            # Enter in a one-line field is a slip, and no part of the value.
+            return self.field.value_of(
+                entered.rstrip("\n") if self.path and type(entered) is str else entered
+            )
         # Numbers too come as text, since JavaScript would round a long one.
-        return json.loads(entered)
+        if self.field.schema["type"] in ("integer", "number"):
+            return self.field.number(str(entered))
+        try:
+            return json.loads(entered)
+        except (TypeError, ValueError, RecursionError):
+            raise ValueError("This must be valid JSON.") from None
 
 
 @dataclass(frozen=True)
@@ -68,7 +79,20 @@ def card_for(view: Continuation, caller: Caller) -> Card | None:
 
 def display_of(view: Continuation) -> dict[str, Any]:
     """What a card shows. Every text is ready to be put on the screen as it is."""
-    shown = {"id": view.id, "kind": view.kind, "status": view.status, **_question(view)}
+    shown: dict[str, Any] = {"id": view.id, "kind": view.kind, "status": view.status, **_question(view)}
+    if view.action is not None:
+        shown["parts"] = [
+            {
+                "label": part.label,
+                "form": part.form,
+                "text": part.text,
+                "lines": part.lines,
+                "note": part.note,
+            }
+            for part in parts_of(view.action)
+        ]
+    if view.scope:
+        shown["scope"] = visible(view.scope, one_line=True)
     shown["asker"] = visible(view.requested_by.get("client") or view.requested_by["name"], one_line=True)
     shown["expires_at"] = format_instant(view.expires_at)
     shown["stands"] = _why_waiting(view) if view.status == "pending" else what_stands(view)
@@ -85,23 +109,26 @@ def answer_on(card: Card, content: Mapping[str, Any]) -> Any:
     if card.view.kind == "approval":
         if content.get("decision") not in ("approve", "deny"):
             raise Refusal("INVALID_ANSWER", "Choose approve or deny.")
-        comment = {"comment": content["comment"]} if content.get("comment") else {}
+        comment = {"comment": said} if (said := str(content.get("comment") or "").strip()) else {}
         return {"approved": content["decision"] == "approve", **comment}
     top: dict[str, Any] = {}
     for path in card.objects:
         _put(top, path, {})
     for number, entry in enumerate(card.entries):
         entered, where = content.get(str(number)), schemas.pointer(entry.path)
-        if entered is None or entered == "" or (entered == [] and not entry.required):
+        # Left out, a field that the person has emptied would get its default back.
+        if entered in (None, "") and entry.nullable and (entry.required or "default" in entry.field.schema):
+            _put(top, entry.path, None)
+            continue
+        keeps_empty = entry.required or entry.field.schema.get("default")
+        if entered is None or entered == "" or (entered == [] and not keeps_empty):
             if entry.required:
                 raise Refusal("INVALID_ANSWER", "Something is missing.", fields={where: "Fill this in."})
             continue
         try:
             _put(top, entry.path, entry.value_of(entered))
-        except (TypeError, ValueError, RecursionError):
-            wanted = "valid JSON" if entry.field.schema["type"] == "json" else "a number"
-            problem = {where: f"This must be {wanted}."}
-            raise Refusal("INVALID_ANSWER", "Something cannot be read.", fields=problem) from None
+        except ValueError as error:
+            raise Refusal("INVALID_ANSWER", "Something cannot be read.", fields={where: str(error)}) from None
     return top["answer"]
 
 
@@ -139,7 +166,7 @@ def _parts(shape: Shape, path: Path, titles: Path, *, required: bool) -> Iterato
     prefill = len(path) == 1 or (required and bool(path))
     field = field_for(own, shape, rich=True, prefill=prefill) or _json_field(shape)
     title = visible(" / ".join((*titles, own)))
-    yield Entry(path, Field({**field.schema, "title": title}, field.options), required)
+    yield Entry(path, Field({**field.schema, "title": title}, field.options), required, shape.nullable)
 
 
 def _json_field(shape: Shape) -> Field:
@@ -151,7 +178,7 @@ def _question(view: Continuation) -> dict[str, str]:
     question = {"message": visible(view.message)}
     if view.action is not None:
         question["action"] = visible(view.action["name"], one_line=True)
-        question["arguments"] = visible(indented(view.action["arguments"]))
+        question["arguments"] = as_json(view.action["arguments"])
     return question
 
 
@@ -160,6 +187,8 @@ def _as_text(answer: Any) -> str:
 
 
 def _why_waiting(view: Continuation) -> str:
+    if view.demands and view.needs:
+        return visible(f"It still needs {in_words(view.needs)}, in PauseMesh.", one_line=True)
     if view.approvals:
         return f"{len(view.approved_by or ())} of {view.approvals} approvals so far, in PauseMesh."
     if view.snapshot is not None:

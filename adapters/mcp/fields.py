@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, cast
 
 from ...core import values
 from ...core.fields import Shape, asks_for_secret
+from ...core.numbers import read_number
 from ...core.text import visible
 
 Schema = dict[str, Any]
@@ -41,9 +43,19 @@ class Field:
     def value_of(self, sent: Any) -> Any:
         if isinstance(sent, list):
             return [self.value_of(item) for item in cast("list[Any]", sent)]
-        if self.schema["type"] in ("integer", "number", "boolean"):
-            return values.decoded(sent)  # Some hosts send what was typed.
+        # Some hosts send what was typed. If that is in doubt it stays text, so the person is asked again.
+        if self.schema["type"] in ("integer", "number") and isinstance(sent, str):
+            with suppress(ValueError):
+                return self.number(sent)
+            return sent
+        if self.schema["type"] == "boolean":
+            return values.decoded(sent)
         return self.options.get(sent, sent) if isinstance(sent, str) else sent
+
+    def number(self, typed: str) -> Any:
+        if "default" in self.schema and typed == json.dumps(self.schema["default"]):
+            return self.schema["default"]
+        return read_number(typed, whole=self.schema["type"] == "integer")
 
 
 def is_plain(schema: Mapping[str, Any]) -> bool:

@@ -1,6 +1,6 @@
 """What differs between two states of a workspace, each given as a manifest."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -11,9 +11,10 @@ from . import patches
 from .capture import sensitive
 from .git import objects
 from .git.process import Git, throwaway
-from .manifest import Blob, File, Manifest, Record, Repository, readable
+from .manifest import Blob, File, Manifest, ObjectId, Record, Repository, readable
 
 _NAMED = 10
+_COMMITS = 50
 _PATCHES = 200
 _PATCH_CHARACTERS = 512 * 1024
 
@@ -106,15 +107,48 @@ def uncommitted(manifest: Manifest) -> Comparison:
     return comparison
 
 
+def unpushed(manifest: Manifest, packs: Sequence[Path]) -> tuple[Manifest, list[str]]:
+    """The workspace before its unpushed commits, and a line for each. Raises if git lacks one of them."""
+    repository = manifest.repository
+    assert repository is not None
+    assert repository.commit is not None
+    with throwaway(objects=_folders(manifest), object_format=repository.object_format) as git:
+        _unpack(git, packs)
+        # With no remote that is the whole history, of which only the last commit is taken for the change.
+        most = () if repository.bases else ("--max-count=1",)
+        asked = objects.lines([repository.commit, *(f"^{oid}" for oid in repository.bases)])
+        printed = git.run(
+            "log", "--first-parent", *most, "--format=%H %P%x09%s", "-z", "--stdin", input=asked
+        )
+    commits = [line.partition("\t") for line in objects.records(printed)]
+    notes = [f"{oids[:10]} {readable(subject)}" for oids, _, subject in commits[:_COMMITS]]
+    if len(commits) > _COMMITS:
+        notes.append(f"And {len(commits) - _COMMITS:,} earlier commits.")
+    base = next(map(ObjectId, commits[-1][0].split()[1:]), None)
+    if base and not repository.bases:
+        notes.append("No remote has any commit of this repository, so only the last is shown.")
+    return replace(as_committed(manifest), repository=replace(repository, commit=base)), notes
+
+
+def as_committed(manifest: Manifest) -> Manifest:
+    return replace(at_commit(manifest), committed=())
+
+
 def changes(comparison: Comparison, texts: Mapping[str, bytes] | None) -> list[Changed]:
     """With patches if there are `texts`: contents by their SHA-256 or their name in git."""
     found: list[Changed] = []
     room = _PATCH_CHARACTERS
     for number, pair in enumerate(comparison.pairs):
-        patch = _patch(pair, texts) if texts is not None and number < _PATCHES and room > 0 else None
+        patch = why_not = None
+        try:
+            if texts is not None and (number >= _PATCHES or room <= 0):
+                raise patches.NoPatch("The files before it fill what one comparison holds.")
+            patch = None if texts is None else _patch(pair, texts)
+        except patches.NoPatch as error:
+            why_not = str(error)
         room -= len(patch or "")
         change = "added" if pair.before is None else "deleted" if pair.after is None else "modified"
-        found.append(Changed(readable(pair.path), change, patch))
+        found.append(Changed(readable(pair.path), change, patch, why_not))
     return found
 
 
@@ -134,12 +168,18 @@ def texts_from_git(
         return dict(objects.contents(git, {k: v for k, v in sizes.items() if v <= patches.MAX_TEXT_BYTES}))
 
 
-def _patch(pair: Pair, texts: Mapping[str, bytes]) -> str | None:
+def _patch(pair: Pair, texts: Mapping[str, bytes]) -> str:
     contents: list[bytes | None] = []
     for side in (pair.before, pair.after):
         content = side and texts.get(side.blob.sha256 if side.blob else side.oid)
-        if side and (content is None or not side.mode or sensitive.is_secret(pair.path, content)):
-            return None
+        if side and not side.mode:
+            raise patches.NoPatch("It was left out of the snapshot.")
+        if side and content is None:
+            raise patches.NoPatch(
+                patches.TOO_LARGE if side.blob else "It is too large, or not on this machine."
+            )
+        if content is not None and sensitive.is_secret(pair.path, content):
+            raise patches.NoPatch("It looks like a credential.")
         # Where git would convert line endings, they are no part of the change.
         if side and content and b"\r\n" in content:
             plain = content.replace(b"\r\n", b"\n")

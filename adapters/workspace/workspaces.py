@@ -107,6 +107,22 @@ class GitWorkspaces:
             comparison = await run_sync(comparing.uncommitted, side.manifest)
             return await _describe(comparison, (side, side), {}, folder, [])
 
+    async def unpushed(self, snapshot: Snapshot) -> Drift:
+        async with self._open(snapshot) as side, _scratch() as folder:
+            repository, after = side.manifest.repository, comparing.as_committed(side.manifest)
+            if not (repository and repository.pack) or repository.commit in (None, *repository.bases):
+                return Drift(after.workspace)
+            packs: list[Path] = []
+            try:
+                before, notes = await run_sync(comparing.unpushed, after, packs)
+            except Refusal:  # The original is gone. Unpacking is slow, so it was tried first.
+                packs = await _fetch(side, [repository.pack.sha256], folder)
+                before, notes = await run_sync(comparing.unpushed, after, packs)
+            comparison = await run_sync(comparing.compare, before, after, packs)
+            return await _describe(
+                replace(comparison, notes=notes), (_Side(before), _Side(after)), {}, folder, packs
+            )
+
     async def restore(self, snapshot: Snapshot, into: str, caller: Caller, *, home: bool) -> Restored:
         from .restore import rebuild
 

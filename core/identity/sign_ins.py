@@ -18,6 +18,7 @@ SIGN_ON_LASTS = timedelta(hours=12)
 SIGN_ON = "sign-on"
 LINK_LASTS = timedelta(minutes=10)
 
+_SECOND_TAP = timedelta(seconds=30)
 _SIGN_INS = "sign-ins"
 _LINKS = "sign-in-links"
 
@@ -57,12 +58,21 @@ async def new_link(store: Store, name: str) -> str:
     return secret
 
 
-async def with_link(store: Store, secret: str) -> str:
-    """Spend a link. Returns the secret of the sign-in."""
-    record = await store.records.get(_LINKS, hash_of(secret)) if secret.isascii() else None
-    if record is None or not await store.records.delete(_LINKS, record.key, record.revision):
-        raise Refusal("UNAUTHENTICATED", "This link has been used, or is too old. Get a new one.")
-    return await _begin(store, record.value, None)
+async def with_link(store: Store, secret: str, browser: str | None = None) -> str:
+    """Spend a link. Returns the secret of the sign-in.
+
+    The same `browser` may use it again for a moment: a second tap makes it drop the first reply.
+    """
+    key, spender = hash_of(secret) if secret.isascii() else "", hash_of(browser or new_secret(""))
+    while record := await store.records.get(_LINKS, key):
+        if isinstance(record.value, str):
+            spent, until = {"name": record.value, "by": spender}, await store.log.now() + _SECOND_TAP
+            await store.records.put(_LINKS, key, spent, record.revision, until)
+        elif record.value["by"] == spender:
+            return await _begin(store, record.value["name"], None)
+        else:
+            break
+    raise Refusal("UNAUTHENTICATED", "This link has been used, or is too old. Get a new one.")
 
 
 async def with_key(store: Store, secret: str) -> str:

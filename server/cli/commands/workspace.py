@@ -65,7 +65,9 @@ def _differences(drift: Drift, when: str) -> Iterator[str]:
     for note in drift.notes:
         yield f"  {visible(note, one_line=True)}"
     for each in drift.changes:
-        yield f"  {each.change:8}  {visible(each.path, one_line=True)}"
+        yield f"  {each.change:8}  {visible(each.path, one_line=True)}" + (
+            f"  ({each.no_patch})" if each.no_patch else ""
+        )
     for patch in filter(None, (each.patch for each in drift.changes)):
         yield ""
         for line in visible(patch.replace("\r\n", "\n")).removesuffix("\n").split("\n"):

@@ -9,6 +9,7 @@ import click
 
 from ....core import Continuation, Refusal
 from ....core.credentials import may_show
+from ....core.display.actions import Part, parts_of
 from ....core.identity.demands import in_words
 from ....core.model import Snapshot
 from ....core.text import shorten, visible
@@ -17,6 +18,7 @@ from . import terminal, wording
 
 _LABEL = 13
 _GAPS = 20
+_TONES = {"same": ("  ", None), "plus": ("+ ", "green"), "minus": ("- ", "red"), "hunk": ("", "cyan")}
 # Wrapping would break a secret that is to be copied, and blur the spaces inside an action.
 _WRAPPED = frozenset({"message", "note", "reason", "comment", "steer", "warning"})
 
@@ -60,9 +62,12 @@ def describe(view: Continuation) -> str:
     width = terminal.width()
     lines: list[str] = []
     for label, content in _fields(view):
-        if content is None:
+        if label == "arguments" and view.action is not None:
+            parts = [line for part in parts_of(view.action) for line in _lines_of(part)] or ["none"]
+        elif content is None:
             continue
-        parts = visible(content).expandtabs(4).split("\n")
+        else:
+            parts = visible(content).expandtabs(4).split("\n")
         if width and label in _WRAPPED:
             parts = [piece for part in parts for piece in textwrap.wrap(part, width - _LABEL) or [""]]
         if label == "status":
@@ -71,6 +76,20 @@ def describe(view: Continuation) -> str:
             parts = [click.style(part, bold=True) for part in parts]
         lines.append(click.style(label.ljust(_LABEL), dim=True) + ("\n" + " " * _LABEL).join(parts))
     return "\n".join(lines)
+
+
+def _lines_of(part: Part) -> Iterator[str]:
+    """A bar stands before each line of a long value, so that none can pose as another argument."""
+    label = click.style(f"{part.label}:", dim=True)
+    if part.form != "diff" and "\n" not in part.text:
+        yield f"{label} {part.text}"
+        return
+    yield f"{label} {part.note}".rstrip()
+    yield from (f"| {line}" for line in part.text.split("\n") if part.form != "diff")
+    for tone, pieces in part.lines:
+        sign, colour = _TONES[tone]
+        marked = (click.style(each, fg=colour, reverse=n % 2 == 1) for n, each in enumerate(pieces))
+        yield f"| {click.style(sign, fg=colour)}{''.join(marked)}"
 
 
 def _fields(view: Continuation) -> Iterator[tuple[str, str | None]]:
@@ -83,7 +102,7 @@ def _fields(view: Continuation) -> Iterator[tuple[str, str | None]]:
     yield "schema", _structure(view.schema)
     if view.action is not None:
         yield "action", visible(view.action["name"], one_line=True)
-        yield "arguments", _structure(view.action["arguments"])
+        yield "arguments", None
     yield "from", view.scope
     yield from _snapshot("workspace", view.snapshot)
     yield "approvals", wording.tally(view)

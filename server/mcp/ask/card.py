@@ -3,6 +3,7 @@
 import hmac
 import json
 import secrets
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -115,9 +116,10 @@ async def _answer_card(call: Call) -> types.CallToolResult:
     if not isinstance(receipt, str) or not receipt.isascii() or not isinstance(content, dict):
         raise _not_from_the_card()
     view = await change(call.service, "get", {"id": call.arguments.get("id")})
+    nonce = receipt.partition(".")[0]
     if view.status != "pending":
-        return shown(replace(view, first=False))
-    card, nonce = _card(call, view), receipt.partition(".")[0]
+        return _after_the_answer(call, view, cast("dict[str, Any]", content))
+    card = _card(call, view)
     if card is None or not hmac.compare_digest(receipt, await _receipt(call, card, nonce)):
         raise _not_from_the_card()
     try:
@@ -128,8 +130,17 @@ async def _answer_card(call: Call) -> types.CallToolResult:
         )
     except Refusal as refusal:
         if refusal.continuation and refusal.continuation.status != "pending":
-            return shown(replace(refusal.continuation, first=False))
+            return _after_the_answer(call, refusal.continuation, cast("dict[str, Any]", content))
         return _with(refused(refusal), {**display_of(view), "problems": problems_on(card, refusal)})
+
+
+def _after_the_answer(call: Call, view: Continuation, content: dict[str, Any]) -> types.CallToolResult:
+    """The click did not count, unless it repeats the very answer that stands."""
+    by, is_repeat = view.answered_by, False
+    if by and (by["name"], by.get("via")) == (call.caller.name, _VIA) and (card := _card(call, view)):
+        with suppress(Refusal):
+            is_repeat = answer_on(card, content) == view.answer
+    return _with(shown(replace(view, first=False)), {**display_of(view), "late": not is_repeat})
 
 
 CARD_HANDLERS = {_LOAD.name: _load_card, _ANSWER.name: _answer_card}

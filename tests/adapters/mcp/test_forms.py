@@ -82,7 +82,7 @@ async def test_what_a_form_cannot_show_has_no_form(pause, schema):
     ("source", "old", "new"),
     [
         (
-            {"type": "string", "pattern": "^a", "maxLength": 3, "format": "ipv4", "default": "a"},
+            {"type": "string", "pattern": "^a", "maxLength": 3, "format": "iri", "default": "a"},
             {"type": "string", "maxLength": 3, "description": HINT},
             {"type": "string", "maxLength": 3, "description": HINT, "default": "a"},
         ),

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from pausemesh.core import Caller
+from pausemesh.core import Caller, Refusal
 from pausemesh.core.identity import keys, sign_ins
 from pausemesh.core.times import format_instant
 from support.refusals import race, refused
@@ -71,3 +71,13 @@ async def test_sign_ins_are_listed_oldest_first_and_revoked_by_id_or_name(store,
     assert [each.name for each in listed] == names
     assert [await sign_ins.revoke(store, each) for each in (listed[1].id, "ops", "nobody")] == [1, 2, 0]
     assert await sign_ins.every(store) == listed[3:]
+
+
+async def test_a_second_tap_in_the_same_browser_still_signs_in_for_a_moment(store, clock):
+    link = await sign_ins.new_link(store, "ann")
+    for _ in range(2):
+        assert (await sign_ins.find(store, await sign_ins.with_link(store, link, "mine"))).name == "ann"
+    for browser in ("another", "mine"):
+        with pytest.raises(Refusal, match="has been used"):
+            await sign_ins.with_link(store, link, browser)
+        clock.advance(minutes=1)

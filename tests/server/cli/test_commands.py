@@ -107,7 +107,7 @@ def test_only_a_typed_yes_approves(typed):
 
 def test_approve_shows_the_arguments_that_it_approves():
     result = cli("approve", approval(), "--json", "--arguments", '{"n": 7}', input="y\n", at_terminal=True)
-    assert '{"n": 7}' in result.stderr
+    assert "n: 7" in result.stderr
     assert json.loads(result.stdout)["action"]["arguments"] == {"n": 7}
 
 

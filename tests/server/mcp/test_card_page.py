@@ -244,3 +244,21 @@ async def test_a_card_that_is_told_nothing_names_the_other_way(page, sandbox):
 async def test_the_card_of_a_refused_call_says_that_nothing_was_asked(card_of):
     async with card_of(message="") as (card, _):
         await expect(card.get_by_text("Nothing was asked.")).to_be_visible()
+
+
+async def test_a_late_click_is_told_that_it_did_not_count_and_an_edit_is_a_diff(card_of, page, approver):
+    edit = {"name": "edit", "arguments": {"old_string": "if not paid:", "new_string": "if paid:"}}
+    async with card_of(message="Edit?", action=edit) as (card, id):
+        await expect(card.locator("#parts mark")).to_have_text("not")
+        served = page.call_tool
+
+        async def overtaken(params):
+            if params["name"] == "answer_card":
+                await approver.resume(id, answer={"approved": True, "arguments": {"path": "other"}})
+            return await served(params)
+
+        page.call_tool = overtaken
+        await card.get_by_role("button", name="Deny").click()
+        await expect(card.get_by_role("alert")).to_contain_text("did not count")
+        await expect(card.get_by_role("status")).to_have_text("Approved by ops, with edited arguments.")
+        await expect(card.locator("#parts")).to_contain_text("other")

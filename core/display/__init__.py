@@ -1,0 +1,1 @@
+"""An action as a person reads it. The inbox, the card and the command line each draw this one reading."""
