@@ -71,7 +71,7 @@ SURFACES: Mapping[str, Surface] = {
     "ag-ui": Surface(
         ".ag_ui", [Paths(r"/ag-ui/?", shape=rejections.as_ag_ui)], extra="ag-ui", needs=["ag_ui"]
     ),
-    "inbox": Surface(".inbox", [Paths(r"/inbox(/.*)?", "own")]),
+    "inbox": Surface(".inbox", [Paths(r"/|/inbox(/.*)?", "own")]),
 }
 
 

@@ -4,13 +4,13 @@ import errno
 import io
 import json
 import sys
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from urllib.parse import urlsplit
 
 import anyio
 import click
 
-from ....core import Continuations, Refusal
+from ....core import Continuations, Refusal, Store
 from ....core.credentials import is_loopback
 from ....core.identity import sign_ins
 from ....core.text import visible
@@ -40,7 +40,7 @@ _NOT_FOR_A_PHONE = (
     "--port",
     type=click.IntRange(0, 65535),
     default=0,
-    help="For a server that it starts. Default: a free one.",
+    help="For a server that it starts. Default: the last one, or a free one.",
 )
 def inbox(id: str | None, printing: bool, port: int) -> None:
     """Open the inbox in your browser, with a one-time sign-in.
@@ -66,7 +66,9 @@ async def _enter(settings: Settings, id: str | None, printing: bool, port: int) 
 
         async with AsyncExitStack() as stack:
             told = stack.enter_context(told_to_stop())
-            url = await _start(await stack.enter_async_context(LocalInbox(settings, service)), port)
+            url = await _start(
+                await stack.enter_async_context(LocalInbox(settings, service)), service.store, port
+            )
             await stack.enter_async_context(discovery.listed(service.store, url))
             await stack.enter_async_context(notices.sending(settings, service))
             await _hand_over(settings, service, url, path, printing, started=True)
@@ -77,14 +79,21 @@ async def _enter(settings: Settings, id: str | None, printing: bool, port: int) 
                 group.cancel_scope.cancel()
 
 
-async def _start(local: LocalInbox, port: int) -> str:
+async def _start(local: LocalInbox, store: Store, port: int) -> str:
+    """On the port of the last time if that is free, so that open tabs come back to life."""
+    if not port and (last := await store.records.get("inbox", "port")):
+        with suppress(OSError):
+            return await local.start(last.value)
     try:
-        return await local.start(port)
+        url = await local.start(port)
     except OSError as error:
         cause = "it is in use" if error.errno == errno.EADDRINUSE else error.strerror
         raise invocation.Failure(
             f"Cannot listen on port {port}: {cause}. Choose another with --port."
         ) from None
+    last = await store.records.get("inbox", "port")
+    await store.records.put("inbox", "port", urlsplit(url).port, last.revision if last else 0)
+    return url
 
 
 async def _hand_over(

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 import anyio
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 from starlette.routing import BaseRoute, Route
 
 from ....core import Refusal
@@ -28,12 +28,13 @@ async def open_door(runtime: Runtime) -> AsyncGenerator[Sequence[BaseRoute]]:
                 visitor = await access.visitor(runtime, request)
                 if visitor is not None:
                     return await handler(requests, request, visitor)
+                if method == "POST":
+                    return await signing_in.after_a_form(runtime, request)
                 # An event source that is refused stays closed, where one that is redirected would ask again.
                 return Response(status_code=401) if handler is live.changes else access.to_sign_in(request)
             except Refusal as refusal:
-                return pages.render(
-                    request, "refused.html", STATUS[refusal.code], visitor=visitor, refusal=refusal
-                )
+                shown = {"visitor": visitor, "refusal": refusal, "unsent": await access.typed_texts(request)}
+                return pages.render(request, "refused.html", STATUS[refusal.code], **shown)
 
         return Route(path, endpoint, methods=[method])
 
@@ -41,9 +42,11 @@ async def open_door(runtime: Runtime) -> AsyncGenerator[Sequence[BaseRoute]]:
         group.start_soon(requests.release_on_stop)
         try:
             yield [
+                Route("/", _to_the_list),
                 *signing_in.routes(runtime),
                 Route("/inbox/static/{name}", _static),
                 signed_in("/inbox", overview.page),
+                signed_in("/inbox", overview.settle_several, "POST"),
                 signed_in("/inbox/", overview.page),
                 signed_in("/inbox/changes", live.changes),
                 signed_in("/inbox/{id}", continuation.page),
@@ -51,6 +54,10 @@ async def open_door(runtime: Runtime) -> AsyncGenerator[Sequence[BaseRoute]]:
             ]
         finally:
             group.cancel_scope.cancel()
+
+
+async def _to_the_list(request: Request) -> Response:
+    return RedirectResponse(pages.base_of(request), 303)
 
 
 async def _static(request: Request) -> Response:

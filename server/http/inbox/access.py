@@ -20,6 +20,7 @@ from ..runtime import Runtime
 from .pages import base_of
 
 _RETURN = re.compile(r"(?!/sign-)(/[0-9a-z-]{1,64}){0,4}(\?[\w%=&+.~-]{1,4000})?", re.ASCII)
+_TYPED = re.compile(r"comment|reason|text|json|arguments|[af](\.\d+)*")
 # The middleware has bounded the body. The parser's own limits are lower, and would refuse a long form.
 _UNBOUNDED = 2**31
 _MOST_FIELDS = 20_000
@@ -80,16 +81,17 @@ async def visitor(runtime: Runtime, request: Request) -> Visitor | None:
 
 
 def to_sign_in(request: Request) -> Response:
-    """Afterwards the visitor comes back to this page; from a form, to the page that had the form."""
-    path = request.scope["path"].rpartition("/inbox")[2].rstrip("/")
-    if request.method not in ("GET", "HEAD"):
-        path = "/".join(path.split("/")[:2])
-    elif query := urlencode(request.query_params.multi_items()):
-        path += f"?{query}"
-    back = way_back(path)
+    back = this_page(request)
     return RedirectResponse(
         f"{base_of(request)}/sign-in{'?' + urlencode({'next': back}) if back else ''}", 303
     )
+
+
+def this_page(request: Request) -> str:
+    """To come back to after signing in. A form is sent to the address of its page."""
+    path = request.scope["path"].rpartition("/inbox")[2].rstrip("/")
+    query = urlencode(request.query_params.multi_items())
+    return way_back(f"{path}?{query}") or way_back(path)
 
 
 def way_back(given: object) -> str:
@@ -102,9 +104,7 @@ async def checked_form(request: Request, visitor: Visitor) -> FormData:
 
 
 async def form_with(request: Request, csrf: str | None) -> FormData:
-    # Another port of this host is `same-site`, and gets our cookies sent.
-    if csrf and request.headers.get("sec-fetch-site", "none") in ("same-origin", "none"):
-        form = await request.form(max_files=0, max_fields=_MOST_FIELDS, max_part_size=_UNBOUNDED)
+    if csrf and (form := await _own_form(request)):
         given = form.get("csrf")
         if isinstance(given, str) and given.isascii() and hmac.compare_digest(given, csrf):
             return form
@@ -112,6 +112,20 @@ async def form_with(request: Request, csrf: str | None) -> FormData:
         "NOT_ALLOWED",
         "This form is out of date, or came from another site. Nothing was changed. Load the page again.",
     )
+
+
+async def typed_texts(request: Request) -> list[tuple[str, str]]:
+    """Of a form that could not be taken, for its sender to copy. A short number may be an option's."""
+    found = (await _own_form(request)).multi_items() if request.method == "POST" else []
+    texts = (str(text).strip() for name, text in found if _TYPED.fullmatch(name))
+    return [("", text) for text in texts if not re.fullmatch(r"\d{0,2}( \d{1,2})*", text)]
+
+
+async def _own_form(request: Request) -> FormData:
+    # Another port of this host is `same-site`, and gets our cookies sent.
+    if request.headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
+        return FormData()
+    return await request.form(max_files=0, max_fields=_MOST_FIELDS, max_part_size=_UNBOUNDED)
 
 
 def set_cookie(runtime: Runtime, request: Request, response: Response, name: str, value: str) -> None:

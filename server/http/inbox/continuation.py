@@ -2,24 +2,40 @@
 
 import secrets
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from urllib.parse import quote_plus, urlsplit
+from urllib.parse import urlsplit
 
-import anyio.to_thread
 from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ....core import Continuations, Event, answers, credentials, lifecycle, listing, values
+from ....core import (
+    Continuations,
+    Event,
+    Refusal,
+    answers,
+    credentials,
+    lifecycle,
+    listing,
+    snapshots,
+    values,
+)
+from ....core.display import actions
 from ....core.fields import MAX_ROWS, shape_of
 from ....core.model import State
-from ....core.text import shorten, visible
 from ..open_requests import OpenRequests
-from . import forms, pages, wording, workspace
+from . import editing, forms, overview, pages, queue, wording, workspace
 from .access import Visitor
 
+_TYPED = {
+    "comment": "Comment",
+    "reason": "Reason",
+    "text": "Steer",
+    "json": "Answer",
+    "arguments": "Arguments",
+}
 _NOT_SHOWN = "Not shown, since the history is long. `pausemesh history` has all of it."
 
 
@@ -35,41 +51,70 @@ async def page(
 ) -> Response:
     """`form` is what was sent and not carried out. It is shown again as it was typed."""
     service = requests.runtime.service.acting_as(visitor.caller)
+    given, filter = request.query_params, overview.filter_of(request, service)
     # One read gives both, so the timeline and the buttons can never be of different moments.
     state, events = await _read(service, request.path_params["id"])
-    permission = service.permission(state)
-    fields = None
-    if state.stage == "pending" and state.kind == "input":
-        typed = form if form is not None and form.get("do") == "answer" else None
+    permission, limit = service.permission(state), service.limits.max_request_bytes
+    fields = arguments = as_json = None
+    if state.kind == "input" and (form or state.stage == "pending"):
+        typed = form if form is not None and any(name[:2] in ("f", "f.") for name in form) else None
         fields = forms.fields_of(shape_of(answers.answer_schema(state)), typed)
-    render = partial(
-        pages.render,
+    if state.action is not None and (form or (state.stage == "pending" and "edit" in permission.may)):
+        arguments = editing.fields_of(state.action, state.arguments_schema, limit)
+        if editing.fits(text := actions.as_json(state.action["arguments"]), limit):
+            as_json = text
+    waiting, *_ = await queue.read(service, filter, "pending")
+    ids = [each.id for each in waiting.states]
+    at = ids.index(state.id) if state.id in ids else -1
+    decided = None
+    if "after" in given:
+        with suppress(Refusal):
+            decided = await service.get(given["after"])
+    return await pages.render_long(
         request,
         "continuation.html",
         status,
         visitor=visitor,
         state=state,
-        standing=wording.STANDINGS[state.stage],
+        standing=wording.standing(state),
         timeline=wording.timeline(events),
         now=await service.store.log.now(),
+        filter=filter,
+        waiting=waiting,
+        previous=ids[at - 1] if at > 0 else None,
+        following=next(iter(ids[at + 1 :]), None),
+        decided=decided,
         fields=fields,
-        editable=_editable(state, service.limits.max_request_bytes) if "edit" in permission.may else None,
+        arguments=arguments,
+        as_json=as_json,
+        edits_json=given.get("edit") == "json" or "arguments" in (form or ()) or not arguments,
         max_rows=MAX_ROWS,
+        zones=forms.ZONES,
         typed={name: forms.text_in(form, name) for name in form} if form else {},
+        unsent=list(_unsent(form, fields, arguments or [])) if form else [],
         errors=errors or {},
         refused=refused,
         once=secrets.token_urlsafe(16),
         permission=permission,
         host=urlsplit(state.url or "").hostname,
         may_link=credentials.may_show(state.url or "", requests.runtime.settings.url_hosts),
-        workspace=await workspace.sections(service, state),
+        workspace=await workspace.sections(service, state, given.get("file")),
+        claim_refused_at=await snapshots.refused_at(service.store.records, state),
+        whole_file=given.get("file"),
         max_files=workspace.MAX_FILES,
-        one_line=partial(visible, one_line=True),
-        wording=wording,
-        shorten=shorten,
     )
-    # A template is Python, so the event loop gets its turns while a thread fills in a long one.
-    return await anyio.to_thread.run_sync(render)
+
+
+def _unsent(
+    form: FormData, fields: forms.Field | None, arguments: list[editing.Argument]
+) -> Iterator[tuple[str, str]]:
+    """What was typed, for a page that no longer has its fields."""
+    if fields and not fields.is_untouched:
+        yield from forms.typed_in(fields)
+    yield from ((each.label, forms.text_in(form, each.name)) for each in editing.changed(arguments, form))
+    for name, label in _TYPED.items():
+        if text := forms.text_in(form, name).strip():
+            yield label, text
 
 
 async def _read(service: Continuations, id: str) -> tuple[State, list[Event]]:
@@ -93,13 +138,3 @@ async def _read(service: Continuations, id: str) -> tuple[State, list[Event]]:
                 events[index] = replace(events[index], data=data | cut)
     assert state is not None
     return state, events
-
-
-def _editable(state: State, limit: int) -> str | None:
-    """The arguments as text to edit. They travel with Approve and Deny too, which must fit in a request."""
-    if state.stage != "pending" or state.action is None:
-        return None
-    text = pages.as_json(state.action["arguments"])
-    if len(text.encode("utf-8")) > limit // 2:
-        return None
-    return text if len(quote_plus(text.replace("\n", "\r\n"))) <= limit // 2 else None

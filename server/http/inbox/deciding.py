@@ -7,11 +7,11 @@ from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from ....core import Continuation, Refusal, answers, schemas, values
+from ....core import Continuation, Continuations, Refusal, answers, schemas, values
 from ....core.fields import shape_of
 from ..open_requests import OpenRequests
 from ..problems import STATUS
-from . import access, continuation, forms, pages
+from . import access, continuation, editing, forms, overview, pages, queue, workspace
 from .forms import Reading, text_in
 
 Operation = tuple[Literal["resume", "cancel", "steer", "stop"], dict[str, Any]]
@@ -40,7 +40,7 @@ async def submit(requests: OpenRequests, request: Request, visitor: access.Visit
         )
 
     changes_rows = "add" in form or "remove" in form
-    operation, given = _operation(view, form, reading)
+    operation, given = _operation(view, form, reading, service.limits.max_request_bytes)
     if changes_rows or reading.errors:
         if view.status != "pending" and operation == "resume":
             code = "ALREADY_RESUMED" if view.status == "resumed" else view.status.upper()
@@ -48,29 +48,60 @@ async def submit(requests: OpenRequests, request: Request, visitor: access.Visit
         if changes_rows:
             return await again(200, {})
         return await again(422, _other_problems(view, given, reading) | reading.errors)
+    goes_ahead = operation == "resume" and text_in(form, "do") != "deny"
+    if goes_ahead and await workspace.has_moved(service, view, text_in(form, "drift")):
+        return await again(409, {}, "Its files changed while the page was open. Look again, then decide.")
     # The same press of the same page is the same request, however often it arrives.
     key = values.digest([once, given]) if (once := text_in(form, "once")) else None
     try:
-        await service.perform(operation, {"id": view.id, "idempotency_key": key, **given})
+        if operation == "stop":
+            await _stop(
+                service, view, {"idempotency_key": key, **given}, was_lost=form.get("stage") == "lost"
+            )
+        else:
+            await service.perform(operation, {"id": view.id, "idempotency_key": key, **given})
     except Refusal as refusal:
         if refusal.fields and "" in reading.places:
             return await again(422, forms.beside_fields(refusal.fields, reading.places))
         return await again(STATUS[refusal.code], {}, _TOO_LATE.get(refusal.code, refusal.message))
-    return RedirectResponse(f"{pages.base_of(request)}/{view.id}", 303, pages.HEADERS)
+    filter, target = overview.filter_of(request, service), None
+    if operation in ("resume", "cancel"):
+        ids = [each.id for each in (await queue.read(service, filter, "pending"))[0].states]
+        target = then if (then := text_in(form, "then")) in ids else next(iter(ids), None)
+    address = f"{target or view.id}{filter.query(after=operation in ('resume', 'cancel') and view.id)}"
+    return RedirectResponse(f"{pages.base_of(request)}/{address}", 303, pages.HEADERS)
 
 
-def _operation(view: Continuation, form: FormData, reading: Reading) -> Operation:
+async def _stop(service: Continuations, view: Continuation, given: dict[str, Any], *, was_lost: bool) -> None:
+    """Stopping lost work closes it for good, so that must be what the page offered."""
+    while True:
+        is_the_attempt = given["attempt"] == str(view.attempt)
+        if is_the_attempt and not view.stop_requested and view.work == ("held" if was_lost else "lost"):
+            said = (
+                "Its worker is back." if was_lost else "Its worker has gone silent since you opened the page."
+            )
+            raise Refusal("STALE_VERSION", f"{said} Look again, then decide.")
+        try:
+            await service.perform("stop", {"id": view.id, "if_version": view.version, **given})
+            return
+        except Refusal as refusal:
+            if refusal.code != "STALE_VERSION":
+                raise
+        view = await service.get(view.id)
+
+
+def _operation(view: Continuation, form: FormData, reading: Reading, limit: int) -> Operation:
     match text_in(form, "do"), view.kind:
         case "approve" | "approve-edited" | "deny" as pressed, "approval":
-            return "resume", {"answer": _verdict(view, pressed, form, reading)}
-        case "answer", "input":
+            return "resume", {"answer": _verdict(view, pressed, form, reading, limit)}
+        case "answer" | "", "input":
             fields = forms.fields_of(shape_of(answers.answer_schema(view)), form)
             return "resume", {"answer": forms.read(fields, reading)}
         case "answer-json", "input":
             reading.places[""] = "json"
             return "resume", {"answer": _json(form, "json", reading)}
         case "cancel", _:
-            return "cancel", {"reason": text_in(form, "reason").strip() or None}
+            return "cancel", {"reason": (text_in(form, "reason") or text_in(form, "comment")).strip() or None}
         case "steer", _:
             if not (text := text_in(form, "text").strip()):
                 reading.errors["text"] = "Write what the worker should know."
@@ -81,21 +112,27 @@ def _operation(view: Continuation, form: FormData, reading: Reading) -> Operatio
             raise Refusal("INVALID_REQUEST", "This form does not say what to do. Use a button on the page.")
 
 
-def _verdict(view: Continuation, pressed: str, form: FormData, reading: Reading) -> dict[str, Any]:
+def _verdict(
+    view: Continuation, pressed: str, form: FormData, reading: Reading, limit: int
+) -> dict[str, Any]:
     answer: dict[str, Any] = {"approved": pressed != "deny"}
     if comment := text_in(form, "comment").strip():
         answer["comment"] = comment
-    if pressed == "deny" or view.action is None or (pressed == "approve" and "arguments" not in form):
+    if pressed == "deny" or view.action is None:
         return answer
-    arguments = _json(form, "arguments", reading)
+    if "arguments" in form:
+        arguments, place = _json(form, "arguments", reading), "arguments"
+    else:
+        fields = editing.fields_of(view.action, view.arguments_schema, limit)
+        arguments = editing.edited(view.action, fields, form, reading)
+        place = next((each.name for each in editing.changed(fields, form)), "comment")
+    reading.places[""] = place
     if not isinstance(arguments, dict):
-        reading.errors.setdefault("arguments", "The arguments must be a JSON object, in { and }.")
+        reading.errors.setdefault(place, "The arguments must be a JSON object, in { and }.")
     elif values.digest(arguments) != values.digest(view.action["arguments"]):
         # Once it is settled, the action in force may be an edited one, and `core` says what stands.
         if pressed == "approve" and view.status == "pending":
-            reading.errors["arguments"] = (
-                "You edited these. Press “Approve with these arguments”, or undo the edit."
-            )
+            reading.errors[place] = "You edited this. Press “Approve with edits”, or undo the edit."
         answer["arguments"] = arguments
     elif pressed == "approve-edited" and view.status != "pending" and "arguments" in (view.answer or ()):
         # The second half of a double click has to be the same request as the first.

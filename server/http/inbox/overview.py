@@ -1,99 +1,79 @@
-"""The inbox's list: what is pending, what work is open, and what is settled."""
+"""The inbox's list, and denying or cancelling several of its rows at once."""
 
-import re
-from collections.abc import Mapping
-from typing import NamedTuple
-from urllib.parse import urlencode
+from collections import Counter
 
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 
-from ....core import Continuations, Refusal, formats, lifecycle, listing
-from ....core.identity import authority
-from ....core.model import Stage, State
-from ....core.ports import Query
-from ....core.text import shorten
+from ....core import Continuations, Refusal
 from ..open_requests import OpenRequests
-from . import pages, wording
+from . import access, pages, queue
 from .access import Visitor
+from .forms import text_in
+
+_MOST_THREADS = 30
+_OUTCOMES = ("denied", "cancelled", "questions", "late")
 
 
-class Section(NamedTuple):
-    title: str
-    stages: frozenset[Stage]
-    first_page: int
-    if_empty: str | None = None
-
-
-# Lost work has a section of its own, so that no amount of newer work can push it off the page.
-_SECTIONS: Mapping[str, Section] = {
-    "pending": Section("Waiting for an answer", frozenset({"pending"}), 25, "Nothing is waiting for you."),
-    "lost": Section("Lost work", frozenset({"lost"}), 10),
-    "work": Section("Work owed or under way", frozenset({"unclaimed", "held"}), 10),
-    "settled": Section("Settled", frozenset(lifecycle.SHOWN_AS) - lifecycle.UNFINISHED, 10),
-}
-_PAGE = 50
-_MOST = 4 * listing.PAGE_SIZE
-
-
-class Listed(NamedTuple):
-    name: str
-    section: Section
-    states: list[State]
-    older: str | None
-    """The query string of the next page."""
-    left_out: int
+def filter_of(request: Request, service: Continuations) -> queue.Filter:
+    return queue.Filter.of(request.query_params, service.limits.max_key_length)
 
 
 async def page(requests: OpenRequests, request: Request, visitor: Visitor) -> Response:
     service = requests.runtime.service.acting_as(visitor.caller)
-    thread, only, before = (request.query_params.get(name) or None for name in ("thread", "show", "before"))
-    if only not in (None, *_SECTIONS) or (before and not re.fullmatch(r"[0-9]{1,18}", before)):
+    given, filter = request.query_params, filter_of(request, service)
+    only, before = given.get("show") or None, given.get("before")
+    if only not in (None, *queue.SECTIONS):
         raise Refusal("INVALID_REQUEST", "This is not a page of the list. Start again from the inbox.")
-    if thread and ("\0" in thread or len(thread) > service.limits.max_key_length):
-        raise Refusal("INVALID_REQUEST", "No thread can have this name. Check it, or leave the filter empty.")
     seen = await service.store.log.end()
-    lists = [
-        await _listed(service, name, thread, int(before) if before else None, alone=bool(only))
-        for name in ([only] if only else _SECTIONS)
-    ]
-    return pages.render(
+    if only:
+        lists = (
+            await queue.read(service, filter, only, queue.PAGE, queue.place(before) if before else None)
+        )[:1]
+    else:
+        names = [name for name in queue.SECTIONS if name != "others"]
+        lists = [each for name in names for each in await queue.read(service, filter, name)]
+    threads = [(name, count) for name, count in lists[0].threads.most_common() if name and count]
+    return await pages.render_long(
         request,
         "list.html",
         visitor=visitor,
         lists=lists,
-        thread=thread,
+        threads=threads[:_MOST_THREADS],
+        more_threads=len(threads[_MOST_THREADS:]),
+        filter=filter,
         only=only,
+        is_later_page=bool(before),
+        outcomes={name: int(given[name][:4]) for name in _OUTCOMES if given.get(name, "").isdecimal()},
         seen=seen,
         now=await service.store.log.now(),
-        wording=wording,
-        shorten=shorten,
     )
 
 
-async def _listed(
-    service: Continuations, name: str, thread: str | None, before: int | None, *, alone: bool
-) -> Listed:
-    section, log = _SECTIONS[name], service.store.log
-    size = _PAGE if alone else section.first_page
-    owner = authority.only_owner(service.caller)
-    slices = listing.slices(section.stages)
-    query = Query(limit=size + 1, max_size=_MOST, slices=slices, owner=owner, thread=thread, before=before)
-    found = await log.page(query)
-    states: list[State] = []
-    left_out = listing.left_out(found, size)
-    for _, state in found.rows[:size]:
-        if (deadline := lifecycle.deadline(state)) and deadline <= found.now:
-            # A passed deadline is shown only once it is committed, which reading through the service does.
-            try:
-                await service.get(state.id)
-                state = (await log.load(state.id)).state or state
-            except formats.Newer:
-                left_out += 1
+async def settle_several(requests: OpenRequests, request: Request, visitor: Visitor) -> Response:
+    """Each by itself, so that one which someone else has answered does not hold up the rest."""
+    form = await access.checked_form(request, visitor)
+    service = requests.runtime.service.acting_as(visitor.caller)
+    pressed, comment = text_in(form, "do"), text_in(form, "comment").strip()
+    ids = list(dict.fromkeys(map(str, form.getlist("id"))))
+    if pressed not in ("deny", "cancel"):
+        raise Refusal("INVALID_REQUEST", "Several can only be denied or cancelled. Approve one at a time.")
+    if not 0 < len(ids) <= queue.PAGE:
+        raise Refusal("INVALID_REQUEST", f"Tick 1 to {queue.PAGE} rows of the list first.")
+    outcomes = Counter[str]()
+    for id in ids:
+        try:
+            if pressed == "cancel":
+                await service.cancel(id, reason=comment or None)
+            elif (await service.get(id)).kind != "approval":
+                outcomes["questions"] += 1
                 continue
-        states.append(state)
-    older = None
-    if found.cut or len(found.rows) > size:
-        place = {"show": name, "before": found.rows[:size][-1].number}
-        older = urlencode(place | {"thread": thread} if thread else place)
-    return Listed(name, section, states, older, left_out)
+            else:
+                await service.resume(id, {"approved": False} | ({"comment": comment} if comment else {}))
+            outcomes["cancelled" if pressed == "cancel" else "denied"] += 1
+        except Refusal as refusal:
+            if refusal.code not in ("ALREADY_RESUMED", "CANCELLED", "EXPIRED", "NOT_FOUND", "NOT_ALLOWED"):
+                raise
+            outcomes["late"] += 1
+    back = pages.base_of(request) + filter_of(request, service).query(**outcomes)
+    return RedirectResponse(back, 303, pages.HEADERS)

@@ -1,19 +1,23 @@
 """Turns a template into a response, under the inbox's content policy."""
 
 import hashlib
-import json
-from functools import cache
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from importlib.resources import files
-from typing import Any
+from itertools import groupby
+from typing import Any, cast
 from urllib.parse import quote
 
+import anyio.to_thread
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from ....core import values
-from ....core.text import visible
+from ....core.display import actions
+from ....core.display.diffs import Line
+from ....core.text import shorten, visible
+from . import message, wording
 
 HEADERS = {
     "content-security-policy": (
@@ -28,7 +32,14 @@ HEADERS = {
     "x-robots-tag": "noindex",
     "cache-control": "no-store",
 }
-STATIC = {"inbox.css": "text/css", "inbox.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_CONTEXT = 2
+STATIC = {
+    "inbox.css": "text/css",
+    "live.js": "text/javascript",
+    "keys.js": "text/javascript",
+    "forms.js": "text/javascript",
+    "icon.svg": "image/svg+xml",
+}
 
 
 def base_of(request: Request) -> str:
@@ -40,6 +51,11 @@ def render(request: Request, template: str, status: int = 200, **context: Any) -
     """With a `visitor` in the context, the page's header has their name and a way to sign out."""
     given = {"base": base_of(request), "visitor": None, "stamp": _stamp()} | context
     return HTMLResponse(_templates().get_template(template).render(given), status, HEADERS)
+
+
+async def render_long(request: Request, template: str, status: int = 200, **context: Any) -> Response:
+    """A template is Python, so the event loop gets its turns while a thread fills one in."""
+    return await anyio.to_thread.run_sync(partial(render, request, template, status, **context))
 
 
 @cache
@@ -60,10 +76,15 @@ def _as_text(value: Any) -> Any:
     return value
 
 
-def as_json(value: Any, indent: int | None = 2) -> str:
-    """JSON with hidden characters as escapes: they can be seen, and come back from a text field unchanged."""
-    text = values.indented(value) if indent else json.dumps(value, ensure_ascii=False)
-    return visible(text, spell=lambda c: json.dumps(c)[1:-1])
+def _folded(lines: Sequence[Line]) -> Iterator[tuple[bool, Sequence[Line]]]:
+    """Runs of a diff's lines, each with whether it is far from any change."""
+    runs = [(same, list(run)) for same, run in groupby(lines, lambda line: line.tone == "same")]
+    for index, (same, run) in enumerate(runs):
+        start, end = _CONTEXT * (index > 0), len(run) - _CONTEXT * (index < len(runs) - 1)
+        if same and len(runs) > 1 and end - start > _CONTEXT:
+            yield from ((False, run[:start]), (True, run[start:end]), (False, run[end:]))
+        else:
+            yield False, run
 
 
 @cache
@@ -77,5 +98,9 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["json"] = as_json  # pyright: ignore[reportUnknownMemberType]
+    filters = {"json": actions.as_json, "folded": _folded, "one_line": partial(visible, one_line=True)}
+    cast("Any", environment).filters.update(filters)
+    cast("Any", environment).globals.update(
+        actions=actions, message=message, wording=wording, shorten=shorten
+    )
     return environment

@@ -41,6 +41,12 @@ def routes(runtime: Runtime) -> list[Route]:
     ]
 
 
+async def after_a_form(runtime: Runtime, request: Request) -> Response:
+    problem = "Your sign-in had ended, so nothing was recorded. Sign in, and send it again."
+    unsent = await access.typed_texts(request)
+    return await _page(runtime, request, access.this_page(request), 401, problem=problem, unsent=unsent)
+
+
 async def _ask(runtime: Runtime, request: Request) -> Response:
     back = access.way_back(request.query_params.get("next"))
     if await access.visitor(runtime, request):
@@ -59,7 +65,9 @@ async def _sign_in(runtime: Runtime, failed: FailedSignIns, request: Request) ->
     back, link, key = access.way_back(form.get("next")), form.get("link"), form.get("key", "")
     try:
         secret = await (
-            sign_ins.with_link(store, str(link)) if link else sign_ins.with_key(store, str(key).strip())
+            sign_ins.with_link(store, str(link), str(form["csrf"]))
+            if link
+            else sign_ins.with_key(store, str(key).strip())
         )
     except Refusal as refusal:
         if refusal.code not in ("UNAUTHENTICATED", "NOT_ALLOWED"):
@@ -130,7 +138,7 @@ async def _page(
 ) -> Response:
     seal, fresh = await access.seal_of(runtime.service.store), secrets.token_urlsafe(16)
     known = _csrf(seal, request)
-    shown = {"link": None, "problem": None, "key_problem": None, "opened": False} | context
+    shown = {"link": None, "problem": None, "key_problem": None, "opened": False, "unsent": ()} | context
     response = render(
         request,
         "sign_in.html",

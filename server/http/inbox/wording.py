@@ -1,11 +1,16 @@
 """Stages, events and times in words for a person."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from ....core.model import Event, EventType, Stage
+from ....core import Caller
+from ....core.identity import demands
+from ....core.model import Event, EventType, Stage, State
+
+_URGENT = timedelta(hours=4)
+_MOST_REPORTS = 200
 
 
 class Standing(NamedTuple):
@@ -17,12 +22,14 @@ class Standing(NamedTuple):
 STANDINGS: Mapping[Stage, Standing] = {
     "pending": Standing("Pending", "wait", "It is waiting for an answer."),
     "cancelled": Standing("Cancelled", "", "It was cancelled, and takes no answer."),
-    "expired": Standing("Expired", "", "It expired before it was settled, and takes no answer."),
+    "expired": Standing("Missed", "bad", "It expired before anyone settled it, and takes no answer."),
     "denied": Standing("Denied", "bad", "The agent may not go ahead."),
     "answered": Standing("Answered", "good", "The agent can carry on."),
     "unclaimed": Standing("Owed", "busy", "No worker has claimed the work yet."),
     "held": Standing("At work", "busy", "A worker holds the work."),
-    "lost": Standing("Lost", "bad", "Its worker went silent. The work may or may not have happened: check."),
+    "lost": Standing(
+        "Lost", "bad", "Its worker went silent. The work may have happened, or may still be running: check."
+    ),
     "abandoned": Standing(
         "Lost, closed", "", "Its worker went silent, and it was closed. It may have happened."
     ),
@@ -54,20 +61,67 @@ _HAPPENED: Mapping[EventType, str] = {
 }
 
 
+def standing(state: State) -> Standing:
+    known = STANDINGS[state.stage]
+    match state.stage, state.result:
+        case ("stopped", {"exit_code": 0}) | ("done", _) if state.stop_requested:
+            return Standing("Finished", "wait", "It was told to stop, and finished.")
+        case "done", {"outcome": "unknown"} if state.call:
+            return Standing("Ran", "good", "It ran. How it went is not known.")
+        case "lost", _ if is_a_run(state):
+            return known._replace(
+                sentence="pausemesh run went silent. Its command may still be running: check."
+            )
+        case "answered", _ if state.kind == "approval":
+            return known._replace(badge="Approved")
+        case _:
+            return known
+
+
+def is_a_run(state: State) -> bool:
+    return state.action is not None and state.action["name"] == "run" and "argv" in state.action["arguments"]
+
+
+def steer_hint(state: State) -> str:
+    if is_a_run(state):
+        return "The command gets nothing: pausemesh run only prints this. To change what it does, stop it."
+    if state.call:
+        return "The code that runs this call gets nothing: at most, this is printed beside it."
+    return "The worker gets this with its next report."
+
+
+def needs(state: State) -> str:
+    return demands.in_words(demands.needs(state, Caller(), demands.NOBODY)) if state.demands else ""
+
+
+def place(scope: str) -> str:
+    """A long path is told from others by its end."""
+    return scope if len(scope) <= 40 else f"…{scope[-39:]}"
+
+
+def is_urgent(state: State, now: datetime) -> bool:
+    return state.stage == "pending" and state.expires_at - now <= _URGENT
+
+
 class Moment(NamedTuple):
     event: Event
     title: str
     details: Mapping[str, Any]
+    earlier: Sequence[Event] = ()
+    """The reports with a result that came before this one."""
 
 
 def timeline(events: Sequence[Event]) -> list[Moment]:
-    """A run of progress reports is shown as its last one, since there may be thousands."""
+    """A run of progress reports is shown as its last one, with the others folded away."""
     moments: list[Moment] = []
     for type, group in groupby(events, lambda event: event.type):
         run = list(group)
         if type == "progressed" and len(run) > 1:
             moments.append(
-                _moment(run[-1], events[0])._replace(title=f"Progress reported {len(run):,} times")
+                _moment(run[-1], events[0])._replace(
+                    title=f"Progress reported {len(run):,} times",
+                    earlier=[each for each in run[:-1] if "result" in each.data][-_MOST_REPORTS:],
+                )
             )
         else:
             moments += [_moment(event, events[0]) for event in run]

@@ -41,7 +41,7 @@ def test_it_uses_a_running_server_and_its_sign_in_can_be_listed_and_revoked(home
         assert not any(secret in server.logs() for secret in ("pml_", "pms_", "redacted"))
 
 
-def test_with_no_server_it_serves_until_told_to_stop_and_a_second_one_uses_it():
+def test_with_no_server_it_serves_until_told_to_stop_and_a_second_one_uses_it_and_a_later_one_its_port():
     with subprocess.Popen([*COMMAND, "inbox", "--json"], stdout=subprocess.PIPE) as process:
         try:
             first = json.loads(process.stdout.readline())
@@ -52,6 +52,10 @@ def test_with_no_server_it_serves_until_told_to_stop_and_a_second_one_uses_it():
         finally:
             process.terminate()
         assert process.wait(20) == 0
+    with subprocess.Popen([*COMMAND, "inbox", "--json"], stdout=subprocess.PIPE) as process:
+        again = json.loads(process.stdout.readline())
+        process.terminate()
+    assert (again["started"], again["url"]) == (True, first["url"])
 
 
 def test_bad_input_is_refused_before_anything_starts():

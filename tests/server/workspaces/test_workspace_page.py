@@ -1,11 +1,14 @@
 """The workspace on a continuation's page."""
 
+import html
+import re
 import shutil
 import sys
 
 import httpx
 import pytest
 
+from pausemesh.core import Refusal
 from support import repos
 from support.browser import PHONE, chromium, serious_findings
 from support.http import serving
@@ -29,7 +32,7 @@ async def test_the_page_follows_the_workspace_from_the_question_to_its_eviction(
     client, agent, approved, repo
 ):
     async def page():
-        return (await client.get(f"/inbox/{approved}")).text
+        return re.sub("</?mark>", "", (await client.get(f"/inbox/{approved}")).text)
 
     text = await page()
     assert all(part in text for part in ("-replicas = 1", "+replicas = 2", ".env"))
@@ -38,6 +41,9 @@ async def test_the_page_follows_the_workspace_from_the_question_to_its_eviction(
     text = await page()
     assert all(part in text for part in ("no longer as it was", "+&lt;script&gt;"))
     assert "\u202e" not in text
+    with pytest.raises(Refusal, match="WORKSPACE_CHANGED"):
+        await agent.claim(approved)
+    assert "claim was refused for changed files" in await page()
     held = await agent.claim(approved, accept_drift=True)
     repos.write(repo, {"built.txt": "v2\n"})
     (repo / "built.txt").chmod(0o755)
@@ -62,6 +68,36 @@ async def test_a_huge_change_makes_a_small_page_that_says_what_it_leaves_out(cli
     text = (await client.get(f"/inbox/{(await agent.pause('Ship?', workspace=repo)).id}")).text
     assert len(text) < 200_000
     assert all(part in text for part in ("And 22 more", "shown in part", "To see it all"))
+
+
+async def test_every_file_can_be_read_whole_or_says_why_not(client, agent, repo):
+    repos.write(repo, {"a.txt": "".join(f"line {n} {'x' * 60}\n" for n in range(2000)), "b.bin": "\0"})
+    text = (await client.get(f"/inbox/{(await agent.pause('Ship?', workspace=repo)).id}")).text
+    assert ("line 1999" in text, "It is binary." in text) == (False, True)
+    link = re.search(r'href="([^"]+)">Show all of it', text)[1]
+    assert "line 1999" in (await client.get(html.unescape(link))).text
+
+
+@pytest.mark.parametrize("remote", [True, False])
+async def test_a_commit_that_is_not_pushed_is_shown_with_its_diff(client, agent, root, remote):
+    repo = repos.repository(root / "shop", {"a": "one\n"})
+    if remote:
+        repos.publish(repo, root / "remote")
+    repos.commit(repo, {"a": "two\n"}, "Raise the limit")
+    id = (await agent.pause("Push?", kind="approval", workspace=repo)).id
+    assert re.search(r"(?s)Raise the limit.*-one.*\+two", (await client.get(f"/inbox/{id}")).text)
+    if not remote:
+        repo.rename(root / "moved")
+        assert "+two" in (await client.get(f"/inbox/{id}")).text
+
+
+async def test_approve_looks_again_at_files_that_changed_while_the_page_was_open(client, agent, repo):
+    id = (await agent.pause("Ship?", kind="approval", workspace=repo)).id
+    page = await client.get(f"/inbox/{id}")
+    repos.write(repo, {"app.py": "replicas = 9\n"})
+    for status, said in (("pending", "changed while the page was open"), ("resumed", "Approved by")):
+        page = await client.post(f"/inbox/{id}", data=hidden_fields(page.text) | {"do": "approve"})
+        assert ((await agent.get(id)).status, said in page.text) == (status, True)
 
 
 async def test_a_broken_pool_does_not_take_the_page_away(client, agent, repo, home):

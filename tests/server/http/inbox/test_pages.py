@@ -12,6 +12,12 @@ from support.inbox import hidden_fields, sign_in
 
 DEPLOY = {"name": "deploy", "arguments": {"replicas": 2}}
 
+TAGS = {"type": "array", "uniqueItems": True, "items": {"enum": ["a", "b"]}, "default": ["a"]}
+ADDRESS = {
+    "required": ["country", "zip"],
+    "properties": {"country": {"type": "string", "default": "DE"}, "zip": {"type": "string"}},
+}
+
 
 @pytest.fixture
 async def server(store):
@@ -62,7 +68,7 @@ async def test_a_stranger_sees_nothing_and_a_form_needs_its_csrf_field(server, c
         for path in ("/inbox", f"/inbox/{pause.id}"):
             assert "/sign-in" in (await stranger.get(path)).headers["location"]
         assert (await stranger.get("/inbox/changes")).status_code == 401
-        assert (await (await opened(stranger, pause))("approve")).status_code == 303
+        assert (await (await opened(stranger, pause))("approve")).status_code == 401
     assert (await (await opened(client, pause))("approve", csrf="wrong")).status_code == 403
     assert (await agent.get(pause.id)).status == "pending"
 
@@ -129,7 +135,7 @@ async def test_one_person_who_clicks_twice_counts_once(server, client, agent):
     [
         ("approve-edited", '{"replicas": ', "not valid JSON"),
         ("approve-edited", "[1]", "must be a JSON object"),
-        ("approve", '{"replicas": 9}', "You edited these"),
+        ("approve", '{"replicas": 9}', "You edited this"),
     ],
 )
 async def test_doubtful_arguments_approve_nothing_and_are_kept(client, agent, do, typed, error):
@@ -143,7 +149,12 @@ async def test_doubtful_arguments_approve_nothing_and_are_kept(client, agent, do
 async def test_cancel_records_its_reason(client, agent):
     pause = await agent.pause("Which region?")
     assert "It was cancelled" in words(await (await opened(client, pause))("cancel", reason="Asked twice"))
-    assert (await agent.get(pause.id)).reason == "Asked twice"
+    approval = await agent.pause("Deploy?", action=DEPLOY)
+    await (await opened(client, approval))("cancel", comment="Shipped already")
+    assert [(await agent.get(each.id)).reason for each in (pause, approval)] == [
+        "Asked twice",
+        "Shipped already",
+    ]
 
 
 async def test_a_steer_arrives_once_and_a_stop_reaches_the_holder(client, agent, person):
@@ -177,20 +188,125 @@ async def test_the_list_sorts_by_what_stands_and_counts_passed_deadlines(client,
     clock.advance(hours=1)
     await (await opened(client, closed))("stop")
     assert sections(await client.get("/inbox")) == {
-        "pending": [other.id, waiting.id],
+        "pending": [waiting.id, other.id],
         "lost": [lost.id],
+        "missed": [expired.id],
         "work": [owed.id],
-        "settled": [expired.id, closed.id],
+        "settled": [closed.id],
     }
     assert sections(await client.get("/inbox", params={"thread": "a & b"})) == {"pending": [waiting.id]}
 
 
 async def test_older_rows_follow_with_no_gap(client, agent):
-    ids = [(await agent.pause("Which?", thread="t")).id for _ in range(30)]
+    ids = [(await agent.pause("Which?", thread="t", expires_in=900 - n)).id for n in range(105)]
     await agent.pause("Another thread")
     first = await client.get("/inbox?thread=t")
     second = await client.get(html.unescape(re.search(r'id="older-pending" href="([^"]+)"', first.text)[1]))
     assert sections(first)["pending"] + sections(second)["pending"] == ids[::-1]
+    assert "Waiting for you 105" in words(first)
+    for id in ids[:5]:
+        await agent.cancel(id)
+    assert "There are no more" in words(await client.get(second.url))
+
+
+async def test_a_search_looks_in_the_question_the_action_and_the_thread_and_says_what_it_found(client, agent):
+    action = {"name": "sql", "arguments": {"query": 'DROP TABLE "Kunden_München"'}}
+    drop = await agent.pause("Clean up?", action=action, thread="release-42", note="unrelated")
+    await agent.cancel((old := await agent.pause("Clean the cache?")).id)
+    for query, found in {
+        "CLEAN": {"pending": [drop.id], "settled": [old.id]},
+        'drop "kunden_münchen"': {"pending": [drop.id]},
+        "ease-4": {"pending": [drop.id]},
+        "unrelated": {"pending": []},
+        "version": {"pending": []},
+    }.items():
+        assert sections(await client.get("/inbox", params={"q": query})) == found
+    assert "release-42 1" in words(await client.get("/inbox"))
+    assert "named exactly “release”. Search for it" in words(await client.get("/inbox?thread=release"))
+    assert (await client.get("/")).url.path == "/inbox"
+
+
+async def test_after_a_decision_the_next_in_the_filter_opens(client, agent):
+    first, _, skipped, third = [await agent.pause("Go?", action=DEPLOY, thread=each) for each in "tutt"]
+
+    async def decide(view, do):
+        page = await client.get(f"/inbox/{view.id}?thread=t")
+        return await client.post(page.url, data=hidden_fields(page.text) | {"do": do})
+
+    opened_next = await decide(skipped, "deny")
+    assert (opened_next.url.path, opened_next.url.params["thread"]) == (f"/inbox/{third.id}", "t")
+    assert "Denied: replicas: 2" in words(opened_next)
+    assert (await decide(third, "approve")).url.path == f"/inbox/{first.id}"
+    assert "Nothing else in this filter is waiting" in words(await decide(first, "cancel"))
+
+
+async def test_several_are_denied_or_cancelled_at_once_but_never_approved(client, agent, person):
+    one, two, late = [await agent.pause("Go?", action=DEPLOY) for _ in range(3)]
+    question = await agent.pause("Which?")
+    form = hidden_fields((await client.get("/inbox")).text) | {"id": [one.id, two.id, late.id, question.id]}
+    await person.resume(late.id, {"approved": True})
+    assert (await client.post("/inbox", data=form | {"do": "approve"})).status_code == 400
+    said = words(await client.post("/inbox", data=form | {"do": "deny", "comment": "No"}))
+    assert re.search("2 denied. 1 left open.* 1 left alone", said)
+    assert (await agent.get(two.id)).answer == {"approved": False, "comment": "No"}
+    await client.post("/inbox", data=form | {"do": "cancel"})
+    assert [(await agent.get(each.id)).status for each in (late, question)] == ["resumed", "cancelled"]
+
+
+async def test_what_waits_for_others_stands_apart_and_offers_no_approve(server, client, agent):
+    await server.key("lee", "approver")
+    theirs, ours = [await agent.pause("Go?", action=DEPLOY, to=[name]) for name in ("lee", "dana")]
+    assert sections(await client.get("/inbox")) == {"pending": [ours.id], "others": [theirs.id]}
+    page = await client.get(f"/inbox/{theirs.id}")
+    assert ("Still needed: 1 approval by lee" in words(page), 'value="approve"' in page.text) == (True, False)
+
+
+async def test_typing_that_comes_too_late_is_shown_again(client, agent, person):
+    pause = await agent.pause("Reply?", schema={"properties": {"body": {"type": "string"}}})
+    press, typed = await opened(client, pause), {"f.0": "Dear Ann"}
+    assert "Dear Ann" in words(await press("answer", csrf="old", **typed))
+    await person.resume(pause.id, {})
+    assert "It was not recorded. bodyDear Ann" in words(await press("answer", **typed))
+    client.cookies.clear()
+    assert re.search(
+        "sign-in had ended, so nothing was recorded.*Dear Ann", words(await press("answer", **typed))
+    )
+
+
+async def test_an_edit_in_fields_changes_only_what_was_edited(client, agent):
+    edits = [{"oldText": "a\r\nb", "newText": "a\r\nc"}]
+    action = {
+        "name": "edit",
+        "arguments": {"edits": edits, "amount": 5, "odd": "\u202e", "dry": True, "n": 2.0},
+    }
+    pause = await agent.pause(
+        "Edit?", action=action, arguments_schema={"properties": {"amount": {"maximum": 99}}}
+    )
+    press, same = await opened(client, pause), {"a.0": "a\r\nb", "a.3": '"\\u202e"', "a.5": "2.0"}
+    for amount, error in (("1.000", "two ways"), ("100", "maximum of 99")):
+        assert error in words(await press("approve-edited", **same, **{"a.2": amount}))
+    await press("approve-edited", **same, **{"a.1": 'a\r\n"d"', "a.2": "7,5", "a.4": "false"})
+    edited = {"edits": [{"oldText": "a\r\nb", "newText": 'a\r\n"d"'}], "amount": 7.5, "dry": False}
+    assert (await agent.get(pause.id)).action["arguments"] == action["arguments"] | edited
+
+
+async def test_the_page_says_truly_what_became_of_a_run(client, agent, person, clock):
+    pause = await agent.pause("Run?", action={"name": "run", "arguments": {"argv": ["./deploy"], "cwd": "/"}})
+    held = await agent.claim((await person.resume(pause.id, {"approved": True})).id)
+    for step in ("built", "tested", "shipped"):
+        await agent.report(held.id, claim=held.claim, outcome="progress", result=step)
+    assert re.search(
+        "The command gets nothing.*shipped.*built.*tested", words(await client.get(f"/inbox/{held.id}"))
+    )
+    press = await opened(client, held)
+    clock.advance(minutes=30)
+    assert re.search(
+        "Nothing was changed. Its worker has gone silent.*still be running", words(await press("stop"))
+    )
+    await agent.report(held.id, claim=held.claim, outcome="progress")
+    await press("stop")
+    await agent.report(held.id, claim=held.claim, outcome="stopped", result={"exit_code": 0})
+    assert "It was told to stop, and finished." in words(await client.get(f"/inbox/{held.id}"))
 
 
 async def test_only_a_listed_host_is_linked_and_no_form_answers_an_authorization(client, agent):
@@ -207,6 +323,25 @@ async def test_only_a_listed_host_is_linked_and_no_form_answers_an_authorization
         ({"type": "string"}, {"f": "one\r\ntwo"}, "one\ntwo"),
         ({"type": "string"}, {"f": "12"}, "12"),
         ({"type": "boolean"}, {"f": "1"}, False),
+        ({"type": "number"}, {"f": "1234,50"}, 1234.5),
+        ({"type": "number", "default": 1.234}, {"f": "1.234"}, 1.234),
+        ({"type": "string", "format": "time"}, {"f": "09:30", "f.zone": "+02:00"}, "09:30:00+02:00"),
+        (
+            {
+                "properties": {
+                    "tags": TAGS,
+                    "until": {"type": ["integer", "null"], "default": 3},
+                    "to": ADDRESS,
+                }
+            },
+            {"f.1": "", "f.2.0": "DE", "f.2.1": ""},
+            {"tags": [], "until": None},
+        ),
+        (
+            {"properties": {"to": ADDRESS}},
+            {"f.0.0": "DE", "f.0.1": "1\r\n"},
+            {"to": {"country": "DE", "zip": "1"}},
+        ),
         ({"type": ["number", "null"]}, {"f": ""}, None),
         ({"enum": [1, "1", None]}, {"f": "1"}, "1"),
         ({"oneOf": [{"const": "a", "title": "A"}, {"const": "b"}]}, {"f": "1"}, "b"),

@@ -1,5 +1,4 @@
 // Keeps an open page up to date. Every page works without it.
-"use strict";
 
 const live = document.getElementById("live");
 const behind = document.getElementById("behind");
@@ -31,23 +30,29 @@ function say(text) {
 }
 
 function swap(old, fresh) {
-  for (const file of fresh.querySelectorAll("details.file")) {
-    file.open = document.getElementById(file.id)?.open ?? file.open; // What is being read stays unfolded.
-  }
+  // What is being read stays unfolded, and what is ticked stays ticked.
+  const folds = [old, fresh].map((each) => [...each.querySelectorAll("details")]);
+  folds[1].forEach((fold, n) => {
+    fold.open = (fold.id ? document.getElementById(fold.id) : folds[0][n])?.open ?? fold.open;
+  });
   if (old.innerHTML === fresh.innerHTML) return;
   const focused = old.contains(document.activeElement) && document.activeElement.id;
+  const ticked = new Set([...old.querySelectorAll(".tick :checked")].map((box) => box.id));
   old.replaceChildren(...fresh.childNodes);
+  for (const box of old.querySelectorAll(".tick input")) box.checked = ticked.has(box.id);
   if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
 }
 
 function draw(page) {
   const fresh = page.getElementById("live");
   const [was, now] = [live.dataset, fresh.dataset];
-  localTimes(fresh);
+  localTimes(page);
   seen = now.seen;
   document.title = page.title;
   if (was.stage === now.stage && was.attempt === now.attempt && was.page) {
-    for (const part of live.querySelectorAll("[data-part]")) swap(part, page.getElementById(part.id));
+    for (const part of document.querySelectorAll("[data-part]")) {
+      swap(part, page.getElementById(part.id) ?? document.createElement("div"));
+    }
   } else if (was.page && (typing || was.stage === "pending" || ![now.attempt, "0"].includes(was.attempt))) {
     // A button must not come to mean another worker under someone's finger, and what they typed must stay.
     frozen = true;
@@ -64,7 +69,7 @@ async function refresh() {
   if (fetching || frozen) return;
   fetching = true;
   try {
-    const response = await fetch(live.dataset.page ?? location.href, { redirect: "error" });
+    const response = await fetch(location.href, { redirect: "error" });
     if (!response.ok) throw new Error(response.statusText);
     draw(new DOMParser().parseFromString(await response.text(), "text/html"));
     drawnAt = Date.now();
