@@ -80,3 +80,9 @@ def _url_problem(url: str) -> str | None:
                 f"holds what looks like a credential, {shorten(name, 40)!r}. Use a link that signs nobody in"
             )
     return None
+
+
+def is_secure(url: str) -> bool:
+    """Whether a secret may be sent there."""
+    parts = urlsplit(url)
+    return parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname or ""))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import copy
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Generator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import datetime
@@ -137,6 +137,10 @@ class Continuations(Operations):
             demands.needs(state, self.caller, self._roster(state)) if state.approvals or state.demands else []
         )
 
+    def members(self, names: Iterable[str]) -> set[str]:
+        """The people, and the provider's groups, that these names stand for now."""
+        return demands.Roster(self._groups()).members(names)
+
     def permission(self, state: State) -> answering.Permission:
         """What this caller may do about a pending pause that it sees."""
         return answering.with_needs(self.caller, state, self.needs(state))
@@ -263,13 +267,15 @@ class Continuations(Operations):
                 return drafts
 
     def _roster(self, state: State, revoked: Collection[str] = ()) -> demands.Roster:
-        groups: Mapping[str, Sequence[str]] | None = {}
-        if self.policy is not None and any("to" in each for each in state.demands or ()):
-            try:
-                groups = {demands.person(name): members for name, members in self.policy.groups().items()}
-            except Refusal:
-                groups = None
-        return demands.Roster(groups, self.team.by_address, revoked)
+        names_people = any("to" in each for each in state.demands or ())
+        return demands.Roster(self._groups() if names_people else {}, self.team.by_address, revoked)
+
+    def _groups(self) -> Mapping[str, Sequence[str]] | None:
+        try:
+            groups = self.policy.groups() if self.policy else dict[str, Sequence[str]]()
+        except Refusal:
+            return None
+        return {demands.person(name): members for name, members in groups.items()}
 
     async def _roster_for(self, step: Step, state: State | None) -> demands.Roster:
         """Revocations are read after the state, so one that comes later changes the state's revision."""

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..core import Action, Refusal
+from ..core.identity.demands import in_words
 from ..core.text import shorten, visible
 from .call import Call
 from .policy.judging import Verdict
@@ -35,7 +36,8 @@ def not_run(refusal: Refusal) -> str:
     view = refusal.continuation
     match refusal.code:
         case "STILL_PENDING":
-            where = f" ({view.id})" if view else ""
+            needs = f", which needs {in_words(view.needs)}" if view and view.demands and view.needs else ""
+            where = f" ({view.id}{needs})" if view else ""
             return (
                 f"Not run: it waits for a person's approval{where}. Tell the user, and try no other way. "
                 "Repeat exactly the same call later: it carries on, and runs once it is approved."

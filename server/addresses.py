@@ -4,6 +4,8 @@ import ipaddress
 import re
 from urllib.parse import urlsplit
 
+from ..core.credentials import is_secure
+
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
@@ -44,3 +46,11 @@ def base_url(given: str) -> str:
     if origin is None or not re.fullmatch(r"(?i)https?://[^/?#\s]+(/[a-z0-9._~%/-]*)?", given):
         raise ValueError("give an http:// or https:// address with no user, query or fragment")
     return origin + urlsplit(given).path.rstrip("/")
+
+
+def secure_url(given: str) -> str:
+    """For a service that is sent a secret. It stays as it was written, since an issuer is compared so."""
+    base_url(given := given.strip())
+    if not is_secure(given):
+        raise ValueError("give an https:// address. Only loopback may be http://")
+    return given

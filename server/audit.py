@@ -4,7 +4,8 @@ import csv
 import io
 import json
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from datetime import datetime
+from datetime import UTC, date, datetime
+from typing import NamedTuple, Self
 
 from ..core import Actor, Event, Refusal, lifecycle
 from ..core.maintenance import upkeep
@@ -17,14 +18,42 @@ COLUMNS = (
     *("id", "thread", "kind", "asked_at", "asked_by", "asked_via", "message", "action"),
     *("answered_at", "answered_by", "answered_via", "answer", "approved_by"),
     *("status", "outcome", "attempts", "result", "reason", "finished_at", "finished_by"),
+    *("scope", "acts_for", "rules", "demands", "vouched_by"),
 )
 # Some spreadsheets take the full-width signs too.
 _FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
-async def lines(log: Log, counted: Callable[[], None] = lambda: None) -> AsyncIterator[bytes]:
+class Period(NamedTuple):
+    """When it was asked. Both days count, in UTC."""
+
+    since: date = date.min
+    until: date = date.max
+
+    @classmethod
+    def of(cls, since: str | None, until: str | None) -> Self:
+        try:
+            period = cls(
+                date.fromisoformat((since or "0001-01-01").strip()),
+                date.fromisoformat((until or "9999-12-31").strip()),
+            )
+        except ValueError:
+            raise Refusal(
+                "INVALID_REQUEST", "Give `since` and `until` as days, such as 2027-01-31."
+            ) from None
+        if period.since > period.until:
+            raise Refusal("INVALID_REQUEST", "`since` is after `until`. Swap them.")
+        return period
+
+    def has(self, state: State) -> bool:
+        return self.since <= state.created_at.astimezone(UTC).date() <= self.until
+
+
+async def lines(
+    log: Log, counted: Callable[[], None] = lambda: None, period: Period | None = None
+) -> AsyncIterator[bytes]:
     yield _line(COLUMNS)
-    async for state, _, events in upkeep.each_whole(log):
+    async for state, _, events in upkeep.each_whole(log, (period or Period()).has):
         if not events:
             raise Refusal("STORE_UNAVAILABLE", f"{state.id} has no log. Run: pausemesh doctor --verify")
         row = _row(state, events)
@@ -40,6 +69,8 @@ def _row(state: State, events: Sequence[Event]) -> dict[str, object]:
     if state.stage == "denied":
         approvals.pop()
     approved = state.kind == "approval" and state.stage == "answered"
+    several = state.kind == "approval" and (state.approvals or state.serves)
+    answered = next((event for event in events if event.type == "resumed"), None)
     return {
         "id": state.id,
         "thread": state.thread or state.id,
@@ -54,7 +85,7 @@ def _row(state: State, events: Sequence[Event]) -> dict[str, object]:
         "answered_by": _who(state.answered_by),
         "answered_via": state.answered_by and state.answered_by.get("via"),
         "answer": "null" if resumed and state.answer is None else state.answer,
-        "approved_by": "\n".join(map(_approval, approvals)) if state.approvals else None,
+        "approved_by": "\n".join(_approval(each, events) for each in approvals) if several else None,
         "status": status,
         "outcome": "approved" if approved else state.stage,
         "attempts": state.attempt or None,
@@ -62,6 +93,11 @@ def _row(state: State, events: Sequence[Event]) -> dict[str, object]:
         "reason": state.reason,
         "finished_at": finished_at,
         "finished_by": finished_at and _who(last.by),
+        "scope": state.scope,
+        "acts_for": state.acts_for,
+        "rules": "\n".join(each["rule"] for each in state.demands or () if "rule" in each),
+        "demands": state.demands or (state.approvals and [{"approvals": state.approvals}]),
+        "vouched_by": answered and answered.data.get("vouched_by"),
     }
 
 
@@ -69,9 +105,12 @@ def _who(actor: Actor | None) -> str | None:
     return actor and actor["name"] + (f" ({actor['client']})" if "client" in actor else "")
 
 
-def _approval(event: Event) -> str:
+def _approval(event: Event, events: Sequence[Event]) -> str:
     via = f" via {event.by['via']}" if event.by and "via" in event.by else ""
-    return f"{_who(event.by)}{via} at {format_instant(event.at)}"
+    voucher = f", vouched for by {event.data['vouched_by']}" if "vouched_by" in event.data else ""
+    revoked = (each.data["person"] for each in events[event.version :] if each.type == "revoked")
+    struck = ", then revoked" if event.by and event.by["name"] in revoked else ""
+    return f"{_who(event.by)}{via} at {format_instant(event.at)}{voucher}{struck}"
 
 
 def _cell(value: object) -> str:

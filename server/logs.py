@@ -15,7 +15,7 @@ from typing import Any
 
 from ..core.times import format_instant
 
-_SECRET = re.compile(r"pm[a-z]_[\w-]{16,}|(?<=://)[^/\s\"@]+(?=@)")
+_SECRET = re.compile(r"(?:pm[a-z]_|xoxb-|xapp-)[\w-]{16,}|(?<=://)[^/\s\"@]+(?=@)")
 
 
 class _Formatter(logging.Formatter):

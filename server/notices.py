@@ -5,8 +5,8 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import partial
-from typing import TYPE_CHECKING
+from functools import cache, partial
+from typing import TYPE_CHECKING, cast
 
 import anyio
 import anyio.lowlevel
@@ -15,8 +15,9 @@ from ..core import Continuations, Refusal
 from .settings import PREFIX, Settings, SettingsError
 
 if TYPE_CHECKING:
-    from ..adapters.notify.notice import Destination
+    from ..adapters.notify.notice import Destination, Notice
     from ..adapters.notify.sender import Sender
+    from ..adapters.slack.channel import Channel
 
 LAST_TRY_SECONDS = 5.0
 _SHORT_LIFE_SECONDS = 0.5
@@ -60,7 +61,7 @@ def check(settings: Settings) -> None:
 async def sending(
     settings: Settings, service: Continuations, *, commands: bool = False, seconds: float = LAST_TRY_SECONDS
 ) -> AsyncGenerator[None]:
-    """Send while this lives, and try for up to `seconds` as it ends. `commands` runs `on_settled` too."""
+    """Send while this lives, and for up to `seconds` as it ends. `commands` adds `on_settled` and Slack."""
     async with _running(await _senders(settings, service, commands), 0, seconds, new_tries=True):
         yield
 
@@ -95,14 +96,14 @@ async def sending_in_passing(
 async def backlog(settings: Settings, service: Continuations) -> list[Backlog]:
     """One for each destination that is set. It writes nothing."""
     check(settings)
-    return [await _backlog_of(destination, service) for destination in _destinations(settings)]
+    return [await _backlog_of(destination, service) for destination in _destinations(settings, service)]
 
 
 async def switch_on(settings: Settings, service: Continuations) -> None:
     """Let a webhook that replied 410 or `Retry-After` be sent what waits for it."""
     from ..adapters.notify import cursor
 
-    for destination in _destinations(settings):
+    for destination in _destinations(settings, service):
         await cursor.switch_on(service.store, destination)
 
 
@@ -131,7 +132,7 @@ async def _backlog_of(destination: "Destination", service: Continuations) -> Bac
 
 async def _senders(settings: Settings, service: Continuations, commands: bool) -> list["Sender"]:
     """Each destination has its position in the feed by the time this returns, so no later event is missed."""
-    if not (destinations := _destinations(settings)):
+    if not (destinations := _destinations(settings, service)):
         return []
     from ..adapters.notify import cursor
     from ..adapters.notify.sender import Sender
@@ -142,7 +143,11 @@ async def _senders(settings: Settings, service: Continuations, commands: bool) -
         check(settings)
     for each in destinations:
         await cursor.enrol(store, each)
-    return [Sender(store, d, settings.remind_before) for d in destinations if commands or d.kind != "command"]
+    return [
+        Sender(store, d, settings.remind_before)
+        for d in destinations
+        if commands or d.kind not in ("command", "slack")
+    ]
 
 
 @asynccontextmanager
@@ -178,8 +183,18 @@ async def _running(
         raise failure
 
 
-def _destinations(settings: Settings) -> list["Destination"]:
-    if not (tells_people(settings) or settings.on_settled):
+def slack_channel(settings: Settings, service: Continuations) -> "Channel | None":
+    if not (settings.slack_bot_token and settings.slack_app_token and settings.slack_channel):
+        return None
+    from ..adapters.slack.api import Api
+    from ..adapters.slack.channel import Channel
+
+    api = Api(settings.slack_api_url, settings.slack_bot_token, settings.slack_app_token)
+    return Channel(api, service, settings.slack_channel, settings.public_url, settings.slack_show_actions)
+
+
+def _destinations(settings: Settings, service: Continuations) -> list["Destination"]:
+    if not (tells_people(settings) or settings.on_settled or settings.slack_channel):
         return []
     from ..adapters.notify.command import run_command
     from ..adapters.notify.notice import Destination
@@ -197,6 +212,14 @@ def _destinations(settings: Settings) -> list["Destination"]:
     if settings.on_settled:
         run = partial(run_command, settings.on_settled, _environment(settings), settings.on_settled_timeout)
         found.append(Destination("command", "on_settled", "\0".join(settings.on_settled), run))
+    if settings.slack_channel:
+        # Only `serve` posts, so no other process pays for importing the SDK.
+        channel = cache(partial(slack_channel, settings, service))
+
+        async def post(notice: "Notice") -> None:
+            await cast("Channel", channel()).deliver(notice)
+
+        found.append(Destination("slack", "slack", settings.slack_channel, post))
     return found
 
 
@@ -204,6 +227,7 @@ def _environment(settings: Settings) -> dict[str, str]:
     """Ours without any setting or secret, but with what a `pausemesh` command needs to find the same file."""
     is_file = "://" not in settings.store_address
     secrets = {settings.webhook_url, settings.webhook_secret, settings.api_key, *settings.notify}
+    secrets |= {settings.oidc_client_secret, settings.slack_bot_token, settings.slack_app_token}
     if not is_file:
         secrets.add(settings.store_address)
     kept = {

@@ -5,6 +5,7 @@ import re
 from dataclasses import fields
 from datetime import timedelta
 from difflib import get_close_matches
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -16,6 +17,7 @@ from pydantic import (
     Field,
     PlainValidator,
     PositiveInt,
+    StringConstraints,
     ValidationError,
     ValidationInfo,
     field_validator,
@@ -23,6 +25,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from ..core import Limits
+from ..core.identity.people import Team
 from ..core.text import visible
 from ..core.times import parse_duration
 from ..store import is_postgres
@@ -134,12 +137,44 @@ def _argument_list(given: object) -> tuple[str, ...]:
     return argument_list(given)
 
 
+def _names(given: object) -> object:
+    """A group's name may hold spaces, and an address cannot."""
+    if not isinstance(given, str):
+        return given
+    parts = (part.split() if "@" in part else [part.strip()] for part in given.split(","))
+    return [name for names in parts for name in names if name]
+
+
+def _allowed(entry: str) -> str:
+    if not re.fullmatch(r"[^@*,]+|(\*|[^@*,\s]+)@[^@*,\s]+", entry := entry.strip()):
+        raise ValueError("give addresses, `*@domain` or names, each by itself")
+    return entry
+
+
+def _slack_token(prefix: str, given: str) -> str:
+    if not re.fullmatch(f"{prefix}[!-~]+", given):
+        raise ValueError(f"give the token that begins with {prefix}")
+    if find_spec("slack_sdk") is None or find_spec("aiohttp") is None:
+        raise ValueError("this needs an extra. Install pausemesh[slack]")
+    return given
+
+
+Trimmed = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+AllowList = Annotated[tuple[Annotated[str, AfterValidator(_allowed)], ...], BeforeValidator(_names)]
 Words = Annotated[tuple[str, ...], BeforeValidator(_words)]
 """A list in `config.toml`; in a variable, separated by commas or spaces."""
 HostPattern = Annotated[str, AfterValidator(addresses.host_pattern)]
 Origin = Annotated[str, AfterValidator(addresses.whole_origin)]
 Duration = Annotated[timedelta, PlainValidator(_positive_duration)]
 _LIMITS = Limits()
+_NEEDS = {
+    "oidc_client_id": ("oidc_issuer", "public_url"),
+    "oidc_approvers": ("oidc_client_id",),
+    "oidc_agents": ("oidc_issuer", "public_url"),
+    "slack_bot_token": ("slack_app_token", "slack_channel"),
+    "slack_app_token": ("slack_bot_token",),
+    "slack_channel": ("slack_bot_token",),
+}
 
 
 class Settings(BaseSettings):
@@ -167,6 +202,24 @@ class Settings(BaseSettings):
     allowed_hosts: Annotated[tuple[HostPattern, ...], BeforeValidator(_words)] = ()
     cors_origins: Annotated[tuple[Origin, ...], BeforeValidator(_words)] = ()
     max_failed_sign_ins: PositiveInt = 20
+
+    oidc_issuer: Annotated[str, AfterValidator(addresses.secure_url)] | None = None
+    oidc_client_id: Trimmed | None = None
+    oidc_client_secret: Trimmed | None = Field(default=None, repr=False)
+    oidc_groups_claim: Trimmed = "groups"
+    oidc_approvers: AllowList = ()
+    oidc_agents: AllowList = ()
+    oidc_audience: Trimmed | None = None
+
+    slack_bot_token: Annotated[Trimmed, AfterValidator(partial(_slack_token, "xoxb-"))] | None = Field(
+        default=None, repr=False
+    )
+    slack_app_token: Annotated[Trimmed, AfterValidator(partial(_slack_token, "xapp-"))] | None = Field(
+        default=None, repr=False
+    )
+    slack_channel: Trimmed | None = None
+    slack_api_url: Annotated[str, AfterValidator(addresses.secure_url)] = "https://slack.com/api/"
+    slack_show_actions: bool = False
 
     webhook_url: Annotated[str, AfterValidator(_webhook_url)] | None = Field(default=None, repr=False)
     webhook_secret: Annotated[str, AfterValidator(_webhook_secret)] | None = Field(default=None, repr=False)
@@ -231,6 +284,10 @@ class Settings(BaseSettings):
         return Limits(**{field.name: getattr(self, field.name) for field in fields(Limits)})
 
     @property
+    def team(self) -> Team:
+        return Team(self.oidc_approvers if self.oidc_client_id else None, slack=bool(self.slack_bot_token))
+
+    @property
     def host_names(self) -> tuple[str, ...]:
         public = urlsplit(self.public_url or "").hostname
         return (*self.allowed_hosts, public) if public else self.allowed_hosts
@@ -271,6 +328,9 @@ def load_settings(**flags: Any) -> Settings:
             f"{PREFIX}WEBHOOK_SECRET: a webhook is always signed. "
             "Set it to `whsec_` and then the output of `openssl rand -base64 32`."
         )
+    for name, others in _NEEDS.items():
+        if getattr(settings, name) and (missing := [each for each in others if not getattr(settings, each)]):
+            raise SettingsError(f"`{name}` needs `{missing[0]}`. Set that too, in {file} or as a variable.")
     return settings
 
 

@@ -31,6 +31,7 @@ async def open_service(
     async with open_store(settings.store_address, clock=clock) as store:
         service = build(store, limits=settings.limits, policy=policy_file(settings.home, settings.policy))
         service.workspaces = Snapshots(settings, service, progress)
+        service.team = settings.team
         service.inbox_url = settings.public_url and f"{settings.public_url}/inbox"
         yield service
 

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from pausemesh.core import Caller, Continuations, Refusal
+from pausemesh.core.identity import keys, people, revoking
 from pausemesh.core.maintenance import upkeep
 from pausemesh.core.model import EventType, Stage
 from pausemesh.store import open_store
@@ -26,7 +27,13 @@ OWNERS = {"bot": BOT, "rival": RIVAL, "desk": FORM}
 
 DEPLOY = {"name": "deploy", "arguments": {"replicas": 2}}
 YES, NO, EDITED = {"approved": True}, {"approved": False}, {"approved": True, "arguments": {"replicas": 1}}
+ESCALATING = {"action": DEPLOY, "to": ["ann"], "approvals": 2, "escalate": {"after": 60, "to": ["bob"]}}
+TWO_DEMANDS = {"action": DEPLOY, "to": ["ann", "bob"], "demands": [{"rule": "second", "to": ["bob"]}]}
 QUESTIONS = [
+    {"action": DEPLOY, "to": ["bob"]},
+    TWO_DEMANDS,
+    ESCALATING,
+    {"action": DEPLOY, "to": ["bob"], "escalate": {"after": 600, "to": ["ann"]}},
     {"action": DEPLOY},
     {"action": DEPLOY, "approvals": 2},
     {"kind": "approval"},
@@ -47,6 +54,8 @@ WALKS = [
     ({"action": DEPLOY}, "approve claim ask-stop lapse ask-stop progress done"),
     ({"action": DEPLOY}, "pin approve unpin claim lapse takeover lapse failed"),
     ({"action": DEPLOY, "approvals": 2}, "approve deny"),
+    (ESCALATING, "approve second lapse get revoke second"),
+    (TWO_DEMANDS, "approve second"),
 ]
 
 
@@ -75,6 +84,8 @@ class Machine(RuleBasedStateMachine):
         self.model = Model(clock)
         self.known, self.sent = [], []
         self.cursor = portal.call(store.log.end)
+        for who in (ANN, BOB):
+            portal.call(keys.add, store, who.name, "approver")
 
     def call(self, who, operation, given):
         try:
@@ -96,8 +107,11 @@ class Machine(RuleBasedStateMachine):
         assert {name: getattr(view, name) for name in expected} == expected
         assert (view.id, view.requested_by["name"]) == (it.id, it.owner)
         assert (view.answered_by or {}).get("name") == it.answered_by
-        if "approvals" in it.request:
+        if "approvals" in it.request or "to" in it.request:
             assert [each["name"] for each in view.approved_by] == it.approvers
+        if "to" in it.request:
+            unmet = [each for each in it.demands() if each[1] > 0 and it.stage == "pending"]
+            assert [(need["to"], need["approvals"]) for need in view.needs or ()] == unmet
         self.reached[it.stage] += 1
 
     def refused(self, got, no, who, it, token=None):
@@ -163,6 +177,10 @@ class Machine(RuleBasedStateMachine):
                 self.send("resume", ANN, it, {"answer": YES, "idempotency_key": "k1"})
             case "answer" | "deny":
                 self.send("resume", BOB, it, {"answer": NO if step == "deny" else "eu"})
+            case "second":
+                self.send("resume", BOB, it, {"answer": YES})
+            case "revoke":
+                self.revoke(ANN)
             case "cancel":
                 self.send("cancel", BOT, it, {"idempotency_key": "k1"})
             case "get":
@@ -198,11 +216,22 @@ class Machine(RuleBasedStateMachine):
             given["token"], who = it.tokens[token], who or RIVAL
         self.change("resume", which, who, guards, given)
 
-    @rule(which=WHICH, votes=st.lists(st.tuples(one(ANN, BOB, OS_USER, FORM), one(YES, YES, NO)), max_size=3))
+    @rule(
+        which=WHICH,
+        votes=st.lists(st.tuples(one(ANN, BOB, OS_USER, FORM), one(YES, YES, EDITED, NO)), max_size=3),
+    )
     def vote(self, which, votes):
         if asked := [it for it in self.known if it.kind == "approval" and it.stage == "pending"]:
             for who, answer in votes:
                 self.send("resume", who, asked[-1 - which % len(asked)], {"answer": answer})
+
+    @rule(who=one(ANN, BOB))
+    def revoke(self, who):
+        """They come back at once, with a new key. Their votes do not."""
+        done = self.portal.call(revoking.revoke, Continuations(self.store), who.name)
+        assert sorted(done.lost_votes) == sorted(it.id for it in self.model.revoke(who.name))
+        self.portal.call(people.reinstate, self.store, who.name)
+        self.portal.call(keys.add, self.store, who.name, "approver")
 
     @rule(**COMMON)
     def cancel(self, which, who, guards):
@@ -303,10 +332,10 @@ class Machine(RuleBasedStateMachine):
 
     @rule()
     def sweep(self):
-        before = len(self.model.feed)
+        due = sum(self.model.due(it) != it.stage for it in self.model.records)
         for it in self.model.records:
             self.model.look(it)
-        assert self.portal.call(Continuations(self.store).sweep) == len(self.model.feed) - before
+        assert self.portal.call(Continuations(self.store).sweep) == due
 
     @rule(keep=one(timedelta(minutes=30), WEEK))
     def collect(self, keep):

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import secrets
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import replace
+from datetime import date
 from typing import Any, Self, TypeVar
 
 import anyio
@@ -16,7 +17,7 @@ from ...core.identity import authority
 from ...core.lifecycle import WAITS_THROUGH
 from ...core.operations import ID, Duration, operation_named
 from ...core.times import parse_duration
-from ..rest import ACCESS, POLICY, ROUTES, Access, History, PublishedPolicy
+from ..rest import ACCESS, AUDIT, POLICY, ROUTES, Access, History, PublishedPolicy
 from .destination import destination
 from .replies import Setback
 from .sending import Call, Sender, Unsettled, back_off
@@ -82,6 +83,12 @@ class Client(Operations):
     async def policy(self) -> dict[str, Any] | None:
         """The server's rules, as its `policy.toml` has them. None if it has no policy."""
         return (await self._read(Call(POLICY), PublishedPolicy)).policy
+
+    def audit(self, since: date = date.min, until: date = date.max) -> AsyncIterator[bytes]:
+        """For an approver: the CSV of what was asked on these days, in pieces."""
+        return self._sender.download(
+            Call(AUDIT, query={"since": since.isoformat(), "until": until.isoformat()})
+        )
 
     async def resolve(self, prefix: str) -> str:
         # A token's holder may not list, and a whole id needs no looking up.

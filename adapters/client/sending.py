@@ -2,9 +2,9 @@
 
 import random
 import ssl
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import anyio
 import httpx2
@@ -88,6 +88,20 @@ class Sender:
         except httpx2.InvalidURL:
             raise Refusal("INVALID_REQUEST", "The URL is not valid, or too long. Check it.") from None
         return replies.read(reply, shape, self._to)
+
+    async def download(self, call: Call) -> AsyncIterator[bytes]:
+        """It is not repeated, since a part may have been passed on. A large store is read for a while."""
+        try:
+            async with self._http.stream(
+                "GET", f"{self._to.url}{call.path}", params=call.query, timeout=600
+            ) as reply:
+                if reply.status_code != 200 or "text/csv" not in reply.headers.get("content-type", ""):
+                    await reply.aread()
+                    raise cast("Setback", replies.read(reply, Setback, self._to)).refusal
+                async for chunk in reply.aiter_bytes():
+                    yield chunk
+        except httpx2.RequestError as error:
+            raise self._setback(error).refusal from None
 
     def _setback(self, error: httpx2.RequestError) -> Setback:
         """The error's own text is left out, since it may quote what was sent or received."""

@@ -9,6 +9,7 @@ from typing import Any
 from ...core import Caller, Continuation, Refusal, schemas
 from ...core.answers import answer_schema
 from ...core.display.actions import as_json, parts_of
+from ...core.display.outcomes import what_stands
 from ...core.fields import Shape, asks_for_secret, shape_of
 from ...core.identity.answering import permission
 from ...core.identity.demands import in_words
@@ -16,7 +17,6 @@ from ...core.text import visible
 from ...core.times import format_instant
 from ...core.values import indented
 from .fields import Field, field_for
-from .form_text import what_stands
 
 Path = tuple[str, ...]
 

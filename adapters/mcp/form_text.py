@@ -76,13 +76,3 @@ def _wrapped(paragraphs: list[list[str]], room: Size) -> list[str]:
                 lines.append(line.rstrip(" ") or line)
                 rest = rest[len(lines[-1]) :]
     return lines
-
-
-def what_stands(view: Continuation) -> str:
-    """One line for a person, of a pause that is settled."""
-    if view.status != "resumed":
-        return "Cancelled." if view.status == "cancelled" else "Expired: nobody answered in time."
-    people = (view.approved and view.approved_by) or ([view.answered_by] if view.answered_by else [])
-    verb = {True: "Approved", False: "Denied", None: "Answered"}[view.approved]
-    edited = ", with edited arguments" if view.approved and "arguments" in view.answer else ""
-    return visible(f"{verb} by {', '.join(person['name'] for person in people)}{edited}.", one_line=True)

@@ -17,7 +17,7 @@ MOST = 2000
 _SHOWN = 3
 _PAGE = 50
 # Lost work is found by a sweep each second, so its bursts have gaps of that length.
-_QUIET_SECONDS = {"paused": 0.5, "lost": 1.5}
+_QUIET_SECONDS = {"paused": 0.5, "escalated": 1.5, "lost": 1.5}
 _FIRST_WAIT, _LONGEST_WAIT = 3.0, 30.0
 
 

@@ -15,6 +15,7 @@ _FEWEST_TRIES = 10
 _PATIENCE: dict[Kind, timedelta] = {
     "webhook": timedelta(hours=24),
     "command": timedelta(hours=24),
+    "slack": timedelta(hours=24),
     "people": timedelta(hours=1),
 }
 

@@ -6,12 +6,12 @@ from datetime import datetime, timedelta
 from hashlib import sha256
 from typing import Literal
 
-from ...core import Continuation, Event, formats
+from ...core import Continuation, Event, formats, lifecycle
 from ...core.maintenance import export
 from ...core.model import EventType
 from ...core.ports import Log
 
-Kind = Literal["webhook", "people", "command"]
+Kind = Literal["webhook", "people", "command", "slack"]
 LONGEST_WAIT = timedelta(hours=24)
 """The most that a receiver can ask for."""
 
@@ -86,7 +86,9 @@ async def concerns(kind: Kind, event: Event, log: Log) -> bool:
         return True
     if kind == "command":
         return event.type in ("resumed", "cancelled", "expired")
-    if event.type not in ("paused", "lost"):
+    if kind == "slack":
+        return event.type not in ("progressed", "steered", *lifecycle.HOUSEKEEPING)
+    if event.type not in ("paused", "escalated", "lost"):
         return False
     # A person is not called to what no longer needs one.
     state, _, _, now = await log.load(event.id)

@@ -11,6 +11,7 @@ from typing import Any
 
 import anyio
 
+from ...core.identity.demands import in_words
 from ...core.text import shorten, visible
 from .notice import Burst, Notice, Undelivered, link_to
 from .plain import inert
@@ -21,6 +22,7 @@ _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9]{0,31}(?=://)")
 _ASKS = {"approval": "Approval needed", "input": "Answer needed", "authorization": "Authorization needed"}
 _OF_MANY = {
     "paused": "Waiting for a person",
+    "escalated": "Escalated to more people",
     "reminder": "Expiring soon",
     "lost": "Lost work, which may or may not have happened",
 }
@@ -62,13 +64,17 @@ def wording(notice: Notice, public_url: str | None, *, mail: bool = False) -> tu
     if notice.burst is not None:
         return _wording_of_many(notice.burst, public_url, plain)
     view = notice.view
-    title = {"lost": "Work was lost", "reminder": "Expires soon"}.get(notice.type, _ASKS[view.kind])
+    title = {"lost": "Work was lost", "reminder": "Expires soon", "escalated": "Escalated"}.get(
+        notice.type, _ASKS[view.kind]
+    )
     lines = [f"Question: {plain(view.message, 500)}"]
     if view.action is not None:
         lines.append(f"Action: {plain(view.action['name'], 100)}")
     if view.scope:
         lines.append(f"Scope: {plain(view.scope, 100)}")
     lines.append(f"Asked by: {plain(view.requested_by['name'], 100)}")
+    if view.demands and view.needs:
+        lines.append(f"Needs: {plain(in_words(view.needs), 300)}")
     if notice.type == "lost":
         lines.append("Its worker went silent, so the work may or may not have happened.")
     else:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple, TypeVar
 
 from ...core import Continuation, formats
+from ...core.identity.demands import needs_of
 from ...core.ports import Store
 from ...core.times import format_instant
 from ...core.view import show
@@ -59,7 +60,7 @@ async def notice_of(store: Store, reminder: Reminder) -> Notice | None:
         return None
     if state is None or state.stage != "pending" or state.expires_at <= now:
         return None
-    return Notice("reminder", reminder.at, show(state))
+    return Notice("reminder", reminder.at, show(state, needs=needs_of(state)))
 
 
 async def forget(store: Store, destination: Destination, ids: Sequence[str]) -> None:

@@ -10,6 +10,7 @@ import anyio
 import anyio.lowlevel
 
 from ...core import Event, Refusal, formats
+from ...core.identity.demands import needs_of
 from ...core.maintenance import export
 from ...core.ports import Entry, Store
 from ...core.view import show, votes
@@ -161,7 +162,11 @@ class Sender:
     async def _notice_of(self, entry: Entry) -> Notice | None:
         if (state := await self._history.state_after(entry)) is None:
             return None
-        return Notice(entry.event.type, entry.event.at, show(state, await votes(self._store.log, state)))
+        return Notice(
+            entry.event.type,
+            entry.event.at,
+            show(state, await votes(self._store.log, state), needs=needs_of(state)),
+        )
 
     async def _tell(self, position: Position, entry: Entry) -> Position:
         if self.destination.kind == "people":

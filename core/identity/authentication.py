@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+from ..errors import Refusal
 from ..ports import Store
 from . import keys, sign_ins
 from .authority import Caller
@@ -16,6 +17,12 @@ class Identity:
     """Whether the secret would still be taken. Waits and streams ask again before they send."""
     sign_in: str | None = None
     """The id of the sign-in, if it is one."""
+    seconds_left: float | None = None
+    """Of a token. Whatever is open ends with it."""
+
+
+class Explained(Refusal):
+    """Its message is for the sender, known or not, and it does not count as a guess at a secret."""
 
 
 class Authenticator(Protocol):

@@ -137,6 +137,11 @@ def needs(state: State, caller: Caller, roster: Roster) -> list[Need]:
     return found
 
 
+def needs_of(state: State) -> list[Need] | None:
+    """For what goes to nobody in particular."""
+    return needs(state, Caller(), NOBODY) or None
+
+
 def in_words(needs: Sequence[Need]) -> str:
     """Such as "1 approval by oncall, and 2 approvals, not by ann". It holds the asker's text."""
     return "; ".join(map(_in_words, needs))

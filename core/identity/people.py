@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
 
+from ..draft import hash_of
 from ..errors import Refusal
 from ..model import State
 from ..policy import Policy
@@ -15,6 +16,7 @@ from . import keys
 from .demands import Roster, in_force, is_address, person
 
 _PEOPLE = "people"
+_SUBJECTS = "subjects"
 _LONGEST_NAME = 320
 
 
@@ -122,6 +124,16 @@ async def signed_on(store: Store, address: str, subject: str, groups: Sequence[s
         return value | {"subject": subject, "groups": sorted({person(each) for each in groups})}
 
     await _update(store, address, bound)
+    known = await store.records.get(_SUBJECTS, hash_of(subject))
+    if known is None or known.value != person(address):
+        await store.records.put(_SUBJECTS, hash_of(subject), person(address), known.revision if known else 0)
+
+
+async def address_of(store: Store, subject: str) -> str | None:
+    """The one that this account of the provider has signed on with. Many access tokens name none."""
+    known = await store.records.get(_SUBJECTS, hash_of(subject))
+    record = known and await store.records.get(_PEOPLE, known.value)
+    return record.key if record and record.value.get("subject") == subject else None
 
 
 async def bar(store: Store, name: str) -> None:

@@ -1,6 +1,6 @@
 """An operator's work on a whole store: going through it, retention, and checking heads against logs."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -75,11 +75,13 @@ async def _read_ahead(log: Log, ids: Sequence[str]) -> Mapping[str, tuple[Loaded
     return await log.read_ahead(ids) if isinstance(log, ReadsAhead) else {}
 
 
-async def each_whole(log: Log) -> AsyncIterator[tuple[State, Mapping[str, str], list[Event]]]:
+async def each_whole(
+    log: Log, wanted: Callable[[State], bool] = lambda _: True
+) -> AsyncIterator[tuple[State, Mapping[str, str], list[Event]]]:
     """Each head with its marks and log, oldest first. If any is from a newer release, it ends by refusing."""
     left_out: dict[str, LeftOut] = {}
     newer: list[str] = []
-    async for batch in _ids_in_batches(oldest_first(log, left_out)):
+    async for batch in _ids_in_batches(state async for state in oldest_first(log, left_out) if wanted(state)):
         ahead = await _read_ahead(log, batch)
         for id in batch:
             try:

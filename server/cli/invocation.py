@@ -59,7 +59,7 @@ def wants_json() -> bool:
     return bool(_remembered("json"))
 
 
-def settings(**flags: Any) -> "Settings":
+def settings(*, or_a_server: bool = False, **flags: Any) -> "Settings":
     """`flags` are the command's own flags that stand for settings."""
     from ..settings import SettingsError, load_settings
 
@@ -69,7 +69,8 @@ def settings(**flags: Any) -> "Settings":
         raise Misuse(str(error)) from None
     if loaded.url and _remembered("store"):
         return loaded.model_copy(update={"url": None})
-    if loaded.url and (command := click.get_current_context().find_root().invoked_subcommand) in _ON_A_STORE:
+    command = click.get_current_context().find_root().invoked_subcommand
+    if loaded.url and command in _ON_A_STORE and not or_a_server:
         raise needs_a_store(str(command))
     return loaded
 

@@ -1,6 +1,7 @@
 """The ASGI app: every surface behind one middleware, to serve by itself or to mount in another app."""
 
 import asyncio
+import re
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from urllib.parse import unquote, urlsplit
@@ -11,16 +12,17 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ...core import Continuations
 from ...core.quotas import Quotas
-from ..notices import sending
+from ..notices import sending, slack_channel
 from ..settings import Settings, load_settings
 from ..wiring import keep_sweeping, open_service
+from . import oidc
 from .health import Probe, health_routes
 from .middleware import Middleware, Target
 from .rejections import Rejection
 from .runtime import Runtime
 from .surfaces import SURFACES, Paths, Surface, paths_for
 
-_HEALTH = Surface(".health", [Paths(r"/healthz|/readyz", "open")])
+_HEALTH = Surface(".health", [Paths(f"/healthz|/readyz|{re.escape(oidc.METADATA)}", "open")])
 _ELSEWHERE = Paths(r".*", "open")
 _NOT_RUNNING = (
     "PauseMesh is not running. If it is mounted, enter its `lifespan()` from the app that mounts it."
@@ -69,7 +71,12 @@ class App:
                 await stack.enter_async_context(sending(self.settings, service, commands=True))
             shared = service.acting_as(service.caller)
             shared.quotas = None if self._no_auth else Quotas(service.limits, asyncio.sleep, asyncio.Lock)
-            runtime = Runtime(self.settings, shared, self._no_auth)
+            if self.settings.team.by_address:
+                shared.team = self.settings.team
+            authenticator, sign_on = oidc.from_settings(self.settings)
+            runtime = Runtime(
+                self.settings, shared, self._no_auth, authenticator=authenticator, sign_on=sign_on
+            )
             behind = [(_HEALTH, self._health(runtime))]
             for surface in self._surfaces:
                 if surface.installed:
@@ -80,6 +87,8 @@ class App:
                     behind.append((surface, _refusing(501, message)))
             group = await stack.enter_async_context(anyio.create_task_group())
             group.start_soon(keep_sweeping, service)
+            if self._notices and (slack := slack_channel(self.settings, shared)):
+                group.start_soon(slack.take_clicks)
             self._runtime, self._running, self._behind = runtime, service, behind
             try:
                 yield
@@ -128,7 +137,9 @@ class App:
         return Target(_ELSEWHERE, Router(redirect_slashes=False), None)
 
     def _health(self, runtime: Runtime | None) -> ASGIApp:
-        return Router(health_routes(runtime, self._ready), redirect_slashes=False)
+        return Router(
+            [*health_routes(runtime, self._ready), *oidc.routes(self.settings)], redirect_slashes=False
+        )
 
     def _while_closed(self) -> list[tuple[Surface, ASGIApp]]:
         return [

@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import cast
 
 import anyio
 from starlette.datastructures import Headers, MutableHeaders
@@ -16,9 +15,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...core import Caller, Refusal
 from ...core.credentials import is_loopback
+from ...core.errors import innermost
+from ...core.identity.authentication import Explained, Identity
 from ...core.identity.authority import LOCAL, TOKEN_HOLDER
 from ..settings import Settings
-from . import origins
+from . import oidc, origins
 from .bodies import Body
 from .failed_sign_ins import FailedSignIns
 from .problems import STATUS, retry_after, store_is_unavailable
@@ -69,28 +70,32 @@ class Middleware:
         try:
             with reply.cut:
                 if target.runtime is not None:
-                    reply.key_stands = await self._authenticate(
-                        target.runtime, target.paths.policy, scope, headers
+                    reply.depend_on(
+                        await self._authenticate(target.runtime, target.paths.policy, scope, headers)
                     )
                 await body.read(self._settings.max_request_bytes)
                 if not reply.stale or await reply.may_go_on():
                     await target.app(scope, body, reply)
             if reply.cut.cancel_called:
                 raise Rejection(
-                    401, "UNAUTHENTICATED", "This key was revoked or replaced. Ask for a new one."
+                    401,
+                    "UNAUTHENTICATED",
+                    "This key or token has expired, or was revoked or replaced. Get a new one.",
                 )
         except Exception as error:
             if (rejection := _rejection(error)) is None:
                 return
         if rejection is not None and not reply.started:
+            if rejection.status == 401:
+                rejection.headers = {**(rejection.headers or {}), **oidc.challenge(self._settings)}
             await body.turn_away(target.paths.shape(rejection), _Reply(send))
         elif reply.cut.cancel_called and reply.streaming:
             await send({"type": "http.response.body"})
 
     async def _authenticate(
         self, runtime: Runtime, policy: Policy, scope: Scope, headers: Headers
-    ) -> Callable[[], Awaitable[bool]] | None:
-        """Leaves the caller in the scope. If it has a key, returns a test of whether that still stands."""
+    ) -> Identity | None:
+        """Leaves the caller in the scope. None if it has shown no key or token."""
         if policy in ("open", "own"):
             return None
         address: str | None = scope["client"][0] if scope.get("client") else None
@@ -110,6 +115,8 @@ class Middleware:
             raise Rejection(401, "UNAUTHENTICATED", f"Send a key, as `Authorization: Bearer KEY`. {advice}")
         try:
             identity = await runtime.authenticator.bearer(runtime.service.store, secret.strip())
+        except Explained:
+            raise
         except Refusal as refusal:
             if refusal.code != "UNAUTHENTICATED":
                 raise store_is_unavailable() from None
@@ -118,7 +125,7 @@ class Middleware:
                 raise Rejection(429, "BUSY", message, {"retry-after": str(seconds)}) from None
             raise
         scope[CALLER] = identity.caller
-        return identity.stands
+        return identity
 
 
 class _Reply:
@@ -134,6 +141,11 @@ class _Reply:
         self.key_stands: Callable[[], Awaitable[bool]] | None = None
         self.started = False
         self.streaming = False
+
+    def depend_on(self, identity: Identity | None) -> None:
+        self.key_stands = identity and identity.stands
+        if identity and identity.seconds_left is not None:
+            self.cut.deadline = anyio.current_time() + identity.seconds_left
 
     @property
     def stale(self) -> bool:
@@ -171,9 +183,7 @@ def _with_cors(app: ASGIApp, listed: Sequence[str]) -> ASGIApp:
 
 def _rejection(error: BaseException) -> Rejection | None:
     """None if there is nobody left to tell."""
-    while isinstance(error, BaseExceptionGroup):
-        error = cast("BaseExceptionGroup[BaseException]", error).exceptions[0]
-    match error:
+    match error := innermost(error):
         case Rejection():
             return error
         case ClientDisconnect():

@@ -1,6 +1,7 @@
 """What every HTTP surface is given. Each has `open_door(runtime)`, which yields its routes."""
 
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 import anyio
@@ -10,6 +11,9 @@ from starlette.types import Scope
 from ...core import Caller, Continuations, Via
 from ...core.identity.authentication import Authenticator, StoreAuthenticator
 from ..settings import Settings
+
+if TYPE_CHECKING:
+    from ...adapters.oidc.sign_on import SignOn
 
 CALLER = "pausemesh.caller"
 """Where in the ASGI scope the middleware leaves the caller that it let in."""
@@ -23,6 +27,7 @@ class Runtime:
     stopping: anyio.Event = field(default_factory=anyio.Event)
     """Set when the server begins to shut down. Waits and streams then end with what stands."""
     authenticator: Authenticator = field(default_factory=StoreAuthenticator)
+    sign_on: "SignOn | None" = None
 
     def service_for(self, scope: Scope, via: Via | None) -> Continuations:
         caller: Caller = scope[CALLER]

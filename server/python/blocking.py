@@ -99,6 +99,7 @@ class _Opened:
         workspaces = cast("Any", _WorkspacesOnLoop(self._loop.blocking))
         policy = policy_file(settings.home, settings.policy)
         service = Continuations(store, caller, limits=settings.limits, workspaces=workspaces, policy=policy)
+        service.team = settings.team
         service.inbox_url = settings.public_url and f"{settings.public_url}/inbox"
         return service
 

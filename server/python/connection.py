@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, overloa
 from pydantic import BaseModel, ValidationError
 
 from ...core import Caller, Continuation, Continuations, Kind, Operations, Refusal
+from ...core.identity.demands import in_words
 from ...core.operations import Duration
 from ...core.text import visible
 from ...core.times import parse_duration
@@ -258,6 +259,8 @@ def where_to_answer(settings: Settings, view: Continuation, waits: bool) -> str:
         command += f' --store "{settings.store}"'
     way = f"at {base}/inbox/{view.id}" if base else f"with: {command} {view.id}"
     what = "approval" if view.kind == "approval" else "an answer"
+    if view.demands and view.needs:
+        what = visible(in_words(view.needs), one_line=True)
     return f"{'Waiting' if waits else 'Asked'} for {what}. Answer {way}"
 
 

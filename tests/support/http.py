@@ -31,7 +31,7 @@ class Server:
 
 
 @asynccontextmanager
-async def serving(store_or_service, no_auth=False, *, ready=None, doors=None, **settings):
+async def serving(store_or_service, no_auth=False, *, ready=None, doors=None, port=0, **settings):
     """`doors=["rest"]` starts faster, since the others are not imported."""
     with tempfile.TemporaryDirectory() as home:
         loaded = load_settings(**{"home": home} | settings)
@@ -39,7 +39,7 @@ async def serving(store_or_service, no_auth=False, *, ready=None, doors=None, **
     if not isinstance(service, Continuations):
         service = Continuations(service, limits=loaded.limits)
     app = create_app(loaded, service=service, no_auth=no_auth, ready=ready, doors=doors)
-    async with app.lifespan(), listening(app, bind("127.0.0.1", 0), app.stop) as url:
+    async with app.lifespan(), listening(app, bind("127.0.0.1", port), app.stop) as url:
         yield Server(url, service, app)
 
 

@@ -39,6 +39,10 @@ class Record:
     answer: object = None
     answered_by: str = None
     approvers: list = field(default_factory=list)
+    asked_at: object = None
+    votes: list = field(default_factory=list)
+    """A name, and the places of the demands that its approval serves."""
+    escalated: bool = False
     attempt: int = 0
     lease: timedelta = None
     hold_ends: object = None
@@ -50,6 +54,14 @@ class Record:
     tokens: list = field(default_factory=list)
     claims: dict = field(default_factory=dict)
     keys: dict = field(default_factory=dict)
+
+    def demands(self):
+        """For each: who counts now, and how many more approvals it needs."""
+        own = [self.request] if "to" in self.request else []
+        for place, each in enumerate([*own, *self.request.get("demands", ())]):
+            added = each["escalate"]["to"] if self.escalated and "escalate" in each else []
+            given = sum(place in served for _, served in self.votes)
+            yield each["to"] + added, each.get("approvals", 1) - given
 
     def view(self):
         work = WORK.get(self.stage)
@@ -109,6 +121,20 @@ class Model:
     def look(self, it):
         if (stage := self.due(it)) != it.stage:
             self.add(it, stage, stage=stage)
+        later = it.stage == "pending" and not it.escalated and it.request.get("escalate")
+        if later and self.clock() >= it.asked_at + timedelta(seconds=later["after"]):
+            it.escalated = True
+            self.add(it, "escalated")
+
+    def revoke(self, name):
+        """Gives what loses its vote."""
+        voted = [it for it in self.records if self.due(it) == "pending" and name in it.approvers]
+        for it in voted:
+            self.look(it)
+            it.approvers.remove(name)
+            it.votes = [vote for vote in it.votes if vote[0] != name]
+            self.add(it, "revoked")
+        return voted
 
     def sees(self, who, it):
         return it in self.records and (who.role == "approver" or who.name == it.owner)
@@ -149,7 +175,7 @@ class Model:
             "approval" if "action" in given else "authorization" if "url" in given else "input"
         )
         lasts = timedelta(seconds=given["expires_in"]) if "expires_in" in given else WEEK
-        it = Record(who.name, given, kind, given.get("action"), self.clock() + lasts)
+        it = Record(who.name, given, kind, given.get("action"), self.clock() + lasts, asked_at=self.clock())
         self.records.append(it)
         self.add(it, "paused", who)
         return it, {"first": True, "token": gets_token(who, it)}
@@ -199,11 +225,20 @@ class Model:
                 stage = "denied"
             else:
                 need("arguments" not in answer or (it.action and needed == 1), "INVALID_ANSWER")
-                need(needed == 1 or (who.role == "approver" and who.verified), "NOT_ALLOWED")
+                demands = list(it.demands())
+                need(
+                    (needed == 1 and not demands) or (who.role == "approver" and who.verified), "NOT_ALLOWED"
+                )
+                served = [place for place, (names, _) in enumerate(demands) if who.name in names]
+                unmet = [place for place, (_, more) in enumerate(demands) if more > 0]
+                if "arguments" in answer:
+                    need(set(unmet) <= set(served) and not it.approvers, "NOT_ALLOWED")
                 if who.name in it.approvers:
                     return
+                need(not demands or set(served) & set(unmet), "NOT_ALLOWED")
                 it.approvers.append(who.name)
-                if len(it.approvers) < needed:
+                it.votes.append((who.name, served))
+                if len(it.approvers) < needed or any(more > 0 for _, more in it.demands()):
                     self.add(it, "approved", who)
                     return
                 if it.action:

@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import suppress
+from functools import partial
 from typing import BinaryIO, get_args
 
 import anyio
@@ -14,7 +15,7 @@ from ....core.text import visible
 from ... import audit, export_file
 from ...logs import configure_logs
 from ...settings import Settings
-from ...wiring import open_service
+from ...wiring import client_of, open_service
 from .. import invocation
 from ..ui import terminal
 from ..ui.output import print_json
@@ -23,32 +24,45 @@ from ..ui.progress import counting
 _KEYS = "API keys and sign-ins are not part of an export. Make new keys with: pausemesh key add"
 
 
-def store_settings() -> Settings:
+def store_settings(*, or_a_server: bool = False) -> Settings:
     """For a command that works on the store itself."""
-    settings = invocation.settings()
+    settings = invocation.settings(or_a_server=or_a_server)
     configure_logs("debug" if settings.log_level == "debug" else "error")
     return settings
 
 
 @click.command("export")
 @click.option("--audit", "for_people", is_flag=True, help="Write CSV for people, which cannot be imported.")
-def export(for_people: bool) -> None:
+@click.option(
+    "--since", metavar="DAY", help="With --audit: only what was asked on this day or later, in UTC."
+)
+@click.option("--until", metavar="DAY", help="With --audit: only what was asked up to and on this day.")
+def export(for_people: bool, since: str | None, until: str | None) -> None:
     """Write every continuation to standard output, as JSON Lines.
 
-    API keys and sign-ins are left out.
+    API keys and sign-ins are left out. With a team's server, --audit works for an approver.
     """
-    settings = store_settings()
-    lines = audit.lines if for_people else export_file.lines
+    if (since or until) and not for_people:
+        raise click.UsageError("--since and --until belong to --audit. An export is always whole.")
+    period = audit.Period.of(since, until)
+    settings = store_settings(or_a_server=for_people)
+    lines = partial(audit.lines, period=period) if for_people else export_file.lines
 
-    async def write() -> int:
+    async def write() -> int | None:
+        # As bytes, so that no console changes the encoding or the ends of lines.
+        out = sys.stdout.buffer
+        if settings.url:
+            async with client_of(settings) as client:
+                async for chunk in client.audit(*period):
+                    out.write(chunk)
+            return out.flush()
         async with open_service(settings) as service:
             with suppress(Unwritable):
                 await service.sweep()
             with counting("Exporting") as progress:
-                # As bytes, so that no console changes the encoding or the ends of lines.
                 async for line in lines(service.store.log, progress.advance):
-                    sys.stdout.buffer.write(line)
-                sys.stdout.buffer.flush()
+                    out.write(line)
+                out.flush()
         return progress.count
 
     try:
@@ -58,7 +72,8 @@ def export(for_people: bool) -> None:
         if isinstance(refusal := innermost(error), Refusal):
             raise invocation.Failure(f"{refusal} The export is incomplete.") from None
         raise
-    terminal.tell(f"Exported {count:,} continuation{'' if count == 1 else 's'}.")
+    if count is not None:
+        terminal.tell(f"Exported {count:,} continuation{'' if count == 1 else 's'}.")
     if not for_people:
         terminal.tell(_KEYS)
 

@@ -152,7 +152,7 @@ def list_sign_ins() -> None:
     elif found:
         columns = {
             "ID": [each.id for each in found],
-            "WITH": ["key" if each.with_key else "link" for each in found],
+            "WITH": ["key" if each.with_key else each.vouched_by or "link" for each in found],
             "SINCE": [wording.local_time(each.created_at) for each in found],
             "UNTIL": [wording.local_time(each.expires_at) for each in found],
             "NAME": [each.name for each in found],

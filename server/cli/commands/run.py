@@ -14,6 +14,7 @@ import click
 
 from ....core import Claimed, Continuation, Operations, Refusal
 from ....core.errors import innermost
+from ....core.identity.demands import in_words
 from ....core.text import visible
 from ....core.times import format_duration
 from ....gate.worker import Lease, Worker
@@ -130,6 +131,8 @@ async def _carry_out(operations: Operations, request: _Request, signals: list[in
     view = await worker.retrying(lambda: operations.perform("pause", request.pause))
     if view.status == "pending":
         needs = f"{view.approvals} approvals" if view.approvals else "approval"
+        if view.demands and view.needs:
+            needs = f"approval ({in_words(view.needs)})"
         note(f"Waiting for {needs} of {view.id}: {request.command}")
         view = await _wait(worker, view, request.timeout, signals)
     if view.status == "pending" or (signals and view.work == "unclaimed"):

@@ -14,7 +14,7 @@ from ...settings import SettingsError, find_home
 from .. import invocation
 from ..ui import terminal
 from ..ui.output import print_json
-from . import guards, hooks, hosts, server, settings, store, workspaces
+from . import guards, hooks, hosts, server, settings, store, team, workspaces
 from .findings import Finding, Installation, fault
 
 Check = Callable[[Installation], Awaitable[list[Finding]]]
@@ -28,6 +28,8 @@ CHECKS: list[tuple[str, Check]] = [
     ("hook", hooks.check_hooks),
     ("guard", guards.check_guards),
     ("notices", store.check_notices),
+    ("oidc", team.check_provider),
+    ("slack", team.check_slack),
     ("git", workspaces.check_git),
     ("pool", workspaces.check_pool),
 ]

@@ -40,7 +40,12 @@ def print_answered(view: Continuation) -> None:
     if wants_json():
         print_json(view.to_json())
     elif view.status == "pending":
-        terminal.say(f"Your approval of {view.id} is on record. Approvals: {wording.tally(view)}.")
+        rest = (
+            f"It still needs {in_words(view.needs or ())}"
+            if view.demands
+            else f"Approvals: {wording.tally(view)}"
+        )
+        terminal.say(visible(f"Your approval of {view.id} is on record. {rest}.", one_line=True))
     elif view.approved is None:
         terminal.say(f"Answered {view.id}: {visible(wording.value(view.answer), one_line=True)}")
     else:

@@ -46,11 +46,12 @@ _SKILLS = [
 
 def card_route(runtime: Runtime) -> Route:
     release, started = version("pausemesh"), formatdate(usegmt=True)
+    issuer = runtime.settings.oidc_issuer if runtime.settings.oidc_agents else None
 
     async def serve(request: Request) -> Response:
         asked = f"{request.url.scheme}://{request.url.netloc}{request.scope.get('root_path', '')}"
         base = (runtime.settings.public_url or asked).rstrip("/")
-        response = JSONResponse(_card(base, release, keys=not runtime.no_auth))
+        response = JSONResponse(_card(base, release, keys=not runtime.no_auth, issuer=issuer))
         tag = f'"{hashlib.sha256(response.body).hexdigest()[:32]}"'
         headers = {"Cache-Control": "max-age=300", "ETag": tag, "Last-Modified": started}
         if tag in request.headers.get("if-none-match", ""):
@@ -61,7 +62,7 @@ def card_route(runtime: Runtime) -> Route:
     return Route("/.well-known/agent-card.json", serve)
 
 
-def _card(base: str, release: str, *, keys: bool) -> dict[str, Any]:
+def _card(base: str, release: str, *, keys: bool, issuer: str | None) -> dict[str, Any]:
     card: dict[str, Any] = {
         "name": "PauseMesh",
         "description": "Durable pauses for agents: asked once, answered once, acted on once.",
@@ -80,4 +81,8 @@ def _card(base: str, release: str, *, keys: bool) -> dict[str, Any]:
         scheme = {"scheme": "Bearer", "description": "A key from `pausemesh key add`."}
         card["securitySchemes"] = {"key": {"httpAuthSecurityScheme": scheme}}
         card["securityRequirements"] = [{"schemes": {"key": {"list": []}}}]
+    if keys and issuer:
+        found_at = {"openIdConnectUrl": f"{issuer.rstrip('/')}/.well-known/openid-configuration"}
+        card["securitySchemes"]["token"] = {"openIdConnectSecurityScheme": found_at}
+        card["securityRequirements"].append({"schemes": {"token": {"list": []}}})
     return agent_card_to_dict(ParseDict(card, AgentCard()))

@@ -12,7 +12,7 @@ from ....core import Refusal
 from ..open_requests import OpenRequests
 from ..problems import STATUS
 from ..runtime import Runtime
-from . import access, continuation, deciding, live, overview, pages, signing_in
+from . import access, continuation, deciding, live, overview, pages, sign_on, signing_in
 
 Handler = Callable[[OpenRequests, Request, access.Visitor], Awaitable[Response]]
 
@@ -44,10 +44,12 @@ async def open_door(runtime: Runtime) -> AsyncGenerator[Sequence[BaseRoute]]:
             yield [
                 Route("/", _to_the_list),
                 *signing_in.routes(runtime),
+                *sign_on.routes(runtime),
                 Route("/inbox/static/{name}", _static),
                 signed_in("/inbox", overview.page),
                 signed_in("/inbox", overview.settle_several, "POST"),
                 signed_in("/inbox/", overview.page),
+                signed_in("/inbox/audit", overview.audit),
                 signed_in("/inbox/changes", live.changes),
                 signed_in("/inbox/{id}", continuation.page),
                 signed_in("/inbox/{id}", deciding.submit, "POST"),

@@ -19,7 +19,7 @@ from ..problems import store_is_unavailable
 from ..runtime import Runtime
 from .pages import base_of
 
-_RETURN = re.compile(r"(?!/sign-)(/[0-9a-z-]{1,64}){0,4}(\?[\w%=&+.~-]{1,4000})?", re.ASCII)
+_RETURN = re.compile(r"(?!/sign-|/oidc)(/[0-9a-z-]{1,64}){0,4}(\?[\w%=&+.~-]{1,4000})?", re.ASCII)
 _TYPED = re.compile(r"comment|reason|text|json|arguments|[af](\.\d+)*")
 # The middleware has bounded the body. The parser's own limits are lower, and would refuse a long form.
 _UNBOUNDED = 2**31

@@ -6,6 +6,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from ....core import Continuations, Refusal
+from ..audit import audit_download
 from ..open_requests import OpenRequests
 from . import access, pages, queue
 from .access import Visitor
@@ -48,6 +49,10 @@ async def page(requests: OpenRequests, request: Request, visitor: Visitor) -> Re
         seen=seen,
         now=await service.store.log.now(),
     )
+
+
+async def audit(requests: OpenRequests, request: Request, visitor: Visitor) -> Response:
+    return audit_download(requests.runtime.service.acting_as(visitor.caller), request.query_params)
 
 
 async def settle_several(requests: OpenRequests, request: Request, visitor: Visitor) -> Response:

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Awaitable, Callable
 from functools import partial
+from urllib.parse import urlencode
 
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
@@ -44,24 +45,25 @@ def routes(runtime: Runtime) -> list[Route]:
 async def after_a_form(runtime: Runtime, request: Request) -> Response:
     problem = "Your sign-in had ended, so nothing was recorded. Sign in, and send it again."
     unsent = await access.typed_texts(request)
-    return await _page(runtime, request, access.this_page(request), 401, problem=problem, unsent=unsent)
+    return await page(runtime, request, access.thispage(request), 401, problem=problem, unsent=unsent)
 
 
 async def _ask(runtime: Runtime, request: Request) -> Response:
     back = access.way_back(request.query_params.get("next"))
     if await access.visitor(runtime, request):
         return RedirectResponse(base_of(request) + back, 303)
-    return await _page(runtime, request, back, link=request.query_params.get("link"))
+    return await page(runtime, request, back, link=request.query_params.get("link"))
 
 
 async def _sign_in(runtime: Runtime, failed: FailedSignIns, request: Request) -> Response:
-    store, before = runtime.service.store, await access.visitor(runtime, request)
+    store = runtime.service.store
+    await access.visitor(runtime, request)  # It refuses if the store is unavailable.
     seal = await access.seal_of(store)
     try:
-        form = await access.form_with(request, _csrf(seal, request))
+        form = await access.form_with(request, csrf_of(seal, request))
     except Refusal:
         problem = "This form is out of date, or cookies are off for this site. Allow them, and try again."
-        return await _page(runtime, request, "", 403, problem=problem)
+        return await page(runtime, request, "", 403, problem=problem)
     back, link, key = access.way_back(form.get("next")), form.get("link"), form.get("key", "")
     try:
         secret = await (
@@ -74,15 +76,21 @@ async def _sign_in(runtime: Runtime, failed: FailedSignIns, request: Request) ->
             raise store_is_unavailable() from None
         if seconds := failed.add(request.client.host if request.client else ""):
             problem = f"Too many sign-ins have failed. Check the key or link, and try again in {seconds} s."
-            response = await _page(runtime, request, back, 429, problem=problem)
+            response = await page(runtime, request, back, 429, problem=problem)
             response.headers["retry-after"] = str(seconds)
             return response
         place = "problem" if link else "key_problem"
-        return await _page(runtime, request, back, STATUS[refusal.code], **{place: refusal.message})
-    if before and before.sign_in:
+        return await page(runtime, request, back, STATUS[refusal.code], **{place: refusal.message})
+    return await enter(runtime, request, secret, back)
+
+
+async def enter(runtime: Runtime, request: Request, secret: str, back: str) -> Response:
+    """Gives the browser its new sign-in, in place of any that it has."""
+    store = runtime.service.store
+    if (before := await access.visitor(runtime, request)) and before.sign_in:
         await sign_ins.revoke(store, before.sign_in)
     response = RedirectResponse(base_of(request) + back, 303)
-    access.set_cookie(runtime, request, response, seal.cookie, secret)
+    access.set_cookie(runtime, request, response, (await access.seal_of(store)).cookie, secret)
     return response
 
 
@@ -91,12 +99,12 @@ async def _open_browser(runtime: Runtime, request: Request) -> Response:
         raise Refusal("NOT_FOUND", "This server opens no browser. Sign in with a key or a one-time link.")
     back = ""
     try:
-        form = await access.form_with(request, _csrf(await access.seal_of(runtime.service.store), request))
+        form = await access.form_with(request, csrf_of(await access.seal_of(runtime.service.store), request))
         await opener(back := access.way_back(form.get("next")))
     except Refusal as refusal:
         told = store_is_unavailable() if refusal.code == "STORE_UNAVAILABLE" else refusal
-        return await _page(runtime, request, back, STATUS[told.code], problem=told.message)
-    return await _page(runtime, request, back, opened=True)
+        return await page(runtime, request, back, STATUS[told.code], problem=told.message)
+    return await page(runtime, request, back, opened=True)
 
 
 async def _sign_out(runtime: Runtime, request: Request) -> Response:
@@ -127,17 +135,17 @@ def _opener(request: Request) -> Opener | None:
     return request.scope.get(OPENER) if request.client and is_loopback(request.client.host) else None
 
 
-def _csrf(seal: access.Seal, request: Request) -> str | None:
+def csrf_of(seal: access.Seal, request: Request) -> str | None:
     """Before a sign-in, a form is tied to its browser by a cookie that does nothing else."""
     browser = request.cookies.get(f"{seal.cookie}-form")
     return seal.on("signing-in", browser) if browser else None
 
 
-async def _page(
+async def page(
     runtime: Runtime, request: Request, back: str, status: int = 200, **context: object
 ) -> Response:
     seal, fresh = await access.seal_of(runtime.service.store), secrets.token_urlsafe(16)
-    known = _csrf(seal, request)
+    known = csrf_of(seal, request)
     shown = {"link": None, "problem": None, "key_problem": None, "opened": False, "unsent": ()} | context
     response = render(
         request,
@@ -145,6 +153,8 @@ async def _page(
         status,
         csrf=known or seal.on("signing-in", fresh),
         next=back,
+        sign_on=runtime.sign_on
+        and f"{runtime.settings.public_url}/inbox/oidc/login?{urlencode({'next': back})}",
         opens_browser=_opener(request) is not None,
         **shown,
     )

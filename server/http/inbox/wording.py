@@ -5,7 +5,6 @@ from datetime import datetime, timedelta
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from ....core import Caller
 from ....core.identity import demands
 from ....core.model import Event, EventType, Stage, State
 
@@ -91,7 +90,7 @@ def steer_hint(state: State) -> str:
 
 
 def needs(state: State) -> str:
-    return demands.in_words(demands.needs(state, Caller(), demands.NOBODY)) if state.demands else ""
+    return demands.in_words(demands.needs_of(state) or ()) if state.demands else ""
 
 
 def place(scope: str) -> str:

@@ -140,6 +140,10 @@ class Problem(TypedDict):
     fields: NotRequired[dict[str, str]]
 
 
+class _Csv(Response):
+    media_type = "text/csv"
+
+
 class _EventStream(Response):
     media_type = "text/event-stream"
 
@@ -186,7 +190,7 @@ def _route(endpoint: Endpoint) -> APIRoute:
         dependencies=[Security(_KEY)],
         status_code=201 if endpoint.name == "pause" else 200,
         response_model=endpoint.result,
-        response_class=JSONResponse if endpoint.result else _EventStream,
+        response_class=_Csv if endpoint.result is str else JSONResponse if endpoint.result else _EventStream,
         response_description=(
             "As it stands now."
             if endpoint.result

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import date
 from functools import partial
 from typing import Any, get_type_hints
 
@@ -9,13 +10,14 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from ....adapters.projection import Projection
-from ....adapters.rest import ACCESS, ONE, POLICY, ROUTES, Access, History, PublishedPolicy
+from ....adapters.rest import ACCESS, AUDIT, ONE, POLICY, ROUTES, Access, History, PublishedPolicy
 from ....core import Continuation, arguments
 from ....core.model import Until
 from ....core.operations import OPERATIONS
 from ....core.workspaces import Changed
+from ..audit import audit_download
 from ..open_requests import OpenRequests
-from . import continuations, projections, stream
+from . import continuations, projections, reading, stream
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +36,7 @@ class Endpoint:
     summary: str
     handle: Callable[[OpenRequests, Request], Awaitable[Response]]
     result: type[Any] | None = Continuation
-    """None is the event stream."""
+    """None is the event stream, and `str` is CSV."""
     body: type[arguments.Arguments] | None = None
     query: Mapping[str, Any] = field(default_factory=dict[str, Any])
     """The type of each parameter."""
@@ -66,6 +68,10 @@ def _endpoint(name: str) -> Endpoint:
     return replace(endpoint, **_OWN.get(name, {}))
 
 
+async def _audit(requests: OpenRequests, request: Request) -> Response:
+    return audit_download(requests.service(request), reading.query(request, ("since", "until")))
+
+
 ENDPOINTS = (
     # `get` serves `wait` too.
     *(_endpoint(name) for name in OPERATIONS if name != "wait"),
@@ -89,6 +95,9 @@ ENDPOINTS = (
         "Read the rules that a hook or a guard applies",
         continuations.policy,
         PublishedPolicy,
+    ),
+    Endpoint(
+        "GET", AUDIT, "audit", "Download the audit as CSV", _audit, str, query={"since": date, "until": date}
     ),
     Endpoint(
         "GET",

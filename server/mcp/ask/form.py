@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import mcp_types as types
 
 from ....adapters.mcp import Form, Receipt, check_reply, form_for, form_issued
-from ....adapters.mcp.form_text import what_stands
 from ....adapters.mcp.forms import notice_form
 from ....core import Continuation, Refusal, Via
+from ....core.display.outcomes import what_stands
 from ....core.identity.answering import permission
 from ..calls import Call, Outcome, change, shown, who_is_told
 from .prompting import as_asked, first_round, hold_open, in_rounds, modes_of

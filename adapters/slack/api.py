@@ -1,0 +1,88 @@
+"""Slack's Web API and its socket, through the SDK."""
+
+import re
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from typing import Any, cast
+from urllib.parse import urlsplit
+
+import aiohttp
+import anyio
+from slack_sdk.errors import SlackApiError
+from slack_sdk.socket_mode.aiohttp import SocketModeClient
+from slack_sdk.socket_mode.async_client import AsyncBaseSocketModeClient
+from slack_sdk.socket_mode.request import SocketModeRequest
+from slack_sdk.web.async_client import AsyncWebClient
+
+from ...core.credentials import is_loopback
+from ..notify.notice import LONGEST_WAIT, Undelivered
+
+Data = dict[str, Any]
+
+_SECONDS = 10
+_PING_SECONDS = 2
+# With these Slack works, and will never take this message.
+_REFUSALS = ("invalid_blocks", "msg_too_long", "msg_blocks_too_long", "cant_update_message")
+
+
+class Failed(Undelivered):
+    code = ""
+    """Slack's own word for it."""
+
+
+class Api:
+    def __init__(self, url: str, bot_token: str, app_token: str) -> None:
+        self._app_token, self._is_local = app_token, is_loopback(urlsplit(url).hostname or "")
+        self._web = AsyncWebClient(bot_token, f"{url.rstrip('/')}/", _SECONDS, retry_handlers=[])
+        if self._is_local:
+            self._web.proxy = None
+
+    async def call(self, method: str, *, as_the_app: bool = False, **given: Any) -> Data:
+        """The reply, with the token's `scopes`. Raises `Failed`."""
+        # Only the methods that write take JSON.
+        request: Data = {"json": given} if method.startswith("chat.") else {"params": given}
+        if as_the_app:
+            request["params"] = {"token": self._app_token}
+        try:
+            reply: Any = await cast("Any", self._web).api_call(method, **request)
+        except SlackApiError as error:
+            raise _failure(method, cast("Any", error).response) from None
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise Failed(f"Slack could not be reached ({type(error).__name__})") from None
+        return dict(reply.data, scopes=_header(reply, "x-oauth-scopes").replace(",", " ").split())
+
+    async def listen(self, take: Callable[[Data], Awaitable[None]]) -> None:
+        """Until cancelled. The SDK connects again by itself."""
+
+        async def hear(client: AsyncBaseSocketModeClient, request: SocketModeRequest) -> None:
+            # First, since Slack waits only three seconds, and never sends it again.
+            await client.send_socket_mode_response({"envelope_id": request.envelope_id})
+            if request.type == "interactive":
+                await take(cast("Any", request).payload)
+
+        socket = SocketModeClient(self._app_token, web_client=self._web, ping_interval=_PING_SECONDS)
+        socket.socket_mode_request_listeners.append(hear)
+        if self._is_local:
+            socket.proxy = None
+        try:
+            await socket.connect()
+            await anyio.sleep_forever()
+        finally:
+            with anyio.move_on_after(2, shield=True):
+                await socket.close()
+
+
+def _header(reply: Any, name: str) -> str:
+    return next((value for key, value in reply.headers.items() if key.lower() == name), "")
+
+
+def _failure(method: str, reply: Any) -> Failed:
+    """A reply that is not JSON comes as the HTTP library's own."""
+    data: Any = getattr(reply, "data", None)
+    said = str(cast("Data", data).get("error")) if isinstance(data, dict) else ""
+    code = said if re.fullmatch(r"[a-z_]{1,60}", said) else "an error"
+    after = _header(reply, "retry-after")
+    wait = min(timedelta(seconds=int(after)), LONGEST_WAIT) if re.fullmatch(r"[0-9]{1,6}", after) else None
+    failed = Failed(f"Slack replied {code} to {method}", refused=code in _REFUSALS, wait=wait)
+    failed.code = code
+    return failed

@@ -1,0 +1,60 @@
+"""The identity provider of the settings, and the metadata that leads an OAuth client to it."""
+
+from typing import TYPE_CHECKING
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from ...core.identity.authentication import Authenticator, StoreAuthenticator
+from ..settings import Settings
+
+if TYPE_CHECKING:
+    from ...adapters.oidc.sign_on import SignOn
+
+METADATA = "/.well-known/oauth-protected-resource/mcp"
+CALLBACK = "/inbox/oidc/callback"
+
+
+def from_settings(settings: Settings) -> "tuple[Authenticator, SignOn | None]":
+    if not settings.oidc_issuer:
+        return StoreAuthenticator(), None
+    from ...adapters.oidc.authenticator import ProviderAuthenticator
+    from ...adapters.oidc.provider import Provider
+    from ...adapters.oidc.sign_on import SignOn
+
+    provider, claim = Provider(settings.oidc_issuer), settings.oidc_groups_claim
+    authenticator = ProviderAuthenticator(
+        provider, audience(settings), settings.oidc_agents, settings.oidc_approvers, claim
+    )
+    if not settings.oidc_client_id:
+        return authenticator, None
+    callback = f"{settings.public_url}{CALLBACK}"
+    return authenticator, SignOn(
+        provider, settings.oidc_client_id, settings.oidc_client_secret, callback, claim
+    )
+
+
+def audience(settings: Settings) -> str:
+    return settings.oidc_audience or f"{settings.public_url}/mcp"
+
+
+def challenge(settings: Settings) -> dict[str, str]:
+    """For a 401."""
+    where = f'Bearer realm="pausemesh", resource_metadata="{settings.public_url}{METADATA}"'
+    return {"www-authenticate": where} if settings.oidc_agents else {}
+
+
+def routes(settings: Settings) -> list[Route]:
+    async def metadata(request: Request) -> Response:
+        return JSONResponse(
+            {
+                "resource": f"{settings.public_url}/mcp",
+                "resource_name": "PauseMesh",
+                "authorization_servers": [settings.oidc_issuer],
+                "scopes_supported": ["openid", "email"],
+                "bearer_methods_supported": ["header"],
+            }
+        )
+
+    return [Route(METADATA, metadata)] if settings.oidc_agents else []
