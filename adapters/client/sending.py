@@ -4,7 +4,7 @@ import random
 import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import anyio
 import httpx2
@@ -97,7 +97,7 @@ class Sender:
             ) as reply:
                 if reply.status_code != 200 or "text/csv" not in reply.headers.get("content-type", ""):
                     await reply.aread()
-                    raise cast("Setback", replies.read(reply, Setback, self._to)).refusal
+                    raise replies.read(reply, Setback, self._to).refusal
                 async for chunk in reply.aiter_bytes():
                     yield chunk
         except httpx2.RequestError as error:

@@ -95,7 +95,7 @@ class Channel:
                 await self._mend(refusal.continuation, channel, ts)
         try:
             if said:
-                shown = {"text": "PauseMesh: About your click", "blocks": blocks.told(said)}
+                shown: Data = {"text": "PauseMesh: About your click", "blocks": blocks.told(said)}
                 await self.api.call("chat.postEphemeral", channel=channel, user=user, **shown)
         except Failed as failed:
             logger.warning("a click could not be explained", extra={"facts": {"reason": failed.reason}})

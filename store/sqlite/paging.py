@@ -35,9 +35,10 @@ def take_part(cursor: sqlite3.Cursor) -> list[Any]:
 
 
 def worth_a_look(database: Database, slices: Sequence[Slice], now: int) -> Sequence[Slice]:
-    """Usually nothing is overdue, and then the rows that are in time need not be searched for one."""
-    in_time = [each for each in slices if not each.overdue]
-    return slices if len(in_time) < len(slices) and database.read(SQL["due"], (now, 1)) else in_time
+    """Usually nothing is overdue, and then no row needs its deadline looked at."""
+    if all(each.overdue is None for each in slices) or database.read(SQL["due"], (now, 1)):
+        return slices
+    return [Slice(each.stage) for each in slices if not each.overdue]
 
 
 def page(database: Database, query: Query, now: int) -> list[tuple[int, str]]:
@@ -119,7 +120,10 @@ def search(database: Database, search: Search, now: int) -> list[Match]:
     """For a thread. Each statement gives one row, since each row has to wait for the interpreter's lock."""
     given: dict[str, Any] = {"now": now, "thread": search.thread, "before": 2**62}
     slices = [_slice(each, index, given) for index, each in enumerate(search.slices)]
-    where = [f"+({' OR '.join(slices) or 0})"]
+    stages = ", ".join(f":stage{index}" for index in range(len(slices)))
+    where = [f"stage IN ({stages})"]
+    if any(each.overdue is not None for each in search.slices):
+        where.append(f"+({' OR '.join(slices)})")
     for index, word in enumerate(search.words):
         patterns = {f"word{index}_{number}": like(each) for number, each in enumerate(word)}
         where.append("(" + " OR ".join(f"state LIKE :{name} ESCAPE '!'" for name in patterns) + ")")
@@ -134,11 +138,7 @@ def search(database: Database, search: Search, now: int) -> list[Match]:
             "UNION SELECT number FROM heads WHERE id = :thread AND thread IS NULL)"
         )
     else:
-        stages = ", ".join(f":stage{index}" for index in range(len(slices)))
-        rows = (
-            f"heads INDEXED BY heads_by_stage WHERE {_BLOCK} IN (SELECT value FROM json_each(:blocks)) "
-            f"AND stage IN ({stages})"
-        )
+        rows = f"heads INDEXED BY heads_by_stage WHERE {_BLOCK} IN (SELECT value FROM json_each(:blocks))"
     statement = (
         "SELECT json_group_array(json_array(place, number, id, thread)) FROM "
         f"(SELECT {place} AS place, number FROM {rows} AND {' AND '.join(where)} "
@@ -148,14 +148,14 @@ def search(database: Database, search: Search, now: int) -> list[Match]:
     with database.file.reading() as read:
         newest, oldest = read(_SPAN, given)[0]
         blocks = [] if newest is None else list(range(newest, oldest - 1, -1))
-        # The newest are usually enough, so each round looks through four times as many blocks.
+        # Of the newest, a block or two are usually enough.
         count = len(blocks) if search.soonest or search.thread is not None else 1
         while blocks and len(found) < search.limit:
             given |= {"blocks": json.dumps(blocks[:count]), "limit": search.limit - len(found)}
             found += [
                 Match((at, n), id, thread) for at, n, id, thread in json.loads(read(statement, given)[0][0])
             ]
-            blocks, count = blocks[count:], count * 4
+            blocks = blocks[count:]
     return sorted(found, reverse=not search.soonest)
 
 

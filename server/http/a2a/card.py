@@ -84,5 +84,5 @@ def _card(base: str, release: str, *, keys: bool, issuer: str | None) -> dict[st
     if keys and issuer:
         found_at = {"openIdConnectUrl": f"{issuer.rstrip('/')}/.well-known/openid-configuration"}
         card["securitySchemes"]["token"] = {"openIdConnectSecurityScheme": found_at}
-        card["securityRequirements"].append({"schemes": {"token": {"list": []}}})
+        card["securityRequirements"] = [{"schemes": {name: {"list": []}}} for name in ("key", "token")]
     return agent_card_to_dict(ParseDict(card, AgentCard()))

@@ -1,5 +1,6 @@
 """The inbox's list, and denying or cancelling several of its rows at once."""
 
+import asyncio
 from collections import Counter
 
 from starlette.requests import Request
@@ -33,7 +34,8 @@ async def page(requests: OpenRequests, request: Request, visitor: Visitor) -> Re
         )[:1]
     else:
         names = [name for name in queue.SECTIONS if name != "others"]
-        lists = [each for name in names for each in await queue.read(service, filter, name)]
+        read = await asyncio.gather(*(queue.read(service, filter, name) for name in names))
+        lists = [each for section in read for each in section]
     threads = [(name, count) for name, count in lists[0].threads.most_common() if name and count]
     return await pages.render_long(
         request,

@@ -22,7 +22,7 @@ class Section(NamedTuple):
 
 # Each has a section of its own, so that no amount of newer work can push it off the page.
 SECTIONS: Mapping[str, Section] = {
-    "pending": Section("Waiting for you", frozenset({"pending"}), 100),
+    "pending": Section("Waiting for you", frozenset({"pending"}), 75),
     "others": Section("Waiting for others", frozenset({"pending"}), 10),
     "lost": Section("Lost work", frozenset({"lost"}), 10),
     "missed": Section("Missed", frozenset({"expired"}), 5),

@@ -45,7 +45,7 @@ def routes(runtime: Runtime) -> list[Route]:
 async def after_a_form(runtime: Runtime, request: Request) -> Response:
     problem = "Your sign-in had ended, so nothing was recorded. Sign in, and send it again."
     unsent = await access.typed_texts(request)
-    return await page(runtime, request, access.thispage(request), 401, problem=problem, unsent=unsent)
+    return await page(runtime, request, access.this_page(request), 401, problem=problem, unsent=unsent)
 
 
 async def _ask(runtime: Runtime, request: Request) -> Response:

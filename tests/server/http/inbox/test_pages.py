@@ -198,12 +198,12 @@ async def test_the_list_sorts_by_what_stands_and_counts_passed_deadlines(client,
 
 
 async def test_older_rows_follow_with_no_gap(client, agent):
-    ids = [(await agent.pause("Which?", thread="t", expires_in=900 - n)).id for n in range(105)]
+    ids = [(await agent.pause("Which?", thread="t", expires_in=900 - n)).id for n in range(80)]
     await agent.pause("Another thread")
     first = await client.get("/inbox?thread=t")
     second = await client.get(html.unescape(re.search(r'id="older-pending" href="([^"]+)"', first.text)[1]))
     assert sections(first)["pending"] + sections(second)["pending"] == ids[::-1]
-    assert "Waiting for you 105" in words(first)
+    assert "Waiting for you 80" in words(first)
     for id in ids[:5]:
         await agent.cancel(id)
     assert "There are no more" in words(await client.get(second.url))
