@@ -199,6 +199,26 @@ def test_the_audit_example_writes_its_file(reader):
     assert "Deploy billing?" in reader(example("upkeep.md", "An audit for people", "sh") + "cat audit.csv")
 
 
+def test_the_team_page_lets_only_on_call_approve_a_deploy(reader, home):
+    (home / "policy.toml").write_text(example("team.md", "Say who approves", "toml"), encoding="utf-8")
+    approve = """
+    ID=$(PAUSEMESH_API_KEY=$BOB pausemesh list --for-me --json | jq -r '.items[0].id')
+    ANN=$(PAUSEMESH_URL= pausemesh key add ann --role approver --for ann@example.com)
+    PAUSEMESH_API_KEY=$ANN pausemesh approve --yes $ID || echo "not Ann"
+    PAUSEMESH_API_KEY=$BOB pausemesh approve --yes $ID
+    PAUSEMESH_API_KEY=$BOT pausemesh run "Deploy billing?" -k r42 -- ./deploy.sh production
+    """
+    printed = reader(example("team.md", "Say who approves", "sh") + approve)
+    assert re.search("not Ann.*deployed production", printed, re.DOTALL), printed
+    assert printed.count("deployed production") == 1
+
+
+def test_the_team_pages_settings_are_accepted(home):
+    settings = example("team.md", "Single sign-on", "toml") + example("team.md", "Slack", "toml")
+    (home / "config.toml").write_text(settings, encoding="utf-8")
+    assert cli_json("list")["items"] == []
+
+
 def test_the_readmes_lines_connect_every_host(reader):
     reader(example("README.md", "Connect a host", "sh"))
     checked = reader("pausemesh doctor")
