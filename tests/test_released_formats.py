@@ -54,8 +54,8 @@ async def store(source, folder, where, expected):
 
 
 def record(view):
-    """`next` is advice, which a release may reword."""
-    return {name: value for name, value in view.items() if name != "next"}
+    """`next` is advice, which a release may reword, and `needs` is worked out for whoever reads."""
+    return {name: value for name, value in view.items() if name not in ("next", "needs")}
 
 
 async def test_every_view_and_history_is_as_it_was(store, person, expected):
