@@ -1,9 +1,10 @@
 """Refusals: what a caller gets instead of a result."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
-from .view import Continuation
+if TYPE_CHECKING:  # Every command imports this, and the guard starts without the model.
+    from .view import Continuation
 
 Code = Literal[
     "NOT_FOUND",
@@ -40,7 +41,7 @@ class Refusal(Exception):
         code: Code,
         message: str,
         *,
-        continuation: Continuation | None = None,
+        continuation: "Continuation | None" = None,
         fields: Mapping[str, str] | None = None,
         retry_after: int | None = None,
     ) -> None:
