@@ -99,7 +99,7 @@ def shown(view: Continuation, lead: str | None = None) -> types.CallToolResult:
 
 def who_is_told(call: Call) -> str:
     """For `next`, when the question did not reach the person here."""
-    if tells_people(call.settings):
+    if tells_people(call.settings) or call.settings.slack_channel:
         return "A notice of it goes out to the destinations that are set up."
     return "Nobody was told in any other way, since no notices are set up."
 

@@ -99,14 +99,27 @@ async def test_a_browser_that_failed_is_admitted_and_tried_again(server_at):
 
 
 @pytest.mark.parametrize(
-    ("settings", "said"), [({}, "Nobody was told"), ({"notify": "json://127.0.0.1/"}, "A notice")]
+    ("settings", "said"),
+    [
+        ({}, "Nobody was told"),
+        ({"notify": "json://127.0.0.1/"}, "A notice"),
+        (
+            {
+                "slack_bot_token": "xoxb-1",
+                "slack_app_token": "xapp-1",
+                "slack_channel": "C1",
+                "slack_api_url": "http://127.0.0.1:9/",
+            },
+            "A notice",
+        ),
+    ],
 )
 async def test_next_says_whether_anyone_is_told(server_at, settings, said):
     async with connect(await server_at(Desk(can_open=False), **settings)) as client:
         view = await call(client, "pause", **BY_TWO)
     assert all(
         words in view["next"]
-        for words in (said, f"pausemesh inbox {view['id']}", "2 people", "end your turn")
+        for words in (said, f"pausemesh inbox {view['id']}", "2 approvals", "end your turn")
     )
     assert (view.get("asked_via"), view["approvals"], view["approved_by"]) == (None, 2, [])
 
