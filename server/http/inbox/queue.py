@@ -166,7 +166,7 @@ async def _states(
         for match in batch:
             current = None
             if state := states.get(match.id):
-                size += len(values.encode([state.message, state.action, state.metadata, state.result]))
+                size += len(values.encode(state))
                 # A passed deadline is shown only once it is committed.
                 with suppress(formats.Newer):
                     current = await service.current(state, found.now)

@@ -67,9 +67,9 @@ async def test_the_inbox_links_to_the_rest_of_a_list_of_long_rows(store, long_ro
     async with serving(store, doors=["inbox"]) as server, httpx.AsyncClient(trust_env=False) as http:
         await sign_in(http, server)
         first = (await http.get(f"{server.url}/inbox")).text
-        before = re.search(r"before=(\d+)", first)[1]
+        before = re.search(r"before=([\d-]+)", first)[1]
         second = (await http.get(f"{server.url}/inbox?show=pending&before={before}")).text
-    assert re.findall(r'id="to-(\w+)"', first + second) == long_rows[::-1]
+    assert re.findall(r'id="to-(\w+)"', first + second) == long_rows
 
 
 async def test_ag_ui_shows_the_oldest_long_rows_and_then_the_rest(store, long_rows):
