@@ -11,7 +11,7 @@ with pausemesh.connect() as mesh:
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .core import Action, Actor, Caller, Claimed, Continuation, Event, Operations, Page, Refusal
-    from .core.model import Comment, Demand, Gap, Snapshot, Steer
+    from .core.model import Comment, Demand, Escalation, Gap, Later, Need, Snapshot, Steer
     from .core.workspaces import Changed, Drift
     from .gate.policy.file import PolicyFile
     from .server.python.blocking import Connection, connect
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 else:
     _MODULES = {
         "core": "Action Actor Caller Claimed Continuation Event Operations Page Refusal",
-        "core.model": "Comment Demand Gap Snapshot Steer",
+        "core.model": "Comment Demand Escalation Gap Later Need Snapshot Steer",
         "core.workspaces": "Changed Drift",
         "gate.policy.file": "PolicyFile",
         "server.python.blocking": "Connection connect",
@@ -54,8 +54,11 @@ __all__ = [
     "Continuation",
     "Demand",
     "Drift",
+    "Escalation",
     "Event",
     "Gap",
+    "Later",
+    "Need",
     "Operations",
     "Page",
     "PolicyFile",
