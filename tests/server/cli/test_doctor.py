@@ -64,8 +64,9 @@ def test_a_sound_installation_passes_and_no_pause_or_notice_comes_of_it(webhook)
     cli("install", "cursor")
     cli("list")
     report = cli_json("doctor")
+    not_set_up = ("hook", "guard", "oidc", "slack")
     assert [(each["check"], each["status"]) for each in report["checks"]] == [
-        (name, "ok") for name, _ in command.CHECKS
+        (name, "ok") for name, _ in command.CHECKS if name not in not_set_up
     ]
     assert cli_json("list", "--status", "all") == {"items": []}
     assert webhook.bodies == []

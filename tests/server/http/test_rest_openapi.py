@@ -26,6 +26,7 @@ async def test_the_document_is_open_and_describes_what_is_sent(store):
             ALL,
             one,
             "/v1/access",
+            "/v1/audit",
             "/v1/policy",
             "/v1/events",
             "/healthz",

@@ -59,15 +59,15 @@ async def test_a_long_import_is_not_read_again_by_every_sender(source, agent, ho
     await move(source, agent)
     async with sending(hooked, agent):
         pass
-    found, _ = await cursor.read(agent.store, notices._destinations(hooked)[0])
+    found, _ = await cursor.read(agent.store, notices._destinations(hooked, agent)[0])
     assert len((await agent.store.log.feed(found.cursor, 1000))[0]) < 500
     assert receiver.posts == []
 
 
-async def test_doctor_shows_what_was_given_up_when_nothing_waits(store, hooked, clock, monkeypatch):
+async def test_doctor_shows_what_was_given_up_when_nothing_waits(store, agent, hooked, clock, monkeypatch):
     monkeypatch.setattr(command, "CHECKS", [each for each in command.CHECKS if each[0] == "notices"])
     env = {"PAUSEMESH_WEBHOOK_URL": hooked.webhook_url, "PAUSEMESH_WEBHOOK_SECRET": SECRET}
-    (destination,) = notices._destinations(hooked)
+    (destination,) = notices._destinations(hooked, agent)
     for days, status in ((0, "warning"), (-8, "ok")):
         clock.advance(days=days)
         found, revision = await cursor.enrol(store, destination)

@@ -1,6 +1,7 @@
 import pytest
 
 from pausemesh.core import Continuations
+from pausemesh.core.identity import keys
 from pausemesh.server.notices import backlog, sending
 from pausemesh.server.settings import load_settings
 from pausemesh.store import open_store
@@ -64,6 +65,17 @@ async def test_one_reminder_goes_across_restarts_and_none_for_what_is_settled(
         clock.advance(hours=40)
         await until(lambda: len(mailbox.mails) == 5)
     assert "Far off?" in mailbox.mails[4].get_content()
+
+
+async def test_an_escalation_is_mailed_once(mailed, mailbox, agent, clock):
+    for name in ("ops", "lead"):
+        await keys.add(agent.store, name, "approver")
+    await agent.pause("Deploy?", kind="approval", to=["ops"], escalate={"after": "15m", "to": ["lead"]})
+    for _ in range(2):
+        async with sending(mailed, agent):
+            clock.advance(minutes=16)
+            await agent.sweep()
+    assert mailbox.subjects == ["PauseMesh: Escalated"]
 
 
 async def test_lost_work_is_mailed_but_not_a_pause_that_was_answered_first(

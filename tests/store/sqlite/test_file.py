@@ -11,6 +11,7 @@ import aiosqlite
 import pytest
 
 from pausemesh.core import Caller, Continuations, Refusal, lifecycle
+from pausemesh.core.identity import keys, revoking
 from pausemesh.store import open_store
 from pausemesh.store.sqlite import file
 from support.writes import paused, then
@@ -49,8 +50,14 @@ async def live_many_lives(store, clock):
     await person.stop(held[1].id)
     held.append(await agent.claim(held[2].id, takeover=True))
     await agent.report(held[3].id, claim=held[3].claim, outcome="failed")
-    owed.append(await agent.pause("Pay?", kind="approval", approvals=2))
+    for name in ("ops", "ann", "lead"):
+        await keys.add(store, name, "approver")
+    later = {"after": "1m", "to": ["lead"]}
+    owed.append(await agent.pause("Pay?", kind="approval", approvals=2, to=["ops", "ann"], escalate=later))
     await person.resume(owed[-1].id, {"approved": True})
+    await revoking.revoke(person, "ops")
+    clock.advance(minutes=2)
+    await agent.sweep()
     return {view.id for view in asked + owed}, [v.token for v in asked] + [v.claim for v in held]
 
 
