@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import urlsplit
 
+import anyio.to_thread
 from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.responses import Response
@@ -22,7 +23,6 @@ from ....core import (
     snapshots,
     values,
 )
-from ....core.display import actions
 from ....core.fields import MAX_ROWS, shape_of
 from ....core.model import State
 from ..open_requests import OpenRequests
@@ -60,9 +60,9 @@ async def page(
         typed = form if form is not None and any(name[:2] in ("f", "f.") for name in form) else None
         fields = forms.fields_of(shape_of(answers.answer_schema(state)), typed)
     if state.action is not None and (form or (state.stage == "pending" and "edit" in permission.may)):
-        arguments = editing.fields_of(state.action, state.arguments_schema, limit)
-        if editing.fits(text := actions.as_json(state.action["arguments"]), limit):
-            as_json = text
+        arguments, as_json = await anyio.to_thread.run_sync(
+            editing.offered, state.action, state.arguments_schema, limit
+        )
     waiting, *_ = await queue.read(service, filter, "pending")
     ids = [each.id for each in waiting.states]
     at = ids.index(state.id) if state.id in ids else -1

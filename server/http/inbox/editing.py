@@ -32,6 +32,12 @@ class Argument(NamedTuple):
         return " / ".join(str(each + 1 if isinstance(each, int) else each) for each in self.path)
 
 
+def offered(action: Action, schema: dict[str, Any] | None, limit: int) -> tuple[list[Argument], str | None]:
+    """The arguments as fields and as JSON, each if a request could carry it back."""
+    text = as_json(action["arguments"])
+    return fields_of(action, schema, limit), text if fits(text, limit) else None
+
+
 def fields_of(action: Action, schema: dict[str, Any] | None, limit: int) -> list[Argument]:
     """None of them if they would not fit in a request. They travel with Approve and Deny too."""
     properties: Any = (schema or {}).get("properties", {})
