@@ -1,8 +1,9 @@
 """The longest that one request within the limits holds the event loop of `pausemesh serve`.
 
-Run `python bench/loop.py [WORD]` for the cases that have the word in their name. A hold is the processor time
-of the loop's thread in one turn, after one small request has loaded each surface. Work on other threads is
-not counted, though one long call there keeps the interpreter's lock. It exits with 1 if one is over 100 ms.
+Run `python bench/loop.py [WORD]` for the cases that have the word in their name. A timer asks for a turn each
+millisecond. A hold is the length of one turn, or the whole process's processor time during it if that is
+less. So it counts another thread that keeps the interpreter's lock, but not another program. One small
+request first loads each surface. Each round has a new server. It exits with 1 if a median is over 100 ms.
 """
 
 import argparse
@@ -29,6 +30,7 @@ from pausemesh.core.identity import keys
 from pausemesh.store import open_store
 
 MEGABYTE = "x" * 1_000_000
+HIDDEN = "\u202e<" * 240_000
 VALUES = Limits().max_json_values - 100
 DENSE = {
     "numbers": [0.5] * VALUES,
@@ -45,9 +47,11 @@ def serve():
     turns, run_once = [0.0], asyncio.BaseEventLoop._run_once
 
     def timed(loop):
-        began = time.thread_time()
+        timer = loop.call_later(0.001, int)
+        began, used = time.perf_counter(), time.process_time()
         run_once(loop)
-        turns[0] = max(turns[0], time.thread_time() - began)
+        turns[0] = max(turns[0], min(time.perf_counter() - began, time.process_time() - used))
+        timer.cancel()
 
     def answer():
         while os.read(0, 1):
@@ -68,7 +72,7 @@ class Server:
             for each in (("bot", "agent"), ("ops", "approver"))
         )
         http.post("/inbox/sign-in", data={"csrf": self.csrf("/inbox/sign-in"), "key": self.ops})
-        self.met = []
+        self.holds = {}
 
     def in_store(self, work):
         async def run():
@@ -101,7 +105,7 @@ class Server:
         assert response.status_code < 500, response.text[:300]
         refused = re.search(r"TOO_LARGE|INVALID_[A-Z]+|NOT_[A-Z]+|BUSY|\"error\"", response.text[:2000])
         label = f"{name} ({'refused' if refused else f'{len(response.content) / 1000:,.0f} KB'})"
-        self.met.append(report(f"{label:<58}", [self.longest()], "ms", under=100))
+        self.holds[name] = label, self.longest()
         return response
 
     def send(self, path, body=None, key=None, headers=None):
@@ -182,11 +186,12 @@ def schemas(server):
     for name, schema, answer in (
         ("unique huge integers", {"uniqueItems": True}, huge),
         ("unique huge floats", {"uniqueItems": True}, [1e300 * (1 + n / 1e6) for n in range(20_000)]),
+        ("fewer huge floats", {"uniqueItems": True}, [1e300 * (1 + n / 1e6) for n in range(2300)]),
         ("unique rows", {"uniqueItems": True}, DENSE["rows"]),
         ("a 60 KB pattern", {"pattern": "(a|b)" * 12_000}, "a"),
         ("a 15 KB pattern", {"pattern": "(a|b)" * 3000}, "a"),
         ("64 wide patterns", {"allOf": [{"pattern": rf"^\p{{L}}{{30}}{n}"} for n in range(64)]}, "a"),
-        ("8 wide patterns", {"allOf": [{"pattern": rf"^\p{{L}}{{30}}{n}"} for n in range(8)]}, "a"),
+        ("3 wide patterns", {"allOf": [{"pattern": rf"^\p{{L}}{{33}}{n}"} for n in range(3)]}, "a"),
         ("3,900 fields", {"properties": fields}, dict.fromkeys(fields, "")),
         ("a long enum", {"items": {"enum": list(range(VALUES))}}, [VALUES - 1] * 70),
         ("rows", {"items": row}, DENSE["rows"]),
@@ -206,7 +211,7 @@ def schemas(server):
 def values(server):
     deep = json.loads("[" * 58 + json.dumps([0] * 40_000) + "]" * 58)
     shapes = {name: {"a": value} for name, value in DENSE.items()}
-    shapes |= {"arguments": DENSE["members"], "deep": {"a": deep}, "hidden": {"a": "\u202e<" * 240_000}}
+    shapes |= {"arguments": DENSE["members"], "deep": {"a": deep}, "hidden": {"a": HIDDEN}}
     for name, arguments in shapes.items():
         given = {"message": "Go?", "action": {"name": "run", "arguments": arguments}, "thread": name}
         id = server.hold(f"{name}: REST pause", server.pause, **given, idempotency_key=name).json()["id"]
@@ -214,7 +219,8 @@ def values(server):
         server.hold(f"{name}: AG-UI run", server.ag_ui, name)
         server.hold(f"{name}: AG-UI state", server.ag_ui, "none", state=arguments)
         server.hold(f"{name}: edit", server.answer, id, {"approved": True, "arguments": arguments})
-        claim = server.hold(f"{name}: claim", server.rest, f"/{id}/claim", {"action": given["action"]})
+        action = {"arguments": arguments, "name": "run"}
+        claim = server.hold(f"{name}: claim", server.rest, f"/{id}/claim", {"action": action})
         done = {"claim": claim.json()["claim"], "outcome": "done", "result": arguments}
         server.hold(f"{name}: report", server.rest, f"/{id}/report", done)
         server.hold(f"{name}: MCP pause", server.tool, "pause", **given)
@@ -235,6 +241,20 @@ def values(server):
     server.hold("too many values: A2A send", server.a2a_send, {"data": {"a": [[]] * 340_000}})
     messages = [{"id": f"{n:x}", "role": "user", "content": ""} for n in range(VALUES // 4)]
     server.hold("messages: AG-UI run", server.ag_ui, "none", messages=messages)
+
+
+@case
+def fullest(server):
+    """As much as one continuation holds: two parts with the most values, or three with the most bytes."""
+    for name, value in (DENSE | {"text": MEGABYTE, "hidden": HIDDEN}).items():
+        name, value = f"fullest, {name}", {"a": value}
+        id = server.pause(action={"name": "run"}, metadata=value, thread=name).json()["id"]
+        edit = {"arguments": value} if isinstance(value["a"], str) else {}
+        server.hold(f"{name}: answer", server.answer, id, {"approved": True, **edit})
+        claim = server.hold(f"{name}: claim", server.rest, f"/{id}/claim", {}).json()["claim"]
+        done = {"claim": claim, "outcome": "done", "result": value}
+        server.hold(f"{name}: report", server.rest, f"/{id}/report", done)
+        server.read_everywhere(name, id)
 
 
 @case
@@ -266,9 +286,7 @@ def many(server):
     server.fill(8000, lambda agent, _: agent.pause("Go?", thread="many"))
     since = datetime.now(UTC).isoformat()
     server.fill(49, lambda agent, _: agent.pause("Go?"))
-    began = time.perf_counter()
     server.hold("49 new among 8,000: A2A ListTasks", server.a2a, "ListTasks", statusTimestampAfter=since)
-    report(f"{'the same, from request to reply':<58}", [1000 * (time.perf_counter() - began)], "ms")
     server.list_everywhere("8,000", "many")
     shown = json.loads(server.ag_ui("many").text.rstrip().rpartition("data: ")[2])["outcome"]["interrupts"]
     resume = [{"interruptId": each["id"], "status": "cancelled"} for each in shown]
@@ -310,6 +328,7 @@ def started():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("word", nargs="?", default="")
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.serve:
@@ -318,10 +337,14 @@ def main():
     met = []
     for each in CASES:
         if options.word in each.__name__:
-            with started() as server:
-                warm_up(server)
-                each(server)
-                met += server.met
+            rounds = []
+            for _ in range(options.rounds):
+                with started() as server:
+                    warm_up(server)
+                    each(server)
+                    rounds.append(server.holds)
+            for name, (label, _) in rounds[0].items():
+                met.append(report(f"{label:<58}", [holds[name][1] for holds in rounds], "ms", under=100))
     print(f"{sum(met)} of {len(met)} under 100 ms")
     return 0 if all(met) else 1
 

@@ -11,7 +11,7 @@ from . import formats, lifecycle
 from .errors import Refusal
 from .identity import demands
 from .identity.authority import Caller
-from .limits import Limits
+from .limits import Limits, check_total
 from .model import Actor, Event, EventType, State
 from .policy import Policy
 from .ports import Loaded, Write
@@ -22,6 +22,7 @@ T = TypeVar("T")
 MAX_SECRETS = 32
 # The others each end something, so a full log never traps a continuation.
 _REPEATABLE: frozenset[EventType] = frozenset({"claimed", "progressed", "steered", "pinned"})
+_CALLERS_OWN = ("choices", "schema", "action", "metadata", "arguments_schema", "answer", "result")
 
 
 class Unobserved(Exception):
@@ -69,7 +70,11 @@ class Draft:
             id=self.state.id, version=self.state.version + 1, type=type, at=self.now, by=by, data=data
         )
         event = formats.stamped(event, self.state.kind)
-        self.state = lifecycle.apply(self.state, event)
+        state = lifecycle.apply(self.state, event)
+        for name in data.keys() & {"answer", "result"}:
+            parts = (getattr(state, part) for part in _CALLERS_OWN)
+            check_total(data[name], name, parts, self.limits)
+        self.state = state
         self.events.append(event)
 
     def pass_deadline(self) -> None:

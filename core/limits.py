@@ -1,10 +1,11 @@
 """The bounds that an operator may set, and the check of a JSON value against them."""
 
 import math
-from collections.abc import Iterable, Sized
+import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, cast
+from typing import Any
 
 import pydantic_core
 
@@ -22,7 +23,7 @@ class Limits:
     max_message_bytes: int = 64 * 1024
     max_json_depth: int = 64
     max_json_values: int = 50_000
-    """The items and members in one request, at any depth."""
+    """The items and members in one request, at any depth. One continuation holds twice as many."""
     max_key_length: int = 200
     max_page_items: int = 500
     max_log_events: int = 10_000
@@ -72,25 +73,44 @@ def measure_json(value: Any, name: str, limits: Limits, code: Code, room: int) -
     return size, room
 
 
+def check_total(added: Any, name: str, parts: Iterable[Any], limits: Limits) -> None:
+    """A continuation is read and shown whole, so its `parts` share a limit. A small addition always fits."""
+    most = 2 * limits.max_json_values
+    if not _fit([added], most // 100) and not _fit(parts, most):
+        raise Refusal(
+            "TOO_LARGE",
+            f"With `{name}`, the continuation would hold more than {most:,} JSON values. "
+            "Send a reference to large content instead.",
+        )
+
+
+def _fit(parts: Iterable[Any], room: int) -> bool:
+    try:
+        _walk(parts, sys.maxsize, room)
+    except _TooMany:
+        return False
+    return True
+
+
 def _walk(items: Iterable[Any], depth: int, room: int) -> int:
     """One call for each container, since most values are not."""
     for item in items:
-        kind = cast("type[Any]", type(item))
+        kind: Any = item.__class__
         if kind is str or item is None or (kind is int and item.bit_length() < 64):
             continue
-        if isinstance(item, _CONTAINERS):
+        if issubclass(kind, _CONTAINERS):
             if depth <= 0:
                 raise RecursionError
             if not item:
                 continue
-            if (room := room - len(cast("Sized", item))) < 0:
+            if (room := room - len(item)) < 0:
                 raise _TooMany
-            if isinstance(item, dict):
-                for key in cast("dict[Any, Any]", item):
+            if issubclass(kind, dict):
+                for key in item:
                     if not isinstance(key, str):
                         raise ValueError("a key that is not text")
-                item = cast("dict[str, Any]", item).values()
-            room = _walk(cast("Iterable[Any]", item), depth - 1, room)
+                item = item.values()
+            room = _walk(item, depth - 1, room)
         elif isinstance(item, float):
             if not math.isfinite(item):
                 raise ValueError("an infinite or undefined number")

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -84,6 +85,19 @@ def _tables(part: str, folds: bool) -> int:
     """To ignore case, the compiler goes through a class one character at a time."""
     named = part.lower().count("\\p")
     return 2 * named + 20 * len(_WIDE_RANGE.findall(part)) if folds else min(named, 1) + named // 4
+
+
+def tables_to_compile(pattern: str) -> int:
+    """The validator matches some without compiling them, such as `^\\p{L}{1,100}$`. A trial shows which."""
+    import jsonschema_rs
+
+    tables = shape_of(pattern).tables
+    if tables and not _IGNORES_CASE.search(pattern):
+        with suppress(ValueError):
+            no_room = jsonschema_rs.RegexOptions(size_limit=1024)
+            jsonschema_rs.validator_for({"pattern": pattern}, pattern_options=no_room)
+            return 0
+    return tables
 
 
 def costs(pattern: str, texts: Iterable[str], *, backtracking: bool) -> Iterator[float]:

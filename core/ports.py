@@ -1,12 +1,14 @@
 """What `core` needs of a store. A store that fails raises `Refusal`: BUSY, STORE_UNAVAILABLE or the like."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from .model import Event, Stage, State
+
+T = TypeVar("T")
 
 UNIQUE = "pause:"
 """A mark whose name begins with this belongs to at most one continuation in the whole store."""
@@ -171,6 +173,10 @@ class Log(Protocol):
 
     async def give_way(self) -> None:
         """Let other callers run, if this store is used on an event loop."""
+        ...
+
+    async def aside(self, work: Callable[[], T]) -> T:
+        """Run it on a thread, if this store is used on an event loop."""
         ...
 
     async def feed(self, after: str | None, limit: int, owner: str | None = None) -> tuple[list[Entry], str]:

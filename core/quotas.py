@@ -16,6 +16,7 @@ from .identity.authority import TOKEN_HOLDER
 from .limits import Limits
 from .model import State
 from .ports import PART, Log, Query, Slice
+from .turns import Turn
 
 _CHANGE_BYTES = 16 * 1024
 _BURST_SECONDS = 1.0
@@ -38,6 +39,7 @@ class _Use:
     counting: Lock
     reading: Lock
     starting: Lock
+    thread: Lock
     changing: int = 0
     waits: int = 0
     streams: int = 0
@@ -68,7 +70,7 @@ class Quotas:
         self._limits = limits
         self._sleep = sleep
         self._clock = clock
-        self._uses: defaultdict[str, _Use] = defaultdict(lambda: _Use(lock(), lock(), lock()))
+        self._uses: defaultdict[str, _Use] = defaultdict(lambda: _Use(lock(), lock(), lock(), lock()))
         self._ahead = 0
 
     def has_reserve(self, name: str, open_waits: int) -> bool:
@@ -103,6 +105,10 @@ class Quotas:
         finally:
             use.changing -= 1
 
+    def thread(self, name: str) -> Lock:
+        """Around work on a thread. A key has one, since each thread competes with the loop."""
+        return self._uses[name].thread
+
     @contextmanager
     def _going_ahead(self) -> Generator[None]:
         self._ahead += 1
@@ -136,7 +142,8 @@ class Quotas:
     @asynccontextmanager
     async def room_for(self, state: State, log: Log) -> AsyncGenerator[None]:
         """Around the commit of a new pause."""
-        use, size, limits = self._uses[state.owner], _size(state), self._limits
+        use, limits = self._uses[state.owner], self._limits
+        size = await Turn(log.give_way).after(_size, state)
         async with use.counting:
             # Other processes pause too, so it is counted again well before it seems full.
             if use.uncounted >= 0.1 or (self._excess(use, size) and self._clock() >= use.count_again_at):

@@ -43,6 +43,7 @@ _NEEDS_A_VISIT = frozenset(
 )
 _IN_PLACE_KEYS = frozenset((*IN_PLACE, *IN_PLACE_BY_NAME, "$ref"))
 _BIG_INTEGER = re.compile(rb"[\[,:]-?[0-9]{16}")
+_FAR_FROM_ONE = re.compile(rb"[0-9]e[+-]?[0-9]{2}")
 _NOT_SMALL = re.compile(rb"[0-9](?:[.e]|[0-9]{18})")
 
 
@@ -191,6 +192,8 @@ def _cost_of_unique(items: list[Any]) -> int:
     text = values.encode(items)
     cost, alike = len(text) // 64, [len(items)]
     if len(items) > _SHORT_LIST:
+        if _FAR_FROM_ONE.search(text):
+            cost += sum(map(_slowness, items))
         if not _BIG_INTEGER.search(text):
             return cost
         # It hashes a number as a double.

@@ -31,7 +31,7 @@ _MAX_NESTING = 100
 _MAX_EXPANSION = 10_000
 _MAX_PARTS = 4_000
 _MAX_PATTERN_CHARACTERS = 16_000
-_MAX_UNICODE_CLASSES = 256
+_MAX_UNICODE_CLASSES = 100
 _MAX_EXPLAINED_BYTES = 16 * 1024 * 1024
 _CACHED_BYTES = 16 * 1024
 _TYPES = ("string", "number", "integer", "boolean", "object", "array", "null")
@@ -53,7 +53,7 @@ def check_schema(schema: Schema) -> None:
         _, expressions = _survey(schema, _MAX_PARTS)
         if sum(map(len, expressions)) > _MAX_PATTERN_CHARACTERS:
             raise _refused(f"has over {_MAX_PATTERN_CHARACTERS:,} characters of patterns. Shorten them.")
-        if sum(patterns.shape_of(each).tables for each in set(expressions)) > _MAX_UNICODE_CLASSES:
+        if sum(map(patterns.tables_to_compile, set(expressions))) > _MAX_UNICODE_CLASSES:
             raise _refused(
                 "repeats Unicode classes too often in its patterns. Use `+` with `maxLength` for a count."
             )

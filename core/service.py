@@ -10,7 +10,7 @@ from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext,
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 from . import arguments, asking, calls, decisions, escalation, formats, lifecycle, listing, policy, values
 from .decisions import Step
@@ -25,6 +25,7 @@ from .policy import Policy
 from .ports import PART, Entry, Loaded, Row, Store, Watch
 from .quotas import Quotas
 from .snapshots import note_refusal, require, snapshot_of
+from .turns import Turn
 from .view import Continuation, Page, brief, show, votes
 from .workspaces import Drift, Workspaces
 
@@ -32,9 +33,9 @@ from .workspaces import Drift, Workspaces
 _LONGEST_NAP = 60.0
 # The end of a run that this one follows wakes only those who watch that one.
 _NAP_IF_FOLLOWING = 2.0
-_LONGEST_TURN = 0.01
 _MOST_PAGES_READ = 50
 
+T = TypeVar("T")
 AsksVia = Callable[[Continuation], Via | None]
 
 
@@ -82,7 +83,8 @@ class Continuations(Operations):
 
         One that is no longer pending does not fail the rest: it comes back as it stands, with `first` false.
         """
-        steps = [self._step(operation, given, if_pending=True) for operation, given in batch]
+        turn = Turn(self.store.log.give_way)
+        steps = [await self._step(turn, operation, given, if_pending=True) for operation, given in batch]
         if len({step.id for step in steps}) < len(steps):
             raise Refusal("INVALID_REQUEST", "The batch names one continuation twice. Name each once.")
         async with self._in_turn(batch, len(steps)):
@@ -130,6 +132,11 @@ class Continuations(Operations):
         anyone = self.acting_as(Caller(role="approver"))
         (draft,) = await anyone._change([Step(id, decisions.STRIKE, arguments.Get(id=id))])
         return any(event.type == "revoked" for event in draft.events)
+
+    async def aside(self, work: Callable[[], T]) -> T:
+        """Do long work in Python without holding the event loop."""
+        async with self.quotas.thread(self.caller.name) if self.quotas else nullcontext():
+            return await self.store.log.aside(work)
 
     def needs(self, state: State) -> builtins.list[Need]:
         """What a pending pause still lacks, and whether this caller counts for it."""
@@ -204,29 +211,29 @@ class Continuations(Operations):
         return self.quotas.changing(self.caller.name, request, changes) if self.quotas else nullcontext()
 
     async def _perform(self, operation: str, given: Mapping[str, Any]) -> Any:
-        began = time.monotonic()
+        turn = Turn(self.store.log.give_way)
         if operation in decisions.RULES:
-            step = self._step(operation, given)
-            await self._give_way(began)
+            step = await self._step(turn, operation, given)
             async with self._in_turn(given):
                 return await self._one(step)
-        request, sent = arguments.parse(operation_named(operation).arguments, given, self.limits)
-        await self._give_way(began)
+        shape = operation_named(operation).arguments
+        request, sent = await turn.after(arguments.parse, shape, given, self.limits)
         if isinstance(request, arguments.Pause):
             async with self._in_turn(given):
                 return await self._pause(request, sent)
         return await getattr(self, f"_{operation}")(request)
 
-    async def _give_way(self, began: float) -> float:
-        """Let others run if a stage of a request took long. Gives the time to count from next."""
-        if time.monotonic() - began < _LONGEST_TURN:
-            return began
-        await self.store.log.give_way()
-        return time.monotonic()
+    async def _checking(self, question: State | arguments.Pause | None, work: Callable[[], T]) -> T:
+        """A caller's own schema can take long, to compile and to apply."""
+        if question is None or (question.schema is None and question.arguments_schema is None):
+            return work()
+        return await self.aside(work)
 
-    def _step(self, operation: str, given: Mapping[str, Any], *, if_pending: bool = False) -> Step:
-        request, sent = arguments.parse(OPERATIONS[operation].arguments, given, self.limits)
-        key = decisions.key_of(operation, self.caller, sent)
+    async def _step(
+        self, turn: Turn, operation: str, given: Mapping[str, Any], *, if_pending: bool = False
+    ) -> Step:
+        request, sent = await turn.after(arguments.parse, OPERATIONS[operation].arguments, given, self.limits)
+        key = await turn.after(decisions.key_of, operation, self.caller, sent)
         return Step(request.id, decisions.RULES[operation], request, key, if_pending)
 
     async def _change(self, steps: Sequence[Step]) -> builtins.list[Draft]:
@@ -236,9 +243,11 @@ class Continuations(Operations):
         while True:
             if not all(ID.fullmatch(step.id) for step in steps):
                 raise authority.unknown(caller)
-            began = time.monotonic()
-            loads = [(step, await log.load(step.id, step.marks)) for step in steps]
-            began = await self._give_way(began)
+            turn = Turn(log.give_way)
+            loads: builtins.list[tuple[Step, Loaded]] = []
+            for step in steps:
+                loads.append((step, await log.load(step.id, step.marks)))
+                await turn.end_if_long()
             looks = [(step, loaded, caller, limits, await self._followed(loaded)) for step, loaded in loads]
             drafts = [decisions.look(*each) for each in looks]
             rosters = [await self._roster_for(step, loaded.state) for step, loaded in loads]
@@ -249,14 +258,16 @@ class Continuations(Operations):
                     for index, step in enumerate(steps):
                         drafts[index].observed, drafts[index].policy = observed.get(index), self.policy
                         drafts[index].roster = rosters[index]
-                        decisions.decide(step, drafts[index])
-                        began = await self._give_way(began)
+                        answered = drafts[index].state if isinstance(step.request, arguments.Resume) else None
+                        await self._checking(answered, partial(decisions.decide, step, drafts[index]))
+                        await turn.end_if_long()
                 except Unobserved as need:
                     observed[index] = await need.look(self.workspaces)
                     continue
             except Refusal as error:
                 drafts = [decisions.look(*each) for each in looks]
                 refusal = error
+                await turn.end_if_long()
             writes = [draft.write() for draft in drafts if draft.events or draft.marks]
             if not writes or await log.commit(writes):
                 if refusal is not None:
@@ -319,8 +330,9 @@ class Continuations(Operations):
 
     async def _pause(self, request: arguments.Pause, sent: Mapping[str, Any]) -> Continuation:
         authority.require_agent(self.caller, "pause")
-        log, began = self.store.log, time.monotonic()
-        key = decisions.key_of("pause", self.caller, sent)
+        log = self.store.log
+        turn = Turn(log.give_way)
+        key = await turn.after(decisions.key_of, "pause", self.caller, sent)
         snapshot: Snapshot | None = None
         while True:
             if key is not None and (id := await log.find(key.mark)):
@@ -330,20 +342,19 @@ class Continuations(Operations):
             if isinstance(successor, State):
                 return await self._show(successor, first=False)
             now = await log.now()
-            ask = partial(
-                asking.pause, policy.applied(request, rules, now, self.limits), now, self.caller, self.limits
-            )
-            draft = ask(None, snapshot, successor.follows)
+            applied = policy.applied(request, rules, now, self.limits)
+            ask = partial(asking.pause, applied, now, self.caller, self.limits)
+            draft = await self._checking(request, partial(ask, None, snapshot, successor.follows))
             await self._check_who_approves(draft.state)
             if request.workspace is not None and snapshot is None:
                 snapshot = await require(self.workspaces).capture(request.workspace, self.caller)
                 continue
             if self._asks_via is not None and (via := self._asks_via(await self._show(draft.state))):
-                draft = ask(via, snapshot, successor.follows)
+                draft = await self._checking(request, partial(ask, via, snapshot, successor.follows))
             if key is not None:
                 key.record(draft)
             draft.marks |= successor.marks
-            began = await self._give_way(began)
+            await turn.end_if_long()
             await escalation.note(self.store.records, draft.state)
             async with self.quotas.room_for(draft.state, log) if self.quotas else nullcontext():
                 committed = await log.commit([draft.write()])

@@ -2,10 +2,11 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 # Letters and marks by their category, but drawn as nothing.
 _BLANK = frozenset("\u034f\u115f\u1160\u17b4\u17b5\u2800\u3164\uffa0")
+_PIECE = 65_536
 _HIDDEN_CATEGORIES = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
 
 # A joiner is part of the writing inside an emoji, and inside a word of Arabic or an Indic script.
@@ -23,12 +24,20 @@ def visible(text: str, *, one_line: bool = False, spell: Callable[[str], str] = 
     """Spell out, as `<U+202E>`, each character that could hide or reorder text or drive a terminal."""
     if text.isascii() and text.isprintable():
         return text
-    hidden = {ord(c): spell(c) for c in set(text).difference("" if one_line else "\n\t") if _is_hidden(c)}
+    found: set[str] = set()
+    for piece in _pieces(text):
+        found.update(piece)
+    hidden = {ord(c): spell(c) for c in found.difference("" if one_line else "\n\t") if _is_hidden(c)}
     for joiner, letters in _JOINS.items():
         if spelled := hidden.pop(ord(joiner), None):
             astray = f"{joiner}(?:(?<![{letters}].)|(?![{letters}]))"
             text = re.sub(astray, spelled.replace("\\", "\\\\"), text)
-    return text.translate(hidden) if hidden else text
+    return "".join(piece.translate(hidden) for piece in _pieces(text)) if hidden else text
+
+
+def _pieces(text: str) -> Iterator[str]:
+    """One long call would keep every other thread waiting."""
+    return (text[at : at + _PIECE] for at in range(0, len(text), _PIECE))
 
 
 def shorten(text: str, length: int) -> str:

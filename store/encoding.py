@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from ..core import Event, Refusal, formats, lifecycle, values
 from ..core.model import State
 from ..core.ports import PART, Entry, LeftOut, Log, Query, Row, Rows, Write
+from ..core.turns import Turn
 from .clock import milliseconds
 
 T = TypeVar("T", State, Event)
@@ -24,7 +24,7 @@ EVENTS_AT_ONCE = 1000
 
 _MOST_KEPT = 256
 _LONGEST_KEPT = 4096
-_read_back: dict[str, State] = {}
+_kept: dict[str, State] = {}
 """Heads that this process has just written, by their text, which spares the next load its decoding.
 
 Each is handed out once, since its lists and dicts become the caller's own.
@@ -50,11 +50,29 @@ class Encoded(NamedTuple):
     marks: Mapping[str, str]
 
 
-def encode(writes: Sequence[Write]) -> list[Encoded]:
-    """A repeat is refused here, where it cannot fail the callers who share the commit."""
+async def encode(log: Log, writes: Sequence[Write]) -> list[Encoded]:
+    """What is wrong is refused here, where it cannot fail the callers who share the commit.
+
+    Each record is read back, since a log keeps for good whatever gets into it.
+    """
     if len({write.state.id for write in writes}) < len(writes):
         raise Refusal("INVALID_REQUEST", "One change names a continuation twice. Name each once.")
-    return [_encode(write) for write in writes]
+    turn = Turn(log.give_way)
+    try:
+        encoded = [_encode(write) for write in writes]
+        for head, events, _ in encoded:
+            await turn.end_if_long()
+            _keep(head.state, _read_back(State, head.state))
+            for _, text in events:
+                await turn.end_if_long()
+                _read_back(Event, text)
+    except ValueError:
+        raise Refusal(
+            "INVALID_REQUEST",
+            "This could not be read back once stored, so nothing was changed. Give only documented fields "
+            "and plain JSON values.",
+        ) from None
+    return encoded
 
 
 def _encode(write: Write) -> Encoded:
@@ -75,26 +93,25 @@ def _encode(write: Write) -> Encoded:
 
 
 def _dump(shape: type[T], value: T) -> str:
-    """It is read back first, since a log keeps for good whatever gets into it."""
-    with suppress(ValueError):
-        data = values.adapter(shape).serializer.to_json(value, exclude_none=True, warnings=False)
-        if (read := formats.read(shape, data)) is not None:
-            text = data.decode("utf-8")
-            if isinstance(read, State) and len(text) <= _LONGEST_KEPT:
-                if len(_read_back) >= _MOST_KEPT:
-                    _read_back.clear()
-                _read_back[text] = read
-            return text
-    raise Refusal(
-        "INVALID_REQUEST",
-        "This could not be read back once stored, so nothing was changed. Give only documented fields "
-        "and plain JSON values.",
-    )
+    return values.adapter(shape).serializer.to_json(value, exclude_none=True, warnings=False).decode("utf-8")
+
+
+def _read_back(shape: type[T], text: str) -> T:
+    if (value := formats.read(shape, text)) is None:
+        raise ValueError("it holds what this release does not know")
+    return value
+
+
+def _keep(text: str, state: State) -> None:
+    if len(text) <= _LONGEST_KEPT:
+        if len(_kept) >= _MOST_KEPT:
+            _kept.clear()
+        _kept[text] = state
 
 
 def decode(shape: type[T], text: str, where: str) -> T:
     """`where` names the store, for the message."""
-    if isinstance(kept := _read_back.pop(text, None), shape):
+    if len(text) <= _LONGEST_KEPT and isinstance(kept := _kept.pop(text, None), shape):
         return kept
     if (value := _known(shape, text, where)) is None:
         raise formats.newer(f"A record in {where}")
@@ -141,13 +158,13 @@ async def decode_page(
     """Reads on past heads from a newer release, and past the end of a `PART`."""
     rows: list[Row] = []
     left_out: list[LeftOut] = []
-    wanted, size = query.limit, 0
+    wanted, size, turn = query.limit, 0, Turn(log.give_way)
     while True:
         found, now = await fetch(query)
         for number, text in found:
             if query.max_size is not None and size >= query.max_size:
                 return Rows(rows, now, left_out, cut=True)
-            if (state := _known(State, text, where)) is None:
+            if (state := await turn.after(_known, State, text, where)) is None:
                 left_out.append(LeftOut(number, str(values.decoded(text).get("id", number)), text))
             else:
                 rows.append(Row(number, state))
@@ -165,7 +182,8 @@ async def decode_events(
 ) -> AsyncIterator[list[Event]]:
     """`fetch` gives up to `EVENTS_AT_ONCE` that follow a version, or one `PART` of them."""
     while found := await fetch(after):
-        events = [decode(Event, row[-1], where) for row in found]
+        turn = Turn(log.give_way)
+        events = [await turn.after(decode, Event, row[-1], where) for row in found]
         after = events[-1].version
         yield events
         if len(found) < EVENTS_AT_ONCE and not may_be_cut(found):

@@ -42,6 +42,7 @@ from .encoding import (
     one_part,
     position,
 )
+from .on_loop import OnLoop
 from .waiting import Waiters
 
 _WHERE = "memory"
@@ -55,7 +56,7 @@ class _Kept:
     marks: dict[str, str] = field(default_factory=dict[str, str])
 
 
-class MemoryLog:
+class MemoryLog(OnLoop):
     def __init__(self, clock: Clock | None) -> None:
         self._clock = clock
         self._kept: dict[str, _Kept] = {}
@@ -83,7 +84,7 @@ class MemoryLog:
         return None if name is None else (self._unique[name], name)
 
     async def commit(self, writes: Sequence[Write]) -> bool:
-        encoded = encode(writes)
+        encoded = await encode(self, writes)
         # Other tasks get their turn between a load and its commit, as they do with every other store.
         await asyncio.sleep(0)
         taken: dict[str, str] = {}
@@ -163,9 +164,6 @@ class MemoryLog:
             return one_part((text,) for text in texts)
 
         return decode_events(self, fetch, _WHERE, after)
-
-    async def give_way(self) -> None:
-        await asyncio.sleep(0)
 
     async def feed(self, after: str | None, limit: int, owner: str | None = None) -> tuple[list[Entry], str]:
         start = position(after, self._end)

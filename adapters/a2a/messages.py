@@ -9,6 +9,7 @@ from ...core.values import decoded
 from .data import from_data
 from .tasks import Binding
 
+_JSON = "application/json"
 _REPLY_FIELDS = frozenset({"answer", "id", "if_version"})
 
 
@@ -37,7 +38,8 @@ def read_request(message: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def is_only_text(message: Mapping[str, Any]) -> bool:
-    return _content(message, "INVALID_REQUEST")[1] is None
+    """Of a message that `read_request` has accepted."""
+    return not any("data" in part or part.get("mediaType") == _JSON for part in message["parts"])
 
 
 def check_reply(message: Mapping[str, Any], receipt: Receipt) -> dict[str, Any]:
@@ -84,7 +86,7 @@ def _content(message: Mapping[str, Any], code: Code) -> tuple[str | None, dict[s
             found.append(from_data(part["data"], code))
         elif not isinstance(part.get("text"), str):
             raise _invalid("A part is neither text nor data. Send only those.")
-        elif part.get("mediaType") == "application/json":
+        elif part.get("mediaType") == _JSON:
             found.append(decoded(part["text"]))
         else:
             texts.append(part["text"])

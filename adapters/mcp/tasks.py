@@ -1,11 +1,10 @@
 """A continuation as a tool's result, and as the task that ends in that result."""
 
-import json
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from ...core import Continuation, Refusal
+from ...core import Continuation, Refusal, values
 from ...core.times import format_instant
 from .binding import STATELESS_REVISION, Binding
 
@@ -22,7 +21,7 @@ _STATUS_MESSAGES = {
 
 def tool_result(content: dict[str, Any], *, is_error: bool = False) -> dict[str, Any]:
     # Some hosts show the model only the text, and some only the structure.
-    text = json.dumps(content, ensure_ascii=False, separators=(",", ":"))
+    text = values.encode(content).decode("utf-8")
     return {"content": [{"type": "text", "text": text}], "structuredContent": content, "isError": is_error}
 
 

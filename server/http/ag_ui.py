@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Collection, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, cast
 
 import pydantic_core
@@ -18,6 +19,7 @@ from ...adapters import ag_ui
 from ...core import Continuation, Continuations, Limits, Refusal, listing, values
 from ...core.limits import check_json
 from ...core.text import shorten
+from ..turns import turn
 from .problems import STATUS, error_response, retry_after
 from .runtime import Runtime
 
@@ -51,7 +53,7 @@ async def open_door(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
         if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
             return _rejected(Refusal("INVALID_REQUEST", "Send the run's input as application/json."), 415)
         try:
-            run = _parse(await request.body(), service.limits)
+            run = await service.aside(partial(_parse, await request.body(), service.limits))
         except Refusal as refusal:
             return _rejected(refusal, STATUS[refusal.code])
         events = [ag_ui.run_started(run.binding, run.parent_run_id)]
@@ -121,7 +123,7 @@ async def _carry_out(run: _Run, service: Continuations, url_hosts: Collection[st
     settled = [view for view in batch.values() if view is not None and view.status != "pending"]
     room = service.limits.max_request_bytes // 2
     return [
-        *ag_ui.transcript(pending, settled, run.messages, run.state, room),
+        *await turn().after(ag_ui.transcript, pending, settled, run.messages, run.state, room),
         ag_ui.run_finished(run.binding, pending, batch, url_hosts, caller=service.caller),
     ]
 

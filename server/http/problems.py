@@ -8,6 +8,7 @@ from typing import Any
 from starlette.responses import Response
 
 from ...core import Code, Refusal
+from ..turns import turn
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -48,13 +49,25 @@ def problem(
     refusal: Refusal, status: int | None = None, headers: Mapping[str, str] | None = None
 ) -> Response:
     """`status` is for where HTTP has a more exact one than the code's, such as 415."""
-    status = status or STATUS[refusal.code]
-    body = problem_body(status, refusal.code, refusal.message)
+    return _response(_body(refusal, status), refusal, headers)
+
+
+async def problem_in_turns(refusal: Refusal, status: int | None = None) -> Response:
+    """For one that may bring a whole continuation."""
+    return _response(await turn().after(_body, refusal, status), refusal)
+
+
+def _body(refusal: Refusal, status: int | None) -> dict[str, Any]:
+    body = problem_body(status or STATUS[refusal.code], refusal.code, refusal.message)
     if refusal.fields:
         body["fields"] = dict(refusal.fields)
     if refusal.continuation is not None:
         body["continuation"] = refusal.continuation.to_json()
-    return error_response(body, status, MEDIA_TYPE, {**retry_after(refusal), **(headers or {})})
+    return body
+
+
+def _response(body: dict[str, Any], refusal: Refusal, headers: Mapping[str, str] | None = None) -> Response:
+    return error_response(body, body["status"], MEDIA_TYPE, {**retry_after(refusal), **(headers or {})})
 
 
 def retry_after(refusal: Refusal) -> dict[str, str]:

@@ -17,6 +17,7 @@ from ...adapters.mcp.hosts import Host, Screen, host_named
 from ...core import Caller, Continuations
 from ..sealing import sealing_key
 from ..settings import Settings
+from ..turns import turn
 from .ask.card import APPS_EXTENSION, CARD_RESOURCE, CARD_URI, card_page, has_cards, with_card_tools
 from .calls import Call, Context, Inbox, Outcome
 from .catalog import INSTRUCTIONS, tools_for
@@ -62,7 +63,10 @@ async def build_server(
         )
 
     async def on_call_tool(context: Context, params: types.CallToolRequestParams) -> Outcome:
-        return await call_tool(call_of(context), params)
+        ours = turn()
+        outcome = await call_tool(call_of(context), params)
+        await ours.end_if_long()  # The SDK goes over a result twice, and then the transport twice more.
+        return outcome
 
     async def on_list_templates(context: Context, params: object) -> types.ListResourceTemplatesResult:
         return types.ListResourceTemplatesResult(resource_templates=list(TEMPLATES))
@@ -123,7 +127,10 @@ def client_name(context: Context) -> str | None:
 async def _contain_faults(ctx: Context, call_next: CallNext) -> HandlerResult:
     """The SDK would send the host an unexpected exception's text, which may hold anything."""
     try:
-        return await call_next(ctx)
+        began = turn()
+        result = await call_next(ctx)
+        await began.end_if_long()
+        return result
     except (MCPError, ValidationError):
         raise
     except Exception:

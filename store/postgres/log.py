@@ -6,8 +6,6 @@ from contextlib import AbstractContextManager, suppress
 from datetime import datetime
 from functools import partial
 
-import anyio.lowlevel
-
 from ...core import Event, Refusal
 from ...core.model import State
 from ...core.ports import LAST, PART, Entry, Loaded, Match, Query, Rows, Search, Watch, Write
@@ -23,6 +21,7 @@ from ..encoding import (
     decode_page,
     encode,
 )
+from ..on_loop import OnLoop
 from ..shared_commits import SharedCommits
 from ..waiting import Waiters
 from . import commits, paging
@@ -38,7 +37,7 @@ _ROWS_A_SECOND = 250
 _BYTES_AHEAD = 4 * 1024 * 1024
 
 
-class PostgresLog:
+class PostgresLog(OnLoop):
     def __init__(self, database: Database, clock: Clock | None) -> None:
         self._database = database
         self._clock = clock
@@ -85,7 +84,7 @@ class PostgresLog:
         return (unescape(rows[0][0]), unescape(rows[0][1])) if rows else None
 
     async def commit(self, writes: Sequence[Write]) -> bool:
-        member = commits.Member(encode(writes))
+        member = commits.Member(await encode(self, writes))
         if len(writes) > 1 and commits.shares_a_unique_mark(member.writes):
             return False
         done = await self._commits.submit(
@@ -129,9 +128,6 @@ class PostgresLog:
             return await self._database.read(SQL["events"], escape(id), until, after, EVENTS_AT_ONCE, PART)
 
         return decode_events(self, fetch, WHERE, after)
-
-    async def give_way(self) -> None:
-        await anyio.lowlevel.checkpoint()
 
     async def feed(self, after: str | None, limit: int, owner: str | None = None) -> tuple[list[Entry], str]:
         if after is None or after == _START:

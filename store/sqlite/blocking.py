@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Generator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from ...core import Refusal
 from ..clock import Clock
@@ -15,6 +15,8 @@ from .log import SqliteLog
 from .opened import Change, OpenFile, Parameters, Take
 from .records import SqliteRecords
 from .wakeup import WakeUp
+
+T = TypeVar("T")
 
 
 class _Connection:
@@ -82,6 +84,9 @@ class _Watch:
 class _Log(SqliteLog):
     async def give_way(self) -> None:
         """There is no event loop, and each caller has a thread of its own."""
+
+    async def aside(self, work: Callable[[], T]) -> T:
+        return work()
 
     @contextmanager
     def watch(self, id: str | None, owner: str | None = None) -> Generator[_Watch]:

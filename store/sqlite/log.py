@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import datetime
 
-import anyio.lowlevel
 import anyio.to_thread
 
 from ...core import Event, Refusal, values
@@ -25,6 +24,7 @@ from ..encoding import (
     encode,
     position,
 )
+from ..on_loop import OnLoop
 from ..waiting import Waiters
 from . import paging
 from .database import SQL, Database
@@ -32,7 +32,7 @@ from .database import SQL, Database
 _CHANGES_AT_ONCE = 1000
 
 
-class SqliteLog:
+class SqliteLog(OnLoop):
     def __init__(self, database: Database, clock: Clock | None) -> None:
         self._database = database
         self._clock = clock
@@ -69,7 +69,7 @@ class SqliteLog:
         return rows[0] if rows else None
 
     async def commit(self, writes: Sequence[Write]) -> bool:
-        encoded = encode(writes)
+        encoded = await encode(self, writes)
         return await self._database.commits.submit(
             lambda cursor: _write(cursor, encoded),
             lambda: self.waiters.wake((w.head.id, w.head.owner) for w in encoded),
@@ -106,9 +106,6 @@ class SqliteLog:
             return self._database.read(SQL["events"], (id, until, after, EVENTS_AT_ONCE), paging.take_part)
 
         return decode_events(self, fetch, self._where, after)
-
-    async def give_way(self) -> None:
-        await anyio.lowlevel.checkpoint()
 
     async def feed(self, after: str | None, limit: int, owner: str | None = None) -> tuple[list[Entry], str]:
         start = position(after, self._end())

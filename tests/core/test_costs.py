@@ -1,8 +1,11 @@
 """What would take too long to check is refused, and what people really send is not."""
 
+import asyncio
+import threading
+
 import pytest
 
-from pausemesh.core import Continuations, Limits, values
+from pausemesh.core import Continuations, Limits, schemas, values
 from support.refusals import refused
 
 UNIQUE = {"uniqueItems": True}
@@ -26,6 +29,10 @@ ORDINARY = {
         },
         [dict.fromkeys("abcdefghij", 1)] * 4000,
     ),
+    "long names": (
+        {"properties": {str(n): {"pattern": rf"^[\p{{L}} '-]{{1,{n}}}$"} for n in (50, 100, 200, 255)}},
+        {"50": "Émilie du Châtelet"},
+    ),
     "names": ({"properties": {str(n): {"pattern": NAME} for n in range(20)}}, {"0": "Émilie du Châtelet"}),
 }
 COSTLY = {
@@ -33,6 +40,7 @@ COSTLY = {
     "huge integers in rows": (UNIQUE, [{"id": 2**63 + n} for n in range(4000)]),
     "short lists of tiny numbers": ({"items": UNIQUE}, [[n * 1e-300 for n in range(1, 16)]] * 1000),
     "tiny numbers in an enum": ({"items": {"enum": [*range(20), 1e-300]}}, [1e-300] * 5000),
+    "huge floats": (UNIQUE, [1e300 * (1 + n / 1e6) for n in range(20_000)]),
     "tiny multiples": ({"items": {"multipleOf": 1e-300}}, [1e300] * 19_000),
 }
 
@@ -76,6 +84,36 @@ async def test_the_fields_of_a_request_share_one_limit_on_values(store):
     await tight.pause("Q", choices=list("abcde"), metadata={"a": [1, 2, [3]]})
     over = tight.pause("Q", choices=list("abcde"), metadata={"a": [1, 2, [3, 4]]})
     assert "10 JSON values" in (await refused("TOO_LARGE", over)).message
+
+
+async def test_the_parts_of_a_continuation_share_twice_that_and_a_small_result_always_fits(agent, person):
+    agent.limits = person.limits = Limits(max_json_values=500)
+    many = {"a": [0] * 490}
+    id = (await agent.pause("Q", action={"name": "run"}, metadata=many)).id
+    edit = person.resume(id, {"approved": True, "arguments": many})
+    assert "With `answer`" in (await refused("TOO_LARGE", edit)).message
+    await person.resume(id, {"approved": True, "arguments": {"a": [0] * 250}})
+    claim = (await agent.claim(id)).claim
+    report = agent.report(id, claim=claim, outcome="done", result=[0] * 11)
+    assert "1,000 JSON values" in (await refused("TOO_LARGE", report)).message
+    assert (await agent.report(id, claim=claim, outcome="done", result=[0] * 10)).work == "done"
+
+
+async def test_other_callers_go_on_while_a_schema_is_applied(agent, person, monkeypatch):
+    id = (await agent.pause("Q", schema=UNIQUE)).id
+    began, may_end, problems = threading.Event(), threading.Event(), schemas.problems
+
+    def held(schema, answer):
+        began.set()
+        assert may_end.wait(30)
+        return problems(schema, answer)
+
+    monkeypatch.setattr(schemas, "problems", held)
+    answering = asyncio.create_task(person.resume(id, [1]))
+    await asyncio.to_thread(began.wait, 30)
+    await agent.cancel(id)
+    may_end.set()
+    await refused("CANCELLED", answering)
 
 
 def test_a_deep_value_is_not_indented_to_many_times_its_size():

@@ -1,10 +1,10 @@
 """A2A's operations, carried out on continuations. There is no task store beside the log."""
 
 from collections.abc import AsyncGenerator
+from functools import partial
 from typing import Any, NoReturn
 
 import anyio
-import anyio.lowlevel
 from a2a.server.context import ServerCallContext
 from a2a.server.events import Event
 from a2a.server.request_handlers import RequestHandler
@@ -33,6 +33,7 @@ from ....adapters.a2a.messages import is_only_text
 from ....adapters.a2a.strays import refuse_stray_reply
 from ....core import Continuation, Continuations, Refusal
 from ....core.decisions import key_of
+from ...turns import turn
 from ..runtime import Runtime
 from . import listing
 from .errors import SETTLED, a2a_error, as_a2a_errors
@@ -52,14 +53,14 @@ class Handler(RequestHandler):
                 raise PushNotificationNotSupportedError(_NO_PUSH)
             if any(part.WhichOneof("content") in ("raw", "url") for part in params.message.parts):
                 raise ContentTypeNotSupportedError("This agent takes no files. Send text or a data part.")
-            message = MessageToDict(params.message)
+            message = await service.aside(partial(MessageToDict, params.message))
             if params.message.task_id:
                 asked = await service.get(params.message.task_id)
-                reply = check_reply(message, receipt_for(asked, our_binding(asked)))
+                reply = await turn().after(check_reply, message, receipt_for(asked, our_binding(asked)))
                 view = await service.perform("resume", reply)
             else:
                 view = await _ask(service, message)
-            return apply_history_length(self._task(view), params.configuration)
+            return apply_history_length(await self._task(view, context), params.configuration)
 
     async def on_message_send_stream(
         self, params: SendMessageRequest, context: ServerCallContext
@@ -71,7 +72,7 @@ class Handler(RequestHandler):
         with as_a2a_errors(context):
             validate_history_length(params)
             view = await self._service(context).get(_required(params.id))
-            return apply_history_length(self._task(view), params)
+            return apply_history_length(await self._task(view, context), params)
 
     async def on_list_tasks(self, params: ListTasksRequest, context: ServerCallContext) -> ListTasksResponse:
         with as_a2a_errors(context):
@@ -79,10 +80,7 @@ class Handler(RequestHandler):
             validate_history_length(params)
             size = params.page_size if params.HasField("page_size") else listing.DEFAULT_PAGE_SIZE
             found = await listing.find(service, params, size)
-            tasks: list[Task] = []
-            for view in found.views:
-                tasks.append(apply_history_length(self._task(view), params))
-                await anyio.lowlevel.checkpoint()
+            tasks = [apply_history_length(await self._task(view, context), params) for view in found.views]
             return ListTasksResponse(
                 tasks=tasks, next_page_token=found.token, page_size=size, total_size=found.total
             )
@@ -91,11 +89,11 @@ class Handler(RequestHandler):
         with as_a2a_errors(context):
             given = {"id": _required(params.id), "reason": MessageToDict(params.metadata).get("reason")}
             try:
-                return self._task(await self._service(context).perform("cancel", given))
+                return await self._task(await self._service(context).perform("cancel", given), context)
             except Refusal as refusal:
                 # A cancel has no message id, so its retry is known only by what stands.
                 if refusal.code == "CANCELLED" and refusal.continuation is not None:
-                    return self._task(refusal.continuation)
+                    return await self._task(refusal.continuation, context)
                 if refusal.code in SETTLED:
                     raise a2a_error(refusal, TaskNotCancelableError) from None
                 raise
@@ -112,11 +110,11 @@ class Handler(RequestHandler):
                 )
             with service.watch(view.id):
                 pass  # One wait too many is refused here, before the response has begun.
-            yield self._task(view)
+            yield await self._task(view, context)
             del view  # A long question need not stay in memory for days.
             if (ended := await self._end_of(service, params.id)) is None:
                 return
-            task = self._task(ended)
+            task = await self._task(ended, context)
             for artifact in task.artifacts:
                 yield TaskArtifactUpdateEvent(
                     task_id=task.id, context_id=task.context_id, artifact=artifact, last_chunk=True
@@ -159,13 +157,16 @@ class Handler(RequestHandler):
     def _service(self, context: ServerCallContext) -> Continuations:
         return self._runtime.service_for(context.state["scope"], "a2a")
 
-    def _task(self, view: Continuation) -> Task:
-        projection = project(view, our_binding(view), url_hosts=self._runtime.settings.url_hosts)
-        return ParseDict(projection.payload, Task())
+    async def _task(self, view: Continuation, context: ServerCallContext) -> Task:
+        def convert() -> Task:
+            projection = project(view, our_binding(view), url_hosts=self._runtime.settings.url_hosts)
+            return ParseDict(projection.payload, Task())
+
+        return await self._service(context).aside(convert)
 
 
 async def _ask(service: Continuations, message: dict[str, Any]) -> Continuation:
-    request = read_request(message)
+    request = await turn().after(read_request, message)
     if "thread" in request and is_only_text(message):
         key = key_of("pause", service.caller, request)
         is_retry = key is not None and await service.store.log.find(key.mark)

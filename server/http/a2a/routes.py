@@ -26,6 +26,7 @@ from starlette.routing import BaseRoute, Route
 
 from ....adapters.a2a.data import MOST_VALUES, walk
 from ....core import Code
+from ...turns import turn
 from ..problems import error_response
 from ..runtime import Runtime
 from .card import JSONRPC_PATH, REST_PATH, card_route
@@ -136,7 +137,8 @@ async def _read(request: Request) -> Any:
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() not in _JSON:
         raise ContentTypeNotSupportedError("The body must be JSON. Send Content-Type: application/json.")
     try:
-        return pydantic_core.from_json(await request.body(), allow_inf_nan=False)
+        raw = await request.body()
+        return await turn().after(pydantic_core.from_json, raw, allow_inf_nan=False)
     except ValueError as error:
         raise JSONParseError(f"The body is not valid JSON: {error}.") from None
 

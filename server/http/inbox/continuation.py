@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from urllib.parse import urlsplit
 
-import anyio.to_thread
 from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.responses import Response
@@ -60,8 +60,8 @@ async def page(
         typed = form if form is not None and any(name[:2] in ("f", "f.") for name in form) else None
         fields = forms.fields_of(shape_of(answers.answer_schema(state)), typed)
     if state.action is not None and (form or (state.stage == "pending" and "edit" in permission.may)):
-        arguments, as_json = await anyio.to_thread.run_sync(
-            editing.offered, state.action, state.arguments_schema, limit
+        arguments, as_json = await service.aside(
+            partial(editing.offered, state.action, state.arguments_schema, limit)
         )
     waiting, *_ = await queue.read(service, filter, "pending")
     ids = [each.id for each in waiting.states]

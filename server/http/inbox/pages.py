@@ -50,7 +50,8 @@ def base_of(request: Request) -> str:
 def render(request: Request, template: str, status: int = 200, **context: Any) -> Response:
     """With a `visitor` in the context, the page's header has their name and a way to sign out."""
     given = {"base": base_of(request), "visitor": None, "stamp": _stamp()} | context
-    return HTMLResponse(_templates().get_template(template).render(given), status, HEADERS)
+    pieces = _templates().get_template(template).generate(given)
+    return HTMLResponse(b"".join(piece.encode("utf-8") for piece in pieces), status, HEADERS)
 
 
 async def render_long(request: Request, template: str, status: int = 200, **context: Any) -> Response:

@@ -9,11 +9,13 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from ....adapters.rest import ONE, Access
-from ....core import Refusal, values
+from ....core import Continuation, Page, Refusal, values
 from ....core.identity.authority import TOKEN_HOLDER
 from ....core.model import encode_events
 from ....core.operations import OPERATIONS, ViewOperation
 from ....core.times import parse_duration
+from ....core.workspaces import Drift
+from ...turns import turn
 from ..open_requests import OpenRequests
 from . import reading
 
@@ -25,6 +27,10 @@ def reply(body: dict[str, Any], status: int = 200) -> Response:
     return Response(values.encode(body), status, media_type="application/json")
 
 
+async def _shown(result: Continuation | Page | Drift, status: int = 200) -> Response:
+    return reply(await turn().after(result.to_json), status)
+
+
 def prefix(request: Request) -> str:
     """Where the app is mounted, as it goes into a URL."""
     return quote(request.scope.get("root_path", "").rstrip("/"))
@@ -32,7 +38,7 @@ def prefix(request: Request) -> str:
 
 async def pause(requests: OpenRequests, request: Request) -> Response:
     view = await requests.service(request).perform("pause", await reading.arguments(request))
-    response = reply(view.to_json(), 201 if view.first else 200)
+    response = await _shown(view, 201 if view.first else 200)
     response.headers["location"] = prefix(request) + ONE.format(id=view.id)
     return response
 
@@ -44,7 +50,7 @@ def parameters(operation: str) -> list[str]:
 
 async def read(operation: str, requests: OpenRequests, request: Request) -> Response:
     given = reading.query(request, parameters(operation)) | request.path_params
-    return reply((await requests.service(request).perform(cast(ViewOperation, operation), given)).to_json())
+    return await _shown(await requests.service(request).perform(cast(ViewOperation, operation), given))
 
 
 async def get(requests: OpenRequests, request: Request) -> Response:
@@ -60,7 +66,7 @@ async def get(requests: OpenRequests, request: Request) -> Response:
             view = await service.perform("wait", given | {"seconds": seconds})
     elif "until" in given:
         view = await service.perform("wait", given | {"seconds": 0})
-    return reply((view or await service.get(given["id"])).to_json())
+    return await _shown(view or await service.get(given["id"]))
 
 
 async def history(requests: OpenRequests, request: Request) -> Response:
@@ -68,7 +74,7 @@ async def history(requests: OpenRequests, request: Request) -> Response:
     parts = requests.service(request).history_parts(request.path_params["id"])
     first, second = await anext(parts), await anext(parts, None)
     if second is None:
-        return reply({"events": [event.to_json() for event in first]})
+        return Response(b'{"events":[' + encode_events(first) + b"]}", media_type="application/json")
 
     async def body() -> AsyncIterator[bytes]:
         yield b'{"events":[' + encode_events(first) + b"," + encode_events(second)
@@ -82,7 +88,7 @@ async def history(requests: OpenRequests, request: Request) -> Response:
 async def restore(requests: OpenRequests, request: Request) -> Response:
     given = await reading.arguments(request)
     given.pop("idempotency_key", None)  # Some clients send one with every POST. A repeat is safe without.
-    return reply((await requests.service(request).perform("restore", given)).to_json())
+    return await _shown(await requests.service(request).perform("restore", given))
 
 
 async def access(requests: OpenRequests, request: Request) -> Response:
@@ -106,7 +112,7 @@ async def change(operation: str, requests: OpenRequests, request: Request) -> Re
             "Send `Authorization: Bearer KEY`, or put the `token` that pause returned in the body.",
         )
     try:
-        return reply((await service.perform(cast(ViewOperation, operation), given)).to_json())
+        return await _shown(await service.perform(cast(ViewOperation, operation), given))
     except Refusal as refusal:
         if service.caller.name == TOKEN_HOLDER and refusal.code in _NAMING_THE_STORE:
             raise Refusal(refusal.code, "The store cannot be used just now. Try again shortly.") from None

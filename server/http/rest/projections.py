@@ -1,11 +1,10 @@
 """The projection routes: the binding is in the query, and ours wherever the query is silent."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from functools import partial
 from typing import Any
 
-import anyio.to_thread
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -14,7 +13,6 @@ from ....adapters.projection import Projection
 from ....core import Continuation, Refusal
 from ..open_requests import OpenRequests
 from . import reading
-from .continuations import reply
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +27,7 @@ class Protocol:
         return [field.name for field in fields(self.binding)]
 
 
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 PROTOCOLS = {
     "mcp": Protocol("MCP", mcp.Binding, mcp.our_binding, mcp.project),
     "a2a": Protocol("A2A", a2a.Binding, a2a.our_binding, a2a.project),
@@ -41,8 +40,14 @@ async def project(protocol: Protocol, requests: OpenRequests, request: Request) 
     for name, value in given.items():
         if not value:
             raise Refusal("INVALID_REQUEST", f"`{name}` is empty. Give a value, or leave it out for ours.")
-    view = await requests.service(request).get(request.path_params["id"])
+    service = requests.service(request)
+    view = await service.get(request.path_params["id"])
     binding = replace(protocol.our_binding(view), **given)
     url_hosts = requests.runtime.settings.url_hosts
-    projection = await anyio.to_thread.run_sync(partial(protocol.project, view, binding, url_hosts=url_hosts))
-    return reply(projection.to_json())
+
+    def body() -> bytes:
+        """Piece by piece, since a projection may hold the view four times."""
+        projection = protocol.project(view, binding, url_hosts=url_hosts)
+        return b"".join(piece.encode("utf-8") for piece in _ENCODER.iterencode(projection.to_json()))
+
+    return Response(await service.aside(body), media_type="application/json")

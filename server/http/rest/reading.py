@@ -9,6 +9,7 @@ from starlette.requests import Request
 
 from ....core import Refusal
 from ....core.text import shorten
+from ...turns import turn
 
 _JSON = re.compile(r"application/(?:[\w.-]+\+)?json")
 _QUOTED = re.compile(r'"((?:[^"\\]|\\["\\])*)"')
@@ -52,7 +53,8 @@ async def _body(request: Request) -> dict[str, Any]:
         raise NotJson
     try:
         # Windows PowerShell writes a byte order mark before UTF-8.
-        body = pydantic_core.from_json(raw.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
+        raw = raw.removeprefix(b"\xef\xbb\xbf")
+        body = await turn().after(pydantic_core.from_json, raw, allow_inf_nan=False)
     except ValueError as error:
         if str(error).startswith("recursion limit"):
             raise Refusal("TOO_LARGE", "The body is nested too deeply. Flatten it.") from None
