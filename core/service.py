@@ -215,11 +215,13 @@ class Continuations(Operations):
         if operation in decisions.RULES:
             step = await self._step(turn, operation, given)
             async with self._in_turn(given):
+                await turn.end_if_long()
                 return await self._one(step)
         shape = operation_named(operation).arguments
         request, sent = await turn.after(arguments.parse, shape, given, self.limits)
         if isinstance(request, arguments.Pause):
             async with self._in_turn(given):
+                await turn.end_if_long()
                 return await self._pause(request, sent)
         return await getattr(self, f"_{operation}")(request)
 
@@ -251,7 +253,6 @@ class Continuations(Operations):
             looks = [(step, loaded, caller, limits, await self._followed(loaded)) for step, loaded in loads]
             drafts = [decisions.look(*each) for each in looks]
             rosters = [await self._roster_for(step, loaded.state) for step, loaded in loads]
-            refusal = None
             index = 0
             try:
                 try:
@@ -264,18 +265,21 @@ class Continuations(Operations):
                 except Unobserved as need:
                     observed[index] = await need.look(self.workspaces)
                     continue
-            except Refusal as error:
-                drafts = [decisions.look(*each) for each in looks]
-                refusal = error
+            except Refusal as refusal:
                 await turn.end_if_long()
-            writes = [draft.write() for draft in drafts if draft.events or draft.marks]
-            if not writes or await log.commit(writes):
-                if refusal is not None:
-                    if refusal.code == "WORKSPACE_CHANGED":
-                        await note_refusal(self.store.records, drafts[index].state, drafts[index].now)
-                    refusal.continuation = await self._show(drafts[index].state)
-                    raise refusal
+                drafts = [decisions.look(*each) for each in looks]
+                if not await self._commit(drafts):
+                    continue
+                if refusal.code == "WORKSPACE_CHANGED":
+                    await note_refusal(self.store.records, drafts[index].state, drafts[index].now)
+                refusal.continuation = await self._show(drafts[index].state)
+                raise
+            if await self._commit(drafts):
                 return drafts
+
+    async def _commit(self, drafts: Sequence[Draft]) -> bool:
+        writes = [draft.write() for draft in drafts if draft.events or draft.marks]
+        return not writes or await self.store.log.commit(writes)
 
     def _roster(self, state: State, revoked: Collection[str] = ()) -> demands.Roster:
         names_people = any("to" in each for each in state.demands or ())

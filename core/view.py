@@ -120,9 +120,18 @@ class Continuation:
 
     def to_json(self) -> dict[str, Any]:
         body = adapter(Continuation).dump_python(self, mode="json", exclude_none=True)
-        if self.status == "resumed" and "answer" not in (self.truncated or ()):
-            body.setdefault("answer", None)
+        if self._answer_is_null:
+            body["answer"] = None
         return body
+
+    def encode(self) -> bytes:
+        """The same as text, in one quick pass."""
+        text = adapter(Continuation).dump_json(self, exclude_none=True)
+        return text[:-1] + b',"answer":null}' if self._answer_is_null else text
+
+    @property
+    def _answer_is_null(self) -> bool:
+        return self.status == "resumed" and self.answer is None and "answer" not in (self.truncated or ())
 
     @classmethod
     def from_json(cls, body: Mapping[str, Any]) -> Self:

@@ -8,7 +8,6 @@ from typing import Any
 from starlette.responses import Response
 
 from ...core import Code, Refusal
-from ..turns import turn
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -49,25 +48,14 @@ def problem(
     refusal: Refusal, status: int | None = None, headers: Mapping[str, str] | None = None
 ) -> Response:
     """`status` is for where HTTP has a more exact one than the code's, such as 415."""
-    return _response(_body(refusal, status), refusal, headers)
-
-
-async def problem_in_turns(refusal: Refusal, status: int | None = None) -> Response:
-    """For one that may bring a whole continuation."""
-    return _response(await turn().after(_body, refusal, status), refusal)
-
-
-def _body(refusal: Refusal, status: int | None) -> dict[str, Any]:
-    body = problem_body(status or STATUS[refusal.code], refusal.code, refusal.message)
+    status = status or STATUS[refusal.code]
+    body = problem_body(status, refusal.code, refusal.message)
     if refusal.fields:
         body["fields"] = dict(refusal.fields)
+    text = _encode(body)
     if refusal.continuation is not None:
-        body["continuation"] = refusal.continuation.to_json()
-    return body
-
-
-def _response(body: dict[str, Any], refusal: Refusal, headers: Mapping[str, str] | None = None) -> Response:
-    return error_response(body, body["status"], MEDIA_TYPE, {**retry_after(refusal), **(headers or {})})
+        text = b'%s, "continuation": %s}' % (text[:-1], refusal.continuation.encode())
+    return _response(text, status, MEDIA_TYPE, {**retry_after(refusal), **(headers or {})})
 
 
 def retry_after(refusal: Refusal) -> dict[str, str]:
@@ -80,9 +68,17 @@ def problem_body(status: int, code: Code | None, message: str) -> dict[str, Any]
 
 
 def error_response(body: Any, status: int, media_type: str, headers: Mapping[str, str] | None) -> Response:
+    return _response(_encode(body), status, media_type, headers)
+
+
+def _encode(body: Any) -> bytes:
+    """Escaped to ASCII, since a message may quote text that UTF-8 cannot hold."""
+    return json.dumps(body).encode("ascii")
+
+
+def _response(text: bytes, status: int, media_type: str, headers: Mapping[str, str] | None) -> Response:
     given = {name.lower(): value for name, value in (headers or {}).items()}
-    # Escaped to ASCII, since a message may quote text that UTF-8 cannot hold.
-    return Response(json.dumps(body), status, _HEADERS.get(status, {}) | given, media_type)
+    return Response(text, status, _HEADERS.get(status, {}) | given, media_type)
 
 
 def store_is_unavailable() -> Refusal:

@@ -63,10 +63,7 @@ async def build_server(
         )
 
     async def on_call_tool(context: Context, params: types.CallToolRequestParams) -> Outcome:
-        ours = turn()
-        outcome = await call_tool(call_of(context), params)
-        await ours.end_if_long()  # The SDK goes over a result twice, and then the transport twice more.
-        return outcome
+        return await call_tool(call_of(context), params)
 
     async def on_list_templates(context: Context, params: object) -> types.ListResourceTemplatesResult:
         return types.ListResourceTemplatesResult(resource_templates=list(TEMPLATES))
@@ -129,7 +126,7 @@ async def _contain_faults(ctx: Context, call_next: CallNext) -> HandlerResult:
     try:
         began = turn()
         result = await call_next(ctx)
-        await began.end_if_long()
+        await began.end_if_long()  # The SDK has gone over the result twice, as the transport will.
         return result
     except (MCPError, ValidationError):
         raise

@@ -6,10 +6,9 @@ import mcp_types as types
 from mcp import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from ...core import Continuations, Refusal, values
+from ...core import Continuations, Refusal
 from ...core.model import encode_events
 from ...core.text import visible
-from ..turns import turn
 from .calls import protocol_error
 
 _BASE = "pausemesh://continuations/"
@@ -58,7 +57,7 @@ async def read_resource(service: Continuations, uri: str, revision: str) -> type
         if uri != _BASE + id:
             text = await _history(service, id, int(uri.partition("?after=")[2] or 0))
         else:
-            text = values.encode(await turn().after((await service.get(id)).to_json)).decode("utf-8")
+            text = (await service.get(id)).encode().decode("utf-8")
     except Refusal as refusal:
         raise resource_error(refusal, revision) from None
     return types.ReadResourceResult(

@@ -11,6 +11,7 @@ from ...adapters.mcp.arguments import admit
 from ...core import Refusal
 from ...core.operations import ViewOperation
 from ...core.times import parse_duration
+from ..turns import turn
 from .advice import advice
 from .ask.card import CARD_HANDLERS, CARD_TOOLS, has_cards, with_display
 from .ask.prompting import in_rounds, until_settled
@@ -40,7 +41,7 @@ async def _perform(call: Call, tool: types.Tool, params: types.CallToolRequestPa
         admitted = admit(tool.name, tool.input_schema, params.arguments or {})
     except Refusal as refusal:
         return refused(refusal)
-    call = replace(call, arguments=admitted.arguments)
+    call, ours = replace(call, arguments=admitted.arguments), turn()
     try:
         if params.request_state is not None or params.input_responses:
             outcome = await take_reply(call, params)
@@ -52,13 +53,15 @@ async def _perform(call: Call, tool: types.Tool, params: types.CallToolRequestPa
         outcome = refused(refusal)
     if not isinstance(outcome, types.CallToolResult):
         return outcome
+    await ours.end_if_long()
     content: dict[str, Any] = outcome.structured_content
     more: dict[str, Any] = {"ignored": admitted.ignored} if admitted.ignored else {}
     if params.name in ("pause", "resume") and not outcome.is_error:
         more |= await advice(call, content, is_new=params.name == "pause")
     if not more:
         return outcome
-    return result(content | more, is_error=outcome.is_error).model_copy(update={"meta": outcome.meta})
+    again = await ours.after(result, content | more, is_error=outcome.is_error)
+    return again.model_copy(update={"meta": outcome.meta})
 
 
 async def _pause(call: Call) -> Outcome:

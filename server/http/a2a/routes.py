@@ -87,15 +87,19 @@ def _jsonrpc(endpoint: Endpoint) -> Endpoint:
             body = await _read(request)
             _check_fits_protobuf(body)
         except A2AError as error:
-            id = cast("dict[str, Any]", body).get("id") if isinstance(body, dict) else None
-            # The SDK fails on its own JSONParseError unless it is given as a model.
-            said = ParseErrorModel(message=error.message) if isinstance(error, JSONParseError) else error
-            return JSONResponse(build_error_response(id if type(id) in (str, int) else None, said))
+            return _jsonrpc_error(error, body)
         response = await endpoint(request)
         response.headers.update(request.scope.get(HEADERS, {}))
         return _kept_alive(response)
 
     return serve
+
+
+def _jsonrpc_error(error: A2AError, body: Any) -> Response:
+    id = cast("dict[str, Any]", body).get("id") if isinstance(body, dict) else None
+    # The SDK fails on its own JSONParseError unless it is given as a model.
+    said = ParseErrorModel(message=error.message) if isinstance(error, JSONParseError) else error
+    return JSONResponse(build_error_response(id if type(id) in (str, int) else None, said))
 
 
 def _rest(endpoint: Endpoint) -> Endpoint:

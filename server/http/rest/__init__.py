@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from ....core import Refusal
 from ..open_requests import OpenRequests
-from ..problems import problem_in_turns
+from ..problems import problem
 from ..runtime import Runtime
 from .continuations import prefix, reply
 from .reading import NotJson
@@ -46,8 +46,7 @@ class _Path:
             response = await endpoint.handle(self._requests, Request(scope, receive))
             await response(scope, receive, send)
         except Refusal as refusal:
-            status = 415 if isinstance(refusal, NotJson) else None
-            await (await problem_in_turns(refusal, status))(scope, receive, send)
+            await problem(refusal, status=415 if isinstance(refusal, NotJson) else None)(scope, receive, send)
         except ClientDisconnect:
             pass
 

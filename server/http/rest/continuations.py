@@ -15,7 +15,6 @@ from ....core.model import encode_events
 from ....core.operations import OPERATIONS, ViewOperation
 from ....core.times import parse_duration
 from ....core.workspaces import Drift
-from ...turns import turn
 from ..open_requests import OpenRequests
 from . import reading
 
@@ -23,12 +22,13 @@ from . import reading
 _NAMING_THE_STORE = ("BUSY", "STORE_UNAVAILABLE", "UNSUPPORTED_VERSION")
 
 
-def reply(body: dict[str, Any], status: int = 200) -> Response:
-    return Response(values.encode(body), status, media_type="application/json")
+def reply(body: dict[str, Any]) -> Response:
+    return Response(values.encode(body), media_type="application/json")
 
 
-async def _shown(result: Continuation | Page | Drift, status: int = 200) -> Response:
-    return reply(await turn().after(result.to_json), status)
+def _shown(result: Continuation | Page | Drift, status: int = 200) -> Response:
+    text = result.encode() if isinstance(result, Continuation) else values.encode(result.to_json())
+    return Response(text, status, media_type="application/json")
 
 
 def prefix(request: Request) -> str:
@@ -38,7 +38,7 @@ def prefix(request: Request) -> str:
 
 async def pause(requests: OpenRequests, request: Request) -> Response:
     view = await requests.service(request).perform("pause", await reading.arguments(request))
-    response = await _shown(view, 201 if view.first else 200)
+    response = _shown(view, 201 if view.first else 200)
     response.headers["location"] = prefix(request) + ONE.format(id=view.id)
     return response
 
@@ -50,7 +50,7 @@ def parameters(operation: str) -> list[str]:
 
 async def read(operation: str, requests: OpenRequests, request: Request) -> Response:
     given = reading.query(request, parameters(operation)) | request.path_params
-    return await _shown(await requests.service(request).perform(cast(ViewOperation, operation), given))
+    return _shown(await requests.service(request).perform(cast(ViewOperation, operation), given))
 
 
 async def get(requests: OpenRequests, request: Request) -> Response:
@@ -66,7 +66,7 @@ async def get(requests: OpenRequests, request: Request) -> Response:
             view = await service.perform("wait", given | {"seconds": seconds})
     elif "until" in given:
         view = await service.perform("wait", given | {"seconds": 0})
-    return await _shown(view or await service.get(given["id"]))
+    return _shown(view or await service.get(given["id"]))
 
 
 async def history(requests: OpenRequests, request: Request) -> Response:
@@ -88,7 +88,7 @@ async def history(requests: OpenRequests, request: Request) -> Response:
 async def restore(requests: OpenRequests, request: Request) -> Response:
     given = await reading.arguments(request)
     given.pop("idempotency_key", None)  # Some clients send one with every POST. A repeat is safe without.
-    return await _shown(await requests.service(request).perform("restore", given))
+    return _shown(await requests.service(request).perform("restore", given))
 
 
 async def access(requests: OpenRequests, request: Request) -> Response:
@@ -112,7 +112,7 @@ async def change(operation: str, requests: OpenRequests, request: Request) -> Re
             "Send `Authorization: Bearer KEY`, or put the `token` that pause returned in the body.",
         )
     try:
-        return await _shown(await service.perform(cast(ViewOperation, operation), given))
+        return _shown(await service.perform(cast(ViewOperation, operation), given))
     except Refusal as refusal:
         if service.caller.name == TOKEN_HOLDER and refusal.code in _NAMING_THE_STORE:
             raise Refusal(refusal.code, "The store cannot be used just now. Try again shortly.") from None
