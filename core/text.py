@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 # Letters and marks by their category, but drawn as nothing.
 _BLANK = frozenset("\u034f\u115f\u1160\u17b4\u17b5\u2800\u3164\uffa0")
-_PIECE = 65_536
+_PIECE = 8192
 _HIDDEN_CATEGORIES = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
 
 # A joiner is part of the writing inside an emoji, and inside a word of Arabic or an Indic script.
