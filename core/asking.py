@@ -92,8 +92,8 @@ def _check_question(request: Pause) -> None:
     if not request.message.strip():
         raise Refusal("INVALID_REQUEST", "`message` is blank. Write the question for a person to read.")
     for other, names in _FIELDS_OF.items():
-        for name in names:
-            if other != kind and getattr(request, name) is not None:
+        for name in names if other != kind else ():
+            if getattr(request, name) is not None:
                 raise Refusal(
                     "INVALID_REQUEST",
                     f"`{name}` belongs to the kind {other}, and this is {kind}. Drop one of the two.",
@@ -162,12 +162,11 @@ def holds_token(draft: Draft, request: Resume) -> bool | None:
     return None if request.token is None else draft.knows(TOKENS, request.token)
 
 
-def may_resume(draft: Draft, request: Resume) -> answering.Permission:
+def may_resume(draft: Draft, request: Resume) -> None:
     strike_revoked(draft)
     needs = demands.needs(draft.state, draft.caller, draft.roster)
-    permission = answering.with_needs(draft.caller, draft.state, needs, holds_token(draft, request))
-    permission.require()
-    return permission
+    draft.permission = answering.with_needs(draft.caller, draft.state, needs, holds_token(draft, request))
+    draft.permission.require()
 
 
 def strike_revoked(draft: Draft, _: object = None) -> None:
@@ -181,7 +180,7 @@ def strike_revoked(draft: Draft, _: object = None) -> None:
 def resume(draft: Draft, request: Resume) -> None:
     require_pending(draft.state)
     answer = answers.accept(draft.state, request.answer, draft.limits)
-    permission, state = may_resume(draft, request), draft.state
+    permission, state = draft.permission, draft.state
     if (
         draft.policy is not None
         and draft.roster.groups is None
@@ -203,10 +202,13 @@ def resume(draft: Draft, request: Resume) -> None:
             return
     denied = state.kind == "approval" and not answer["approved"]
     owed = not denied and (state.action is not None or state.snapshot is not None)
-    window = draft.limits.claim_window
-    window = min(window, timedelta(seconds=state.claim_within_seconds or window.total_seconds()))
-    claim_by = format_instant(draft.now + window) if owed else None
-    draft.append("resumed", by, answer=answer, claim_by=claim_by, **vote)
+    draft.append("resumed", by, answer=answer, claim_by=_claim_by(draft) if owed else None, **vote)
+
+
+def _claim_by(draft: Draft) -> str:
+    longest = draft.limits.claim_window
+    asked = timedelta(seconds=draft.state.claim_within_seconds or longest.total_seconds())
+    return format_instant(draft.now + min(longest, asked))
 
 
 def _voucher(draft: Draft) -> str | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from . import acting, arguments, asking, snapshots, values
 from .draft import Draft
@@ -90,8 +90,7 @@ def key_of(operation: str, caller: Caller, sent: Mapping[str, Any]) -> Idempoten
     )
 
 
-@dataclass(frozen=True, slots=True)
-class Step:
+class Step(NamedTuple):
     """One operation on one continuation. With no rule it only reads."""
 
     id: str

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from . import formats, lifecycle
 from .errors import Refusal
 from .identity import demands
+from .identity.answering import Permission
 from .identity.authority import Caller
 from .limits import Limits, check_total
 from .model import Actor, Event, EventType, State
@@ -22,6 +23,7 @@ T = TypeVar("T")
 MAX_SECRETS = 32
 # The others each end something, so a full log never traps a continuation.
 _REPEATABLE: frozenset[EventType] = frozenset({"claimed", "progressed", "steered", "pinned"})
+_NOTHING = Permission()
 _CALLERS_OWN = ("choices", "schema", "action", "metadata", "arguments_schema", "answer", "result")
 
 
@@ -45,6 +47,8 @@ class Draft:
         self.observed: Any = None
         self.policy: Policy | None = None
         self.roster = demands.NOBODY
+        self.permission = _NOTHING
+        """What `may_resume` found."""
         self.followed: Sequence[State] = ()
         """The lost runs of the same call that it follows, as they are now."""
         self._loaded = loaded
@@ -71,9 +75,9 @@ class Draft:
         )
         event = formats.stamped(event, self.state.kind)
         state = lifecycle.apply(self.state, event)
-        for name in data.keys() & {"answer", "result"}:
-            parts = (getattr(state, part) for part in _CALLERS_OWN)
-            check_total(data[name], name, parts, self.limits)
+        for name in ("answer", "result"):
+            if isinstance(data.get(name), (dict, list)):
+                check_total(data[name], name, (getattr(state, part) for part in _CALLERS_OWN), self.limits)
         self.state = state
         self.events.append(event)
 
@@ -92,10 +96,10 @@ class Draft:
 
     def withdraw_if_done(self) -> None:
         """Nobody is asked, and nothing is run, for a call whose lost run has finished after all."""
-        done = next((each.id for each in self.followed if each.stage == "done"), None)
-        if done and self.state.stage in ("pending", "unclaimed"):
-            reason = f"Withdrawn: the earlier run, {done}, has finished after all."
-            self.append("cancelled" if self.state.stage == "pending" else "stopped", None, reason=reason)
+        for earlier in self.followed:
+            if earlier.stage == "done" and self.state.stage in ("pending", "unclaimed"):
+                reason = f"Withdrawn: the earlier run, {earlier.id}, has finished after all."
+                self.append("cancelled" if self.state.stage == "pending" else "stopped", None, reason=reason)
 
     def issue(self, mark: str, prefix: str, *, alone: bool = False) -> str | None:
         """A new secret, of which the mark keeps the hash. None if it has as many as it may."""

@@ -1,6 +1,5 @@
 """Stored formats: what came with which, and reading a record without overlooking any part of it."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, TypeVar, cast, get_args
 
@@ -84,17 +83,18 @@ def newer(what: str) -> Newer:
 
 def stamped(event: Event, kind: Kind) -> Event:
     """With the lowest format that reads it. A head has the highest of its log."""
-    needed = max(ADDED.get(name, 1) for name in _uses(event, kind))
-    return replace(event, schema_version=needed) if needed > event.schema_version else event
+    for name in ADDED.keys() & _uses(event, kind):
+        if ADDED[name] > event.schema_version:
+            event = replace(event, schema_version=ADDED[name])
+    return event
 
 
-def _uses(event: Event, kind: Kind) -> Iterator[str]:
+def _uses(event: Event, kind: Kind) -> list[str]:
     data, by = event.data, event.by
-    yield f"type:{event.type}"
-    yield f"kind:{kind}"
-    yield f"{event.type} by nobody" if by is None else f"via:{by.get('via')}"
+    names = [f"type:{event.type}", f"kind:{kind}"]
+    names.append(f"{event.type} by nobody" if by is None else f"via:{by.get('via')}")
     if "asked_via" in data:
-        yield f"via:{data['asked_via']}"
+        names.append(f"via:{data['asked_via']}")
     for part, keys in (
         (event.type, data),
         ("by", by),
@@ -103,7 +103,8 @@ def _uses(event: Event, kind: Kind) -> Iterator[str]:
         ("answer", data.get("answer") if kind == "approval" else None),
     ):
         for key in keys or ():
-            yield f"{part}.{key}"
+            names.append(f"{part}.{key}")
+    return names
 
 
 def read(shape: type[T], text: str | bytes) -> T | None:
@@ -124,7 +125,8 @@ def _is_known(value: State | Event) -> bool:
     data = value.data
     if not data.keys() <= _KEYS[value.type]:
         return False
-    if ours := {name: data[name] for name in _STRUCTURES if name in data}:
+    if names := _STRUCTURES.intersection(data):
+        ours = {name: data[name] for name in names}
         values.adapter(_Structures).validator.validate_python(ours, extra="forbid")
     return value.type != "approved" or _has_known_keys("answer", data.get("answer"))
 

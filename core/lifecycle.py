@@ -143,7 +143,7 @@ def apply(state: State | None, event: Event) -> State:
         "version": event.version,
         "updated_at": event.at if moves else state.updated_at,
     }
-    return assemble(State, vars(state) | changes | _changes(state, event))
+    return assemble(State, {**vars(state), **changes, **_changes(state, event)})
 
 
 def _changes(state: State, event: Event) -> dict[str, Any]:

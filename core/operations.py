@@ -63,7 +63,9 @@ def operation_named(name: str) -> Operation:
 
 def _given(named: dict[str, Any]) -> dict[str, Any]:
     """A method's own arguments, from `locals()`, so that each is named only in its signature."""
-    return {name: value for name, value in named.items() if name != "self"}
+    given = dict(named)
+    del given["self"]
+    return given
 
 
 class Operations(ABC):
@@ -263,7 +265,7 @@ class Operations(ABC):
             idempotency_key: Must be random for each attempt.
         """
         view: Continuation = await self._perform("claim", _given(locals()))
-        return assemble(Claimed, vars(view))
+        return assemble(Claimed, dict(vars(view)))
 
     async def report(
         self,

@@ -22,7 +22,7 @@ from .limits import Limits
 from .model import Event, Need, Snapshot, State, Via
 from .operations import ID, OPERATIONS, Operations, operation_named
 from .policy import Policy
-from .ports import PART, Entry, Loaded, Row, Store, Watch
+from .ports import PART, Entry, Row, Store, Watch
 from .quotas import Quotas
 from .snapshots import note_refusal, require, snapshot_of
 from .turns import Turn
@@ -41,6 +41,11 @@ AsksVia = Callable[[Continuation], Via | None]
 
 def _is_overdue(state: State, now: datetime) -> bool:
     return any(at and at <= now for at in (lifecycle.deadline(state), *demands.escalations(state).values()))
+
+
+def _has_schema(question: State | arguments.Pause) -> bool:
+    """A caller's own can take long, to compile and to apply, so that is done aside."""
+    return question.schema is not None or question.arguments_schema is not None
 
 
 class Continuations(Operations):
@@ -225,12 +230,6 @@ class Continuations(Operations):
                 return await self._pause(request, sent)
         return await getattr(self, f"_{operation}")(request)
 
-    async def _checking(self, question: State | arguments.Pause | None, work: Callable[[], T]) -> T:
-        """A caller's own schema can take long, to compile and to apply."""
-        if question is None or (question.schema is None and question.arguments_schema is None):
-            return work()
-        return await self.aside(work)
-
     async def _step(
         self, turn: Turn, operation: str, given: Mapping[str, Any], *, if_pending: bool = False
     ) -> Step:
@@ -240,34 +239,32 @@ class Continuations(Operations):
 
     async def _change(self, steps: Sequence[Step]) -> builtins.list[Draft]:
         """Carry out all of the steps in one commit, or none. A conflict means that someone else got on."""
-        log, caller, limits = self.store.log, self.caller, self.limits
         observed: dict[int, Any] = {}
         while True:
-            if not all(ID.fullmatch(step.id) for step in steps):
-                raise authority.unknown(caller)
-            turn = Turn(log.give_way)
-            loads: builtins.list[tuple[Step, Loaded]] = []
+            turn = Turn(self.store.log.give_way)
+            looks: builtins.list[Callable[[], Draft]] = []
+            drafts: builtins.list[Draft] = []
             for step in steps:
-                loads.append((step, await log.load(step.id, step.marks)))
+                looks.append(await self._load(step))
+                drafts.append(looks[-1]())
                 await turn.end_if_long()
-            looks = [(step, loaded, caller, limits, await self._followed(loaded)) for step, loaded in loads]
-            drafts = [decisions.look(*each) for each in looks]
-            rosters = [await self._roster_for(step, loaded.state) for step, loaded in loads]
+            for step, draft in zip(steps, drafts, strict=True):
+                if isinstance(step.request, arguments.Resume) or step.rule is decisions.STRIKE:
+                    draft.roster = await self._roster_for(draft.state)
             index = 0
             try:
                 try:
-                    for index, step in enumerate(steps):
-                        drafts[index].observed, drafts[index].policy = observed.get(index), self.policy
-                        drafts[index].roster = rosters[index]
-                        answered = drafts[index].state if isinstance(step.request, arguments.Resume) else None
-                        await self._checking(answered, partial(decisions.decide, step, drafts[index]))
-                        await turn.end_if_long()
+                    for index, (step, draft) in enumerate(zip(steps, drafts, strict=True)):
+                        draft.observed, draft.policy = observed.get(index), self.policy
+                        if isinstance(step.request, arguments.Resume) and _has_schema(draft.state):
+                            await self.aside(partial(decisions.decide, step, draft))
+                        elif step.rule is not None:
+                            await turn.after(decisions.decide, step, draft)
                 except Unobserved as need:
                     observed[index] = await need.look(self.workspaces)
                     continue
             except Refusal as refusal:
-                await turn.end_if_long()
-                drafts = [decisions.look(*each) for each in looks]
+                drafts = [look() for look in looks]
                 if not await self._commit(drafts):
                     continue
                 if refusal.code == "WORKSPACE_CHANGED":
@@ -276,6 +273,14 @@ class Continuations(Operations):
                 raise
             if await self._commit(drafts):
                 return drafts
+
+    async def _load(self, step: Step) -> Callable[[], Draft]:
+        """What makes a fresh draft of the continuation as it is now."""
+        if not ID.fullmatch(step.id):
+            raise authority.unknown(self.caller)
+        loaded = await self.store.log.load(step.id, step.marks)
+        followed = await self._followed(loaded.state.follows) if loaded.state and loaded.state.follows else ()
+        return partial(decisions.look, step, loaded, self.caller, self.limits, followed)
 
     async def _commit(self, drafts: Sequence[Draft]) -> bool:
         writes = [draft.write() for draft in drafts if draft.events or draft.marks]
@@ -292,18 +297,18 @@ class Continuations(Operations):
             return None
         return {demands.person(name): members for name, members in groups.items()}
 
-    async def _roster_for(self, step: Step, state: State | None) -> demands.Roster:
+    async def _roster_for(self, state: State) -> demands.Roster:
         """Revocations are read after the state, so one that comes later changes the state's revision."""
-        if state is None or not (isinstance(step.request, arguments.Resume) or step.rule is decisions.STRIKE):
+        if not (state.approvals or state.demands or self.team.by_address):
             return demands.NOBODY
         names = {demands.person(by["name"]) for by in state.approved_by or ()}
         if self.caller.vouched_by and (state.approvals or state.demands):
             names.add(demands.person(self.caller.name))
         return self._roster(state, [name for name in names if await people.is_revoked(self.store, name)])
 
-    async def _followed(self, loaded: Loaded) -> builtins.list[State]:
+    async def _followed(self, ids: Sequence[str]) -> builtins.list[State]:
         found: builtins.list[State] = []
-        for id in (loaded.state and loaded.state.follows) or ():
+        for id in ids:
             if (earlier := await self.store.log.load(id)).state is not None:
                 draft = Draft(earlier.state, earlier, self.caller, self.limits)
                 draft.pass_deadline()
@@ -347,19 +352,29 @@ class Continuations(Operations):
                 return await self._show(successor, first=False)
             now = await log.now()
             applied = policy.applied(request, rules, now, self.limits)
-            ask = partial(asking.pause, applied, now, self.caller, self.limits)
-            draft = await self._checking(request, partial(ask, None, snapshot, successor.follows))
-            await self._check_who_approves(draft.state)
+            ask = partial(
+                asking.pause,
+                applied,
+                now,
+                self.caller,
+                self.limits,
+                snapshot=snapshot,
+                follows=successor.follows,
+            )
+            draft = await self.aside(ask) if _has_schema(request) else ask()
+            if draft.state.demands:
+                await self._check_who_approves(draft.state)
             if request.workspace is not None and snapshot is None:
                 snapshot = await require(self.workspaces).capture(request.workspace, self.caller)
                 continue
             if self._asks_via is not None and (via := self._asks_via(await self._show(draft.state))):
-                draft = await self._checking(request, partial(ask, via, snapshot, successor.follows))
+                draft = await self.aside(partial(ask, via)) if _has_schema(request) else ask(via)
             if key is not None:
                 key.record(draft)
             draft.marks |= successor.marks
             await turn.end_if_long()
-            await escalation.note(self.store.records, draft.state)
+            if draft.state.demands:
+                await escalation.note(self.store.records, draft.state)
             async with self.quotas.room_for(draft.state, log) if self.quotas else nullcontext():
                 committed = await log.commit([draft.write()])
             if committed:

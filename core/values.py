@@ -30,10 +30,11 @@ def adapter(shape: type[T]) -> TypeAdapter[T]:
 def assemble(shape: type[T], fields: dict[str, Any]) -> T:
     """A frozen dataclass from trusted fields, several times quicker than its own `__init__`.
 
-    That sets each of forty fields through a call of its own. Here one that is left out reads as its default.
+    That sets each of forty fields through a call of its own. Here one that is left out reads as its default,
+    and the dict becomes the object's own.
     """
     made = object.__new__(shape)
-    vars(made).update(fields)
+    object.__setattr__(made, "__dict__", fields)
     return made
 
 

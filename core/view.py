@@ -216,7 +216,7 @@ def show(
     if directory and state.scope not in (None, directory) and state.stage in _TO_ACT_ON:
         advice = f"{_ELSEWHERE} {advice}"
     extra["next"] = advice
-    shown = {
+    shown: dict[str, Any] = {
         "id": state.id,
         "schema_version": state.schema_version,
         "version": state.version,
@@ -258,7 +258,8 @@ def show(
         "snapshot": state.snapshot,
         "outcome_snapshot": state.outcome_snapshot,
     }
-    return assemble(Continuation, shown | extra)
+    shown |= extra
+    return assemble(Continuation, shown)
 
 
 async def votes(log: Log, state: State) -> list[Event]:

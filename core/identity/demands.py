@@ -112,7 +112,7 @@ def served(state: State, caller: Caller, roster: Roster) -> list[int]:
 
 
 def needs(state: State, caller: Caller, roster: Roster) -> list[Need]:
-    if state.stage != "pending":
+    if state.stage != "pending" or not (state.approvals or state.demands):
         return []
     found: list[Need] = []
     demands = in_force(state)
