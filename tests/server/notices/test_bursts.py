@@ -10,6 +10,11 @@ from support.receivers import until
 
 
 @pytest.fixture
+def where(request, where):
+    return request.getfixturevalue("postgres_url") if getattr(request, "param", "") == "postgres" else where
+
+
+@pytest.fixture
 def told(receiver):
     return load_settings(notify=receiver.url.replace("http", "json"), public_url="https://p.example.com")
 
@@ -27,6 +32,7 @@ async def flush(settings, service, seconds=20):
         pass
 
 
+@pytest.mark.parametrize("where", ["sqlite", "postgres"], indirect=True)
 async def test_a_burst_is_one_notice_and_so_are_its_reminders(told, receiver, agent, clock):
     async with sending(told, agent):
         for _ in range(10):
