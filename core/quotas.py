@@ -4,7 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,6 +27,7 @@ _REFUSAL_SECONDS = 0.25
 # Counting what is pending takes about a twentieth of the time that these allow for it.
 _COUNTED_A_SECOND, _BYTES_COUNTED_A_SECOND = 2000, 20 * 2**20
 _FEW_CHANGES, _GIVE_WAY_SECONDS = 4, 0.25
+_BESIDE_OTHERS, _NEIGHBOUR_SECONDS = 2, 10.0
 _FEW_STREAMS = 32
 # Sending what was read takes about twice as long again, which leaves streams a fifth of the time.
 _REST_PER_READ, _LONGEST_REST = 15, 0.05
@@ -41,6 +42,8 @@ class _Use:
     starting: Lock
     thread: Lock
     changing: int = 0
+    started: int = 0
+    """Those of its changes that have been let through."""
     waits: int = 0
     streams: int = 0
     """Those of its waits that follow the feed."""
@@ -72,6 +75,8 @@ class Quotas:
         self._clock = clock
         self._uses: defaultdict[str, _Use] = defaultdict(lambda: _Use(lock(), lock(), lock(), lock()))
         self._ahead = 0
+        self._went_ahead: dict[str, float] = {}
+        """The last two keys that did, and when."""
 
     def has_reserve(self, name: str, open_waits: int) -> bool:
         """Whether it may wait in a full process. The reserve lies beyond the limit, which one key may use."""
@@ -99,8 +104,8 @@ class Quotas:
             if name != TOKEN_HOLDER:  # Strangers share this name, and each token settles one pause.
                 await self._keep_to_rate(use, request, changes)
             if not ahead:
-                await self._give_way(use)
-            with self._going_ahead() if ahead else nullcontext():
+                await self._give_way(name, use)
+            with self._started(name, use, ahead):
                 yield
         finally:
             use.changing -= 1
@@ -110,19 +115,33 @@ class Quotas:
         return self._uses[name].thread
 
     @contextmanager
-    def _going_ahead(self) -> Generator[None]:
-        self._ahead += 1
+    def _started(self, name: str, use: _Use, ahead: bool) -> Generator[None]:
+        if ahead:
+            others = [each for each in self._went_ahead.items() if each[0] != name]
+            self._went_ahead = dict([*others[-1:], (name, self._clock())])
+        use.started += 1
+        self._ahead += ahead
         try:
             yield
         finally:
-            self._ahead -= 1
+            use.started -= 1
+            self._ahead -= ahead
 
-    async def _give_way(self, use: _Use) -> None:
-        """One goes in each turn of the event loop, which keeps the turns short for everyone else."""
+    def _has_neighbour(self, name: str) -> bool:
+        since = self._clock() - _NEIGHBOUR_SECONDS
+        return any(other != name and at > since for other, at in self._went_ahead.items())
+
+    async def _give_way(self, name: str, use: _Use) -> None:
+        """One goes in each turn of the event loop, which keeps the turns short for everyone else.
+
+        Beside another key few share a commit, since all their replies and next requests come in one turn.
+        """
         until = self._clock() + _GIVE_WAY_SECONDS
         async with use.starting:
             await self._sleep(0)
-            while self._ahead and self._clock() < until:
+            while self._clock() < until and (
+                self._ahead or (use.started >= _BESIDE_OTHERS and self._has_neighbour(name))
+            ):
                 await self._sleep(0.001)
 
     async def _keep_to_rate(self, use: _Use, request: object, changes: int) -> None:

@@ -5,12 +5,27 @@ from collections.abc import Callable, Coroutine, Generator, Iterable
 from contextlib import contextmanager
 
 
-class _Watch:
-    __slots__ = ("_sleeper", "_woken")
+Topic = str | tuple[str | None]
+"""An id. For the feed it is `(owner,)`, or `(None,)` for all of it."""
 
-    def __init__(self) -> None:
+
+class _Watch:
+    __slots__ = ("_sleeper", "_topic", "_unwoken", "_woken")
+
+    def __init__(self, unwoken: dict[Topic, set["_Watch"]], topic: Topic) -> None:
+        self._unwoken, self._topic = unwoken, topic
         self._woken = False
         self._sleeper: asyncio.Future[None] | None = None
+        self._enlist()
+
+    def _enlist(self) -> None:
+        self._unwoken.setdefault(self._topic, set()).add(self)
+
+    def leave(self) -> None:
+        if not self._woken:
+            self._unwoken[self._topic].remove(self)
+            if not self._unwoken[self._topic]:
+                del self._unwoken[self._topic]
 
     def wake(self) -> None:
         self._woken = True
@@ -33,6 +48,7 @@ class _Watch:
                 if timer is not None:
                     timer.cancel()
         woken, self._woken = self._woken, False
+        self._enlist()
         return woken
 
 
@@ -46,14 +62,13 @@ class Waiters:
         self._follow = follow
         self._follower: asyncio.Task[None] | None = None
         self._leaving: set[asyncio.Task[None]] = set()
-        self._watches: dict[str | tuple[str | None], set[_Watch]] = {}
-        """By id. Those of the feed are under `(owner,)`, or `(None,)` for all of it."""
+        self._unwoken: dict[Topic, set[_Watch]] = {}
+        """So a commit costs nothing for the watches that have yet to look at an earlier one."""
         self.count = 0
 
     @contextmanager
     def watch(self, id: str | None, owner: str | None = None) -> Generator[_Watch]:
-        watch, topic = _Watch(), (owner,) if id is None else id
-        self._watches.setdefault(topic, set()).add(watch)
+        watch = _Watch(self._unwoken, (owner,) if id is None else id)
         self.count += 1
         if self._follow is not None and self._follower is None:
             self._follower = asyncio.create_task(self._follow())
@@ -61,9 +76,7 @@ class Waiters:
             yield watch
         finally:
             self.count -= 1
-            self._watches[topic].discard(watch)
-            if not self._watches[topic]:
-                del self._watches[topic]
+            watch.leave()
             if not self.count:
                 self._stop_following()
 
@@ -73,11 +86,11 @@ class Waiters:
             self._wake({(None,), *(topic for id, owner in changed for topic in (id, (owner,)))})
 
     def wake_all(self) -> None:
-        self._wake(self._watches)
+        self._wake(list(self._unwoken))
 
-    def _wake(self, topics: Iterable[str | tuple[str | None]]) -> None:
+    def _wake(self, topics: Iterable[Topic]) -> None:
         for topic in topics:
-            for watch in self._watches.get(topic, ()):
+            for watch in self._unwoken.pop(topic, ()):
                 watch.wake()
 
     def _stop_following(self) -> None:

@@ -80,6 +80,33 @@ async def test_a_key_with_few_changes_goes_ahead_of_one_with_many(store):
     assert owners.index("quiet") < 8
 
 
+async def test_a_key_with_many_changes_commits_two_at_a_time_only_while_it_has_a_neighbour(
+    store, monkeypatch
+):
+    server, commit = Server(store), store.log.commit
+    under_way, together = [], []
+
+    async def slow_commit(writes):
+        under_way.append(writes)
+        together.append(len(under_way))
+        for _ in range(100):
+            await asyncio.sleep(0)
+        under_way.remove(writes)
+        return await commit(writes)
+
+    async def most_together_in_a_flood():
+        together.clear()
+        await asyncio.gather(*(server.key("loud").pause("Q") for _ in range(20)))
+        return max(together[4:])  # The first four were a key with few.
+
+    monkeypatch.setattr(store.log, "commit", slow_commit)
+    assert await most_together_in_a_flood() == 16
+    await server.key("quiet").pause("Q")
+    assert await most_together_in_a_flood() == 2
+    server.now += 11
+    assert await most_together_in_a_flood() == 16
+
+
 async def test_racing_pauses_stop_at_the_limit_and_a_retry_still_works(store):
     server = Server(store, max_key_pending=15)
     bot = server.key("bot")
