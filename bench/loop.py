@@ -142,6 +142,21 @@ class Server:
             "/mcp", {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}, None, headers
         )
 
+    def older_mcp(self, method, **params):
+        """In a session of 2025-11-25, whose replies come as a stream."""
+        headers = {"MCP-Protocol-Version": "2025-11-25"}
+        hello = {
+            "protocolVersion": "2025-11-25",
+            "capabilities": {},
+            "clientInfo": {"name": "b", "version": "1"},
+        }
+        opened = self.send("/mcp", {"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello})
+        headers["Mcp-Session-Id"] = opened.headers["mcp-session-id"]
+        self.send("/mcp", {"jsonrpc": "2.0", "method": "notifications/initialized"}, None, headers)
+        return self.send(
+            "/mcp", {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}, None, headers
+        )
+
     def tool(self, name, **arguments):
         return self.mcp("tools/call", name=name, arguments=arguments)
 
@@ -157,6 +172,8 @@ class Server:
         for protocol in ("mcp", "a2a", "ag-ui"):
             self.hold(f"{name}: {protocol} projection", self.rest, f"/{id}/projections/{protocol}")
         self.hold(f"{name}: MCP wait", self.tool, "wait", id=id, seconds=0)
+        wait = {"name": "wait", "arguments": {"id": id, "seconds": 0}}
+        self.hold(f"{name}: older MCP wait", lambda: self.older_mcp("tools/call", **wait))
         self.hold(f"{name}: MCP history", self.mcp, "resources/read", uri=history_of(id))
         self.hold(f"{name}: A2A GetTask", self.a2a, "GetTask", id=id)
         self.hold(f"{name}: inbox page", self.http.get, f"/inbox/{id}")

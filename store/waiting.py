@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable, Coroutine, Generator, Iterable
 from contextlib import contextmanager
 
-
 Topic = str | tuple[str | None]
 """An id. For the feed it is `(owner,)`, or `(None,)` for all of it."""
 

@@ -24,6 +24,7 @@ from starlette.types import Message, Receive, Scope, Send
 from ...core import Caller
 from ..mcp.app import build_server, client_name
 from ..mcp.calls import Context
+from . import mcp_results
 from .runtime import CALLER, Runtime
 
 _METHODS = ("GET", "POST", "DELETE")
@@ -41,7 +42,7 @@ _STOPPING = (
 async def open_door(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
     shutdown = _Shutdown(runtime.stopping)
     server = await build_server(runtime.service, _caller_of, runtime.settings, partial(_Inbox, runtime))
-    server.middleware.insert(0, shutdown.end_call)
+    server.middleware[:0] = [mcp_results.take_out, shutdown.end_call]
     server.add_request_handler("prompts/list", types.PaginatedRequestParams, _list_prompts)
     # Not stateless and not plain JSON, since either would take forms away from the older revisions.
     # No security settings, since the middleware has checked Host and Origin.
@@ -136,7 +137,7 @@ class _Endpoint:
             return await refusal(scope, receive, send)
         scope = {**scope, "user": _session_owner(scope[CALLER])}
         serve = self._stream_notices if scope["method"] == "GET" else self.sessions.handle_request
-        return await serve(scope, receive, send)
+        return await serve(scope, receive, mcp_results.putting_back(scope, send))
 
     async def _stream_notices(self, scope: Scope, receive: Receive, send: Send) -> None:
         """A session's own stream belongs to no call, so nothing else would end it or count it as open."""

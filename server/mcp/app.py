@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
+from typing import Any
 
 import mcp_types as types
 from mcp import MCPError
@@ -19,7 +20,7 @@ from ..sealing import sealing_key
 from ..settings import Settings
 from ..turns import turn
 from .ask.card import APPS_EXTENSION, CARD_RESOURCE, CARD_URI, card_page, has_cards, with_card_tools
-from .calls import Call, Context, Inbox, Outcome
+from .calls import Call, Context, Inbox
 from .catalog import INSTRUCTIONS, tools_for
 from .resources import TEMPLATES, list_resources, read_resource
 from .subscriptions import serve_subscriptions
@@ -62,8 +63,10 @@ async def build_server(
             tools=with_card_tools(tools) if has_cards(call_of(context)) else list(tools)
         )
 
-    async def on_call_tool(context: Context, params: types.CallToolRequestParams) -> Outcome:
-        return await call_tool(call_of(context), params)
+    async def on_call_tool(context: Context, params: types.CallToolRequestParams) -> Any:
+        """The SDK takes a dict too. It would make that and check it in one turn."""
+        outcome = await call_tool(call_of(context), params)
+        return await turn().after(outcome.model_dump, by_alias=True, mode="json", exclude_none=True)
 
     async def on_list_templates(context: Context, params: object) -> types.ListResourceTemplatesResult:
         return types.ListResourceTemplatesResult(resource_templates=list(TEMPLATES))
@@ -126,7 +129,7 @@ async def _contain_faults(ctx: Context, call_next: CallNext) -> HandlerResult:
     try:
         began = turn()
         result = await call_next(ctx)
-        await began.end_if_long()  # The SDK has gone over the result twice, as the transport will.
+        await began.end_if_long()  # The SDK has gone over the result, as the transport will.
         return result
     except (MCPError, ValidationError):
         raise

@@ -1,5 +1,6 @@
 """The projection routes: the binding is in the query, and ours wherever the query is silent."""
 
+import io
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
@@ -48,6 +49,8 @@ async def project(protocol: Protocol, requests: OpenRequests, request: Request) 
     def body() -> bytes:
         """Piece by piece, since a projection may hold the view four times."""
         projection = protocol.project(view, binding, url_hosts=url_hosts)
-        return b"".join(piece.encode("utf-8") for piece in _ENCODER.iterencode(projection.to_json()))
+        text = io.BytesIO()
+        text.writelines(piece.encode("utf-8") for piece in _ENCODER.iterencode(projection.to_json()))
+        return text.getvalue()
 
     return Response(await service.aside(body), media_type="application/json")

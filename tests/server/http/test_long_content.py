@@ -12,6 +12,7 @@ from support import ag_ui
 from support.a2a import a2a_client, send
 from support.http import bearer, serving
 from support.inbox import sign_in
+from support.mcp import REVISIONS
 from support.mcp_http import connect_http
 
 LONG = "x" * 900_000
@@ -53,6 +54,20 @@ async def test_a_long_history_over_mcp_names_the_resource_that_goes_on(store, ag
             uri = pages[-1].get("next")
     assert len(pages) == 2
     assert pages[0]["events"] + pages[1]["events"] == [e.to_json() for e in await agent.history(reported)]
+
+
+@pytest.mark.parametrize("revision", REVISIONS)
+async def test_a_long_mcp_result_arrives_whole_as_text_and_as_structure(store, revision):
+    given = {"note": 'é "\\1" \n' * 25_000, "metadata": {"none": None, "rows": [[0.5]] * 1000}}
+    async with (
+        serving(store, doors=["mcp"], no_auth=True) as server,
+        connect_http(server.url, revision=revision) as client,
+    ):
+        result = await client.call_tool("pause", {"message": "Go?", "ask": False, **given})
+        view = result.structured_content
+        assert json.loads(result.content[0].text) == view == view | given
+        read = await client.read_resource(f"pausemesh://continuations/{view['id']}")
+        assert json.loads(read.contents[0].text)["note"] == given["note"]
 
 
 async def test_the_inbox_shows_the_latest_of_many_long_reports(store, reported):
