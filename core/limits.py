@@ -1,7 +1,6 @@
 """The bounds that an operator may set, and the check of a JSON value against them."""
 
 import math
-import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -86,13 +85,13 @@ def check_total(added: Any, name: str, parts: Iterable[Any], limits: Limits) -> 
 
 def _fit(parts: Iterable[Any], room: int) -> bool:
     try:
-        _walk(parts, sys.maxsize, room)
+        _walk(parts, math.inf, room)
     except _TooMany:
         return False
     return True
 
 
-def _walk(items: Iterable[Any], depth: int, room: int) -> int:
+def _walk(items: Iterable[Any], depth: float, room: int) -> int:
     """One call for each container, since most values are not."""
     for item in items:
         kind: Any = item.__class__

@@ -1,5 +1,6 @@
 import ast
 import graphlib
+import re
 from pathlib import Path
 
 import pytest
@@ -100,3 +101,18 @@ def test_core_has_no_import_circle():
             found = [base, *(base / alias.name for alias in node.names)]
             needs.setdefault(file, set()).update(each.with_suffix(".py") for each in found)
     assert list(graphlib.TopologicalSorter(needs).static_order())
+
+
+@pytest.mark.parametrize("folder", MAY_IMPORT)
+def test_nothing_is_used_that_early_releases_of_python_3_11_get_wrong(folder):
+    """Debian 12 has 3.11.2.
+
+    There a group with a possessive quantifier keeps part of a failed repeat: write `(?>(?:…)*)` instead.
+    And what is raised inside `except*` leaves in a new group.
+    """
+    assert [
+        f"{file.name}:{node.lineno}"
+        for file, node in nodes(folder)
+        if isinstance(node, ast.TryStar)
+        or (isinstance(node, ast.Constant) and re.search(r"\)(?:[*+?]|\{[0-9,]+\})\+", str(node.value)))
+    ] == []

@@ -10,7 +10,7 @@ import anyio
 import anyio.lowlevel
 
 from .. import formats, lifecycle
-from ..errors import Refusal
+from ..errors import Refusal, innermost
 from ..model import Event, State
 from ..ports import LeftOut, Loaded, Log, Query, ReadsAhead, Row, Slice
 
@@ -143,8 +143,8 @@ async def collect(log: Log, keep: timedelta, *, dry_run: bool = False) -> AsyncI
             async with anyio.create_task_group() as sharing_commits:
                 for state in filter(is_old, states):
                     sharing_commits.start_soon(partial(remove, state.id, removed))
-        except* Refusal as refusals:
-            raise refusals.exceptions[0] from None
+        except ExceptionGroup as group:
+            raise innermost(group) from None
         for id in removed:
             yield id
 

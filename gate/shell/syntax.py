@@ -17,14 +17,14 @@ TOO_MUCH = "it is too long to read"
 
 KEYWORDS = "if then elif else fi while until do done for select case esac function coproc ! { } [[".split()  # noqa: SIM905
 _ENDS = r"(?=[ \t\n;&|()<>]|\Z)"
-_BLANK = re.compile(r"(?:[ \t]+|\\\n)*+(?:#[^\n]*)?")
+_BLANK = re.compile(r"(?>(?:[ \t]+|\\\n)*)(?:#[^\n]*)?")
 _OPERATOR = re.compile(r";;&|;;|;&|&&|\|\||\|&|&(?!>)|[;|)\n]")
 _KEYWORD = re.compile(rf"(?:{'|'.join(map(re.escape, KEYWORDS))}|time(?: +-p)?(?= +[^- ])){_ENDS}|\(\(?")
 _REDIRECT = re.compile(r"([0-9]*+|\{\w+\})([<>]&[ \t]*-|<<<|<<-?|<>|[<>]&|>>|>\||[<>](?!\())|&>>?")
 _BARE = re.compile(r"[^ \t\n;&|()<>\\'\"$`]+")
 _PARAMETER = re.compile(r"\$(?:[A-Za-z_]\w*|[0-9@*#?$!-]|\{\w+\})", re.ASCII)
-_IN_QUOTES = re.compile(r'(?s)(?:[^"\\$`]+|\\.)++')
-_IN_DOCUMENT = re.compile(r"(?s)(?:[^\\$`]+|\\.|\$\$|\$\{\w+\}|\$(?![({\[]))*+")
+_IN_QUOTES = re.compile(r'(?s)(?>(?:[^"\\$`]+|\\.)+)')
+_IN_DOCUMENT = re.compile(r"(?s)(?>(?:[^\\$`]+|\\.|\$\$|\$\{\w+\}|\$(?![({\[]))*)")
 _IN_BRACKETS = re.compile(r"[^\\$`'\"()\[\]}<>]*")
 ASSIGNMENT = re.compile(r"(?s)([A-Za-z_]\w*)(\[.*\])?\+?=", re.ASCII)
 _CLOSED_BY = {"if": "fi", "while": "done", "until": "done", "{": "}", "(": ")"}
@@ -327,7 +327,7 @@ class _Parser:
         return token
 
     def _escaped(self) -> str:
-        inside = self._need(self._take(r"(?s)\$'(?:[^'\\]+|\\.)*+'"))[2:-1]
+        inside = self._need(self._take(r"(?s)\$'(?>(?:[^'\\]+|\\.)*)'"))[2:-1]
         self._findings.spend(inside.count("\\") // 4)
         return unescaped(inside)
 
@@ -363,7 +363,7 @@ class _Parser:
     def _opened(self, opener: str, within: str) -> None:
         start = self._at
         if opener == "`":
-            inside = self._need(self._take(r"(?s)(?:[^`\\]+|\\.)*+`"))[:-1]
+            inside = self._need(self._take(r"(?s)(?>(?:[^`\\]+|\\.)*)`"))[:-1]
             self._inner(_without_backslashes(inside, rf"$`\\{within}")).commands()
         elif opener == "$[":
             self._findings.arithmetic.append(self._up_to("]", "["))

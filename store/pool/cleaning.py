@@ -10,6 +10,7 @@ import anyio
 from anyio.to_thread import run_sync
 
 from ...core import Caller, Continuations, Refusal
+from ...core.errors import innermost
 from . import survey as surveying
 from .ledger import GRACE, TURN, Ledger
 from .objects import AT_ONCE, Objects
@@ -109,8 +110,8 @@ async def _evict(service: Continuations, chosen: Sequence[Holder]) -> list[Holde
             async with anyio.create_task_group() as sharing_commits:
                 for holder in chosen[start : start + 100]:
                     sharing_commits.start_soon(evict, holder)
-        except* Refusal as refusals:
-            raise refusals.exceptions[0] from None
+        except ExceptionGroup as group:
+            raise innermost(group) from None
     return evicted
 
 

@@ -8,7 +8,7 @@ from ..git.checkout import Checkout
 from . import reading
 
 # In `ls-files -svz`. One match takes a whole run of entries in the same folder.
-_FOLDERS = re.compile(rb"\t([^\0]*)/[^\0/]*+(?:\0[^\t]*+\t\1/[^\0/]*+)*+")
+_FOLDERS = re.compile(rb"\t([^\0]*)/[^\0/]*+(?>(?:\0[^\t]*+\t\1/[^\0/]*+)*)")
 
 
 class Listing(NamedTuple):
