@@ -187,6 +187,12 @@ class Server:
         self.hold(f"{name}: inbox list", self.http.get, f"/inbox?thread={thread}&show=pending")
 
 
+def reordered(value):
+    if isinstance(value, dict):
+        return {name: reordered(value[name]) for name in reversed(value)}
+    return list(map(reordered, value)) if isinstance(value, list) else value
+
+
 def history_of(id):
     return f"pausemesh://continuations/{id}/history"
 
@@ -236,7 +242,8 @@ def values(server):
         server.hold(f"{name}: AG-UI run", server.ag_ui, name)
         server.hold(f"{name}: AG-UI state", server.ag_ui, "none", state=arguments)
         server.hold(f"{name}: edit", server.answer, id, {"approved": True, "arguments": arguments})
-        action = {"arguments": arguments, "name": "run"}
+        # In another order, which is the slow way to be the same.
+        action = {"name": "run", "arguments": reordered(arguments)}
         claim = server.hold(f"{name}: claim", server.rest, f"/{id}/claim", {"action": action})
         done = {"claim": claim.json()["claim"], "outcome": "done", "result": arguments}
         server.hold(f"{name}: report", server.rest, f"/{id}/report", done)

@@ -92,8 +92,8 @@ def _check_question(request: Pause) -> None:
     if not request.message.strip():
         raise Refusal("INVALID_REQUEST", "`message` is blank. Write the question for a person to read.")
     for other, names in _FIELDS_OF.items():
-        for name in names if other != kind else ():
-            if getattr(request, name) is not None:
+        for name in names:
+            if other != kind and getattr(request, name) is not None:
                 raise Refusal(
                     "INVALID_REQUEST",
                     f"`{name}` belongs to the kind {other}, and this is {kind}. Drop one of the two.",

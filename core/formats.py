@@ -83,10 +83,8 @@ def newer(what: str) -> Newer:
 
 def stamped(event: Event, kind: Kind) -> Event:
     """With the lowest format that reads it. A head has the highest of its log."""
-    for name in ADDED.keys() & _uses(event, kind):
-        if ADDED[name] > event.schema_version:
-            event = replace(event, schema_version=ADDED[name])
-    return event
+    needed = max((ADDED[name] for name in ADDED.keys() & _uses(event, kind)), default=1)
+    return replace(event, schema_version=needed) if needed > event.schema_version else event
 
 
 def _uses(event: Event, kind: Kind) -> list[str]:

@@ -362,8 +362,7 @@ class Continuations(Operations):
                 follows=successor.follows,
             )
             draft = await self.aside(ask) if _has_schema(request) else ask()
-            if draft.state.demands:
-                await self._check_who_approves(draft.state)
+            await self._check_who_approves(draft.state)
             if request.workspace is not None and snapshot is None:
                 snapshot = await require(self.workspaces).capture(request.workspace, self.caller)
                 continue
@@ -373,8 +372,7 @@ class Continuations(Operations):
                 key.record(draft)
             draft.marks |= successor.marks
             await turn.end_if_long()
-            if draft.state.demands:
-                await escalation.note(self.store.records, draft.state)
+            await escalation.note(self.store.records, draft.state)
             async with self.quotas.room_for(draft.state, log) if self.quotas else nullcontext():
                 committed = await log.commit([draft.write()])
             if committed:
