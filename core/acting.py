@@ -49,7 +49,9 @@ def claim(draft: Draft, request: Claim) -> None:
         raise _stands(state.stage, state)
     if any(each.stage == "held" for each in draft.followed):
         raise Refusal("ALREADY_CLAIMED", "An earlier run of this call is at work again. Do not run it.")
-    if request.action is not None and not values.same(whole_action(request.action), state.action):
+    if request.action is not None and values.digest(whole_action(request.action)) != values.digest(
+        state.action
+    ):
         raise Refusal(
             "ACTION_CHANGED",
             "This is not the approved action. Claim and run the approved one, or ask with a new pause.",
@@ -111,7 +113,7 @@ def may_report(draft: Draft, request: Report) -> None:
 def report(draft: Draft, request: Report) -> None:
     state, by = draft.state, draft.caller.actor(draft.caller.via)
     if state.stage in ("done", "failed", "stopped"):
-        if request.outcome != state.stage or not values.same(request.result, state.result):
+        if request.outcome != state.stage or values.digest(request.result) != values.digest(state.result):
             code, _ = _STANDS[state.stage]
             raise Refusal(code, f"It was reported as {state.stage} already, and that report stands.")
     elif request.outcome != "progress":

@@ -48,6 +48,15 @@ def _has_schema(question: State | arguments.Pause) -> bool:
     return question.schema is not None or question.arguments_schema is not None
 
 
+def _may_take_long(request: arguments.Arguments | None, state: State) -> bool:
+    """To decide it applies a schema, or compares a value with a stored one by their digests."""
+    if isinstance(request, arguments.Claim):
+        return request.action is not None
+    if isinstance(request, arguments.Report):
+        return state.stage not in lifecycle.UNFINISHED
+    return isinstance(request, arguments.Resume) and _has_schema(state)
+
+
 class Continuations(Operations):
     """The operations on one store, as one caller: the agent `local` unless another is given."""
 
@@ -256,7 +265,7 @@ class Continuations(Operations):
                 try:
                     for index, (step, draft) in enumerate(zip(steps, drafts, strict=True)):
                         draft.observed, draft.policy = observed.get(index), self.policy
-                        if isinstance(step.request, arguments.Resume) and _has_schema(draft.state):
+                        if _may_take_long(step.request, draft.state):
                             await self.aside(partial(decisions.decide, step, draft))
                         elif step.rule is not None:
                             await turn.after(decisions.decide, step, draft)

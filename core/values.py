@@ -76,11 +76,6 @@ def digest(value: Any) -> str:
     return hashlib.sha256(text.encode("ascii")).hexdigest()
 
 
-def same(one: Any, other: Any) -> bool:
-    """As by `digest`, and quicker where one is a plain repeat of the other."""
-    return encode(one) == encode(other) or digest(one) == digest(other)
-
-
 def _whole(value: Any) -> Any:
     if isinstance(value, str):
         return value
