@@ -161,7 +161,7 @@ async def idle(folder, options):
         send("tools/call", {"name": "pause", "arguments": {"message": QUESTION, "ask": False}}, id=2)
         id = result()["structuredContent"]["id"]
         met = await rest("idle server", server.pid, options.idle)
-        send("tools/call", {"name": "wait", "arguments": {"id": id}}, id=3)
+        send("tools/call", {"name": "wait", "arguments": {"id": id, "seconds": 45}}, id=3)
         met += await rest("idle server, one wait open", server.pid, options.idle)
         async with open_store(folder / "home" / "pausemesh.db") as store:
             await Continuations(store).cancel(id)
