@@ -5,6 +5,8 @@ Run `python bench/waits.py`. It exits with 1 if a target is missed.
 The server has every extra installed. Each long poll has its own connection and its own continuation, and
 signs in with a key. The processor is watched for 60 s, which include one round of the waits' re-reading, done
 once a minute. At the end another process answers them all, and each wait must get its own answer.
+
+Leave out the `bench` group: it brings SQLAlchemy, which the A2A SDK then imports, for 21 MB more.
 """
 
 import argparse
