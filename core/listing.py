@@ -43,7 +43,7 @@ def query(request: List, owner: str | None, limits: Limits) -> Query:
 
 def weight(view: Continuation) -> int:
     """What it counts for against `PAGE_SIZE`."""
-    return values.weight(values.adapter(Continuation).dump_json(view, exclude_none=True))
+    return values.weight(view.encode())
 
 
 def cursor(number: int) -> str:

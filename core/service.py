@@ -12,7 +12,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any, Literal, Self, TypeVar
 
-from . import arguments, asking, calls, decisions, escalation, formats, lifecycle, listing, policy, values
+from . import arguments, asking, calls, decisions, escalation, formats, lifecycle, listing, policy
 from .decisions import Step
 from .draft import Draft, Unobserved
 from .errors import Refusal, Unwritable
@@ -459,7 +459,7 @@ class Continuations(Operations):
                 if state.stage == "pending" and self.permission(state).waits_for_caller:
                     view = await self._show(state)
                     views.append(view if request.full else brief(view))
-                    size += len(values.encode(views[-1].to_json()))
+                    size += len(views[-1].encode())
                 if len(views) == request.limit or size >= listing.PAGE_SIZE:
                     return Page(views, listing.cursor(number))
             if not found.cut and len(found.rows) < query.limit:

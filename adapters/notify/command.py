@@ -16,7 +16,6 @@ import anyio
 from anyio.abc import Process
 
 from ...core.times import format_duration
-from ...core.values import encode
 from ..programs import windows_command
 from .notice import Notice, Undelivered
 
@@ -49,7 +48,7 @@ async def run_command(
 ) -> None:
     # A file, unlike a pipe, holds nobody up when the command or a child that it leaves does not read.
     with tempfile.TemporaryFile() as view:
-        view.write(encode(notice.view.to_json()) + b"\n")
+        view.write(notice.view.encode() + b"\n")
         view.seek(0)
         try:
             if sys.platform == "win32":
