@@ -1,20 +1,22 @@
-"""Turns the arguments of `list` into a query that treats overdue rows as if they had moved."""
+"""The pages of `list`: a query that treats overdue rows as if they had moved, and where a page ends."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import replace
+from datetime import datetime
 
 from . import values
 from .arguments import List
 from .errors import Refusal
 from .lifecycle import MOVES, ON_DEADLINE, SHOWN_AS
 from .limits import Limits
-from .model import Stage
-from .ports import PART, Query, Rows, Slice
-from .view import Continuation
+from .model import Stage, State
+from .ports import PART, Log, Query, Row, Rows, Slice
+from .view import Continuation, Page, brief
 
 PAGE_SIZE = 1024 * 1024
 """A page ends once it holds about this many bytes, and its cursor leads to the rest."""
+_MOST_PAGES_READ = 50
 
 
 def query(request: List, owner: str | None, limits: Limits) -> Query:
@@ -39,6 +41,57 @@ def query(request: List, owner: str | None, limits: Limits) -> Query:
         prefix=request.prefix,
         before=int(request.cursor[1:]) if request.cursor else None,
     )
+
+
+async def page(
+    log: Log,
+    query: Query,
+    request: List,
+    show: Callable[[Sequence[Row], datetime], Awaitable[list[Continuation]]],
+) -> Page:
+    """Long rows are read a few at a time, and only what is shown of them is kept."""
+    views: list[Continuation] = []
+    omitted = size = 0
+    while True:
+        found = await log.page(query)
+        room = query.limit - 1
+        rows = found.rows[:room]
+        shown = await show(rows, found.now)
+        omitted += left_out(found, room) + len(rows) - len(shown)
+        views += shown if request.full else map(brief, shown)
+        if not found.cut and len(found.rows) <= room:
+            return Page(views, None, omitted)
+        if found.cut and not request.full:
+            size += sum(map(weight, views[len(views) - len(shown) :]))
+        if request.full or len(rows) == room or size >= PAGE_SIZE:
+            return Page(views, cursor(rows[-1].number), omitted)
+        query = replace(query, limit=query.limit - len(rows), before=rows[-1].number)
+        await log.give_way()
+
+
+async def page_for_me(
+    log: Log,
+    query: Query,
+    request: List,
+    show_if_mine: Callable[[State, datetime], Awaitable[Continuation | None]],
+) -> Page:
+    """No index knows who counts, so this reads through what is pending, a bounded stretch at a time."""
+    query = replace(query, limit=100, max_size=PART)
+    views: list[Continuation] = []
+    size = 0
+    for _ in range(_MOST_PAGES_READ):
+        found = await log.page(query)
+        for number, state in found.rows:
+            if (view := await show_if_mine(state, found.now)) is not None:
+                views.append(view if request.full else brief(view))
+                size += len(views[-1].encode())
+            if len(views) == request.limit or size >= PAGE_SIZE:
+                return Page(views, cursor(number))
+        if not found.cut and len(found.rows) < query.limit:
+            return Page(views)
+        query = replace(query, before=found.rows[-1].number)
+        await log.give_way()
+    return Page(views, cursor(query.before or 0))
 
 
 def weight(view: Continuation) -> int:

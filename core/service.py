@@ -7,7 +7,6 @@ import copy
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
-from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from typing import Any, Literal, Self, TypeVar
@@ -26,14 +25,13 @@ from .ports import PART, Entry, Row, Store, Watch
 from .quotas import Quotas
 from .snapshots import note_refusal, require, snapshot_of
 from .turns import Turn
-from .view import Continuation, Page, brief, show, votes
+from .view import Continuation, Page, show, votes
 from .workspaces import Drift, Workspaces
 
 # Timers stand still while a machine sleeps, and deadlines do not.
 _LONGEST_NAP = 60.0
 # The end of a run that this one follows wakes only those who watch that one.
 _NAP_IF_FOLLOWING = 2.0
-_MOST_PAGES_READ = 50
 
 T = TypeVar("T")
 AsksVia = Callable[[Continuation], Via | None]
@@ -425,48 +423,16 @@ class Continuations(Operations):
         return await self._show(draft.state)
 
     async def _list(self, request: arguments.List) -> Page:
-        """Long rows are read a few at a time, and only what is shown of them is kept."""
-        if request.for_me:
-            return await self._list_for_me(request)
         query = listing.query(request, self._only_owner, self.limits)
-        views: builtins.list[Continuation] = []
-        left_out = size = 0
-        while True:
-            found = await self.store.log.page(query)
-            room = query.limit - 1
-            rows = found.rows[:room]
-            shown = await self._listed(rows, found.now)
-            left_out += listing.left_out(found, room) + len(rows) - len(shown)
-            views += shown if request.full else map(brief, shown)
-            if not found.cut and len(found.rows) <= room:
-                return Page(views, None, left_out)
-            if found.cut and not request.full:
-                size += sum(map(listing.weight, views[len(views) - len(shown) :]))
-            if request.full or len(rows) == room or size >= listing.PAGE_SIZE:
-                return Page(views, listing.cursor(rows[-1].number), left_out)
-            query = replace(query, limit=query.limit - len(rows), before=rows[-1].number)
-            await self.store.log.give_way()
+        if request.for_me:
+            return await listing.page_for_me(self.store.log, query, request, self._if_for_me)
+        return await listing.page(self.store.log, query, request, self._listed)
 
-    async def _list_for_me(self, request: arguments.List) -> Page:
-        """No index knows who counts, so this reads through what is pending, a bounded stretch at a time."""
-        query = replace(listing.query(request, self._only_owner, self.limits), limit=100, max_size=PART)
-        views: builtins.list[Continuation] = []
-        size = 0
-        for _ in range(_MOST_PAGES_READ):
-            found = await self.store.log.page(query)
-            for number, listed in found.rows:
-                state = await self.current(listed, found.now)
-                if state.stage == "pending" and self.permission(state).waits_for_caller:
-                    view = await self._show(state)
-                    views.append(view if request.full else brief(view))
-                    size += len(views[-1].encode())
-                if len(views) == request.limit or size >= listing.PAGE_SIZE:
-                    return Page(views, listing.cursor(number))
-            if not found.cut and len(found.rows) < query.limit:
-                return Page(views)
-            query = replace(query, before=found.rows[-1].number)
-            await self.store.log.give_way()
-        return Page(views, listing.cursor(query.before or 0))
+    async def _if_for_me(self, listed: State, now: datetime) -> Continuation | None:
+        state = await self.current(listed, now)
+        if state.stage == "pending" and self.permission(state).waits_for_caller:
+            return await self._show(state)
+        return None
 
     async def _listed(self, rows: Sequence[Row], now: datetime) -> builtins.list[Continuation]:
         states = {row.state.id: row.state for row in rows}
