@@ -101,9 +101,13 @@ class Host:
                 "set", "-g", "remain-on-exit", ";", "new", "-d", *size, "-c", self.project, *command
             )
             try:
+                self.finish_starting(model, terminal)
                 yield model, terminal
             finally:
                 _kill_tree(int(terminal.tmux("display", "-p", "#{pid}")))
+
+    def finish_starting(self, model, terminal):
+        """What must happen in the terminal before the model's first move."""
 
     def _env_for(self, model):
         proxies = {"HTTPS_PROXY": model.url, "HTTP_PROXY": model.url, "NO_PROXY": "127.0.0.1,localhost"}
@@ -158,6 +162,12 @@ projects.{json.dumps(str(self.project))}.trust_level = "trusted"
 
     def model_env(self, model):
         return {"KEY": "dummy"}
+
+    def finish_starting(self, model, terminal):
+        """Its start-up lasts until the first key, and a form that opens before that may never take one."""
+        model.told(PROMPT)
+        terminal.press("^", until=lambda screen: "^" in screen)
+        terminal.press("BSpace", until=lambda screen: "^" not in screen)
 
 
 class Gemini(Host):
