@@ -1,10 +1,12 @@
 import os
 import signal
+from unittest import SkipTest
 
 import pytest
 from hypothesis import settings
 
 from pausemesh.core import Caller, Continuations
+from pausemesh.core.errors import innermost
 from pausemesh.store import open_store
 from support.clock import FakeClock
 from support.postgres import cluster, postgres_url  # noqa: F401
@@ -57,3 +59,14 @@ def agent(store):
 @pytest.fixture
 def person(store):
     return Continuations(store, Caller("ops", "approver"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """A task group wraps a skip that passes through it."""
+    try:
+        return (yield)
+    except ExceptionGroup as group:
+        if group.split(SkipTest)[1] is None:
+            raise innermost(group) from None
+        raise

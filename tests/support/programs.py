@@ -1,14 +1,14 @@
 import os
 import shutil
-
-import pytest
+from unittest import SkipTest
 
 
 def missing(reason):
-    """Skip the test. In CI nothing may be missing, so there it fails."""
-    if os.environ.get("CI"):
-        pytest.fail(reason)
-    pytest.skip(reason)
+    """Skip the test. In CI nothing may be missing, so there it fails.
+
+    pytest's own exceptions are no `Exception`, and inside an async test they break its fixtures' teardown.
+    """
+    raise AssertionError(reason) if os.environ.get("CI") else SkipTest(reason)
 
 
 def need(*names, path=None):
