@@ -11,6 +11,7 @@ import anyio
 
 from ..shared_commits import SharedCommits
 from ..sql import statements
+from . import forks
 from .opened import Change, OpenFile, Parameters, Take
 
 T = TypeVar("T")
@@ -32,7 +33,7 @@ class _Job:
         return []
 
 
-class _Connection(sqlite3.Connection):
+class _Connection(forks.Connection):
     def execute(self, sql: str, parameters: Any = (), /) -> Any:
         job = cast("_Job", parameters)
         with closing(self.cursor()) as cursor:
@@ -66,6 +67,7 @@ class Database:
         return await self._hop(prepared)
 
     async def _hop(self, work: Callable[[sqlite3.Cursor], T]) -> T:
+        self.file.connections.require_own()
         job = _Job(work)
         try:
             await self._writer.execute_fetchall("", cast("Any", job))
@@ -90,12 +92,21 @@ async def open_database(path: Path) -> AsyncGenerator[Database]:
     file = OpenFile(path)
     stack = AsyncExitStack()
     stack.callback(file.close)
+
+    def connect(*args: Any, **options: Any) -> sqlite3.Connection:
+        return file.connections.add(_Connection(*args, **options))
+
     try:
         try:
             # If aiosqlite fails to connect, its thread ends unawaited and may outlive the event loop.
             sqlite3.connect(file.uri, uri=True).close()
             writer = aiosqlite.connect(
-                file.uri, uri=True, factory=_Connection, isolation_level=None, timeout=0
+                file.uri,
+                uri=True,
+                factory=connect,
+                isolation_level=None,
+                timeout=0,
+                check_same_thread=False,
             )
             with anyio.CancelScope(shield=True):
                 await stack.enter_async_context(writer)
@@ -106,5 +117,7 @@ async def open_database(path: Path) -> AsyncGenerator[Database]:
         await database.attach()
         yield database
     finally:
-        with anyio.CancelScope(shield=True):
-            await stack.aclose()
+        # A forked child does not have the writer's thread, and would wait for it for ever.
+        if not file.connections.are_inherited:
+            with anyio.CancelScope(shield=True):
+                await stack.aclose()

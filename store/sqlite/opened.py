@@ -13,7 +13,7 @@ from typing import Any
 from ...core import Refusal
 from ...core.errors import Unwritable
 from ..sql import migrations
-from . import file
+from . import file, forks
 from .identity import Identity
 from .wakeup import WakeUp
 
@@ -34,6 +34,7 @@ class OpenFile:
         """It also keeps the WAL in place. None until `attach` has succeeded, which a full disk can delay."""
         self._attaching = threading.Lock()
         self._closed = False
+        self.connections = forks.Connections(path)
         self._identity = Identity(path)
         self._identity.refuse_stray_wal()
         file.create(path)
@@ -46,7 +47,11 @@ class OpenFile:
         if self._closed:
             raise Refusal("STORE_UNAVAILABLE", "The store is closed. Open it again.")
         self._identity.require_all()
-        return sqlite3.connect(self.uri, uri=True, isolation_level=None, timeout=0, check_same_thread=False)
+        options: dict[str, Any] = {"isolation_level": None, "timeout": 0, "check_same_thread": False}
+        with self.connections:
+            return self.connections.add(
+                sqlite3.connect(self.uri, uri=True, factory=forks.Connection, **options)
+            )
 
     def connect(self) -> sqlite3.Connection:
         connection = self._connect()
@@ -59,7 +64,8 @@ class OpenFile:
 
     def prepare(self, cursor: sqlite3.Cursor) -> None:
         self._identity.require_all()
-        file.prepare(cursor, self.path)
+        with self.connections:
+            file.prepare(cursor, self.path)
         self._identity.require_all()
 
     def attach(self) -> None:
@@ -99,7 +105,8 @@ class OpenFile:
             return self._read_alone(sql, parameters, take)
 
         try:
-            rows = file.when_free(attempt)
+            with self.connections:
+                rows = file.when_free(attempt)
         except sqlite3.Error as error:
             raise self.refusal(error) from None
         self._identity.require_file()
@@ -134,12 +141,13 @@ class OpenFile:
                 file.version(cursor, self.path, _FORMAT)
             return [change(cursor) for change in changes], wal_bytes
 
-        results, wal_bytes = file.transact(cursor, work)
-        self._identity.require_file()
-        if any(results):
-            self.wakeup.send()
-        if wal_bytes > file.WAL_BYTES:
-            self._checkpoint(cursor)
+        with self.connections:
+            results, wal_bytes = file.transact(cursor, work)
+            self._identity.require_file()
+            if any(results):
+                self.wakeup.send()
+            if wal_bytes > file.WAL_BYTES:
+                self._checkpoint(cursor)
         return results
 
     def _checkpoint(self, cursor: sqlite3.Cursor) -> None:
