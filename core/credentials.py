@@ -6,21 +6,15 @@ from collections.abc import Iterable
 from typing import Any, cast
 from urllib.parse import parse_qsl, urlsplit
 
+from . import masking
 from .errors import Refusal
 from .text import shorten
 
 _MAX_URL_LENGTH = 8192
-_WHOLE_NAMES = frozenset({"auth", "authcode", "authorizationcode", "code", "key", "pass", "session", "sig"})
-_ENDINGS = (
-    *("token", "secret", "password", "passwd", "pwd", "passphrase", "credential", "credentials", "signature"),
-    *("cookie", "jwt", "bearer", "otp", "authorization", "assertion", "verifier", "sessionid"),
-    *("apikey", "accesskey", "privatekey", "secretkey"),
-)
 
 
 def names_a_credential(name: str) -> bool:
-    bare = re.sub(r"[^a-z0-9]", "", name.lower())
-    return bare in _WHOLE_NAMES or bare.endswith(_ENDINGS)
+    return masking.names_a_credential(name, likely=True)
 
 
 def credential_in(value: Any) -> str | None:

@@ -5,14 +5,18 @@ import io
 import json
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from datetime import UTC, date, datetime
+from functools import partial
 from typing import NamedTuple, Self
 
 from ..core import Actor, Event, Refusal, lifecycle
+from ..core.fields import asks_for_secret
 from ..core.maintenance import upkeep
+from ..core.masking import MASK, masked
 from ..core.model import State
 from ..core.ports import Log
 from ..core.text import visible
 from ..core.times import format_instant
+from ..core.values import encode
 
 COLUMNS = (
     *("id", "thread", "kind", "asked_at", "asked_by", "asked_via", "message", "action"),
@@ -20,6 +24,8 @@ COLUMNS = (
     *("status", "outcome", "attempts", "result", "reason", "finished_at", "finished_by"),
     *("scope", "acts_for", "rules", "demands", "vouched_by"),
 )
+_CALLERS_OWN = ("message", "action", "answer", "result", "reason", "scope")
+_LONG_BYTES = 16 * 1024
 # Some spreadsheets take the full-width signs too.
 _FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
@@ -57,6 +63,8 @@ async def lines(
         if not events:
             raise Refusal("STORE_UNAVAILABLE", f"{state.id} has no log. Run: pausemesh doctor --verify")
         row = _row(state, events)
+        mask = partial(masked, {name: row[name] for name in _CALLERS_OWN})
+        row |= await log.aside(mask) if len(encode(mask.args)) > _LONG_BYTES else mask()
         yield _line(_cell(row[name]) for name in COLUMNS)
         counted()
 
@@ -84,7 +92,7 @@ def _row(state: State, events: Sequence[Event]) -> dict[str, object]:
         "answered_at": state.settled_at if resumed else None,
         "answered_by": _who(state.answered_by),
         "answered_via": state.answered_by and state.answered_by.get("via"),
-        "answer": "null" if resumed and state.answer is None else state.answer,
+        "answer": _answer(state) if resumed else None,
         "approved_by": "\n".join(_approval(each, events) for each in approvals) if several else None,
         "status": status,
         "outcome": "approved" if approved else state.stage,
@@ -99,6 +107,12 @@ def _row(state: State, events: Sequence[Event]) -> dict[str, object]:
         "demands": state.demands or (state.approvals and [{"approvals": state.approvals}]),
         "vouched_by": answered and answered.data.get("vouched_by"),
     }
+
+
+def _answer(state: State) -> object:
+    if asks_for_secret(state.schema):
+        return MASK
+    return "null" if state.answer is None else state.answer
 
 
 def _who(actor: Actor | None) -> str | None:

@@ -6,16 +6,14 @@ Our own loggers are under `pausemesh`. They log a fixed message, with facts such
 
 import json
 import logging
-import re
 import sys
 import traceback
 from datetime import UTC, datetime
 from pathlib import PurePath
 from typing import Any
 
+from ..core.masking import masked
 from ..core.times import format_instant
-
-_SECRET = re.compile(r"(?:pm[a-z]_|xoxb-|xapp-)[\w-]{16,}|(?<=://)[^/\s\"@]+(?=@)")
 
 
 class _Formatter(logging.Formatter):
@@ -33,7 +31,7 @@ class _Formatter(logging.Formatter):
             # An exception's text often quotes the value that caused it.
             line["error"] = type(error).__name__
             line["stack"] = [_place(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
-        return _SECRET.sub("[redacted]", json.dumps(line, default=str))
+        return json.dumps(masked(line), default=lambda value: masked(str(value)))
 
 
 def _place(path: str, line: int | None) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 import anyio
 
 from ...core.identity.demands import in_words
+from ...core.masking import masked
 from ...core.text import shorten, visible
 from .notice import Burst, Notice, Undelivered, link_to
 from .plain import inert
@@ -58,7 +59,7 @@ def wording(notice: Notice, public_url: str | None, *, mail: bool = False) -> tu
 
     def plain(text: str, length: int) -> str:
         # On one line, so that it cannot pass for a line of ours, such as the link.
-        text = shorten(visible(re.sub(r"[ \t\r\n]+", " ", text[: length * 2]), one_line=True), length)
+        text = shorten(visible(re.sub(r"[ \t\r\n]+", " ", masked(text)[: length * 2]), one_line=True), length)
         return text if mail else inert(text)
 
     if notice.burst is not None:

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import anyio
 import anyio.to_thread
 
+from ...core.display.reports import reported
 from ...core.times import format_instant
 from ...core.values import encode
 from .notice import LONGEST_WAIT, Notice, Undelivered, link_to
@@ -58,7 +59,7 @@ class Webhook:
             self._client = await anyio.to_thread.run_sync(_new_client)
         from httpx2 import HTTPError
 
-        body = self._body(notice)
+        body = await anyio.to_thread.run_sync(self._body, notice)
         headers = self._headers(notice.delivery_id, body)
         try:
             with anyio.fail_after(_SECONDS):
@@ -81,7 +82,7 @@ class Webhook:
             )
 
     def _body(self, notice: Notice) -> bytes:
-        data = notice.view.to_json()
+        data = reported(notice.view).to_json()
         if notice.type == "paused" and (link := link_to(notice.view.id, self._public_url)):
             data["link"] = link
         return encode(

@@ -4,7 +4,10 @@ from email.utils import format_datetime
 import anyio
 import pytest
 
+from pausemesh.adapters.notify.notice import Notice
+from pausemesh.adapters.notify.people import wording
 from pausemesh.core import Continuations, Refusal
+from pausemesh.server import audit
 from pausemesh.server.cli.doctor import command
 from pausemesh.server.notices import Backlog, backlog, sending
 from pausemesh.store import open_store
@@ -168,3 +171,21 @@ async def test_410_switches_it_off_until_doctor_switches_it_on(hooked, receiver,
     async with sending(hooked, agent):
         pass
     assert [post.id for post in receiver.posts[1:]] == [f"{one.id}_1", f"{two.id}_1"]
+
+
+async def test_credentials_are_masked_in_what_is_reported_and_whole_for_the_approver_and_the_worker(
+    hooked, receiver, agent, person
+):
+    action = {"name": "shell", "arguments": {"command": "PGPASSWORD=hunter2 psql"}}
+    await one_last_try(hooked, agent)
+    id = (await agent.pause("Fetch https://ann:hunter2@db.example?", action=action)).id
+    approved = await person.resume(id, {"approved": True, "arguments": action["arguments"]})
+    held = await agent.claim(id)
+    await agent.report(id, claim=held.claim, outcome="done", result={"password": "hunter2"})
+    await one_last_try(hooked, agent)
+    reported = [post.body for post in receiver.posts] + [line async for line in audit.lines(agent.store.log)][
+        1:
+    ]
+    assert [(b"hunter2" in each, b"psql" in each) for each in reported] == [(False, True)] * 5
+    assert "hunter2" not in wording(Notice("paused", held.created_at, held), None, mail=True)[1]
+    assert approved.action == held.action == action
