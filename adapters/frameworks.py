@@ -1,11 +1,17 @@
 """What an agent framework's adapter and `requires_approval` tell each other about a tool call."""
 
-from collections.abc import Generator
-from contextlib import contextmanager
+import itertools
+from collections.abc import Generator, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Protocol
+from weakref import WeakSet
 
-from ..core import Refusal
+from ..core import Refusal, values
+
+DENIED_IN_THE_APP = "Withdrawn: the tool call was denied in the application."
+TOOL_ENDED = "Withdrawn: its tool call has ended, so nothing would run it."
 
 GATED = "_requires_approval"
 """An attribute of each decorated function."""
@@ -21,14 +27,57 @@ _FAULTS = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ToolCall:
-    """Under one, a gated function does not wait: the framework suspends, and replays the call later."""
+    """One execution of a tool. A gated function does not wait: the run is suspended, and replayed later."""
 
     conversation: str
     id: str
+    turn: str | None
+    """Tells it from earlier calls with the same id, which some providers reuse. None means the latest."""
+    may_be_from_format_2: bool = False
+    """Whether the run was resumed, and may have been suspended by a release that recorded no turn."""
     only_asks: bool = False
     """The function does not run. It raises `Ready` or `Withheld`."""
+    suspends_midway: bool = True
+    """False for a framework that can suspend only before a tool starts."""
+    can_be_replayed: bool = True
+    """False once a gated step has ended in a way that a replay cannot repeat. Later steps then wait."""
+    steps: dict[str, Iterator[int]] = field(default_factory=dict[str, Iterator[int]])
+
+    @property
+    def name(self) -> str:
+        return values.digest([self.conversation, self.id])[:32]
+
+    def count(self, step: str) -> int:
+        """How often this execution has already made the same gated call."""
+        return next(self.steps.setdefault(step, itertools.count()))
+
+    def suspends_for(self, refusal: "Withheld") -> str | None:
+        """The id of the continuation that the run is to be suspended for. Without one, tell the model."""
+        return refusal.waits_for if self.can_be_replayed else None
+
+
+class Connection(Protocol):
+    """Ends a tool call's open questions, and its approvals that have not run."""
+
+    def withdraw_now(self, tool_call: ToolCall, reason: str) -> None: ...
+
+    async def withdraw(self, tool_call: ToolCall, reason: str) -> None: ...
+
+
+CONNECTIONS = WeakSet[Connection]()
+"""Those of the decorated functions. A tool that is denied never runs, so it cannot say which it uses."""
+
+
+async def withdraw(tool_call: ToolCall, reason: str) -> None:
+    for connection in list(CONNECTIONS):
+        await connection.withdraw(tool_call, reason)
+
+
+def withdraw_now(tool_call: ToolCall, reason: str) -> None:
+    for connection in list(CONNECTIONS):
+        connection.withdraw_now(tool_call, reason)
 
 
 class Ready(Exception):
@@ -46,6 +95,15 @@ class Withheld(Refusal):
             return None
         return view.id if view.status == "pending" or view.work == "held" else None
 
+    @property
+    def as_ending(self) -> str:
+        """For the model, when the run is not suspended. The question is then withdrawn."""
+        return (
+            "CANCELLED: Nobody answered in time, so it was not run."
+            if self.code == "STILL_PENDING"
+            else str(self)
+        )
+
 
 CURRENT: ContextVar[ToolCall | None] = ContextVar("pausemesh.tool_call", default=None)
 
@@ -57,6 +115,12 @@ def running(call: ToolCall | None) -> Generator[None]:
         yield
     finally:
         CURRENT.reset(token)
+
+
+def running_unasked() -> AbstractContextManager[None]:
+    """Around a gated function that need not ask. The gated calls in its body wait, if they cannot suspend."""
+    call = CURRENT.get()
+    return running(None) if call and not call.suspends_midway else nullcontext()
 
 
 def withheld(refusal: Refusal) -> Refusal:

@@ -3,13 +3,25 @@
 from dataclasses import dataclass
 from typing import Any
 
-from .frameworks import ToolCall, Withheld, needs_extra, running
+from .frameworks import DENIED_IN_THE_APP, TOOL_ENDED, ToolCall, Withheld, needs_extra, running, withdraw
 
 with needs_extra("pydantic-ai"):
-    from pydantic_ai import ApprovalRequired, DeferredToolRequests, DeferredToolResults, RunContext
-    from pydantic_ai.capabilities import AbstractCapability, ValidatedToolArgs, WrapToolExecuteHandler
+    from pydantic_ai import (
+        Agent,
+        ApprovalRequired,
+        DeferredToolRequests,
+        DeferredToolResults,
+        RunContext,
+        ToolDenied,
+    )
+    from pydantic_ai.capabilities import (
+        AbstractCapability,
+        AgentNode,
+        ValidatedToolArgs,
+        WrapToolExecuteHandler,
+    )
     from pydantic_ai.exceptions import ToolFailed
-    from pydantic_ai.messages import ToolCallPart
+    from pydantic_ai.messages import ModelResponse, ToolCallPart, ToolReturnPart
     from pydantic_ai.tools import ToolDefinition
 
 __all__ = ["Approvals", "results"]
@@ -32,13 +44,36 @@ class Approvals(AbstractCapability[Any]):
         args: ValidatedToolArgs,
         handler: WrapToolExecuteHandler,
     ) -> Any:
+        tool_call = _tool_call(ctx, call.tool_call_id)
         try:
-            with running(ToolCall(ctx.conversation_id or "", call.tool_call_id)):
+            with running(tool_call):
                 return await handler(args)
         except Withheld as refusal:
-            if refusal.waits_for:
-                raise ApprovalRequired({"pausemesh": refusal.waits_for}) from None
-            raise ToolFailed(str(refusal)) from None
+            if id := tool_call.suspends_for(refusal):
+                raise ApprovalRequired({"pausemesh": id}) from None
+            await withdraw(tool_call, TOOL_ENDED)
+            raise ToolFailed(refusal.as_ending) from None
+
+    async def before_node_run(self, ctx: RunContext[Any], *, node: "AgentNode[Any]") -> "AgentNode[Any]":
+        """A call that the application denies never reaches its tool."""
+        if Agent.is_call_tools_node(node):
+            for id, result in (node.tool_call_results or {}).items():
+                if isinstance(result, ToolDenied):
+                    await withdraw(_tool_call(ctx, id), DENIED_IN_THE_APP)
+        elif Agent.is_model_request_node(node):
+            # A handler of deferred calls denies within the run.
+            for part in node.request.parts:
+                if isinstance(part, ToolReturnPart) and part.outcome == "denied":
+                    await withdraw(_tool_call(ctx, part.tool_call_id), DENIED_IN_THE_APP)
+        return node
+
+
+def _tool_call(ctx: RunContext[Any], id: str) -> ToolCall:
+    """The turn is the time of the model's response. A history that a UI sends back has lost that."""
+    response = next((each for each in reversed(ctx.messages) if isinstance(each, ModelResponse)), None)
+    run_id = response and response.run_id
+    turn = f"{run_id} {response.timestamp.timestamp()}" if response and run_id else None
+    return ToolCall(ctx.conversation_id or "", id, turn, may_be_from_format_2=run_id != ctx.run_id)
 
 
 def results(requests: DeferredToolRequests) -> DeferredToolResults:

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from . import snapshots, values
+from . import calls, policy, snapshots, values
 from .arguments import Claim, Report, Steer, Stop, whole_action
 from .asking import require_pending
 from .draft import MAX_SECRETS, Draft
@@ -62,6 +62,14 @@ def claim(draft: Draft, request: Claim) -> None:
             "INVALID_REQUEST",
             f"`lease` must be above zero and at most {format_duration(limits.max_hold)}. Change it.",
         )
+    if policy.is_outdated(draft.policy, state, draft.now):
+        said = "More is now required to approve this than when it was asked. Do not run it. Ask again."
+        if takeover:
+            raise Refusal("NOT_ALLOWED", said)
+        draft.withdraw(policy.OUTDATED)
+        draft.refusal = Refusal("STOPPED", said)
+        return
+    calls.mark_run(draft)
     draft.append(
         "claimed",
         draft.caller.actor(draft.caller.via),

@@ -65,9 +65,10 @@ def accept(question: Question, answer: Any, limits: Limits) -> Any:
         if "" not in decoded_problems or question.kind != "input":
             problems = decoded_problems
     said = "; ".join(f"{where}: {what}" if where else what for where, what in list(problems.items())[:3])
+    way_out = ", or cancel it with a reason that says what you want instead" if question.choices else ""
     raise Refusal(
         "INVALID_ANSWER",
-        f"The answer does not fit: {shorten(said, 900)}. The pause is still open: send another.",
+        f"The answer does not fit: {shorten(said, 900)}. The pause is still open: send another{way_out}.",
         fields=problems,
     )
 

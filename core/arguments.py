@@ -80,6 +80,23 @@ class DemandGiven(TypedDict, total=False):
     via: Annotated[list[Via], Field(min_length=1)]
 
 
+CallName = Annotated[Text, Field(max_length=200)]
+OriginText = Annotated[str, Field(strict=True, max_length=8192)]
+
+
+@with_config(ConfigDict(extra="forbid"))
+class GateGiven(TypedDict, total=False):
+    """What a gate knows of its call, besides the name. `calls` says how each part is used."""
+
+    origin: Annotated[dict[CallName, OriginText], Field(min_length=1, max_length=16)]
+    fingerprint: Annotated[str, Field(strict=True, pattern="^[0-9a-f]{64}$")]
+    """A digest of all that the person is shown. The same name with another one is a conflict."""
+    formerly: CallName
+    """The name that format 2 gave this call. A question stored under it carries on."""
+    related: Annotated[list[CallName], Field(max_length=4)]
+    """Other names under which the same work may have run."""
+
+
 @with_config(ConfigDict(extra="forbid"))
 @dataclass(frozen=True, kw_only=True)
 class Arguments:
@@ -105,6 +122,7 @@ class Pause(Arguments):
     scope: Text | None = None
     call: Text | None = None
     follows: Text | None = None
+    gate: GateGiven | None = None
     claim_within: Duration | None = None
     arguments_schema: dict[str, Any] | None = None
     to: Names | None = None
@@ -190,13 +208,14 @@ class Pin(Change):
 
 @dataclass(frozen=True, kw_only=True)
 class List(Arguments):
-    status: Status | Literal["all"] | None = None
+    status: Literal[Status, "all"] | None = None
     work: Work | None = None
     thread: Text | None = None
     cursor: str | None = None
     limit: Annotated[int, Field(ge=1)] = 20
     full: bool = False
     for_me: bool = False
+    tool_call: CallName | None = None
     prefix: Annotated[str, Field(pattern="^[0-9a-z]{1,64}$")] | None = None
 
 

@@ -14,6 +14,7 @@ from .identity.authority import Caller
 from .limits import Limits
 from .model import Demand, Event, Kind, Snapshot, State, Via
 from .ports import Loaded
+from .text import shorten
 from .times import format_duration, format_instant
 
 TOKENS = "tokens"
@@ -40,6 +41,7 @@ def pause(
     asked_via: Via | None = None,
     snapshot: Snapshot | None = None,
     follows: Sequence[str] = (),
+    remark: str = "",
 ) -> Draft:
     _check_question(request)
     demanded = demands.of(request)
@@ -47,7 +49,7 @@ def pause(
     approvals = max([request.approvals or 1, *(each.get("approvals", 1) for each in demanded)])
     data: dict[str, Any] = {
         "kind": kind_of(request),
-        "message": request.message,
+        "message": request.message + remark,
         "choices": request.choices,
         "schema": request.schema,
         "action": request.action and whole_action(request.action),
@@ -60,6 +62,7 @@ def pause(
         "metadata": request.metadata,
         "scope": request.scope or caller.directory,
         "call": request.call,
+        "origin": request.gate and request.gate.get("origin"),
         "follows": list(follows) or None,
         "claim_within_seconds": request.claim_within and request.claim_within.total_seconds(),
         "arguments_schema": request.arguments_schema,
@@ -163,6 +166,8 @@ def holds_token(draft: Draft, request: Resume) -> bool | None:
 
 
 def may_resume(draft: Draft, request: Resume) -> None:
+    if draft.caller.verified and demands.person(draft.caller.name) in draft.roster.revoked:
+        raise Refusal("NOT_ALLOWED", "Your access has been revoked. Ask the operator.")
     strike_revoked(draft)
     needs = demands.needs(draft.state, draft.caller, draft.roster)
     draft.permission = answering.with_needs(draft.caller, draft.state, needs, holds_token(draft, request))
@@ -228,7 +233,8 @@ def require_pending(state: State) -> None:
         case "pending":
             return
         case "cancelled":
-            raise Refusal("CANCELLED", "It was cancelled. Pause again if you still need an answer.")
+            why = f": {shorten(state.reason, 1000)}\n" if state.reason else ". "
+            raise Refusal("CANCELLED", f"It was cancelled{why}Pause again if you still need an answer.")
         case "expired":
             raise Refusal(
                 "EXPIRED",

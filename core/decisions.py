@@ -15,7 +15,7 @@ from .ports import UNIQUE, Loaded
 
 A = TypeVar("A", bound=arguments.Arguments)
 
-_NOT_CONTENT = ("token", "if_version")
+_NOT_CONTENT = ("token", "if_version", "gate")
 _UNCHANGED = -1
 
 
@@ -35,6 +35,13 @@ class Rule(Generic[A]):
 def _may_report(draft: Draft, request: arguments.Report) -> None:
     authority.require_agent(draft.caller, "report")
     acting.may_report(draft, request)
+
+
+def _may_stop(draft: Draft, request: arguments.Stop) -> None:
+    """A gate may withdraw its own approved call, until that is claimed."""
+    state = draft.state
+    if not (state.is_gated and not state.attempt and authority.owns(draft.caller, state.requested_by)):
+        authority.require_person(draft.caller, "stop")
 
 
 def _pin(draft: Draft, request: arguments.Pin) -> None:
@@ -59,7 +66,7 @@ RULES: dict[str, Rule[Any]] = {
         (acting.CLAIMS,),
     ),
     "steer": Rule(acting.steer, lambda d, _: authority.require_person(d.caller, "steer")),
-    "stop": Rule(acting.stop, lambda d, _: authority.require_person(d.caller, "stop")),
+    "stop": Rule(acting.stop, _may_stop),
 }
 EVICT = Rule(snapshots.evict)
 STRIKE = Rule(asking.strike_revoked)

@@ -51,6 +51,8 @@ class Draft:
         """What `may_resume` found."""
         self.followed: Sequence[State] = ()
         """The lost runs of the same call that it follows, as they are now."""
+        self.refusal: Refusal | None = None
+        """Raised once the change is committed."""
         self._loaded = loaded
 
     def observe(self, look: Callable[[Workspaces | None], Awaitable[T]]) -> T:
@@ -99,7 +101,11 @@ class Draft:
         for earlier in self.followed:
             if earlier.stage == "done" and self.state.stage in ("pending", "unclaimed"):
                 reason = f"Withdrawn: the earlier run, {earlier.id}, has finished after all."
-                self.append("cancelled" if self.state.stage == "pending" else "stopped", None, reason=reason)
+                self.withdraw(reason)
+
+    def withdraw(self, reason: str) -> None:
+        """End a question that is open, or whose answer nobody has acted on."""
+        self.append("cancelled" if self.state.stage == "pending" else "stopped", None, reason=reason)
 
     def issue(self, mark: str, prefix: str, *, alone: bool = False) -> str | None:
         """A new secret, of which the mark keeps the hash. None if it has as many as it may."""

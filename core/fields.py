@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any, Literal, NamedTuple, cast
 
+from .answers import Question, answer_schema
 from .arguments import MISSING
 from .schemas import FORMATS
 from .text import visible
@@ -13,6 +14,8 @@ from .text import visible
 Control = Literal["text", "line", "number", "one", "many", "object", "array", "json"]
 
 MAX_ROWS = 100
+NONE_OF_THESE = "None of these."
+"""The reason on record when a person declines a choice without a comment."""
 _MAX_PARTS = 200
 _MAX_DEPTH = 6
 _MAX_OPTIONS = 500
@@ -124,6 +127,11 @@ def hint_of(node: Mapping[str, Any], *, with_format: bool = True) -> str:
         text.format(limits[key]) for key, text in _LIMITS.items() if type(limits.get(key)) in (int, float)
     ]
     return " ".join(filter(None, [str(node.get("description", "")), form, *told]))
+
+
+def is_a_choice(question: Question) -> bool:
+    """Whether it takes only what it lists, so that the person needs a way to say "none of these"."""
+    return question.kind == "input" and shape_of(answer_schema(question)).control in ("one", "many")
 
 
 def asks_for_secret(schema: object) -> bool:

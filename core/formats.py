@@ -34,6 +34,7 @@ ADDED: dict[str, int] = {
     "escalated.to": 2,
     "via:slack": 2,
     "cancelled by nobody": 2,
+    "paused.origin": 3,
 }
 NEWEST = max(ADDED.values())
 

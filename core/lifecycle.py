@@ -62,6 +62,8 @@ HOUSEKEEPING: frozenset[EventType] = frozenset({"pinned", "unpinned", "evicted"}
 """These may come at any stage, and move nothing."""
 ON_DEADLINE: dict[Stage, EventType] = {"pending": "expired", "unclaimed": "stopped", "held": "lost"}
 UNFINISHED: frozenset[Stage] = frozenset({"pending", "unclaimed", "held", "lost"})
+UNSPENT: frozenset[Stage] = frozenset({"pending", "answered", "unclaimed"})
+"""The question is open, or nobody has acted on its answer yet."""
 WAITS_THROUGH: dict[Until, frozenset[Stage]] = {
     "settled": frozenset({"pending"}),
     "ended": frozenset({"pending", "unclaimed", "held"}),

@@ -11,12 +11,13 @@ from .errors import Refusal
 from .lifecycle import MOVES, ON_DEADLINE, SHOWN_AS
 from .limits import Limits
 from .model import Stage, State
-from .ports import PART, Log, Query, Row, Rows, Slice
+from .ports import PART, Log, Query, Row, Slice
 from .view import Continuation, Page, brief
 
 PAGE_SIZE = 1024 * 1024
 """A page ends once it holds about this many bytes, and its cursor leads to the rest."""
 _MOST_PAGES_READ = 50
+_ROWS_AT_ONCE = 100
 
 
 def query(request: List, owner: str | None, limits: Limits) -> Query:
@@ -48,25 +49,39 @@ async def page(
     query: Query,
     request: List,
     show: Callable[[Sequence[Row], datetime], Awaitable[list[Continuation]]],
+    sees: Callable[[State], bool],
 ) -> Page:
-    """Long rows are read a few at a time, and only what is shown of them is kept."""
+    """Long rows are read a few at a time, and only what is shown of them is kept.
+
+    No index knows what `sees` passes over, so after many such rows the page ends early, with a cursor.
+    """
     views: list[Continuation] = []
-    omitted = size = 0
+    omitted = size = passed_over = 0
+    room = request.limit
     while True:
         found = await log.page(query)
-        room = query.limit - 1
-        rows = found.rows[:room]
+        read = _up_to(found.rows, room, sees)
+        rows = [row for row in read if sees(row.state)]
         shown = await show(rows, found.now)
-        omitted += left_out(found, room) + len(rows) - len(shown)
+        is_last = not found.cut and len(read) == len(found.rows) < query.limit
+        oldest = 0 if is_last else read[-1].number
+        omitted += sum(each.number > oldest for each in found.left_out) + len(rows) - len(shown)
         views += shown if request.full else map(brief, shown)
-        if not found.cut and len(found.rows) <= room:
+        if is_last:
             return Page(views, None, omitted)
-        if found.cut and not request.full:
-            size += sum(map(weight, views[len(views) - len(shown) :]))
-        if request.full or len(rows) == room or size >= PAGE_SIZE:
-            return Page(views, cursor(rows[-1].number), omitted)
-        query = replace(query, limit=query.limit - len(rows), before=rows[-1].number)
+        if found.cut:
+            size += PAGE_SIZE if request.full else sum(map(weight, views[len(views) - len(shown) :]))
+        room, passed_over = room - len(rows), passed_over + len(read) - len(rows)
+        if not room or size >= PAGE_SIZE or passed_over >= _MOST_PAGES_READ * _ROWS_AT_ONCE:
+            return Page(views, cursor(oldest), omitted)
+        query = replace(query, limit=max(room + 1, _ROWS_AT_ONCE if passed_over else 0), before=oldest)
         await log.give_way()
+
+
+def _up_to(rows: Sequence[Row], count: int, sees: Callable[[State], bool]) -> Sequence[Row]:
+    """The rows before the first that the caller sees and that the page has no room for."""
+    seen = [index for index, row in enumerate(rows) if sees(row.state)]
+    return rows[: seen[count]] if len(seen) > count else rows
 
 
 async def page_for_me(
@@ -76,7 +91,7 @@ async def page_for_me(
     show_if_mine: Callable[[State, datetime], Awaitable[Continuation | None]],
 ) -> Page:
     """No index knows who counts, so this reads through what is pending, a bounded stretch at a time."""
-    query = replace(query, limit=100, max_size=PART)
+    query = replace(query, limit=_ROWS_AT_ONCE, max_size=PART)
     views: list[Continuation] = []
     size = 0
     for _ in range(_MOST_PAGES_READ):
@@ -101,12 +116,6 @@ def weight(view: Continuation) -> int:
 
 def cursor(number: int) -> str:
     return f"p{number}"
-
-
-def left_out(found: Rows, size: int) -> int:
-    """How many from a newer release belong to a page of this size, and not to the next."""
-    last = found.rows[:size][-1].number if found.cut or len(found.rows) > size else 0
-    return sum(each.number > last for each in found.left_out)
 
 
 def slices(stages: Collection[Stage]) -> list[Slice]:

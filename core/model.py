@@ -181,6 +181,7 @@ class State:
     metadata: dict[str, Any] | None = None
     scope: str | None = None
     call: str | None = None
+    origin: dict[str, str] | None = None
     follows: list[str] | None = None
     """Earlier runs of the same call that were lost when this was asked, and so may yet finish."""
     claim_within_seconds: float | None = None
@@ -216,3 +217,8 @@ class State:
     @property
     def owner(self) -> str:
         return self.requested_by["name"]
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether a gate asked it: the decorator, `ask`, `run`, the hook or the guard."""
+        return self.call is not None or self.origin is not None

@@ -11,6 +11,9 @@ from .identity import demands
 from .limits import Limits
 from .model import Action, State
 
+OUTDATED = "Withdrawn: more is now required to approve it than when it was asked."
+"""The reason on record. A gate that meets it asks again."""
+
 
 class Rule(Protocol):
     @property
@@ -69,13 +72,36 @@ def applied(request: Pause, rules: Sequence[Rule], now: datetime, limits: Limits
     return request
 
 
+def demands_more(request: Pause, state: State, now: datetime) -> bool:
+    """Whether a repeat of a call, with today's rules applied, requires more than its question did."""
+    wanted: list[Mapping[str, Any]] = [*demands.of(request), {"approvals": request.approvals or 1}]
+    if request.workspace is not None and state.snapshot is None:
+        return True
+    return not demands.are_met_by(state, wanted) or _is_too_old(state, request.claim_within, now)
+
+
+def is_outdated(policy: Policy | None, state: State, now: datetime) -> bool:
+    """Whether today's rules require more of an approval than it was given under. Raises if they deny it."""
+    if policy is None or state.action is None:
+        return False
+    rules = _allowed(policy, state.action, "Do not run it, and tell the user.")
+    return not demands.are_met_by(state, [rule.demand for rule in rules]) or any(
+        _is_too_old(state, rule.claim_within, now) for rule in rules
+    )
+
+
+def _is_too_old(state: State, claim_within: timedelta | None, now: datetime) -> bool:
+    answered = state.settled_at
+    return state.stage == "unclaimed" and bool(claim_within and answered and answered + claim_within < now)
+
+
 def check_edit(policy: Policy | None, state: State, arguments: dict[str, Any]) -> None:
     """An approver may not turn the action into one that they could not have approved."""
     if policy is None or state.action is None:
         return
     way_out = "The pause is still open: answer it as it was asked, or with another edit."
     for rule in _allowed(policy, Action(name=state.action["name"], arguments=arguments), way_out):
-        if demands.restricts(rule.demand) and rule.demand not in (state.demands or ()):
+        if not demands.are_met_by(state, [rule.demand]):
             raise Refusal(
                 "NOT_ALLOWED",
                 f'This edit falls under the rule "{rule.name}", which demands other approvals. {way_out}',

@@ -84,6 +84,8 @@ def _in_words(error: Any) -> str:
         return f"it must be {wanted}"
     if error.schema_path and error.schema_path[-1] == "pattern":
         return "it is not in the format that is asked for"
+    if error.schema_path and error.schema_path[-1] == "const":
+        return f"it can only be {shorten(values.encode(error.kind.expected_value).decode('utf-8'), 200)}"
     return shorten(error.message, 300)
 
 

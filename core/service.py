@@ -7,6 +7,7 @@ import copy
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from typing import Any, Literal, Self, TypeVar
@@ -306,10 +307,8 @@ class Continuations(Operations):
 
     async def _roster_for(self, state: State) -> demands.Roster:
         """Revocations are read after the state, so one that comes later changes the state's revision."""
-        if not (state.approvals or state.demands or self.team.by_address):
-            return demands.NOBODY
         names = {demands.person(by["name"]) for by in state.approved_by or ()}
-        if self.caller.vouched_by and (state.approvals or state.demands):
+        if self.caller.role == "approver" and self.caller.verified:
             names.add(demands.person(self.caller.name))
         return self._roster(state, [name for name in names if await people.is_revoked(self.store, name)])
 
@@ -337,6 +336,9 @@ class Continuations(Operations):
 
     async def _one(self, step: Step) -> Continuation:
         (draft,) = await self._change([step])
+        if draft.refusal is not None:
+            draft.refusal.continuation = await self._show(draft.state)
+            raise draft.refusal
         return await self._show(draft.state, **draft.extra)
 
     async def _show(self, state: State, **extra: Any) -> Continuation:
@@ -353,12 +355,17 @@ class Continuations(Operations):
         while True:
             if key is not None and (id := await log.find(key.mark)):
                 return await self._one(Step(id, decisions.PAUSE_AGAIN, request, key))
-            rules = policy.rules_for(self.policy, request)
-            successor = await self._next_of_call(request)
-            if isinstance(successor, State):
-                return await self._show(successor, first=False)
             now = await log.now()
-            applied = policy.applied(request, rules, now, self.limits)
+            applied = policy.applied(request, policy.rules_for(self.policy, request), now, self.limits)
+            try:
+                next = await self._series().next_for(applied)
+            except calls.Conflict as conflict:
+                conflict.continuation = await self._show(conflict.state)
+                raise
+            if next.existing is not None:
+                if await self._commit(next.changed):
+                    return await self._show(next.existing, first=False)
+                continue
             ask = partial(
                 asking.pause,
                 applied,
@@ -366,7 +373,8 @@ class Continuations(Operations):
                 self.caller,
                 self.limits,
                 snapshot=snapshot,
-                follows=successor.follows,
+                follows=next.follows,
+                remark=next.remark,
             )
             draft = await self.aside(ask) if _has_schema(request) else ask()
             await self._check_who_approves(draft.state)
@@ -377,32 +385,24 @@ class Continuations(Operations):
                 draft = await self.aside(partial(ask, via)) if _has_schema(request) else ask(via)
             if key is not None:
                 key.record(draft)
-            draft.marks |= successor.marks
+            draft.marks |= next.marks
             await turn.end_if_long()
             await escalation.note(self.store.records, draft.state)
             async with self.quotas.room_for(draft.state, log) if self.quotas else nullcontext():
-                committed = await log.commit([draft.write()])
+                committed = await self._commit([*next.changed, draft])
             if committed:
                 return await self._show(draft.state, first=True, **draft.extra)
+
+    def _series(self) -> calls.Series:
+        async def load(id: str, marks: tuple[str, ...]) -> Draft:
+            return (await self._load(Step(id, also=marks)))()
+
+        return calls.Series(self.store.log, self.caller.name, load)
 
     async def _check_who_approves(self, state: State) -> None:
         if any("to" in each for each in state.demands or ()):
             known = await people.known(self.store, self.policy, self.team)
             people.require_possible(state, self._roster(state), known, self.team)
-
-    async def _next_of_call(self, request: arguments.Pause) -> State | calls.Successor:
-        if request.call is None:
-            return calls.Successor()
-        prefix = calls.prefix(self.caller, request.call)
-        if (found := await self.store.log.find_last(prefix)) is None:
-            return calls.first(prefix, request)
-        id, mark = found
-        (last,) = await self._change([Step(id, also=(mark,))])
-        try:
-            return calls.after(request, mark, last.mark(mark) or "", last.state, last.followed)
-        except Refusal as refusal:
-            refusal.continuation = await self._show(last.state)
-            raise
 
     async def _wait(self, request: arguments.Wait) -> Continuation:
         steps, stages = [Step(request.id)], lifecycle.WAITS_THROUGH[request.until]
@@ -424,11 +424,16 @@ class Continuations(Operations):
 
     async def _list(self, request: arguments.List) -> Page:
         query = listing.query(request, self._only_owner, self.limits)
+        if request.tool_call is not None:
+            query = replace(query, ids=await self._series().of_tool_call(request.tool_call, query.limit))
         if request.for_me:
             return await listing.page_for_me(self.store.log, query, request, self._if_for_me)
-        return await listing.page(self.store.log, query, request, self._listed)
+        sees = partial(authority.sees, self.caller)
+        return await listing.page(self.store.log, query, request, self._listed, sees)
 
     async def _if_for_me(self, listed: State, now: datetime) -> Continuation | None:
+        if not authority.sees(self.caller, listed):
+            return None
         state = await self.current(listed, now)
         if state.stage == "pending" and self.permission(state).waits_for_caller:
             return await self._show(state)

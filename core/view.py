@@ -28,7 +28,7 @@ from .text import shorten
 from .values import adapter, assemble, encode
 
 _BRIEF = 500
-_LONG_FIELDS = (
+CALLERS_FIELDS = (
     "message",
     "note",
     "scope",
@@ -75,6 +75,8 @@ class Continuation:
     """Where it was asked from, such as a function or a directory."""
     call: str | None = None
     """Names the gated call that it is a question of."""
+    origin: dict[str, str] | None = None
+    """Which gate asked, and from where: a directory, a conversation or the like."""
     follows: list[str] | None = None
     """Earlier runs of that call that were lost when this was asked."""
     arguments_schema: dict[str, Any] | None = None
@@ -178,7 +180,11 @@ _NEXT: dict[Stage, str] = {
     "denied": "It was denied. Do not go ahead. Tell the user.",
     "answered": "Carry on with this answer.",
     "unclaimed": "Call claim with this id, do the work once, then call report.",
-    "held": "A worker holds this. Unless you have its claim, do not do the work.",
+    "held": (
+        "A worker holds this. Unless you have its claim, do not do the work. If you claimed it and no longer "
+        "have the claim, check whether the work took effect, and tell the user. The record becomes lost at "
+        "`lease_ends_at`, and they can close it. Only if it did not take effect, ask again with a new pause."
+    ),
     "lost": (
         "Its worker went silent, so the work may or may not have happened. Do not run it. "
         "Tell the user, and ask again with a new pause if it is still needed."
@@ -213,6 +219,8 @@ def show(
         state.stage in ("denied", "answered", "unclaimed") or "claim" in extra
     ):
         advice = " ".join([*_conditions(state, comments), advice])
+    elif state.stage == "cancelled" and state.reason:
+        advice = f"Read `reason` first: it may say what to do instead. {advice}"
     if directory and state.scope not in (None, directory) and state.stage in _TO_ACT_ON:
         advice = f"{_ELSEWHERE} {advice}"
     extra["next"] = advice
@@ -234,6 +242,7 @@ def show(
         "metadata": state.metadata,
         "scope": state.scope,
         "call": state.call,
+        "origin": state.origin,
         "follows": state.follows,
         "arguments_schema": state.arguments_schema,
         "requested_by": state.requested_by,
@@ -316,7 +325,7 @@ def _conditions(state: State, comments: list[Comment] | None) -> Iterable[str]:
 def brief(view: Continuation) -> Continuation:
     """Cut long text short. Other long values are left out whole: part of an action would mislead."""
     cut: dict[str, Any] = {}
-    for name in _LONG_FIELDS:
+    for name in CALLERS_FIELDS:
         value = getattr(view, name)
         if isinstance(value, str):
             if len(value) > _BRIEF:

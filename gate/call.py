@@ -1,52 +1,93 @@
-"""A gated call: what happens when one arrives, by what became of the last one like it."""
+"""A gated call: what identifies it, and what it gets, by what became of the last one like it."""
 
 import math
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from ..core import Action, Claimed, Continuation, Refusal, values
+from ..core.policy import OUTDATED
 from .worker import Worker
-
-NOT_RUN = "not_run"
-"""In the result of a failure that came before the work began: why."""
-UNREPORTED = "unreported"
-"""In the result of a run that was closed because its host never said how it ended."""
 
 _DENIAL_STANDS = timedelta(minutes=10)
 _ANSWER_KEEPS = timedelta(days=1)
-_EARLIER = "\n\nEarlier: "
-_ORIGIN = "tool_call"
+_MOST_STEPS = 100
+_QUESTION = ("kind", "choices", "schema", "url")
+
+
+class ToolStep(NamedTuple):
+    """A gated call's place in a framework's tool call, which is the same each time that is replayed."""
+
+    tool_call: str
+    turn: str
+    repeat: int
+    """How many calls like this one came before it in the same tool call."""
+    may_be_from_format_2: bool
 
 
 @dataclass(frozen=True, kw_only=True)
 class Call:
+    """With a key, a call is known by that key. Without one, by what is shown and by where it came from."""
+
     message: str
+    origin: Mapping[str, str]
+    """Which gate asks, and from where. Without a key, an approval serves only a call of the same origin."""
     scope: str | None = None
     action: Action | None = None
     key: str | None = None
-    """Without one, a call is known by its content, since the ids that hosts give calls change on a retry."""
-    origin: str | None = None
-    """Names a caller that may come back. It then gets the ending of its own question, and asks no other."""
+    unscoped_key: str | None = None
+    """What the key would be if the function had no scope."""
+    step: ToolStep | None = None
+    remark: str | None = None
+    """Shown after the message. It may change on a retry, so it is no part of what identifies the call."""
+    question: Any = None
+    """Identifies the call in place of the message, where that alone would not do."""
+    adopts: bool = True
+    """Whether it may carry on a question of format 2, which does not say where it came from."""
     fields: Mapping[str, Any] = field(default_factory=dict[str, Any])
     """Other arguments of `pause`."""
 
+    @property
+    def runs_once(self) -> bool:
+        """Whether a repeat gets the first one's result. Otherwise it is a new question."""
+        return self.key is not None or self.step is not None
+
+    @cached_property
     def request(self) -> dict[str, Any]:
-        request: dict[str, Any] = {
-            "message": self.message,
-            "scope": self.scope,
-            "action": self.action,
-            **self.fields,
-        }
-        if self.origin is not None:
-            request["metadata"] = dict[str, Any](request.get("metadata") or {}) | {_ORIGIN: self.origin}
+        """The arguments of `pause`."""
+        fields, step = self.fields, self.step
+        asked = [fields.get(name) for name in _QUESTION]
+        shown = values.digest([self.question or self.message, self.scope, self.action, *asked])
+        origin = {**self.origin, **({"tool_call": step.tool_call, "turn": step.turn} if step else {})}
+        gate: dict[str, Any] = {"origin": origin, "fingerprint": shown}
+        message = "\n\n".join(filter(None, [self.message, self.remark]))
+        request = {"message": message, "scope": self.scope, "action": self.action, **fields, "gate": gate}
         if self.key is not None:
-            return request | {"call": values.digest(["key", self.key])}
-        question = [request.get(name) for name in ("message", "kind", "choices", "schema", "url", "thread")]
-        request["call"] = values.digest([self.scope, self.action or question])
-        return request | {"claim_within": request.get("claim_within") or _ANSWER_KEEPS}
+            if self.unscoped_key is not None:
+                gate["related"] = [_name_of_key(self.unscoped_key)]
+            return request | {"call": _name_of_key(self.key)}
+        if step is not None:
+            if step.may_be_from_format_2 and not step.repeat:
+                gate["formerly"] = _name_of_key(values.digest([self.scope, self.action, step.tool_call]))
+            return request | {"call": values.digest([shown, origin, step.repeat])}
+        thread = None if self.action else fields.get("thread")
+        formerly = values.digest([self.scope, self.action or [self.message, *asked, thread]])
+        gate |= {"formerly": formerly} if self.adopts else {"related": [formerly]}
+        return request | {
+            "call": values.digest([shown, origin, thread, str(fields.get("workspace"))]),
+            "claim_within": fields.get("claim_within") or _ANSWER_KEEPS,
+        }
+
+    def asked(self, view: Continuation) -> bool:
+        """Whether the question is this very tool call's. It then gets its ending, and asks no other."""
+        if (step := self.step) is None or self.key is None:
+            return step is not None
+        if view.origin is None:
+            return step.may_be_from_format_2 and (view.metadata or {}).get("tool_call") == step.tool_call
+        return (view.origin.get("tool_call"), view.origin.get("turn")) == (step.tool_call, step.turn)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +105,7 @@ class Gate:
         deadline = _deadline(wait)
         view = await self.settled(call, deadline)
         while True:
-            if call.key is not None:
+            if call.runs_once:
                 if view.work == "held":
                     view = await self.worker.wait(view, deadline, "ended")
                 if view.work == "done":
@@ -72,7 +113,10 @@ class Gate:
             try:
                 return await self.claim(view, **claim)
             except Refusal as refusal:
-                if call.key is None or not (ahead := await self._run_ahead(refusal.continuation)):
+                if view.work == "unclaimed" and is_outdated(refusal):
+                    view = await self.settled(call, deadline)
+                    continue
+                if not call.runs_once or not (ahead := await self._run_ahead(refusal.continuation)):
                     raise
                 ahead = await self.worker.wait(ahead, deadline, "ended")
                 if ahead.work == "done":
@@ -90,27 +134,34 @@ class Gate:
 
     async def answer(self, call: Call, wait: float | None = None) -> Any:
         """The answer to a question. Without a key it is used up, so that the next call asks again."""
-        view = await self.settled(call, _deadline(wait))
-        if call.key is not None and view.status == "resumed" and view.approved is not False and not view.work:
+        deadline = _deadline(wait)
+        while True:
+            view = await self.settled(call, deadline)
+            if (
+                call.key is not None
+                and view.status == "resumed"
+                and view.approved is not False
+                and not view.work
+            ):
+                return view.answer
+            try:
+                claimed = await self.claim(view)
+            except Refusal as refusal:
+                if view.work == "unclaimed" and is_outdated(refusal):
+                    continue
+                # Those who joined a question share its answer. An approval without a key serves one.
+                if refusal.code != "ALREADY_CLAIMED" or (view.approved and call.key is None):
+                    raise
+            else:
+                await self.worker.operations.report(view.id, claim=claimed.claim, outcome="done")
             return view.answer
-        try:
-            claimed = await self.claim(view)
-        except Refusal as refusal:
-            # Those who joined a question share its answer. An approval without a key serves one.
-            if refusal.code != "ALREADY_CLAIMED" or (view.approved and call.key is None):
-                raise
-        else:
-            await self.worker.operations.report(view.id, claim=claimed.claim, outcome="done")
-        return view.answer
 
     async def settled(self, call: Call, deadline: float) -> Continuation:
         """Join the call's question or ask one, and wait for it. It is still pending if the time ran out."""
-        operations, request = self.worker.operations, call.request()
-        view = await operations.perform("pause", request)
+        operations = self.worker.operations
+        view = await operations.perform("pause", call.request)
         if not view.first and self._asks_again(call, view):
-            if call.action is not None and (earlier := _earlier(view)):
-                request["message"] += _EARLIER + earlier
-            view = await operations.perform("pause", request | {"follows": view.id})
+            view = await operations.perform("pause", call.request | {"follows": view.id})
         if view.status == "pending":
             await self.reach(view, time.monotonic() < deadline)
         return await self.worker.wait(view, deadline)
@@ -118,7 +169,9 @@ class Gate:
     def _asks_again(self, call: Call, last: Continuation) -> bool:
         if last.status == "pending" or last.work in ("unclaimed", "held"):
             return False
-        if call.origin is not None and (last.metadata or {}).get(_ORIGIN) == call.origin:
+        if last.reason == OUTDATED:
+            return True
+        if call.asked(last):
             return False
         if last.answered_at is not None and last.work is None:
             lasts = _DENIAL_STANDS if last.approved is False else _ANSWER_KEEPS
@@ -137,12 +190,48 @@ class Gate:
             )
         return await self.worker.claim(view, **more)
 
+    async def latest_turn(self, tool_call: str) -> str:
+        """The turn in which a tool call with this name last asked. Empty if none has."""
+        return next((_turn_of(view) for view in await self._questions_of(tool_call, 1)), "")
+
+    async def withdraw(self, tool_call: str, turn: str | None, reason: str) -> None:
+        """End a tool call's open questions, and its approvals that have not run. None is its latest turn."""
+        operations, views = self.worker.operations, await self._questions_of(tool_call, _MOST_STEPS)
+        for view in views:
+            if _turn_of(view) != (_turn_of(views[0]) if turn is None else turn):
+                continue
+            while view.status == "pending" or view.work == "unclaimed":
+                end = operations.cancel if view.status == "pending" else operations.stop
+                try:
+                    view = await end(view.id, reason=reason, if_version=view.version)
+                except Refusal as refusal:
+                    if refusal.continuation is None or refusal.continuation.version == view.version:
+                        raise
+                    view = refusal.continuation
+
+    async def _questions_of(self, tool_call: str, limit: int) -> list[Continuation]:
+        query = {"status": "all", "tool_call": tool_call, "limit": limit}
+        return (await self.worker.operations.perform("list", query)).items
+
     async def _run_ahead(self, view: Continuation | None) -> Continuation | None:
         """The run that took this one's place: another caller's, or a lost one that has come back."""
         if view is None or view.status == "pending" or view.approved is False:
             return None
         earlier = [] if view.attempt else [await self.worker.operations.get(id) for id in view.follows or ()]
         return next((each for each in (view, *earlier) if each.work in ("held", "done")), None)
+
+
+def is_outdated(refusal: Refusal) -> bool:
+    """Whether a claim found that more is now required. The question was ended, and is to be asked again."""
+    return refusal.continuation is not None and refusal.continuation.reason == OUTDATED
+
+
+def _name_of_key(key: str) -> str:
+    return values.digest(["key", key])
+
+
+def _turn_of(view: Continuation) -> str:
+    return (view.origin or {}).get("turn", "")
 
 
 def _still_pending(view: Continuation) -> Refusal:
@@ -152,24 +241,3 @@ def _still_pending(view: Continuation) -> Refusal:
 
 def _deadline(wait: float | None) -> float:
     return math.inf if wait is None else time.monotonic() + wait
-
-
-def _earlier(last: Continuation) -> str:
-    """What the person should know of the last one before they approve another."""
-    before = last.message.partition(_EARLIER)[2]
-    if last.ended_at is None:
-        return before
-    at = f"{last.ended_at:%Y-%m-%d %H:%M} UTC"
-    match last.work, last.result:
-        case "done", _:
-            return f"this last ran at {at}."
-        case _, {"not_run": str(why)}:
-            return f"the last approval was not used, because {why} {before}".rstrip()
-        case _, {"unreported": True}:
-            return "the host never said how the last run ended. It may have run, or still be running."
-        case "failed", _:
-            return f"the last run failed at {at}. It may have run, in whole or in part."
-        case "stopped", _:
-            return f"the last run was stopped at {at}. It may have run, in whole or in part."
-        case _:
-            return f"the last run was lost by {at}: its worker went silent. It may have run."

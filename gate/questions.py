@@ -1,34 +1,77 @@
 """What the hook and the guard ask a person, and what they tell the model when a call does not run."""
 
+import json
+from collections.abc import Mapping
 from typing import Any
 
-from ..core import Action, Refusal
-from ..core.identity.demands import in_words
+from ..core import Action, Continuation, Refusal
+from ..core.identity.demands import are_met_by, in_words
 from ..core.text import shorten, visible
 from .call import Call
 from .policy.judging import Verdict
 
 _WANTS_TO = {"shell": "run a command", "edit": "change files", "read": "read a file", "fetch": "fetch a page"}
 _LONGEST_DESCRIPTION = 300
+_LONGEST_EDIT_TOLD = 4000
 
 
 def gated_call(
-    verdict: Verdict, action: Action, *, scope: str, asker: str, description: str | None = None, **fields: Any
+    verdict: Verdict,
+    action: Action,
+    *,
+    scope: str,
+    asker: str,
+    origin: Mapping[str, str],
+    description: str | None = None,
+    exact_form: object = None,
+    **fields: Any,
 ) -> Call:
     """`asker` names the host. `description` is the model's own, which is shown and is no part of the call.
 
-    `fields` are more arguments of `pause`. The rules go along, since the service may not have this policy,
-    and cannot see a tool's hints or this machine's links.
+    `exact_form` tells apart calls that the action shows alike. `fields` are more arguments of `pause`. The
+    rules go along, since the service may not have this policy, and cannot see a tool's hints or this
+    machine's links.
     """
     name = action["name"]
-    lines = [f"{asker} wants to {_WANTS_TO.get(name) or f'call {name}'}.", *verdict.reasons]
+    wants = f"{asker} wants to {_WANTS_TO.get(name) or f'call {name}'}."
+    remark = None
     if description and description.strip():
-        said = shorten(visible(" ".join(description.split())), _LONGEST_DESCRIPTION)
-        lines.append(f"The model says: {said}")
+        remark = f"The model says: {shorten(visible(' '.join(description.split())), _LONGEST_DESCRIPTION)}"
     for time in ("expires_in", "claim_within"):
         fields[time] = min((each for rule in verdict.rules if (each := getattr(rule, time))), default=None)
     fields["demands"] = [dict(rule.demand) for rule in verdict.rules] or None
-    return Call(message="\n\n".join(lines), scope=scope, action=action, fields=fields)
+    return Call(
+        message="\n\n".join([wants, *verdict.reasons]),
+        # Without the reasons, so that a stricter rule ends the open question and leaves none behind.
+        question=[wants, exact_form],
+        remark=remark,
+        origin=origin,
+        scope=scope,
+        action=action,
+        adopts=False,
+        fields=fields,
+    )
+
+
+def objection(verdict: Verdict, claimed: Continuation) -> str | None:
+    """Why an approved call may not run after all, by the verdict on it as it is now, with any edit."""
+    if verdict.decision == "deny":
+        return f"the policy denies it. {' '.join(verdict.reasons)}"
+    for rule in verdict.rules if verdict.decision == "ask" else ():
+        if not are_met_by(claimed, [rule.demand]):
+            return f'the rule "{rule.name}" demands other approvals for it.'
+    return None
+
+
+def told_of_approval(claimed: Continuation, was_edited: bool) -> str:
+    """For the model: the edit and the comments. Empty if there were none."""
+    said: list[str] = []
+    if was_edited and claimed.action:
+        arguments = shorten(json.dumps(claimed.action["arguments"], ensure_ascii=False), _LONGEST_EDIT_TOLD)
+        said.append(f"The person who approved this call edited the arguments to: {arguments}")
+    comments = [each["text"] for each in claimed.comments or ()] or [claimed.answer.get("comment")]
+    said += [f"The approver's comment: {comment}" for comment in comments if comment]
+    return "\n".join(said)
 
 
 def not_run(refusal: Refusal) -> str:

@@ -6,7 +6,6 @@ import os
 import sqlite3
 import subprocess
 import sys
-import zipfile
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from pathlib import Path
@@ -21,27 +20,17 @@ from pausemesh.server.wiring import open_service
 from pausemesh.store import open_store
 from pausemesh.store.postgres import migrate, schema
 from pausemesh.store.sql import Migration
-from support.programs import missing
 from support.refusals import refused
-from support.repos import git, repository
+from support.releases import FORMAT_1, FORMAT_2, python_of
+from support.repos import repository
 
-FORMAT_1 = "6237e39"
 TESTS = Path(__file__).parent
 TABLES = ("heads", "events", "marks", "records")
 
 
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
-    """How to run Python with that release as `pausemesh`: the command, and its variables."""
-    folder = tmp_path_factory.mktemp("released")
-    if not git(TESTS, "rev-parse", "--verify", "--quiet", f"{FORMAT_1}^{{commit}}", check=False):
-        missing(f"commit {FORMAT_1} is not in this checkout: git fetch --unshallow")
-    git(TESTS.parent, "archive", "-o", folder / "source.zip", FORMAT_1, "core", "store", "adapters", "server")
-    with zipfile.ZipFile(folder / "source.zip") as archive:
-        archive.extractall(folder / "pausemesh")
-    (folder / "pausemesh" / "__init__.py").touch()
-    # Without `site`, an editable install cannot put this checkout in its place.
-    return [sys.executable, "-S", "-P"], {"PYTHONPATH": os.pathsep.join([str(folder), *sys.path])}
+    return python_of(FORMAT_1, tmp_path_factory.mktemp("released"))
 
 
 @pytest.fixture(params=["sqlite", "postgres", "runtime role", "pgbouncer"])
@@ -108,6 +97,56 @@ async def test_format_1_opens_whole_and_its_process_then_writes_nothing(released
             assert (await bot.restore(held.id, into=tmp_path / "copy")).restored["exact"]
             assert (tmp_path / "copy" / "app.py").read_bytes() == b"replicas = 2\n"
             assert (await bot.report(held.id, claim=kept["claim"], outcome="done")).work == "done"
+
+
+PAYMENTS = """
+import sys, pausemesh
+
+def paying(**options):
+    @pausemesh.requires_approval("Pay {order}?", wait=0, **options)
+    def pay(order: str) -> str:
+        with open("runs", "a", encoding="ascii") as runs:
+            print(order, file=runs)
+        return "paid"
+    return pay
+
+functions = {"keyed": paying(key="{order}"), "scoped": paying(key="{order}", scope="shop"), "plain": paying()}
+for order in sys.argv[1:]:
+    try:
+        print(functions[order.partition("-")[0]](order))
+    except pausemesh.Refusal as refusal:
+        print(refusal.code)
+"""
+
+
+async def test_the_keys_and_open_questions_of_format_2_carry_on_and_nothing_runs_twice(tmp_path, home):
+    (tmp_path / "pay.py").write_text(PAYMENTS, encoding="utf-8")
+    old, new = python_of(FORMAT_2, tmp_path), ([sys.executable], {})
+
+    def pay(release, *stages):
+        orders = [f"{kind}-{stage}" for stage in stages for kind in ("keyed", "scoped", "plain")]
+        command = [*release[0], "pay.py", *orders]
+        return subprocess.check_output(command, cwd=tmp_path, env=os.environ | release[1]).decode().split()
+
+    async def approve(*stages):
+        for view in (await ann.list(status="pending")).items:
+            if view.action["arguments"]["order"].partition("-")[2] in stages:
+                await ann.resume(view.id, {"approved": True})
+
+    assert pay(old, "done", "approved", "open") == ["STILL_PENDING"] * 9
+    async with open_store(home / "pausemesh.db") as store:
+        ann = Continuations(store, Caller("ann", "approver"))
+        await approve("done", "approved")
+        assert pay(old, "done") == ["paid"] * 3
+        assert pay(new, "approved", "open") == ["paid"] * 3 + ["STILL_PENDING"] * 3
+        await approve("open")
+        assert (pay(new, "open"), len((await ann.list()).items)) == (["paid"] * 3, 9)
+        assert pay(new, "done", "approved", "open") == ["paid", "paid", "STILL_PENDING"] * 3
+        assert ["last ran at" in view.message for view in (await ann.list(status="pending")).items] == [
+            True
+        ] * 3
+    runs = (tmp_path / "runs").read_text(encoding="ascii").split()
+    assert len(runs) == len(set(runs)) == 9
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ LOCAL = "local"
 _ROLES, _VIAS = get_args(Role), get_args(Via)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _FORMS = ("mcp-form", "mcp-app")
+_OF_A_MODEL = (None, "mcp-app")
 CALLBACKS = ("rest", "python", "cli")
 
 
@@ -86,6 +87,9 @@ def owns(caller: Caller, asker: Actor) -> bool:
 
 
 def sees(caller: Caller, state: State) -> bool:
+    """A gate's question belongs to that gate, although a model's MCP tools may have the same owner."""
+    if state.is_gated and caller.via in _OF_A_MODEL:
+        return False
     return caller.is_approver or owns(caller, state.requested_by)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, Protocol
 
 from ..arguments import DemandGiven, Pause
 from ..model import Demand, Need, State
@@ -90,6 +90,41 @@ def in_force(state: State) -> dict[int, Demand]:
     if state.demands is None:
         return {0: Demand(approvals=state.approvals)} if state.approvals else {}
     return {index: demand for index, demand in enumerate(state.demands) if restricts(demand)}
+
+
+class Demanding(Protocol):
+    """A state or a view."""
+
+    @property
+    def demands(self) -> list[Demand] | None: ...
+    @property
+    def approvals(self) -> int | None: ...
+
+
+def are_met_by(question: Demanding, wanted: Iterable[Mapping[str, Any]]) -> bool:
+    """Whether any approval that settles the question would also meet each of these demands."""
+    made: list[Mapping[str, Any]] = [*(question.demands or ()), {"approvals": question.approvals or 1}]
+    return all(any(_is_at_least(each, demand) for each in made) for demand in wanted)
+
+
+def _is_at_least(made: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
+    """Rules' names do not count, so renaming one asks nobody again."""
+    if made.get("approvals", 1) < wanted.get("approvals", 1):
+        return False
+    if wanted.get("self_approval") is False and made.get("self_approval") is not False:
+        return False
+    if "via" in wanted and not ("via" in made and set(made["via"]) <= set(wanted["via"])):
+        return False
+    if "to" not in wanted:
+        return True
+    counting = set(map(person, wanted["to"]))
+    if "to" not in made or not counting.issuperset(map(person, made["to"])):
+        return False
+    if "escalate" not in made:
+        return True
+    if "escalate" in wanted and wanted["escalate"]["after"] <= made["escalate"]["after"]:
+        counting.update(map(person, wanted["escalate"]["to"]))
+    return counting.issuperset(map(person, made["escalate"]["to"]))
 
 
 def missing(state: State) -> dict[int, int]:

@@ -52,8 +52,12 @@ def admits(allow_list: Iterable[str], address: str | None, groups: Iterable[str]
 
 
 async def is_revoked(store: Store, name: str) -> bool:
-    record = await store.records.get(_PEOPLE, person(name)) if _is_name(name) else None
+    record = await store.records.get(_PEOPLE, person(name)) if is_name(name) else None
     return record is not None and "revoked_at" in record.value
+
+
+async def revoked(store: Store) -> list[str]:
+    return [record.key for record in await store.records.scan(_PEOPLE) if "revoked_at" in record.value]
 
 
 async def known(store: Store, policy: Policy | None, team: Team) -> Known:
@@ -109,7 +113,7 @@ def require_possible(state: State, roster: Roster, known: Known, team: Team) -> 
 
 async def signed_on(store: Store, address: str, subject: str, groups: Sequence[str]) -> None:
     """Binds the address to the provider's subject, the first time. Raises unless this is its holder."""
-    if not _is_name(address) or not is_address(address):
+    if not is_name(address) or not is_address(address):
         raise Refusal("NOT_ALLOWED", "The provider gave no usable address. Ask the operator.")
 
     def bound(value: dict[str, Any]) -> dict[str, Any]:
@@ -173,5 +177,5 @@ def _is_exact(name: str) -> bool:
     return is_address(name) and not name.startswith("*@")
 
 
-def _is_name(name: str) -> bool:
+def is_name(name: str) -> bool:
     return 0 < len(name.strip()) <= _LONGEST_NAME and name.isprintable()

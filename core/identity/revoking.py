@@ -29,25 +29,33 @@ async def revoke(service: Continuations, name: str) -> Revoked:
     if named is not None and named.role != "approver":
         return Revoked(None, [await keys.revoke(store, name)])
     who = person(named.caller(None).name if named else name)
-    theirs = [
+    warning = None if _keys_of(who, every) else await _if_unknown(service, name)
+    was_revoked = await people.is_revoked(store, who)
+    done = replace(await revoke_person(service, who), warning=warning)
+    if was_revoked and not (done.keys or done.sign_ins or done.lost_votes):
+        raise Refusal("NOT_FOUND", f"{who} is revoked already. To undo that: pausemesh key reinstate {who}")
+    return done
+
+
+async def revoke_person(service: Continuations, who: str) -> Revoked:
+    """Whether or not the store knows them."""
+    store = service.store
+    # First, since from here on every surface turns them away, and their votes no longer count.
+    await people.bar(store, who)
+    return Revoked(
+        who,
+        [await keys.revoke(store, key.name) for key in _keys_of(who, await keys.every(store))],
+        await sign_ins.revoke(store, who),
+        await _strike_votes(service, who),
+    )
+
+
+def _keys_of(who: str, every: list[keys.ApiKey]) -> list[keys.ApiKey]:
+    return [
         key
         for key in every
         if person(key.person or key.name) == who and (key.person or key.role == "approver")
     ]
-    warning = None if theirs else await _if_unknown(service, name)
-    was_revoked = await people.is_revoked(store, who)
-    # First, since from here on every surface turns them away, and their votes no longer count.
-    await people.bar(store, who)
-    done = Revoked(
-        who,
-        [await keys.revoke(store, key.name) for key in theirs],
-        await sign_ins.revoke(store, who),
-        await _strike_votes(service, who),
-        warning,
-    )
-    if was_revoked and not (done.keys or done.sign_ins or done.lost_votes):
-        raise Refusal("NOT_FOUND", f"{who} is revoked already. To undo that: pausemesh key reinstate {who}")
-    return done
 
 
 async def _if_unknown(service: Continuations, name: str) -> str | None:

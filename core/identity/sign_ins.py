@@ -16,6 +16,10 @@ from .demands import person
 LASTS = timedelta(days=30)
 SIGN_ON_LASTS = timedelta(hours=12)
 SIGN_ON = "sign-on"
+NOT_OVER_PLAIN_HTTP = (
+    "Nobody is signed in over plain HTTP, where others on the network could read the sign-in. "
+    "Use HTTPS, or set `allow_plain_http` if you trust the network."
+)
 LINK_LASTS = timedelta(minutes=10)
 
 _SECOND_TAP = timedelta(seconds=30)

@@ -12,14 +12,15 @@ import anyio
 import anyio.to_thread
 
 from ...core import Action, Caller, Claimed, Continuation, Continuations, Refusal
+from ...core.earlier_runs import NOT_RUN, UNREPORTED
 from ...core.errors import innermost
-from ...core.text import shorten, visible
+from ...core.text import visible
 from ...core.times import parse_duration
-from ...gate.call import NOT_RUN, UNREPORTED, Call
+from ...gate.call import Call
 from ...gate.hooks.events import Event, Unreadable
 from ...gate.hooks.formats import Ending
 from ...gate.policy.judging import Verdict
-from ...gate.questions import gated_call, not_run
+from ...gate.questions import gated_call, not_run, objection, told_of_approval
 from ...gate.worker import Worker
 from ..logs import configure_logs
 from ..policies import Policies
@@ -35,7 +36,6 @@ _BLOCKS_ITS_REPEAT = 60.0
 _FORGOTTEN_AFTER = timedelta(days=7).total_seconds()
 _TWIN_SECONDS = 3.0
 _REPORT_SECONDS = 10.0
-_LONGEST_EDIT_TOLD = 4000
 _NEVER_REPORTED: Ending = ("failed", {"outcome": "unknown", UNREPORTED: True})
 _MAY_BE_RUNNING = (
     "Not run: the same call was just approved for another caller, and may be running. "
@@ -63,6 +63,15 @@ def ask(policies: Policies, event: Event, verdict: Verdict, wait: str) -> None:
             cast("Action", event.action()),
             scope=visible(event.cwd, one_line=True),
             asker=event.format.title,
+            origin={
+                "gate": "hook",
+                "host": event.format.title,
+                **(
+                    {"conversation": visible(str(event.conversation), one_line=True)}
+                    if event.conversation
+                    else {}
+                ),
+            },
             description=event.description,
             arguments_schema=event.arguments_schema(),
         )
@@ -107,7 +116,7 @@ class _Asking:
     def __init__(self, policies: Policies, event: Event, call: Call, seconds: float) -> None:
         self._policies, self._event, self._call, self._seconds = policies, event, call, seconds
         self._receipts = Receipts(policies.home)
-        self._digest: str = call.request()["call"]
+        self._digest: str = call.request["call"]
 
     async def carry_out(self, connection: AsyncConnection) -> None:
         if await self._repeat_verdict(connection):
@@ -177,7 +186,7 @@ class _Asking:
             was_edited = json.dumps(approved.input, sort_keys=True) != json.dumps(
                 self._event.input, sort_keys=True
             )
-            edited, told = approved.input if was_edited else None, _told(claimed, was_edited)
+            edited, told = approved.input if was_edited else None, told_of_approval(claimed, was_edited)
             receipt = Receipt(
                 name_of(approved), claimed.id, claimed.claim, self._digest, edited, told, time.time()
             )
@@ -206,22 +215,6 @@ class _Asking:
             same = False
         if not same:
             raise Blocked("it would act on other files than those that were shown.")
-        _, verdict = judged(self._policies, event)
-        if verdict.decision == "deny":
-            raise Blocked(f"the policy denies it. {' '.join(verdict.reasons)}")
-        for rule in verdict.rules if event.input != self._event.input else ():
-            if set(rule.demand) != {"rule"} and rule.demand not in (claimed.demands or ()):
-                raise Blocked(f'the edit falls under the rule "{rule.name}", which demands other approvals.')
+        if why := objection(judged(self._policies, event)[1], claimed):
+            raise Blocked(why)
         return event
-
-
-def _told(claimed: Continuation, was_edited: bool) -> str:
-    said: list[str] = []
-    if was_edited and claimed.action:
-        arguments = shorten(json.dumps(claimed.action["arguments"], ensure_ascii=False), _LONGEST_EDIT_TOLD)
-        said.append(
-            f"The person who approved this call edited it. It runs with these instead of yours: {arguments}"
-        )
-    comments = [each["text"] for each in claimed.comments or ()] or [claimed.answer.get("comment")]
-    said += [f"The approver's comment: {comment}" for comment in comments if comment]
-    return "\n".join(said)

@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, cast, overload
 
+from ...adapters.frameworks import ToolCall
 from ...core import Caller, Continuation, Continuations, Operations
 from ...core.operations import Duration
 from ...core.snapshots import require
@@ -67,10 +68,6 @@ class _Opened:
     """The store and the threads behind a connection. They serve only the process that opened them."""
 
     def __init__(self, settings: Settings, caller: Caller | None) -> None:
-        # While an inherited file is open, SQLite takes the parent's locks on it to be this process's.
-        for each in list(_every):
-            if each.pid != os.getpid():
-                each._close_store()
         self.pid, self.settings = os.getpid(), settings
         self._loop = loop = Loop(AsyncConnection(settings, caller))
         self._close_store: Callable[[], None] = lambda: None
@@ -78,7 +75,7 @@ class _Opened:
         self.gate = self._gate(Worker(operations, note, _sleep, patience=PATIENCE), loop.blocking)
         self.async_gate = self._gate(Worker(_OnLoop(loop.awaiting), note, patience=PATIENCE), loop.awaiting)
         self.keeping = Keeper().keeping
-        _every.add(self)
+        _open.add(self)
         atexit.register(self.close)  # The notices get their last try.
         try:
             if isinstance(operations, _OnLoop) or tells_people(settings):
@@ -114,12 +111,13 @@ class _Opened:
     def close(self) -> None:
         if self.pid == os.getpid():
             atexit.unregister(self.close)
-            _every.discard(self)
+            _open.discard(self)
             self._loop.close()
             self._close_store()
 
 
-_every: set[_Opened] = set()
+_open: set[_Opened] = set()
+"""In a forked child this keeps the parent's, whose clean-up would wait for threads that are not there."""
 _opening = threading.RLock()
 
 
@@ -151,6 +149,16 @@ class Connection:
     def keeping(self, lease: Lease) -> AbstractContextManager[None]:
         """Renew a lease from another thread, inside `with`."""
         return self._here().keeping(lease)
+
+    def withdraw_now(self, tool_call: ToolCall, reason: str) -> None:
+        """For the framework adapters: end what a tool call has asked, if this connection is open."""
+        if self._here() in _open:
+            finish(self.gate.withdraw(tool_call.name, tool_call.turn, reason))
+
+    async def withdraw(self, tool_call: ToolCall, reason: str) -> None:
+        """The same, from an event loop."""
+        if self._here() in _open:
+            await self.async_gate.withdraw(tool_call.name, tool_call.turn, reason)
 
     def __enter__(self) -> Self:
         return self

@@ -1,15 +1,16 @@
 """`connect_async`: the operations on the local store or a team's server, and `ask`."""
 
+import os
 import sys
 from collections.abc import Mapping
 from contextlib import AsyncExitStack, suppress
 from datetime import datetime
-from os import PathLike, fspath
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, overload
 
 from pydantic import BaseModel, ValidationError
 
+from ...adapters.frameworks import ToolCall
 from ...core import Caller, Continuation, Continuations, Kind, Operations, Refusal
 from ...core.identity.demands import in_words
 from ...core.operations import Duration
@@ -18,6 +19,7 @@ from ...core.times import parse_duration
 from ...gate.call import Call, Gate
 from ...gate.worker import Worker
 from ..local import browser
+from ..local.directory import working_directory
 from ..notices import sending
 from ..settings import Settings, load_settings
 from ..wiring import client_of, open_service
@@ -66,6 +68,7 @@ class AsyncConnection(Operations):
         self._caller = caller or Caller()
         self._stack = AsyncExitStack()
         self._opened: Operations | None = None
+        self._pid = os.getpid()
         self._inbox: LocalInbox | None = None
 
     async def __aenter__(self) -> Self:
@@ -78,18 +81,23 @@ class AsyncConnection(Operations):
                 service = await stack.enter_async_context(open_service(self.settings))
                 await stack.enter_async_context(sending(self.settings, service))
                 self._opened = service.acting_as(self._caller)
-            self._stack = stack.pop_all()
+            self._stack, self._pid = stack.pop_all(), os.getpid()
         return self
 
     async def __aexit__(self, *raised: object) -> None:
         self._opened = self._inbox = None
-        await self._stack.aclose()
+        if self._pid == os.getpid():
+            await self._stack.aclose()
 
     @property
     def operations(self) -> Operations:
         """The service or the client behind it."""
         if self._opened is None:
             raise Refusal("INVALID_REQUEST", "This connection is not open. Use it inside its `async with`.")
+        if self._pid != os.getpid():
+            raise Refusal(
+                "INVALID_REQUEST", "This connection is from before a fork. Open another in this process."
+            )
         return self._opened
 
     async def _perform(self, operation: str, given: Mapping[str, Any]) -> Any:
@@ -139,6 +147,14 @@ class AsyncConnection(Operations):
         """
         return await ask(self.gate, message, **options)
 
+    async def withdraw(self, tool_call: ToolCall, reason: str) -> None:
+        """For the framework adapters: end what a tool call has asked, if this connection is open."""
+        if self._opened is not None and self._pid == os.getpid():
+            await self.gate.withdraw(tool_call.name, tool_call.turn, reason)
+
+    def withdraw_now(self, tool_call: ToolCall, reason: str) -> None:
+        """A tool that runs with no event loop has asked nothing here."""
+
     async def reach(self, view: Continuation, waits: bool) -> None:
         """Say where a pending pause is answered, and show a new one in the browser."""
         note(where_to_answer(self.settings, view, waits))
@@ -153,7 +169,9 @@ class AsyncConnection(Operations):
         from ..local import discovery
         from ..local.inbox import LocalInbox, one_time_link
 
-        if url := await discovery.find(service.store, self.settings.public_url):
+        if url := await discovery.find(
+            service.store, self.settings.public_url, self.settings.allow_plain_http
+        ):
             await browser.open_url(await one_time_link(service.store, url, f"/{id}"))
         elif waits:  # A page that this process serves would die with it.
             self._inbox = self._inbox or await self._stack.enter_async_context(
@@ -163,7 +181,7 @@ class AsyncConnection(Operations):
 
 
 def connect_async(
-    store: str | PathLike[str] | None = None,
+    store: str | os.PathLike[str] | None = None,
     *,
     url: str | None = None,
     api_key: str | None = None,
@@ -181,11 +199,11 @@ def connect_async(
 
 
 def settings_for(
-    store: str | PathLike[str] | None, url: str | None, api_key: str | None, caller: Caller | None
+    store: str | os.PathLike[str] | None, url: str | None, api_key: str | None, caller: Caller | None
 ) -> Settings:
     if store is not None and url is not None:
         raise Refusal("INVALID_REQUEST", "Give `store` or `url`, not both.")
-    settings = load_settings(store=store and fspath(store), url=url, api_key=api_key)
+    settings = load_settings(store=store and os.fspath(store), url=url, api_key=api_key)
     if store is not None:
         return settings.model_copy(update={"url": None})
     if settings.url and caller is not None:
@@ -216,6 +234,7 @@ async def ask(
         fields["schema"] = adapter.json_schema()
     call = Call(
         message=message,
+        origin=origin_here("ask") if key is None else {"gate": "ask"},
         scope=fields.pop("scope", None),
         action=fields.pop("action", None),
         key=key,
@@ -231,6 +250,11 @@ async def ask(
         raise Refusal(
             "INVALID_ANSWER", f"The model refuses the answer ({where}: {problem['msg']}). {advice}"
         ) from None
+
+
+def origin_here(gate: str) -> dict[str, str]:
+    """For a call without a key, which may mean something else in another directory."""
+    return {"gate": gate, "directory": working_directory() or os.sep}
 
 
 def checked(fields: Mapping[str, Any], allowed: Any) -> dict[str, Any]:

@@ -4,14 +4,15 @@ import inspect
 import re
 import string
 import typing
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
-from typing import Annotated, Any
+from functools import cached_property, lru_cache, partial
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from ...core import Refusal, schemas, values
+from . import edits
 from .json_values import adapter_for, adapter_of_type, from_json, to_json
 
 Arguments = Mapping[str, Any]
@@ -22,6 +23,25 @@ _CONTEXTS = re.compile(
     r"|Injected(State|Store|ToolArg|ToolCallId))\b"
 )
 _FRAMEWORKS = ("pydantic_ai", "agents", "langchain", "langchain_core", "langgraph", "mcp", "fastmcp")
+_MOST_ADDED_BYTES = 8 * 1024
+
+
+class Shown(NamedTuple):
+    """One call's arguments, as the person sees them."""
+
+    arguments: dict[str, Any]
+    adapters: tuple[TypeAdapter[Any], ...]
+    """For each: the type that it was shown as, which an edit keeps."""
+
+
+class Template(NamedTuple):
+    """A text that is made from a call's arguments."""
+
+    render: Callable[[Arguments], str]
+    reads: set[str]
+    """The parameters that it is given."""
+    paths: list[edits.Path]
+    """The parts of shown arguments that it is known to depend on."""
 
 
 class Parameters:
@@ -40,6 +60,7 @@ class Parameters:
         self.shown = [name for name in every if name not in self.hidden]
         self._is_plain = all(each.kind is each.POSITIONAL_OR_KEYWORD for each in every.values())
         self._names = list(every)
+        self._schema_of = lru_cache(maxsize=32)(self._make_schema)
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         """`inspect` is slow, and is not needed for a call that gives every argument, in order."""
@@ -79,31 +100,20 @@ class Parameters:
     def result(self) -> TypeAdapter[Any]:
         return self._adapter(self.signature.return_annotation) or values.adapter(typing.cast("Any", Any))
 
-    @cached_property
-    def schema(self) -> dict[str, Any]:
-        """What an edit must fit. It names every argument, so that none runs with a value that nobody saw."""
-        bare: dict[str, Any] = {
-            "type": "object",
-            "properties": {name: {} for name in self.shown},
-            "required": self.shown,
-            "additionalProperties": False,
-        }
-        typed = [(name, "validation", each) for name, each in self._adapters.items() if each]
-        with suppress(PydanticUserError, Refusal):
-            parts, shared = TypeAdapter.json_schemas(typing.cast("Any", typed))
-            properties = bare["properties"] | {name: part for (name, _), part in parts.items()}
-            schemas.check_schema(whole := bare | {"properties": properties, **shared})
-            return whole
-        return bare
+    def show(self, arguments: Arguments) -> Shown:
+        found = {name: self._show_one(name, arguments[name]) for name in self.shown}
+        return Shown(
+            {name: each[0] for name, each in found.items()}, tuple(each[1] for each in found.values())
+        )
 
-    def to_json(self, arguments: Arguments) -> dict[str, Any]:
-        return {name: self._shown(name, arguments[name]) for name in self.shown}
-
-    def _shown(self, name: str, value: Any) -> Any:
-        with suppress(ValueError):
-            return to_json(self._adapters[name], value)
+    def _show_one(self, name: str, value: Any) -> tuple[Any, TypeAdapter[Any]]:
+        """By its annotation, or by its own type where that shows more, as for a subclass."""
+        if annotated := self._adapters[name]:
+            with suppress(ValueError):
+                return to_json(annotated, value), annotated
+        own = adapter_of_type(typing.cast("Any", type(value)))
         try:
-            return to_json(adapter_of_type(typing.cast("Any", type(value))), value)
+            return to_json(own, value), typing.cast("TypeAdapter[Any]", own)
         except ValueError as error:
             raise Refusal(
                 "INVALID_REQUEST",
@@ -111,35 +121,71 @@ class Parameters:
                 "Annotate it with its full type, or name it in `hide`.",
             ) from None
 
-    def as_approved(self, arguments: Arguments, approved: Arguments) -> dict[str, Any]:
+    def edit_schema(self, shown: Shown, fixed: Sequence[edits.Path]) -> edits.Schema:
+        """What an edit must fit. What a large value leaves out of it is checked before the run."""
+        schema = self._schema_of(shown.adapters)
+        narrowed = edits.narrowed(schema, shown.arguments, fixed)
+        grown = len(values.encode(narrowed)) - len(values.encode(schema))
+        return narrowed if grown <= _MOST_ADDED_BYTES else schema
+
+    def _make_schema(self, adapters: tuple[TypeAdapter[Any], ...]) -> edits.Schema:
+        """It names every argument, so that none runs with a value that nobody saw."""
+        bare: dict[str, Any] = {
+            "type": "object",
+            "properties": {name: {} for name in self.shown},
+            "required": self.shown,
+            "additionalProperties": False,
+        }
+        typed = [(name, "validation", each) for name, each in zip(self.shown, adapters, strict=True)]
+        with suppress(PydanticUserError, Refusal):
+            parts, shared = TypeAdapter.json_schemas(typing.cast("Any", typed))
+            properties = {name: part for (name, _), part in parts.items()}
+            schemas.check_schema(whole := bare | {"properties": properties, **shared})
+            return whole
+        return bare
+
+    def as_approved(self, arguments: Arguments, shown: Shown, approved: Arguments) -> dict[str, Any]:
         """The caller's own objects, but for those that were edited, or have changed since they were shown.
 
         Raises ValueError, which says why.
         """
         result = dict(arguments)
-        for name in self.shown:
-            with suppress(Refusal, KeyError):
-                now, then = self._shown(name, arguments[name]), approved[name]
-                if values.encode(now) == values.encode(then) or values.digest(now) == values.digest(then):
-                    continue
-            adapter = self._adapters[name] or adapter_of_type(typing.cast("Any", type(arguments[name])))
-            is_open = self._adapters[name] is None and isinstance(arguments[name], int | float | None)
-            if name not in approved or adapter is None:
+        for name, adapter in zip(self.shown, shown.adapters, strict=True):
+            if name not in approved:
                 raise ValueError(f"`{name}` is not as it was approved.")
+            with suppress(Refusal):
+                if _are_equal(self._show_one(name, arguments[name])[0], approved[name]):
+                    continue
             try:
-                result[name] = approved[name] if is_open else from_json(adapter, approved[name])
+                self._check_types(name, shown, approved[name])
+                result[name] = from_json(adapter, approved[name])
             except ValidationError as error:
                 raise ValueError(f"the edit of `{name}` does not fit: {error.errors()[0]['msg']}.") from None
+            with suppress(Refusal):
+                if member := edits.dropped_member(approved[name], self._show_one(name, result[name])[0]):
+                    raise ValueError(f"the edit of `{name}` has `{member}`, which its type would leave out.")
         return result
 
-    def template(
-        self, role: str, given: str | Callable[..., Any], names: Collection[str]
-    ) -> Callable[[Arguments], str]:
+    def _check_types(self, name: str, shown: Shown, edit: Any) -> None:
+        if _are_equal(edit, shown.arguments[name]):
+            return
+        schema = edits.narrowed(self._schema_of(shown.adapters), {name: shown.arguments[name]}, ())
+        try:
+            problems = schemas.problems(schema | {"required": []}, {name: edit})
+        except Refusal:
+            raise ValueError(f"the edit of `{name}` is too large to check.") from None
+        for problem in problems.values():
+            raise ValueError(f"the edit of `{name}` does not fit: {problem}.")
+
+    def template(self, role: str, given: str | Callable[..., Any], names: Collection[str]) -> Template:
         """`names` are the parameters that it may name."""
         if not isinstance(given, str):
-            function = self.calling(role, given)
-            return lambda arguments: _text(role, function(arguments))
-        for name in _named_in(given):
+            function, every = self.calling(role, given), self.signature.parameters
+            taken = inspect.signature(given).parameters
+            reads = taken.keys() if taken.keys() <= every.keys() else every.keys()
+            return Template(partial(_text, role, function), set(reads), [])
+        paths = _paths_in(given)
+        for name, *_ in paths:
             if name not in names:
                 what = (
                     "is hidden" if name in self.hidden else f"is not a parameter of {self._function.__name__}"
@@ -147,7 +193,8 @@ class Parameters:
                 raise ValueError(
                     f"The {role} names {{{name}}}, which {what}. For a brace, write {{{{ or }}}}."
                 )
-        return given.format_map
+        shown = [path for path in paths if path[0] in self.shown]
+        return Template(given.format_map, {path[0] for path in paths}, shown)
 
     def calling(self, role: str, function: Callable[..., Any]) -> Callable[[Arguments], Any]:
         """It may take any of the arguments by name, or all of them as the gated function does."""
@@ -174,18 +221,23 @@ class Parameters:
         return function(*bound.args, **bound.kwargs)
 
 
-def _text(role: str, value: object) -> str:
-    if value is None or value == "":
+def _text(role: str, function: Callable[[Arguments], object], arguments: Arguments) -> str:
+    if (value := function(arguments)) is None or value == "":
         raise Refusal("INVALID_REQUEST", f"The function for the {role} returned nothing. Return a text.")
     return str(value)
 
 
-def _named_in(template: str) -> list[str]:
-    found: list[str] = []
+def _paths_in(template: str) -> list[edits.Path]:
+    found: list[edits.Path] = []
     for _, name, spec, _ in string.Formatter().parse(template):
         if name is not None:
-            found += [re.split(r"[.\[]", name)[0], *_named_in(spec or "")]
+            found += [tuple(re.split(r"[.\[]", name.replace("]", ""))), *_paths_in(spec or "")]
     return found
+
+
+def _are_equal(one: Any, other: Any) -> bool:
+    """As JSON, since to Python 1 is True."""
+    return values.encode(one) == values.encode(other) or values.digest(one) == values.digest(other)
 
 
 def _is_context(annotation: Any) -> bool:

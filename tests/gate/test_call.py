@@ -5,13 +5,14 @@ import pytest
 
 from pausemesh.adapters.client import Client
 from pausemesh.core import Claimed, Continuations
-from pausemesh.gate.call import Call, Gate
+from pausemesh.gate.call import Call, Gate, ToolStep
 from pausemesh.gate.worker import Worker
 from pausemesh.store.postgres import migrate
 from support.http import serving
 from support.refusals import refused
 
 YES, NO = {"approved": True}, {"approved": False, "comment": "Not today."}
+ORIGIN = {"gate": "test"}
 both = pytest.mark.parametrize("key", [None, "k"])
 
 
@@ -59,7 +60,9 @@ def gate(operations, clock, reached):
 
 def refund(key, amount=5, **more):
     action = {"name": "refund", "arguments": {"amount": amount}}
-    return Call(**{"message": "Refund?", "scope": "billing", "action": action, "key": key} | more)
+    return Call(
+        **{"message": "Refund?", "origin": ORIGIN, "scope": "billing", "action": action, "key": key} | more
+    )
 
 
 async def asked(gate, call):
@@ -91,9 +94,9 @@ async def meanwhile(call, ready, then):
 
 
 @both
-async def test_a_pending_question_is_joined_whatever_the_thread_or_the_words(gate, key):
+async def test_a_pending_question_is_joined_whatever_the_thread_or_the_remark(gate, key):
     first = await asked(gate, refund(key))
-    again = await asked(gate, refund(key, message="Please?", fields={"thread": "other"}))
+    again = await asked(gate, refund(key, remark="Please?", fields={"thread": "other"}))
     assert (again.id, again.scope) == (first.id, "billing")
 
 
@@ -174,9 +177,9 @@ async def test_whoever_has_joined_gets_that_ending_and_asks_no_more(gate, person
 
 
 async def test_a_caller_that_comes_back_gets_the_ending_of_its_own_question(gate, person):
-    await person.cancel((await asked(gate, refund("k", origin="call-1"))).id)
-    await refused("CANCELLED", gate.admit(refund("k", origin="call-1"), 0))
-    await asked(gate, refund("k", origin="call-2"))
+    await person.cancel((await asked(gate, refund("k", step=ToolStep("call", "1", 0, False)))).id)
+    await refused("CANCELLED", gate.admit(refund("k", step=ToolStep("call", "1", 0, False)), 0))
+    await asked(gate, refund("k", step=ToolStep("call", "2", 0, False)))
 
 
 async def test_a_key_takes_other_content_only_after_a_no(gate, person):
@@ -248,7 +251,7 @@ async def test_an_edit_must_fit_the_schema(gate, person):
 
 @both
 async def test_an_answer_is_kept_under_a_key_and_used_up_without(gate, person, key):
-    question = Call(message="Region?", key=key, fields={"choices": ["eu", "us"]})
+    question = Call(message="Region?", origin=ORIGIN, key=key, fields={"choices": ["eu", "us"]})
     await person.resume((await refused("STILL_PENDING", gate.answer(question, 0))).continuation.id, "eu")
     assert await gate.answer(question, 0) == "eu"
     if key:

@@ -15,6 +15,7 @@ import click
 from ....core import Claimed, Continuation, Operations, Refusal
 from ....core.errors import innermost
 from ....core.identity.demands import in_words
+from ....core.masking import masked
 from ....core.text import visible
 from ....core.times import format_duration
 from ....gate.worker import Lease, Worker
@@ -97,7 +98,8 @@ def run(
     except OSError as error:
         note(f"The working directory cannot be read: {error.strerror}. Change to one that exists.")
         raise click.exceptions.Exit(NO_CODE) from None
-    request = _Request(command, pause | {"action": command.to_action()}, timeout, lease, grace, accept_drift)
+    asked = {"action": command.to_action(), "gate": {"origin": {"gate": "run"}}}
+    request = _Request(command, pause | asked, timeout, lease, grace, accept_drift)
     try:
         _check_lease(lease)
         with noting_signals() as signals:
@@ -260,4 +262,4 @@ def _is_word(value: object) -> bool:
 def note(text: str) -> None:
     # Nobody reading our remarks is no reason to abandon a command.
     with suppress(OSError):
-        terminal.tell(f"pausemesh: {visible(text, one_line=True)}")
+        terminal.tell(f"pausemesh: {visible(masked(text), one_line=True)}")

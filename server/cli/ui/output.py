@@ -10,6 +10,7 @@ import click
 from ....core import Continuation, Refusal
 from ....core.credentials import may_show
 from ....core.display.actions import Part, parts_of
+from ....core.display.origins import asked_from
 from ....core.identity.demands import in_words
 from ....core.model import Snapshot
 from ....core.text import shorten, visible
@@ -108,7 +109,7 @@ def _fields(view: Continuation) -> Iterator[tuple[str, str | None]]:
     if view.action is not None:
         yield "action", visible(view.action["name"], one_line=True)
         yield "arguments", None
-    yield "from", view.scope
+    yield "from", asked_from(view.scope, view.origin)
     yield from _snapshot("workspace", view.snapshot)
     yield "approvals", wording.tally(view)
     yield "rules", ", ".join(each["rule"] for each in view.demands or () if "rule" in each) or None

@@ -55,6 +55,8 @@ _MEANINGS = {
     "scope": "Where it is asked from, such as a function or a directory. The person is shown it.",
     "call": "Names a gated call. Its last pause is returned, whatever the thread, or else its first is made.",
     "follows": "The id of the call's last pause. A new one is made, unless that is pending, owed or held.",
+    "gate": "For PauseMesh's own gates: where a call came from, and a digest of what the person is shown.",
+    "tool_call": "For PauseMesh's framework adapters: only the questions of this tool call.",
     "claim_within": f"How long an approval may wait for its claim, {_DURATION}.",
     "arguments_schema": "A JSON Schema that an approver's edit of the action's arguments must fit.",
     "to": "The people and groups who may answer. Nobody else does, and there is no token.",

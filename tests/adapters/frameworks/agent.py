@@ -2,7 +2,7 @@
 
 Each line of input is a turn: the tool calls that the model makes in a new run, or none to resume. The reply
 is a line with what the model was told, by tool call, or null if the run was suspended. Only a suspended run
-is saved, so to resume twice is to replay.
+is saved, so to resume twice is to replay. The turn `"deny"` resumes with the framework's own denial.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ if FRAMEWORK == "pydantic_ai":
 
     Given = RunContext[None]
 
-    async def turn(calls):
+    async def turn(calls, deny):
         def reply(messages, info):
             if calls and len(messages) == 1:
                 return ModelResponse([ToolCallPart(name, args, id) for id, (name, args) in calls.items()])
@@ -38,10 +38,14 @@ if FRAMEWORK == "pydantic_ai":
         output = [str, DeferredToolRequests]
         agent = Agent(FunctionModel(reply), tools=TOOLS, capabilities=[Approvals()], output_type=output)
         if calls:
-            result = await agent.run("Go.")
+            result = await agent.run("Go.", conversation_id="one")
         else:
             messages, requests = pickle.loads(SAVED.read_bytes())
-            result = await agent.run(message_history=messages, deferred_tool_results=results(requests))
+            denials = requests.build_results(
+                approvals={call.tool_call_id: False for call in requests.approvals}
+            )
+            given = denials if deny else results(requests)
+            result = await agent.run(message_history=messages, deferred_tool_results=given)
         if isinstance(result.output, str):
             return json.loads(result.output)
         SAVED.write_bytes(pickle.dumps((result.all_messages(), result.output)))
@@ -56,15 +60,20 @@ elif FRAMEWORK == "openai_agents":
     Given = RunContextWrapper[None]
     set_tracing_disabled(True)
 
-    async def turn(calls):
+    async def turn(calls, deny):
         def reply(call):
             if told := {item["call_id"]: item["output"] for item in call.input if "output" in item}:
                 return [assistant_message(json.dumps(told))]
             return [function_call(name, args, call_id=id) for id, (name, args) in calls.items()]
 
-        tools = [approval_tool(tool, failure_error_function=None) for tool in TOOLS]
+        tools = [approval_tool(tool, failure_error_function=None) for tool in (refund, ship)]
         agent = Agent(name="Support", model=ScriptedModel([ModelStep.respond(reply)] * 2), tools=tools)
-        given = "Go." if calls else await resume(await RunState.from_string(agent, SAVED.read_text("utf-8")))
+        given = "Go." if calls else await RunState.from_string(agent, SAVED.read_text("utf-8"))
+        if deny:
+            for item in given.get_interruptions():
+                given.reject(item)
+        elif not calls:
+            given = await resume(given)
         result = await Runner.run(agent, given)
         if not result.interruptions:
             return json.loads(result.final_output)
@@ -77,6 +86,7 @@ else:
     from langchain_core.language_models import FakeMessagesListChatModel
     from langchain_core.messages import AIMessage
     from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.types import Command
 
     from pausemesh.adapters.langchain import ApprovalMiddleware
 
@@ -84,7 +94,7 @@ else:
         def bind_tools(self, *args, **kwargs):
             return self
 
-    async def turn(calls):
+    async def turn(calls, deny):
         saver, config = InMemorySaver(), {"configurable": {"thread_id": "one"}}
         if not calls:
             saver.storage["one"], writes, blobs = pickle.loads(SAVED.read_bytes())
@@ -93,7 +103,7 @@ else:
         made = [{"id": id, "name": name, "args": args} for id, (name, args) in calls.items()]
         model = Scripted(responses=[AIMessage("", tool_calls=made)] * bool(calls) + [AIMessage("Done.")])
         agent = create_agent(model, TOOLS, middleware=[ApprovalMiddleware()], checkpointer=saver)
-        given = {"messages": ["Go."]} if calls else None
+        given = {"messages": ["Go."]} if calls else Command(resume=False) if deny else None
         state = agent.invoke(given, config) if "sync" in FRAMEWORK else await agent.ainvoke(given, config)
         if "__interrupt__" not in state:
             return {each.tool_call_id: each.content for each in state["messages"] if each.type == "tool"}
@@ -132,11 +142,38 @@ if "sync" in FRAMEWORK:  # `invoke` takes no async tool.
         return ran(f"ship {day:%d.%m.}")
 
 
-TOOLS = [refund, ship]
+@pausemesh.requires_approval("Pay {amount}?")
+def pay(amount: int):
+    return ran(f"pay {amount}"), amount
+
+
+@pausemesh.requires_approval("Lock?", wait="1m")
+def lock():
+    ran("lock")
+    return object()
+
+
+@pausemesh.requires_approval("Unlock?", wait="1m")
+def unlock() -> str:
+    return ran("unlock")
+
+
+def pay_all(amounts: list[int]) -> str:
+    """Pay each."""
+    return f"paid {sum(pay(amount)[1] for amount in amounts)}"
+
+
+def lock_and_unlock() -> str:
+    """The first result cannot be stored."""
+    return lock() and unlock()
+
+
+TOOLS = [refund, ship, pay_all, lock_and_unlock]
 
 for line in sys.stdin:
     try:
-        reply = asyncio.run(turn(json.loads(line)))
+        denies = json.loads(line) == "deny"
+        reply = asyncio.run(turn({} if denies else json.loads(line), denies))
     except Exception as error:
         reply = f"raised {error}"
     print(json.dumps(reply), flush=True)

@@ -12,8 +12,12 @@ import pytest
 
 import pausemesh
 from support.docs import started
+from support.releases import FORMAT_2, python_of
+from support.scripted_model import eventually
 
 YES = {"approved": True}
+FRAMEWORKS = ["pydantic_ai", "openai_agents", "langchain"]
+SUSPEND_MIDWAY = ["pydantic_ai", "langchain"]
 
 
 @pytest.fixture
@@ -24,18 +28,28 @@ def ops():
 
 @pytest.fixture
 def start(tmp_path):
-    def start(framework):
-        command = [sys.executable, Path(__file__).with_name("agent.py"), framework]
+    def start(framework, python=(sys.executable,), variables=None):
+        command = [*python, Path(__file__).with_name("agent.py"), framework]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        env = os.environ | {"LANGSMITH_TRACING_V2": "false"}
+        env = os.environ | {"LANGSMITH_TRACING_V2": "false"} | (variables or {})
         return stack.enter_context(started(command, cwd=tmp_path, env=env, **pipes))
 
     with ExitStack() as stack:
         yield start
 
 
-def turn(agent, **calls):
-    print(json.dumps(calls), file=agent.stdin, flush=True)
+@pytest.fixture
+def runs(tmp_path):
+    (tmp_path / "runs").touch()
+    return lambda: (tmp_path / "runs").read_text("utf-8").splitlines()
+
+
+def approve_all(ops):
+    return len([ops.resume(view.id, YES) for view in ops.list(status="pending").items])
+
+
+def turn(agent, given=None, **calls):
+    print(json.dumps(given or calls), file=agent.stdin, flush=True)
     return json.loads(agent.stdout.readline())
 
 
@@ -108,6 +122,114 @@ def test_a_call_that_was_killed_as_it_ran_or_that_expired_is_told_and_not_run(
     assert {ops.wait(view.id, 60).status for view in pending(ops).values()} <= {"expired"}
     assert turn(second)["late"].startswith("EXPIRED")
     assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_a_reused_tool_call_id_is_a_new_question(framework, start, ops, runs):
+    agent = start(framework)
+    for count in (1, 2):
+        assert turn(agent, call_0=refund("A1")) is None
+        assert approve_all(ops) == 1
+        assert (turn(agent), len(runs())) == ({"call_0": "did refund A1 5"}, count)
+    assert turn(agent, call_0=refund("A1")) is None
+    approve_all(ops)
+    assert (turn(agent, call_0=refund("A1")), len(pending(ops)), len(runs())) == (None, 1, 2)
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_a_denial_in_the_frameworks_own_way_withdraws_the_question(framework, start, ops, runs):
+    agent = start(framework)
+    assert turn(agent, call_0=refund("A1")) is None
+    assert turn(agent, "deny") is not None
+    (view,) = ops.list().items
+    assert (view.status, "denied in the application" in view.reason) == ("cancelled", True)
+    assert ("CANCELLED" in turn(agent)["call_0"], runs()) == (True, [])
+
+
+@pytest.mark.parametrize("framework", SUSPEND_MIDWAY)
+def test_equal_calls_in_one_tool_are_each_asked_and_each_run(framework, start, ops, runs):
+    agent = start(framework)
+    told = turn(agent, all=("pay_all", {"amounts": [10, 20, 10]}))
+    for _ in range(3):
+        assert (told, approve_all(ops)) == (None, 1)
+        told = turn(agent)
+    assert (told, turn(agent), runs()) == ({"all": "paid 40"}, told, ["pay 10", "pay 20", "pay 10"])
+
+
+@pytest.mark.parametrize("framework", SUSPEND_MIDWAY)
+def test_a_step_after_one_that_cannot_be_replayed_waits_for_its_answer(framework, start, ops, runs):
+    agent = start(framework)
+    assert (turn(agent, both=("lock_and_unlock", {})), approve_all(ops)) == (None, 1)
+    print("{}", file=agent.stdin, flush=True)
+    eventually(lambda: approve_all(ops), lambda: "The second step never asked.")
+    assert (json.loads(agent.stdout.readline()), runs()) == ({"both": "did unlock"}, ["lock", "unlock"])
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_a_run_that_format_2_suspended_carries_on_and_nothing_runs_twice(
+    framework, start, ops, runs, tmp_path
+):
+    old, new = start(framework, *python_of(FORMAT_2, tmp_path)), start(framework)
+    calls = {name: refund(name) for name in ("done", "approved", "open")}
+    assert turn(old, **calls) is None
+    asked = pending(ops)
+    assert {view.schema_version for view in asked.values()} == {2}
+    ops.resume(asked["Refund done?"].id, YES)
+    before = (tmp_path / "saved").read_bytes()
+    assert turn(old) is None
+    (tmp_path / "saved").write_bytes(before)  # As if it was killed before it saved.
+    old.kill()
+    ops.resume(asked["Refund approved?"].id, YES)
+
+    assert (turn(new), list(pending(ops))) == (None, ["Refund open?"])
+    approve_all(ops)
+    assert turn(new) == turn(new) == {name: f"did refund {name} 5" for name in calls}
+    assert (runs(), len(ops.list().items)) == ([f"refund {name} 5" for name in calls], 3)
+    assert turn(new, done=refund("done")) is None
+
+
+async def test_pydantic_ais_ag_ui_client_denies_and_approves_across_reused_ids(ops):
+    from pydantic_ai import Agent, DeferredToolRequests
+    from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+    from pydantic_ai.ui.ag_ui import AGUIAdapter
+
+    from pausemesh.adapters.pydantic_ai import Approvals
+
+    paid = []
+
+    @pausemesh.requires_approval("Pay?")
+    def pay() -> None:
+        paid.append(True)
+
+    async def stream(messages, info):
+        yield {0: DeltaToolCall("pay", "{}", tool_call_id="c")} if len(messages) == 1 else "Done."
+
+    output = [str, DeferredToolRequests]
+    agent = Agent(
+        FunctionModel(stream_function=stream), tools=[pay], capabilities=[Approvals()], output_type=output
+    )
+
+    async def run(approved=None):
+        call = {"id": "c", "type": "function", "function": {"name": "pay", "arguments": "{}"}}
+        body = {"threadId": "t", "runId": "r", "state": {}, "tools": [], "context": [], "forwardedProps": {}}
+        body["messages"] = [{"id": "1", "role": "user", "content": "Pay."}]
+        if approved is not None:
+            body["messages"].append({"id": "2", "role": "assistant", "toolCalls": [call]})
+            body["resume"] = [
+                {"interruptId": "int-c", "status": "resolved", "payload": {"approved": approved}}
+            ]
+        adapter = AGUIAdapter(agent, AGUIAdapter.build_run_input(json.dumps(body).encode()))
+        return [event async for event in adapter.run_stream()][-1].outcome.type
+
+    for count in (1, 2):
+        assert (await run(), approve_all(ops), await run(True), len(paid)) == (
+            "interrupt",
+            1,
+            "success",
+            count,
+        )
+    assert (await run(), approve_all(ops), await run(False)) == ("interrupt", 1, "success")
+    assert (ops.list().items[0].work, len(paid)) == ("stopped", 2)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,13 @@ def mesh():
 
 
 @pytest.fixture
+def gated(mesh):
+    return lambda message="Go?", **options: pausemesh.requires_approval(
+        message, **{"mesh": mesh, "wait": 0} | options
+    )
+
+
+@pytest.fixture
 def ops():
     with pausemesh.connect(caller=pausemesh.Caller("ops", "approver")) as ops:
         yield ops

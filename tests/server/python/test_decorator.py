@@ -11,8 +11,7 @@ import pytest
 
 import pausemesh
 from pausemesh import Refusal
-
-YES = {"approved": True}
+from support.gated import YES, asked, refusal
 
 
 class Speed(enum.Enum):
@@ -22,24 +21,6 @@ class Speed(enum.Enum):
 class Line(pydantic.BaseModel):
     sku: str
     tags: set[str] = set()
-
-
-@pytest.fixture
-def gated(mesh):
-    return lambda message="Go?", **options: pausemesh.requires_approval(
-        message, **{"mesh": mesh, "wait": 0} | options
-    )
-
-
-def refusal(code, function, *args, **kwargs):
-    with pytest.raises(Refusal) as raised:
-        function(*args, **kwargs)
-    assert raised.value.code == code, raised.value
-    return raised.value
-
-
-def asked(function, *args, **kwargs):
-    return refusal("STILL_PENDING", function, *args, **kwargs).continuation
 
 
 def test_it_keeps_the_signature_and_shows_the_arguments_by_name(gated, ops):

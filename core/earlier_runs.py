@@ -1,0 +1,68 @@
+"""What a person is told of earlier runs of a call before they approve another."""
+
+from collections.abc import Sequence
+
+from .arguments import Pause
+from .model import State
+from .text import shorten
+
+NOT_RUN = "not_run"
+"""In the result of a failure that came before the work began: why."""
+UNREPORTED = "unreported"
+"""In the result of a run that was closed because its host never said how it ended."""
+
+_LEAD = "\n\nEarlier: "
+_LONGEST = 1000
+_PLACES = ("directory", "conversation", "environment")
+
+
+def remark(request: Pause, last: State | None, others: Sequence[State]) -> str:
+    """The end of a new question's message. `last` is from its own series, and `others` are from any."""
+    said = [] if last is None else [_describe(last)]
+    newer = [
+        each
+        for each in others
+        if last is None or (each.id != last.id and each.attempt and each.updated_at >= last.created_at)
+    ]
+    for each in sorted(newer, key=lambda each: each.updated_at, reverse=True):
+        if (text := _describe(each)) and not any(text in other for other in said):
+            said.append(text + _where(each, request))
+    sentences = [text for text in said if text]
+    joined = " ".join([*sentences[:1], *(text[0].upper() + text[1:] for text in sentences[1:])])
+    return joined and _LEAD + shorten(joined, _LONGEST)
+
+
+def without_remark(message: str) -> str:
+    return message.partition(_LEAD)[0]
+
+
+def _describe(state: State) -> str:
+    """A question that never ran passes on what it was told, so that a warning outlasts it."""
+    before = state.message.partition(_LEAD)[2]
+    if not state.attempt:
+        return before
+    at = f"{state.updated_at:%Y-%m-%d %H:%M} UTC"
+    match state.stage, state.result:
+        case "done", _:
+            return f"this last ran at {at}."
+        case "held", _:
+            return f"a run was last heard from at {at}. It may have run, or still be running."
+        case _, {"not_run": str(why)}:
+            return f"the last approval was not used, because {why} {before}".rstrip()
+        case _, {"unreported": True}:
+            return "the host never said how the last run ended. It may have run, or still be running."
+        case "failed", _:
+            return f"the last run failed at {at}. It may have run, in whole or in part."
+        case "stopped", _:
+            return f"the last run was stopped at {at}. It may have run, in whole or in part."
+        case _:
+            return f"the last run was lost by {at}: its worker went silent. It may have run."
+
+
+def _where(state: State, request: Pause) -> str:
+    """It names no path, since notices carry the message."""
+    if state.scope != request.scope:
+        return " That was under the same key, without a scope."
+    theirs, ours = state.origin or {}, (request.gate or {}).get("origin", {})
+    other = next((name for name in _PLACES if name in theirs and theirs[name] != ours.get(name)), None)
+    return f" That was in another {other}." if other else ""
