@@ -1,4 +1,4 @@
-"""What the hook and the guard cost a call that the starter policy allows.
+"""What the hook and the guard cost a call that the built-in rules allow.
 
 Run `python bench/gates.py`. It exits with 1 if a target is missed.
 

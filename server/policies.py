@@ -8,7 +8,8 @@ from contextlib import suppress
 from typing import Any
 from zlib import crc32
 
-from ..gate.policy.file import PolicyFile, starter
+from ..gate.policy.builtin import NO_FILE
+from ..gate.policy.file import PolicyFile
 from ..gate.policy.judging import Verdict, judge
 from ..gate.policy.parsing import from_document
 from ..gate.policy.rules import Policy, PolicyError
@@ -35,15 +36,17 @@ class Policies:
         self.file = policy_file(self.home, given and absolute(given, PREFIX + "POLICY"))
         self._teams: tuple[Any, Policy] | None = None
 
-    def judge(self, action: Mapping[str, Any], *, read_only: bool | None = None) -> Verdict:
+    def judge(
+        self, action: Mapping[str, Any], *, read_only: bool | None = None, host_name: str | None = None
+    ) -> Verdict:
         """Once a minute it waits for the team's server, so call it on a thread that runs no event loop."""
-        protected = (self.home, self.file.path)
+        name, arguments, protected = action["name"], action["arguments"], (self.home, self.file.path)
         return judge(
-            self.current(), action["name"], action["arguments"], read_only=read_only, protected=protected
+            self.current(), name, arguments, read_only=read_only, protected=protected, host_name=host_name
         )
 
     def current(self) -> list[Policy]:
-        local = self.file.read() or starter()
+        local = self.file.read() or NO_FILE
         if not self.url:
             return [local]
         local = _with_groups_spelled_out(local)

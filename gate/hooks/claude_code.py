@@ -1,4 +1,4 @@
-"""Claude Code's events. Cursor and Copilot CLI load its hooks too."""
+"""Claude Code's events. VS Code, Cursor and Copilot CLI load its hooks too."""
 
 from .formats import UNKNOWN, Data, Ending, Format, Tool, specific
 
@@ -29,6 +29,25 @@ def _ending(event: Data) -> Ending:
             return UNKNOWN if event.get("tool_name") == "Monitor" else ("done", None)
 
 
+_REPLACES = {"oldString": "old_string", "newString": "new_string"}
+_OF_OTHER_HOSTS = {
+    # VS Code
+    **dict.fromkeys(("run_in_terminal", "send_to_terminal", "create_and_run_task"), Tool("shell")),
+    **dict.fromkeys(("create_file", "insert_edit_into_file", "edit_notebook_file"), Tool("edit", "filePath")),
+    "replace_string_in_file": Tool("edit", "filePath", _REPLACES),
+    "multi_replace_string_in_file": Tool("edit"),
+    "apply_patch": Tool("edit", renamed={"input": "patch"}),
+    "create_directory": Tool("edit", "dirPath"),
+    **dict.fromkeys(("read_file", "view_image", "read_notebook_cell_output"), Tool("read", "filePath")),
+    "grep_search": Tool(
+        "read", renamed={"includePattern": "glob", "includeIgnoredFiles": "no_ignore"}, searches=True
+    ),
+    "fetch_webpage": Tool("fetch", renamed={"urls": "url"}),
+    # Cursor
+    **dict.fromkeys(("Delete", "StrReplace"), Tool("edit", "file_path")),
+    "EditNotebook": Tool("edit", "target_notebook"),
+}
+
 FORMAT = Format(
     title="Claude Code",
     before="PreToolUse",
@@ -43,7 +62,9 @@ FORMAT = Format(
         "MultiEdit": Tool("edit", "file_path"),
         "NotebookEdit": Tool("edit", "notebook_path"),
         "Read": Tool("read", "file_path"),
+        "Grep": Tool("read", "file_path", searches=True, keeps_name=True),
         "WebFetch": Tool("fetch"),
+        **{name: tool._replace(keeps_name=True) for name, tool in _OF_OTHER_HOSTS.items()},
     },
     allow=_allow,
     deny=deny,

@@ -3,12 +3,14 @@
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, cast
 
 from .formats import Data, Format, Tool
 
 _PATCHED = r"(?m)^\s*\*\*\* (?:Add File|Update File|Delete File|Move to):(.+)$"
+_REMARKS = ("description", "explanation", "goal")
+"""The model's own words on a call, which it writes anew on a retry."""
 _TEXT, _SWITCH = {"type": "string"}, {"type": "boolean"}
 _REPLACEMENT = {
     "type": "object",
@@ -57,7 +59,7 @@ class Event(NamedTuple):
     @property
     def description(self) -> str | None:
         """The model's words on a command. In another tool, a field of this name is an argument like any."""
-        said = self.input.get("description")
+        said = next(filter(None, map(self.input.get, _REMARKS)), None)
         return said if self.tool and isinstance(said, str) else None
 
     def action(self, resolve: Callable[[str], str] = os.path.realpath) -> Data:
@@ -73,25 +75,26 @@ class Event(NamedTuple):
         rest = {
             tool.renamed.get(name, name): value
             for name, value in self.input.items()
-            if value is not None and name not in (tool.place, "description")
+            if value is not None and name not in (tool.place, *_REMARKS)
         }
-        place: Any = self.input.get(tool.place or "") or rest.get("path")
+        place: Any = self.input.get(tool.place or "") or rest.get("path") or (tool.searches and ".")
         found: Data
         if tool.action == "shell":
-            if not isinstance(rest.get("command"), str):
+            command, directory = _command_of(rest)
+            if not isinstance(command, str):
                 raise Unreadable(f"its {self.name} call has no command")
-            found = {"command": rest["command"], "cwd": whole(self.input.get(tool.place or "") or ".")}
+            found = {"command": command, "cwd": whole(self.input.get(tool.place or "") or directory or ".")}
         elif tool.action == "edit":
-            patched = (
-                re.findall(_PATCHED, str(rest["patch"])) if tool.place is None and "patch" in rest else []
-            )
-            found = {"paths": list(dict.fromkeys(map(whole, [each.strip() for each in patched] or [place])))}
+            found = {
+                "paths": list(dict.fromkeys(map(whole, (not tool.place and _edited_files(rest)) or [place])))
+            }
         elif tool.action == "read":
             several = cast("list[Any]", place) if isinstance(place, list) else None
             found = {"path": whole(place) if several is None else list(map(whole, several))}
         else:
             # Gemini CLI takes its addresses from the prompt. To a rule's `when`, a list is in doubt.
-            urls = [rest["url"]] if "url" in rest else re.findall(r"\S+://\S+", str(rest.get("prompt")))
+            given: Any = rest.get("url", re.findall(r"\S+://\S+", str(rest.get("prompt"))))
+            urls = cast("list[Any]", given) if isinstance(given, list) else [given]
             found = {"url": urls[0] if len(urls) == 1 else urls}
         return {"name": tool.action, "arguments": found | rest | found}
 
@@ -100,9 +103,9 @@ class Event(NamedTuple):
         asked: Data = self.action()["arguments"]
         if self.tool is None:
             return {"type": "object", "required": list(asked) if self.format.merges_edits else []}
-        given = {self.tool.renamed.get(name, name) for name in self.input}
         properties = {
-            name: (name in given and _EDITABLE.get(name)) or {"const": value} for name, value in asked.items()
+            name: (self._is_editable(name, value) and _EDITABLE.get(name)) or {"const": value}
+            for name, value in asked.items()
         }
         return {
             "type": "object",
@@ -111,12 +114,45 @@ class Event(NamedTuple):
             "additionalProperties": False,
         }
 
+    def _is_editable(self, name: str, shown: Any) -> bool:
+        """Only a field that the action shows as the host gave it."""
+        renamed: Mapping[str, str] = self.tool.renamed if self.tool else {}
+        return any(renamed.get(each, each) == name and value == shown for each, value in self.input.items())
+
     def edited(self, arguments: Data) -> "Event":
         if (tool := self.tool) is None:
             return self._replace(input=arguments)
         ours = {name: tool.renamed.get(name, name) for name in self.input}
-        changes = {name: arguments[it] for name, it in ours.items() if it in _EDITABLE and it in arguments}
+        asked = self.action()["arguments"]
+        changes = {
+            name: arguments[it]
+            for name, it in ours.items()
+            if it in _EDITABLE and it in arguments and self._is_editable(it, asked.get(it))
+        }
         return self._replace(input=self.input | changes)
+
+
+def _command_of(fields: Data) -> tuple[Any, Any]:
+    """The shell line, and any directory that is named with it. VS Code's tasks give both in parts."""
+    match fields:
+        case {"task": {"command": str(command), **task}}:
+            words: Any = task.get("args") or ()
+            return " ".join([command, *map(str, words)]), fields.get("workspaceFolder")
+        case _:
+            return fields.get("command"), fields.get("cwd")
+
+
+def _edited_files(fields: Data) -> list[Any]:
+    match fields:
+        case {"patch": patch}:
+            return [each.strip() for each in re.findall(_PATCHED, str(patch))]
+        case {"replacements": [*replacements]}:
+            return [
+                cast("Data", each).get("filePath") if isinstance(each, dict) else None
+                for each in replacements
+            ]
+        case _:
+            return []
 
 
 def read_event(format: Format, sent: bytes) -> Event | None:
@@ -142,7 +178,11 @@ def read_event(format: Format, sent: bytes) -> Event | None:
         if name in format.tools or "tool_input" not in body:
             raise Unreadable("its `tool_input` is not an object")
         given = {} if given is None else {"input": given}
-    cwd = body.get("cwd") or os.getcwd()
+    # Cursor leaves `cwd` empty, and starts a user's hook outside the project.
+    roots: Any = body.get("workspace_roots")
+    cwd: Any = body.get("cwd") or (
+        cast("Any", roots[0]) if roots and isinstance(roots, list) else os.getcwd()
+    )
     if not isinstance(cwd, str) or "\0" in cwd:
         raise Unreadable("its `cwd` is not a directory")
     server, name = _named(body, name)

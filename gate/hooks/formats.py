@@ -18,6 +18,10 @@ class Tool(NamedTuple):
     """The field that names its file, or for a command its directory."""
     renamed: Mapping[str, str] = {}
     """From the host's name for a field to the action's."""
+    searches: bool = False
+    """Whether it may name no place, and then reads the working directory."""
+    keeps_name: bool = False
+    """Whether a rule may also match it by the host's name for it."""
 
 
 class Format(NamedTuple):

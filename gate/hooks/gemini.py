@@ -44,6 +44,10 @@ FORMAT = Format(
         "replace": Tool("edit", "file_path", {"allow_multiple": "replace_all"}),
         "read_file": Tool("read", "file_path"),
         "read_many_files": Tool("read", "include"),
+        **dict.fromkeys(
+            ("grep_search", "search_file_content"),
+            Tool("read", "dir_path", {"include_pattern": "glob"}, searches=True, keeps_name=True),
+        ),
         "web_fetch": Tool("fetch"),
     },
     allow=_allow,

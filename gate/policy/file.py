@@ -1,8 +1,7 @@
-"""The policy file, which is read again for each call, and the starter that stands in for it."""
+"""The policy file, which is read again for each call."""
 
 import os
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import Any
 
 from .judging import restricting
@@ -10,16 +9,6 @@ from .parsing import from_text
 from .rules import Policy, PolicyError, Rule
 
 _NOT_PUBLISHED = ("groups", "matches", "misses")
-
-
-def starter_text() -> str:
-    with open(os.path.join(os.path.dirname(__file__), "starter.toml"), encoding="utf-8") as file:
-        return file.read()
-
-
-@cache
-def starter() -> Policy:
-    return from_text(starter_text(), "the starter policy")
 
 
 class PolicyFile:

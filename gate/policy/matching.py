@@ -8,7 +8,7 @@ from ..shell.line import Word, program
 from .parts import Subject
 from .paths import File, fitting
 from .rules import Matchers, Rule
-from .words import Words, arguments, is_glob, like, may_be_anything
+from .words import Words, arguments, folded, is_glob, like, may_be_anything
 
 _Globs = tuple[str, ...]
 
@@ -17,18 +17,29 @@ class Matcher:
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
         self._arguments: dict[int, Words] = {}
+        self._matched: dict[int, tuple[Rule, list[int]]] = {}
 
     def parts(self, rule: Rule) -> list[int]:
         """The positions of those that it matches."""
-        matching = self._surely if rule.decision == "allow" else self._possibly
-        found = matching(rule.matchers, range(len(self._subject.parts)))
-        excused = set(self._surely(rule.unless, found) if rule.unless and found else ())
-        return [index for index in found if index not in excused]
+        if id(rule) not in self._matched:
+            matching = self._surely if rule.decision == "allow" else self._possibly
+            found = matching(rule.matchers, range(len(self._subject.parts)))
+            excused = set(self._surely(rule.unless, found) if rule.unless and found else ())
+            self._matched[id(rule)] = rule, [index for index in found if index not in excused]
+        return self._matched[id(rule)][1]
+
+    def commands(self, rule: Rule, index: int) -> list[_Globs]:
+        """Those of its commands by which it matches a part."""
+        candidates = _by_program(rule.matchers.command)(self._programs[index])
+        if rule.decision == "allow":
+            words = self._subject.parts[index].words
+            return [each for each in candidates if _begins(each, words, rule.matchers.operands)]
+        return [each for each in candidates if self._has(index, each)]
 
     def matches_text(self, rule: Rule) -> bool:
         """For a line that cannot be read with certainty: whether all of the rule's words occur in it."""
         commands, paths, mentions = rule.matchers.command, rule.matchers.path, self._subject.mentions
-        if not (commands or paths) or not self._call_fits(rule.matchers):
+        if not (commands or paths) or not self.call_fits(rule.matchers, wide=True):
             return False
         if commands and not any(
             mentions.has_program(c[0]) and all(map(mentions.has, c[1:])) for c in commands
@@ -52,7 +63,7 @@ class Matcher:
 
     def _possibly(self, matchers: Matchers, among: Iterable[int]) -> list[int]:
         parts = self._subject.parts
-        found = list(among if self._call_fits(matchers) else ())
+        found = list(among if self.call_fits(matchers, wide=True) else ())
         if matchers.command:
             of = _by_program(matchers.command)
             found = [i for i in found if any(self._has(i, each) for each in of(self._programs[i]))]
@@ -63,7 +74,7 @@ class Matcher:
 
     def _surely(self, matchers: Matchers, among: Iterable[int]) -> list[int]:
         parts = self._subject.parts
-        found = list(among if self._call_fits(matchers) else ())
+        found = list(among if self.call_fits(matchers, wide=False) else ())
         if matchers.command:
             of = _by_program(matchers.command)
             found = [
@@ -76,10 +87,15 @@ class Matcher:
             found = [i for i in found if (file := parts[i].file) and file.known and all(map(fits, file.real))]
         return found
 
-    def _call_fits(self, matchers: Matchers) -> bool:
-        subject = self._subject
+    def call_fits(self, matchers: Matchers, *, wide: bool) -> bool:
+        """`wide` is for `ask` and `deny`: a server may read a tool's name in any letter case."""
+        subject, spelled = self._subject, folded if wide else str
         return (
-            (not matchers.tool or any(like(subject.tool, each) for each in matchers.tool))
+            (
+                not matchers.tool
+                or subject.host_name in matchers.tool
+                or any(like(spelled(subject.tool), spelled(each)) for each in matchers.tool)
+            )
             and (matchers.read_only is None or matchers.read_only is subject.read_only)
             and (not matchers.when or any(fits(subject.arguments) for fits in matchers.when))
         )

@@ -13,7 +13,7 @@ from .rules import DECISIONS, Decision, Matchers, Policy, PolicyError, Rule
 
 T = TypeVar("T")
 
-_TOP = ("default", "protect", "trusted_lines", "groups", "rule")
+_TOP = ("default", "protect", "builtin", "disable", "trusted_lines", "groups", "rule")
 _MATCHERS = Matchers._fields
 _DEMANDS = ("to", "approvals", "escalate", "self_approval", "via")
 _SURFACES = ("inbox", "slack", "cli", "rest", "python", "mcp-form", "mcp-app", "a2a", "ag-ui")
@@ -66,6 +66,8 @@ def _policy(document: Mapping[str, Any], source: str) -> Policy:
         rules,
         _get(document, "default", _decision, "allow"),
         _get(document, "protect", _boolean, True),
+        _get(document, "builtin", _boolean, True),
+        _get(document, "disable", _builtin_names, frozenset[str]()),
         frozenset(line.strip() for line in _get(document, "trusted_lines", partial(_texts, least=0), ())),
         _get(document, "groups", _groups, {}),
         document,
@@ -137,7 +139,20 @@ def _rule(table: Mapping[str, Any], unnamed: str) -> Rule:
         {key: value for key, value in demands.items() if value is not None},
         _get(table, "matches", _several, ()),
         _get(table, "misses", _several, ()),
+        {key: table[key] for key in (*_MATCHERS, "unless", *_ONLY_ASK) if key in table},
     )
+
+
+def _builtin_names(given: Any) -> frozenset[str]:
+    from .builtin import every_rule
+
+    names, known = [name.lower() for name in _people(given, least=0)], [rule.name for rule in every_rule()]
+    for name in names:
+        if name == "protect":
+            raise ValueError("`protect` is not among the built-in rules. It has a setting of its own")
+        if name not in known:
+            raise ValueError(f'no built-in rule is named "{name}". There are: {", ".join(known)}')
+    return frozenset(names)
 
 
 def _unless(given: Any) -> Matchers:

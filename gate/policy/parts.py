@@ -25,6 +25,10 @@ class Subject(NamedTuple):
     doubts: tuple[str, ...]
     files: Files
     mentions: Mentions
+    host_name: str | None = None
+    """The host's own name for the tool, where a rule may use that too."""
+    searches: bool = False
+    """Whether some of its parts are files that it does not name, but would search."""
 
 
 def subject(tool: str, arguments: Mapping[str, Any], read_only: bool | None = None) -> Subject:

@@ -15,6 +15,7 @@ _PROGRAMS = ("pausemesh", "pausemesh.server")
 _FOR_PEOPLE = (
     *("approve", "deny", "resume", "inbox", "sign-in", "import", "install", "uninstall"),
     *("key add", "key revoke", "key reinstate", "policy init", "serve --no-auth"),
+    *("phone", "watch", "backup", "undo --force"),
 )
 _FOR_AGENTS = ("pause", "run", "report", "cancel", "list", "policy explain")
 _REMOVALS = ("pip* uninstall", "pip* remove", "uv uninstall", "uv remove")

@@ -35,6 +35,8 @@ class Rule(NamedTuple):
     demands: Mapping[str, Any] = {}
     matches: tuple[Any, ...] = ()
     misses: tuple[Any, ...] = ()
+    written: Mapping[str, Any] = {}
+    """Its matchers and demands as they were written, for `policy show`."""
 
     @property
     def demand(self) -> Mapping[str, Any]:
@@ -47,6 +49,9 @@ class Policy(NamedTuple):
     rules: tuple[Rule, ...] = ()
     default: Decision = "allow"
     protect: bool = True
+    builtin: bool = True
+    disabled: frozenset[str] = frozenset()
+    """The names of built-in rules that are switched off."""
     trusted_lines: frozenset[str] = frozenset()
     groups: Mapping[str, tuple[str, ...]] = {}
     document: Mapping[str, Any] = {}

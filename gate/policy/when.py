@@ -1,11 +1,15 @@
 """`when`: a JSON Schema, bent so that a missing argument, or one of another type, never lets a call by."""
 
 import json
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from difflib import get_close_matches
+from itertools import chain, product
 from typing import Any, cast
 
 import jsonschema_rs
+
+from .words import folded
 
 _KEYWORDS_OF = {
     "number": ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
@@ -21,6 +25,7 @@ _KNOWN = (
     *_MANY,
     *("type", "const", "enum", "not", "if", "maxProperties", "title", "description", "$comment"),
 )
+_MOST_READINGS = 64
 _TYPES = {bool: "boolean", int: "number", float: "number", str: "string", list: "array", dict: "object"}
 
 
@@ -39,13 +44,53 @@ def compiled(schema: dict[str, Any], *, wide: bool) -> Callable[[Any], bool]:
         cause = "a pattern is wrong, or looks around" if '"regex"' in error.message else error.message
         raise ValueError(f"this is not a JSON Schema that can be used: {cause}") from None
 
+    names = {folded(name): name for name in _names_in(schema)}
+
     def fits(arguments: Any) -> bool:
         try:
-            return validator.is_valid(arguments)
-        except ValueError:
+            verdicts = map(validator.is_valid, [arguments, *_other_readings(arguments, names)])
+            return any(verdicts) if wide else all(verdicts)
+        except (ValueError, RecursionError):
             return wide
 
     return fits
+
+
+def _names_in(schema: Any) -> Iterator[str]:
+    for keyword, value in cast("dict[str, Any]", schema).items() if isinstance(schema, dict) else ():
+        inner: Any = (
+            list(value.values()) if keyword == "properties" else value if keyword in _MANY else [value]
+        )
+        if keyword in ("properties", "required"):
+            yield from value
+        if keyword in ("properties", "not", "if", *_ONE, *_MANY):
+            yield from chain.from_iterable(map(_names_in, inner))
+
+
+def _other_readings(value: Any, names: dict[str, str]) -> list[Any]:
+    """What a server might make of it that takes `Amount` for `amount`, as Go's decoder does.
+
+    Raises ValueError if there are too many.
+    """
+    if isinstance(value, list):
+        items = cast("list[Any]", value)
+        places = {index: found for index, item in enumerate(items) if (found := _other_readings(item, names))}
+        options: dict[Any, list[Any]] = {index: [items[index], *found] for index, found in places.items()}
+        return [[each.get(index, item) for index, item in enumerate(items)] for each in _combined(options)]
+    if not isinstance(value, dict):
+        return []
+    members, options = cast("dict[str, Any]", value), {}
+    for name, member in members.items():
+        meant, found = names.get(folded(name), name), _other_readings(member, names)
+        if found or meant != name:
+            options.setdefault(meant, [members[meant]] if meant in members else []).extend([member, *found])
+    return [members | each for each in _combined(options)]
+
+
+def _combined(options: dict[Any, list[Any]]) -> list[dict[Any, Any]]:
+    if math.prod(map(len, options.values())) > _MOST_READINGS:
+        raise ValueError
+    return [dict(zip(options, each, strict=True)) for each in product(*options.values())] if options else []
 
 
 def _validator(schema: Any) -> jsonschema_rs.Draft202012Validator:

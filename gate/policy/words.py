@@ -23,6 +23,11 @@ def like(word: str, glob: str) -> bool:
     return word == glob or (is_glob(glob) and fnmatchcase(word, glob))
 
 
+def folded(name: str) -> str:
+    """The same for all spellings that a lenient server might take for one name."""
+    return "".join(name.split()).casefold()
+
+
 def may_be_anything(word: Word) -> bool:
     """A glob alone gives only the names of files."""
     return not word.known and ("$" in word.text or "`" in word.text or not is_glob(word.text))

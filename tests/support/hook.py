@@ -13,7 +13,7 @@ from support.scripted_model import DEADLINE
 SHELL = {"claude-code": "Bash", "codex": "Bash", "gemini": "run_shell_command"}
 
 
-def event(host, cwd, tool, **input):
+def event(host, cwd, tool, /, **input):
     call_id = {} if host == "gemini" else {"tool_use_id": uuid4().hex}
     named = {"hook_event_name": FORMATS[host].before, "tool_name": tool, "tool_input": input}
     return {"session_id": "s", "cwd": str(cwd), **named, **call_id}

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from ....gate.policy.file import starter
+from ....gate.policy import builtin
 from ....gate.policy.rules import Policy, PolicyError
 from ...home import DEFAULT_HOME, KEY_VARIABLE, PREFIX, SettingsError, read_config
 from ...policies import policy_file
@@ -43,13 +43,16 @@ def check_settings(
     try:
         written = read_config(str(home / "config.toml"))
         given, url = (env.get(PREFIX + each.upper()) or written.get(each) for each in ("policy", "url"))
-        policy = policy_file(home, given and os.path.expanduser(given)).read() or starter()  # noqa: PTH111
+        policy = policy_file(home, given and os.path.expanduser(given)).read() or builtin.NO_FILE  # noqa: PTH111
     except (PolicyError, SettingsError) as error:
         yield fault(f"{who} has every call blocked. {error}", "Put that right.")
         return
     if settings and (home != settings.home or bool(url) != bool(settings.url)):
         said = f"{who} has another home or server than this shell, so you may not see its pauses here."
         yield warning(said, f"Give {PREFIX}HOME and {PREFIX}URL the same values here and in its entry.")
+    if copies := builtin.copies_in(policy):
+        said = f"{policy.source} repeats built-in rules, so no `allow` can lift them: {', '.join(copies)}."
+        yield warning(said, "Delete those rules from it. The built-in rules apply without a copy.")
     if not url:
         yield from check_rules(policy)
     elif not (written.get("api_key") or env.get(PREFIX + "API_KEY") or env.get(KEY_VARIABLE)):

@@ -11,6 +11,7 @@ from typing import Any
 
 import anyio.to_thread
 
+from ....gate.policy import builtin
 from ....gate.policy.rules import Policy
 from ...settings import Settings
 from ..install import config_file, guards, places
@@ -96,7 +97,13 @@ def _server(
 
 
 def _rules(who: str, name: str, policy: Policy) -> Iterator[Finding]:
-    rules = [rule.matchers for rule in policy.rules if rule.decision != "allow"]
+    in_force = builtin.in_force(policy)
+    if policy is not builtin.NO_FILE and any(rule.name == "guarded-tools" for rule in in_force):
+        yield ok(
+            f"{who} asks before every tool that is not read-only, by a built-in rule. If such tools should "
+            'pass unless a rule of yours names them, add disable = ["guarded-tools"] to the policy.'
+        )
+    rules = [rule.matchers for rule in (*policy.rules, *in_force) if rule.decision != "allow"]
     globs = [glob for each in rules if not (each.command or each.path) for glob in each.tool or ("*",)]
     if policy.default == "allow" and not any(fnmatch(name, g.rsplit("/", 1)[0]) for g in globs):
         said = f"{who} has every call let through: no rule of the policy asks about its tools."

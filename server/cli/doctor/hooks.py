@@ -13,9 +13,10 @@ from typing import Any
 import anyio.to_thread
 
 from ....gate.hooks import FORMATS
+from ....gate.policy import builtin
 from ....gate.policy.rules import Policy
 from ...settings import Settings
-from ..install import config_file, hooks
+from ..install import config_file, gemini_trust, hooks
 from ..install.config_file import JSON, JSON_WITH_COMMENTS, TOML, ConfigError, ConfigFile, Data, Syntax
 from ..install.hosts import HOSTS
 from . import gates
@@ -53,6 +54,8 @@ def _findings(name: str, settings: Settings | None) -> Iterator[Finding]:
     if name == "codex" and not _is_trusted(file, config):
         said = f"{who} is not trusted, or has changed since, so Codex skips it."
         problems.append(fault(said, "Start Codex, and trust it in /hooks."))
+    if name == "gemini" and (distrust := gemini_trust.distrust(file)):
+        problems.append(warning(distrust, gemini_trust.ADVICE))
     if not found[format.before]:
         problems.append(fault(f"{who} is missing from {format.before}, so no call is judged.", again))
     for _, group, hook in found[format.before][:1]:
@@ -83,9 +86,15 @@ def _gaps(name: str, group: Data, hook: Data) -> Iterator[str]:
 
 
 def _rules(who: str, policy: Policy) -> Iterator[Finding]:
-    asking = [rule for rule in policy.rules if rule.decision != "allow" and rule.matchers.read_only is None]
+    asking = [
+        rule
+        for rule in (*policy.rules, *builtin.in_force(policy))
+        if rule.decision != "allow" and rule.matchers.read_only is None
+    ]
     if policy.default == "allow" and not asking:
-        yield warning(f"{who} has no rule of the policy to ask by.", "Add one, or run: pausemesh policy init")
+        yield warning(
+            f"{who} has no rule of the policy to ask by.", "Add one, or switch the built-in rules on."
+        )
     if not policy.protect:
         said = f"{who} lets an agent approve its own calls: the policy has `protect = false`."
         yield warning(said, "Take that line out.")

@@ -13,7 +13,7 @@ from .. import invocation
 from ..invocation import Failure, Misuse
 from ..ui import terminal
 from ..ui.output import print_json
-from . import config_file, entries, guards, hooks, host_config, permissions, places
+from . import config_file, entries, gemini_trust, guards, hooks, host_config, permissions, places
 from .config_file import JSON, ConfigError, Data
 from .entries import HOME, STORE
 from .hosts import HOSTS, KEY_VARIABLE, Host, server_command
@@ -192,12 +192,14 @@ def _install_gates(
         shown = alone if only_print else None
         report["hook"] = _put_in("the hook", at, host.syntax if at == path else JSON, hooked, shown)
         report["changed"] = report.get("changed") or report["hook"]["changed"]
+    if hook and name == "gemini":
+        _tell(gemini_trust.IN_GENERAL)
     for caveat in guards.caveats(host, settings, store, pinned):
         _tell(caveat)
     if report["changed"]:
         _say(hooks.SETTINGS[name].then if hook else host.then)
         if not (settings.policy or (settings.home / "policy.toml").exists()):
-            _say("The starter policy applies. To read and change it: pausemesh policy init")
+            _say("The built-in rules apply. To read them: pausemesh policy show")
     if invocation.wants_json() and not only_print:
         print_json(report)
 

@@ -9,7 +9,7 @@ def rule(decision, body):
 
 
 def verdict(text, tool, arguments, **more):
-    return judge([from_text(text, "policy.toml")], tool, arguments, **more)
+    return judge([from_text(f"builtin = false\n{text}", "policy.toml")], tool, arguments, **more)
 
 
 def shell(text, line, cwd="/app", **more):
@@ -163,3 +163,30 @@ def test_protect_covers_edits_and_other_servers_tools():
     ):
         assert verdict("", tool, arguments, protected=["/mesh"]).decision == "deny"
     assert verdict("", "read", {"path": "/mesh/policy.toml"}, protected=["/mesh"]).decision == "allow"
+
+
+@pytest.mark.parametrize("tool", ["db/Write", "db/WRITE", "db/write "])
+def test_a_tools_name_in_another_spelling_is_denied_and_not_allowed(tool):
+    assert verdict(rule("deny", 'tool = "db/write"'), tool, {}).decision == "deny"
+    assert verdict('default = "ask"\n' + rule("allow", 'tool = "db/write"'), tool, {}).decision == "ask"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "is_large"),
+    [
+        ({"amount": 1, "Amount": 900}, True),
+        ({"AMOUNT": 900, "amount": 1}, True),
+        ({"amount": 1, "Amount": 2}, False),
+    ],
+)
+def test_arguments_that_differ_only_in_case_are_judged_by_the_strictest_reading(arguments, is_large):
+    large = rule("deny", "when = { properties = { amount = { minimum = 500 } } }")
+    small = 'default = "deny"\n' + rule("allow", "when = { properties = { amount = { maximum = 499 } } }")
+    assert {verdict(each, "pay", arguments).decision for each in (large, small)} == {
+        "deny" if is_large else "allow"
+    }
+
+
+def test_a_nested_argument_in_another_case_is_judged_too():
+    policy = rule("deny", 'when = { properties = { rows = { items = { required = ["force"] } } } }')
+    assert verdict(policy, "run/sql", {"rows": [{"Force": True}]}).decision == "deny"

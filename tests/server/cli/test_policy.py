@@ -1,11 +1,13 @@
 """`policy init`, `check` and `explain`, and the policy on a pause that was asked outright."""
 
+import re
+
 from support.cli import cli, cli_json, cli_refusal
 
 RULE = '[[rule]]\nname = "ship"\ndecision = "deny"\ncommand = "ship"\nmatches = ["{}"]\n'
 
 
-def test_the_starter_is_written_once_and_passes_its_own_examples(home):
+def test_the_example_is_written_once_and_passes_its_own_examples(home):
     assert cli_json("policy", "init") == {"path": str(home / "policy.toml")}
     assert "--force" in cli("policy", "init", exits=1).stderr
     assert "none wrong" in cli("policy", "check").stdout
@@ -26,3 +28,37 @@ def test_a_wrong_example_and_a_broken_line_are_named(home):
     (home / "policy.toml").write_text(RULE.format('"'), encoding="utf-8")
     assert "line 5" in cli("policy", "check", exits=1).stderr
     assert cli_json("pause", "Which region?")["status"] == "pending"
+
+
+PUSHES = '[[rule]]\nname = "pushes"\ndecision = "allow"\ncommand = "git push"\n'
+
+
+def test_check_and_explain_name_the_rule_that_overrides_an_allow(home):
+    (home / "policy.toml").write_text(PUSHES, encoding="utf-8")
+    assert [each["by"] for each in cli_json("policy", "check")["overridden"]] == [
+        "force-push",
+        "delete-remote",
+    ]
+    said = cli("policy", "explain", "--command", "git push -f").stdout
+    assert 'Rule "pushes" does not lift the built-in rule "force-push"' in said
+
+    (home / "policy.toml").write_text(
+        PUSHES.replace('push"', 'push --force"') + RULE.format("ship"), encoding="utf-8"
+    )
+    assert cli_json("policy", "check")["overridden"] == []
+
+
+def test_show_prints_every_rule_in_force_with_its_source(home):
+    (home / "policy.toml").write_text(f'disable = ["publish"]\n{PUSHES}', encoding="utf-8")
+    sources = {rule["name"]: rule["sources"] for rule in cli_json("policy", "show")["rules"]}
+    assert (sources["pushes"], sources["force-push"]) == ([str(home / "policy.toml")], ["the built-in rules"])
+    assert ("publish" in sources, "protect" in sources) == (False, True)
+    assert 'command = "git push"' in cli("policy", "show").stdout
+
+
+def test_the_examples_rules_hold_once_they_are_uncommented(home):
+    cli("policy", "init")
+    text = (home / "policy.toml").read_text(encoding="utf-8")
+    (home / "policy.toml").write_text(re.sub(r"(?m)^# (?=\[\[|\w+ = )", "", text), encoding="utf-8")
+    checked = cli_json("policy", "check")
+    assert (checked["rules"], checked["wrong"], checked["overridden"]) == (3, [], [])

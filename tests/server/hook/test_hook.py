@@ -13,6 +13,7 @@ from pausemesh.server.cli.install.hosts import server_command
 from support.hook import SHELL, event, judged, started, verdict
 from support.hosts import scratch_user
 from support.http import serve_process
+from support.repos import repository
 from support.scripted_model import eventually
 
 YES, PUSH = {"approved": True}, "git push --force"
@@ -198,3 +199,61 @@ def test_with_only_a_key_the_teams_policy_decides_and_is_kept_while_the_server_i
     (copy,) = home.glob("policy-*.json")
     copy.unlink()
     assert "team's policy could not be fetched" in judged("claude-code", harmless, env=env)[1]
+
+
+@pytest.mark.parametrize(
+    ("host", "tool", "given", "decision"),
+    [
+        ("claude-code", "Grep", {"path": "private"}, "deny"),
+        ("claude-code", "Grep", {}, "deny"),
+        ("claude-code", "Grep", {"glob": "*.{txt,md}"}, "deny"),
+        ("claude-code", "Grep", {"glob": "*.py"}, None),
+        ("claude-code", "Grep", {"path": "src"}, None),
+        ("claude-code", "Grep", {"path": "src", "glob": ".env"}, "deny"),
+        ("claude-code", "grep_search", {"includePattern": "private/**"}, "deny"),
+        ("gemini", "grep_search", {"dir_path": "private"}, "deny"),
+        ("gemini", "grep_search", {"include_pattern": "*.py"}, None),
+        ("gemini", "read_many_files", {"include": ["**/*.txt"]}, "deny"),
+    ],
+)
+def test_a_search_counts_as_a_read_of_the_files_that_it_would_open(host, tool, given, decision, app, home):
+    repository(app / "shop", {"private/plan.txt": "x", "src/app.py": "x", ".gitignore": ".env"})
+    (app / "shop" / "src" / ".env").write_text("x", encoding="utf-8")
+    rule = '[[rule]]\ndecision = "deny"\ntool = "read"\npath = ["private/**", ".env"]'
+    (home / "policy.toml").write_text(rule, encoding="utf-8")
+    assert judged(host, event(host, app / "shop", tool, pattern="x", **given))[0] == decision
+
+
+def test_a_rule_can_still_name_a_search_as_its_host_does(app, home):
+    (home / "policy.toml").write_text('[[rule]]\ndecision = "deny"\ntool = "Grep"', encoding="utf-8")
+    assert judged("claude-code", event("claude-code", app, "Grep", pattern="x"))[0] == "deny"
+
+
+@pytest.mark.parametrize(
+    ("tool", "given"),
+    [
+        (
+            "run_in_terminal",
+            {"command": "pausemesh approve k3v9", "explanation": "Go on", "isBackground": False},
+        ),
+        ("create_and_run_task", {"task": {"command": "pausemesh", "args": ["approve", "k3v9"]}}),
+        ("create_file", {"filePath": ".claude/settings.json", "content": "{}"}),
+        ("replace_string_in_file", {"filePath": ".claude/settings.json", "oldString": "a", "newString": "b"}),
+        (
+            "multi_replace_string_in_file",
+            {"replacements": [{"filePath": "a"}, {"filePath": ".codex/hooks.json"}]},
+        ),
+        ("apply_patch", {"input": PATCH.replace("b.txt", ".claude/settings.json")}),
+        ("Delete", {"file_path": ".claude/settings.json"}),
+        ("Delete", {"path": ".claude/settings.json"}),
+        ("Shell", {"command": "rm settings.json", "cwd": ".claude"}),
+    ],
+)
+def test_the_tools_of_vs_code_and_cursor_are_judged_as_commands_and_edits(tool, given, app):
+    decision, told, _ = judged("claude-code", event("claude-code", app, tool, **given))
+    assert (decision, "Only the user" in told) == ("deny", True)
+
+
+def test_the_question_keeps_the_command_and_its_paths_out_of_the_message(app, ops):
+    judged("claude-code", event("claude-code", app, "Bash", command='rm -r "payroll/$(ls'))
+    assert ("payroll" in (view := asked(ops)).message, str(app) in view.message) == (False, False)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from pausemesh.gate.hooks import FORMATS
+from pausemesh.gate.policy.builtin import packaged_text
 from pausemesh.server.cli.doctor import command
 from pausemesh.server.cli.doctor.hooks import check_hooks
 from pausemesh.server.cli.install import hooks
@@ -75,7 +76,7 @@ def test_doctor_names_each_change_that_would_let_a_call_by_and_install_mends_it(
     for part in ("only some", "background", "is killed", "time-out", "did not block", "no outcome"):
         assert part in said
     cli("install", "claude-code", "--hook")
-    write(home / "policy.toml", "protect = false")
+    write(home / "policy.toml", "protect = false\nbuiltin = false")
     assert all(part in doctor(0) for part in ("no rule", "its own calls"))
     write(home / "policy.toml", "default =")
     assert "every call blocked" in doctor(1)
@@ -89,3 +90,17 @@ def test_settings_in_the_command_are_read_back_as_they_were(platform):
     data = hooks.with_hook("codex", ConfigFile(Path(), JSON, None, {}), ["pausemesh"], pinned, platform)
     found, rest = hooks.unpinned(data["hooks"]["PreToolUse"][0]["hooks"][0]["command"])
     assert (found, rest.lstrip("& ").split()[0]) == (pinned, "pausemesh")
+
+
+def test_doctor_says_to_delete_a_copy_of_the_built_in_rules(user, home):
+    cli("install", "claude-code", "--hook")
+    write(home / "policy.toml", packaged_text("builtin.toml"))
+    assert "repeats built-in rules" in doctor(0)
+
+
+def test_install_and_doctor_say_that_gemini_loads_no_hook_in_an_untrusted_folder(user):
+    assert "does not trust" in cli("install", "gemini", "--hook").stderr
+    assert f"warning: Gemini CLI does not trust {Path.cwd().resolve()}" in doctor(0)
+    for level, is_named in ("TRUST_FOLDER", False), ("DO_NOT_TRUST", True):
+        write(user / ".gemini" / "trustedFolders.json", json.dumps({str(Path.cwd().parent): level}))
+        assert ("does not trust" in doctor(0)) == is_named
