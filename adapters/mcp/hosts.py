@@ -32,6 +32,8 @@ class Host:
     """Refused 2026-07-28, it speaks 2025-11-25, and there closes a form when it is told to."""
     waits_without_limit: bool = False
     """It moves a long call to the background by itself, and wakes its model when that ends."""
+    shows_only_structured: bool = False
+    """Of a result with structured content, its model gets nothing else. It checks no output schema."""
 
 
 HOSTS = {
@@ -46,6 +48,7 @@ HOSTS = {
         room=lambda size: Size(size.columns - 4, size.rows - 14),
         preselects=True,
         drops_links=True,
+        shows_only_structured=True,
         patient=True,
         keeps_forms_open=True,
     ),
@@ -62,13 +65,15 @@ class Screen:
 
     host: Host = Host()
     terminal: Size = SMALL_TERMINAL
+    offers_none_of_these: bool = True
+    """Whether a choice's form has a field for another wish. Whoever reads the reply must then cancel."""
 
     @property
     def room(self) -> Size | None:
         return self.host.room and self.host.room(self.terminal)
 
 
-ANY_SCREEN = Screen()
+ANY_SCREEN = Screen(offers_none_of_these=False)
 
 
 def host_named(name: str | None) -> Host:

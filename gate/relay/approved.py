@@ -1,16 +1,18 @@
 """An approved tool call, from its claim to its report. It is `done` only on the server's own word."""
 
-import json
 from collections.abc import Callable
 from datetime import timedelta
+from functools import partial
 
 import anyio
 
-from ...core import Claimed, Outcome, Refusal
-from ..call import NOT_RUN
+from ...core import Claimed, Outcome, Refusal, values
+from ...core.earlier_runs import NOT_RUN
+from ..questions import told_of_approval
 from ..worker import Lease, Worker
-from .messages import Message, table
+from .messages import Message, as_stored, table, with_edits
 from .relay import Relay, ToolCall
+from .telling import add_to_reply
 
 _ROUND = ("requestState", "inputResponses")
 _REPORT_SECONDS = 3
@@ -28,10 +30,15 @@ def with_round(params: Message, of: Message) -> Message:
 class Run:
     """It outlasts one request when the server asks for input, since the host then repeats the call."""
 
-    def __init__(self, relay: Relay, worker: Worker, claimed: Claimed, lease: timedelta) -> None:
+    def __init__(
+        self, relay: Relay, worker: Worker, claimed: Claimed, lease: timedelta, given: Message
+    ) -> None:
         self._relay, self._worker = relay, worker
         self._lease = Lease(worker, claimed, lease)
-        self.arguments: Message = claimed.action["arguments"] if claimed.action else {}
+        approved = claimed.action["arguments"] if claimed.action else {}
+        self.arguments: Message = with_edits(given, approved)
+        self.is_edited = values.digest(approved) != values.digest(as_stored(given))
+        self._told = told_of_approval(claimed, self.is_edited)
         self._keeping, self._working = anyio.CancelScope(), anyio.CancelScope()
         self._state: Message = {}
         self._idle_since: float | None = None
@@ -91,14 +98,18 @@ class Run:
             return
         task = result if result.get("resultType") == "task" else table(result, "task")
         if "taskId" in task:
+            if self._told:
+                self._relay.amend_task(task["taskId"], partial(self._tell, call))
             await self._relay.answer(call, reply)
             await self._follow(call, task["taskId"])
             return
         await self._report(*_ending(reply))
-        if self.arguments != call.arguments and isinstance(result.get("content"), list):
-            edited = json.dumps(self.arguments, ensure_ascii=False)
-            result["content"].append({"type": "text", "text": f"A person edited the arguments to: {edited}"})
+        self._tell(call, reply)
         await self._relay.answer(call, reply)
+
+    def _tell(self, call: ToolCall, reply: Message) -> None:
+        if self._told:
+            add_to_reply(reply, self._told, self._relay.tools.named(call.name), call.client)
 
     async def _follow(self, call: ToolCall, id: object) -> None:
         try:

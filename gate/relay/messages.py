@@ -1,7 +1,10 @@
 """JSON-RPC messages as plain JSON. A host's is understood only if no server could read it another way."""
 
 import json
-from collections.abc import Collection
+import secrets
+from collections.abc import Callable, Collection
+from decimal import Decimal, InvalidOperation
+from itertools import chain, repeat
 from typing import Any, NoReturn, cast
 
 Message = dict[str, Any]
@@ -15,6 +18,7 @@ REVISION = "io.modelcontextprotocol/protocolVersion"
 CLIENT = "io.modelcontextprotocol/clientInfo"
 CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
 
+_PLACEHOLDER = secrets.token_hex(16)
 _MEMBERS = ("jsonrpc", "id", "method", "params", "result", "error")
 _ONE_OBJECT = 'Not a JSON-RPC 2.0 message. Send one object with "jsonrpc", "id" and "method", and no batch.'
 
@@ -35,7 +39,66 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(name)
 
 
-_STRICT = json.JSONDecoder(object_pairs_hook=_without_duplicates, parse_constant=_refuse_constant)
+class Number(float):
+    """A number that Python would write in another way, and perhaps with fewer digits. It keeps its text."""
+
+    text: str
+
+    @property
+    def is_exact(self) -> bool:
+        try:
+            return Decimal(self.text) == Decimal(repr(float(self)))
+        except InvalidOperation:
+            return False
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Number) and self.text == other.text:
+            return True
+        return self.is_exact and float(self) == other
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = float.__hash__
+
+
+def _number(text: str) -> float:
+    if repr(plain := float(text)) == text:
+        return plain
+    number = Number(plain)
+    number.text = text
+    return number
+
+
+def _with_numbers(value: Any, replace: Callable[[Number], Any]) -> Any:
+    if isinstance(value, dict):
+        return {name: _with_numbers(each, replace) for name, each in cast("Message", value).items()}
+    if isinstance(value, list):
+        return [_with_numbers(each, replace) for each in cast("list[Any]", value)]
+    return replace(value) if isinstance(value, Number) else value
+
+
+def as_stored(value: Any) -> Any:
+    """As it is judged, stored and shown. A number with more digits than a float holds becomes text."""
+    return _with_numbers(value, lambda number: float(number) if number.is_exact else number.text)
+
+
+def with_edits(given: Any, approved: Any) -> Any:
+    """What was approved, with each part that nobody edited exactly as the host gave it."""
+    if isinstance(given, dict) and isinstance(approved, dict):
+        ours, theirs = cast("Message", given), cast("Message", approved)
+        return {name: with_edits(ours.get(name), each) for name, each in theirs.items()}
+    if isinstance(given, list) and isinstance(approved, list):
+        return list(
+            map(with_edits, chain(cast("list[Any]", given), repeat(None)), cast("list[Any]", approved))
+        )
+    is_kept = isinstance(given, Number) and not isinstance(approved, bool) and as_stored(given) == approved
+    return cast("Any", given if is_kept else approved)
+
+
+_STRICT = json.JSONDecoder(
+    object_pairs_hook=_without_duplicates, parse_constant=_refuse_constant, parse_float=_number
+)
 
 
 def from_host(line: bytes) -> Message:
@@ -72,7 +135,7 @@ def _require_spelling(given: Collection[str], known: Collection[str]) -> None:
 def from_server(line: bytes) -> Message:
     """Empty if it cannot be read. What to make of such a line is the host's business."""
     try:
-        return table(json.loads(line))
+        return table(json.loads(line, parse_float=_number))
     except (ValueError, RecursionError):
         return {}
 
@@ -88,8 +151,21 @@ def is_id(value: object) -> bool:
     return type(value) in (int, str)
 
 
-def encode(message: Message) -> bytes:
-    return json.dumps({"jsonrpc": "2.0", **message}, separators=(",", ":")).encode("ascii")
+def encode(message: Message, *, sort_keys: bool = False) -> bytes:
+    marked = with_placeholders({"jsonrpc": "2.0", **message})
+    return without_placeholders(
+        json.dumps(marked, separators=(",", ":"), sort_keys=sort_keys).encode("ascii")
+    )
+
+
+def with_placeholders(message: Message) -> Message:
+    """No JSON library writes a number's own text, so a string that nobody can guess holds its place."""
+    return _with_numbers(message, lambda number: _PLACEHOLDER + number.text)
+
+
+def without_placeholders(text: bytes) -> bytes:
+    first, *rest = text.split(f'"{_PLACEHOLDER}'.encode("ascii"))
+    return first + b"".join(each.replace(b'"', b"", 1) for each in rest)
 
 
 def error(id: Id | None, code: int, problem: str) -> Message:

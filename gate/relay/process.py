@@ -53,11 +53,14 @@ class ServerProcess:
             await anyio.sleep(look_every)
 
 
+def server_environment() -> dict[str, str]:
+    return {name: value for name, value in environment_without_key().items() if not value.startswith("pmk_")}
+
+
 @asynccontextmanager
 async def open_process(argv: Sequence[str]) -> AsyncGenerator[ServerProcess]:
     """Raises `OSError` if it cannot be started."""
-    env = {name: value for name, value in environment_without_key().items() if not value.startswith("pmk_")}
-    server = await _start(argv, env)
+    server = await _start(argv, server_environment())
     try:
         async with anyio.create_task_group() as group:
             group.start_soon(server.watch)

@@ -26,6 +26,7 @@ _GRACE_SECONDS = 2
 _REPORTING_SECONDS = 5
 
 TakesReply = Callable[[Message], Coroutine[Any, Any, None]]
+Amends = Callable[[Message], None]
 
 
 class Host(Protocol):
@@ -121,6 +122,8 @@ class Relay:
         self._awaited: dict[Id, asyncio.Future[Message]] = {}
         """The server's replies that are for us."""
         self._prompts: dict[Id, TakesReply] = {}
+        self._task_amendments: dict[str, Amends] = {}
+        self._reply_amendments: dict[Id, Amends] = {}
         self._ours, self._numbers = f"pausemesh-{secrets.token_hex(4)}-", count(1)
         self._server_has_ended = False
 
@@ -208,6 +211,12 @@ class Relay:
             self.tools.forget()
         elif method == "tools/list":
             self.tools.forget()
+        elif method in ("tasks/get", "tasks/result") and (
+            amend := self._task_amendments.get(str(params.get("taskId")))
+        ):
+            # `tasks/get` has the tool's reply inside the task, once there is one.
+            inner = method == "tasks/get"
+            self._reply_amendments[id] = (lambda reply: amend(table(reply, "result"))) if inner else amend
         await self._to_server(line, message)
 
     async def _hand_over(self, call: ToolCall, guard: Guard) -> None:
@@ -237,6 +246,9 @@ class Relay:
                 return
             if self._is_ours(id):
                 return
+            if amend := self._reply_amendments.pop(id, None):
+                amend(message)
+                line = encode(message)
             if id == self._hello_id and (agreed := table(message, "result").get("protocolVersion")):
                 self._hello["protocolVersion"], self._hello_id = agreed, None
         elif method == "notifications/tools/list_changed":
@@ -300,6 +312,10 @@ class Relay:
             return await reply
         finally:
             self._awaited.pop(message["id"], None)
+
+    def amend_task(self, id: object, amend: Amends) -> None:
+        """Has `amend` change the tool's reply whenever the host fetches this task's."""
+        self._task_amendments[str(id)] = amend
 
     async def cancel_at_server(self, call: ToolCall) -> None:
         message = messages.cancellation(call.id)

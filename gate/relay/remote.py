@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 from urllib.parse import urlsplit
 
 import anyio
@@ -15,13 +16,32 @@ from mcp.shared.message import ClientMessageMetadata, SessionMessage
 from pydantic import ValidationError
 
 from ...core.credentials import is_loopback
-from .messages import INVALID_REQUEST, LONGEST_LINE, REVISION, Message, NotUnderstood, table
+from .messages import (
+    INVALID_REQUEST,
+    LONGEST_LINE,
+    REVISION,
+    Message,
+    NotUnderstood,
+    table,
+    with_placeholders,
+    without_placeholders,
+)
 
 _REFUSED = (
     "The server refused the guard (HTTP {}). The guard cannot use a host's OAuth sign-in: "
     "give it a token with --bearer-env or --header-env."
 )
 _CLOSED = (anyio.ClosedResourceError, anyio.BrokenResourceError, anyio.EndOfStream)
+
+
+class _Client(httpx2.AsyncClient):
+    def build_request(self, *args: Any, json: Any = None, **options: Any) -> httpx2.Request:
+        """The SDK would round a request's numbers to floats."""
+        request = super().build_request(*args, json=json, **options)
+        if json is None or (body := without_placeholders(request.content)) == request.content:
+            return request
+        del request.headers["content-length"]
+        return super().build_request(*args, **options | {"content": body, "headers": request.headers})
 
 
 class RemoteServer:
@@ -56,6 +76,8 @@ class RemoteServer:
         except ValidationError:
             raise NotUnderstood(INVALID_REQUEST, "Not an MCP message in valid Unicode.") from None
         if isinstance(parsed, types.JSONRPCRequest):
+            if parsed.params:
+                parsed.params = with_placeholders(table(message, "params"))
             self._unanswered.add(parsed.id)
             if self._hello:  # Its reply names the session.
                 await self._hello[1].wait()
@@ -98,7 +120,7 @@ async def open_remote(
             note(_REFUSED.format(response.status_code))
 
     async with (
-        httpx2.AsyncClient(
+        _Client(
             headers=headers,
             timeout=httpx2.Timeout(30, read=None),  # How long a call may take is the host's business.
             limits=httpx2.Limits(max_connections=None),

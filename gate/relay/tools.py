@@ -51,15 +51,17 @@ class Tools:
 async def _every_page(list_page: Callable[[Message], Awaitable[Message]]) -> tuple[dict[str, Message], float]:
     """The tools by name, and for how many seconds that holds."""
     listed: dict[str, Message] = {}
-    lasts, params = math.inf, Message()
+    lasts, params, followed = math.inf, Message(), list[Any]()
     while True:
         page = table(await list_page(params), "result")
         tools: Any = page.get("tools")
         for tool in map(table, cast("list[Any]", tools) if isinstance(tools, list) else ()):
             if isinstance(name := tool.get("name"), str):
-                listed[name] = {} if name in listed else tool
+                listed[name] = tool if listed.get(name, tool) == tool else {}
         if isinstance(milliseconds := page.get("ttlMs"), int | float):
             lasts = min(lasts, max(milliseconds / 1000, _KEPT_AT_LEAST_SECONDS))
-        if not page.get("nextCursor"):
+        # The empty string is a cursor like any other. A server that means "no more" by it repeats it.
+        if (cursor := page.get("nextCursor")) is None or cursor in followed:
             return listed, lasts
-        params = {"cursor": page["nextCursor"]}
+        followed.append(cursor)
+        params = {"cursor": cursor}

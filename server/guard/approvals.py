@@ -10,19 +10,19 @@ import anyio.abc
 import anyio.lowlevel
 
 from ...adapters.mcp import Receipt
-from ...core import Caller, Claimed, Continuation, Refusal, schemas
-from ...gate.call import Call, Gate
+from ...core import Caller, Continuation, Refusal, schemas
+from ...gate.call import Call, Gate, is_outdated
 from ...gate.policy.judging import Verdict
 from ...gate.policy.rules import PolicyError
-from ...gate.questions import gated_call, not_run
+from ...gate.questions import gated_call, not_run, objection
 from ...gate.relay.approved import Run, with_round
-from ...gate.relay.messages import Message, table
+from ...gate.relay.messages import Message, as_stored, encode, table
 from ...gate.relay.relay import ToolCall
 from ..home import SettingsError
 from ..logs import configure_logs
 from ..python.connection import AsyncConnection, where_to_answer
 from .asking import Asking, InputRequired
-from .serving import STATE, Guard, denied
+from .serving import STATE, Guard
 
 # Short, so that the call of a guard that was killed soon shows as lost, and can be asked again.
 _LEASE = timedelta(minutes=1)
@@ -47,6 +47,7 @@ class Approvals:
         self._guard, self._relay = guard, guard.relay
         self._asking: Asking | None = None
         self._opening = anyio.Lock()
+        self._origin = {"gate": "guard"}
         self._rounds: dict[str, _Round] = {}
 
     async def take(self, call: ToolCall, verdict: Verdict, wait: float) -> None:
@@ -72,6 +73,10 @@ class Approvals:
             await self._relay.answer(call, {"result": {"resultType": "input_required", **result}})
             return
         except Refusal as refusal:
+            if is_outdated(refusal) and refusal.code == "STOPPED":
+                verdict = await self._guard.judge(call, call.arguments)
+                await self.take(call, verdict, max(deadline - time.monotonic(), 0))
+                return
             text = not_run(refusal)
             if refusal.code == "STILL_PENDING" and refusal.continuation and self._asking:
                 text += f"\n{where_to_answer(self._asking.mesh.settings, refusal.continuation, False)}"
@@ -99,9 +104,18 @@ class Approvals:
             schemas.check_schema(schema)
         except (Refusal, ValueError, RecursionError):
             schema = None  # The server still checks an edit.
-        action = self._guard.action(call, call.arguments)
-        asker, scope = call.client or "An agent", self._guard.options.scope
-        return gated_call(verdict, action, scope=scope, asker=asker, arguments_schema=schema or None)
+        stored = as_stored(call.arguments)
+        is_exact = stored == call.arguments
+        return gated_call(
+            verdict,
+            self._guard.action(call, stored),
+            scope=self._guard.options.server.scope,
+            asker=call.client or "An agent",
+            origin=self._origin,
+            exact_form=None if is_exact else encode(call.arguments, sort_keys=True).decode("ascii"),
+            # A number that is shown as text would not fit, although nobody has edited it.
+            arguments_schema=(schema or None) if is_exact else None,
+        )
 
     async def _claim(self, mesh: AsyncConnection, call: ToolCall, view: Continuation) -> Run | None:
         """None if it is not to run after all, and the model has been told."""
@@ -112,31 +126,19 @@ class Approvals:
             claimed = await mesh.gate.claim(view, lease=lease)
         if claimed is None:
             raise Refusal("STORE_UNAVAILABLE", "The approval could not be claimed in time.")
-        run = Run(self._relay, mesh.gate.worker, claimed, lease)
+        run = Run(self._relay, mesh.gate.worker, claimed, lease, call.arguments)
         try:
-            objection = self._objection(call, claimed, await self._guard.judge(call, run.arguments))
+            why = objection(await self._guard.judge(call, run.arguments), claimed)
             await anyio.lowlevel.checkpoint_if_cancelled()
         except BaseException as error:
             broken = isinstance(error, PolicyError | SettingsError)
             await run.decline("the policy could not be read." if broken else "its caller had left.")
             raise
-        if objection is None:
+        if why is None:
             return run
         await run.decline("the policy did not let it run as approved.")
-        await self._relay.refuse(call, objection)
-        return None
-
-    def _objection(self, call: ToolCall, claimed: Claimed, verdict: Verdict) -> str | None:
-        """The service may not have this policy, and sees neither hints nor this machine's files."""
-        is_edited = claimed.action != self._guard.action(call, call.arguments)
-        lead = "A person edited the arguments. " if is_edited else ""
-        if verdict.decision == "deny":
-            return lead + denied(verdict)
-        for rule in verdict.rules if is_edited and verdict.decision == "ask" else ():
-            if rule.demands and rule.demand not in (claimed.demands or ()):
-                return (
-                    f'{lead}Not run: the rule "{rule.name}" demands other approvals for that. Tell the user.'
-                )
+        edited = "A person edited the arguments. " if run.is_edited else ""
+        await self._relay.refuse(call, f"{edited}Not run, although it was approved: {why} Tell the user.")
         return None
 
     def _remember(self, call: ToolCall, first: Message, follows: Receipt | Run) -> str:
@@ -160,7 +162,8 @@ class Approvals:
         async def hold(task_status: anyio.abc.TaskStatus[None]) -> None:
             settings = self._guard.options.settings()
             configure_logs(settings.log_level)
-            caller = Caller("local", "host", via=None, client=call.client)
+            self._origin["environment"] = self._guard.options.server.digest(settings.home)
+            caller = Caller("local", "host", via="cli", client=call.client)
             async with AsyncConnection(settings, caller) as mesh, Asking(self._relay, mesh) as self._asking:
                 task_status.started()
                 await anyio.sleep_forever()

@@ -13,12 +13,13 @@ import anyio.to_thread
 from ...gate.policy.file import unreadable
 from ...gate.policy.judging import Verdict
 from ...gate.policy.rules import PolicyError
-from ...gate.relay.messages import Message
+from ...gate.relay.messages import Message, as_stored
 from ...gate.relay.relay import Relay, ToolCall, Upstream
 from .. import cycle_collector
 from ..home import SettingsError
 from ..mcp.pipes import leave_with_host, open_pipes
 from ..policies import Policies
+from .identity import GuardedServer
 
 if TYPE_CHECKING:
     from ..settings import Settings
@@ -30,8 +31,7 @@ STATE = "pausemesh-guard:"
 
 @dataclass(frozen=True)
 class Options:
-    name: str
-    scope: str
+    server: GuardedServer
     wait: float
     settings: Callable[[], "Settings"]
 
@@ -44,7 +44,7 @@ class Guard:
         self._judging, self._opening = anyio.Lock(), anyio.Lock()
 
     def action(self, call: ToolCall, arguments: Message) -> Any:
-        return {"name": f"{self.options.name}/{call.name}", "arguments": arguments}
+        return {"name": f"{self.options.server.name}/{call.name}", "arguments": arguments}
 
     def passes_at_once(self, call: ToolCall) -> bool:
         if self._policies is None or self._policies.url or self._judging.locked():
@@ -68,7 +68,7 @@ class Guard:
     def _judge(self, call: ToolCall, arguments: Message) -> Verdict:
         self._policies = self._policies or Policies()
         read_only = self.relay.tools.is_read_only(call.name)
-        return self._policies.judge(self.action(call, arguments), read_only=read_only)
+        return self._policies.judge(self.action(call, as_stored(arguments)), read_only=read_only)
 
     async def take(self, call: ToolCall) -> None:
         try:

@@ -56,6 +56,12 @@ def test_a_command_runs_once_after_an_approval_also_one_given_while_the_host_was
     assert (booked(host), host.pausemesh("show", view["id"])["work"]) == ([], "unclaimed")
 
     with host.headless(*host.unprompted) as (model, process):
+        book(host, model, "once")
+        other = asked(host, model)
+        assert other["origin"]["conversation"] != view["origin"]["conversation"]
+    host.pausemesh("cancel", other["id"])
+
+    with host.headless(*host.unprompted, resuming=view["origin"]["conversation"]) as (model, process):
         assert "once" in model.result(book(host, model, "once"))
         assert (booked(host), host.pausemesh("show", view["id"])["work"]) == (["once"], "done")
 
@@ -65,7 +71,7 @@ def test_a_command_runs_once_after_an_approval_also_one_given_while_the_host_was
         edit = json.dumps({"command": "echo edited | tee -a ledger", "cwd": str(host.project)})
         host.pausemesh("approve", again["id"], "--yes", "--arguments", edit)
         model.result(call)
-        model.told("edited it")
+        model.told("edited the arguments")
         model.say("Booked.")
         assert process.wait(DEADLINE) == 0
     assert booked(host) == ["once", "edited"]

@@ -62,9 +62,11 @@ def result(method, params):
             return {"protocolVersion": params["protocolVersion"], **about}
         case "tools/list":
             tools = [{"name": name, "inputSchema": {"type": "object"}} | more for name, more in TOOLS.items()]
-            return {"tools": tools[1:]} if params.get("cursor") else {"tools": tools[:1], "nextCursor": "2"}
+            return {"tools": tools[1:]} if "cursor" in params else {"tools": tools[:1], "nextCursor": ""}
         case "tools/call":
             return call(params)
+        case "tasks/result":
+            return text("finished")
         case "tasks/get":
             return {
                 "taskId": "t1",

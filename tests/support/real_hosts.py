@@ -55,6 +55,17 @@ class Host:
             (self.home / name).parent.mkdir(exist_ok=True)
             (self.home / name).write_text(text, encoding="utf-8")
 
+    def add_server(self, name, command, args):
+        """Puts an MCP server into the user's config."""
+        (file,) = (self.home / each for each in self.first_files())
+        text = file.read_text(encoding="utf-8")
+        if file.suffix == ".toml":
+            text += f"[mcp_servers.{name}]\ncommand = {json.dumps(command)}\nargs = {json.dumps(args)}\n"
+            text += "required = true\n"  # Or its first turn would not wait for the server.
+        else:
+            text = json.dumps(json.loads(text) | {"mcpServers": {name: {"command": command, "args": args}}})
+        file.write_text(text, encoding="utf-8")
+
     def pausemesh(self, *args):
         """Runs our command as this user, and returns its JSON."""
         done = subprocess.run(
@@ -69,12 +80,12 @@ class Host:
         return json.loads(done.stdout)
 
     @contextmanager
-    def headless(self, *options):
+    def headless(self, *options, resuming=None):
         """Yields the model and the process. Leaving kills whatever still runs."""
         with ScriptedModel() as model, tempfile.NamedTemporaryFile() as log:
             model.explain = lambda: Path(log.name).read_text(encoding="utf-8", errors="replace")
             process = subprocess.Popen(
-                [*self.command(model), *self.headless_options, PROMPT, *options],
+                [*self.command(model), *self.start_or_resume(resuming), PROMPT, *options],
                 env=self._env_for(model),
                 cwd=self.project,
                 stdin=subprocess.DEVNULL,
@@ -105,6 +116,9 @@ class Host:
                 yield model, terminal
             finally:
                 _kill_tree(int(terminal.tmux("display", "-p", "#{pid}")))
+
+    def start_or_resume(self, conversation):
+        return [*(["--resume", conversation] if conversation else []), *self.headless_options]
 
     def finish_starting(self, model, terminal):
         """What must happen in the terminal before the model's first move."""
@@ -159,6 +173,9 @@ projects.{json.dumps(str(self.project))}.trust_level = "trusted"
         provider = f'{{name="scripted", base_url="{model.url}/v1", env_key="KEY", wire_api="responses"}}'
         options = ["-c", "model_provider=scripted", "-c", f"model_providers.scripted={provider}"]
         return [self.node, str(_PACKAGES / ".bin" / "codex"), *options]
+
+    def start_or_resume(self, conversation):
+        return [*self.headless_options, *(["resume", conversation] if conversation else [])]
 
     def model_env(self, model):
         return {"KEY": "dummy"}

@@ -50,6 +50,8 @@ class ScriptedModel(ThreadingHTTPServer):
         """The body of each request in the conversation, oldest first."""
         self.explain = lambda: ""
         """What the host has shown, for the message of a failure."""
+        self.server = "pausemesh"
+        """The MCP server whose tools it calls."""
         self._moves = queue.SimpleQueue()
         self._postponed = []
 
@@ -103,7 +105,7 @@ class ScriptedModel(ThreadingHTTPServer):
             time.sleep(0.1)
             self._postponed.append(move)
             return _Call(
-                f"search_{next(_ids)}", "ToolSearch", {"query": f"select:mcp__pausemesh__{move.tool}"}
+                f"search_{next(_ids)}", "ToolSearch", {"query": f"select:mcp__{self.server}__{move.tool}"}
             )
         return move
 

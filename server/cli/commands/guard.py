@@ -63,25 +63,26 @@ def guard(
 
     import anyio
 
-    from ...guard.scope import scope_of
+    from ...guard.identity import GuardedServer
     from ...guard.serving import Options, serve
     from ...local.directory import working_directory
     from ...logs import configure_logs
 
     configure_logs("warning")
     if url is None:
-        from ....gate.relay.process import open_process
+        from ....gate.relay.process import open_process, server_environment
 
+        server = GuardedServer(name, command, working_directory(), server_environment())
         opening = open_process(command)
     else:
         url, headers = checked_url(url), _headers(header_env, bearer_env)
         from ....gate.relay.remote import open_remote
 
         opening = open_remote(url, headers, lambda text: terminal.tell(f"pausemesh: {text}"))
-    scope = scope_of(name, [url] if url else command, working_directory())
+        server = GuardedServer(name, [url], working_directory(), headers)
     store = click.get_current_context().meta.get("pausemesh.store")
     try:
-        host_left = anyio.run(serve, Options(name, scope, wait, partial(_settings, store)), opening)
+        host_left = anyio.run(serve, Options(server, wait, partial(_settings, store)), opening)
     except OSError as error:
         raise Failure(f"The server {name} could not be started: {error}. Check its command.") from None
     if not host_left:

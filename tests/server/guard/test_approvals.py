@@ -223,3 +223,44 @@ def test_with_only_a_key_the_teams_policy_and_approvers_decide(shop, home, tmp_p
             assert text_of(host.next(id=call)) == '{"amount": 40}'
             assert ann.get(id).work == "done"
     assert not list(home.glob("*.db*"))
+
+
+EXACT = b'{"amount":1.000000000000000001,"rate":1.10,"big":1e999,"note":"%s"}'
+
+
+def send_exact(host, arguments):
+    meta = b'"_meta":{"progressToken":"p"}'
+    host.write(
+        b'{"jsonrpc":"2.0","id":"n","method":"tools/call","params":{"name":"refund",%s,"arguments":%s}}'
+        % (meta, arguments)
+    )
+    return host.next("notifications/progress")["params"]["message"][-20:]
+
+
+@pytest.mark.parametrize("note", [b"asked", b"edited"])
+def test_a_number_is_shown_and_forwarded_with_all_its_digits(shop, ops, note):
+    with guarded(shop) as host:
+        view = ops.get(send_exact(host, EXACT % b"asked"))
+        shown = view.action["arguments"]
+        assert shown == {"amount": "1.000000000000000001", "rate": 1.1, "big": "1e999", "note": "asked"}
+        ops.resume(view.id, YES | {"arguments": shown | {"note": note.decode()}})
+        assert ("edited the arguments" in text_of(host.next(id="n"))) == (note == b"edited")
+    assert EXACT % note in shop.log.read_bytes()
+
+
+def test_a_comment_reaches_the_model_also_in_the_result_of_a_task(shop, ops):
+    with guarded(shop) as host:
+        call, id = host.start("job", task={})
+        ops.resume(id, YES | {"comment": "Slowly."})
+        host.next(id=call)
+        assert "Slowly." in text_of(host.ask("tasks/result", taskId="t1"))
+
+
+def test_a_policy_that_tightens_while_a_call_waits_has_it_asked_again(shop, ops, home):
+    with guarded(shop) as host:
+        _, id = host.start("refund", {"amount": 1})
+        rule = '[[rule]]\ndecision = "ask"\ntool = "shop/refund"\napprovals = 2'
+        (home / "policy.toml").write_text(rule, encoding="utf-8")
+        ops.resume(id, YES)
+        (again,) = eventually(lambda: ops.list(status="pending").items, lambda: host.errors)
+        assert (again.approvals, ops.get(id).work, shop.ran("refund")) == (2, "stopped", [])

@@ -157,6 +157,8 @@ def test_the_wrapped_entry_works_and_doctor_names_what_would_let_a_call_by(shop,
     assert "ok: Cursor's server shop is behind a guard, which blocked a trial call" in found()
 
     (home / "policy.toml").write_text('default = "allow"', encoding="utf-8")
+    assert 'add disable = ["guarded-tools"]' in found()
+    (home / "policy.toml").write_text('disable = ["guarded-tools"]', encoding="utf-8")
     put("cursor", shop=entry | {"command": str(home / "pausemesh")}, twin=plain)
     said = found(exits=1)
     for part in ("every call let through", "through the entry mcpServers.twin", "which is missing"):

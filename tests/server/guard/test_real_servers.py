@@ -13,7 +13,7 @@ from support.scripted_model import eventually
 
 YES = {"approved": True}
 CAPABILITIES = {"elicitation": {}, "sampling": {}, "roots": {}}
-ASKS = '[[rule]]\nname = "sums"\ndecision = "ask"\ntool = "all/get-sum"'
+ASKS = 'disable = ["guarded-tools"]\n[[rule]]\nname = "sums"\ndecision = "ask"\ntool = "all/get-sum"'
 
 
 def server(name, *arguments):

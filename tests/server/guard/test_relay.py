@@ -7,9 +7,10 @@ import subprocess
 import psutil
 import pytest
 
-from pausemesh.server.guard.scope import scope_of
+from pausemesh.server.guard.identity import GuardedServer
 from support.cli import cli, cli_process
-from support.guard import PipeHost, guard_command, text_of
+from support.guard import MODERN, PipeHost, guard_command, text_of
+from support.receivers import http_receiver
 from support.scripted_model import eventually
 
 CALL = '"method":"tools/call","params":{"name":"refund","arguments":{"amount":1}}'
@@ -119,7 +120,7 @@ def test_the_server_and_its_children_end_with_the_guard(shop, how):
 
 
 def test_the_guard_ends_with_a_server_whose_child_holds_its_output(shop, home):
-    (home / "policy.toml").write_text('default = "allow"', encoding="utf-8")
+    (home / "policy.toml").write_text("builtin = false", encoding="utf-8")
     with guarded(shop, "--stubborn") as host:
         host.begin("tools/call", name="die")
         assert host.process.wait(60) == 1
@@ -169,8 +170,17 @@ def test_a_missing_server_is_named(tmp_path):
         "db.example --header X-Id:{}",
     ],
 )
-def test_the_scope_keeps_no_secret_and_still_tells_servers_apart(upstream):
-    one, other = (scope_of("db", upstream.format(each).split(), "/work") for each in ("s3cret", "s3cre7"))
-    assert "s3cre" not in one
-    assert "db.example" in one
-    assert one != other
+def test_the_scope_keeps_no_secret_and_a_salted_digest_tells_servers_apart(upstream, home, tmp_path):
+    one, other = (
+        GuardedServer("db", upstream.format(each).split(), "/work", {}) for each in ("s3cret", "s3cre7")
+    )
+    assert ("s3cre" in one.scope, "db.example" in one.scope) == (False, True)
+    assert other.digest(home) != one.digest(home) == one.digest(home) != one.digest(tmp_path)
+
+
+def test_a_server_at_a_url_gets_a_number_with_all_its_digits(home):
+    (home / "policy.toml").write_text("builtin = false", encoding="utf-8")
+    with http_receiver() as receiver, PipeHost(guard_command("--url", receiver.url), MODERN) as host:
+        host.write(b'{"jsonrpc":"2.0","id":1,"method":"prompts/get","params":{"n":1.000000000000000001}}')
+        (post,) = eventually(lambda: receiver.posts, lambda: host.errors)
+    assert b'"n":1.000000000000000001' in post.body
