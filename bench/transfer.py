@@ -39,7 +39,7 @@ def make(path, count):
                 await person.resume(pause.id, {"approved": True})
                 held = await agent.claim(pause.id, lease="2h")
                 await agent.report(pause.id, claim=held.claim, outcome=outcome)
-            return [line async for line in export_file.lines(store.log)]
+            return [line async for line in export_file.lines(store)]
 
     header, *lines, end = asyncio.run(sample())
     ids = [json.loads(line)["events"][0]["id"].encode() for line in lines]

@@ -4,18 +4,19 @@ import io
 import json
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import pydantic_core
 
-from ..core import Refusal
+from ..core import Continuations, Refusal, Store
+from ..core.identity import demands, people, revoking
 from ..core.maintenance import export
 from ..core.maintenance.export import Admission, ExportRecord
 from ..core.model import State
-from ..core.ports import Log
 
 FORMAT = "pausemesh-export"
-VERSION = 1
+VERSION = 2
+"""Version 2 has the revoked people in its header. A file without any stays at 1."""
 MIB = 1024 * 1024
 LONGEST_LINE = 32 * MIB
 # What shares one commit. It bounds memory, and how long other writers are kept out.
@@ -28,10 +29,13 @@ def _line(body: object) -> bytes:
     return json.dumps(body, separators=(",", ":")).encode("ascii") + b"\n"
 
 
-async def lines(log: Log, counted: Callable[[], None] = lambda: None) -> AsyncIterator[bytes]:
-    yield _line({"format": FORMAT, "version": VERSION})
+async def lines(store: Store, counted: Callable[[], None] = lambda: None) -> AsyncIterator[bytes]:
+    revoked = await people.revoked(store)
+    yield _line(
+        {"format": FORMAT, **({"version": VERSION, "revoked": revoked} if revoked else {"version": 1})}
+    )
     count = 0
-    async for record in export.records(log):
+    async for record in export.records(store.log):
         yield _line(record.to_json())
         count += 1
         counted()
@@ -45,17 +49,31 @@ class Import:
         self.tally: Counter[Admission] = Counter()
         self.line = 0
         """The line being read; after a refusal, the one that it is about."""
+        self.revoked: list[str] = []
+        """The people whom this reading has revoked."""
+        self._to_revoke: list[str] = []
         self._moved = moved
         self._longest = longest_line
 
-    async def run(self, log: Log, file: BinaryIO, counted: Callable[[], None] = lambda: None) -> None:
-        for batch in self._batches(file):
-            read_to, left = self.line, iter(batch)
-            self.line = next(left)
-            async for admission in export.admit(log, list(batch.values()), moved=self._moved):
-                self.tally[admission] += 1
-                self.line = next(left, read_to)
-                counted()
+    async def run(self, store: Store, file: BinaryIO, counted: Callable[[], None] = lambda: None) -> None:
+        try:
+            for batch in self._batches(file):
+                await self._revoke(store)
+                read_to, left = self.line, iter(batch)
+                self.line = next(left)
+                async for admission in export.admit(store.log, list(batch.values()), moved=self._moved):
+                    self.tally[admission] += 1
+                    self.line = next(left, read_to)
+                    counted()
+        finally:
+            await self._revoke(store)
+
+    async def _revoke(self, store: Store) -> None:
+        """Before any continuation comes in that one of them could approve."""
+        while self._to_revoke:
+            if not await people.is_revoked(store, name := self._to_revoke.pop()):
+                await revoking.revoke_person(Continuations(store), demands.person(name))
+                self.revoked.append(name)
 
     def _batches(self, file: BinaryIO) -> Iterator[dict[int, tuple[ExportRecord, State]]]:
         """What came before a bad line is handed over first, so that it stands whatever the batch size."""
@@ -81,9 +99,10 @@ class Import:
         for body, length in self._values(file):
             match body:
                 case {"format": "pausemesh-export", "version": int(version)} if count is None:
-                    if version != VERSION:
+                    if not 1 <= version <= VERSION:
                         message = f"The file has format {version}, not {VERSION}. Upgrade PauseMesh."
                         raise Refusal("UNSUPPORTED_VERSION", message)
+                    self._to_revoke += _names(body.get("revoked", []))
                     count = 0
                 case _ if count is None:
                     raise _bad("An export begins with its header. Give the output of `pausemesh export`.")
@@ -126,6 +145,13 @@ class Import:
                     return
                 if line.strip():
                     yield _parsed(encoded), len(encoded)
+
+
+def _names(given: Any) -> list[str]:
+    names: list[Any] = cast("list[Any]", given) if isinstance(given, list) else [None]
+    if not all(isinstance(each, str) and people.is_name(each) for each in names):
+        raise _bad("The header's list of revoked people is damaged. Export it again.")
+    return names
 
 
 def _parsed(line: bytes) -> Any:

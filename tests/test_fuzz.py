@@ -177,7 +177,7 @@ def test_an_import_is_refused_or_leaves_a_store_that_works(tmp_path_factory, fil
 async def import_and_use(path, file):
     async with open_store(path, clock=lambda: times.parse_instant(PARCELS[-1]["events"][0]["at"])) as store:
         try:
-            await export_file.Import(moved=True).run(store.log, io.BytesIO(file))
+            await export_file.Import(moved=True).run(store, io.BytesIO(file))
         except Refusal as refusal:
             assert refusal.code in ("INVALID_REQUEST", "UNSUPPORTED_VERSION")
         assert [problem async for _, problem in upkeep.verify(store.log) if problem] == []
@@ -194,7 +194,7 @@ async def import_and_use(path, file):
             ):
                 with suppress(Refusal):
                     await step
-        assert [line async for line in export_file.lines(store.log)]
+        assert [line async for line in export_file.lines(store)]
 
 
 BLOB, OID = manifest.Blob("a" * 64, 3), "b" * 40

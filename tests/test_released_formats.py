@@ -49,7 +49,7 @@ async def store(source, folder, where, expected):
     async with open_store(where, clock=lambda: datetime.fromisoformat(expected["now"])) as opened:
         if source != "file":
             with (folder / "export.jsonl").open("rb") as file:
-                await Import(moved=True).run(opened.log, file)
+                await Import(moved=True).run(opened, file)
         yield opened
 
 

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import anyio
 
 from ...core import Refusal, Store
-from ...core.credentials import is_loopback
+from ...core.credentials import is_loopback, is_secure
 from ...core.draft import hash_of
 
 PROOF = "/sign-in/proof"
@@ -34,11 +34,17 @@ async def listed(store: Store, url: str) -> AsyncGenerator[None]:
             await store.records.delete(_SERVERS, key)
 
 
-async def find(store: Store, public_url: str | None) -> str | None:
-    """The URL of one that has just proved itself: the public one, if it can."""
-    if public_url and await _proves_itself(store, public_url):
+async def find(store: Store, public_url: str | None, allow_plain_http: bool = False) -> str | None:
+    """The URL of one that has just proved itself and may be sent a sign-in. The public one comes first."""
+
+    def is_safe(url: str) -> bool:
+        return allow_plain_http or is_secure(url)
+
+    if public_url and is_safe(public_url) and await _proves_itself(store, public_url):
         return public_url
     for record in await store.records.scan(_SERVERS):
+        if not is_safe(record.value):
+            continue
         if proved := await _proves_itself(store, record.value):
             return record.value
         if proved is None:

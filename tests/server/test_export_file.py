@@ -6,6 +6,7 @@ from itertools import product
 import pytest
 
 from pausemesh.core import Caller, Continuations
+from pausemesh.core.identity import keys, revoking
 from pausemesh.core.maintenance import upkeep
 from pausemesh.server import export_file
 from pausemesh.store import open_store
@@ -35,18 +36,18 @@ async def opened(request, tmp_path, clock):
 
 
 async def exported(service):
-    return [line async for line in export_file.lines(service.store.log)]
+    return [line async for line in export_file.lines(service.store)]
 
 
 async def imported(service, lines, *, moved=True):
     reading = export_file.Import(moved=moved)
-    await reading.run(service.store.log, io.BytesIO(b"".join(lines)))
+    await reading.run(service.store, io.BytesIO(b"".join(lines)))
     return dict(reading.tally)
 
 
 async def stopped(code, service, lines, *, moved=True):
     reading = export_file.Import(moved=moved)
-    refusal = await refused(code, reading.run(service.store.log, io.BytesIO(b"".join(lines))))
+    refusal = await refused(code, reading.run(service.store, io.BytesIO(b"".join(lines))))
     return reading.line, reading.tally.total(), refusal.message
 
 
@@ -189,7 +190,7 @@ async def test_a_bad_line_is_named_and_what_came_before_stands(opened, spoil, li
 
 async def test_a_newer_format_is_refused(opened):
     there, _ = await opened()
-    assert (await stopped("UNSUPPORTED_VERSION", there, [b'{"format":"pausemesh-export","version":2}']))[
+    assert (await stopped("UNSUPPORTED_VERSION", there, [b'{"format":"pausemesh-export","version":3}']))[
         0
     ] == 1
 
@@ -218,5 +219,17 @@ async def test_an_endless_line_is_refused_without_reading_on(opened):
 
     there, _ = await opened()
     reading = export_file.Import(moved=False, longest_line=export_file.MIB)
-    await refused("TOO_LARGE", reading.run(there.store.log, Endless()))
+    await refused("TOO_LARGE", reading.run(there.store, Endless()))
     assert reading.line == 1
+
+
+async def test_a_revoked_person_stays_revoked_in_the_other_store(opened):
+    (here, _), (there, _) = await opened(), await opened()
+    id = (await here.pause("Go?", action=ACTION)).id
+    await revoking.revoke(here, "ann@example.com")
+    _, secret = await keys.add(there.store, "ann", "approver", "ann@example.com")
+    await imported(there, await exported(here))
+    await refused("UNAUTHENTICATED", keys.authenticate(there.store, secret))
+    for service in (here, there):
+        ann = service.acting_as(Caller("Ann@example.com", "approver"))
+        await refused("NOT_ALLOWED", ann.resume(id, {"approved": True}))

@@ -206,7 +206,7 @@ async def test_an_export_has_the_rest_and_says_that_it_is_incomplete(store, agen
     written = io.BytesIO()
 
     async def write():
-        async for line in lines(store.log):
+        async for line in lines(store.log if lines is audit.lines else store):
             written.write(line)
 
     with pytest.raises(Refusal, match=f"UNSUPPORTED_VERSION.*{odd.id}"):
@@ -217,9 +217,9 @@ async def test_an_export_has_the_rest_and_says_that_it_is_incomplete(store, agen
 async def test_an_import_refuses_it(store, agent):
     async with open_store("memory:") as source:
         await Continuations(source).pause("Go?")
-        header, line, end = [json.loads(each) async for each in export_file.lines(source.log)]
+        header, line, end = [json.loads(each) async for each in export_file.lines(source)]
     odd = [line | {"events": [line["events"][0] | change]} for change in UNKNOWN_IN_AN_EVENT]
     for each in (*odd, line | {"colour": "red"}):
         file = io.BytesIO("\n".join(map(json.dumps, (header, each, end))).encode())
-        await refused("UNSUPPORTED_VERSION", export_file.Import(moved=True).run(store.log, file))
+        await refused("UNSUPPORTED_VERSION", export_file.Import(moved=True).run(store, file))
     assert (await agent.feed(None))[0] == []

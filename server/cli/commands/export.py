@@ -2,7 +2,6 @@
 
 import sys
 from contextlib import suppress
-from functools import partial
 from typing import BinaryIO, get_args
 
 import anyio
@@ -46,7 +45,6 @@ def export(for_people: bool, since: str | None, until: str | None) -> None:
         raise click.UsageError("--since and --until belong to --audit. An export is always whole.")
     period = audit.Period.of(since, until)
     settings = store_settings(or_a_server=for_people)
-    lines = partial(audit.lines, period=period) if for_people else export_file.lines
 
     async def write() -> int | None:
         # As bytes, so that no console changes the encoding or the ends of lines.
@@ -60,7 +58,13 @@ def export(for_people: bool, since: str | None, until: str | None) -> None:
             with suppress(Unwritable):
                 await service.sweep()
             with counting("Exporting") as progress:
-                async for line in lines(service.store.log, progress.advance):
+                store, counted = service.store, progress.advance
+                lines = (
+                    audit.lines(store.log, counted, period)
+                    if for_people
+                    else export_file.lines(store, counted)
+                )
+                async for line in lines:
                     out.write(line)
                 out.flush()
         return progress.count
@@ -102,7 +106,7 @@ def import_(file: BinaryIO, moved: bool, max_line: int) -> None:
     async def read() -> None:
         async with open_service(settings) as service:
             with counting("Importing") as progress:
-                await reading.run(service.store.log, file, progress.advance)
+                await reading.run(service.store, file, progress.advance)
 
     try:
         anyio.run(read)
@@ -118,6 +122,8 @@ def import_(file: BinaryIO, moved: bool, max_line: int) -> None:
         print_json(_counts(reading))
         return
     terminal.say(f"Imported: {_in_words(reading)}.")
+    if reading.revoked:
+        terminal.say(f"Revoked, as in the source: {', '.join(sorted(reading.revoked))}.")
     if settings.store_address == "memory:":
         terminal.tell("A memory: store ends with this command, so the file was only checked.")
     elif reading.tally["added"]:

@@ -11,7 +11,7 @@ import anyio
 import click
 
 from ....core import Continuations, Refusal, Store
-from ....core.credentials import is_loopback
+from ....core.credentials import is_loopback, is_secure
 from ....core.identity import sign_ins
 from ....core.text import visible
 from ... import notices
@@ -27,9 +27,8 @@ from ..ui.output import print_json
 from ..ui.tables import table
 
 _NOT_FOR_A_PHONE = (
-    "This link works only on this computer, so a phone cannot open it. For a phone, run\n"
-    "`pausemesh serve --host 0.0.0.0` and set PAUSEMESH_PUBLIC_URL, for both commands, to the address at\n"
-    "which the phone reaches this computer."
+    "This link works only on this computer, so a phone cannot open it. For a phone, put HTTPS in front of\n"
+    "`pausemesh serve`, and set PAUSEMESH_PUBLIC_URL to that address for both commands."
 )
 
 
@@ -53,8 +52,10 @@ def inbox(id: str | None, printing: bool, port: int) -> None:
 async def _enter(settings: Settings, id: str | None, printing: bool, port: int) -> None:
     async with open_service(settings) as service:
         path = f"/{await service.acting_as(person()).resolve(id)}" if id else ""
-        found = await discovery.find(service.store, settings.public_url)
-        if settings.public_url not in (None, found):
+        found = await discovery.find(service.store, settings.public_url, settings.allow_plain_http)
+        if settings.public_url and not (settings.allow_plain_http or is_secure(settings.public_url)):
+            terminal.tell(f"The link is a local one. {sign_ins.NOT_OVER_PLAIN_HTTP}")
+        elif settings.public_url not in (None, found):
             terminal.tell(
                 f"No server of this store answers at {settings.public_url}, so the link is a local one. "
                 "Start `pausemesh serve` with the same PAUSEMESH_PUBLIC_URL."

@@ -130,12 +130,22 @@ async def _own_form(request: Request) -> FormData:
 
 def set_cookie(runtime: Runtime, request: Request, response: Response, name: str, value: str) -> None:
     """An empty value removes it. Lax, not Strict: a link in a notice must open signed in."""
+    age = int(sign_ins.LASTS.total_seconds()) if value else 0
+    secure = _is_https(runtime, request)
+    response.set_cookie(name, value, age, path=base_of(request), secure=secure, httponly=True, samesite="lax")
+
+
+def may_sign_in(runtime: Runtime, request: Request) -> bool:
+    """Over plain HTTP, anyone on the network could read the cookie, and approve with it."""
+    is_local = is_loopback(request.url.hostname or "")
+    return is_local or runtime.settings.allow_plain_http or _is_https(runtime, request)
+
+
+def _is_https(runtime: Runtime, request: Request) -> bool:
+    """A proxy that ends TLS may not say so. The public URL does, and so does the browser's Origin."""
     public = urlsplit(runtime.settings.public_url or "")
-    # A proxy that ends TLS may not say so. The public URL does, and so does the browser's Origin.
-    secure = (
+    return (
         request.url.scheme == "https"
         or request.headers.get("origin", "").startswith("https:")
         or (public.scheme == "https" and public.hostname == request.url.hostname)
     )
-    age = int(sign_ins.LASTS.total_seconds()) if value else 0
-    response.set_cookie(name, value, age, path=base_of(request), secure=secure, httponly=True, samesite="lax")

@@ -52,11 +52,16 @@ async def _ask(runtime: Runtime, request: Request) -> Response:
     back = access.way_back(request.query_params.get("next"))
     if await access.visitor(runtime, request):
         return RedirectResponse(base_of(request) + back, 303)
+    # Behind a proxy that does not say that it ends TLS, only the form's Origin will tell.
+    if not access.may_sign_in(runtime, request) and (runtime.settings.public_url or "").startswith("http:"):
+        raise Refusal("NOT_ALLOWED", sign_ins.NOT_OVER_PLAIN_HTTP)
     return await page(runtime, request, back, link=request.query_params.get("link"))
 
 
 async def _sign_in(runtime: Runtime, failed: FailedSignIns, request: Request) -> Response:
     store = runtime.service.store
+    if not access.may_sign_in(runtime, request):
+        raise Refusal("NOT_ALLOWED", sign_ins.NOT_OVER_PLAIN_HTTP)
     await access.visitor(runtime, request)  # It refuses if the store is unavailable.
     seal = await access.seal_of(store)
     try:
@@ -87,6 +92,8 @@ async def _sign_in(runtime: Runtime, failed: FailedSignIns, request: Request) ->
 async def enter(runtime: Runtime, request: Request, secret: str, back: str) -> Response:
     """Gives the browser its new sign-in, in place of any that it has."""
     store = runtime.service.store
+    if not access.may_sign_in(runtime, request):
+        raise Refusal("NOT_ALLOWED", sign_ins.NOT_OVER_PLAIN_HTTP)
     if (before := await access.visitor(runtime, request)) and before.sign_in:
         await sign_ins.revoke(store, before.sign_in)
     response = RedirectResponse(base_of(request) + back, 303)

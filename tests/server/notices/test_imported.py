@@ -22,8 +22,8 @@ async def source(clock):
 
 
 async def move(source, target):
-    lines = [line async for line in export_file.lines(source.store.log)]
-    await export_file.Import(moved=True).run(target.store.log, io.BytesIO(b"".join(lines)))
+    lines = [line async for line in export_file.lines(source.store)]
+    await export_file.Import(moved=True).run(target.store, io.BytesIO(b"".join(lines)))
 
 
 async def test_imported_history_is_not_told_but_what_follows_is(source, agent, receiver):

@@ -210,3 +210,16 @@ async def test_the_sign_in_page_and_its_error_are_accessible_at_both_widths(serv
             await page.evaluate(axe)
             assert (await page.evaluate("axe.run()"))["violations"] == []
             assert await page.evaluate("document.documentElement.scrollWidth") <= size["width"]
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+async def test_nobody_signs_in_over_plain_http_beyond_loopback_unless_that_is_allowed(store, allowed):
+    settings = {"public_url": "http://desk.example", "allow_plain_http": allowed}
+    async with (
+        serving(store, doors=["inbox"], **settings) as server,
+        httpx.AsyncClient(base_url=server.url) as client,
+    ):
+        key = await server.key("ops", "approver")
+        reply = await submit(client, {"host": "desk.example"}, key=key)
+        assert (reply.status_code, "plain HTTP" in reply.text) == ((303, False) if allowed else (403, True))
+        assert len(await sign_ins.every(store)) == allowed
