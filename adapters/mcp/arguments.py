@@ -47,7 +47,7 @@ def admit(tool: str, schema: Mapping[str, Any], given: Mapping[str, Any]) -> Adm
         if given[name] not in (None, ""):
             _refuse_if_meant(tool, name, known)
     kept = {
-        name: value
+        name: _as_spelled(value, known[name])
         for name, value in given.items()
         if name in known and (name == "answer" or not _is_placeholder(name, value, required))
     }
@@ -63,6 +63,16 @@ def admit(tool: str, schema: Mapping[str, Any], given: Mapping[str, Any]) -> Adm
     if not is_open and values.decoded(kept.get("schema")) == {}:
         del kept["schema"]
     return Admitted(kept, [shorten(visible(name, one_line=True), 60) for name in unknown[:20]])
+
+
+def _as_spelled(value: Any, schema: Mapping[str, Any]) -> Any:
+    """Models write a switch or one of a few words in any letter case."""
+    if not isinstance(value, str):
+        return value
+    word = value.strip().lower()
+    if schema.get("type") == "boolean":
+        return {"true": True, "false": False}.get(word, value)
+    return word if word in schema.get("enum", ()) else value
 
 
 def _refuse_if_meant(tool: str, name: str, known: Collection[str]) -> None:

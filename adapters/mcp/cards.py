@@ -9,6 +9,7 @@ from typing import Any
 from ...core import Caller, Continuation, Refusal, schemas
 from ...core.answers import answer_schema
 from ...core.display.actions import as_json, parts_of
+from ...core.display.origins import asked_from
 from ...core.display.outcomes import what_stands
 from ...core.fields import Shape, asks_for_secret, shape_of
 from ...core.identity.answering import permission
@@ -91,8 +92,8 @@ def display_of(view: Continuation) -> dict[str, Any]:
             }
             for part in parts_of(view.action)
         ]
-    if view.scope:
-        shown["scope"] = visible(view.scope, one_line=True)
+    if source := asked_from(view.scope, view.origin):
+        shown["scope"] = visible(source, one_line=True)
     shown["asker"] = visible(view.requested_by.get("client") or view.requested_by["name"], one_line=True)
     shown["expires_at"] = format_instant(view.expires_at)
     shown["stands"] = _why_waiting(view) if view.status == "pending" else what_stands(view)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from ...core import Caller, Continuation
 from ...core.answers import answer_schema
-from ...core.fields import Shape, shape_of
+from ...core.fields import Shape, is_a_choice, shape_of
 from ...core.identity.answering import permission
 from .fields import Field, Schema, field_for, is_plain
 from .form_text import message_for
@@ -22,6 +22,8 @@ _APPROVAL = {
     "decision": Field({"type": "string", "title": "Decision", "enum": ["deny", "approve"]}),
     "comment": Field({"type": "string", "title": "Comment"}),
 }
+_INSTEAD = "instead"
+_NONE_OF_THESE = Field({"type": "string", "title": "None of these? Say what instead"})
 _ANY_HOST = Caller(role="host", via="mcp-form")
 _NOT_NOW = "(not now)"
 _PUT_OFF = object()
@@ -50,6 +52,8 @@ class Answer:
     """Wraps the value, because `null` is an answer too."""
 
     value: Any
+    instead: str | None = None
+    """What the person wrote in place of a choice. The question is then cancelled, with that as the reason."""
 
 
 def form_for(
@@ -65,7 +69,10 @@ def form_for(
         form = Form(message, _APPROVAL, ("decision",), "approval")
     else:
         form = _input_form(message, shape_of(answer_schema(view)), revision >= REVISION_WITH_RICH_FORMS)
-    return _safe_from_enter(form) if form and screen.host.preselects else form
+    form = _safe_from_enter(form) if form and screen.host.preselects else form
+    if form and screen.offers_none_of_these and is_a_choice(view):
+        return replace(form, fields={**form.fields, _INSTEAD: _NONE_OF_THESE}, required=())
+    return form
 
 
 def notice_form(text: str) -> Form:
@@ -80,6 +87,9 @@ def answer_from(form: Form, action: str, content: Mapping[str, Any] | None) -> A
         for name, value in (content or {}).items()
         if name in form.fields and value is not None and str(value).strip()
     }
+    if action == "accept" and form.gives == "value" and (instead := given.pop(_INSTEAD, None)):
+        chosen = given.get("answer")
+        return Answer(None if chosen is _PUT_OFF or chosen == [] else chosen, str(instead))
     if action != "accept" or all(value == [] for value in given.values()) or _PUT_OFF in given.values():
         return None
     if form.gives == "object":

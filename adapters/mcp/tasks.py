@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from ...core import Continuation, Refusal, values
+from ...core.text import shorten, visible
 from ...core.times import format_instant
 from .binding import STATELESS_REVISION, Binding
 
@@ -71,4 +72,6 @@ def task_for(
 def _status_message(view: Continuation) -> str:
     if view.approved is not None:
         return "It was approved." if view.approved else "It was denied."
+    if view.status == "cancelled" and view.reason:
+        return f"It was cancelled: {shorten(visible(view.reason), 1000)}"
     return _STATUS_MESSAGES[view.status]

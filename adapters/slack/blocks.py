@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from ...core import Continuation
 from ...core.answers import answer_schema
 from ...core.display.actions import Part, parts_of
+from ...core.display.origins import asked_from
 from ...core.display.outcomes import what_stands
+from ...core.display.reports import reported
 from ...core.fields import Option, asks_for_secret, shape_of
 from ...core.identity.demands import in_words
 from ...core.text import shorten, visible
@@ -22,6 +25,7 @@ _LONGEST_ACTION = 8000
 _MOST_OPTIONS = 20
 _LONGEST_LABEL = 75
 _TITLES = {"approval": "Approval needed", "input": "Answer needed", "authorization": "Authorization needed"}
+_ASKED = ("message", "action", "choices", "schema")
 _SIGNS = {"same": "  ", "plus": "+ ", "minus": "- ", "hunk": ""}
 _WORK = {
     "unclaimed": "No worker has claimed it yet.",
@@ -35,9 +39,13 @@ _WORK = {
 
 @dataclass(frozen=True)
 class Message:
-    view: Continuation
+    whole: Continuation
     shows_actions: bool
     link: str | None
+
+    @cached_property
+    def view(self) -> Continuation:
+        return reported(self.whole)
 
     @property
     def title(self) -> str:
@@ -52,6 +60,8 @@ class Message:
             return "It is also about files, which are not shown here."
         if view.action and view.action["arguments"] and not self.shows_actions:
             return "Its arguments are not shown here."
+        if any(getattr(view, name) != getattr(self.whole, name) for name in _ASKED):
+            return "It holds a credential, which is not shown here."
         if _size(visible(view.message)) > _LONGEST_TEXT or self._action() is None:
             return "It is too long to be shown here in full."
         if view.needs and not any("slack" in need.get("via", ["slack"]) for need in view.needs):
@@ -71,7 +81,7 @@ class Message:
         about = [
             f"Asked by {asker['name']}",
             view.acts_for and f"for {view.acts_for}",
-            view.scope and f"from {view.scope}",
+            (source := asked_from(view.scope, view.origin)) and f"from {source}",
         ]
         blocks = [
             {"type": "header", "text": _plain(self.title)},
@@ -113,15 +123,18 @@ class Message:
             if why_not
             else [self._button(f"choose {n}", each.label) for n, each in enumerate(self.options)]
         )
-        if view.kind == "approval":
+        if view.kind == "approval" or buttons:
             field = {"type": "plain_text_input", "action_id": "comment"}
             yield {
                 "type": "input",
                 "block_id": "comment",
                 "optional": True,
-                "label": _plain("Comment"),
+                "label": _plain("Comment" if view.kind == "approval" else "None of these? Say what instead"),
                 "element": field,
             }
+        if buttons:
+            buttons.append(self._button("none", "None of these"))
+        if view.kind == "approval":
             buttons = [] if why_not else [self._button("approve", "Approve") | {"style": "primary"}]
             buttons.append(self._button("deny", "Deny") | {"style": "danger"})
         if buttons:

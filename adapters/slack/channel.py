@@ -10,7 +10,8 @@ import anyio
 
 from ...core import Caller, Continuation, Continuations, Refusal, values
 from ...core.display.outcomes import what_stands
-from ...core.identity import people
+from ...core.fields import NONE_OF_THESE
+from ...core.identity import answering, people
 from ...core.identity.demands import is_address, person
 from ..notify.notice import Notice, link_to
 from . import blocks
@@ -106,6 +107,15 @@ class Channel:
         message = self._message(view := await service.get(id))
         if view.status == "pending" and button != "deny" and message.why_not_here:
             raise Refusal("NOT_ALLOWED", f"{message.why_not_here} Open it in the inbox.")
+        if button == "none" and message.options:
+            if view.status == "pending":
+                answering.permission(service.caller, view).require("answer")
+            await service.cancel(id, reason=comment or NONE_OF_THESE)
+            return None
+        if comment and view.kind != "approval":
+            raise Refusal(
+                "INVALID_ANSWER", 'Press "None of these" to send what you wrote, or clear it and choose.'
+            )
         answers: dict[str, Any] = {f"choose {n}": each.value for n, each in enumerate(message.options)}
         if view.kind == "approval":
             more = {"comment": comment} if comment else {}

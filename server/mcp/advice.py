@@ -10,7 +10,7 @@ from .tasks import waits_as_task
 _QUESTION = ("kind", "message", "choices", "schema", "action", "approvals", "demands", "url", "scope")
 _IN_THE_CHAT = (
     "You may ask the user this in the chat, and pass on their own answer: "
-    "call resume with id, token and answer."
+    "call resume with id, token and answer. If they want something else, call cancel with their words."
 )
 _WAKES = "wait with only the id goes on in the background, and wakes you when it is answered."
 

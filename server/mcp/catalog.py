@@ -193,7 +193,7 @@ TOOLS = (
         "list",
         "Find pauses",
         "Find pauses, newest first, with their notes and answers. Default (recent): what is pending, "
-        "approved but not yet done, or settled in the last 7 days. Long fields are cut short: wait with "
+        "approved but not yet done, or settled in the last 7 days. Rows are short: wait with "
         "seconds 0 reads one in full.",
         {
             "status": _of("string", enum=["recent", *_STATUSES, "all"]),
@@ -203,12 +203,14 @@ TOOLS = (
             "thread": _of("string"),
             "cursor": _of("string", "From the previous page."),
             "limit": _of("integer", "Default 20."),
+            "full": _of("boolean", "Whole records, which are long."),
         },
         required=(),
         returns={
             "items": _of("array", items=_of("object", properties=_VIEW)),
             "cursor": {"description": "Pass it to list for the next page, if there is one."},
             "left_out": _of("integer", "How many more are from a newer release."),
+            "next": _of("string"),
         },
         reads=True,
     ),

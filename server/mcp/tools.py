@@ -18,6 +18,7 @@ from .ask.prompting import in_rounds, until_settled
 from .ask.routes import ask_the_person, take_reply, via_for
 from .calls import Call, Outcome, change, refused, result, shown
 from .catalog import LONGEST_WAIT, SHORT_WAIT, tools_for
+from .rows import short_page
 from .tasks import ask_in_task, runs_as_task
 
 _READ_BY_THE_CARD = ("pause", "resume", "wait", *CARD_TOOLS)
@@ -67,9 +68,9 @@ async def _perform(call: Call, tool: types.Tool, params: types.CallToolRequestPa
 async def _pause(call: Call) -> Outcome:
     request = dict(call.arguments)
     ask = request.pop("ask", True)
-    if ask not in (True, False, "true", "false"):
+    if ask not in (True, False):
         raise Refusal("INVALID_REQUEST", "ask must be true or false.")
-    if ask in (False, "false"):
+    if not ask:
         return shown(await change(call.service, "pause", request))
     service = call.service.acting_as(call.caller, asks_via=lambda view: via_for(call, view))
     view = await change(service, "pause", request)
@@ -109,7 +110,16 @@ async def _wait(call: Call) -> Outcome:
 
 
 async def _list(call: Call) -> Outcome:
-    return result((await call.service.perform("list", call.arguments)).to_json())
+    page = await call.service.perform("list", call.arguments)
+    return result(page.to_json() if call.arguments.get("full") is True else short_page(page, call.caller))
+
+
+async def _report(call: Call) -> Outcome:
+    if "claim" not in call.arguments and "id" in call.arguments:
+        view = await call.service.perform("get", {"id": call.arguments["id"]})
+        said = "`claim` is required. If you no longer have it, do what the continuation's `next` says."
+        raise Refusal("INVALID_REQUEST", said, continuation=view)
+    return shown(await change(call.service, "report", call.arguments))
 
 
 _HANDLERS: dict[str, Callable[[Call], Awaitable[Outcome]]] = {
@@ -117,5 +127,6 @@ _HANDLERS: dict[str, Callable[[Call], Awaitable[Outcome]]] = {
     "resume": _resume,
     "wait": _wait,
     "list": _list,
+    "report": _report,
     **CARD_HANDLERS,
 }

@@ -22,7 +22,9 @@ async def test_list_says_which_directory_asked_and_warns_another(home, tmp_path)
             command=program, args=args, env={"PAUSEMESH_HOME": str(home)}, cwd=here
         )
         async with connect(stdio_client(server, errlog=subprocess.DEVNULL)) as client:
-            (item,) = (await call(client, "list", work="unclaimed"))["items"]
+            (row,) = (await call(client, "list", work="unclaimed"))["items"]
+            assert row.get("scope") == (str(billing) if here == shop else None)
+            item = await call(client, "wait", id=row["id"], seconds=0)
             assert (item["scope"], "Leave it alone" in item["next"]) == (str(billing), here == shop)
             assert (await call(client, "pause", message="Region?"))["scope"] == str(here)
     assert b" billing " in cli_process("list", cwd=shop).stdout

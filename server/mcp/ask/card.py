@@ -12,6 +12,7 @@ import mcp_types as types
 
 from ....adapters.mcp.cards import Card, answer_on, card_for, display_of, problems_on
 from ....core import Continuation, Refusal, Via
+from ....core.fields import NONE_OF_THESE, is_a_choice
 from ...sealing import sealing_key
 from ..calls import Call, Outcome, change, refused, shown
 from .prompting import in_rounds
@@ -123,11 +124,18 @@ async def _answer_card(call: Call) -> types.CallToolResult:
     if card is None or not hmac.compare_digest(receipt, await _receipt(call, card, nonce)):
         raise _not_from_the_card()
     try:
-        answer = answer_on(card, cast("dict[str, Any]", content))
-        arguments = {"id": view.id, "answer": answer, "idempotency_key": f"card-{nonce}"}
-        return shown(
-            await change(call.service.acting_as(replace(call.caller, via=_VIA)), "resume", arguments)
+        person, entered = (
+            call.service.acting_as(replace(call.caller, via=_VIA)),
+            cast("dict[str, Any]", content),
         )
+        arguments = {"id": view.id, "idempotency_key": f"card-{nonce}"}
+        if entered.get("decision") == "none" and is_a_choice(view):
+            reason = str(entered.get("instead") or "").strip() or NONE_OF_THESE
+            return shown(await change(person, "cancel", arguments | {"reason": reason}))
+        if str(entered.get("instead") or "").strip():
+            said = 'Press "None of these" to send that, or clear it to send your choice.'
+            raise Refusal("INVALID_ANSWER", said)
+        return shown(await change(person, "resume", arguments | {"answer": answer_on(card, entered)}))
     except Refusal as refusal:
         if refusal.continuation and refusal.continuation.status != "pending":
             return _after_the_answer(call, refusal.continuation, cast("dict[str, Any]", content))
@@ -156,7 +164,12 @@ async def _contents(call: Call, view: Continuation) -> dict[str, Any]:
     if card is None:
         return display_of(view)
     receipt = await _receipt(call, card, secrets.token_hex(12))
-    return {**display_of(view), "controls": card.controls, "receipt": receipt}
+    return {
+        **display_of(view),
+        "controls": card.controls,
+        "is_a_choice": is_a_choice(view),
+        "receipt": receipt,
+    }
 
 
 async def _receipt(call: Call, card: Card, nonce: str) -> str:

@@ -1,6 +1,7 @@
 """Asking through the host's own form."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import mcp_types as types
 
@@ -17,6 +18,7 @@ _VIA = "mcp-form"
 _NOT_ANSWERED = "The form brought no valid answer, which is neither a yes nor a no."
 _DECLINED = "The form was declined, which approves nothing and denies nothing. Do not go ahead."
 _AGAIN = "If the user wants the form again, call resume with only the id."
+_BOTH = "Either choose an answer or say what you want instead, not both."
 _TOO_LATE = "The user's answer in the form came after this was settled, and did not count. Tell them."
 
 
@@ -54,11 +56,16 @@ async def deliver(call: Call, receipt: Receipt, reply: types.ElicitResult | None
         filled = reply is not None and reply.action == "accept" and bool(reply.content)
         is_other = form_issued(receipt, view, call.caller.name, call.binding.revision, call.screen) is None
         return Delivered(as_asked(view, receipt), late=filled and is_other and view.status != "pending")
-    arguments = {"id": receipt.id, "answer": answer.value, "idempotency_key": f"form-{receipt.nonce}"}
+    if answer.instead and answer.value is not None and view.status == "pending":
+        return Delivered(as_asked(view, receipt), _BOTH)
+    operation, given = (
+        ("cancel", {"reason": answer.instead}) if answer.instead else ("resume", {"answer": answer.value})
+    )
+    arguments: dict[str, Any] = {"id": receipt.id, "idempotency_key": f"form-{receipt.nonce}", **given}
     if call.arguments.get("if_version") is not None:
         arguments["if_version"] = call.arguments["if_version"]
     try:
-        view = await change(call.service.acting_as(replace(call.caller, via=_VIA)), "resume", arguments)
+        view = await change(call.service.acting_as(replace(call.caller, via=_VIA)), operation, arguments)
     except Refusal as refusal:
         view = as_asked(await call.service.get(receipt.id), receipt)
         if view.status != "pending":

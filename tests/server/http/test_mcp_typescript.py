@@ -58,7 +58,7 @@ async def test_a_typescript_host_asks_in_forms_and_acts(store, revision):
     assert seen["negotiated"] == revision
     assert seen["tools"] == [tool.name for tool in TOOLS]
     assert [form["requestedSchema"]["required"] for form in seen["forms"]] == [
-        ["answer"],
+        [],
         *[["decision"]] * 2,
     ]
     assert seen["chosen"]["answer"] == "us"

@@ -1,10 +1,12 @@
 """What the model is told."""
 
+import json
+
 import pytest
 
 from pausemesh.core import Caller, Continuations
 from support.http import serving
-from support.mcp import MODERN, Person, call, connect, refusal
+from support.mcp import MODERN, REVISIONS, Person, call, connect, refusal
 from support.mcp_http import connect_http
 
 DEPLOY = {"message": "Deploy?", "action": {"name": "deploy", "arguments": {"replicas": 9}}}
@@ -38,7 +40,7 @@ async def test_the_first_of_several_approvers_is_heard(client, store, pinned):
     await ann.pin(id, pinned=pinned)
     await ann.resume(id, {"approved": True, "comment": "Only after the backup."})
     await bob.resume(id, {"approved": True})
-    views = [await call(client, "wait", id=id), *(await call(client, "list"))["items"]]
+    views = [await call(client, "wait", id=id), *(await call(client, "list", full=True))["items"]]
     views += [(await refusal(client, "cancel", "ALREADY_RESUMED", id=id))["continuation"]]
     for view in [*views, await call(client, "claim", id=id)]:
         assert [(each["by"]["name"], each["text"]) for each in view["comments"]] == [
@@ -72,3 +74,54 @@ async def test_the_same_pause_again_points_to_the_first(server, client):
         assert again["same_as"] == first["id"]
         assert first["id"] in again["next"]
     assert "same_as" not in first
+
+
+async def test_a_gates_question_is_not_listed_shown_or_claimed(client, agent, approver):
+    own = await agent.pause("Region?")
+    for number in range(30):
+        gated = await agent.perform("pause", DEPLOY | {"call": str(number)})
+    await approver.resume(gated.id, {"approved": True})
+    assert [row["id"] for row in (await call(client, "list", limit=1))["items"]] == [own.id]
+    for tool in ("wait", "resume", "claim", "cancel"):
+        await refusal(client, tool, "NOT_FOUND", id=gated.id)
+    assert [each.name for each in (await client.list_resources()).resources] == [own.id]
+    assert (await agent.claim(gated.id)).work == "held"
+
+
+async def test_switches_and_fixed_words_are_read_in_any_letter_case(client):
+    paused = await call(client, "pause", message="Go?", kind="Approval", ask="False")
+    assert (paused["kind"], len((await call(client, "list", status="PENDING"))["items"])) == ("approval", 1)
+
+
+async def test_an_unknown_status_is_refused_with_the_allowed_ones(client):
+    said = (await refusal(client, "list", "INVALID_REQUEST", status="open"))["error"]["message"]
+    assert said == "`status`: input should be 'pending', 'resumed', 'cancelled', 'expired' or 'all'."
+
+
+async def test_the_rows_of_a_list_are_short(client):
+    for _ in range(19):
+        await call(client, "pause", **DEPLOY, ask=False)
+    short, full = [json.dumps(await call(client, "list", full=full)) for full in (False, True)]
+    assert len(short) < len(full) / 3
+    assert json.loads(short)["items"][0]["action"] == DEPLOY["action"]
+
+
+async def test_a_model_that_has_lost_its_claim_is_told_a_way_out(client, approver):
+    id = (await call(client, "pause", **DEPLOY))["id"]
+    await approver.resume(id, {"approved": True})
+    await call(client, "claim", id=id)
+    for told in (
+        await refusal(client, "claim", "ALREADY_CLAIMED", id=id),
+        await refusal(client, "report", "INVALID_REQUEST", id=id, outcome="done"),
+        await refusal(client, "report", "STALE_CLAIM", id=id, outcome="done", claim="lost"),
+    ):
+        assert "check whether the work took effect" in told["continuation"]["next"]
+
+
+@pytest.mark.parametrize("revision", REVISIONS)
+async def test_a_person_can_decline_a_choice_with_a_comment_that_the_model_gets(server, revision):
+    person = Person({"answer": "eu", "instead": "Use ap."}, {"instead": "Use ap."})
+    async with connect(server, revision, person=person) as client:
+        view = await call(client, "pause", message="Region?", choices=["eu", "us"])
+    assert "not both" in person.forms[1].message
+    assert (view["status"], view["reason"], "`reason`" in view["next"]) == ("cancelled", "Use ap.", True)

@@ -141,3 +141,11 @@ async def test_a_question_about_a_workspace_goes_to_the_inbox(tmp_path):
     assert view.get("asked_via") != "mcp-app"
     assert "receipt" not in card
     assert "files" in card["stands"]
+
+
+async def test_a_choice_can_be_declined_with_a_comment(server):
+    async with host_of(server, MODERN, APPS) as host:
+        sent = await shown(host, message="Region?", choices=["eu", "us"])
+        both = await tool(host, "answer_card", **sent, content={"0": "eu", "instead": "Use ap."})
+        declined = await tool(host, "answer_card", **sent, content={"decision": "none", "instead": "Use ap."})
+    assert (both["isError"], declined["structuredContent"]["reason"]) == (True, "Use ap.")

@@ -194,3 +194,18 @@ async def test_doctor_checks_slack_and_posts_nothing(slack, wrong, said, monkeyp
     env = {f"PAUSEMESH_{name.upper()}": value for name, value in (slack.settings | wrong).items()}
     assert said in str(await anyio.to_thread.run_sync(lambda: cli_json("doctor", env=env, exits=bool(wrong))))
     assert slack.messages == {}
+
+
+async def test_a_credential_is_masked_and_the_action_is_then_not_approved_here(agent, slack, server):
+    async with server():
+        action = {"name": "shell", "arguments": {"command": "PGPASSWORD=hunter2 psql"}}
+        message = await slack.message((await agent.pause("Migrate?", action=action)).id)
+    assert ("hunter2" in json.dumps(message), "psql" in words(message)) == (False, True)
+    assert list(buttons(message)) == ["Deny"]
+
+
+async def test_a_choice_can_be_declined_with_a_comment(agent, slack, server):
+    async with server():
+        pause = await agent.pause("Region?", choices=["eu", "us"])
+        await slack.click(await slack.message(pause.id), "None of these", "ann", "Use ap.")
+        assert (await agent.wait(pause.id, 30)).reason == "Use ap."
