@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 import anyio
+import anyio.to_thread
 
 from ...core import Caller, Continuation, Continuations, Refusal, values
 from ...core.display.outcomes import what_stands
@@ -48,7 +49,7 @@ class Channel:
         if record is None and view.status != "pending":
             return
         posted: Data = dict(record.value) if record else {"mentions": await self._users(view)}
-        shown = self._shown(view, posted["mentions"])
+        shown = await anyio.to_thread.run_sync(self._shown, view, posted["mentions"])
         if record is None:
             reply = await self.api.call("chat.postMessage", channel=self._name, **shown, **_NO_PREVIEWS)
             posted |= {"channel": reply["channel"], "ts": reply["ts"]}

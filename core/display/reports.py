@@ -9,11 +9,8 @@ from ..view import CALLERS_FIELDS, Continuation
 
 def reported(view: Continuation) -> Continuation:
     """With every credential that is recognised masked."""
-    changed = {
-        name: hidden
-        for name in CALLERS_FIELDS
-        if (value := getattr(view, name)) is not None and (hidden := masked(value)) != value
-    }
+    whole = {name: getattr(view, name) for name in CALLERS_FIELDS}
+    changed = {name: value for name, value in masked(whole).items() if value != whole[name]}
     if view.answer is not None and asks_for_secret(view.schema):
         changed["answer"] = MASK
     # The call's name is a digest of what is masked, against which a weak password could be guessed.

@@ -32,6 +32,11 @@ SECRET = "hunter2Hunter2hunter2"
         "sshpass -p {} ssh web",
         "docker login -u ann -p {} registry.example",
         "db:\n  password: {}\n  host: db",
+        "psql postgres://app:{}@$DB_HOST/shop",
+        'curl -H "Authorization: ApiKey {}" https://api.example',
+        'curl -H "X-Auth-Key: {}" https://api.example',
+        'curl "https://api.example?a=1&b=2" \\\n  -su {}',
+        "DB_PASSWORD_PROD={} make",
         "ALTER ROLE app WITH PASSWORD '{}'",
         "curl -X POST https://hooks.slack.com/services/{}",
     ],
@@ -90,3 +95,20 @@ def test_json_is_masked_by_its_names_and_a_list_of_words_by_its_flags():
 def test_masking_never_hides_a_substitution_outside_single_quotes(pieces):
     text = "".join(pieces).replace("'", "")
     assert masked(text).count("$(") == text.count("$(")
+
+
+def test_a_long_password_and_one_with_an_escape_are_masked_whole():
+    assert masked(f"https://aws:{'x' * 900}@repo.example") == f"https://aws:{MASK}@repo.example"
+    assert masked("PGPASSWORD=ab\\!cd psql") == f"PGPASSWORD={MASK} psql"
+
+
+def test_a_text_that_repeats_a_secret_argument_is_masked_too():
+    assert masked([f"Set it to {SECRET}?", {"password": SECRET}]) == [
+        f"Set it to {MASK}?",
+        {"password": MASK},
+    ]
+
+
+@pytest.mark.parametrize("piece", ["k=v,", "://a:", "curl ", "eyJaaaaaaaaa.", "token='", "-a ", "://a"])
+def test_a_hostile_text_is_got_through(piece):
+    assert masked(piece * 50_000 + "@ end").endswith("end")
