@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 
-from ..shell.line import Word
+from ..shell.line import Word, program
 from .matching import Matcher
 from .parsing import from_text
 from .parts import Subject
@@ -19,6 +19,8 @@ from .words import arguments, like
 SOURCE = "the built-in rules"
 NO_FILE = Policy(SOURCE)
 """The policy of someone who has written none."""
+# `rm FILE…`, and `git push REMOTE BRANCH…`. Other programs' further words are seldom a list of targets.
+_WORDS_BEFORE_TARGETS = {"rm": 1, "shred": 1, "git": 3}
 
 
 def packaged_text(name: str) -> str:
@@ -46,7 +48,13 @@ def is_lifted(rule: Rule, part: int, policy: Policy, call: Subject, matcher: Mat
     allows = [each for each in policy.rules if each.decision == "allow"]
     if not rule.matchers.command:
         return any(part in matcher.parts(each) and names_tools(each, call.tool) for each in allows)
-    named = [words for each in allows for words in _words_for(each, part, call, matcher)]
+    given = [word.text for word in call.parts[part].words]
+    named = [
+        words
+        for each in allows
+        for words in _words_for(each, part, call, matcher)
+        if each.matchers.operands or not _has_other_targets(words, given)
+    ]
     return all(
         any(names_command(words, reason) for words in named) for reason in matcher.commands(rule, part)
     )
@@ -66,6 +74,15 @@ def names_command(allowed: Sequence[str], asked_about: Sequence[str]) -> bool:
         all(literal.has(word) or any(like(word, glob) for glob in given) for word in asked_about[1:])
         and (len(asked_about) > 1 or _names_something(allowed[0]))
     )
+
+
+def _has_other_targets(allowed: Sequence[str], given: Sequence[str]) -> bool:
+    """Someone who allows `rm -rf out` has named what may go, and has not allowed `rm -rf out ~`."""
+    named, further = (
+        [word for word in words if not word.startswith("-")] for words in (allowed, given[len(allowed) :])
+    )
+    before_targets = _WORDS_BEFORE_TARGETS.get(program(given[0]))
+    return before_targets is not None and len(named) > before_targets and bool(further)
 
 
 def _words_for(allow: Rule, part: int, call: Subject, matcher: Matcher) -> Iterator[Sequence[str]]:

@@ -90,12 +90,9 @@ class Matcher:
     def call_fits(self, matchers: Matchers, *, wide: bool) -> bool:
         """`wide` is for `ask` and `deny`: a server may read a tool's name in any letter case."""
         subject, spelled = self._subject, folded if wide else str
+        names = [spelled(name) for name in (subject.tool, subject.host_name) if name]
         return (
-            (
-                not matchers.tool
-                or subject.host_name in matchers.tool
-                or any(like(spelled(subject.tool), spelled(each)) for each in matchers.tool)
-            )
+            (not matchers.tool or any(like(name, spelled(each)) for name in names for each in matchers.tool))
             and (matchers.read_only is None or matchers.read_only is subject.read_only)
             and (not matchers.when or any(fits(subject.arguments) for fits in matchers.when))
         )

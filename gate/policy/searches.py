@@ -52,7 +52,7 @@ def _searched(path: str) -> tuple[str, list[str]] | None:
 
 def _files(folder: str, filters: list[str], takes_ignored: object) -> Iterator[str]:
     """As ripgrep walks it: without what git ignores, unless a filter names that."""
-    wanted = [each for each in filters if not each.startswith("!")]
+    wanted = [each.removeprefix(folder).lstrip("/") for each in filters if not each.startswith("!")]
     is_wanted: Callable[[str], bool] = fitting(wanted, wide=True) if wanted else lambda path: False
     ignored = set[str]() if takes_ignored else _ignored(folder)
     ahead, seen = [folder], 0

@@ -80,6 +80,10 @@ def test_they_apply_beside_any_policy(policy):
         ('command = "rm -rf"\noperands = ["out"]', "rm -rf out", "allow"),
         ('command = "rm -rf"\noperands = ["out"]', "rm -rf out src", "ask"),
         ('command = "npx prisma migrate reset"', "npx prisma migrate reset", "allow"),
+        ('command = "rm -rf out"', "rm -rf out", "allow"),
+        ('command = "rm -rf out"', "rm -rf out ~", "ask"),
+        ('command = "git push -f origin scratch"', "git push -f origin scratch main", "ask"),
+        ('command = "kubectl delete pod"', "kubectl delete pod web-1", "allow"),
         ('command = "npx"', "npx prisma migrate reset", "ask"),
     ],
 )

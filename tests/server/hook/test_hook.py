@@ -208,6 +208,7 @@ def test_with_only_a_key_the_teams_policy_decides_and_is_kept_while_the_server_i
         ("claude-code", "Grep", {}, "deny"),
         ("claude-code", "Grep", {"glob": "*.{txt,md}"}, "deny"),
         ("claude-code", "Grep", {"glob": "*.py"}, None),
+        ("claude-code", "Grep", {"glob": "/private/*"}, "deny"),
         ("claude-code", "Grep", {"path": "src"}, None),
         ("claude-code", "Grep", {"path": "src", "glob": ".env"}, "deny"),
         ("claude-code", "grep_search", {"includePattern": "private/**"}, "deny"),
@@ -225,7 +226,7 @@ def test_a_search_counts_as_a_read_of_the_files_that_it_would_open(host, tool, g
 
 
 def test_a_rule_can_still_name_a_search_as_its_host_does(app, home):
-    (home / "policy.toml").write_text('[[rule]]\ndecision = "deny"\ntool = "Grep"', encoding="utf-8")
+    (home / "policy.toml").write_text('[[rule]]\ndecision = "deny"\ntool = "Grep*"', encoding="utf-8")
     assert judged("claude-code", event("claude-code", app, "Grep", pattern="x"))[0] == "deny"
 
 
