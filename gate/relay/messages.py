@@ -1,6 +1,7 @@
 """JSON-RPC messages as plain JSON. A host's is understood only if no server could read it another way."""
 
 import json
+import re
 import secrets
 from collections.abc import Callable, Collection
 from decimal import Decimal, InvalidOperation
@@ -18,6 +19,7 @@ REVISION = "io.modelcontextprotocol/protocolVersion"
 CLIENT = "io.modelcontextprotocol/clientInfo"
 CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
 
+_LONG_NUMBER = rb"[\d.]{17}|\d[eE][+-]?\d{3}"
 _PLACEHOLDER = secrets.token_hex(16)
 _MEMBERS = ("jsonrpc", "id", "method", "params", "result", "error")
 _ONE_OBJECT = 'Not a JSON-RPC 2.0 message. Send one object with "jsonrpc", "id" and "method", and no batch.'
@@ -161,6 +163,17 @@ def encode(message: Message, *, sort_keys: bool = False) -> bytes:
 def with_placeholders(message: Message) -> Message:
     """No JSON library writes a number's own text, so a string that nobody can guess holds its place."""
     return _with_numbers(message, lambda number: _PLACEHOLDER + number.text)
+
+
+def with_long_numbers_marked(text: bytes) -> bytes:
+    """The same for JSON that is still text, and only for numbers that a float may not hold."""
+    if not re.search(_LONG_NUMBER, text):
+        return text
+    mark = _PLACEHOLDER.encode("ascii")
+    strings_or_numbers = rb'"(?>[^"\\]+|\\.)*"|(-?\d+[.eE][\d.eE+-]+)'
+    return re.sub(
+        strings_or_numbers, lambda found: b'"%s%s"' % (mark, found[1]) if found[1] else found[0], text
+    )
 
 
 def without_placeholders(text: bytes) -> bytes:

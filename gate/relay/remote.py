@@ -23,6 +23,7 @@ from .messages import (
     Message,
     NotUnderstood,
     table,
+    with_long_numbers_marked,
     with_placeholders,
     without_placeholders,
 )
@@ -34,9 +35,43 @@ _REFUSED = (
 _CLOSED = (anyio.ClosedResourceError, anyio.BrokenResourceError, anyio.EndOfStream)
 
 
+class _ExactStream(httpx2.AsyncByteStream):
+    """A reply, line by line, with a placeholder for each number that a float would round."""
+
+    def __init__(self, stream: httpx2.AsyncByteStream, is_events: bool) -> None:
+        self._stream, self._is_events = stream, is_events
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        unfinished: list[bytes] = []
+        async for chunk in self._stream:
+            if end := max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1:
+                yield self._marked(b"".join([*unfinished, chunk[:end]]))
+                unfinished.clear()
+            unfinished.append(chunk[end:])
+        yield self._marked(b"".join(unfinished))
+
+    def _marked(self, text: bytes) -> bytes:
+        if not self._is_events:
+            return with_long_numbers_marked(text)
+        lines = text.splitlines(keepends=True)
+        return b"".join(
+            with_long_numbers_marked(each) if each.startswith(b"data:") else each for each in lines
+        )
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+async def _keep_numbers(response: httpx2.Response) -> None:
+    if isinstance(response.stream, httpx2.AsyncByteStream) and "content-encoding" not in response.headers:
+        is_events = response.headers.get("content-type", "").startswith("text/event-stream")
+        response.stream = _ExactStream(response.stream, is_events)
+
+
 class _Client(httpx2.AsyncClient):
+    """The SDK would round numbers to floats, so they pass through it as placeholders."""
+
     def build_request(self, *args: Any, json: Any = None, **options: Any) -> httpx2.Request:
-        """The SDK would round a request's numbers to floats."""
         request = super().build_request(*args, json=json, **options)
         if json is None or (body := without_placeholders(request.content)) == request.content:
             return request
@@ -58,7 +93,9 @@ class RemoteServer:
                     continue
                 if isinstance(message := item.message, types.JSONRPCResponse | types.JSONRPCError):
                     self._note_reply(message)
-                yield message.model_dump_json(by_alias=True, exclude_unset=True).encode()
+                yield without_placeholders(
+                    message.model_dump_json(by_alias=True, exclude_unset=True).encode()
+                )
                 # A host begins a new session with a stdio server only by starting it again.
                 if getattr(item.metadata, "error_type", None) is SessionNotFoundError:
                     return
@@ -121,11 +158,11 @@ async def open_remote(
 
     async with (
         _Client(
-            headers=headers,
+            headers={"accept-encoding": "identity", **headers},
             timeout=httpx2.Timeout(30, read=None),  # How long a call may take is the host's business.
             limits=httpx2.Limits(max_connections=None),
             trust_env=not is_loopback(urlsplit(url).hostname or ""),
-            event_hooks={"response": [explain]},
+            event_hooks={"response": [explain, _keep_numbers]},
         ) as client,
         streamable_http_client(
             url, http_client=client, max_sse_event_size=LONGEST_LINE, keep_open_on_network_error=True

@@ -105,16 +105,20 @@ class Approvals:
         except (Refusal, ValueError, RecursionError):
             schema = None  # The server still checks an edit.
         stored = as_stored(call.arguments)
-        is_exact = stored == call.arguments
+        # A number that is shown as text would not fit the schema, although nobody has edited it.
+        as_text = {name: value for name, value in stored.items() if value != call.arguments[name]}
+        if schema and as_text:
+            own = table(schema, "properties")
+            kept = {name: {"anyOf": [own[name], {"const": as_text[name]}]} for name in as_text.keys() & own}
+            schema = schema | {"properties": own | kept}
         return gated_call(
             verdict,
             self._guard.action(call, stored),
             scope=self._guard.options.server.scope,
             asker=call.client or "An agent",
             origin=self._origin,
-            exact_form=None if is_exact else encode(call.arguments, sort_keys=True).decode("ascii"),
-            # A number that is shown as text would not fit, although nobody has edited it.
-            arguments_schema=(schema or None) if is_exact else None,
+            exact_form=encode(call.arguments, sort_keys=True).decode("ascii") if as_text else None,
+            arguments_schema=schema or None,
         )
 
     async def _claim(self, mesh: AsyncConnection, call: ToolCall, view: Continuation) -> Run | None:

@@ -98,11 +98,14 @@ class PipeHost:
         self.send(id=(id := next(self._ids)), method=method, params=params)
         return id
 
+    def read(self):
+        return self._lines.get(timeout=DEADLINE)
+
     def next(self, method=None, id=...):
         """The next message with this method, or the reply to this request."""
         for index in itertools.count():
             if index == len(self.unread):
-                line = self._lines.get(timeout=DEADLINE)
+                line = self.read()
                 assert line is not None, self.errors
                 self.unread.append(json.loads(line))
             if self.unread[index].get("method") == method and id in (..., self.unread[index].get("id")):

@@ -51,8 +51,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("location", "/elsewhere")
         for name, value in self.server.headers.items():
             self.send_header(name, value)
-        self.send_header("content-length", "0")
+        self.send_header("content-length", str(len(self.server.body)))
         self.end_headers()
+        self.wfile.write(self.server.body)
 
     def log_message(self, *_):
         pass
@@ -63,7 +64,7 @@ def http_receiver(port=0):
     """It has `url` and `posts`. Set `reply` to a function from a post to a status, or to None to hang."""
     with ThreadingHTTPServer(("127.0.0.1", port), _Handler) as server:
         server.posts, server.reply, server.closing = [], lambda post: 200, threading.Event()
-        server.headers = {}
+        server.headers, server.body = {}, b""
         server.url = f"http://127.0.0.1:{server.server_port}/hook"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:

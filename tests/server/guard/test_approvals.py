@@ -243,6 +243,8 @@ def test_a_number_is_shown_and_forwarded_with_all_its_digits(shop, ops, note):
         view = ops.get(send_exact(host, EXACT % b"asked"))
         shown = view.action["arguments"]
         assert shown == {"amount": "1.000000000000000001", "rate": 1.1, "big": "1e999", "note": "asked"}
+        with pytest.raises(Refusal, match="INVALID_ANSWER"):
+            ops.resume(view.id, YES | {"arguments": shown | {"amount": "2.000000000000000001"}})
         ops.resume(view.id, YES | {"arguments": shown | {"note": note.decode()}})
         assert ("edited the arguments" in text_of(host.next(id="n"))) == (note == b"edited")
     assert EXACT % note in shop.log.read_bytes()

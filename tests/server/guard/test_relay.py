@@ -168,6 +168,9 @@ def test_a_missing_server_is_named(tmp_path):
         "db.example --token={}",
         "db.example -e DB_PASSWORD={}",
         "db.example --header X-Id:{}",
+        "db.example --header=X-Id:{}",
+        "db.example -e API_KEY_PROD={}",
+        "db.example --token-value {}",
     ],
 )
 def test_the_scope_keeps_no_secret_and_a_salted_digest_tells_servers_apart(upstream, home, tmp_path):
@@ -184,3 +187,15 @@ def test_a_server_at_a_url_gets_a_number_with_all_its_digits(home):
         host.write(b'{"jsonrpc":"2.0","id":1,"method":"prompts/get","params":{"n":1.000000000000000001}}')
         (post,) = eventually(lambda: receiver.posts, lambda: host.errors)
     assert b'"n":1.000000000000000001' in post.body
+
+
+@pytest.mark.parametrize(
+    ("kind", "frame"), [("application/json", b"%s"), ("text/event-stream", b"data: %s\n\n")]
+)
+def test_a_reply_from_a_url_keeps_all_the_digits_of_a_number(home, kind, frame):
+    (home / "policy.toml").write_text("builtin = false", encoding="utf-8")
+    with http_receiver() as receiver, PipeHost(guard_command("--url", receiver.url), MODERN) as host:
+        receiver.headers = {"content-type": kind}
+        receiver.body = frame % b'{"jsonrpc":"2.0","id":1,"result":{"n":1.000000000000000001}}'
+        host.begin("prompts/get")
+        assert b'"n":1.000000000000000001' in host.read()
