@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 from weakref import WeakSet
 
-from ..core import Refusal, values
+from ..core import Continuation, Refusal, values
 
 DENIED_IN_THE_APP = "Withdrawn: the tool call was denied in the application."
 TOOL_ENDED = "Withdrawn: its tool call has ended, so nothing would run it."
@@ -59,25 +59,29 @@ class ToolCall:
 
 
 class Connection(Protocol):
-    """Ends a tool call's open questions, and its approvals that have not run."""
+    """Ends a tool call's open questions, and its approvals that have not run. Returns all as they were."""
 
-    def withdraw_now(self, tool_call: ToolCall, reason: str) -> None: ...
+    def withdraw_now(self, tool_call: ToolCall, reason: str) -> list[Continuation]: ...
 
-    async def withdraw(self, tool_call: ToolCall, reason: str) -> None: ...
+    async def withdraw(self, tool_call: ToolCall, reason: str) -> list[Continuation]: ...
 
 
 CONNECTIONS = WeakSet[Connection]()
 """Those of the decorated functions. A tool that is denied never runs, so it cannot say which it uses."""
 
 
-async def withdraw(tool_call: ToolCall, reason: str) -> None:
-    for connection in list(CONNECTIONS):
-        await connection.withdraw(tool_call, reason)
+async def withdraw(tool_call: ToolCall, reason: str) -> list[Continuation]:
+    return [view for each in list(CONNECTIONS) for view in await each.withdraw(tool_call, reason)]
 
 
-def withdraw_now(tool_call: ToolCall, reason: str) -> None:
-    for connection in list(CONNECTIONS):
-        connection.withdraw_now(tool_call, reason)
+def withdraw_now(tool_call: ToolCall, reason: str) -> list[Continuation]:
+    return [view for each in list(CONNECTIONS) for view in each.withdraw_now(tool_call, reason)]
+
+
+def with_what_ran(ending: str, questions: list[Continuation]) -> str:
+    """For the model, which would otherwise take it that the tool did nothing."""
+    ran = {view.id: view.message.partition("\n")[0] for view in reversed(questions) if view.work == "done"}
+    return f"{ending}\nThese earlier steps of the tool did run: {' '.join(ran.values())}" if ran else ending
 
 
 class Ready(Exception):

@@ -1,8 +1,9 @@
 """LangChain: a tool under `requires_approval` interrupts the graph until a person has answered."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple
+from typing import Any
 
+from ..core import Continuation
 from .frameworks import (
     DENIED_IN_THE_APP,
     TOOL_ENDED,
@@ -10,6 +11,7 @@ from .frameworks import (
     Withheld,
     needs_extra,
     running,
+    with_what_ran,
     withdraw,
     withdraw_now,
 )
@@ -22,6 +24,7 @@ with needs_extra("langchain"):
 
 __all__ = ["ApprovalMiddleware"]
 
+_DENIED = "DENIED: It was denied in the application."
 _Result = ToolMessage | Command[Any]
 
 
@@ -35,33 +38,34 @@ class ApprovalMiddleware(AgentMiddleware[AgentState[Any], Any]):
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _Result]
     ) -> _Result:
+        if _is_resumed_with_a_no() and _had_one_open(
+            ended := withdraw_now(_tool_call(request), DENIED_IN_THE_APP)
+        ):
+            return _told(request, _DENIED, ended)
         while True:
             tool_call = _tool_call(request)
             try:
                 with running(tool_call):
                     return handler(request)
             except Withheld as refusal:
-                if ending := _interrupt_or_end(request, tool_call, refusal):
-                    withdraw_now(tool_call, ending.reason)
-                    return ending.told
+                if not _interrupts(tool_call, refusal):
+                    return _told(request, refusal.as_ending, withdraw_now(tool_call, TOOL_ENDED))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Result]]
     ) -> _Result:
+        if _is_resumed_with_a_no() and _had_one_open(
+            ended := await withdraw(_tool_call(request), DENIED_IN_THE_APP)
+        ):
+            return _told(request, _DENIED, ended)
         while True:
             tool_call = _tool_call(request)
             try:
                 with running(tool_call):
                     return await handler(request)
             except Withheld as refusal:
-                if ending := _interrupt_or_end(request, tool_call, refusal):
-                    await withdraw(tool_call, ending.reason)
-                    return ending.told
-
-
-class _Ending(NamedTuple):
-    told: ToolMessage
-    reason: str
+                if not _interrupts(tool_call, refusal):
+                    return _told(request, refusal.as_ending, await withdraw(tool_call, TOOL_ENDED))
 
 
 def _tool_call(request: ToolCallRequest) -> ToolCall:
@@ -77,15 +81,33 @@ def _tool_call(request: ToolCallRequest) -> ToolCall:
     )
 
 
-def _interrupt_or_end(request: ToolCallRequest, tool_call: ToolCall, refusal: Withheld) -> _Ending | None:
-    text, reason = refusal.as_ending, TOOL_ENDED
+def _interrupts(tool_call: ToolCall, refusal: Withheld) -> bool:
+    """It returns true after a `Command(resume=…)`. That approves nothing: the call is only tried again."""
     if id := tool_call.suspends_for(refusal):
-        # It returns after a `Command(resume=…)`. That approves nothing: the call is only tried again.
-        if not _is_a_no(interrupt({"pausemesh": id})):
-            return None
-        text, reason = "DENIED: It was denied in the application.", DENIED_IN_THE_APP
+        interrupt({"pausemesh": id})
+    return id is not None
+
+
+def _told(request: ToolCallRequest, ending: str, questions: list[Continuation]) -> ToolMessage:
     call = request.tool_call
-    return _Ending(ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="error"), reason)
+    return ToolMessage(
+        with_what_ran(ending, questions), name=call["name"], tool_call_id=call["id"], status="error"
+    )
+
+
+def _had_one_open(questions: list[Continuation]) -> bool:
+    """Otherwise the no was meant for an interrupt of the tool's own."""
+    return any(view.status == "pending" or view.work == "unclaimed" for view in questions)
+
+
+def _is_resumed_with_a_no() -> bool:
+    """`interrupt` would return the value only after the tool has been tried, and an approved call has run."""
+    config = get_config().get("configurable", {})
+    if (scratchpad := config.get("__pregel_scratchpad")) is None:
+        return False
+    by_id: Any = config.get("__pregel_resume_map") or {}
+    latest = [value for value in scratchpad.resume[-1:] if value in by_id.values()]
+    return any(map(_is_a_no, [scratchpad.get_null_resume(False), *latest]))
 
 
 def _is_a_no(resumed_with: object) -> bool:

@@ -3,7 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
-from .frameworks import DENIED_IN_THE_APP, TOOL_ENDED, ToolCall, Withheld, needs_extra, running, withdraw
+from .frameworks import (
+    DENIED_IN_THE_APP,
+    TOOL_ENDED,
+    ToolCall,
+    Withheld,
+    needs_extra,
+    running,
+    with_what_ran,
+    withdraw,
+)
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import (
@@ -51,8 +60,9 @@ class Approvals(AbstractCapability[Any]):
         except Withheld as refusal:
             if id := tool_call.suspends_for(refusal):
                 raise ApprovalRequired({"pausemesh": id}) from None
-            await withdraw(tool_call, TOOL_ENDED)
-            raise ToolFailed(refusal.as_ending) from None
+            raise ToolFailed(
+                with_what_ran(refusal.as_ending, await withdraw(tool_call, TOOL_ENDED))
+            ) from None
 
     async def before_node_run(self, ctx: RunContext[Any], *, node: "AgentNode[Any]") -> "AgentNode[Any]":
         """A call that the application denies never reaches its tool."""

@@ -70,40 +70,49 @@ class Series:
             former = await self._last(gate["formerly"]) if "formerly" in gate else None
             if former and not former.draft.mark(_ADOPTED) and _matches_format_2(former, request):
                 former.draft.marks |= {_numbered(prefix, 1): content, _ADOPTED: request.call}
-                return self._again(former.draft, request) or await self._new(
+                return await self._again(former.draft, request) or await self._new(
                     request, {_numbered(prefix, 2): content}, former.draft
                 )
             return await self._new(request, {_numbered(prefix, 1): content}, None)
         marks = {_numbered(prefix, last.number + 1): content}
         if last.content == content or _matches_format_2(last, request):
-            return self._again(last.draft, request) or await self._new(request, marks, last.draft)
+            return await self._again(last.draft, request) or await self._new(request, marks, last.draft)
         state, followed = last.draft.state, last.draft.followed
         if state.stage in _NEVER_APPROVED and not followed:
             return await self._new(request, marks, last.draft)
         raise Conflict(followed[-1] if followed and not state.attempt else state)
 
     async def of_tool_call(self, tool_call: str, limit: int) -> list[str]:
-        """The ids of the newest questions that were asked for a framework's tool call."""
+        """The ids of the newest questions that were asked or joined for a framework's tool call."""
         prefix = _prefix("tool", self._owner, tool_call)
         newest = await self._count(prefix)
         found = [await self._log.find(_numbered(prefix, n)) for n in range(newest, 0, -1)[:limit]]
         return [id for id in found if id]
 
-    def _again(self, last: Draft, request: Pause) -> Next | None:
+    async def _again(self, last: Draft, request: Pause) -> Next | None:
         """None if the last question is over, or is ended here, and the next is to be asked."""
-        if last.state.stage in UNSPENT and policy.demands_more(request, last.state, last.now):
+        state = last.state
+        # An answer that is no approval may have been used already, and its key must not give a second one.
+        is_unspent = state.stage in UNSPENT and (state.stage == "pending" or state.kind == "approval")
+        if is_unspent and policy.demands_more(request, state, last.now):
             last.withdraw(policy.OUTDATED)
             return None
         standing = _standing(last)
         if request.follows == standing.id and standing.stage not in ("pending", "unclaimed", "held"):
             return None
+        if is_unspent and (tool_call := _tool_call_of(request)):
+            newest = await self.of_tool_call(tool_call, _MOST_FOLLOWED)
+            last.marks |= {} if state.id in newest else await self._mark_of_tool_call(tool_call)
         return Next(standing, [last])
+
+    async def _mark_of_tool_call(self, tool_call: str) -> dict[str, str]:
+        prefix = _prefix("tool", self._owner, tool_call)
+        return {_numbered(prefix, await self._count(prefix) + 1): ""}
 
     async def _new(self, request: Pause, marks: dict[str, str], last: Draft | None) -> Next:
         gate = request.gate or GateGiven()
-        if tool_call := gate.get("origin", {}).get("tool_call"):
-            prefix = _prefix("tool", self._owner, tool_call)
-            marks[_numbered(prefix, await self._count(prefix) + 1)] = ""
+        if tool_call := _tool_call_of(request):
+            marks |= await self._mark_of_tool_call(tool_call)
         own = last and _standing(last)
         remark = ""
         if request.gate is not None and request.action is not None:
@@ -160,6 +169,10 @@ def mark_run(draft: Draft) -> None:
         draft.marks[f"{prefix}{int(draft.now.timestamp() * 1000):015}{state.id}"] = ""
 
 
+def _tool_call_of(request: Pause) -> str | None:
+    return (request.gate or GateGiven()).get("origin", {}).get("tool_call")
+
+
 def _standing(last: Draft) -> State:
     """The last question, unless it never ran and a lost run that it follows has come back."""
     if last.state.attempt or last.state.stage in ("pending", "unclaimed"):
@@ -168,13 +181,15 @@ def _standing(last: Draft) -> State:
 
 
 def _matches_format_2(last: _Last, request: Pause) -> bool:
-    state = last.draft.state
-    return (
-        state.origin is None
-        and last.content == _content(request)
-        and state.scope == request.scope
-        and earlier_runs.without_remark(state.message) == request.message
+    """The order of a set or a dict in the message may differ. A spawned process did not know its script."""
+    state, scope = last.draft.state, request.scope or ""
+    if state.origin is not None or last.content != _content(request):
+        return False
+    spawned, _, function = (state.scope or "").partition(".")
+    is_same_scope = state.scope == request.scope or (
+        spawned == "__mp_main__" and scope.endswith(f".{function}")
     )
+    return is_same_scope and sorted(earlier_runs.without_remark(state.message)) == sorted(request.message)
 
 
 def _content(request: Pause) -> str:

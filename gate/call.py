@@ -62,6 +62,8 @@ class Call:
         asked = [fields.get(name) for name in _QUESTION]
         shown = values.digest([self.question or self.message, self.scope, self.action, *asked])
         origin = {**self.origin, **({"tool_call": step.tool_call, "turn": step.turn} if step else {})}
+        if step and self.key is not None:
+            origin["shared"] = "by its key"
         gate: dict[str, Any] = {"origin": origin, "fingerprint": shown}
         message = "\n\n".join(filter(None, [self.message, self.remark]))
         request = {"message": message, "scope": self.scope, "action": self.action, **fields, "gate": gate}
@@ -87,7 +89,7 @@ class Call:
             return step is not None
         if view.origin is None:
             return step.may_be_from_format_2 and (view.metadata or {}).get("tool_call") == step.tool_call
-        return (view.origin.get("tool_call"), view.origin.get("turn")) == (step.tool_call, step.turn)
+        return _is_from(view, step.tool_call, step.turn)
 
 
 @dataclass(frozen=True, slots=True)
@@ -192,15 +194,24 @@ class Gate:
 
     async def latest_turn(self, tool_call: str) -> str:
         """The turn in which a tool call with this name last asked. Empty if none has."""
-        return next((_turn_of(view) for view in await self._questions_of(tool_call, 1)), "")
+        return _latest_turn(await self._questions_of(tool_call, _MOST_STEPS), tool_call)
 
-    async def withdraw(self, tool_call: str, turn: str | None, reason: str) -> None:
-        """End a tool call's open questions, and its approvals that have not run. None is its latest turn."""
+    async def withdraw(self, tool_call: str, turn: str | None, reason: str) -> list[Continuation]:
+        """End a tool call's open questions, and its approvals that have not run. None is its latest turn.
+
+        Returns all of its questions, as they were before.
+        """
         operations, views = self.worker.operations, await self._questions_of(tool_call, _MOST_STEPS)
+        turn = _latest_turn(views, tool_call) if turn is None else turn
+        # A question with a key may have been asked by another tool call, which this one joined.
+        views = [
+            view
+            for view in views
+            if _is_from(view, tool_call, turn)
+            or (_is_unspent(view) and (not view.origin or "shared" in view.origin))
+        ]
         for view in views:
-            if _turn_of(view) != (_turn_of(views[0]) if turn is None else turn):
-                continue
-            while view.status == "pending" or view.work == "unclaimed":
+            while _is_unspent(view):
                 end = operations.cancel if view.status == "pending" else operations.stop
                 try:
                     view = await end(view.id, reason=reason, if_version=view.version)
@@ -208,6 +219,7 @@ class Gate:
                     if refusal.continuation is None or refusal.continuation.version == view.version:
                         raise
                     view = refusal.continuation
+        return views
 
     async def _questions_of(self, tool_call: str, limit: int) -> list[Continuation]:
         query = {"status": "all", "tool_call": tool_call, "limit": limit}
@@ -230,8 +242,18 @@ def _name_of_key(key: str) -> str:
     return values.digest(["key", key])
 
 
-def _turn_of(view: Continuation) -> str:
-    return (view.origin or {}).get("turn", "")
+def _is_from(view: Continuation, tool_call: str, turn: str) -> bool:
+    origin = view.origin or {}
+    return (origin.get("tool_call"), origin.get("turn")) == (tool_call, turn)
+
+
+def _latest_turn(views: list[Continuation], tool_call: str) -> str:
+    origins = (view.origin or {} for view in views)
+    return next((each["turn"] for each in origins if each.get("tool_call") == tool_call), "")
+
+
+def _is_unspent(view: Continuation) -> bool:
+    return view.status == "pending" or view.work == "unclaimed"
 
 
 def _still_pending(view: Continuation) -> Refusal:

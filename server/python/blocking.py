@@ -22,7 +22,17 @@ from ..notices import tells_people
 from ..policies import policy_file
 from ..settings import PREFIX, Settings
 from .background import Keeper, Loop, Work, finish
-from .connection import PATIENCE, AsyncConnection, M, QuestionFields, ask, note, settings_for, where_to_answer
+from .connection import (
+    PATIENCE,
+    AsyncConnection,
+    M,
+    QuestionFields,
+    Views,
+    ask,
+    note,
+    settings_for,
+    where_to_answer,
+)
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -150,15 +160,17 @@ class Connection:
         """Renew a lease from another thread, inside `with`."""
         return self._here().keeping(lease)
 
-    def withdraw_now(self, tool_call: ToolCall, reason: str) -> None:
+    def withdraw_now(self, tool_call: ToolCall, reason: str) -> Views:
         """For the framework adapters: end what a tool call has asked, if this connection is open."""
         if self._here() in _open:
-            finish(self.gate.withdraw(tool_call.name, tool_call.turn, reason))
+            return finish(self.gate.withdraw(tool_call.name, tool_call.turn, reason))
+        return []
 
-    async def withdraw(self, tool_call: ToolCall, reason: str) -> None:
+    async def withdraw(self, tool_call: ToolCall, reason: str) -> Views:
         """The same, from an event loop."""
         if self._here() in _open:
-            await self.async_gate.withdraw(tool_call.name, tool_call.turn, reason)
+            return await self.async_gate.withdraw(tool_call.name, tool_call.turn, reason)
+        return []
 
     def __enter__(self) -> Self:
         return self

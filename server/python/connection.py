@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from ..local.inbox import LocalInbox
 
 M = TypeVar("M", bound=BaseModel)
+Views = list[Continuation]
 
 # A function's result is not held back for longer than this by a store that cannot take its report.
 PATIENCE = 60.0
@@ -147,13 +148,15 @@ class AsyncConnection(Operations):
         """
         return await ask(self.gate, message, **options)
 
-    async def withdraw(self, tool_call: ToolCall, reason: str) -> None:
+    async def withdraw(self, tool_call: ToolCall, reason: str) -> Views:
         """For the framework adapters: end what a tool call has asked, if this connection is open."""
         if self._opened is not None and self._pid == os.getpid():
-            await self.gate.withdraw(tool_call.name, tool_call.turn, reason)
+            return await self.gate.withdraw(tool_call.name, tool_call.turn, reason)
+        return []
 
-    def withdraw_now(self, tool_call: ToolCall, reason: str) -> None:
+    def withdraw_now(self, tool_call: ToolCall, reason: str) -> Views:
         """A tool that runs with no event loop has asked nothing here."""
+        return []
 
     async def reach(self, view: Continuation, waits: bool) -> None:
         """Say where a pending pause is answered, and show a new one in the browser."""

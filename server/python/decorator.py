@@ -11,7 +11,7 @@ from typing import Any, TypeVar, Unpack, cast
 import anyio
 
 from ...adapters import frameworks
-from ...core import Action, Claimed, Continuation, Outcome, Refusal, values
+from ...core import Action, Claimed, Code, Continuation, Outcome, Refusal, values
 from ...core.earlier_runs import NOT_RUN
 from ...core.operations import Duration
 from ...gate.call import Call, Gate, ToolStep
@@ -102,11 +102,11 @@ def requires_approval(
 class _DefaultConnection:
     """Stands for the connection that the settings name, which is opened when it is first needed."""
 
-    def withdraw_now(self, tool_call: frameworks.ToolCall, reason: str) -> None:
-        default_connection().withdraw_now(tool_call, reason)
+    def withdraw_now(self, tool_call: frameworks.ToolCall, reason: str) -> list[Continuation]:
+        return default_connection().withdraw_now(tool_call, reason)
 
-    async def withdraw(self, tool_call: frameworks.ToolCall, reason: str) -> None:
-        await default_connection().withdraw(tool_call, reason)
+    async def withdraw(self, tool_call: frameworks.ToolCall, reason: str) -> list[Continuation]:
+        return await default_connection().withdraw(tool_call, reason)
 
 
 _default = _DefaultConnection()
@@ -225,13 +225,14 @@ class _Gated:
     def _ask(self, arguments: Arguments, tool_call: frameworks.ToolCall | None) -> _Asked:
         shown = self._parameters.show(arguments)
         action = Action(name=self._function.__name__, arguments=shown.arguments)
-        key, own = self._key_and_scope(arguments)
+        own = self._scope.render(arguments) if self._scope else None
+        key = self._key.render(arguments) if self._key else None
         scope = self._name + (f" ({own})" if own else "")
         message = self._message.render(arguments)
-        # The order in which a set is written differs from one process to the next.
+        # Equal sets and dicts may be written in different orders.
         named = parts_of([arguments[name] for name in self._message.reads])
-        has_set = any(isinstance(each, set | frozenset) for each in named)
-        question = [self._wording, sorted(message)] if has_set else message
+        has_no_order = any(isinstance(each, set | frozenset | dict) for each in named)
+        question = [self._wording, "".join(sorted(message))] if has_no_order else message
         step = None
         if tool_call is not None:
             repeat = tool_call.count(values.digest([question, scope, action]))
@@ -249,28 +250,36 @@ class _Gated:
         )
         return _Asked(arguments, shown, key, own, call)
 
-    def _key_and_scope(self, arguments: Arguments) -> tuple[str | None, str | None]:
-        scope = self._scope.render(arguments) if self._scope else None
-        return self._key.render(arguments) if self._key else None, scope
-
     async def _as_approved(self, view: Claimed, lease: Lease, asked: _Asked) -> Arguments:
         approved = view.action["arguments"] if view.action else {}
+        is_edited = "arguments" in view.answer
+        code: Code = "INVALID_ANSWER"
         try:
+            arguments = self._parameters.as_approved(asked.arguments, asked.shown, approved)
+            if not self._keeps_its_key(arguments, asked, is_edited):
+                code = code if is_edited else "ACTION_CHANGED"
+                raise ValueError(
+                    "the edit would change its key or its scope."
+                    if is_edited
+                    else "its key or its scope changed while it waited."
+                )
             if "directory" in asked.call.origin and origin_here(_GATE) != asked.call.origin:
-                code, why = "ACTION_CHANGED", "the working directory changed while it waited."
-            else:
-                arguments = self._parameters.as_approved(asked.arguments, asked.shown, approved)
-                if "arguments" not in view.answer or self._keeps_its_key(arguments, asked):
-                    return arguments
-                raise ValueError("the edit would change its key or its scope. That is another call.")
-        except ValueError as error:
-            code, why = "INVALID_ANSWER", str(error)
-        ended = await lease.report("failed", {NOT_RUN: why})
-        raise frameworks.withheld(Refusal(code, f"It was not run, because {why}", continuation=ended))
+                code = "ACTION_CHANGED"
+                raise ValueError("the working directory changed while it waited.")
+            return arguments
+        except ValueError as why:
+            ended = await lease.report("failed", {NOT_RUN: str(why)})
+            refusal = Refusal(code, f"It was not run, because {why}", continuation=ended)
+            raise frameworks.withheld(refusal) from None
 
-    def _keeps_its_key(self, edited: Arguments, asked: _Asked) -> bool:
+    def _keeps_its_key(self, arguments: Arguments, asked: _Asked, is_edited: bool) -> bool:
+        """A key that is computed may hold the date, so it is computed again only after an edit."""
         try:
-            return self._key_and_scope(edited) == (asked.key, asked.scope)
+            if self._scope and self._scope.render(arguments) != asked.scope:
+                return False
+            if self._key is None or (self._key.is_computed and not is_edited):
+                return True
+            return self._key.render(arguments) == asked.key
         except Exception:  # The user's own function could not make one of the edited arguments.
             return False
 

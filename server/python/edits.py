@@ -5,9 +5,8 @@ as well. Wherever the annotations are silent, the value that was given decides t
 """
 
 from collections.abc import Sequence
+from itertools import chain, repeat
 from typing import Any, cast
-
-from ...core import values
 
 Schema = dict[str, Any]
 Path = tuple[str, ...]
@@ -53,10 +52,13 @@ def narrowed(schema: Schema, shown: Any, fixed: Sequence[Path]) -> Schema:
                 if inner != its:
                     properties[name] = inner
             return part | {"properties": properties} if properties else part
-        if part.get("type") == "array" and isinstance(value, list) and value and "prefixItems" not in part:
-            each_item = (narrow(_as_schema(part.get("items")), item, ()) for item in cast("list[Any]", value))
-            kinds = list({values.encode(kind): kind for kind in each_item}.values())
-            return part | {"items": kinds[0] if len(kinds) == 1 else {"anyOf": kinds}}
+        if part.get("type") == "array" and isinstance(value, list) and value:
+            items = cast("list[Any]", value)
+            own = chain(part.get("prefixItems", ()), repeat(part.get("items")))
+            kinds = [narrow(_as_schema(its), item, ()) for its, item in zip(own, items, strict=False)]
+            # Where the items differ, each place keeps its own type.
+            is_alike = "prefixItems" not in part and all(kind == kinds[0] for kind in kinds)
+            return part | ({"items": kinds[0]} if is_alike else {"prefixItems": kinds})
         return part
 
     return narrow(schema, shown, fixed)

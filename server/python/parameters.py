@@ -1,5 +1,6 @@
 """A function's parameters: which of them a person is shown, as what, and the templates that name them."""
 
+import dis
 import inspect
 import re
 import string
@@ -39,9 +40,10 @@ class Template(NamedTuple):
 
     render: Callable[[Arguments], str]
     reads: set[str]
-    """The parameters that it is given."""
+    """The parameters that it uses."""
     paths: list[edits.Path]
     """The parts of shown arguments that it is known to depend on."""
+    is_computed: bool = False
 
 
 class Parameters:
@@ -97,8 +99,8 @@ class Parameters:
         return found
 
     @cached_property
-    def result(self) -> TypeAdapter[Any]:
-        return self._adapter(self.signature.return_annotation) or values.adapter(typing.cast("Any", Any))
+    def result(self) -> TypeAdapter[Any] | None:
+        return self._adapter(self.signature.return_annotation)
 
     def show(self, arguments: Arguments) -> Shown:
         found = {name: self._show_one(name, arguments[name]) for name in self.shown}
@@ -180,10 +182,8 @@ class Parameters:
     def template(self, role: str, given: str | Callable[..., Any], names: Collection[str]) -> Template:
         """`names` are the parameters that it may name."""
         if not isinstance(given, str):
-            function, every = self.calling(role, given), self.signature.parameters
-            taken = inspect.signature(given).parameters
-            reads = taken.keys() if taken.keys() <= every.keys() else every.keys()
-            return Template(partial(_text, role, function), set(reads), [])
+            render = partial(_text, role, self.calling(role, given))
+            return Template(render, _parameters_used(given, self._names), [], is_computed=True)
         paths = _paths_in(given)
         for name, *_ in paths:
             if name not in names:
@@ -225,6 +225,20 @@ def _text(role: str, function: Callable[[Arguments], object], arguments: Argumen
     if (value := function(arguments)) is None or value == "":
         raise Refusal("INVALID_REQUEST", f"The function for the {role} returned nothing. Return a text.")
     return str(value)
+
+
+def _parameters_used(function: Callable[..., Any], names: list[str]) -> set[str]:
+    """Of a gated function's parameters, those that this function of them reads, and does not merely take."""
+    if not inspect.isfunction(function):
+        return set()
+    loaded: set[object] = set()
+    for instruction in dis.get_instructions(function):
+        if instruction.opname.startswith("LOAD_"):
+            operand: Any = instruction.argval
+            loaded.update(typing.cast("Any", operand) if isinstance(operand, tuple) else [operand])
+    own = list(inspect.signature(function).parameters)
+    by_place = dict(zip(names, own, strict=False)) if not set(own) <= set(names) else {}
+    return {name for name in names if name in loaded or by_place.get(name, name) in loaded}
 
 
 def _paths_in(template: str) -> list[edits.Path]:

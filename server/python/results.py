@@ -1,15 +1,21 @@
 """A function's result as it is stored, so that a repeat of the call can return an equal one."""
 
 import sys
+from contextlib import suppress
 from functools import reduce
+from importlib import import_module
 from typing import Any, cast
 
 from pydantic import TypeAdapter
 
-from .json_values import adapter_of_type, from_json, to_json
+from ...core import values
+from .json_values import adapter_of_type, from_json, parts_of, to_json
 
 _NOT_KEPT = "$not_kept"
+_TYPED = "$python_types"
 _TYPE = "$type"
+_JSON = (dict, list, str, int, float, bool, type(None))
+_ANY = values.adapter(cast("Any", Any))
 _COLLECTIONS: dict[str, Any] = {
     "list": list,
     "tuple": tuple,
@@ -19,20 +25,16 @@ _COLLECTIONS: dict[str, Any] = {
 }
 
 
-def stored(annotated: TypeAdapter[Any], result: Any) -> Any:
+def stored(annotated: TypeAdapter[Any] | None, result: Any) -> Any:
     """Plain JSON if the annotation brings that back as it was. Otherwise each part names its own type."""
-    try:
-        plain = to_json(annotated, result)
-        if not (isinstance(plain, dict) and (_TYPE in plain or _NOT_KEPT in plain)):
-            return cast("Any", plain)
-    except ValueError:
-        pass
-    try:
-        typed = _with_types(result)
-        if _from_types(typed) == result:
-            return cast("Any", typed) if isinstance(typed, dict) else {_TYPE: None, "value": typed}
-    except Exception:  # An `__eq__` of the user's may raise anything.
-        pass
+    with suppress(ValueError, RecursionError):
+        if annotated or all(type(part) in _JSON for part in parts_of(result)):
+            plain = to_json(annotated or _ANY, result)
+            if not (isinstance(plain, dict) and (_TYPED in plain or _NOT_KEPT in plain)):
+                return cast("Any", plain)
+    with suppress(Exception):  # An `__eq__` of the user's may raise anything.
+        if _from_types(typed := _with_types(result)) == result:
+            return {_TYPED: typed}
     return not_kept(f"it is a {type(result).__name__} that does not survive the trip through JSON")
 
 
@@ -44,17 +46,15 @@ def is_kept(result: Any) -> bool:
     return not (isinstance(result, dict) and _NOT_KEPT in result)
 
 
-def restored(annotated: TypeAdapter[Any], result: Any) -> Any:
+def restored(annotated: TypeAdapter[Any] | None, result: Any) -> Any:
     """Raises ValueError, which says why."""
     if not is_kept(result):
         raise ValueError(result[_NOT_KEPT])
     try:
-        return (
-            _from_types(result)
-            if isinstance(result, dict) and _TYPE in result
-            else from_json(annotated, result)
-        )
-    except (ValueError, LookupError, AttributeError, TypeError):
+        if isinstance(result, dict) and _TYPED in result:
+            return _from_types(result[_TYPED])
+        return from_json(annotated or _ANY, result)
+    except (ValueError, LookupError, AttributeError, TypeError, ImportError):
         raise ValueError("it does not fit the function's return type") from None
 
 
@@ -70,16 +70,15 @@ def _with_types(value: Any) -> Any:
 
 
 def _from_types(typed: Any) -> Any:
-    """Only a class that this process has already imported is looked up."""
     if not isinstance(typed, dict):
         return typed
     name, value = cast("Any", typed[_TYPE]), cast("Any", typed["value"])
-    if name is None:
-        return value
     if name in _COLLECTIONS:
         return _COLLECTIONS[name](map(_from_types, value))
     module, _, path = name.partition(":")
-    kind: Any = reduce(getattr, path.split("."), sys.modules[module])
+    if module.endswith(".__main__") and module not in sys.modules:
+        raise TypeError(name)  # To import it would be to run a program.
+    kind: Any = reduce(getattr, path.split("."), import_module(module))
     if not isinstance(kind, type) or (adapter := adapter_of_type(kind)) is None:
         raise TypeError(name)
     return from_json(adapter, value)

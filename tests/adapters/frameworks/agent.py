@@ -66,7 +66,7 @@ elif FRAMEWORK == "openai_agents":
                 return [assistant_message(json.dumps(told))]
             return [function_call(name, args, call_id=id) for id, (name, args) in calls.items()]
 
-        tools = [approval_tool(tool, failure_error_function=None) for tool in (refund, ship)]
+        tools = [approval_tool(tool, failure_error_function=None) for tool in (refund, ship, close)]
         agent = Agent(name="Support", model=ScriptedModel([ModelStep.respond(reply)] * 2), tools=tools)
         given = "Go." if calls else await RunState.from_string(agent, SAVED.read_text("utf-8"))
         if deny:
@@ -158,6 +158,12 @@ def unlock() -> str:
     return ran("unlock")
 
 
+@pausemesh.requires_approval("Close the books?", key="close")
+def close() -> str:
+    """Once for all."""
+    return ran("close")
+
+
 def pay_all(amounts: list[int]) -> str:
     """Pay each."""
     return f"paid {sum(pay(amount)[1] for amount in amounts)}"
@@ -168,7 +174,7 @@ def lock_and_unlock() -> str:
     return lock() and unlock()
 
 
-TOOLS = [refund, ship, pay_all, lock_and_unlock]
+TOOLS = [refund, ship, close, pay_all, lock_and_unlock]
 
 for line in sys.stdin:
     try:

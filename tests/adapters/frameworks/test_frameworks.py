@@ -146,6 +146,29 @@ def test_a_denial_in_the_frameworks_own_way_withdraws_the_question(framework, st
     assert ("CANCELLED" in turn(agent)["call_0"], runs()) == (True, [])
 
 
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_that_denial_also_stops_an_approval_of_a_question_that_the_call_only_joined(
+    framework, start, ops, runs
+):
+    agent = start(framework)
+    assert turn(agent, first=("close", {})) is turn(agent, second=("close", {})) is None
+    assert approve_all(ops) == 1
+    assert turn(agent, "deny") is not None
+    assert (ops.list().items[0].work, runs()) == ("stopped", [])
+
+
+@pytest.mark.parametrize("framework", SUSPEND_MIDWAY)
+def test_the_model_is_told_which_steps_ran_before_a_denial(framework, start, ops):
+    agent = start(framework)
+    assert (turn(agent, all=("pay_all", {"amounts": [10, 20]})), approve_all(ops), turn(agent)) == (
+        None,
+        1,
+        None,
+    )
+    ops.resume(pending(ops)["Pay 20?"].id, {"approved": False})
+    assert turn(agent)["all"].endswith("did run: Pay 10?")
+
+
 @pytest.mark.parametrize("framework", SUSPEND_MIDWAY)
 def test_equal_calls_in_one_tool_are_each_asked_and_each_run(framework, start, ops, runs):
     agent = start(framework)

@@ -70,13 +70,14 @@ def test_edits_and_replayed_results_come_back_as_their_own_types(gated, ops):
 def test_what_changes_while_it_waits_runs_as_it_was_shown(mesh, ops):
     paths = ["build"]
 
-    def scope(paths):
+    def scope():
         paths.append("/")  # After the action was read, as another thread might.
         return "s"
 
     remove = pausemesh.requires_approval("Remove?", scope=scope, mesh=mesh, wait=0)(lambda paths: paths)
     ops.resume(asked(remove, paths).id, YES)
-    assert remove(["build"]) == ["build"]
+    paths[:] = ["build"]
+    assert remove(paths) == ["build"]
 
 
 def test_an_edit_that_the_annotation_refuses_does_not_run_and_the_next_question_says_why(gated, ops):

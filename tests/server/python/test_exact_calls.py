@@ -7,10 +7,12 @@ import os
 import sqlite3
 import subprocess
 import sys
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import closing
 from datetime import date
 from decimal import Decimal
+from http import HTTPStatus
 from typing import Any
 
 import pydantic
@@ -82,6 +84,9 @@ def test_a_generator_among_the_arguments_is_refused_and_not_used_up(gated):
         {"sum": Decimal("1.10")},
         Gift(id="A"),
         {"$type": 1},
+        {"$python_types": 1},
+        HTTPStatus.OK,
+        Counter("aab"),
     ],
     ids=repr,
 )
@@ -132,6 +137,29 @@ def test_a_call_does_not_run_if_the_directory_changes_while_it_waits(gated, ops,
     refusal("ACTION_CHANGED", remove, "data")
 
 
+def test_a_call_does_not_run_if_its_scope_changes_while_it_waits(gated, ops, monkeypatch):
+    target = Box("staging")
+    drop = gated(scope="{self.rows}", wait=60)(lambda self: pytest.fail("It ran."))
+
+    def switch_and_approve(text):
+        target.rows = "production"
+        ops.resume(text.split()[-1], YES)
+
+    monkeypatch.setattr(sys.stderr, "write", switch_and_approve)
+    refusal("ACTION_CHANGED", drop, target)
+
+
+def test_an_equal_dict_in_the_question_is_the_same_call(gated):
+    tag = gated("Tag {labels}?", key="k")(lambda labels: None)
+    assert asked(tag, {"a": 1, "b": 2}).id == asked(tag, {"b": 2, "a": 1}).id
+
+
+def test_a_keyed_answer_stands_when_the_caller_later_demands_more(mesh, ops, home):
+    (home / "policy.toml").write_text('[groups]\noncall = ["ann@example.com"]', encoding="utf-8")
+    ops.resume(asked(mesh.ask, "Region?", key="k", wait=0).id, "eu")
+    assert mesh.ask("Region?", key="k", wait=0, to="oncall") == "eu"
+
+
 def test_a_question_that_shows_a_set_is_the_same_in_every_process(ops):
     code = """
 import pausemesh
@@ -145,14 +173,20 @@ except pausemesh.Refusal as refusal:
     assert (printed, len(ops.list().items)) == ({b"STILL_PENDING"}, 1)
 
 
-@pytest.mark.parametrize("key", ["r:{order}", lambda order: order])
+@pytest.mark.parametrize("key", ["r:{order}", lambda order: order, lambda self, order: order, lambda s, o: o])
 def test_a_key_that_leaves_out_what_is_hidden_is_refused_with_the_line_to_write(gated, key):
     with pytest.raises(ValueError, match=r'scope="\{self.tenant\}".*scope=""'):
         gated(key=key)(lambda self, order: None)
 
 
 @pytest.mark.parametrize(
-    "options", [{"key": "{self.real}:{order}"}, {"key": "{order}", "scope": ""}, {"scope": ""}]
+    "options",
+    [
+        {"key": "{self.real}:{order}"},
+        {"key": "{order}", "scope": ""},
+        {"scope": ""},
+        {"key": lambda s, o: f"{s}:{o}"},
+    ],
 )
 def test_a_key_or_a_scope_can_account_for_what_is_hidden(gated, options):
     assert asked(gated(**options)(lambda self, order: None), 1, "A1").action["arguments"] == {"order": "A1"}
@@ -197,6 +231,7 @@ def test_an_edit_that_would_change_a_computed_key_does_not_run(gated, ops):
         (5, "5", 4),
         (None, "none", None),
         ({"force": True}, {"force": "false"}, {"force": False}),
+        ([True, "x"], ["false", "x"], [False, "y"]),
         ([{"n": 1}], [{"n": "1"}], [{"n": 2}, {"n": 3}]),
     ],
 )
