@@ -13,20 +13,20 @@ if TYPE_CHECKING:
     from .core import Action, Actor, Caller, Claimed, Continuation, Event, Operations, Page, Refusal
     from .core.model import Comment, Demand, Escalation, Gap, Later, Need, Snapshot, Steer
     from .core.workspaces import Changed, Drift
-    from .gate.policy.file import PolicyFile
-    from .server.python.blocking import Connection, connect
-    from .server.python.connection import AsyncConnection, connect_async
-    from .server.python.decorator import requires_approval
+    from .library.blocking import Connection, connect
+    from .library.connection import AsyncConnection, connect_async
+    from .library.decorator import requires_approval
+    from .policy.file import PolicyFile
     from .server.settings import SettingsError
 else:
     _MODULES = {
         "core": "Action Actor Caller Claimed Continuation Event Operations Page Refusal",
         "core.model": "Comment Demand Escalation Gap Later Need Snapshot Steer",
         "core.workspaces": "Changed Drift",
-        "gate.policy.file": "PolicyFile",
-        "server.python.blocking": "Connection connect",
-        "server.python.connection": "AsyncConnection connect_async",
-        "server.python.decorator": "requires_approval",
+        "policy.file": "PolicyFile",
+        "library.blocking": "Connection connect",
+        "library.connection": "AsyncConnection connect_async",
+        "library.decorator": "requires_approval",
         "server.settings": "SettingsError",
     }
 

@@ -15,7 +15,18 @@ from pathlib import Path
 from urllib.parse import quote
 
 ROOT = Path(__file__).resolve().parent.parent
-FOLDERS = ("__init__.py", "py.typed", "adapters", "core", "gate", "server", "store")
+FOLDERS = (
+    "__init__.py",
+    "py.typed",
+    "adapters",
+    "cli",
+    "core",
+    "gate",
+    "library",
+    "policy",
+    "server",
+    "store",
+)
 IMPORT_EACH = """
 import importlib, pathlib, sys
 for name in sys.argv[1:]:

@@ -21,7 +21,7 @@ from pathlib import Path
 from measuring import interleaved, machine, ratios, report
 from startup import environment
 
-from pausemesh.server.cli.install.hosts import server_command
+from pausemesh.cli.install.hosts import server_command
 
 PAUSEMESH = server_command()[:-1]
 CALLS = {

@@ -1,1 +1,1 @@
-"""Puts an approval in front of a call: ask, wait, claim, run, keep the lease, report."""
+"""The two gates that put a policy in front of an agent's tool calls: the hook and the guard."""

@@ -7,8 +7,8 @@ from typing import Any
 from ..core import Action, Continuation, Refusal
 from ..core.identity.demands import are_met_by, in_words
 from ..core.text import shorten, visible
-from .call import Call
-from .policy.judging import Verdict
+from ..library.call import Call
+from ..policy.judging import Verdict
 
 _WANTS_TO = {"shell": "run a command", "edit": "change files", "read": "read a file", "fetch": "fetch a page"}
 _LONGEST_DESCRIPTION = 300

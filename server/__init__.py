@@ -1,1 +1,1 @@
-"""The surfaces to a continuation, and the wiring behind them."""
+"""Settings, the building of a service, notices, and the MCP and HTTP servers."""

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import anyio
 
 from ..core import Continuations, Refusal
+from ..policy.file import policy_file
 from ..store import Clock, open_store
-from .policies import policy_file
 from .settings import Settings
 from .snapshots import OnProgress, Snapshots
 

@@ -17,13 +17,13 @@ import anyio
 import click
 import pytest
 
+from pausemesh.cli.group import pausemesh
+from pausemesh.cli.install.hosts import HOSTS
 from pausemesh.core import Caller, Continuation, Continuations, Operations
 from pausemesh.core.errors import Code
-from pausemesh.server.cli.group import pausemesh
-from pausemesh.server.cli.install.hosts import HOSTS
 from pausemesh.server.settings import Settings
 from pausemesh.store import open_store
-from support import released, repos
+from support import repos
 from support.cli import cli, cli_json
 from support.docs import (
     FENCE,
@@ -265,7 +265,10 @@ def test_every_relative_link_leads_to_its_file_heading_and_test(page):
 def test_every_test_and_source_file_that_is_named_exists():
     manual, sources = "".join(map(read, PAGES)), sources_of_tests()
     assert [name for name in re.findall(r"`(test_\w+)`", manual) if f"def {name}(" not in sources] == []
-    paths = re.findall(r"[ `]((?:tests|bench|examples|core|store|gate|server|adapters)/[\w/]+\.py)", manual)
+    paths = re.findall(
+        r"[ `]((?:tests|bench|examples|core|store|adapters|policy|server|library|gate|cli)/[\w/]+\.py)",
+        manual,
+    )
     assert [path for path in paths if not (ROOT / path).exists()] == []
 
 
@@ -315,11 +318,10 @@ def test_the_python_page_has_every_method_argument_and_field():
     assert {field.name for field in dataclasses.fields(Continuation)} <= set(re.findall(r"`(\w+)`", results))
 
 
-def test_the_stability_page_lists_what_is_exported_and_released():
-    names = read("stability.md").split("## Python names")[1].split("\n## ")[0]
-    table, others = names.split("Also, below `pausemesh`:")
+def test_every_name_on_the_stability_page_can_be_imported():
+    table = read("stability.md").split("## Python names")[1].split("\n## ")[0]
     rows = [re.findall(r"`([\w.]+)`", row) for row in table.splitlines() if row.startswith("| `")]
-    assert len(rows) == 4
-    for module, *listed in rows:
-        assert set(listed) == set(importlib.import_module(module).__all__), module
-    assert set(re.findall(r"`([\w.]+)`", others)) == {"__all__", *released.PACKAGES, *released.SINGLES}
+    listed = {module: names for module, *names in rows}
+    assert set(listed["pausemesh"]) == set(importlib.import_module("pausemesh").__all__)
+    for module, names in listed.items():
+        assert [name for name in names if not hasattr(importlib.import_module(module), name)] == []

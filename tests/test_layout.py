@@ -1,18 +1,15 @@
 import ast
 import graphlib
 import re
+from collections import Counter
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parent.parent
-MAY_IMPORT = {
-    "core": set(),
-    "store": {"core"},
-    "adapters": {"core"},
-    "gate": {"core", "adapters"},
-    "server": {"core", "store", "adapters", "gate"},
-}
+FOLDERS = ["core", "store", "adapters", "policy", "server", "library", "gate", "cli"]
+"""Each may import only from those before it."""
 PURE = {
     "__future__",
     "abc",
@@ -54,19 +51,50 @@ def nodes(folder):
     return [(file, node) for file in files for node in ast.walk(ast.parse(file.read_text(encoding="utf-8")))]
 
 
-def imports(folder):
+def imports_by_file(folder):
     for file, node in nodes(folder):
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            yield from ((file, alias.name) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             base = ("pausemesh", *file.relative_to(ROOT).parts)[: -node.level] if node.level else ()
-            yield from (".".join(filter(None, [*base, node.module, alias.name])) for alias in node.names)
+            yield from (
+                (file, ".".join(filter(None, [*base, node.module, each.name]))) for each in node.names
+            )
 
 
-@pytest.mark.parametrize("folder", MAY_IMPORT)
-def test_imports_point_inward(folder):
+def imports(folder):
+    """`python -m pausemesh.server` is the command line under another name, and nothing imports it."""
+    return [name for file, name in imports_by_file(folder) if file.name != "__main__.py"]
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_a_folder_imports_only_from_those_before_it(folder):
     used = {name.split(".")[1] for name in imports(folder) if name.startswith("pausemesh.")}
-    assert used - {folder} <= MAY_IMPORT[folder]
+    assert used <= set(FOLDERS[: FOLDERS.index(folder) + 1])
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_the_subfolders_have_no_import_cycle(folder):
+    needs = {}
+    for file, name in imports_by_file(folder):
+        ours, theirs = file.parent.relative_to(ROOT).parts, tuple(name.split(".")[1:])
+        shared = len(list(takewhile(bool, map(str.__eq__, ours, theirs))))
+        if name.startswith("pausemesh.") and shared < min(len(ours), len(theirs)):
+            needs.setdefault(ours[: shared + 1], set()).add(theirs[: shared + 1])
+    assert graphlib.TopologicalSorter(needs).prepare() is None
+
+
+def test_no_two_public_classes_share_a_name():
+    classes = {
+        (file, node.name)
+        for folder in FOLDERS
+        for file, node in nodes(folder)
+        if isinstance(node, ast.ClassDef) and not node.name.startswith("_")
+    }
+    names = Counter(name for _, name in classes)
+    assert [name for name, count in names.items() if count > 1] == [
+        "Binding"
+    ]  # The manual shows one for each protocol.
 
 
 def test_core_imports_nothing_that_does_io():
@@ -103,7 +131,7 @@ def test_core_has_no_import_circle():
     assert list(graphlib.TopologicalSorter(needs).static_order())
 
 
-@pytest.mark.parametrize("folder", MAY_IMPORT)
+@pytest.mark.parametrize("folder", FOLDERS)
 def test_nothing_is_used_that_early_releases_of_python_3_11_get_wrong(folder):
     """Debian 12 has 3.11.2.
 

@@ -20,8 +20,8 @@ from ...core import Continuation, Continuations, Limits, Refusal, listing, value
 from ...core.limits import check_json
 from ...core.text import shorten
 from ..turns import turn
-from .problems import STATUS, error_response, retry_after
-from .runtime import Runtime
+from ..web.problems import STATUS, error_response, retry_after
+from ..web.runtime import Runtime
 
 RECEIPTS = "ag-ui-receipts"
 

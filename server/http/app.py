@@ -14,13 +14,13 @@ from ...core import Continuations
 from ...core.quotas import Quotas
 from ..notices import sending, slack_channel
 from ..settings import Settings, load_settings
+from ..web import oidc
+from ..web.middleware import Middleware, Paths, Target
+from ..web.rejections import Rejection
+from ..web.runtime import Runtime
 from ..wiring import keep_sweeping, open_service
-from . import oidc
 from .health import Probe, health_routes
-from .middleware import Middleware, Target
-from .rejections import Rejection
-from .runtime import Runtime
-from .surfaces import SURFACES, Paths, Surface, paths_for
+from .surfaces import SURFACES, Surface, paths_for
 
 _HEALTH = Surface(".health", [Paths(f"/healthz|/readyz|{re.escape(oidc.METADATA)}", "open")])
 _ELSEWHERE = Paths(r".*", "open")

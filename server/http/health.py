@@ -11,8 +11,8 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from ...core import Refusal
-from .problems import problem
-from .runtime import Runtime
+from ..web.problems import problem
+from ..web.runtime import Runtime
 
 logger = logging.getLogger("pausemesh.http")
 

@@ -24,8 +24,8 @@ from starlette.types import Message, Receive, Scope, Send
 from ...core import Caller
 from ..mcp.app import build_server, client_name
 from ..mcp.calls import Context
+from ..web.runtime import CALLER, Runtime
 from . import mcp_results
-from .runtime import CALLER, Runtime
 
 _METHODS = ("GET", "POST", "DELETE")
 # The middleware holds bodies to the limit. The SDK's own, which answers in plain text, must never come first.

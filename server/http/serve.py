@@ -9,10 +9,10 @@ from collections.abc import Callable, Generator
 from contextlib import contextmanager, suppress
 
 from ...core.identity import keys
-from ..local import discovery
+from ..inbox import discovery
 from ..settings import Settings
+from ..web.listening import listening
 from .app import create_app
-from .listening import listening
 
 logger = logging.getLogger("pausemesh.http")
 

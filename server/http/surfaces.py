@@ -6,28 +6,14 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Literal
 
 from starlette.routing import BaseRoute
 
-from . import rejections
-from .rejections import Shape
-from .runtime import Runtime
-
-Policy = Literal["key", "key-or-token", "open", "own"]
-"""`key-or-token` lets a caller with no key in as the token holder. With `own` the surface signs people in
-itself, and since a browser sends its cookies unasked, no other origin gets in, not even a listed one."""
+from ..web import rejections
+from ..web.middleware import Paths
+from ..web.runtime import Runtime
 
 Opener = Callable[[Runtime], AbstractAsyncContextManager[Sequence[BaseRoute]]]
-
-
-@dataclass(frozen=True)
-class Paths:
-    path: str
-    """A regular expression for the whole path."""
-    policy: Policy = "key"
-    shape: Shape = rejections.as_problem
-    method: str | None = None
 
 
 @dataclass(frozen=True)
@@ -71,7 +57,7 @@ SURFACES: Mapping[str, Surface] = {
     "ag-ui": Surface(
         ".ag_ui", [Paths(r"/ag-ui/?", shape=rejections.as_ag_ui)], extra="ag-ui", needs=["ag_ui"]
     ),
-    "inbox": Surface(".inbox", [Paths(r"/|/inbox(/.*)?", "own")]),
+    "inbox": Surface("..inbox.routes", [Paths(r"/|/inbox(/.*)?", "own")]),
 }
 
 

@@ -7,9 +7,9 @@ import anyio
 
 from ...core import Caller
 from .. import cycle_collector
-from ..local import browser
-from ..local.directory import working_directory
-from ..local.inbox import LocalInbox
+from ..inbox import browser
+from ..inbox.local import LocalInbox
+from ..local_user import working_directory
 from ..notices import sending
 from ..settings import Settings
 from ..wiring import keep_sweeping, open_service

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from pausemesh.core import Caller, Continuations, Refusal
-from pausemesh.gate.policy.file import PolicyFile
+from pausemesh.policy.file import PolicyFile
 
 POLICY = """
 default = "deny"

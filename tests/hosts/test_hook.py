@@ -7,9 +7,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from pausemesh.server.cli.doctor.hooks import codex_digests
-from pausemesh.server.cli.install import config_file
-from pausemesh.server.cli.install.hosts import server_command
+from pausemesh.cli.doctor.hooks import codex_digests
+from pausemesh.cli.install import config_file
+from pausemesh.cli.install.hosts import server_command
 from support.real_hosts import ClaudeCode, Codex, Gemini
 from support.scripted_model import DEADLINE, eventually
 

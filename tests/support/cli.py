@@ -10,8 +10,8 @@ from unittest.mock import patch
 
 from click.testing import CliRunner
 
-from pausemesh.server.cli.group import pausemesh
-from pausemesh.server.cli.ui import terminal
+from pausemesh.cli.group import pausemesh
+from pausemesh.cli.ui import terminal
 
 COMMAND = [sys.executable, "-m", "pausemesh.server"]
 

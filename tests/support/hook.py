@@ -6,7 +6,7 @@ import subprocess
 from contextlib import contextmanager
 from uuid import uuid4
 
-from pausemesh.gate.hooks import FORMATS
+from pausemesh.gate.hook.hosts import FORMATS
 from support.cli import COMMAND
 from support.scripted_model import DEADLINE
 

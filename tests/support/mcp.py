@@ -18,7 +18,7 @@ REVISIONS = (*OLDER, MODERN)
 
 def command(prelude=""):
     """`pausemesh mcp`, after `prelude` has run in the same process."""
-    return [sys.executable, "-c", f"{prelude}\nfrom pausemesh.server.cli import main\nmain()", "mcp"]
+    return [sys.executable, "-c", f"{prelude}\nfrom pausemesh.cli import main\nmain()", "mcp"]
 
 
 @asynccontextmanager

@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from ..runtime import Runtime
+from ...web.runtime import Runtime
 
 JSONRPC_PATH = "/a2a"
 REST_PATH = "/a2a/rest"

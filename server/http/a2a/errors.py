@@ -15,7 +15,7 @@ from a2a.utils.errors import (
 )
 
 from ....core import Code, Refusal
-from ..problems import retry_after
+from ...web.problems import retry_after
 
 OUTCOME = "pausemesh.a2a.outcome"
 """In the ASGI scope once a request has reached the handler: the code that it was refused with, or None."""

@@ -30,11 +30,11 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 
 from ....adapters.a2a import check_reply, our_binding, project, read_request, receipt_for
 from ....adapters.a2a.messages import is_only_text
-from ....adapters.a2a.strays import refuse_stray_reply
+from ....adapters.a2a.unmatched_replies import refuse_stray_reply
 from ....core import Continuation, Continuations, Refusal
 from ....core.decisions import key_of
 from ...turns import turn
-from ..runtime import Runtime
+from ...web.runtime import Runtime
 from . import listing
 from .errors import SETTLED, a2a_error, as_a2a_errors
 

@@ -27,8 +27,8 @@ from starlette.routing import BaseRoute, Route
 from ....adapters.a2a.data import MOST_VALUES, walk
 from ....core import Code
 from ...turns import turn
-from ..problems import error_response
-from ..runtime import Runtime
+from ...web.problems import error_response
+from ...web.runtime import Runtime
 from .card import JSONRPC_PATH, REST_PATH, card_route
 from .errors import HEADERS, OUTCOME
 from .handler import Handler

@@ -10,9 +10,9 @@ from starlette.routing import BaseRoute, Route
 from starlette.types import Receive, Scope, Send
 
 from ....core import Refusal
-from ..open_requests import OpenRequests
-from ..problems import problem
-from ..runtime import Runtime
+from ...web.open_requests import OpenRequests
+from ...web.problems import problem
+from ...web.runtime import Runtime
 from .continuations import prefix, reply
 from .reading import NotJson
 from .table import ENDPOINTS, Endpoint

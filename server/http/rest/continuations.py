@@ -15,7 +15,7 @@ from ....core.model import encode_events
 from ....core.operations import OPERATIONS, ViewOperation
 from ....core.times import parse_duration
 from ....core.workspaces import Drift
-from ..open_requests import OpenRequests
+from ...web.open_requests import OpenRequests
 from . import reading
 
 # Their messages say where the store is, which is not for a caller without a key.

@@ -18,7 +18,7 @@ from starlette.responses import JSONResponse, Response
 from typing_extensions import TypedDict
 
 from ....core import Code, Continuation, arguments
-from ..problems import STATUS
+from ...web.problems import STATUS
 from .table import ENDPOINTS, Endpoint
 
 _ABOUT = (

@@ -12,7 +12,7 @@ from starlette.responses import Response
 from ....adapters import a2a, ag_ui, mcp
 from ....adapters.projection import Projection
 from ....core import Continuation, Refusal
-from ..open_requests import OpenRequests
+from ...web.open_requests import OpenRequests
 from . import reading
 
 

@@ -15,11 +15,9 @@ from starlette.types import Receive, Scope, Send
 
 from ....core import Refusal
 from ....core.ports import Entry, Watch
-from ..open_requests import OpenRequests
+from ...web.open_requests import PING_SECONDS, STALL_SECONDS, OpenRequests
 from . import reading
 
-PING_SECONDS = 5.0
-STALL_SECONDS = 30.0
 # An event may be as large as a request, and a stalled reader keeps one batch in memory.
 _BATCH = 32
 _BATCH_OF_OTHERS = 256

@@ -15,8 +15,8 @@ from ....core import Continuation, arguments
 from ....core.model import Until
 from ....core.operations import OPERATIONS
 from ....core.workspaces import Changed
-from ..audit import audit_download
-from ..open_requests import OpenRequests
+from ...web.audit import audit_download
+from ...web.open_requests import OpenRequests
 from . import continuations, projections, reading, stream
 
 

@@ -3,7 +3,7 @@ import pytest
 from pausemesh.core import Caller, Continuations, lifecycle
 from pausemesh.core.identity import keys, people, revoking, sign_ins
 from pausemesh.core.identity.answering import permission
-from pausemesh.gate.policy.file import PolicyFile
+from pausemesh.policy.file import PolicyFile
 from support.refusals import race, refused
 
 POLICY = """

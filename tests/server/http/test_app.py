@@ -12,8 +12,9 @@ from starlette.routing import Route
 from pausemesh.core import Refusal
 from pausemesh.core.identity import keys
 from pausemesh.server.http import create_app, health, load_settings
-from pausemesh.server.http.surfaces import SURFACES, Paths, Surface
+from pausemesh.server.http.surfaces import SURFACES, Surface
 from pausemesh.server.settings import SettingsError
+from pausemesh.server.web.middleware import Paths
 from support.docs import example
 from support.http import bearer
 

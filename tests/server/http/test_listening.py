@@ -11,7 +11,7 @@ import anyio
 import httpx
 import pytest
 
-from pausemesh.server.http import bodies, listening
+from pausemesh.server.web import bodies, listening
 from support import http
 from support.rest import pause, rest, until_watching
 

@@ -11,9 +11,9 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from pausemesh.core import Code, Refusal
 from pausemesh.core.identity import keys
-from pausemesh.server.http import bodies
-from pausemesh.server.http.failed_sign_ins import FailedSignIns
-from pausemesh.server.http.problems import STATUS
+from pausemesh.server.web import bodies
+from pausemesh.server.web.failed_sign_ins import FailedSignIns
+from pausemesh.server.web.problems import STATUS
 from support.http import bearer, serving
 
 LIST = "/v1/continuations"

@@ -15,8 +15,8 @@ from playwright.async_api import expect
 
 from pausemesh.adapters.oidc import claims
 from pausemesh.adapters.oidc.sign_on import SignOn
+from pausemesh.cli.doctor import command, team
 from pausemesh.core.identity import revoking
-from pausemesh.server.cli.doctor import command, team
 from support import oidc
 from support.browser import chromium, serious_findings
 from support.cli import cli_json

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from pausemesh.adapters.notify import cursor
+from pausemesh.cli.doctor import command
 from pausemesh.core import Continuations
 from pausemesh.server import export_file, notices
-from pausemesh.server.cli.doctor import command
 from pausemesh.server.notices import backlog, sending
 from pausemesh.server.settings import load_settings
 from pausemesh.store import open_store

@@ -8,10 +8,10 @@ from contextlib import asynccontextmanager
 import anyio
 import pytest
 
+from pausemesh.cli.doctor import command, team
 from pausemesh.core import Caller, Continuations
 from pausemesh.core.identity import revoking
-from pausemesh.gate.policy.file import PolicyFile
-from pausemesh.server.cli.doctor import command, team
+from pausemesh.policy.file import PolicyFile
 from pausemesh.store import open_store
 from support import slack as stand_in
 from support.cli import cli_json

@@ -6,9 +6,9 @@ import pytest
 
 from pausemesh.adapters.notify.notice import Notice
 from pausemesh.adapters.notify.people import wording
+from pausemesh.cli.doctor import command
 from pausemesh.core import Continuations, Refusal
 from pausemesh.server import audit
-from pausemesh.server.cli.doctor import command
 from pausemesh.server.notices import Backlog, backlog, sending
 from pausemesh.store import open_store
 from support.cli import cli

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from pausemesh.server.cli.doctor import command as doctor
+from pausemesh.cli.doctor import command as doctor
 from support import repos
 from support.cli import cli, cli_json, cli_process, cli_refusal
 from support.docs import example, run_python

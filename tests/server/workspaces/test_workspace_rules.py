@@ -104,7 +104,7 @@ async def test_a_workspace_that_holds_our_files_or_is_the_home_directory_is_refu
 
 def test_a_pause_without_a_workspace_imports_nothing_of_them(home):
     program = (
-        "import sys\nfrom pausemesh.server.cli.group import pausemesh\n"
+        "import sys\nfrom pausemesh.cli.group import pausemesh\n"
         "pausemesh.main(['pause', 'Ship?'], standalone_mode=False)\n"
         "assert not [name for name in sys.modules if 'adapters.workspace' in name or 'store.pool' in name]"
     )

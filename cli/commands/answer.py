@@ -1,0 +1,137 @@
+"""The commands of the person who answers: resume, approve and deny."""
+
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from ...core import Continuation, Refusal
+from ...core.identity import answering
+from ...core.text import visible
+from ...server.local_user import person
+from .. import options
+from ..connection import perform, run, standing
+from ..invocation import Failure, Misuse, settings
+from ..ui import prompts, terminal
+from ..ui.output import describe, print_answered, print_view
+
+_WITH_A_KEY = "To approve, sign in to the inbox with your key, or set PAUSEMESH_URL and PAUSEMESH_API_KEY."
+_comment = click.option("--comment", help="A remark to go with the answer.")
+
+
+@click.command("resume")
+@click.argument("id")
+@click.argument("answer", required=False)
+@click.option("--token", help="The token that pause returned.")
+@options.change
+def resume(id: str, answer: str | None, **flags: Any) -> None:
+    """Answer a question. With no ANSWER, prompt for one.
+
+    ANSWER is text, or JSON where a schema calls for it. Put -- before one that begins with a dash.
+    """
+    if answer is None and flags["token"] and (given := settings()).url and not given.api_key:
+        # A token alone cannot read the question. An authorization needs no answer, and the rest will say so.
+        print_view(perform(person(), "resume", id=id, **flags))
+    elif answer is None:
+        print_answered(_resume_by_prompt(perform(person(), "get", id=id), flags))
+    else:
+        print_view(perform(person(), "resume", id=id, answer=answer, **flags))
+
+
+def _resume_by_prompt(view: Continuation, flags: dict[str, Any]) -> Continuation:
+    if view.status != "pending":
+        # Nobody is asked in vain: the refusal says what stands.
+        return perform(person(), "resume", id=view.id, **flags)
+    if view.kind == "authorization":
+        if flags["token"] is None:
+            if not terminal.is_interactive():
+                raise Misuse("There is no terminal to ask on. Pass the --token, or the answer {}.")
+            terminal.tell(describe(view) + "\n")
+            if not prompts.confirm("Has the sign-in or payment at this URL been completed?"):
+                raise Failure("Still pending. Nothing was changed.")
+        return perform(person(), "resume", id=view.id, answer={}, **flags)
+    if view.kind == "approval" and not terminal.is_interactive():
+        raise Misuse("There is no terminal to ask on, and this is an approval. Use approve or deny.")
+    permission = _permission(view) if view.kind == "approval" else None
+    terminal.tell(describe(replace(view, choices=None)) + "\n")
+    while True:
+        answer = prompts.verdict(permission) if permission else prompts.answer_to(view)
+        try:
+            return perform(person(), "resume", id=view.id, answer=answer, **flags)
+        except Refusal as refusal:
+            if refusal.code != "INVALID_ANSWER":
+                raise
+            terminal.tell(visible(refusal.message, one_line=True))
+
+
+@click.command("approve")
+@click.argument("id")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask. Needed where there is no terminal.")
+@_comment
+@click.option(
+    "--arguments", type=options.json_object, metavar="JSON", help="Replaces the action's arguments."
+)
+@options.change
+def approve(id: str, yes: bool, comment: str | None, arguments: dict[str, Any] | None, **flags: Any) -> None:
+    """Show an action in full, ask, and approve it."""
+    view = _approval(id)
+    if view.status == "pending":
+        _permission(view, "approve")
+    if view.status == "pending" and not yes:
+        if not terminal.is_interactive():
+            raise Misuse("There is no terminal to ask on. Read the action with show, then pass --yes.")
+        if view.action is not None and arguments is not None:
+            view = replace(view, action={"name": view.action["name"], "arguments": arguments})
+        terminal.tell(describe(view) + "\n")
+        if view.snapshot is not None:
+            _warn_of_drift(view.id)
+        if not prompts.confirm("Approve?" if arguments is None else "Approve, with your arguments?"):
+            raise Failure("Not approved. Nothing was changed.")
+    show = print_view if yes else print_answered
+    show(_decide(view, flags, approved=True, comment=comment, arguments=arguments))
+
+
+@click.command("deny")
+@click.argument("id")
+@click.option("--comment", "--reason", help="A remark to go with the answer.")
+@click.option("-y", "--yes", is_flag=True, hidden=True, expose_value=False)
+@options.change
+def deny(id: str, comment: str | None, **flags: Any) -> None:
+    """Deny an approval."""
+    print_view(_decide(_approval(id), flags, approved=False, comment=comment))
+
+
+def _permission(view: Continuation, verb: answering.Verb | None = None) -> answering.Permission:
+    """Refuses before the prompt, so that nobody reads the action and types yes in vain."""
+    caller, _ = standing(person())
+    permission = answering.permission(caller, view)
+    try:
+        permission.require(verb)
+    except Refusal as refusal:
+        message = f"{refusal.message} {_WITH_A_KEY}" if permission.may else refusal.message
+        raise Refusal(refusal.code, message, continuation=view) from None
+    return permission
+
+
+def _warn_of_drift(id: str) -> None:
+    try:
+        if run(person(), lambda connection: connection.operations.diff(id)).changed:
+            terminal.tell(f"The workspace is no longer as it was when this was asked: pausemesh diff {id}\n")
+    except Refusal as refusal:
+        terminal.tell(visible(f"The workspace could not be compared. {refusal}", one_line=True) + "\n")
+
+
+def _approval(id: str) -> Continuation:
+    view = perform(person(), "get", id=id)
+    if view.kind != "approval":
+        raise Refusal(
+            "INVALID_REQUEST",
+            "This is not an approval. Answer it with resume, or cancel it.",
+            continuation=view,
+        )
+    return view
+
+
+def _decide(view: Continuation, flags: dict[str, Any], **parts: Any) -> Continuation:
+    answer = {name: value for name, value in parts.items() if value is not None}
+    return perform(person(), "resume", id=view.id, answer=answer, **flags)

@@ -1,0 +1,125 @@
+"""The command that stands in for another MCP server."""
+
+import os
+import re
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+import click
+
+from ...core.times import parse_duration
+from ..invocation import Failure, Misuse
+from ..ui import terminal
+
+if TYPE_CHECKING:
+    from ...server.settings import Settings
+
+_HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+)=([A-Za-z_]\w*)", re.ASCII)
+
+
+def _seconds(given: str) -> float:
+    return parse_duration(given).total_seconds()
+
+
+@click.command("guard", context_settings={"allow_interspersed_args": False})
+@click.option("--name", required=True, help="The server's name. In the policy its tools are NAME/TOOL.")
+@click.option(
+    "--wait",
+    type=_seconds,
+    default="45s",
+    show_default=True,
+    metavar="DURATION",
+    help="How long a call waits for a person. Keep it below the host's time-out.",
+)
+@click.option("--url", metavar="URL", help="Guard the server at this address, and start none.")
+@click.option(
+    "--header-env",
+    multiple=True,
+    metavar="HEADER=VARIABLE",
+    help="With --url: send this header, with the value of this environment variable.",
+)
+@click.option("--bearer-env", metavar="VARIABLE", help="With --url: send this variable as a bearer token.")
+@click.argument("command", nargs=-1, type=click.UNPROCESSED)
+def guard(
+    name: str,
+    wait: float,
+    url: str | None,
+    header_env: tuple[str, ...],
+    bearer_env: str | None,
+    command: tuple[str, ...],
+) -> None:
+    """Stand in for another MCP server, and apply the policy to its tool calls.
+
+    A host starts this in place of COMMAND: pausemesh guard --name files -- COMMAND...
+    """
+    if not name.strip() or not name.isprintable():
+        raise Misuse("--name must be printable text, such as the server's name in the host's config.")
+    if (url is None) == (not command):
+        raise Misuse("Give the server's command after `--`, or --url, and not both.")
+    if url is None and (header_env or bearer_env):
+        raise Misuse("--header-env and --bearer-env go with --url.")
+
+    import anyio
+
+    from ...gate.guard.identity import GuardedServer
+    from ...gate.guard.serving import Options, serve
+    from ...server.local_user import working_directory
+    from ...server.logs import configure_logs
+
+    configure_logs("warning")
+    if url is None:
+        from ...gate.guard.process import open_process, server_environment
+
+        server = GuardedServer(name, command, working_directory(), server_environment())
+        opening = open_process(command)
+    else:
+        url, headers = checked_url(url), _headers(header_env, bearer_env)
+        from ...gate.guard.remote import open_remote
+
+        opening = open_remote(url, headers, lambda text: terminal.tell(f"pausemesh: {text}"))
+        server = GuardedServer(name, [url], working_directory(), headers)
+    store = click.get_current_context().meta.get("pausemesh.store")
+    try:
+        host_left = anyio.run(serve, Options(server, wait, partial(_settings, store)), opening)
+    except OSError as error:
+        raise Failure(f"The server {name} could not be started: {error}. Check its command.") from None
+    if not host_left:
+        raise Failure(f"The server {name} has ended, and so does its guard. Start it again in the host.")
+
+
+def _settings(store: str | None) -> "Settings":
+    from ...library.connection import settings_for
+
+    return settings_for(store, None, None, None)
+
+
+def checked_url(url: str) -> str:
+    """No message quotes it, since it may hold a secret."""
+    with suppress(ValueError):
+        parts = urlsplit(url := url.strip())
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable():
+            return url
+    raise Misuse("--url must be an address that begins with https:// or http://.")
+
+
+def _headers(header_env: tuple[str, ...], bearer_env: str | None) -> dict[str, str]:
+    """From variables, since any user of the machine can read a process's arguments."""
+    headers: dict[str, str] = {}
+    for given in (*header_env, *([f"Authorization={bearer_env}"] if bearer_env else ())):
+        if not (found := _HEADER.fullmatch(given)):
+            raise Misuse(
+                "--header-env takes HEADER=VARIABLE, and --bearer-env VARIABLE: "
+                "the name of an environment variable that holds the value, and never the value."
+            )
+        value = os.environ.get(found[2], "").strip()
+        if not re.fullmatch(r"[ -~]+", value):
+            raise Misuse(
+                f"The variable for the header {found[1]} is not set, or holds more than printable ASCII. "
+                "Set it in the server's entry in the host's config."
+            )
+        headers[found[1]] = value
+    if bearer_env:
+        headers["Authorization"] = f"Bearer {headers['Authorization']}"
+    return headers

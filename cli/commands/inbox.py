@@ -1,0 +1,189 @@
+"""The commands that get a person into the inbox, and out again."""
+
+import errno
+import io
+import json
+import sys
+from contextlib import AsyncExitStack, suppress
+from urllib.parse import urlsplit
+
+import anyio
+import click
+
+from ...core import Continuations, Refusal, Store
+from ...core.credentials import is_loopback, is_secure
+from ...core.identity import sign_ins
+from ...core.text import visible
+from ...server import notices
+from ...server.inbox import browser, discovery
+from ...server.inbox.local import LocalInbox, one_time_link
+from ...server.local_user import person
+from ...server.logs import configure_logs
+from ...server.settings import Settings
+from ...server.wiring import keep_sweeping, open_service
+from .. import invocation
+from ..ui import terminal, wording
+from ..ui.output import print_json
+from ..ui.tables import table
+
+_NOT_FOR_A_PHONE = (
+    "This link works only on this computer, so a phone cannot open it. For a phone, put HTTPS in front of\n"
+    "`pausemesh serve`, and set PAUSEMESH_PUBLIC_URL to that address for both commands."
+)
+
+
+@click.command("inbox")
+@click.argument("id", required=False)
+@click.option("--print", "printing", is_flag=True, help="Show the link and a QR code, and open no browser.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=0,
+    help="For a server that it starts. Default: the last one, or a free one.",
+)
+def inbox(id: str | None, printing: bool, port: int) -> None:
+    """Open the inbox in your browser, with a one-time sign-in.
+
+    If no server runs on this store, it serves the inbox on loopback until Ctrl-C.
+    """
+    anyio.run(_enter, _settings(), id, printing or invocation.wants_json(), port)
+
+
+async def _enter(settings: Settings, id: str | None, printing: bool, port: int) -> None:
+    async with open_service(settings) as service:
+        path = f"/{await service.acting_as(person()).resolve(id)}" if id else ""
+        found = await discovery.find(service.store, settings.public_url, settings.allow_plain_http)
+        if settings.public_url and not (settings.allow_plain_http or is_secure(settings.public_url)):
+            terminal.tell(f"The link is a local one. {sign_ins.NOT_OVER_PLAIN_HTTP}")
+        elif settings.public_url not in (None, found):
+            terminal.tell(
+                f"No server of this store answers at {settings.public_url}, so the link is a local one. "
+                "Start `pausemesh serve` with the same PAUSEMESH_PUBLIC_URL."
+            )
+        if found:
+            await _hand_over(settings, service, found, path, printing, started=False)
+            return
+        from ...server.http.serve import told_to_stop
+
+        async with AsyncExitStack() as stack:
+            told = stack.enter_context(told_to_stop())
+            url = await _start(
+                await stack.enter_async_context(LocalInbox(settings, service)), service.store, port
+            )
+            await stack.enter_async_context(discovery.listed(service.store, url))
+            await stack.enter_async_context(notices.sending(settings, service))
+            await _hand_over(settings, service, url, path, printing, started=True)
+            terminal.tell(f"Serving the inbox at {url}/inbox until you press Ctrl-C.")
+            async with anyio.create_task_group() as group:
+                group.start_soon(keep_sweeping, service)
+                await told.wait()
+                group.cancel_scope.cancel()
+
+
+async def _start(local: LocalInbox, store: Store, port: int) -> str:
+    """On the port of the last time if that is free, so that open tabs come back to life."""
+    if not port and (last := await store.records.get("inbox", "port")):
+        with suppress(OSError):
+            return await local.start(last.value)
+    try:
+        url = await local.start(port)
+    except OSError as error:
+        cause = "it is in use" if error.errno == errno.EADDRINUSE else error.strerror
+        raise invocation.Failure(
+            f"Cannot listen on port {port}: {cause}. Choose another with --port."
+        ) from None
+    last = await store.records.get("inbox", "port")
+    await store.records.put("inbox", "port", urlsplit(url).port, last.revision if last else 0)
+    return url
+
+
+async def _hand_over(
+    settings: Settings, service: Continuations, url: str, path: str, printing: bool, *, started: bool
+) -> None:
+    link = await one_time_link(service.store, url, path)
+    if not printing:
+        if browser.can_open(settings) and await browser.open_url(link):
+            terminal.say(f"Opened {url}/inbox{path} in your browser.")
+            return
+        terminal.tell("No browser was opened. Open this link yourself.")
+    if invocation.wants_json():
+        terminal.say(json.dumps({"url": f"{url}/inbox{path}", "link": link, "started": started}))
+        return
+    terminal.say(link)
+    if printing:
+        terminal.say(qr_code(link))
+    minutes = sign_ins.LINK_LASTS.total_seconds() / 60
+    terminal.tell(f"The link works once, within {minutes:.0f} minutes. Whoever uses it can approve as you.")
+    if printing and is_loopback(urlsplit(url).hostname or ""):
+        terminal.tell(_NOT_FOR_A_PHONE)
+
+
+def qr_code(link: str) -> str:
+    import segno
+
+    code, drawn = segno.make(link, error="l", micro=False), io.StringIO()
+    if not str(getattr(sys.stdout, "encoding", "")).lower().startswith("utf"):
+        return "\n".join(
+            "".join("  " if dark else "##" for dark in row) for row in code.matrix_iter(border=2)
+        )
+    code.terminal(drawn, border=2, compact=True)
+    # The blocks are the light modules, so on a light terminal the code needs colours of its own.
+    return "\n".join(
+        click.style(line, fg="bright_white", bg="black") for line in drawn.getvalue().splitlines()
+    )
+
+
+@click.group("sign-in")
+def sign_in() -> None:
+    """List and revoke sign-ins to the inbox."""
+
+
+@invocation.shared_options
+@sign_in.command("list")
+def list_sign_ins() -> None:
+    """List the browsers that are signed in."""
+
+    async def work(settings: Settings) -> list[sign_ins.SignIn]:
+        async with open_service(settings) as service:
+            return await sign_ins.every(service.store)
+
+    found = anyio.run(work, _settings())
+    if invocation.wants_json():
+        print_json({"items": [each.to_json() for each in found]})
+    elif found:
+        columns = {
+            "ID": [each.id for each in found],
+            "WITH": ["key" if each.with_key else each.vouched_by or "link" for each in found],
+            "SINCE": [wording.local_time(each.created_at) for each in found],
+            "UNTIL": [wording.local_time(each.expires_at) for each in found],
+            "NAME": [each.name for each in found],
+        }
+        terminal.say(table(columns, coloured="", wrap=True))
+    else:
+        terminal.tell("Nobody is signed in. Sign in with: pausemesh inbox")
+
+
+@invocation.shared_options
+@sign_in.command("revoke")
+@click.argument("which", metavar="ID_OR_NAME")
+def revoke(which: str) -> None:
+    """End one sign-in, or all of one person's, at once."""
+
+    async def work(settings: Settings) -> int:
+        async with open_service(settings) as service:
+            return await sign_ins.revoke(service.store, which)
+
+    if not (count := anyio.run(work, _settings())):
+        raise Refusal("NOT_FOUND", "No sign-in has this id or name. See `pausemesh sign-in list`.")
+    if invocation.wants_json():
+        print_json({"revoked": count})
+    else:
+        terminal.say(f"Revoked {count} sign-in{'' if count == 1 else 's'}: {visible(which, one_line=True)}")
+
+
+def _settings() -> Settings:
+    settings = invocation.settings()
+    if settings.store_address == "memory:":
+        raise invocation.Misuse("A memory: store is seen by one process, so this one's is empty. Use a file.")
+    configure_logs("debug" if settings.log_level == "debug" else "error")
+    return settings

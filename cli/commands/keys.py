@@ -1,0 +1,130 @@
+"""The commands for API keys."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeVar, get_args
+
+import anyio
+import click
+
+from ...core import Continuations, Refusal
+from ...core.identity import keys, people, revoking
+from ...core.text import visible
+from ...server.logs import configure_logs
+from ...server.wiring import open_service
+from .. import invocation
+from ..ui import terminal, wording
+from ..ui.output import print_json
+from ..ui.tables import table
+
+T = TypeVar("T")
+
+
+@click.group("key")
+def key() -> None:
+    """Add, list and revoke the API keys of `serve`."""
+
+
+@invocation.shared_options
+@key.command("add")
+@click.argument("name")
+@click.option(
+    "--role",
+    type=click.Choice(get_args(keys.KeyRole)),
+    required=True,
+    help="An agent asks and acts. A host's MCP forms also count as a person's answer. An approver answers.",
+)
+@click.option(
+    "--for", "person", metavar="PERSON", help="For whom an agent or a host acts, or whose approver key it is."
+)
+def add(name: str, role: keys.KeyRole, person: str | None) -> None:
+    """Print a new key, once. It replaces the key that NAME has."""
+
+    async def work(service: Continuations) -> tuple[bool, keys.ApiKey, str]:
+        store = service.store
+        if person and role != "approver" and await people.is_revoked(store, person):
+            raise Refusal("NOT_ALLOWED", f"{person} is revoked. First run: pausemesh key reinstate {person}")
+        rotated = any(each.name == name for each in await keys.every(store))
+        made, secret = await keys.add(store, name, role, person)
+        if role == "approver" and await people.reinstate(store, made.caller(None).name):
+            terminal.tell(f"{made.person or name} was revoked, and no longer is.")
+        return rotated, made, secret
+
+    rotated, made, secret = _on_store(work)
+    if invocation.wants_json():
+        print_json(made.to_json() | {"key": secret, "rotated": rotated})
+        return
+    terminal.say(secret)
+    whose = f", for {made.person}" if made.person else ""
+    replaced = " The one before it no longer works." if rotated else ""
+    terminal.tell(f"This is the {role} key of {name}{whose}. It is not shown again.{replaced}")
+
+
+@invocation.shared_options
+@key.command("list")
+def list_keys() -> None:
+    """List the names and roles that have a key."""
+    found = _on_store(lambda service: keys.every(service.store))
+    if invocation.wants_json():
+        print_json({"items": [each.to_json() for each in found]})
+    elif found:
+        columns = {
+            "ROLE": [str(each.role) for each in found],
+            "CREATED": [wording.local_time(each.created_at) for each in found],
+            "NAME": [each.name + (f" (for {each.person})" if each.person else "") for each in found],
+        }
+        terminal.say(table(columns, coloured="", wrap=True))
+    else:
+        terminal.tell("There are no keys. Make one with: pausemesh key add NAME --role agent")
+
+
+@invocation.shared_options
+@key.command("revoke")
+@click.argument("name")
+def revoke(name: str) -> None:
+    """End a key, or all of a person's access, at once. Continuations stay.
+
+    For an approver's key, or a person's name, that is every key of theirs, their sign-ins, sign-on and Slack.
+    Their approvals of what is still pending stop counting. To replace one lost key, use `key add`.
+    """
+    done = _on_store(lambda service: revoking.revoke(service, name))
+    if invocation.wants_json():
+        named = next((key.to_json() for key in done.keys if key.name == name), {"name": name})
+        whole = {"person": done.person, "keys": [key.name for key in done.keys], "sign_ins": done.sign_ins}
+        print_json(
+            named | {"revoked": True} | (whole | {"lost_votes": done.lost_votes} if done.person else {})
+        )
+    else:
+        for key in done.keys:
+            terminal.say(f"Revoked the {key.role} key of {key.name}.")
+        if done.person:
+            terminal.say(visible(f"{done.person} can no longer sign in or approve."))
+        for id in done.lost_votes:
+            terminal.say(f"Their approval no longer counts for {id}.")
+    if done.warning:
+        terminal.tell(visible(done.warning, one_line=True))
+
+
+@invocation.shared_options
+@key.command("reinstate")
+@click.argument("person")
+def reinstate(person: str) -> None:
+    """Let a revoked PERSON sign on and use Slack again. Their keys and votes stay gone."""
+    if not _on_store(lambda service: people.reinstate(service.store, person)):
+        raise Refusal("NOT_FOUND", "Nobody of this name is revoked. Check its spelling.")
+    if invocation.wants_json():
+        print_json({"person": person, "revoked": False})
+    else:
+        terminal.say(f"{person} is no longer revoked.")
+
+
+def _on_store(work: Callable[[Continuations], Awaitable[T]]) -> T:
+    settings = invocation.settings()
+    if settings.store_address == "memory:":
+        raise invocation.Misuse("A memory: store ends with this command, and its keys with it. Use a file.")
+    configure_logs("debug" if settings.log_level == "debug" else "error")
+
+    async def opened() -> T:
+        async with open_service(settings) as service:
+            return await work(service)
+
+    return anyio.run(opened)

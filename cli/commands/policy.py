@@ -1,0 +1,165 @@
+"""The commands that write, check and explain the policy."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ...core import Refusal
+from ...core.text import visible
+from ...gate.policies import Policies
+from ...policy import builtin
+from ...policy.examples import failures
+from ...policy.file import unreadable
+from ...policy.overrides import Override, overrides
+from ...policy.protection import COMMANDS, FILES
+from ...policy.rules import DECISIONS, Policy, PolicyError, Rule
+from .. import invocation, options
+from ..ui import terminal
+from ..ui.output import print_json
+
+
+@click.group("policy")
+def policy() -> None:
+    """Write, check, show and explain the policy: which calls pass, wait for a person or are refused."""
+
+
+@invocation.shared_options
+@policy.command("init")
+@click.option("--force", is_flag=True, help="Replace the policy that is there.")
+def init(force: bool) -> None:
+    """Write a short example of a policy, for you to edit."""
+    path = Path(Policies().file.path)
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        with path.open("w" if force else "x", encoding="utf-8") as file:
+            file.write(builtin.packaged_text("example.toml"))
+    except FileExistsError:
+        raise invocation.Failure(f"{path} is there already. Edit it, or replace it with --force.") from None
+    if invocation.wants_json():
+        print_json({"path": str(path)})
+    else:
+        _say(f"Wrote {path}. Edit it, then run: pausemesh policy check")
+
+
+@invocation.shared_options
+@policy.command("check")
+def check() -> None:
+    """Validate the policy, and run each rule's `matches` and `misses`."""
+    file = Policies().file
+    try:
+        read = file.read() or builtin.NO_FILE
+    except PolicyError as error:
+        raise Refusal("NOT_ALLOWED", str(error)) from None
+    checked = read._replace(rules=builtin.every_rule()) if read is builtin.NO_FILE else read
+    wrong, overridden = list(failures(checked, str(Path.cwd()))), list(overrides(read))
+    rules, examples = len(checked.rules), sum(len(rule.matches) + len(rule.misses) for rule in checked.rules)
+    if invocation.wants_json():
+        print_json(
+            {"source": read.source, "rules": rules, "examples": examples}
+            | {
+                "wrong": [each._asdict() for each in wrong],
+                "overridden": [each._asdict() for each in overridden],
+            }
+        )
+    else:
+        for each in wrong:
+            _say(f'Rule "{each.rule}", `{each.key}`: {each.example}: {each.why}')
+        for each in overridden:
+            _say(str(each))
+        if copies := builtin.copies_in(read):
+            _say(f"These rules are built in now, so delete your copies of them: {', '.join(copies)}.")
+        outcome = f"{len(wrong)} wrong" if wrong else "none wrong"
+        _say(f"Checked {read.source}: {_count(rules, 'rule')}, {_count(examples, 'example')}, {outcome}.")
+        if read is builtin.NO_FILE:
+            terminal.tell(f"There is no {visible(file.path)}. To write it: pausemesh policy init")
+    if wrong:
+        raise click.exceptions.Exit(1)
+
+
+@invocation.shared_options
+@policy.command("show")
+def show() -> None:
+    """Print every rule that the hook and the guard apply, with its source."""
+    try:
+        current = Policies().current()
+    except PolicyError as error:
+        raise Refusal("NOT_ALLOWED", unreadable(error)) from None
+    rules = [rule for each in current for rule in each.rules]
+    rules += [
+        rule for rule in builtin.every_rule() if any(rule in builtin.in_force(each) for each in current)
+    ]
+    rules += [COMMANDS, FILES] if any(each.protect for each in current) else []
+    default = max((each.default for each in current), key=DECISIONS.index)
+    if invocation.wants_json():
+        listed = [
+            {"name": rule.name, **rule.written, "decision": rule.decision, "message": rule.message}
+            | {"sources": _sources(rule, current)}
+            for rule in rules
+        ]
+        print_json({"default": default, "rules": listed})
+        return
+    for rule in rules:
+        _say(f"{rule.name}: {rule.decision} ({', '.join(_sources(rule, current))})")
+        if rule.message:
+            _say(f"  {rule.message}")
+        for key, value in rule.written.items():
+            _say(f"  {key} = {json.dumps(value, ensure_ascii=False)}")
+    _say(f"Anything else: {default}")
+
+
+@invocation.shared_options
+@policy.command("explain")
+@click.argument("tool", required=False)
+@click.argument("arguments", required=False, type=options.json_object)
+@click.option("--command", "line", metavar="LINE", help="A shell line, in place of TOOL. It is not run.")
+@click.option(
+    "--read-only/--no-read-only", default=None, help="Judge as the guard does, for a tool with this hint."
+)
+def explain(
+    tool: str | None, arguments: dict[str, Any] | None, line: str | None, read_only: bool | None
+) -> None:
+    """Say what the hook would decide, and why. ARGUMENTS is a JSON object."""
+    if (tool is None) == (line is None) or len((tool or "x").split()) != 1:
+        raise click.UsageError("Give either --command 'LINE', or TOOL [ARGUMENTS].")
+    name, given = tool or "shell", arguments or ({} if line is None else {"command": line})
+    if name in ("shell", "run", "edit", "read"):
+        given = {"cwd": str(Path.cwd())} | given
+    policies = Policies()
+    try:
+        current = policies.current()
+        verdict = policies.judge({"name": name, "arguments": given}, read_only=read_only)
+    except PolicyError as error:
+        raise Refusal("NOT_ALLOWED", unreadable(error)) from None
+    sources = [_sources(rule, current) for rule in verdict.rules]
+    overridden = list(dict.fromkeys(Override.of(*each) for each in verdict.overridden))
+    if invocation.wants_json():
+        rules = [
+            {"name": rule.name, "message": rule.message, "sources": found}
+            for rule, found in zip(verdict.rules, sources, strict=True)
+        ]
+        more = {
+            "overridden": [each._asdict() for each in overridden],
+            "policies": [each.source for each in current],
+        }
+        print_json(verdict._asdict() | {"rules": rules} | more)
+        return
+    terminal.say(verdict.decision)
+    for index, reason in enumerate(verdict.reasons):
+        where = sources[index] if index < len(sources) else [each.source for each in current]
+        _say(f"  {reason} ({', '.join(where)})")
+    for each in overridden:
+        _say(f"  {each}")
+
+
+def _sources(rule: Rule, policies: list[Policy]) -> list[str]:
+    return [each.source for each in policies if rule in each.rules] or [builtin.SOURCE]
+
+
+def _say(text: str) -> None:
+    terminal.say(visible(text, one_line=True))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

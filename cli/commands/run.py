@@ -1,0 +1,265 @@
+"""The command `run`: ask for approval of a command, wait, and run it once."""
+
+import json
+import math
+import secrets
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, cast
+
+import anyio
+import click
+
+from ...core import Claimed, Continuation, Operations, Refusal
+from ...core.errors import innermost
+from ...core.identity.demands import in_words
+from ...core.masking import masked
+from ...core.text import visible
+from ...core.times import format_duration
+from ...library.worker import Lease, Worker
+from .. import connection, options
+from ..invocation import wants_json
+from ..ui import terminal, wording
+from .process import Command, Ending, Supervisor, noting_signals, signal_name
+
+NO_CODE = 125
+"""What `run` exits with when it has no code of the command's to give."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Request:
+    command: Command
+    pause: dict[str, Any]
+    timeout: timedelta | None
+    lease: timedelta | None
+    grace: timedelta
+    accept_drift: bool
+
+
+@dataclass(frozen=True, slots=True)
+class _Exit:
+    code: int | None
+    about: Continuation | Refusal
+    why: str | None = None
+
+
+class _WithCommand(click.Command):
+    """Left to click, a stray word of the message would become the program, and a flag of the command ours."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        argv = tuple(args[split + 1 :])
+        if "--" not in args and not {"-h", "--help"} & set(args) and not ctx.resilient_parsing:
+            ctx.fail("Put -- before the command.")
+        rest = super().parse_args(ctx, args[:split])
+        if not (argv and argv[0]) and not ctx.resilient_parsing:
+            ctx.fail("Give the command after --.")
+        ctx.params["argv"] = argv
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "-- COMMAND..."]
+
+
+@click.command("run", cls=_WithCommand)
+@click.argument("message")
+@click.option(
+    "-k", "--idempotency-key", metavar="KEY", help="Started again with this key, it never runs twice."
+)
+@click.option("--timeout", type=options.duration, help="Stop waiting for the approval after this long.")
+@click.option("--lease", type=options.duration, help="How soon the work counts as lost if this process dies.")
+@click.option(
+    "--grace", type=options.duration, default="10s", help="From a stop until the kill. Default: 10s."
+)
+@options.request
+@options.accept_drift
+def run(
+    argv: tuple[str, ...],
+    timeout: timedelta | None,
+    lease: timedelta | None,
+    grace: timedelta,
+    accept_drift: bool,
+    **pause: Any,
+) -> None:
+    """Ask for approval of a command, wait, and run it once.
+
+    Exits with the command's code, or the recorded one if it has run under this key. Where there is none
+    (denied, expired, still pending, held by another, outcome unknown, workspace changed) it says why and
+    exits with 125.
+    """
+    if accept_drift and pause["workspace"] is None:
+        raise click.UsageError("--accept-drift needs --workspace.")
+    if pause["idempotency_key"] is None:
+        pause["idempotency_key"] = f"run-{secrets.token_hex(8)}"
+    try:
+        command = Command(argv, str(Path.cwd()))
+    except OSError as error:
+        note(f"The working directory cannot be read: {error.strerror}. Change to one that exists.")
+        raise click.exceptions.Exit(NO_CODE) from None
+    asked = {"action": command.to_action(), "gate": {"origin": {"gate": "run"}}}
+    request = _Request(command, pause | asked, timeout, lease, grace, accept_drift)
+    try:
+        _check_lease(lease)
+        with noting_signals() as signals:
+            # `Worker` does the repeating here, since it hears signals.
+            end = connection.run(
+                connection.AGENT, lambda to: _carry_out(to.operations, request, signals), retry=False
+            )
+    except Exception as error:
+        if not isinstance(refusal := innermost(error), Refusal):
+            raise
+        end = _Exit(None, refusal, f"Not run. {refusal}")
+    if end.why:
+        note(end.why)
+    if wants_json():
+        with suppress(OSError):
+            terminal.tell(json.dumps(end.about.to_json()))
+    raise click.exceptions.Exit(NO_CODE if end.code is None else end.code)
+
+
+def _check_lease(lease: timedelta | None) -> None:
+    """Found out at the claim, this would have wasted a person's approval."""
+    if lease is None:
+        return
+    most = connection.standing(connection.AGENT)[1]
+    if not timedelta(0) < lease <= most:
+        raise click.UsageError(f"--lease must be above zero and at most {format_duration(most)}.")
+
+
+async def _carry_out(operations: Operations, request: _Request, signals: list[int]) -> _Exit:
+    worker = Worker(operations, note, signals=lambda: len(signals))
+    view = await worker.retrying(lambda: operations.perform("pause", request.pause))
+    if view.status == "pending":
+        needs = f"{view.approvals} approvals" if view.approvals else "approval"
+        if view.demands and view.needs:
+            needs = f"approval ({in_words(view.needs)})"
+        note(f"Waiting for {needs} of {view.id}: {request.command}")
+        view = await _wait(worker, view, request.timeout, signals)
+    if view.status == "pending" or (signals and view.work == "unclaimed"):
+        cause = f"Got {signal_name(signals[0])}" if signals else "The timeout passed"
+        again = f"Start this again with -k {request.pause['idempotency_key']} to go on"
+        return _Exit(
+            None, view, f"Not run. {cause}, and {view.id} is still {wording.standing(view)}. {again}."
+        )
+    if view.work != "unclaimed":
+        return _standing(view)
+    try:
+        drift = request.accept_drift or None
+        claimed = await worker.claim(view, action=view.action, lease=request.lease, accept_drift=drift)
+    except Refusal as refusal:
+        if refusal.code == "WORKSPACE_CHANGED":
+            return _Exit(None, refusal, f"Not run. {refusal} To see how it differs: pausemesh diff {view.id}")
+        if refusal.continuation is None or refusal.continuation.work == "unclaimed":
+            raise
+        return _standing(refusal.continuation)
+    return await _act(Lease(worker, claimed, request.lease), claimed, request, signals)
+
+
+async def _wait(
+    worker: Worker, view: Continuation, timeout: timedelta | None, signals: list[int]
+) -> Continuation:
+    """As it was last seen, if the time is up or a signal comes first."""
+    refused = None
+    with anyio.move_on_after(None if timeout is None else timeout.total_seconds()):
+        async with anyio.create_task_group() as group:
+
+            async def until_signalled() -> None:
+                while not signals:  # noqa: ASYNC110
+                    await anyio.sleep(0.2)
+                group.cancel_scope.cancel()
+
+            group.start_soon(until_signalled)
+            try:
+                view = await worker.wait(view, math.inf)
+            except Refusal as refusal:
+                refused = refusal  # Raised here, it would leave in an exception group.
+            group.cancel_scope.cancel()
+    if refused is not None:
+        raise refused
+    return view
+
+
+async def _act(lease: Lease, claimed: Claimed, request: _Request, signals: list[int]) -> _Exit:
+    who = ", ".join(each["name"] for each in claimed.approved_by or [claimed.answered_by] if each)
+    try:
+        command = in_force(claimed)
+    except ValueError as error:
+        why = f"Not run. {who} edited the arguments, and {error}. Ask again with a new key."
+        ending = Ending("failed", {"error": why})
+    else:
+        edited = "" if command == request.command else ", who edited the command"
+        note(f"Approved by {who}{edited}. Running: {command}")
+        ending = await Supervisor(lease, signals, note).run(command, request.grace)
+    code = exit_code(ending.outcome, ending.result)
+    if "error" in ending.result:
+        note(ending.result["error"])
+    elif "signal" in ending.result:
+        note(f"The command was ended by {ending.result['signal']}.")
+    elif ending.outcome == "stopped":
+        note(f"The command was stopped, and exited with {ending.result['exit_code']}.")
+    try:
+        return _Exit(code, await lease.report(ending.outcome, ending.result))
+    except Refusal as refusal:
+        return _Exit(code, refusal, f"The outcome ({ending.outcome}) could not be recorded. {refusal}")
+
+
+def _standing(view: Continuation) -> _Exit:
+    """Of a continuation that is not this process's to run."""
+    if (code := exit_code(view.work, view.result)) is not None and view.work not in ("held", "lost"):
+        return _Exit(code, view, f"Not run again. {view.id} is {view.work}, with the exit code {code}.")
+    match wording.standing(view):
+        case "denied":
+            by = f" by {view.answered_by['name']}" if view.answered_by else ""
+            what, detail = f"was denied{by}", view.answer.get("comment")
+        case "cancelled" | "stopped" as word:
+            what, detail = f"was {word}", view.reason
+        case "expired":
+            what, detail = "expired before it was approved", None
+        case "held":
+            what, detail = "is held by another run, which is at work or has just died", None
+        case "lost":
+            what = "was started and its run went silent, so the outcome is unknown"
+            detail = "Check whether it took effect. To run it again, use a new key."
+        case word:
+            what, detail = (
+                f"is {word}, with no exit code on record",
+                view.result and wording.value(view.result),
+            )
+    lead = "Not run again" if view.attempt else "Not run"
+    return _Exit(None, view, f"{lead}. {view.id} {what}." + (f" {detail}" if detail else ""))
+
+
+def in_force(view: Continuation) -> Command:
+    """An approver may have put any JSON object in place of the arguments. Raises ValueError."""
+    arguments: dict[str, Any] = view.action["arguments"] if view.action else {}
+    if arguments.keys() != {"argv", "cwd"}:
+        raise ValueError("they must have `argv` and `cwd`, and nothing else")
+    argv, cwd = arguments["argv"], arguments["cwd"]
+    words = cast("list[Any]", argv) if isinstance(argv, list) else []
+    if not words or not all(map(_is_word, words)) or not words[0]:
+        raise ValueError("`argv` must be a list of strings that begins with a program")
+    if not _is_word(cwd) or not Path(cwd).is_absolute():
+        raise ValueError("`cwd` must be an absolute path")
+    return Command(tuple(words), cwd)
+
+
+def exit_code(outcome: str | None, result: Any) -> int | None:
+    """The same for the run that made the record as for each that reads it later."""
+    match result:
+        case {"exit_code": int(code)} if not isinstance(code, bool):
+            # A command that was stopped may well exit with 0, and a script must not go on after it.
+            return code if code != 0 or outcome == "done" else None
+        case _:
+            return None
+
+
+def _is_word(value: object) -> bool:
+    return isinstance(value, str) and "\0" not in value
+
+
+def note(text: str) -> None:
+    # Nobody reading our remarks is no reason to abandon a command.
+    with suppress(OSError):
+        terminal.tell(f"pausemesh: {visible(masked(text), one_line=True)}")

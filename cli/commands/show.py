@@ -1,0 +1,59 @@
+"""The commands that only look: list, show and history."""
+
+from typing import Any, get_args
+
+import click
+
+from ...core import Event, Status, Work
+from ...server.local_user import person
+from ..connection import Connection, perform, run
+from ..invocation import wants_json
+from ..ui import terminal
+from ..ui.output import print_json, print_view
+from ..ui.tables import history_table, list_table
+
+
+@click.command("list")
+@click.option("--status", type=click.Choice([*get_args(Status), "all"]), help="Only those with this status.")
+@click.option("--work", type=click.Choice(get_args(Work)), help="Only those whose work stands so.")
+@click.option("--thread", help="Only those of this thread.")
+@click.option("--for-me", is_flag=True, default=None, help="Only what waits for your answer.")
+@click.option("--limit", type=click.IntRange(min=1), metavar="N", help="How many at most. Default: 20.")
+@click.option("--cursor", help="Go on from where the last page ended.")
+@click.option("--full", is_flag=True, help="With --json, do not cut long fields short.")
+def list_(**arguments: Any) -> None:
+    """List continuations, newest first.
+
+    By default: what is unfinished, and what was settled in the last 7 days.
+    """
+    page = run(person(), lambda connection: connection.operations.perform("list", arguments))
+    if wants_json():
+        print_json(page.to_json())
+        return
+    terminal.say(list_table(page.items) if page.items else "Nothing to list.")
+    if page.left_out:
+        terminal.tell(f"Left out, as from a newer release: {page.left_out:,}. Upgrade PauseMesh.")
+    if page.cursor:
+        terminal.tell(f"There are more. Go on with --cursor {page.cursor}")
+
+
+@click.command("show")
+@click.argument("id")
+def show(id: str) -> None:
+    """Show one continuation in full."""
+    print_view(perform(person(), "get", id=id))
+
+
+@click.command("history")
+@click.argument("id")
+def history(id: str) -> None:
+    """Show all that happened to one, and who did it."""
+
+    async def read(connection: Connection) -> list[Event]:
+        return await connection.operations.history(await connection.resolve(id))
+
+    events = run(person(), read)
+    if wants_json():
+        print_json({"events": [event.to_json() for event in events]})
+    else:
+        terminal.say(history_table(events))

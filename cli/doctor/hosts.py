@@ -1,0 +1,157 @@
+"""Checks of what a host meets: the server on standard input and output, and each host's entry."""
+
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from ...core.errors import innermost
+from ...server.home import DEFAULT_HOME, PREFIX
+from ...server.settings import Settings
+from ..install import config_file, host_config, places
+from ..install.hosts import HOSTS, KEY_VARIABLE, Host, server_command
+from .findings import Finding, Installation, fault, ok, warning
+
+_ROUND_TRIP_SECONDS = 60
+
+
+async def check_round_trip(installation: Installation) -> list[Finding]:
+    command = server_command()
+    shown = " ".join(command)
+    with (
+        tempfile.TemporaryDirectory(prefix="pausemesh-doctor-", ignore_cleanup_errors=True) as home,
+        tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as log,
+    ):
+        try:
+            with anyio.fail_after(_ROUND_TRIP_SECONDS):
+                if await _round_trip(command, home, log):
+                    return [ok(f"`{shown}` took a pause and its answer, on a temporary store.")]
+            cause = "the answer did not come back"
+        except TimeoutError:
+            cause = f"no reply in {_ROUND_TRIP_SECONDS} seconds"
+        except Exception as error:
+            log.seek(0)
+            said = log.read().strip().splitlines()
+            cause = said[-1] if said else str(innermost(error))
+    return [fault(f"`{shown}` failed: {cause}", "Reinstall PauseMesh, then run `pausemesh install` again.")]
+
+
+async def _round_trip(command: list[str], home: str, log: Any) -> bool:
+    from mcp import Client, StdioServerParameters
+    from mcp.client.stdio import stdio_client
+
+    # Like a host, the SDK passes on no PAUSEMESH_ variable. So this home is all that the server knows:
+    # it meets neither the user's store nor a destination for notices.
+    env = {PREFIX + "HOME": home, PREFIX + "OPEN_BROWSER": "false"}
+    server = StdioServerParameters(command=command[0], args=command[1:], env=env, cwd=home)
+    async with Client(stdio_client(server, errlog=log)) as client:
+
+        async def call(tool: str, **arguments: Any) -> dict[str, Any]:
+            body: Any = (await client.call_tool(tool, arguments)).structured_content
+            return body
+
+        paused = await call("pause", message="Does it work?", ask=False)
+        await call("resume", id=paused.get("id"), token=paused.get("token"), answer="It does")
+        return (await call("wait", id=paused.get("id"), seconds=0)).get("answer") == "It does"
+
+
+async def check_entries(installation: Installation) -> list[Finding]:
+    found = [each for name, host in HOSTS.items() for each in _entry(name, host, installation.settings)]
+    return found or [ok(f"No host has an entry. Add one with: pausemesh install {'|'.join(HOSTS)}")]
+
+
+def _entry(name: str, host: Host, settings: Settings | None) -> Iterator[Finding]:
+    path, again = host.config(sys.platform), f"Run: pausemesh install {name}"
+    try:
+        entry = host_config.read(path, host.section, host.syntax).entry
+    except config_file.ConfigError as error:
+        yield warning(
+            f"{host.title} was not checked: {error}.",
+            f"Compare it with: pausemesh install {name} --print",
+        )
+        return
+    if entry is None:
+        return
+    if host_config.url_of(entry) is None:
+        yield from _program(name, host, entry, settings)
+    else:
+        yield _server(name, host, entry)
+        again += " --url URL"
+    if host.permissions:
+        yield from _permissions(host, host.permissions(path), again)
+
+
+def _server(name: str, host: Host, entry: dict[str, Any]) -> Finding:
+    """Neither the URL nor a header is shown: one that the user wrote may hold a key."""
+    again = f"Run: pausemesh install {name} --url URL"
+    if host.remote is None:
+        return fault(f"{host.title} has an entry with a URL, which it does not read from its file.", again)
+    if "pmk_" in str(entry):
+        return warning(f"{host.title} has an API key written in its config file.", again)
+    if KEY_VARIABLE in str(entry) and not os.environ.get(KEY_VARIABLE):
+        return warning(
+            f"{host.title} takes its key from {KEY_VARIABLE}, which is not set in this shell.",
+            f"Set it wherever you start {host.title}.",
+        )
+    return ok(f"{host.title} connects to a server by its URL, which was not tried.")
+
+
+def _permissions(host: Host, path: Path, again: str) -> Iterator[Finding]:
+    try:
+        allowed = config_file.load(path, config_file.JSON).list_at("permissions", "allow")
+    except config_file.ConfigError as error:
+        yield warning(f"{host.title}'s permissions were not checked: {error}.", "Put that right.")
+        return
+    if not any(str(rule).startswith(f"mcp__{host_config.NAME}") for rule in allowed):
+        yield warning(f"{host.title} asks before each call, so one approval takes several prompts.", again)
+
+
+def _program(name: str, host: Host, entry: dict[str, Any], settings: Settings | None) -> Iterator[Finding]:
+    path, again = host.config(sys.platform), f"Run: pausemesh install {name}"
+    command = entry.get("command")
+    if "mcp-remote" in str(entry.get("args")):
+        yield ok(f"{host.title} connects to a server through mcp-remote, which was not tried.")
+    elif not isinstance(command, str) or not command:
+        yield fault(f"The entry in {path} has no command.", again)
+    elif "${" in command:
+        yield warning(f"{host.title} was not checked: its command has a variable that the host fills.", again)
+    elif (program := shutil.which(command)) is None:
+        yield fault(f"{host.title} starts {command}, which is missing or cannot be run.", again)
+    elif interpreter := _missing_interpreter(Path(program)):
+        yield fault(f"{host.title} starts {command}, whose Python {interpreter} is missing.", again)
+    elif not Path(command).is_absolute():
+        yield warning(f"{host.title} looks for {command} on its own PATH, which may not be yours.", again)
+    elif settings and _uses_another_store(entry, settings):
+        yield warning(
+            f"{host.title} has another home or store than this shell, so you may not see its pauses here.",
+            f"Give {PREFIX}HOME and {PREFIX}STORE the same values here and in {path}.",
+        )
+    else:
+        yield ok(f"{host.title} starts {command}")
+    if Path(str(command)).is_absolute() and (risk := places.risk(str(command), host, sys.platform)):
+        yield warning(f"{host.title} starts {command}, which {risk}.", places.REINSTALL)
+
+
+def _missing_interpreter(script: Path) -> str | None:
+    """A virtualenv that was moved, or whose Python was removed, keeps scripts that cannot start."""
+    if not os.access(script, os.R_OK):
+        return None
+    with script.open("rb") as file:
+        line = file.readline(4096)
+    if not line.startswith(b"#!/") or b"python" not in line:
+        return None
+    whole = os.fsdecode(line[2:]).strip()
+    return None if Path(whole).exists() or Path(whole.split()[0]).exists() else whole
+
+
+def _uses_another_store(entry: dict[str, Any], settings: Settings) -> bool:
+    env: dict[str, Any] = entry.get("env", {})
+    if store := host_config.store_argument(entry) or env.get(PREFIX + "STORE"):
+        return Path(str(store)).expanduser() != Path(settings.store_address).expanduser()
+    home = Path(str(env.get(PREFIX + "HOME") or DEFAULT_HOME)).expanduser()
+    return home != settings.home or bool(os.environ.get(PREFIX + "STORE"))

@@ -1,0 +1,150 @@
+"""Checks of the user's store, and of the notices that wait in it. They make no store and send nothing."""
+
+import os
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from ...core import Refusal
+from ...core.maintenance import upkeep
+from ...server import notices
+from ...server.settings import Settings, SettingsError
+from ...server.wiring import open_service
+from ..ui import wording
+from ..ui.progress import counting
+from .findings import Finding, Installation, fault, ok, skipped, warning
+from .settings import exposure, unusable_folder
+
+_NO_SETTINGS = skipped("The settings are wrong.")
+_ELSEWHERE = "set `store` to another file"
+# A sender that died is replaced well within this.
+_ON_ITS_WAY = timedelta(seconds=30)
+_MOST_NAMED = 20
+
+
+async def check_store(installation: Installation) -> list[Finding]:
+    if (settings := installation.settings) is None:
+        return [_NO_SETTINGS]
+    if settings.store_address == "memory:":
+        return [warning("A memory: store ends with its process.", "Set `store` to a file to keep pauses.")]
+    file = _file(settings)
+    if file and (finding := _before_opening(file)):
+        return [finding]
+    try:
+        async with open_service(settings) as service:
+            await service.store.check()
+    except Refusal as refusal:
+        cause, _, advice = refusal.message.rpartition(". ")
+        return [fault(f"{cause}.", advice) if cause else fault(advice, f"Repair it, or {_ELSEWHERE}.")]
+    return [
+        ok(f"{file or 'The store'} opens, and is in this release's format."),
+        *(exposure(file) if file else []),
+    ]
+
+
+def _file(settings: Settings) -> Path | None:
+    return path if (path := Path(settings.store_address).expanduser()).is_absolute() else None
+
+
+def _is_unmade(settings: Settings) -> bool:
+    return (file := _file(settings)) is not None and not file.exists()
+
+
+def _before_opening(file: Path) -> Finding | None:
+    if problem := unusable_folder(file.parent, _ELSEWHERE):
+        return problem
+    if not file.exists():
+        return ok(f"{file} will be made at first use.")
+    if not os.access(file, os.R_OK | os.W_OK):
+        return fault(f"You cannot read and write {file}.", f"Give yourself access to it, or {_ELSEWHERE}.")
+    return None
+
+
+async def check_logs(installation: Installation) -> list[Finding]:
+    if (settings := installation.settings) is None:
+        return [_NO_SETTINGS]
+    if _is_unmade(settings):
+        return [ok("There are no logs yet.")]
+    found: list[Finding] = []
+    wrong = 0
+    newer: list[str] = []
+    fix = "Do not act on it. Restore a backup, or if only a head is wrong, export and import to a new store."
+    async with open_service(settings) as service:
+        with counting("Verifying") as progress:
+            async for id, problem in upkeep.verify(service.store.log):
+                progress.advance()
+                if problem == upkeep.NEWER:
+                    newer.append(id)
+                    continue
+                wrong += problem is not None
+                if problem and wrong <= _MOST_NAMED:
+                    found.append(fault(f"{id}: {problem}.", fix))
+    if wrong > _MOST_NAMED:
+        found.append(fault(f"And {wrong - _MOST_NAMED:,} more, of {progress.count:,}.", "Restore a backup."))
+    found = found or [ok(f"Every head is the fold of its log ({progress.count - len(newer):,} checked).")]
+    if newer:
+        named = ", ".join(newer[:_MOST_NAMED]) + (", …" if len(newer) > _MOST_NAMED else "")
+        found.append(
+            warning(f"Not checked, as from a newer release: {len(newer):,} ({named}).", "Upgrade PauseMesh.")
+        )
+    return found
+
+
+async def check_notices(installation: Installation) -> list[Finding]:
+    if (settings := installation.settings) is None:
+        return [_NO_SETTINGS]
+    try:
+        notices.check(settings)
+    except SettingsError as error:
+        return [fault(str(error), "Correct it or remove it.")]
+    if _is_unmade(settings):
+        return [ok("Nothing waits to be delivered.")]
+    try:
+        async with open_service(settings) as service:
+            backlog = await notices.backlog(settings, service)
+    except Refusal as refusal:
+        if refusal.code not in ("STORE_UNAVAILABLE", "UNSUPPORTED_VERSION"):
+            raise
+        return [skipped("The store cannot be read.")]
+    return [_delivery(each) for each in backlog] or [ok("No destination is set.")]
+
+
+async def switch_on_webhook(installation: Installation) -> list[Finding]:
+    if (settings := installation.settings) is None:
+        return [_NO_SETTINGS]
+    if not settings.webhook_url or _is_unmade(settings):
+        return [skipped("There is no webhook to switch on.")]
+    async with open_service(settings) as service:
+        await notices.switch_on(settings, service)
+    return [ok("webhook: switched on.")]
+
+
+def _delivery(backlog: notices.Backlog) -> Finding:
+    in_all = f" Given up in all: {backlog.given_up:,}." if backlog.given_up else ""
+    if backlog.gone_at:
+        return fault(
+            f"{backlog.destination}: switched off by its 410 Gone {wording.span(backlog.gone_at)} ago. "
+            f"{backlog.waiting:,} undelivered.{in_all}",
+            "Change or remove `webhook_url`. Or, to send it what waits: pausemesh doctor --webhook-on",
+        )
+    if backlog.not_before and backlog.waiting:
+        return warning(
+            f"{backlog.destination}: {backlog.waiting:,} undelivered, since its Retry-After asks for nothing "
+            f"before {backlog.not_before:%Y-%m-%d %H:%M:%S} UTC.{in_all}",
+            "`pausemesh serve` sends them then. To end the wait: pausemesh doctor --webhook-on",
+        )
+    if not backlog.waiting and backlog.last_error:
+        return warning(
+            f"{backlog.destination}: {backlog.last_error.rstrip('.')}.{in_all}",
+            "It is not sent again. Check the destination, and look for missed pauses with: pausemesh list",
+        )
+    if not backlog.waiting:
+        return ok(f"{backlog.destination}: nothing waits to be delivered.{in_all}")
+    age = f", the oldest for {wording.span(backlog.oldest)}" if backlog.oldest else ""
+    message = f"{backlog.destination}: {backlog.waiting:,} undelivered{age}.{in_all}"
+    if backlog.last_error:
+        return fault(
+            f"{message} The last error: {backlog.last_error.rstrip('.')}.",
+            "Check its address and that it is up. `pausemesh serve` keeps trying.",
+        )
+    recent = backlog.oldest is not None and datetime.now(UTC) - backlog.oldest < _ON_ITS_WAY
+    return (warning if recent else fault)(message, "Keep `pausemesh serve` running: it sends what waits.")

@@ -1,0 +1,87 @@
+"""Checks of the identity provider and of Slack. Neither signs anyone in, or posts anything."""
+
+import secrets
+
+from ...core import Refusal
+from ...core.identity.demands import is_address
+from ...server.settings import Settings
+from .findings import Finding, Installation, fault, ok, warning
+
+_SCOPES = ("chat:write", "users:read", "users:read.email")
+
+
+async def check_provider(installation: Installation) -> list[Finding]:
+    if not (settings := installation.settings) or not settings.oidc_issuer:
+        return []
+    from ...adapters.oidc.provider import Provider
+    from ...server.web import oidc
+
+    try:
+        document = await Provider(settings.oidc_issuer).document()
+    except Refusal as refusal:
+        return [fault(refusal.message, "Check `oidc_issuer`, and that this machine reaches it.")]
+    found = [ok(f"{settings.oidc_issuer} publishes its configuration and keys.")]
+    if settings.oidc_agents:
+        found.append(ok(f"Access tokens must be JWTs for the audience {oidc.audience(settings)}."))
+        if document["issuer"] != settings.oidc_issuer:
+            found.append(
+                warning("Clients compare the issuer exactly.", f"Set `oidc_issuer` to {document['issuer']}")
+            )
+    if sign_on := oidc.from_settings(settings)[1]:
+        found += _allow_list(settings)
+        try:
+            await sign_on.exchange("doctor", secrets.token_hex(32))
+        except Refusal as refusal:
+            # A made-up code is refused as such only once the client has been accepted.
+            if "invalid_grant" not in refusal.message:
+                return [*found, fault(refusal.message, "Check `oidc_client_id` and `oidc_client_secret`.")]
+        found.append(ok(f"It takes the client. Its redirect URI there must be {sign_on.redirect_uri}"))
+    elif not settings.oidc_agents:
+        found.append(warning("Nothing uses the provider.", "Set `oidc_client_id`, or `oidc_agents`."))
+    return found
+
+
+def _allow_list(settings: Settings) -> list[Finding]:
+    if not settings.oidc_approvers:
+        return [fault("Nobody may sign on.", "List addresses, *@domain or groups in `oidc_approvers`.")]
+    return [
+        warning(f"`oidc_approvers` takes {each} for a group.", f"If it is a domain, write *@{each}")
+        for each in settings.oidc_approvers
+        if "." in each and not is_address(each)
+    ]
+
+
+async def check_slack(installation: Installation) -> list[Finding]:
+    settings = installation.settings
+    if not (settings and settings.slack_bot_token and settings.slack_app_token):
+        return []
+    from ...adapters.slack.api import Api, Failed
+
+    api = Api(settings.slack_api_url, settings.slack_bot_token, settings.slack_app_token)
+    try:
+        bot = await api.call("auth.test")
+    except Failed as failed:
+        return [fault(f"{failed.reason}.", "Check `slack_bot_token`, and that this machine reaches Slack.")]
+    found: list[Finding] = []
+    if missing := [scope for scope in _SCOPES if scope not in bot["scopes"]]:
+        found.append(
+            fault(f"The app lacks {', '.join(missing)}.", "Make it from the manifest, and install it again.")
+        )
+    try:
+        await api.call("apps.connections.open", as_the_app=True)
+    except Failed as failed:
+        found.append(
+            fault(f"{failed.reason}.", "Give `slack_app_token` an app token with connections:write.")
+        )
+    if not settings.public_url:
+        found.append(warning("Its messages have no link to the inbox.", "Set `public_url`."))
+    if not any(each.status == "fault" for each in found):
+        offers = (
+            "Approve and Deny"
+            if settings.slack_show_actions
+            else "only Deny, until `slack_show_actions` is set"
+        )
+        found.append(
+            ok(f"The app has both tokens. Invite it to {settings.slack_channel}. Actions get {offers}.")
+        )
+    return found

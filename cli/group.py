@@ -1,0 +1,121 @@
+"""The `pausemesh` command: which module holds each command, and how each kind of failure ends."""
+
+import os
+import sys
+from importlib import import_module
+from typing import Any, NoReturn
+
+import click
+
+from ..core.errors import innermost
+from ..server import cycle_collector
+from .invocation import Failure, Misuse, shared_options
+from .ui import terminal
+
+# A module is imported only when one of its commands is used. Help lists them in this order.
+COMMANDS = {
+    "pause": "commands.pause",
+    "resume": "commands.answer",
+    "approve": "commands.answer",
+    "deny": "commands.answer",
+    "cancel": "commands.pause",
+    "wait": "commands.pause",
+    "list": "commands.show",
+    "show": "commands.show",
+    "history": "commands.show",
+    "diff": "commands.workspace",
+    "restore": "commands.workspace",
+    "run": "commands.run",
+    "claim": "commands.work",
+    "report": "commands.work",
+    "steer": "commands.work",
+    "stop": "commands.work",
+    "policy": "commands.policy",
+    "inbox": "commands.inbox",
+    "sign-in": "commands.inbox",
+    "hook": "commands.hook",
+    "mcp": "commands.serve",
+    "serve": "commands.serve",
+    "guard": "commands.guard",
+    "key": "commands.keys",
+    "migrate": "commands.migrate",
+    "gc": "commands.retention",
+    "pin": "commands.retention",
+    "export": "commands.export",
+    "import": "commands.export",
+    "install": "install.command",
+    "uninstall": "install.command",
+    "doctor": "doctor.command",
+    "demo": "demo.command",
+}
+
+# What a shell reports for SIGINT and SIGPIPE.
+_INTERRUPTED = 130
+_PIPE_CLOSED = 141
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = import_module(f".{COMMANDS[cmd_name]}", __package__)
+        found = (each for each in vars(module).values() if isinstance(each, click.Command))
+        return shared_options(next(each for each in found if each.name == cmd_name))
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            close = get_close_matches(args[0], COMMANDS, 1)
+            ctx.fail(f"No such command {args[0]!r}." + (f" Did you mean {close[0]!r}?" if close else ""))
+        return super().resolve_command(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BaseException as error:
+            _end(innermost(error))
+
+
+def _end(error: BaseException) -> NoReturn:
+    if isinstance(error, KeyboardInterrupt):
+        raise click.exceptions.Exit(_INTERRUPTED) from None
+    if isinstance(error, BrokenPipeError):
+        # Python flushes once more as it leaves, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise click.exceptions.Exit(_PIPE_CLOSED) from None
+    if isinstance(error, OSError):
+        raise Failure(str(error)) from None
+    if isinstance(error, Exception):
+        from ..core import Refusal
+        from ..server.settings import SettingsError
+        from .ui.output import print_refusal
+
+        if isinstance(error, SettingsError):
+            raise Misuse(str(error)) from None
+        if isinstance(error, Refusal):
+            print_refusal(error)
+            raise click.exceptions.Exit(1) from None
+    raise error
+
+
+@shared_options
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="pausemesh", message="pausemesh %(version)s")
+def pausemesh() -> None:
+    """Durable pauses for agents: asked once, answered once, acted on once.
+
+    Wherever a command takes an ID, a unique prefix will do.
+    """
+
+
+def main() -> None:
+    terminal.tolerate_any_text()
+    with cycle_collector.sparingly():
+        # On Windows click would expand wildcards and variables, and so change a message or an answer.
+        pausemesh.main(prog_name="pausemesh", windows_expand_args=False)

@@ -1,0 +1,160 @@
+"""The MCP hosts that we know: where each keeps its config, and the command that it is to start."""
+
+import os
+import sys
+import sysconfig
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ...server.home import KEY_VARIABLE as KEY_VARIABLE
+from .config_file import JSON, JSON_WITH_COMMENTS, JSONC, TOML, Data, Syntax
+from .host_config import KEY_INPUT
+
+
+@dataclass(frozen=True)
+class Host:
+    title: str
+    config: Callable[[str], Path]
+    """The user's own config file, on the given `sys.platform`."""
+    section: str
+    names_transport: bool
+    then: str
+    syntax: Syntax = JSON
+    remote: Data | None = None
+    """What an entry has beside its `url`. None if the host takes no URL in its file."""
+    defaults: Data = field(default_factory=dict[str, object])
+    """What an entry gets unless the user has set it."""
+    local_defaults: Data = field(default_factory=dict[str, object])
+    """The same, only for an entry that starts a program."""
+    permissions: Callable[[Path], Path] | None = None
+    """The file that allows tools, for the given config file."""
+
+
+def _folder(variable: str, default: Path) -> Path:
+    given = Path(os.environ.get(variable, ""))
+    return given if given.is_absolute() else default
+
+
+def _application_data(platform: str) -> Path:
+    if platform == "win32":
+        return _folder("APPDATA", Path.home() / "AppData/Roaming")
+    if platform == "darwin":
+        return Path.home() / "Library/Application Support"
+    return _folder("XDG_CONFIG_HOME", Path.home() / ".config")
+
+
+def _claude_desktop(platform: str) -> Path:
+    name = "Claude/claude_desktop_config.json"
+    plain = _application_data(platform) / name
+    if platform != "win32":
+        return plain
+    # Windows shows a packaged app its private copy of a file, and the plain one only while there is none.
+    packages = _folder("LOCALAPPDATA", Path.home() / "AppData/Local") / "Packages"
+    private = [package / "LocalCache/Roaming" / name for package in sorted(packages.glob("Claude_*"))]
+    return next((file for file in (*private, plain) if file.exists()), private[0] if private else plain)
+
+
+def _claude_code(platform: str) -> Path:
+    return _folder("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json"
+
+
+def _cursor(platform: str) -> Path:
+    return Path.home() / ".cursor/mcp.json"
+
+
+def _vscode(platform: str) -> Path:
+    return _application_data(platform) / "Code/User/mcp.json"
+
+
+def _codex(platform: str) -> Path:
+    return _folder("CODEX_HOME", Path.home() / ".codex") / "config.toml"
+
+
+def _gemini(platform: str) -> Path:
+    return _folder("GEMINI_CLI_HOME", Path.home()) / ".gemini/settings.json"
+
+
+def claude_code_settings(config: Path) -> Path:
+    """Beside a user's config that has a folder of its own; else under `.claude`, in a home or a project."""
+    own_folder = config.parent == _folder("CLAUDE_CONFIG_DIR", Path()) or config.parent != Path.home()
+    if config.name == ".claude.json" and own_folder:
+        return config.with_name("settings.json")
+    return config.parent / ".claude/settings.json"
+
+
+def _bearer(reference: str) -> Data:
+    return {"headers": {"Authorization": f"Bearer ${{{reference}}}"}}
+
+
+HOSTS = {
+    "claude-desktop": Host(
+        "Claude Desktop", _claude_desktop, "mcpServers", False, "Quit Claude Desktop and start it again."
+    ),
+    "claude-code": Host(
+        "Claude Code",
+        _claude_code,
+        "mcpServers",
+        True,
+        "Start Claude Code again.",
+        remote={"type": "http", **_bearer(KEY_VARIABLE)},
+        permissions=claude_code_settings,
+    ),
+    "codex": Host(
+        "Codex",
+        _codex,
+        "mcp_servers",
+        False,
+        "Start Codex again.",
+        syntax=TOML,
+        remote={"bearer_token_env_var": KEY_VARIABLE},
+        # Codex would cancel the call after five minutes, with the form still open.
+        defaults={"tool_timeout_sec": 3600},
+        # Codex passes on few variables, and without these no browser opens on Linux.
+        # Unless a server is required, the first turn begins after a second, without its tools.
+        local_defaults={
+            "env_vars": ["DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "XDG_RUNTIME_DIR"],
+            "required": True,
+        },
+    ),
+    "cursor": Host(
+        "Cursor",
+        _cursor,
+        "mcpServers",
+        True,
+        "Start Cursor again.",
+        remote=_bearer(f"env:{KEY_VARIABLE}"),
+    ),
+    "gemini": Host(
+        "Gemini CLI",
+        _gemini,
+        "mcpServers",
+        False,
+        "Start Gemini CLI again, in a folder that it trusts.",
+        syntax=JSON_WITH_COMMENTS,
+        remote={"type": "http", **_bearer(KEY_VARIABLE)},
+    ),
+    "vscode": Host(
+        "VS Code",
+        _vscode,
+        "servers",
+        True,
+        'Start it from "MCP: List Servers" in VS Code.',
+        syntax=JSONC,
+        remote={"type": "http", **_bearer(f"input:{KEY_INPUT['id']}")},
+    ),
+}
+
+
+def server_command() -> list[str]:
+    """This installation's `pausemesh mcp`. No link is followed: a virtualenv's Python leads out of it."""
+    name = "pausemesh.exe" if sys.platform == "win32" else "pausemesh"
+    started = Path(sys.argv[0]).absolute()
+    folders = [started.parent] if started.stem == "pausemesh" else []
+    if sys.prefix != sys.base_prefix:
+        folders.append(Path(sysconfig.get_path("scripts")))
+    for script in (folder / name for folder in folders):
+        if script.is_file() and os.access(script, os.X_OK):
+            # Through `..`, the entry would break once the folder that we were started in is gone.
+            return [str(script.parent.resolve() / name if ".." in script.parts else script), "mcp"]
+    return [sys.executable, "-m", "pausemesh.server", "mcp"]

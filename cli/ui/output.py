@@ -1,0 +1,179 @@
+"""One continuation or one refusal, printed for a person or as JSON."""
+
+import json
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from ...core import Continuation, Refusal
+from ...core.credentials import may_show
+from ...core.display.actions import Part, parts_of
+from ...core.display.origins import asked_from
+from ...core.identity.demands import in_words
+from ...core.model import Snapshot
+from ...core.text import shorten, visible
+from ..invocation import settings, wants_json
+from . import terminal, wording
+
+_LABEL = 13
+_GAPS = 20
+_TONES = {"same": ("  ", None), "plus": ("+ ", "green"), "minus": ("- ", "red"), "hunk": ("", "cyan")}
+# Wrapping would break a secret that is to be copied, and blur the spaces inside an action.
+_WRAPPED = frozenset({"message", "note", "reason", "comment", "steer", "warning"})
+
+
+def print_json(body: object) -> None:
+    # Escaped to ASCII, it reads the same in any encoding and cannot drive a terminal.
+    terminal.say(json.dumps(body, indent=2 if terminal.width() else None))
+
+
+def print_view(view: Continuation) -> None:
+    if wants_json():
+        print_json(view.to_json())
+    else:
+        terminal.say(describe(view))
+
+
+def print_answered(view: Continuation) -> None:
+    """For a person who has the question on the screen already."""
+    if wants_json():
+        print_json(view.to_json())
+    elif view.status == "pending":
+        rest = (
+            f"It still needs {in_words(view.needs or ())}"
+            if view.demands
+            else f"Approvals: {wording.tally(view)}"
+        )
+        terminal.say(visible(f"Your approval of {view.id} is on record. {rest}.", one_line=True))
+    elif view.approved is None:
+        terminal.say(f"Answered {view.id}: {visible(wording.value(view.answer), one_line=True)}")
+    else:
+        terminal.say(f"{'Approved' if view.approved else 'Denied'} {view.id}.")
+
+
+def print_refusal(refusal: Refusal) -> None:
+    if wants_json():
+        print_json(refusal.to_json())
+        return
+    line = f"pausemesh: {refusal}"
+    if refusal.code == "ALREADY_RESUMED" and (view := refusal.continuation) and view.answered_by:
+        line += f" {wording.actor(view.answered_by)} answered: {shorten(wording.value(view.answer), 200)}"
+    terminal.tell(visible(line, one_line=True))
+
+
+def describe(view: Continuation) -> str:
+    """Every line of a value is indented past the labels, so that no text can pose as another field."""
+    width = terminal.width()
+    lines: list[str] = []
+    for label, content in _fields(view):
+        if label == "arguments" and view.action is not None:
+            parts = [line for part in parts_of(view.action) for line in _lines_of(part)] or ["none"]
+        elif content is None:
+            continue
+        else:
+            parts = visible(content).expandtabs(4).split("\n")
+        if width and label in _WRAPPED:
+            parts = [piece for part in parts for piece in textwrap.wrap(part, width - _LABEL) or [""]]
+        if label == "status":
+            parts = [click.style(part, fg=wording.COLOURS.get(wording.standing(view))) for part in parts]
+        elif label in ("message", "action", "warning"):
+            parts = [click.style(part, bold=True) for part in parts]
+        lines.append(click.style(label.ljust(_LABEL), dim=True) + ("\n" + " " * _LABEL).join(parts))
+    return "\n".join(lines)
+
+
+def _lines_of(part: Part) -> Iterator[str]:
+    """A bar stands before each line of a long value, so that none can pose as another argument."""
+    label = click.style(f"{part.label}:", dim=True)
+    if part.form != "diff" and "\n" not in part.text:
+        yield f"{label} {part.text}"
+        return
+    yield f"{label} {part.note}".rstrip()
+    yield from (f"| {line}" for line in part.text.split("\n") if part.form != "diff")
+    for tone, pieces in part.lines:
+        sign, colour = _TONES[tone]
+        marked = (click.style(each, fg=colour, reverse=n % 2 == 1) for n, each in enumerate(pieces))
+        yield f"| {click.style(sign, fg=colour)}{''.join(marked)}"
+
+
+def _fields(view: Continuation) -> Iterator[tuple[str, str | None]]:
+    yield "id", view.id
+    yield "status", _status(view)
+    yield "kind", view.kind
+    yield "message", view.message
+    if view.choices is not None:
+        yield "choices", "\n".join(f"- {visible(choice, one_line=True)}" for choice in view.choices)
+    yield "schema", _structure(view.schema)
+    if view.action is not None:
+        yield "action", visible(view.action["name"], one_line=True)
+        yield "arguments", None
+    yield "from", asked_from(view.scope, view.origin)
+    yield from _snapshot("workspace", view.snapshot)
+    yield "approvals", wording.tally(view)
+    yield "rules", ", ".join(each["rule"] for each in view.demands or () if "rule" in each) or None
+    yield "needs", visible(in_words(view.needs), one_line=True) if view.demands and view.needs else None
+    if view.approved_by:
+        yield "approved by", "\n".join(visible(wording.actor(by), one_line=True) for by in view.approved_by)
+    yield "url", view.url
+    if view.url and view.status == "pending" and not may_show(view.url, settings().url_hosts):
+        yield "warning", "The URL's host is not in PAUSEMESH_URL_HOSTS. Open it only if you trust it."
+    yield "note", view.note
+    yield "thread", None if view.thread == view.id else view.thread
+    yield "metadata", _structure(view.metadata)
+    yield "asked", wording.moment(view.created_at)
+    yield "asked by", wording.actor(view.requested_by)
+    yield "acting for", view.acts_for
+    if view.status in ("pending", "expired"):
+        yield "expires", wording.moment(view.expires_at)
+    for comment in view.comments or ():
+        yield "comment", f"{comment['text']} ({wording.actor(comment['by'])})"
+    if view.status == "resumed" and view.kind == "approval":
+        yield "comment", None if view.comments else view.answer.get("comment")
+    elif view.status == "resumed":
+        yield "answer", wording.value(view.answer, 2)
+    yield "answered", view.answered_at and wording.moment(view.answered_at)
+    yield "answered by", wording.actor(view.answered_by) if view.answered_by else None
+    yield "reason", view.reason
+    yield "attempt", str(view.attempt) if view.attempt else None
+    yield "lease ends", view.lease_ends_at and wording.moment(view.lease_ends_at)
+    yield "result", _structure(view.result)
+    yield from _snapshot("outcome", view.outcome_snapshot)
+    for steer in view.steers or ():
+        yield "steer", f"{steer['number']}. {steer['text']} ({wording.actor(steer['by'])})"
+    yield "instruction", view.instruction if view.work in ("held", "lost") else None
+    if view.may_have_acted or view.work == "lost":
+        yield "warning", "The work may have run already. Check before anyone runs it again."
+    yield "pinned", "yes: gc keeps it" if view.pinned else None
+    yield "version", f"{view.version}{' (this call changed nothing)' if view.first is False else ''}"
+    yield "token", view.token
+    yield "claim", view.claim
+
+
+def _snapshot(label: str, snapshot: Snapshot | None) -> Iterator[tuple[str, str | None]]:
+    if snapshot is None:
+        return
+    yield label, visible(wording.snapshot(snapshot), one_line=True)
+    gaps = [visible(wording.gap(gap), one_line=True) for gap in snapshot["gaps"][:_GAPS]]
+    if more := len(snapshot["gaps"]) - len(gaps):
+        gaps.append(f"and {more:,} more, which show --json lists")
+    yield "left out", "\n".join(gaps) or None
+
+
+def _status(view: Continuation) -> str:
+    words: list[str] = [view.status]
+    if view.approved is not None:
+        words.append("approved" if view.approved else "denied")
+    if view.work is not None:
+        words.append(f"work {view.work}")
+    if view.stop_requested and view.work in ("held", "lost"):
+        words.append("told to stop")
+    return ", ".join(words)
+
+
+def _structure(given: Any) -> str | None:
+    if given is None:
+        return None
+    compact = wording.value(given)
+    return compact if len(compact) <= 60 else wording.value(given, 2)

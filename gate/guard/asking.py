@@ -1,0 +1,173 @@
+"""Reaching the person as `pause` does: the host's form if it shows the whole action, a link, the browser."""
+
+import logging
+from collections.abc import AsyncGenerator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from typing import Self
+
+import anyio
+import anyio.abc
+
+from ...adapters.mcp import (
+    Binding,
+    Prompt,
+    Receipt,
+    check_reply,
+    form_for,
+    receipt_for,
+    request_for,
+    url_prompt_for,
+)
+from ...adapters.mcp.hosts import Screen, host_named
+from ...core import Continuation, Continuations, Refusal
+from ...library.connection import AsyncConnection, note, where_to_answer
+from ...server.inbox.local import LocalInbox
+from ...server.mcp.local_host import LocalHost
+from .messages import Id, Message
+from .relay import Relay, ToolCall
+
+log = logging.getLogger("pausemesh.guard")
+
+_PROGRESS_SECONDS = 5
+_ON_THE_PAGE = "Open the page to read it all, and answer there."
+
+
+class InputRequired(Exception):
+    """From 2026-07-28 a prompt is the call's result, and its reply comes with a repeat of the call."""
+
+    def __init__(self, request: Message, receipt: Receipt) -> None:
+        self.request, self.receipt = request, receipt
+
+
+class Asking:
+    """An async context manager, for as long as the store is open."""
+
+    def __init__(self, relay: Relay, mesh: AsyncConnection) -> None:
+        self.relay, self.mesh = relay, mesh
+        # A team's server takes an approval only from a person's own key, and so not from a form here.
+        self.service = mesh.operations if isinstance(mesh.operations, Continuations) else None
+        self._inbox = self.service and LocalInbox(mesh.settings, self.service)
+        self.on_screen: set[str] = set()
+        """The pauses that have a prompt open, so that calls which join one add no other."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._inbox:
+            await self._inbox.__aexit__()
+
+    @asynccontextmanager
+    async def during(self, call: ToolCall, *, waits: bool) -> AsyncGenerator["Visit"]:
+        """Its body is cut short if the person declines the prompt."""
+        failure = None
+        async with anyio.create_task_group() as group:
+            visit = Visit(self, call, group, waits)
+            try:
+                yield visit
+            except Exception as error:  # Raised here, it would leave in an exception group.
+                failure = error
+            finally:
+                group.cancel_scope.cancel()
+                with anyio.move_on_after(1, shield=True):
+                    await visit.close()
+        if failure:
+            raise failure
+
+    async def prompt_for(self, call: ToolCall, view: Continuation) -> Prompt | None:
+        modes = call.capabilities.get("elicitation")
+        if not isinstance(modes, dict):
+            return None
+        screen = screen_of(call)
+        # A capability that names no mode means forms.
+        has_forms = self.service and ("form" in modes or "url" not in modes)
+        if has_forms and (form := form_for(view, call.revision, screen=screen)):
+            return form
+        if "url" not in modes or screen.host.drops_links:
+            return None
+        try:
+            url = (
+                await self._inbox.link(view.id)
+                if self._inbox
+                else f"{self.mesh.settings.url}/inbox/{view.id}"
+            )
+        except OSError:
+            log.exception("the inbox could not be started")
+            return None
+        link = url_prompt_for(view, url, call.revision)
+        return link and replace(link, message=f"{_ON_THE_PAGE}\n{link.message}")
+
+
+class Visit:
+    """One request's stay with a pending pause."""
+
+    def __init__(self, asking: Asking, call: ToolCall, group: anyio.abc.TaskGroup, waits: bool) -> None:
+        self._asking, self._relay, self._mesh = asking, asking.relay, asking.mesh
+        self._call, self._group, self._waits = call, group, waits
+        self._shown: tuple[Id, Receipt] | None = None
+        self._has_opened_link = False
+        self.id = ""
+
+    async def reach(self, view: Continuation, waits: bool) -> None:
+        self.id, call = view.id, self._call
+        prompt = await self._asking.prompt_for(call, view) if self._waits else None
+        if prompt is None:
+            self._group.start_soon(self._tell_progress, view)
+            # The page that the browser is shown outlasts the call, as this process does.
+            await self._mesh.reach(view, True)
+            return
+        note(where_to_answer(self._mesh.settings, view, True))
+        receipt = receipt_for(prompt, view, "")
+        request = request_for(prompt, Binding(call.revision), receipt.nonce)
+        if call.envelope:
+            raise InputRequired(request, receipt)
+        self._group.start_soon(self._tell_progress, view)
+        if view.id not in self._asking.on_screen:
+            self._asking.on_screen.add(view.id)
+            self._shown = await self._relay.prompt(request, lambda reply: self._take(receipt, reply)), receipt
+
+    async def resume(self, receipt: Receipt, reply: Message) -> Continuation:
+        self.id = receipt.id
+        await self._take(receipt, reply)
+        if (view := await self._mesh.get(receipt.id)).status == "pending":
+            self._group.start_soon(self._tell_progress, view)
+        return view
+
+    async def _take(self, receipt: Receipt, reply: Message) -> None:
+        """Hosts also cancel and submit prompts unseen. None of that is an answer, and the wait goes on."""
+        if reply.get("action") == "decline":
+            self._group.cancel_scope.cancel()
+        self._has_opened_link = receipt.mode == "url" and reply.get("action") == "accept"
+        if receipt.mode != "form" or (service := self._asking.service) is None:
+            return
+        try:
+            with anyio.CancelScope(shield=True):
+                view, call = await service.get(receipt.id), self._call
+                if answer := check_reply(receipt, view, "", Binding(call.revision), reply, screen_of(call)):
+                    person = service.acting_as(replace(service.caller, via="mcp-form"))
+                    await person.resume(view.id, answer.value, idempotency_key=f"form-{receipt.nonce}")
+        except Refusal as refusal:
+            note(f"The answer in the form did not count. {refusal.code}")
+
+    async def _tell_progress(self, view: Continuation) -> None:
+        """Many hosts restart their time-out on progress, and some show its message."""
+        while True:
+            await self._relay.tell_progress(self._call, where_to_answer(self._mesh.settings, view, True))
+            await anyio.sleep(_PROGRESS_SECONDS)
+
+    async def close(self) -> None:
+        if self._shown is None:
+            return
+        id, receipt = self._shown
+        self._asking.on_screen.discard(receipt.id)
+        await self._relay.withdraw_prompt(id)
+        with suppress(Refusal):
+            if self._has_opened_link and (await self._mesh.get(receipt.id)).status != "pending":
+                params = {"elicitationId": receipt.nonce}
+                await self._relay.to_host({"method": "notifications/elicitation/complete", "params": params})
+
+
+def screen_of(call: ToolCall) -> Screen:
+    """As it is now: a window may be made smaller while a form is open."""
+    return LocalHost().screen(host_named(call.client))

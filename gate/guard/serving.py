@@ -1,0 +1,123 @@
+"""Serves the host that started this process. The store is opened for the first call that needs a person."""
+
+import os
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import anyio
+import anyio.to_thread
+
+from ...policy.file import unreadable
+from ...policy.judging import Verdict
+from ...policy.rules import PolicyError
+from ...server import cycle_collector
+from ...server.home import SettingsError
+from ...server.mcp.pipes import leave_with_host, open_pipes
+from ..policies import Policies
+from .identity import GuardedServer
+from .messages import Message, as_stored
+from .relay import Relay, ToolCall, Upstream
+
+if TYPE_CHECKING:
+    from ...server.settings import Settings
+    from .approvals import Approvals
+
+STATE = "pausemesh-guard:"
+"""Begins each `requestState` that is ours, and is never for the server."""
+
+
+@dataclass(frozen=True)
+class Options:
+    server: GuardedServer
+    wait: float
+    settings: Callable[[], "Settings"]
+
+
+class Guard:
+    def __init__(self, relay: Relay, options: Options) -> None:
+        self.relay, self.options = relay, options
+        self._policies: Policies | None = None
+        self._approvals: Approvals | None = None
+        self._judging, self._opening = anyio.Lock(), anyio.Lock()
+
+    def action(self, call: ToolCall, arguments: Message) -> Any:
+        return {"name": f"{self.options.server.name}/{call.name}", "arguments": arguments}
+
+    def passes_at_once(self, call: ToolCall) -> bool:
+        if self._policies is None or self._policies.url or self._judging.locked():
+            return False
+        if _is_our_round(call) or not self.relay.tools.knows(call.name):
+            return False
+        try:
+            return self._judge(call, call.arguments).decision == "allow"
+        except Exception:  # `take` meets it again, and tells the model.
+            return False
+
+    async def judge(self, call: ToolCall, arguments: Message) -> Verdict:
+        """Raises `SettingsError` or `PolicyError`."""
+        async with self._judging:
+            if not self.relay.tools.knows(call.name):
+                await self.relay.tools.refresh(lambda page: self.relay.ask_server(call, "tools/list", page))
+            if self._policies and not self._policies.url:
+                return self._judge(call, arguments)
+            return await anyio.to_thread.run_sync(self._judge, call, arguments)
+
+    def _judge(self, call: ToolCall, arguments: Message) -> Verdict:
+        self._policies = self._policies or Policies()
+        read_only = self.relay.tools.is_read_only(call.name)
+        return self._policies.judge(self.action(call, as_stored(arguments)), read_only=read_only)
+
+    async def take(self, call: ToolCall) -> None:
+        try:
+            verdict = await self.judge(call, call.arguments)
+            if verdict.decision == "deny":
+                return await self.relay.refuse(call, denied(verdict))
+            if verdict.decision == "allow" and not _is_our_round(call):
+                return await self.relay.pass_on(call)
+            call.is_gated = True
+            if not self.relay.host_has_left:
+                await self._ask(call, verdict)
+        except PolicyError as error:
+            await self.relay.refuse(call, f"Not run. {unreadable(error)}")
+        except SettingsError as error:
+            await self.relay.refuse(call, f"Not run: a setting of PauseMesh is wrong. Tell the user. {error}")
+
+    async def _ask(self, call: ToolCall, verdict: Verdict) -> None:
+        deadline = anyio.current_time() + self.options.wait
+        async with self._opening:
+            if self._approvals is None:
+                # On a thread, so that other messages pass meanwhile.
+                await anyio.to_thread.run_sync(import_module, ".approvals", __package__)
+                from .approvals import Approvals
+
+                self._approvals = Approvals(self)
+        await self._approvals.take(call, verdict, max(deadline - anyio.current_time(), 0))
+
+    async def close(self) -> None:
+        if self._approvals:
+            await self._approvals.close()
+
+
+def denied(verdict: Verdict) -> str:
+    reasons = " ".join(verdict.reasons)
+    return f"Not run: the policy denies it. {reasons}\nDo not try to do the same in another way."
+
+
+def _is_our_round(call: ToolCall) -> bool:
+    return str(call.params.get("requestState")).startswith(STATE)
+
+
+async def serve(options: Options, opening: AbstractAsyncContextManager[Upstream]) -> bool:
+    """Whether it was the host that left. Otherwise the server did."""
+    parent = os.getppid()
+    async with open_pipes() as pipes, opening as upstream, anyio.create_task_group() as group:
+        relay = Relay(pipes, upstream, group)
+        leave_with_host(group, parent, relay.leave)
+        cycle_collector.between_requests()
+        await relay.run(guard := Guard(relay, options))
+        await guard.close()
+        group.cancel_scope.cancel()
+    return relay.host_has_left  # pyright: ignore[reportPossiblyUnboundVariable]

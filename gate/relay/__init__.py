@@ -1,4 +1,0 @@
-"""The guard's relay: it stands between a host and an MCP server, and acts only on tool calls.
-
-A host waits for it to start, so the store and the SDK are imported only by what needs them.
-"""

@@ -1,1 +1,0 @@
-"""`pausemesh guard`: the relay, wired to the policy, the store and the person."""

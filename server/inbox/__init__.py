@@ -1,0 +1,1 @@
+"""The inbox: the web pages where people answer, and how this machine's user reaches them."""

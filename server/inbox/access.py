@@ -1,0 +1,151 @@
+"""Who is visiting the inbox, and whether a form really came from one of its pages."""
+
+import hmac
+import re
+from dataclasses import dataclass, field
+from urllib.parse import urlencode, urlsplit
+
+from starlette.datastructures import FormData
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+
+from ...core import Caller, Refusal, Store
+from ...core.credentials import is_loopback
+from ...core.identity import sign_ins
+from ...core.identity.authentication import Identity
+from ...core.identity.authority import LOCAL
+from ..sealing import sealing_key
+from ..web.problems import store_is_unavailable
+from ..web.runtime import Runtime
+from .pages import base_of
+
+_RETURN = re.compile(r"(?!/sign-|/oidc)(/[0-9a-z-]{1,64}){0,4}(\?[\w%=&+.~-]{1,4000})?", re.ASCII)
+_TYPED = re.compile(r"comment|reason|text|json|arguments|[af](\.\d+)*")
+# The middleware has bounded the body. The parser's own limits are lower, and would refuse a long form.
+_UNBOUNDED = 2**31
+_MOST_FIELDS = 20_000
+
+
+@dataclass(frozen=True, slots=True)
+class Visitor:
+    caller: Caller
+    csrf: str = field(repr=False)
+    """Goes into every form, as the field `csrf`."""
+    identity: Identity | None = None
+    """A server without authentication has none."""
+
+    @property
+    def sign_in(self) -> str | None:
+        return self.identity.sign_in if self.identity else None
+
+    async def stands(self) -> bool:
+        return self.identity is None or await self.identity.stands()
+
+    @property
+    def name(self) -> str:
+        return self.caller.name
+
+
+@dataclass(frozen=True, slots=True)
+class Seal:
+    """A store's own random value. Every process on the store has the same one."""
+
+    secret: str = field(repr=False)
+
+    def on(self, *parts: str) -> str:
+        message = "\n".join(parts).encode("utf-8", "replace")
+        return hmac.new(self.secret.encode("ascii"), message, "sha256").hexdigest()
+
+    @property
+    def cookie(self) -> str:
+        """Cookies ignore ports, so under one name two stores on a host would sign each other out."""
+        return f"pausemesh-{self.on('cookie')[:12]}"
+
+
+async def seal_of(store: Store) -> Seal:
+    return Seal(await sealing_key(store.records, "inbox", "seal"))
+
+
+async def visitor(runtime: Runtime, request: Request) -> Visitor | None:
+    if runtime.no_auth and request.client and not is_loopback(request.client.host):
+        raise Refusal("NOT_ALLOWED", "Without keys, only loopback is served. Use keys.")
+    try:
+        seal = await seal_of(runtime.service.store)
+        if runtime.no_auth:
+            return Visitor(Caller(LOCAL, "unchecked", "inbox"), seal.on("no-auth"))
+        secret = request.cookies.get(seal.cookie)
+        found = await runtime.authenticator.signed_in(runtime.service.store, secret) if secret else None
+    except Refusal:
+        raise store_is_unavailable() from None
+    return Visitor(found.caller, seal.on("signed-in", secret), found) if found and secret else None
+
+
+def to_sign_in(request: Request) -> Response:
+    back = this_page(request)
+    return RedirectResponse(
+        f"{base_of(request)}/sign-in{'?' + urlencode({'next': back}) if back else ''}", 303
+    )
+
+
+def this_page(request: Request) -> str:
+    """To come back to after signing in. A form is sent to the address of its page."""
+    path = request.scope["path"].rpartition("/inbox")[2].rstrip("/")
+    query = urlencode(request.query_params.multi_items())
+    return way_back(f"{path}?{query}") or way_back(path)
+
+
+def way_back(given: object) -> str:
+    """A path to append to the inbox's own. Whatever could lead anywhere else is the empty one."""
+    return given if isinstance(given, str) and _RETURN.fullmatch(given) else ""
+
+
+async def checked_form(request: Request, visitor: Visitor) -> FormData:
+    return await form_with(request, visitor.csrf)
+
+
+async def form_with(request: Request, csrf: str | None) -> FormData:
+    if csrf and (form := await _own_form(request)):
+        given = form.get("csrf")
+        if isinstance(given, str) and given.isascii() and hmac.compare_digest(given, csrf):
+            return form
+    raise Refusal(
+        "NOT_ALLOWED",
+        "This form is out of date, or came from another site. Nothing was changed. Load the page again.",
+    )
+
+
+async def typed_texts(request: Request) -> list[tuple[str, str]]:
+    """Of a form that could not be taken, for its sender to copy. A short number may be an option's."""
+    found = (await _own_form(request)).multi_items() if request.method == "POST" else []
+    texts = (str(text).strip() for name, text in found if _TYPED.fullmatch(name))
+    return [("", text) for text in texts if not re.fullmatch(r"\d{0,2}( \d{1,2})*", text)]
+
+
+async def _own_form(request: Request) -> FormData:
+    # Another port of this host is `same-site`, and gets our cookies sent.
+    if request.headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
+        return FormData()
+    return await request.form(max_files=0, max_fields=_MOST_FIELDS, max_part_size=_UNBOUNDED)
+
+
+def set_cookie(runtime: Runtime, request: Request, response: Response, name: str, value: str) -> None:
+    """An empty value removes it. Lax, not Strict: a link in a notice must open signed in."""
+    age = int(sign_ins.LASTS.total_seconds()) if value else 0
+    secure = _is_https(runtime, request)
+    response.set_cookie(name, value, age, path=base_of(request), secure=secure, httponly=True, samesite="lax")
+
+
+def may_sign_in(runtime: Runtime, request: Request) -> bool:
+    """Over plain HTTP, anyone on the network could read the cookie, and approve with it."""
+    is_local = is_loopback(request.url.hostname or "")
+    return is_local or runtime.settings.allow_plain_http or _is_https(runtime, request)
+
+
+def _is_https(runtime: Runtime, request: Request) -> bool:
+    """A proxy that ends TLS may not say so. The public URL does, and so does the browser's Origin."""
+    public = urlsplit(runtime.settings.public_url or "")
+    return (
+        request.url.scheme == "https"
+        or request.headers.get("origin", "").startswith("https:")
+        or (public.scheme == "https" and public.hostname == request.url.hostname)
+    )

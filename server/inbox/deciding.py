@@ -1,0 +1,163 @@
+"""What a page's forms send, turned into an operation."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from starlette.datastructures import FormData
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+
+from ...core import Continuation, Continuations, Refusal, answers, schemas, values
+from ...core.fields import shape_of
+from ..web.open_requests import OpenRequests
+from ..web.problems import STATUS
+from . import access, continuation, editing, forms, overview, pages, queue, workspace
+from .forms import Reading, text_in
+
+Operation = tuple[Literal["resume", "cancel", "steer", "stop"], dict[str, Any]]
+
+# `core` words these for an agent. The page goes on to say what stands.
+_TOO_LATE: Mapping[str, str] = {
+    "ALREADY_RESUMED": "It had been answered already, and that answer stands.",
+    "CANCELLED": "It had been cancelled.",
+    "EXPIRED": "It had expired.",
+    "ALREADY_CLAIMED": "The work had ended already.",
+    "STOPPED": "The work had been stopped already.",
+    "OUTCOME_UNKNOWN": "Its worker has gone silent, so there is nobody to reach.",
+    "STALE_CLAIM": "Another attempt began after you opened the page. Look again, then decide.",
+}
+
+
+async def submit(requests: OpenRequests, request: Request, visitor: access.Visitor) -> Response:
+    form = await access.checked_form(request, visitor)
+    service = requests.runtime.service.acting_as(visitor.caller)
+    view = await service.get(request.path_params["id"])
+    reading = Reading()
+
+    async def again(status: int, errors: Mapping[str, str], refused: str | None = None) -> Response:
+        return await continuation.page(
+            requests, request, visitor, status=status, form=form, errors=errors, refused=refused
+        )
+
+    changes_rows = "add" in form or "remove" in form
+    operation, given = _operation(view, form, reading, service.limits.max_request_bytes)
+    if changes_rows or reading.errors:
+        if view.status != "pending" and operation == "resume":
+            code = "ALREADY_RESUMED" if view.status == "resumed" else view.status.upper()
+            return await again(409, {}, _TOO_LATE[code])
+        if changes_rows:
+            return await again(200, {})
+        return await again(422, _other_problems(view, given, reading) | reading.errors)
+    goes_ahead = operation == "resume" and text_in(form, "do") != "deny"
+    if goes_ahead and await workspace.has_moved(service, view, text_in(form, "drift")):
+        return await again(409, {}, "Its files changed while the page was open. Look again, then decide.")
+    # The same press of the same page is the same request, however often it arrives.
+    key = values.digest([once, given]) if (once := text_in(form, "once")) else None
+    try:
+        if operation == "stop":
+            await _stop(
+                service, view, {"idempotency_key": key, **given}, was_lost=form.get("stage") == "lost"
+            )
+        else:
+            await service.perform(operation, {"id": view.id, "idempotency_key": key, **given})
+    except Refusal as refusal:
+        if refusal.fields and "" in reading.places:
+            return await again(422, forms.beside_fields(refusal.fields, reading.places))
+        return await again(STATUS[refusal.code], {}, _TOO_LATE.get(refusal.code, refusal.message))
+    filter, target = overview.filter_of(request, service), None
+    if operation in ("resume", "cancel"):
+        ids = [each.id for each in (await queue.read(service, filter, "pending"))[0].states]
+        target = then if (then := text_in(form, "then")) in ids else next(iter(ids), None)
+    address = f"{target or view.id}{filter.query(after=operation in ('resume', 'cancel') and view.id)}"
+    return RedirectResponse(f"{pages.base_of(request)}/{address}", 303, pages.HEADERS)
+
+
+async def _stop(service: Continuations, view: Continuation, given: dict[str, Any], *, was_lost: bool) -> None:
+    """Stopping lost work closes it for good, so that must be what the page offered."""
+    while True:
+        is_the_attempt = given["attempt"] == str(view.attempt)
+        if is_the_attempt and not view.stop_requested and view.work == ("held" if was_lost else "lost"):
+            said = (
+                "Its worker is back." if was_lost else "Its worker has gone silent since you opened the page."
+            )
+            raise Refusal("STALE_VERSION", f"{said} Look again, then decide.")
+        try:
+            await service.perform("stop", {"id": view.id, "if_version": view.version, **given})
+            return
+        except Refusal as refusal:
+            if refusal.code != "STALE_VERSION":
+                raise
+        view = await service.get(view.id)
+
+
+def _operation(view: Continuation, form: FormData, reading: Reading, limit: int) -> Operation:
+    match text_in(form, "do"), view.kind:
+        case "approve" | "approve-edited" | "deny" as pressed, "approval":
+            return "resume", {"answer": _verdict(view, pressed, form, reading, limit)}
+        case "answer" | "", "input":
+            fields = forms.fields_of(shape_of(answers.answer_schema(view)), form)
+            return "resume", {"answer": forms.read(fields, reading)}
+        case "answer-json", "input":
+            reading.places[""] = "json"
+            return "resume", {"answer": _json(form, "json", reading)}
+        case "cancel", _:
+            return "cancel", {"reason": (text_in(form, "reason") or text_in(form, "comment")).strip() or None}
+        case "steer", _:
+            if not (text := text_in(form, "text").strip()):
+                reading.errors["text"] = "Write what the worker should know."
+            return "steer", {"text": text, "attempt": _attempt(form)}
+        case "stop", _:
+            return "stop", {"reason": text_in(form, "reason").strip() or None, "attempt": _attempt(form)}
+        case _:
+            raise Refusal("INVALID_REQUEST", "This form does not say what to do. Use a button on the page.")
+
+
+def _verdict(
+    view: Continuation, pressed: str, form: FormData, reading: Reading, limit: int
+) -> dict[str, Any]:
+    answer: dict[str, Any] = {"approved": pressed != "deny"}
+    if comment := text_in(form, "comment").strip():
+        answer["comment"] = comment
+    if pressed == "deny" or view.action is None:
+        return answer
+    if "arguments" in form:
+        arguments, place = _json(form, "arguments", reading), "arguments"
+    else:
+        fields = editing.fields_of(view.action, view.arguments_schema, limit)
+        arguments = editing.edited(view.action, fields, form, reading)
+        place = next((each.name for each in editing.changed(fields, form)), "comment")
+    reading.places[""] = place
+    if not isinstance(arguments, dict):
+        reading.errors.setdefault(place, "The arguments must be a JSON object, in { and }.")
+    elif values.digest(arguments) != values.digest(view.action["arguments"]):
+        # Once it is settled, the action in force may be an edited one, and `core` says what stands.
+        if pressed == "approve" and view.status == "pending":
+            reading.errors[place] = "You edited this. Press “Approve with edits”, or undo the edit."
+        answer["arguments"] = arguments
+    elif pressed == "approve-edited" and view.status != "pending" and "arguments" in (view.answer or ()):
+        # The second half of a double click has to be the same request as the first.
+        answer["arguments"] = arguments
+    return answer
+
+
+def _other_problems(view: Continuation, given: Mapping[str, Any], reading: Reading) -> dict[str, str]:
+    """So that one unreadable field does not hide what is wrong with the others."""
+    if view.schema is None or reading.places.get("") in (None, *reading.errors):
+        return {}
+    try:
+        return forms.beside_fields(schemas.problems(view.schema, given["answer"]), reading.places)
+    except (Refusal, ValueError):
+        return {}
+
+
+def _json(form: FormData, name: str, reading: Reading) -> Any:
+    try:
+        return forms.parse_json(text_in(form, name))
+    except ValueError as error:
+        reading.errors[name] = str(error)
+        return None
+
+
+def _attempt(form: FormData) -> str:
+    """The one that the page showed. `core` refuses what is not a number, and so also a form without it."""
+    return text_in(form, "attempt")

@@ -1,0 +1,102 @@
+"""An action's arguments as fields to edit, and the arguments that those spell."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from typing import Any, Literal, NamedTuple, cast
+from urllib.parse import quote_plus
+
+from starlette.datastructures import FormData
+
+from ...core import schemas
+from ...core.display.actions import as_json, has_crlf
+from ...core.model import Action
+from ...core.numbers import read_number
+from ...core.text import visible
+from .forms import Reading, parse_json, text_in
+
+Path = tuple[str | int, ...]
+
+_MOST_FIELDS = 100
+_MOST_MEMBERS = 12
+
+
+class Argument(NamedTuple):
+    name: str
+    path: Path
+    control: Literal["text", "number", "switch", "json"]
+    text: str
+    crlf: bool = False
+
+    @property
+    def label(self) -> str:
+        return " / ".join(str(each + 1 if isinstance(each, int) else each) for each in self.path)
+
+
+def offered(action: Action, schema: dict[str, Any] | None, limit: int) -> tuple[list[Argument], str | None]:
+    """The arguments as fields and as JSON, each if a request could carry it back."""
+    text = as_json(action["arguments"])
+    return fields_of(action, schema, limit), text if fits(text, limit) else None
+
+
+def fields_of(action: Action, schema: dict[str, Any] | None, limit: int) -> list[Argument]:
+    """None of them if they would not fit in a request. They travel with Approve and Deny too."""
+    properties: Any = (schema or {}).get("properties", {})
+    fixed = {name for name, its in properties.items() if isinstance(its, dict) and "const" in its}
+    given = {name: value for name, value in action["arguments"].items() if name not in fixed}
+    if len(given) > _MOST_FIELDS:
+        return []
+    leaves = [leaf for name, value in given.items() for leaf in _leaves((name,), value)]
+    if len(leaves) > _MOST_FIELDS:
+        leaves = [((name,), value) for name, value in given.items()]
+    fields = [_field(f"a.{number}", *leaf) for number, leaf in enumerate(leaves)]
+    return fields if fits("".join(each.text for each in fields), limit) else []
+
+
+def fits(text: str, limit: int) -> bool:
+    return len(text.encode("utf-8")) <= limit // 2 >= len(quote_plus(text.replace("\n", "\r\n")))
+
+
+def changed(fields: list[Argument], form: FormData) -> list[Argument]:
+    return [each for each in fields if each.name in form and text_in(form, each.name) != each.text]
+
+
+def edited(action: Action, fields: list[Argument], form: FormData, reading: Reading) -> dict[str, Any]:
+    """A field that was left alone keeps its very value, whatever a browser does to text."""
+    arguments = deepcopy(action["arguments"])
+    reading.places.update({schemas.pointer(["arguments", *each.path]): each.name for each in fields})
+    for each in changed(fields, form):
+        holder: Any = arguments
+        for key in each.path[:-1]:
+            holder = holder[key]
+        try:
+            holder[each.path[-1]] = _value(each, text_in(form, each.name))
+        except ValueError as error:
+            reading.errors[each.name] = str(error)
+    return arguments
+
+
+def _leaves(path: Path, value: Any) -> Iterator[tuple[Path, Any]]:
+    members: dict[Any, Any] = cast("dict[str, Any]", value) if isinstance(value, dict) else {}
+    items = cast("list[Any]", value) if isinstance(value, list) else []
+    if len(items) <= _MOST_MEMBERS and all(isinstance(each, dict) for each in items):
+        members = members or dict(enumerate(items))
+    if len(path) > 2 or not 0 < len(members) <= _MOST_MEMBERS:
+        yield path, value
+    else:
+        yield from (leaf for key, inner in members.items() for leaf in _leaves((*path, key), inner))
+
+
+def _field(name: str, path: Path, value: Any) -> Argument:
+    if isinstance(value, str):
+        text = value.replace("\r\n", "\n") if (crlf := has_crlf(value)) else value
+        # A text field would lose or hide some characters, which JSON can spell.
+        if visible(text) == text:
+            return Argument(name, path, "text", text, crlf)
+    control = "switch" if isinstance(value, bool) else "number" if isinstance(value, int | float) else "json"
+    return Argument(name, path, control, as_json(value))
+
+
+def _value(field: Argument, typed: str) -> Any:
+    if field.control == "text":
+        return typed.replace("\n", "\r\n") if field.crlf else typed
+    return read_number(typed) if field.control == "number" else parse_json(typed)

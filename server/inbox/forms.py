@@ -1,0 +1,244 @@
+"""A form's fields with what is typed in them, and the answer that they spell.
+
+Fields are named by their place, such as `f.0.2`, and options by their number, so no name or value from a
+schema has to survive a browser. Whether an answer fits is for `core` to say.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
+
+import pydantic_core
+from starlette.datastructures import FormData
+
+from ...core import schemas, values
+from ...core.arguments import MISSING
+from ...core.display.actions import as_json
+from ...core.fields import MAX_ROWS, Shape, hint_of
+from ...core.numbers import read_number
+from ...core.text import visible
+
+_MOMENT = re.compile(r"(.*?\d\d:\d\d)(:\d\d)?(\.\d+)?([Zz]|[+-]\d\d:\d\d)?")
+_INPUTS = {"date": "date", "time": "time", "date-time": "datetime-local", "email": "email", "uri": "url"}
+_ODD_ZONES = "-09:30 -03:30 -02:30 +03:30 +04:30 +05:30 +05:45 +06:30 +08:45 +09:30 +10:30 +12:45 +13:45"
+ZONES = sorted(
+    [*(f"{hour:+03}:00" for hour in range(-12, 15)), *_ODD_ZONES.split()],
+    key=lambda zone: int(zone.replace(":", "")),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    shape: Shape
+    name: str
+    label: str
+    required: bool
+    text: str = ""
+    chosen: frozenset[str] = frozenset()
+    parts: Mapping[str, "Field"] = field(default_factory=dict[str, "Field"])
+    """An object's members by key, or an array's rows by number."""
+    zone: str = "+00:00"
+    """A time's offset."""
+    start: Any = MISSING
+    """The default that it was filled in with."""
+    is_untouched: bool = True
+
+    @property
+    def input(self) -> str | None:
+        """The type of its `input`. Free text has none: Enter and a paste must keep their line breaks."""
+        schema = self.shape.schema
+        if self.shape.control == "number":
+            return "text"
+        if self.shape.control not in ("line", "text"):
+            return None
+        is_one_line = self.shape.control == "line" and not {"format", "pattern"}.isdisjoint(schema)
+        return _INPUTS.get(str(schema.get("format")), "text" if is_one_line else None)
+
+    @property
+    def has_zone(self) -> bool:
+        return self.input in ("time", "datetime-local")
+
+    @property
+    def hint(self) -> str:
+        is_picked = self.has_zone or self.input == "date"
+        return hint_of(self.shape.schema, with_format=False) if is_picked else self.shape.hint
+
+    @property
+    def keyboard(self) -> str | None:
+        """A phone's number pad has no minus sign."""
+        schema = self.shape.schema
+        least = schema.get("minimum", schema.get("exclusiveMinimum", -1))
+        if self.shape.control != "number" or not isinstance(least, int | float) or least < 0:
+            return None
+        return "numeric" if schema.get("type") == "integer" else "decimal"
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    errors: dict[str, str] = field(default_factory=dict[str, str])
+    """By field name."""
+    places: dict[str, str] = field(default_factory=dict[str, str])
+    """The name of the field that each JSON Pointer into the answer came from."""
+
+
+def text_in(form: FormData, name: str) -> str:
+    """Browsers send every line break as CR LF."""
+    given = form.get(name)
+    return given.replace("\r\n", "\n") if isinstance(given, str) else ""
+
+
+def fields_of(shape: Shape, form: FormData | None) -> Field:
+    """Filled in from a form that was sent, or else with the schema's defaults."""
+    return _field(shape, "f", shape.title or "Your answer", True, form, MISSING)
+
+
+def _field(shape: Shape, name: str, label: str, required: bool, form: FormData | None, start: Any) -> Field:
+    start = shape.default if start is MISSING else start
+    made = Field(shape, name, label, required, start=start)
+    if shape.control == "object":
+        starts = cast("dict[str, Any]", start) if isinstance(start, dict) else {}
+        parts = {
+            key: _field(
+                each, f"{name}.{at}", each.title or key, key in shape.required, form, starts.get(key, MISSING)
+            )
+            for at, (key, each) in enumerate(shape.members.items())
+        }
+        return replace(made, parts=parts, is_untouched=all(each.is_untouched for each in parts.values()))
+    if shape.control == "array" and shape.item is not None:
+        first = replace(made, parts=dict(_rows(shape.item, made, None, start)))
+        made = first if form is None else replace(made, parts=dict(_rows(shape.item, made, form, start)))
+        return replace(made, is_untouched=list(typed_in(made)) == list(typed_in(first)))
+    first = _filled_in(made, start)
+    if form is None:
+        return first
+    if shape.options:
+        chosen = frozenset(str(each) for each in form.getlist(name) if each)
+        return replace(made, chosen=chosen, is_untouched=chosen == first.chosen)
+    text, zone = text_in(form, name), text_in(form, f"{name}.zone")
+    return replace(
+        made, text=text, zone=zone, is_untouched=text == first.text and (not text or zone in ("", first.zone))
+    )
+
+
+def _filled_in(made: Field, start: Any) -> Field:
+    shape = made.shape
+    if start is MISSING or start is None:
+        return made
+    if shape.options:
+        many = shape.control == "many" and isinstance(start, list)
+        wanted = set(map(values.digest, cast("list[Any]", start) if many else [start]))
+        chosen = (str(at) for at, each in enumerate(shape.options) if values.digest(each.value) in wanted)
+        return replace(made, chosen=frozenset(chosen))
+    if made.has_zone and (moment := _MOMENT.fullmatch(str(start)[:50])):
+        seconds = "" if moment[2] in (None, ":00") else moment[2]
+        return replace(made, text=moment[1] + seconds, zone=moment[4] if moment[4] in ZONES else "+00:00")
+    is_text = shape.control in ("text", "line") and isinstance(start, str)
+    return replace(made, text=visible(str(start)) if is_text else as_json(start))
+
+
+def typed_in(part: Field) -> Iterator[tuple[str, str]]:
+    """Each label with what stands in its field, if anything does."""
+    picked = [each.label for at, each in enumerate(part.shape.options) if str(at) in part.chosen]
+    if text := ", ".join(picked) or part.text:
+        yield part.label, text
+    for each in part.parts.values():
+        yield from typed_in(each)
+
+
+def _rows(item: Shape, array: Field, form: FormData | None, start: Any) -> Iterator[tuple[str, Field]]:
+    name = array.name
+    rows: dict[int, tuple[FormData | None, Any]]
+    if form is None:
+        starts = cast("list[Any]", start) if isinstance(start, list) else [MISSING] * array.required
+        rows = {number: (None, value) for number, value in enumerate(starts)}
+    else:
+        numbers = [int(each) for each in re.findall(r"[0-9]{1,9}", text_in(form, name))]
+        rows = {number: (form, MISSING) for number in numbers if form.get("remove") != f"{name}.{number}"}
+        if form.get("add") == name:
+            rows[max(numbers, default=-1) + 1] = (None, MISSING)
+    for place, (number, (typed, value)) in enumerate(list(rows.items())[:MAX_ROWS], 1):
+        label = f"{item.title or array.label} {place}"
+        yield str(number), _field(item, f"{name}.{number}", label, False, typed, value)
+
+
+def read(part: Field, reading: Reading, pointer: str = "") -> Any:
+    """The value of a field, or MISSING if it is left out.
+
+    Left out, a field with a default would get that back. So one that was emptied is sent as empty.
+    """
+    shape, is_blank = part.shape, _is_blank(part)
+    was_emptied = not part.is_untouched and part.start is not MISSING
+    is_left_alone = shape.control == "object" and part.is_untouched and part.start in (MISSING, None)
+    if not part.required and (is_left_alone or (is_blank and not was_emptied)):
+        return MISSING
+    reading.places[pointer] = part.name
+    if shape.nullable and (is_blank or (is_left_alone and pointer)):
+        return None
+    if part.is_untouched and part.text and part.start is not MISSING:
+        return part.start
+    if shape.control == "object":
+        members: dict[str, Any] = {}
+        for key, member in part.parts.items():
+            inner = pointer + schemas.pointer([key])
+            reading.places[inner] = member.name
+            if (value := read(member, reading, inner)) is not MISSING:
+                members[key] = value
+        return members
+    if shape.control == "array":
+        rows = [row for row in part.parts.values() if not _is_blank(row)]
+        return [read(row, reading, f"{pointer}/{at}") for at, row in enumerate(rows)]
+    try:
+        return _value(part)
+    except ValueError as error:
+        reading.errors[part.name] = str(error)
+        return None
+
+
+def _value(part: Field) -> Any:
+    picked = [each.value for at, each in enumerate(part.shape.options) if str(at) in part.chosen]
+    text = part.text.strip()
+    match part.shape.control:
+        case "many":
+            return picked
+        case "one" if len(picked) == 1:
+            return picked[0]
+        case "one":
+            raise ValueError("Choose one." + " With none, it would get its default." * (not part.required))
+        case "line" | "text" if not text and not part.required and part.input is None:
+            return ""
+        case _ if not text:
+            raise ValueError("Fill this in." + " Left empty, it would get its default." * (not part.required))
+        case "number":
+            return read_number(text, whole=part.shape.schema.get("type") == "integer")
+        case "json":
+            return parse_json(text)
+        case _ if part.has_zone and (moment := _MOMENT.fullmatch(text[:50])):
+            return f"{moment[1]}{moment[2] or ':00'}{moment[3] or ''}{moment[4] or part.zone}"
+        case "line":
+            return text if part.input else part.text.rstrip("\n")
+        case _:
+            return text if part.input else part.text
+
+
+def parse_json(text: str) -> Any:
+    try:
+        return pydantic_core.from_json(text, allow_inf_nan=False)
+    except ValueError as error:
+        raise ValueError(f"This is not valid JSON: {error}.") from None
+
+
+def _is_blank(part: Field) -> bool:
+    return not part.text.strip() and not any(part.chosen) and all(map(_is_blank, part.parts.values()))
+
+
+def beside_fields(problems: Mapping[str, str], places: Mapping[str, str]) -> dict[str, str]:
+    """Put each of `core`'s problems beside its field, or the nearest one that holds it."""
+    errors: dict[str, str] = {}
+    for pointer, problem in problems.items():
+        place = pointer
+        while place not in places:
+            place = place.rpartition("/")[0]
+        said = f"It{problem[2:]}." if problem.startswith("it ") else problem
+        errors.setdefault(places[place], said if place == pointer else f"{pointer[len(place) :]}: {problem}")
+    return errors

@@ -1,0 +1,125 @@
+"""The inbox for someone at this machine: a loopback server that starts when it is first needed."""
+
+import asyncio
+import math
+import socket
+import time
+from collections.abc import AsyncGenerator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Self
+from urllib.parse import urlencode
+
+import anyio
+
+from ...core import Continuations, Refusal, Store
+from ...core.identity import sign_ins
+from ..local_user import person
+from ..settings import Settings
+from . import browser
+
+if TYPE_CHECKING:
+    from starlette.types import Receive, Scope, Send
+
+_BUTTON_SECONDS = 10
+
+
+async def one_time_link(store: Store, url: str, path: str = "") -> str:
+    """Signs the OS user in at the server at `url`, and leads on to a path below its inbox."""
+    query = {"link": await sign_ins.new_link(store, person().name)} | ({"next": path} if path else {})
+    return f"{url}/inbox/sign-in?{urlencode(query, safe='/')}"
+
+
+class LocalInbox:
+    """An async context manager. Any task may use it while it is open."""
+
+    def __init__(self, settings: Settings, service: Continuations) -> None:
+        self._settings = settings
+        self._service = service
+        self._starting = anyio.Lock()
+        self._closing = anyio.Event()
+        self._server: tuple[str, asyncio.Task[None]] | None = None
+        self._button_free_at = -math.inf
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._closing.set()
+        with anyio.CancelScope(shield=True):
+            async with self._starting:
+                if self._server is not None:
+                    await self._server[1]
+
+    async def link(self, id: str) -> str:
+        """The page's plain URL, which signs nobody in. OSError if no loopback port can be had."""
+        return f"{self._settings.public_url or await self.start()}/inbox/{id}"
+
+    async def open(self, id: str) -> bool:
+        """Show the page in the local browser, with a one-time sign-in that only the browser is given."""
+        return await self._open(f"/{id}")
+
+    async def start(self, port: int = 0) -> str:
+        """The URL of the loopback server, which is started unless it runs."""
+        async with self._starting:
+            if self._closing.is_set():
+                raise RuntimeError("This LocalInbox is closed.")
+            if self._server is None:
+                from ..web.listening import bind, url_of
+
+                listener, ready = bind("127.0.0.1", port), anyio.Event()
+                url, task = url_of(listener), asyncio.create_task(self._serve(listener, ready))
+                task.add_done_callback(lambda _: ready.set())
+                with anyio.CancelScope(shield=True):
+                    await ready.wait()
+                if task.done():
+                    task.result()
+                self._server = url, task
+            return self._server[0]
+
+    async def _serve(self, listener: socket.socket, ready: anyio.Event) -> None:
+        # A task of its own, since the call that needs the server ends long before it does.
+        with listener:
+            async with self._listening(listener):
+                ready.set()
+                await self._closing.wait()
+
+    @asynccontextmanager
+    async def _listening(self, listener: socket.socket) -> AsyncGenerator[None]:
+        """Only the inbox. A whole app would also sweep and send, which our process sees to."""
+        from starlette.routing import Router
+
+        from ..web.listening import listening
+        from ..web.middleware import Middleware, Paths, Target
+        from ..web.runtime import Runtime
+        from .routes import open_door
+        from .signing_in import OPENER
+
+        settings = self._settings.model_copy(update={"public_url": None, "allowed_hosts": ()})
+        runtime = Runtime(settings, self._service)
+        opener = {OPENER: self._on_button} if browser.can_open(settings) else {}
+        async with open_door(runtime) as routes:
+            target = Target(Paths(".*", "own"), Router(routes, redirect_slashes=False), runtime)
+            middleware = Middleware(settings, lambda _: target)
+
+            async def app(scope: "Scope", receive: "Receive", send: "Send") -> None:
+                await middleware({**scope, "app": app, **opener}, receive, send)
+
+            async with listening(app, listener, runtime.stopping.set):
+                yield
+
+    async def _open(self, path: str) -> bool:
+        if not browser.can_open(self._settings):
+            return False
+        try:
+            url = await self.start()
+        except OSError:
+            return False
+        return await browser.open_url(await one_time_link(self._service.store, url, path))
+
+    async def _on_button(self, path: str) -> None:
+        # Any program on this machine can press it, and must not be able to bury the screen in tabs.
+        if (seconds := math.ceil(max(self._button_free_at - time.monotonic(), 0))) > 0:
+            raise Refusal("BUSY", f"A tab was opened a moment ago. Look for it, or try again in {seconds} s.")
+        self._button_free_at = time.monotonic() + _BUTTON_SECONDS
+        if not await self._open(path):
+            raise Refusal("NOT_FOUND", "No browser would open. Run `pausemesh inbox --print` for a link.")

@@ -1,0 +1,100 @@
+"""An agent's message as HTML. Its Markdown is drawn, and nothing in it is hidden or fetched."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from markupsafe import Markup, escape
+
+from ...core.text import visible
+
+_LONGEST = 20_000
+_NO_LETTER = re.compile(r"[\W_]+")
+_TAGS = {"h1": "h3", "h2": "h3", "h4": "h3", "h5": "h3", "h6": "h3"}
+
+
+class Message(NamedTuple):
+    html: Markup
+    has_markup: bool
+    """Then the page also offers it as it was written."""
+
+
+def drawn(written: str) -> Message:
+    text = written.replace("\r\n", "\n")
+    if len(text) <= _LONGEST:
+        # Before parsing, which would take a lone CR for a line break. Its `<U+…>` is no HTML tag.
+        tokens = _parser().parse(text := visible(text))
+        html = Markup("".join(_blocks(tokens)))
+        numbers = "".join(each.info for each in tokens if each.type == "list_item_open")
+        # Markdown drops some text, such as a table's surplus cells. Then none of it is drawn.
+        if _letters(html.striptags() + numbers) >= _letters(text):
+            marked = (each for block in tokens for each in (block, *(block.children or ())))
+            return Message(html, any(each.markup or each.tag in ("table", "a") for each in marked))
+    return Message(Markup('<p class="text">{}</p>').format(visible(text)), False)
+
+
+def in_one_line(written: str) -> str:
+    """For a list, without the commonest marks."""
+    return " ".join(re.sub(r"(?m)^ *(#+|[-*>]) |\*\*|`", "", written[:1000]).split())
+
+
+@cache
+def _parser() -> MarkdownIt:
+    parser = MarkdownIt("commonmark", {"html": False}).enable("table")
+    # Each of these hides characters, or shows others than were written.
+    parser.disable(["image", "reference", "entity", "escape", "autolink", "lheading"])
+    vars(parser)["normalizeLink"] = str
+    return parser
+
+
+def _letters(text: str) -> int:
+    return len(_NO_LETTER.sub("", text))
+
+
+def _blocks(tokens: Sequence[Token]) -> Iterator[str]:
+    for token in tokens:
+        if token.type == "inline":
+            yield from _inline(token.children or ())
+        elif token.type in ("fence", "code_block"):
+            yield Markup('<pre><span class="quiet">{}</span>{}</pre>').format(
+                token.info and f"{token.info}\n", token.content.removesuffix("\n")
+            )
+        elif token.type == "list_item_open" and token.info:
+            yield f'<li value="{int(token.info)}">'
+        elif not token.hidden:
+            yield _tag(token)
+
+
+def _inline(tokens: Sequence[Token]) -> Iterator[str]:
+    opened: list[Token | None] = []
+    for before, token in zip((None, *tokens), tokens, strict=False):
+        if token.type == "link_open":
+            opened.append(token)
+        elif token.type == "link_close" and (link := opened.pop()):
+            yield _address(str(link.attrs["href"]), str(link.attrs.get("title", "")))
+        elif token.nesting == 1:
+            # The marks in `__init__`, `2*3*4` and `logs/*/*` are part of the text.
+            inside_a_word = before is not None and before.content[-1:] not in ("", " ", "(", '"')
+            opened.append(None if token.markup == "__" or inside_a_word else token)
+            yield _tag(token) if opened[-1] else token.markup
+        elif token.nesting == -1:
+            yield _tag(token) if opened.pop() else token.markup
+        elif token.type == "code_inline":
+            yield Markup("<code>{}</code>").format(token.content)
+        else:
+            yield "<br>\n" if token.tag == "br" else escape(token.content)
+
+
+def _tag(token: Token) -> str:
+    return f"<{'/' * (token.nesting < 0)}{_TAGS.get(token.tag, token.tag)}>"
+
+
+def _address(href: str, title: str) -> Markup:
+    """Only the address itself is the link, so that no words can stand for another one."""
+    shown = escape(href)
+    if re.fullmatch(r"https?://[A-Za-z0-9.:-]+([/?#][!-~]*)?", href):
+        shown = Markup('<a href="{0}" target="_blank" rel="noreferrer noopener">{0}</a>').format(href)
+    return Markup(" ({}{})").format(shown, title and f" {title}")

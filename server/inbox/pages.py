@@ -1,0 +1,107 @@
+"""Turns a template into a response, under the inbox's content policy."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from importlib.resources import files
+from itertools import groupby
+from typing import Any, cast
+from urllib.parse import quote
+
+import anyio.to_thread
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+
+from ...core.display import actions
+from ...core.display.diffs import Line
+from ...core.text import shorten, visible
+from . import message, wording
+
+HEADERS = {
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "x-frame-options": "DENY",
+    # Under `no-referrer` a browser posts our own forms with `Origin: null`, which the middleware turns away.
+    "referrer-policy": "same-origin",
+    "cross-origin-opener-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    "x-robots-tag": "noindex",
+    "cache-control": "no-store",
+}
+_CONTEXT = 2
+STATIC = {
+    "inbox.css": "text/css",
+    "live.js": "text/javascript",
+    "keys.js": "text/javascript",
+    "forms.js": "text/javascript",
+    "icon.svg": "image/svg+xml",
+}
+
+
+def base_of(request: Request) -> str:
+    """The inbox's path, under any mount or public prefix, as it goes into a URL."""
+    return quote(request.scope.get("root_path", "").rstrip("/")) + "/inbox"
+
+
+def render(request: Request, template: str, status: int = 200, **context: Any) -> Response:
+    """With a `visitor` in the context, the page's header has their name and a way to sign out."""
+    given = {"base": base_of(request), "visitor": None, "stamp": _stamp()} | context
+    pieces = _templates().get_template(template).generate(given)
+    return HTMLResponse(b"".join(piece.encode("utf-8") for piece in pieces), status, HEADERS)
+
+
+async def render_long(request: Request, template: str, status: int = 200, **context: Any) -> Response:
+    """A template is Python, so the event loop gets its turns while a thread fills one in."""
+    return await anyio.to_thread.run_sync(partial(render, request, template, status, **context))
+
+
+@cache
+def static_file(name: str) -> bytes:
+    return (files(__package__ or "") / "static" / name).read_bytes()
+
+
+@cache
+def _stamp() -> str:
+    """Goes in the static files' addresses, so that browsers may keep them until they change."""
+    return hashlib.sha256(b"".join(map(static_file, STATIC))).hexdigest()[:12]
+
+
+def _as_text(value: Any) -> Any:
+    """Everything that a template prints passes here before it is escaped, so none can forget to."""
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return visible(value.replace("\r\n", "\n"))
+    return value
+
+
+def _folded(lines: Sequence[Line]) -> Iterator[tuple[bool, Sequence[Line]]]:
+    """Runs of a diff's lines, each with whether it is far from any change."""
+    runs = [(same, list(run)) for same, run in groupby(lines, lambda line: line.tone == "same")]
+    for index, (same, run) in enumerate(runs):
+        start, end = _CONTEXT * (index > 0), len(run) - _CONTEXT * (index < len(runs) - 1)
+        if same and len(runs) > 1 and end - start > _CONTEXT:
+            yield from ((False, run[:start]), (True, run[start:end]), (False, run[end:]))
+        else:
+            yield False, run
+
+
+@cache
+def _templates() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__ or ""),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_as_text,
+        auto_reload=False,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    filters = {"json": actions.as_json, "folded": _folded, "one_line": partial(visible, one_line=True)}
+    cast("Any", environment).filters.update(filters)
+    cast("Any", environment).globals.update(
+        actions=actions, message=message, wording=wording, shorten=shorten
+    )
+    return environment

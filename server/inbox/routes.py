@@ -1,0 +1,70 @@
+"""The inbox's routes."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+
+import anyio
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import BaseRoute, Route
+
+from ...core import Refusal
+from ..web.open_requests import OpenRequests
+from ..web.problems import STATUS
+from ..web.runtime import Runtime
+from . import access, continuation, deciding, live, overview, pages, sign_on, signing_in
+
+Handler = Callable[[OpenRequests, Request, access.Visitor], Awaitable[Response]]
+
+
+@asynccontextmanager
+async def open_door(runtime: Runtime) -> AsyncGenerator[Sequence[BaseRoute]]:
+    requests = OpenRequests(runtime)
+
+    def signed_in(path: str, handler: Handler, method: str = "GET") -> Route:
+        async def endpoint(request: Request) -> Response:
+            visitor = None
+            try:
+                visitor = await access.visitor(runtime, request)
+                if visitor is not None:
+                    return await handler(requests, request, visitor)
+                if method == "POST":
+                    return await signing_in.after_a_form(runtime, request)
+                # An event source that is refused stays closed, where one that is redirected would ask again.
+                return Response(status_code=401) if handler is live.changes else access.to_sign_in(request)
+            except Refusal as refusal:
+                shown = {"visitor": visitor, "refusal": refusal, "unsent": await access.typed_texts(request)}
+                return pages.render(request, "refused.html", STATUS[refusal.code], **shown)
+
+        return Route(path, endpoint, methods=[method])
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(requests.release_on_stop)
+        try:
+            yield [
+                Route("/", _to_the_list),
+                *signing_in.routes(runtime),
+                *sign_on.routes(runtime),
+                Route("/inbox/static/{name}", _static),
+                signed_in("/inbox", overview.page),
+                signed_in("/inbox", overview.settle_several, "POST"),
+                signed_in("/inbox/", overview.page),
+                signed_in("/inbox/audit", overview.audit),
+                signed_in("/inbox/changes", live.changes),
+                signed_in("/inbox/{id}", continuation.page),
+                signed_in("/inbox/{id}", deciding.submit, "POST"),
+            ]
+        finally:
+            group.cancel_scope.cancel()
+
+
+async def _to_the_list(request: Request) -> Response:
+    return RedirectResponse(pages.base_of(request), 303)
+
+
+async def _static(request: Request) -> Response:
+    name = request.path_params["name"]
+    if name not in pages.STATIC:
+        raise Refusal("NOT_FOUND", "The inbox has no such file. Reload the page.")
+    headers = pages.HEADERS | {"cache-control": "max-age=31536000, immutable"}
+    return Response(pages.static_file(name), headers=headers, media_type=pages.STATIC[name])

@@ -1,0 +1,171 @@
+"""Signing in and out. A GET only shows a form, so whatever opens links by itself spends none."""
+
+import secrets
+from collections.abc import Awaitable, Callable
+from functools import partial
+from urllib.parse import urlencode
+
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.routing import Route
+
+from ...core import Refusal
+from ...core.credentials import is_loopback
+from ...core.identity import sign_ins
+from ..web.failed_sign_ins import FailedSignIns
+from ..web.problems import STATUS, store_is_unavailable
+from ..web.runtime import Runtime
+from . import access, discovery
+from .pages import base_of, render
+
+OPENER = "pausemesh.opener"
+"""Where in the ASGI scope the on-demand loopback server, and no other, leaves its `Opener`."""
+
+Opener = Callable[[str], Awaitable[None]]
+"""Opens a path below the inbox in this machine's browser, with a one-time link, or raises a Refusal."""
+
+
+def routes(runtime: Runtime) -> list[Route]:
+    failed = FailedSignIns(runtime.settings.max_failed_sign_ins)
+
+    async def sign_in(request: Request) -> Response:
+        return await (
+            _sign_in(runtime, failed, request) if request.method == "POST" else _ask(runtime, request)
+        )
+
+    return [
+        Route("/inbox/sign-in", sign_in, methods=["GET", "POST"]),
+        Route("/inbox/sign-in/browser", partial(_open_browser, runtime), methods=["POST"]),
+        Route(f"/inbox{discovery.PROOF}", partial(_prove, runtime)),
+        Route("/inbox/sign-out", partial(_sign_out, runtime), methods=["POST"]),
+    ]
+
+
+async def after_a_form(runtime: Runtime, request: Request) -> Response:
+    problem = "Your sign-in had ended, so nothing was recorded. Sign in, and send it again."
+    unsent = await access.typed_texts(request)
+    return await page(runtime, request, access.this_page(request), 401, problem=problem, unsent=unsent)
+
+
+async def _ask(runtime: Runtime, request: Request) -> Response:
+    back = access.way_back(request.query_params.get("next"))
+    if await access.visitor(runtime, request):
+        return RedirectResponse(base_of(request) + back, 303)
+    # Behind a proxy that does not say that it ends TLS, only the form's Origin will tell.
+    if not access.may_sign_in(runtime, request) and (runtime.settings.public_url or "").startswith("http:"):
+        raise Refusal("NOT_ALLOWED", sign_ins.NOT_OVER_PLAIN_HTTP)
+    return await page(runtime, request, back, link=request.query_params.get("link"))
+
+
+async def _sign_in(runtime: Runtime, failed: FailedSignIns, request: Request) -> Response:
+    store = runtime.service.store
+    if not access.may_sign_in(runtime, request):
+        raise Refusal("NOT_ALLOWED", sign_ins.NOT_OVER_PLAIN_HTTP)
+    await access.visitor(runtime, request)  # It refuses if the store is unavailable.
+    seal = await access.seal_of(store)
+    try:
+        form = await access.form_with(request, csrf_of(seal, request))
+    except Refusal:
+        problem = "This form is out of date, or cookies are off for this site. Allow them, and try again."
+        return await page(runtime, request, "", 403, problem=problem)
+    back, link, key = access.way_back(form.get("next")), form.get("link"), form.get("key", "")
+    try:
+        secret = await (
+            sign_ins.with_link(store, str(link), str(form["csrf"]))
+            if link
+            else sign_ins.with_key(store, str(key).strip())
+        )
+    except Refusal as refusal:
+        if refusal.code not in ("UNAUTHENTICATED", "NOT_ALLOWED"):
+            raise store_is_unavailable() from None
+        if seconds := failed.add(request.client.host if request.client else ""):
+            problem = f"Too many sign-ins have failed. Check the key or link, and try again in {seconds} s."
+            response = await page(runtime, request, back, 429, problem=problem)
+            response.headers["retry-after"] = str(seconds)
+            return response
+        place = "problem" if link else "key_problem"
+        return await page(runtime, request, back, STATUS[refusal.code], **{place: refusal.message})
+    return await enter(runtime, request, secret, back)
+
+
+async def enter(runtime: Runtime, request: Request, secret: str, back: str) -> Response:
+    """Gives the browser its new sign-in, in place of any that it has."""
+    store = runtime.service.store
+    if not access.may_sign_in(runtime, request):
+        raise Refusal("NOT_ALLOWED", sign_ins.NOT_OVER_PLAIN_HTTP)
+    if (before := await access.visitor(runtime, request)) and before.sign_in:
+        await sign_ins.revoke(store, before.sign_in)
+    response = RedirectResponse(base_of(request) + back, 303)
+    access.set_cookie(runtime, request, response, (await access.seal_of(store)).cookie, secret)
+    return response
+
+
+async def _open_browser(runtime: Runtime, request: Request) -> Response:
+    if (opener := _opener(request)) is None:
+        raise Refusal("NOT_FOUND", "This server opens no browser. Sign in with a key or a one-time link.")
+    back = ""
+    try:
+        form = await access.form_with(request, csrf_of(await access.seal_of(runtime.service.store), request))
+        await opener(back := access.way_back(form.get("next")))
+    except Refusal as refusal:
+        told = store_is_unavailable() if refusal.code == "STORE_UNAVAILABLE" else refusal
+        return await page(runtime, request, back, STATUS[told.code], problem=told.message)
+    return await page(runtime, request, back, opened=True)
+
+
+async def _sign_out(runtime: Runtime, request: Request) -> Response:
+    response = RedirectResponse(f"{base_of(request)}/sign-in", 303)
+    if visitor := await access.visitor(runtime, request):
+        await access.checked_form(request, visitor)
+        if visitor.sign_in:
+            await sign_ins.revoke(runtime.service.store, visitor.sign_in)
+        access.set_cookie(
+            runtime, request, response, (await access.seal_of(runtime.service.store)).cookie, ""
+        )
+    return response
+
+
+async def _prove(runtime: Runtime, request: Request) -> Response:
+    host, port = request.scope.get("server") or ("", 0)
+    ours = [runtime.settings.public_url, f"http://{host}:{port}", f"http://[{host}]:{port}"]
+    try:
+        answer = await discovery.answer(
+            runtime.service.store, request.query_params.get("challenge", ""), ours
+        )
+    except Refusal:
+        raise store_is_unavailable() from None
+    return PlainTextResponse(answer or "", 200 if answer else 404)
+
+
+def _opener(request: Request) -> Opener | None:
+    return request.scope.get(OPENER) if request.client and is_loopback(request.client.host) else None
+
+
+def csrf_of(seal: access.Seal, request: Request) -> str | None:
+    """Before a sign-in, a form is tied to its browser by a cookie that does nothing else."""
+    browser = request.cookies.get(f"{seal.cookie}-form")
+    return seal.on("signing-in", browser) if browser else None
+
+
+async def page(
+    runtime: Runtime, request: Request, back: str, status: int = 200, **context: object
+) -> Response:
+    seal, fresh = await access.seal_of(runtime.service.store), secrets.token_urlsafe(16)
+    known = csrf_of(seal, request)
+    shown = {"link": None, "problem": None, "key_problem": None, "opened": False, "unsent": ()} | context
+    response = render(
+        request,
+        "sign_in.html",
+        status,
+        csrf=known or seal.on("signing-in", fresh),
+        next=back,
+        sign_on=runtime.sign_on
+        and f"{runtime.settings.public_url}/inbox/oidc/login?{urlencode({'next': back})}",
+        opens_browser=_opener(request) is not None,
+        **shown,
+    )
+    # This page's address may hold a link. With `no-referrer` its form would be sent with `Origin: null`.
+    response.headers["referrer-policy"] = "strict-origin"
+    if not known:
+        access.set_cookie(runtime, request, response, f"{seal.cookie}-form", fresh)
+    return response

@@ -1,1 +1,0 @@
-"""For someone at this machine: its browser, an inbox on loopback, and finding a server that runs."""

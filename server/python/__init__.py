@@ -1,1 +1,0 @@
-"""The Python surface: `connect`, `connect_async` and `requires_approval`."""

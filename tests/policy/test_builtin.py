@@ -1,0 +1,128 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from pausemesh.policy.builtin import NO_FILE, every_rule
+from pausemesh.policy.examples import failures
+from pausemesh.policy.judging import judge
+from pausemesh.policy.parsing import from_text
+from pausemesh.policy.rules import PolicyError
+
+
+def verdict(line):
+    return judge([NO_FILE], "shell", {"command": line, "cwd": "/home/me/app"}, protected=["/mesh"])
+
+
+def test_it_asks_about_at_most_two_of_two_hundred_everyday_commands():
+    text = Path(__file__).with_name("everyday_commands.txt").read_text(encoding="utf-8")
+    lines = [each.replace("\n  ", "\n") for each in re.split(r"\n(?!  )", text.strip())[1:]]
+    assert len(set(lines)) == 200
+    stopped = {line: verdict(line).decision for line in lines if verdict(line).decision != "allow"}
+    assert len(stopped) <= 2, stopped
+    assert "deny" not in stopped.values()
+
+
+def test_each_rule_has_a_message_and_examples_that_hold():
+    assert all(rule.message and rule.matches and rule.misses for rule in every_rule())
+    assert not list(failures(NO_FILE._replace(rules=every_rule()), "/home/me/app"))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "rm -rf node_modules src",
+        "rm -rf build/../src",
+        "rm -rf build/..",
+        "rm -rf dist -- -src",
+        "rm -rf {dist,src}",
+        "rm -rf dist *",
+        "rm -rf dist $(ls)",
+        "rm -rf /tmp/a/b",
+        "rm -rf /tmp",
+        "rm -rf dist; rm -rf src",
+        "ls | xargs rm -rf dist",
+        "ls | xargs -I dist rm -rf dist",
+        "Remove-Item src -Recurse -Force",
+    ],
+)
+def test_deleting_what_can_be_rebuilt_excuses_nothing_beside_it(line):
+    assert [rule.name for rule in verdict(line).rules] == ["delete"]
+
+
+def under(*policies, line=None, tool="shell", **more):
+    read = [from_text(text, "policy.toml") for text in policies]
+    return judge(read, tool, {"command": line, "cwd": "/app"} if line else {}, protected=["/mesh"], **more)
+
+
+def allow(matcher):
+    return f'[[rule]]\nname = "mine"\ndecision = "allow"\n{matcher}\n'
+
+
+@pytest.mark.parametrize("policy", ["", '[[rule]]\ndecision = "ask"\ncommand = "deploy"'])
+def test_they_apply_beside_any_policy(policy):
+    assert [rule.name for rule in under(policy, line="rm -rf ~").rules] == ["delete"]
+
+
+@pytest.mark.parametrize(
+    ("matcher", "line", "decision"),
+    [
+        ('command = "git push --force-with-lease"', "git push --force-with-lease origin fix", "allow"),
+        ('command = "git push --force-with-lease"', "git push --force-with-lease --mirror", "ask"),
+        ('command = "git push --force-with-lease"', "git push --force-with-lease origin :old", "ask"),
+        ('command = "git push --force-with-lease"', "git push --force-with-lease; git push -f", "ask"),
+        ('command = "git push --force*"', "git push --force", "allow"),
+        ('command = "git push"', "git push --force", "ask"),
+        ('command = "git push *"', "git push --force", "ask"),
+        ('command = "git push -*"', "git push --force", "ask"),
+        ('command = "*"', "shred notes", "ask"),
+        ('tool = "shell"', "git push --force", "ask"),
+        ('command = "rm -rf"\noperands = ["out"]', "rm -rf out", "allow"),
+        ('command = "rm -rf"\noperands = ["out"]', "rm -rf out src", "ask"),
+        ('command = "npx prisma migrate reset"', "npx prisma migrate reset", "allow"),
+        ('command = "rm -rf out"', "rm -rf out", "allow"),
+        ('command = "rm -rf out"', "rm -rf out ~", "ask"),
+        ('command = "git push -f origin scratch"', "git push -f origin scratch main", "ask"),
+        ('command = "kubectl delete pod"', "kubectl delete pod web-1", "allow"),
+        ('command = "npx"', "npx prisma migrate reset", "ask"),
+    ],
+)
+def test_an_allow_lifts_one_only_by_naming_what_it_asks_about(matcher, line, decision):
+    assert under(allow(matcher), line=line).decision == decision
+
+
+@pytest.mark.parametrize(
+    ("glob", "decision"), [("billing/refund", "allow"), ("billing/*", "allow"), ("*", "ask"), ("*/*", "ask")]
+)
+def test_an_allow_lifts_the_rule_on_guarded_tools_by_naming_the_tool_or_its_server(glob, decision):
+    assert under(allow(f'tool = "{glob}"'), tool="billing/refund", read_only=False).decision == decision
+
+
+def test_one_never_loosens_the_default():
+    assert under('default = "deny"', line="git push --force").decision == "deny"
+
+
+@pytest.mark.parametrize(
+    ("policy", "other"), [('disable = ["force-push"]', "ask"), ("builtin = false", "allow")]
+)
+def test_they_can_be_switched_off_but_protect_stays(policy, other):
+    lines = ("git push --force", "npm publish", "pausemesh approve k3v9")
+    assert [under(policy, line=line).decision for line in lines] == ["allow", other, "deny"]
+
+
+@pytest.mark.parametrize("command", ["phone", "watch", "backup x.db", "undo --force"])
+def test_no_allow_lifts_protect(command):
+    line = f"pausemesh {command}"
+    assert under(allow(f'command = "{line}"'), line=line).decision == "deny"
+
+
+@pytest.mark.parametrize("name", ["force-psuh", "protect"])
+def test_a_name_that_cannot_be_disabled_is_refused_with_its_line(name):
+    with pytest.raises(PolicyError, match=f"line 2.*{name}"):
+        under(f'\ndisable = ["{name}"]')
+
+
+@pytest.mark.parametrize("lenient", ["builtin = false", allow('command = "git push --force"')])
+def test_of_a_local_and_a_teams_policy_the_stricter_wins(lenient):
+    pairs = [(lenient, ""), ("", lenient), (lenient, lenient)]
+    assert [under(*pair, line="git push --force").decision for pair in pairs] == ["ask", "ask", "allow"]
