@@ -58,7 +58,7 @@ class ToolCall:
         return refusal.waits_for if self.can_be_replayed else None
 
 
-class Connection(Protocol):
+class WithdrawsQuestions(Protocol):
     """Ends a tool call's open questions, and its approvals that have not run. Returns all as they were."""
 
     def withdraw_now(self, tool_call: ToolCall, reason: str) -> list[Continuation]: ...
@@ -66,7 +66,7 @@ class Connection(Protocol):
     async def withdraw(self, tool_call: ToolCall, reason: str) -> list[Continuation]: ...
 
 
-CONNECTIONS = WeakSet[Connection]()
+CONNECTIONS = WeakSet[WithdrawsQuestions]()
 """Those of the decorated functions. A tool that is denied never runs, so it cannot say which it uses."""
 
 

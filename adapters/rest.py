@@ -15,14 +15,14 @@ POLICY = "/v1/policy"
 _PATHS = {"pause": _ALL, "list": _ALL, "get": ONE, "wait": ONE, "history": f"{ONE}/events"}
 
 
-class Route(NamedTuple):
+class RestRoute(NamedTuple):
     method: Literal["GET", "POST"]
     """The arguments of a GET are its query, and those of a POST its body."""
     path: str
 
 
 ROUTES = {
-    name: Route("POST" if operation.changes else "GET", _PATHS.get(name, f"{ONE}/{name}"))
+    name: RestRoute("POST" if operation.changes else "GET", _PATHS.get(name, f"{ONE}/{name}"))
     for name, operation in OPERATIONS.items()
 }
 

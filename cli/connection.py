@@ -34,7 +34,7 @@ _LAST_TRY = "pausemesh.last_try"
 
 
 @dataclass(frozen=True)
-class Connection:
+class CliConnection:
     operations: Operations
     resolve: Callable[[str], Awaitable[str]]
     """From a prefix to the one id that begins with it."""
@@ -64,13 +64,13 @@ def standing(caller: Caller) -> tuple[Caller, timedelta]:
 
 
 @asynccontextmanager
-async def connect(caller: Caller, *, retry: bool = True) -> AsyncGenerator[Connection]:
+async def connect(caller: Caller, *, retry: bool = True) -> AsyncGenerator[CliConnection]:
     """A server goes by the key, and not by `caller`. Leave `retry` off to do the repeating yourself."""
     settings = invocation.settings()
     configure_logs("debug" if settings.log_level == "debug" else "error")
     if settings.url:
         async with client_of(settings, retry=retry) as client:
-            yield Connection(client, client.resolve)
+            yield CliConnection(client, client.resolve)
         return
     progress = Progress("")
     async with open_service(settings, progress=progress.stage) as service:
@@ -83,7 +83,7 @@ async def connect(caller: Caller, *, retry: bool = True) -> AsyncGenerator[Conne
             notices = sending_in_passing(settings, service, partial(_owe_last_try, settings))
         async with notices:
             try:
-                yield Connection(acting, acting.resolve)
+                yield CliConnection(acting, acting.resolve)
             finally:
                 progress.wipe()
 
@@ -103,7 +103,7 @@ def _owe_last_try(settings: Settings, seconds: float) -> None:
     root.meta[_LAST_TRY] = seconds
 
 
-def run(caller: Caller, work: Callable[[Connection], Awaitable[T]], *, retry: bool = True) -> T:
+def run(caller: Caller, work: Callable[[CliConnection], Awaitable[T]], *, retry: bool = True) -> T:
     """Prompts belong between two runs: inside an event loop, Ctrl-C would not interrupt one."""
 
     async def connected() -> T:
@@ -116,7 +116,7 @@ def run(caller: Caller, work: Callable[[Connection], Awaitable[T]], *, retry: bo
 def perform(caller: Caller, operation: ViewOperation, **arguments: Any) -> Continuation:
     """`id` may be a prefix."""
 
-    async def work(connection: Connection) -> Continuation:
+    async def work(connection: CliConnection) -> Continuation:
         if "id" in arguments:
             arguments["id"] = await connection.resolve(arguments["id"])
         return await connection.operations.perform(operation, arguments)

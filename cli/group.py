@@ -9,7 +9,7 @@ import click
 
 from ..core.errors import innermost
 from ..server import cycle_collector
-from .invocation import Failure, Misuse, shared_options
+from .invocation import CommandFailed, Misuse, shared_options
 from .ui import terminal
 
 # A module is imported only when one of its commands is used. Help lists them in this order.
@@ -90,7 +90,7 @@ def _end(error: BaseException) -> NoReturn:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise click.exceptions.Exit(_PIPE_CLOSED) from None
     if isinstance(error, OSError):
-        raise Failure(str(error)) from None
+        raise CommandFailed(str(error)) from None
     if isinstance(error, Exception):
         from ..core import Refusal
         from ..server.settings import SettingsError

@@ -15,7 +15,7 @@ C = TypeVar("C", bound=click.Command)
 _ON_A_STORE = ("key", "serve", "mcp", "install", "inbox", "sign-in", "gc", "export", "import", "migrate")
 
 
-class Failure(click.ClickException):
+class CommandFailed(click.ClickException):
     """Ends the command with one line on standard error."""
 
     def show(self, file: IO[Any] | None = None) -> None:
@@ -24,7 +24,7 @@ class Failure(click.ClickException):
         terminal.tell(f"pausemesh: {visible(self.message, one_line=True)}")
 
 
-class Misuse(Failure):
+class Misuse(CommandFailed):
     exit_code = 2
 
 

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from . import calls, policy, snapshots, values
-from .arguments import Claim, Report, Steer, Stop, whole_action
+from .arguments import Claim, Report, SteerWork, Stop, whole_action
 from .asking import require_pending
 from .draft import MAX_SECRETS, Draft
 from .errors import Code, Refusal
@@ -12,7 +12,7 @@ from .times import format_duration, format_instant
 
 CLAIMS = "claims"
 
-_STANDS: dict[Stage, tuple[Code, str]] = {
+_REFUSALS_BY_STAGE: dict[Stage, tuple[Code, str]] = {
     "pending": ("STILL_PENDING", "It has no answer yet. Wait for one, or cancel it."),
     "denied": ("DENIED", "It was denied, so there is nothing to do."),
     "answered": ("INVALID_REQUEST", "Nobody has claimed this, so there is no holder to reach."),
@@ -34,19 +34,19 @@ _AFTER_REPORT: dict[Instruction, str] = {
 }
 
 
-def _stands(stage: Stage, state: State) -> Refusal:
+def _refusal_for_stage(stage: Stage, state: State) -> Refusal:
     if stage in ("cancelled", "expired"):
         require_pending(state)
-    return Refusal(*_STANDS[stage])
+    return Refusal(*_REFUSALS_BY_STAGE[stage])
 
 
 def claim(draft: Draft, request: Claim) -> None:
     state, limits = draft.state, draft.limits
     takeover = state.stage == "lost"
     if takeover and state.stop_requested:
-        raise _stands("abandoned", state)
+        raise _refusal_for_stage("abandoned", state)
     if state.stage not in ("answered", "unclaimed") and not (takeover and request.takeover):
-        raise _stands(state.stage, state)
+        raise _refusal_for_stage(state.stage, state)
     if any(each.stage == "held" for each in draft.followed):
         raise Refusal("ALREADY_CLAIMED", "An earlier run of this call is at work again. Do not run it.")
     if request.action is not None and values.digest(whole_action(request.action)) != values.digest(
@@ -89,9 +89,9 @@ def claim_again(draft: Draft, attempt: int) -> None:
     if state.attempt != attempt:
         raise Refusal("STALE_CLAIM", "Another worker has taken this over since. Do not run it.")
     if state.stage in ("held", "lost") and state.stop_requested:
-        raise _stands("abandoned", state)
+        raise _refusal_for_stage("abandoned", state)
     if state.stage != "held":
-        raise _stands(state.stage, state)
+        raise _refusal_for_stage(state.stage, state)
     secret = draft.issue(CLAIMS, "pmc_")
     if secret is None:
         raise Refusal(
@@ -122,7 +122,7 @@ def report(draft: Draft, request: Report) -> None:
     state, by = draft.state, draft.caller.actor(draft.caller.via)
     if state.stage in ("done", "failed", "stopped"):
         if request.outcome != state.stage or values.digest(request.result) != values.digest(state.result):
-            code, _ = _STANDS[state.stage]
+            code, _ = _REFUSALS_BY_STAGE[state.stage]
             raise Refusal(code, f"It was reported as {state.stage} already, and that report stands.")
     elif request.outcome != "progress":
         draft.append(request.outcome, by, result=request.result, snapshot=snapshots.outcome_snapshot(draft))
@@ -149,11 +149,11 @@ def instruct(draft: Draft, request: Report) -> None:
         draft.extra["next"] = _AFTER_REPORT[instruction]
 
 
-def steer(draft: Draft, request: Steer) -> None:
+def steer(draft: Draft, request: SteerWork) -> None:
     state = draft.state
     _require_attempt(state, request.attempt)
     if state.stage != "held":
-        raise _stands(state.stage, state)
+        raise _refusal_for_stage(state.stage, state)
     if len(values.encode([state.steers, request.text])) > draft.limits.max_request_bytes:
         raise Refusal("TOO_LARGE", "This attempt has as many steers as it can hold. Stop it instead.")
     draft.append("steered", draft.caller.actor(draft.caller.via), attempt=state.attempt, text=request.text)
@@ -172,7 +172,7 @@ def stop(draft: Draft, request: Stop) -> None:
         case "lost":
             draft.append("abandoned", by, attempt=state.attempt, reason=request.reason)
         case stage:
-            raise _stands(stage, state)
+            raise _refusal_for_stage(stage, state)
 
 
 def _require_attempt(state: State, attempt: int | None) -> None:

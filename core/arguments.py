@@ -143,7 +143,7 @@ class Wait(Get):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Diff(Get):
+class DiffWorkspace(Get):
     workspace: Text | None = None
     outcome: bool = False
 
@@ -190,7 +190,7 @@ class Report(Change):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Steer(Change):
+class SteerWork(Change):
     text: Text
     attempt: Count | None = None
 

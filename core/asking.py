@@ -78,7 +78,7 @@ def pause(
         by=caller.actor(caller.via),
         data={name: value for name, value in data.items() if value is not None},
     )
-    event = formats.stamped(event, data["kind"])
+    event = formats.with_schema_version(event, data["kind"])
     draft = Draft(lifecycle.apply(None, event), Loaded(None, 0, {}, now), caller, limits)
     draft.events.append(event)
     issue_token(draft)

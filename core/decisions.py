@@ -24,7 +24,7 @@ def _nothing(draft: Draft, request: object, attempt: int = 0) -> None:
 
 
 @dataclass(frozen=True, slots=True)
-class Rule(Generic[A]):
+class Decider(Generic[A]):
     decide: Callable[[Draft, A], None]
     permit: Callable[[Draft, A], object] = _nothing
     repeat: Callable[[Draft, A, int], None] = _nothing
@@ -49,29 +49,29 @@ def _pin(draft: Draft, request: arguments.Pin) -> None:
         draft.append("pinned" if request.pinned else "unpinned", draft.caller.actor(draft.caller.via))
 
 
-RULES: dict[str, Rule[Any]] = {
-    "pin": Rule(_pin, lambda d, _: authority.require_person(d.caller, "pin")),
-    "resume": Rule(asking.resume, asking.may_resume, marks=(asking.TOKENS,)),
-    "cancel": Rule(asking.cancel),
-    "claim": Rule(
+RULES: dict[str, Decider[Any]] = {
+    "pin": Decider(_pin, lambda d, _: authority.require_person(d.caller, "pin")),
+    "resume": Decider(asking.resume, asking.may_resume, marks=(asking.TOKENS,)),
+    "cancel": Decider(asking.cancel),
+    "claim": Decider(
         acting.claim,
         lambda draft, _: authority.require_agent(draft.caller, "claim"),
         lambda draft, _, attempt: acting.claim_again(draft, attempt),
         (acting.CLAIMS,),
     ),
-    "report": Rule(
+    "report": Decider(
         acting.report,
         _may_report,
         lambda draft, request, _: acting.instruct(draft, request),
         (acting.CLAIMS,),
     ),
-    "steer": Rule(acting.steer, lambda d, _: authority.require_person(d.caller, "steer")),
-    "stop": Rule(acting.stop, _may_stop),
+    "steer": Decider(acting.steer, lambda d, _: authority.require_person(d.caller, "steer")),
+    "stop": Decider(acting.stop, _may_stop),
 }
-EVICT = Rule(snapshots.evict)
-STRIKE = Rule(asking.strike_revoked)
+EVICT = Decider(snapshots.evict)
+STRIKE = Decider(asking.strike_revoked)
 # A new pause has nothing to load, so only its repeats come this way.
-PAUSE_AGAIN = Rule(_nothing, repeat=lambda draft, _, __: asking.issue_token(draft), marks=(asking.TOKENS,))
+PAUSE_AGAIN = Decider(_nothing, repeat=lambda draft, _, __: asking.issue_token(draft), marks=(asking.TOKENS,))
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,7 +101,7 @@ class Step(NamedTuple):
     """One operation on one continuation. With no rule it only reads."""
 
     id: str
-    rule: Rule[Any] | None = None
+    rule: Decider[Any] | None = None
     request: arguments.Arguments | None = None
     key: IdempotencyKey | None = None
     if_pending: bool = False
@@ -115,7 +115,9 @@ class Step(NamedTuple):
         return (*marks, self.key.mark) if self.key else marks
 
 
-def look(step: Step, loaded: Loaded, caller: Caller, limits: Limits, followed: Sequence[State] = ()) -> Draft:
+def load_for_caller(
+    step: Step, loaded: Loaded, caller: Caller, limits: Limits, followed: Sequence[State] = ()
+) -> Draft:
     """The continuation as of now, for a caller who may know of it. Even a refusal commits this much."""
     if loaded.state is not None:
         draft = Draft(loaded.state, loaded, caller, limits)

@@ -14,7 +14,7 @@ from .identity.answering import Permission
 from .identity.authority import Caller
 from .limits import Limits, check_total
 from .model import Actor, Event, EventType, State
-from .policy import Policy
+from .policy import PolicySource
 from .ports import Loaded, Write
 from .workspaces import Workspaces
 
@@ -27,7 +27,7 @@ _NOTHING = Permission()
 _CALLERS_OWN = ("choices", "schema", "action", "metadata", "arguments_schema", "answer", "result")
 
 
-class Unobserved(Exception):
+class NeedsWorkspace(Exception):
     """A decision needs a look at a workspace. The service takes it, and decides again."""
 
     def __init__(self, look: Callable[[Workspaces | None], Awaitable[Any]]) -> None:
@@ -45,7 +45,7 @@ class Draft:
         self.extra: dict[str, Any] = {}
         """What only this call's result shows."""
         self.observed: Any = None
-        self.policy: Policy | None = None
+        self.policy: PolicySource | None = None
         self.roster = demands.NOBODY
         self.permission = _NOTHING
         """What `may_resume` found."""
@@ -58,7 +58,7 @@ class Draft:
     def observe(self, look: Callable[[Workspaces | None], Awaitable[T]]) -> T:
         """Decisions do no I/O, and this way none is done for a call that an earlier check refuses."""
         if self.observed is None:
-            raise Unobserved(look)
+            raise NeedsWorkspace(look)
         return self.observed
 
     def mark(self, name: str) -> str | None:
@@ -75,7 +75,7 @@ class Draft:
         event = Event(
             id=self.state.id, version=self.state.version + 1, type=type, at=self.now, by=by, data=data
         )
-        event = formats.stamped(event, self.state.kind)
+        event = formats.with_schema_version(event, self.state.kind)
         state = lifecycle.apply(self.state, event)
         for name in ("answer", "result"):
             if isinstance(data.get(name), (dict, list)):

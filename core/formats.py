@@ -82,7 +82,7 @@ def newer(what: str) -> Newer:
     return Newer("UNSUPPORTED_VERSION", f"{what} is from a newer release. Upgrade PauseMesh.")
 
 
-def stamped(event: Event, kind: Kind) -> Event:
+def with_schema_version(event: Event, kind: Kind) -> Event:
     """With the lowest format that reads it. A head has the highest of its log."""
     needed = max((ADDED[name] for name in ADDED.keys() & _uses(event, kind)), default=1)
     return replace(event, schema_version=needed) if needed > event.schema_version else event

@@ -94,19 +94,19 @@ def finished_at(state: State) -> datetime | None:
     return state.expires_at if state.stage == "expired" else state.updated_at
 
 
-class Listed(NamedTuple):
+class ListedUntil(NamedTuple):
     always: bool
     until: datetime
 
 
-def listed(state: State) -> Listed:
+def listed(state: State) -> ListedUntil:
     """How long the default list shows it if nothing but time happens to it."""
     if state.stage == "abandoned":
-        return Listed(False, datetime(1970, 1, 1, tzinfo=UTC))  # However far the clock steps back.
+        return ListedUntil(False, datetime(1970, 1, 1, tzinfo=UTC))  # However far the clock steps back.
     until = (state.settled_at or state.expires_at) + RECENT
     if state.stage == "unclaimed" and state.claim_by is not None:
         until = max(until, state.claim_by)
-    return Listed(state.stage in ("held", "lost"), until)
+    return ListedUntil(state.stage in ("held", "lost"), until)
 
 
 def fold(events: Iterable[Event]) -> State:

@@ -45,11 +45,11 @@ OPERATIONS = {
     "cancel": Operation(arguments.Cancel, "Withdraw it while it is pending"),
     "claim": Operation(arguments.Claim, "Become the one worker that acts on the answer"),
     "report": Operation(arguments.Report, "Renew the lease, or say how the work ended"),
-    "steer": Operation(arguments.Steer, "Send the holder a note"),
+    "steer": Operation(arguments.SteerWork, "Send the holder a note"),
     "stop": Operation(arguments.Stop, "Stop unclaimed work, ask its holder to stop, or close lost work"),
     "pin": Operation(arguments.Pin, "Exempt it from retention, or no longer"),
     "diff": Operation(
-        arguments.Diff, "See what changed in its workspace since the pause", Drift, changes=False
+        arguments.DiffWorkspace, "See what changed in its workspace since the pause", Drift, changes=False
     ),
     "restore": Operation(arguments.Restore, "Rebuild its workspace in a directory of the server"),
 }

@@ -23,7 +23,7 @@ _BACKREFERENCE = re.compile(r"\\[1-9k]")
 
 
 @dataclass(slots=True)
-class Shape:
+class PatternCost:
     width: int = 0
     """About how long it is with its counted repeats written out. One pass costs this much per character."""
     tables: int = 0
@@ -36,7 +36,7 @@ class Shape:
     rescans: bool = False
     """Whether one pass can do so again and again, which no limit on backtracking bounds."""
 
-    def add(self, other: "Shape") -> None:
+    def add(self, other: "PatternCost") -> None:
         self.width += other.width
         self.tables += other.tables
         self.lookarounds += other.lookarounds
@@ -47,15 +47,15 @@ class Shape:
 
 
 @lru_cache(maxsize=256)
-def shape_of(pattern: str) -> Shape:
-    groups, openings, last = [Shape()], list[str](), Shape()
+def shape_of(pattern: str) -> PatternCost:
+    groups, openings, last = [PatternCost()], list[str](), PatternCost()
     folds = _IGNORES_CASE.search(pattern) is not None
     for part in _PART.finditer(pattern):
         text, group = part[0], groups[-1]
         if text.startswith("("):
-            groups.append(Shape())
+            groups.append(PatternCost())
             openings.append(text)
-            last = Shape()
+            last = PatternCost()
             continue
         if _ENDLESS.fullmatch(text):
             group.endless = True
@@ -74,7 +74,7 @@ def shape_of(pattern: str) -> Shape:
                 last.scans |= last.endless
         else:
             refers = _BACKREFERENCE.fullmatch(text) is not None
-            last = Shape(1, _tables(text, folds), word_edges=text in (r"\b", r"\B"), rescans=refers)
+            last = PatternCost(1, _tables(text, folds), word_edges=text in (r"\b", r"\B"), rescans=refers)
         groups[-1].add(last)
     for unclosed in groups[1:]:
         groups[0].add(unclosed)

@@ -15,7 +15,7 @@ OUTDATED = "Withdrawn: more is now required to approve it than when it was asked
 """The reason on record. A gate that meets it asks again."""
 
 
-class Rule(Protocol):
+class MatchedRule(Protocol):
     @property
     def name(self) -> str: ...
     @property
@@ -32,10 +32,10 @@ class Rule(Protocol):
         ...
 
 
-class Policy(Protocol):
+class PolicySource(Protocol):
     """Each method raises NOT_ALLOWED while the policy cannot be read."""
 
-    def rules_for(self, action: Action) -> Sequence[Rule]:
+    def rules_for(self, action: Action) -> Sequence[MatchedRule]:
         """The `ask` and `deny` rules that match."""
         ...
 
@@ -50,13 +50,13 @@ class Policy(Protocol):
         ...
 
 
-def rules_for(policy: Policy | None, request: Pause) -> Sequence[Rule]:
+def rules_for(policy: PolicySource | None, request: Pause) -> Sequence[MatchedRule]:
     if policy is None or request.action is None:
         return ()
     return _allowed(policy, whole_action(request.action), "Do not run it, and tell the user.")
 
 
-def applied(request: Pause, rules: Sequence[Rule], now: datetime, limits: Limits) -> Pause:
+def applied(request: Pause, rules: Sequence[MatchedRule], now: datetime, limits: Limits) -> Pause:
     """The request with each rule's demand, and with the shortest of the times."""
     if not rules:
         return request
@@ -80,7 +80,7 @@ def demands_more(request: Pause, state: State, now: datetime) -> bool:
     return not demands.are_met_by(state, wanted) or _is_too_old(state, request.claim_within, now)
 
 
-def is_outdated(policy: Policy | None, state: State, now: datetime) -> bool:
+def is_outdated(policy: PolicySource | None, state: State, now: datetime) -> bool:
     """Whether today's rules require more of an approval than it was given under. Raises if they deny it."""
     if policy is None or state.action is None:
         return False
@@ -95,7 +95,7 @@ def _is_too_old(state: State, claim_within: timedelta | None, now: datetime) -> 
     return state.stage == "unclaimed" and bool(claim_within and answered and answered + claim_within < now)
 
 
-def check_edit(policy: Policy | None, state: State, arguments: dict[str, Any]) -> None:
+def check_edit(policy: PolicySource | None, state: State, arguments: dict[str, Any]) -> None:
     """An approver may not turn the action into one that they could not have approved."""
     if policy is None or state.action is None:
         return
@@ -108,7 +108,7 @@ def check_edit(policy: Policy | None, state: State, arguments: dict[str, Any]) -
             )
 
 
-def _allowed(policy: Policy, action: Action, way_out: str) -> Sequence[Rule]:
+def _allowed(policy: PolicySource, action: Action, way_out: str) -> Sequence[MatchedRule]:
     rules = policy.rules_for(action)
     for rule in rules:
         if rule.decision == "deny":

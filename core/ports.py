@@ -108,7 +108,7 @@ class Rows(NamedTuple):
     """Whether `max_size` ended it, with more rows to come."""
 
 
-class Entry(NamedTuple):
+class FeedEntry(NamedTuple):
     cursor: str
     """Opaque. Reading the feed after it gives every later event, once."""
     event: Event
@@ -179,7 +179,9 @@ class Log(Protocol):
         """Run it on a thread, if this store is used on an event loop."""
         ...
 
-    async def feed(self, after: str | None, limit: int, owner: str | None = None) -> tuple[list[Entry], str]:
+    async def feed(
+        self, after: str | None, limit: int, owner: str | None = None
+    ) -> tuple[list[FeedEntry], str]:
         """Events after a cursor (None: from the start), and the cursor to go on from.
 
         At most `limit` events, or a `PART`, are looked at, so there may be none though the cursor moved:

@@ -14,15 +14,15 @@ from typing import Any, Literal, Self, TypeVar
 
 from . import arguments, asking, calls, decisions, escalation, formats, lifecycle, listing, policy
 from .decisions import Step
-from .draft import Draft, Unobserved
+from .draft import Draft, NeedsWorkspace
 from .errors import Refusal, Unwritable
 from .identity import answering, authority, demands, people
 from .identity.authority import Caller
 from .limits import Limits
 from .model import Event, Need, Snapshot, State, Via
 from .operations import ID, OPERATIONS, Operations, operation_named
-from .policy import Policy
-from .ports import PART, Entry, Row, Store, Watch
+from .policy import PolicySource
+from .ports import PART, FeedEntry, Row, Store, Watch
 from .quotas import Quotas
 from .snapshots import note_refusal, require, snapshot_of
 from .turns import Turn
@@ -66,7 +66,7 @@ class Continuations(Operations):
         *,
         limits: Limits | None = None,
         workspaces: Workspaces | None = None,
-        policy: Policy | None = None,
+        policy: PolicySource | None = None,
     ) -> None:
         self.store = store
         self.caller = caller or Caller()
@@ -104,7 +104,7 @@ class Continuations(Operations):
             drafts = await self._change(steps)
         return [await self._show(draft.state, **draft.extra) for draft in drafts]
 
-    async def feed(self, after: str | None, limit: int = 100) -> tuple[builtins.list[Entry], str]:
+    async def feed(self, after: str | None, limit: int = 100) -> tuple[builtins.list[FeedEntry], str]:
         """The events that this caller may read after a cursor (None: from the start), and the next cursor.
 
         The feed has been read to its end when the cursor no longer moves.
@@ -268,7 +268,7 @@ class Continuations(Operations):
                             await self.aside(partial(decisions.decide, step, draft))
                         elif step.rule is not None:
                             await turn.after(decisions.decide, step, draft)
-                except Unobserved as need:
+                except NeedsWorkspace as need:
                     observed[index] = await need.look(self.workspaces)
                     continue
             except Refusal as refusal:
@@ -288,7 +288,7 @@ class Continuations(Operations):
             raise authority.unknown(self.caller)
         loaded = await self.store.log.load(step.id, step.marks)
         followed = await self._followed(loaded.state.follows) if loaded.state and loaded.state.follows else ()
-        return partial(decisions.look, step, loaded, self.caller, self.limits, followed)
+        return partial(decisions.load_for_caller, step, loaded, self.caller, self.limits, followed)
 
     async def _commit(self, drafts: Sequence[Draft]) -> bool:
         writes = [draft.write() for draft in drafts if draft.events or draft.marks]
@@ -453,7 +453,7 @@ class Continuations(Operations):
                     views.append(await self._show(moved.get(id, state)))
         return views
 
-    async def _diff(self, request: arguments.Diff) -> Drift:
+    async def _diff(self, request: arguments.DiffWorkspace) -> Drift:
         (draft,) = await self._change([Step(request.id)])
         before, workspaces = snapshot_of(draft.state), require(self.workspaces)
         if request.outcome:

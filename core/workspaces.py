@@ -57,13 +57,13 @@ class Content(NamedTuple):
     size: int
 
 
-class Stored(NamedTuple):
+class StoredSnapshot(NamedTuple):
     shelf: str
     """The prefix in the pool, under the name that a snapshot stores it by."""
     digest: str
 
 
-class Opened(Protocol):
+class OpenSnapshot(Protocol):
     """What it gives has been checked against its digest. A damaged or missing blob is STORE_UNAVAILABLE."""
 
     @property
@@ -77,11 +77,11 @@ class Opened(Protocol):
 class Pool(Protocol):
     """Keeps snapshots as blobs under their SHA-256, so that unchanged content is stored once."""
 
-    async def store(self, manifest: bytes, blobs: Mapping[str, bytes | Content]) -> Stored:
+    async def store(self, manifest: bytes, blobs: Mapping[str, bytes | Content]) -> StoredSnapshot:
         """Durable when it returns. If there is no room, and nothing may be evicted: TOO_LARGE."""
         ...
 
-    def open(self, shelved: Stored) -> AbstractAsyncContextManager[Opened]:
+    def open(self, shelved: StoredSnapshot) -> AbstractAsyncContextManager[OpenSnapshot]:
         """It counts as a use, and keeps `gc` away while it lasts."""
         ...
 

@@ -7,7 +7,7 @@ from typing import Any
 from ..core import Action, Continuation, Refusal
 from ..core.identity.demands import are_met_by, in_words
 from ..core.text import shorten, visible
-from ..library.call import Call
+from ..library.call import GatedCall
 from ..policy.judging import Verdict
 
 _WANTS_TO = {"shell": "run a command", "edit": "change files", "read": "read a file", "fetch": "fetch a page"}
@@ -25,7 +25,7 @@ def gated_call(
     description: str | None = None,
     exact_form: object = None,
     **fields: Any,
-) -> Call:
+) -> GatedCall:
     """`asker` names the host. `description` is the model's own, which is shown and is no part of the call.
 
     `exact_form` tells apart calls that the action shows alike. `fields` are more arguments of `pause`. The
@@ -40,7 +40,7 @@ def gated_call(
     for time in ("expires_in", "claim_within"):
         fields[time] = min((each for rule in verdict.rules if (each := getattr(rule, time))), default=None)
     fields["demands"] = [dict(rule.demand) for rule in verdict.rules] or None
-    return Call(
+    return GatedCall(
         message="\n\n".join([wants, *verdict.reasons]),
         # Without the reasons, so that a stricter rule ends the open question and leaves none behind.
         question=[wants, exact_form],

@@ -83,7 +83,7 @@ class Loop:
             stack.close()
 
 
-class Keeper:
+class LeaseRenewer:
     """Tends the leases of plain functions, on one thread that lives for as long as it is needed."""
 
     def __init__(self) -> None:
@@ -115,4 +115,4 @@ class Keeper:
                     self._interval = None
                     return
             for lease in leases:
-                finish(lease.tend())
+                finish(lease.renew_if_due())

@@ -19,7 +19,7 @@ from ..server.inbox import browser
 from ..server.notices import tells_people
 from ..server.settings import PREFIX, Settings
 from ..store import is_postgres
-from .background import Keeper, Loop, Work, finish
+from .background import LeaseRenewer, Loop, Work, finish
 from .call import Gate
 from .connection import (
     PATIENCE,
@@ -84,7 +84,7 @@ class _Opened:
         operations = self._on_this_thread(caller) or _OnLoop(loop.blocking)
         self.gate = self._gate(Worker(operations, note, _sleep, patience=PATIENCE), loop.blocking)
         self.async_gate = self._gate(Worker(_OnLoop(loop.awaiting), note, patience=PATIENCE), loop.awaiting)
-        self.keeping = Keeper().keeping
+        self.keeping = LeaseRenewer().keeping
         _open.add(self)
         atexit.register(self.close)  # The notices get their last try.
         try:

@@ -29,7 +29,7 @@ class ToolStep(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Call:
+class GatedCall:
     """With a key, a call is known by that key. Without one, by what is shown and by where it came from."""
 
     message: str
@@ -99,7 +99,7 @@ class Gate:
     """Tells the person of a pending pause. It is also told whether this caller will wait."""
     now: Callable[[], datetime] = lambda: datetime.now(UTC)
 
-    async def admit(self, call: Call, wait: float | None = None, **claim: Any) -> Claimed | Continuation:
+    async def admit(self, call: GatedCall, wait: float | None = None, **claim: Any) -> Claimed | Continuation:
         """The claim, if the call is this caller's to run. Otherwise, under a key, the run that is done.
 
         Any other ending is a `Refusal`: with no answer in `wait` seconds, STILL_PENDING.
@@ -126,7 +126,7 @@ class Gate:
                 if ahead.work == "held":
                     raise
 
-    async def check(self, call: Call) -> None:
+    async def check(self, call: GatedCall) -> None:
         """Ask, and claim nothing. Raises a `Refusal` while the call has no answer, or is being run."""
         view = await self.settled(call, _deadline(0))
         if view.status == "pending":
@@ -134,7 +134,7 @@ class Gate:
         if view.work == "held":
             raise Refusal("ALREADY_CLAIMED", f"{view.id} is being run.", continuation=view)
 
-    async def answer(self, call: Call, wait: float | None = None) -> Any:
+    async def answer(self, call: GatedCall, wait: float | None = None) -> Any:
         """The answer to a question. Without a key it is used up, so that the next call asks again."""
         deadline = _deadline(wait)
         while True:
@@ -158,7 +158,7 @@ class Gate:
                 await self.worker.operations.report(view.id, claim=claimed.claim, outcome="done")
             return view.answer
 
-    async def settled(self, call: Call, deadline: float) -> Continuation:
+    async def settled(self, call: GatedCall, deadline: float) -> Continuation:
         """Join the call's question or ask one, and wait for it. It is still pending if the time ran out."""
         operations = self.worker.operations
         view = await operations.perform("pause", call.request)
@@ -168,7 +168,7 @@ class Gate:
             await self.reach(view, time.monotonic() < deadline)
         return await self.worker.wait(view, deadline)
 
-    def _asks_again(self, call: Call, last: Continuation) -> bool:
+    def _asks_again(self, call: GatedCall, last: Continuation) -> bool:
         if last.status == "pending" or last.work in ("unclaimed", "held"):
             return False
         if last.reason == OUTDATED:

@@ -21,7 +21,7 @@ from ..server.local_user import working_directory
 from ..server.notices import sending
 from ..server.settings import Settings, load_settings
 from ..server.wiring import client_of, open_service
-from .call import Call, Gate
+from .call import Gate, GatedCall
 from .json_values import adapter_of_type, from_json
 from .worker import Worker
 
@@ -235,7 +235,7 @@ async def ask(
         if (adapter := adapter_of_type(schema)) is None:
             raise Refusal("INVALID_REQUEST", "`schema` must be a JSON Schema or a Pydantic model.")
         fields["schema"] = adapter.json_schema()
-    call = Call(
+    call = GatedCall(
         message=message,
         origin=origin_here("ask") if key is None else {"gate": "ask"},
         scope=fields.pop("scope", None),

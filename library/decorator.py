@@ -16,10 +16,10 @@ from ..core.earlier_runs import NOT_RUN
 from ..core.operations import Duration
 from . import results
 from .blocking import Connection, default_connection, finish
-from .call import Call, Gate, ToolStep
+from .call import Gate, GatedCall, ToolStep
 from .connection import AsyncConnection, CallFields, checked, origin_here, seconds_of
 from .json_values import parts_of
-from .parameters import Arguments, Parameters, Shown
+from .parameters import Arguments, Parameters, ShownArguments
 from .worker import Lease
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -117,10 +117,10 @@ class _Asked:
     """One call, as it was put to the person."""
 
     arguments: Arguments
-    shown: Shown
+    shown: ShownArguments
     key: str | None
     scope: str | None
-    call: Call
+    call: GatedCall
 
 
 class _Gated:
@@ -237,7 +237,7 @@ class _Gated:
         if tool_call is not None:
             repeat = tool_call.count(values.digest([question, scope, action]))
             step = ToolStep(tool_call.name, tool_call.turn or "", repeat, tool_call.may_be_from_format_2)
-        call = Call(
+        call = GatedCall(
             message=message,
             question=question,
             origin=origin_here(_GATE) if key is None and step is None else {"gate": _GATE},

@@ -27,7 +27,7 @@ _FRAMEWORKS = ("pydantic_ai", "agents", "langchain", "langchain_core", "langgrap
 _MOST_ADDED_BYTES = 8 * 1024
 
 
-class Shown(NamedTuple):
+class ShownArguments(NamedTuple):
     """One call's arguments, as the person sees them."""
 
     arguments: dict[str, Any]
@@ -102,9 +102,9 @@ class Parameters:
     def result(self) -> TypeAdapter[Any] | None:
         return self._adapter(self.signature.return_annotation)
 
-    def show(self, arguments: Arguments) -> Shown:
+    def show(self, arguments: Arguments) -> ShownArguments:
         found = {name: self._show_one(name, arguments[name]) for name in self.shown}
-        return Shown(
+        return ShownArguments(
             {name: each[0] for name, each in found.items()}, tuple(each[1] for each in found.values())
         )
 
@@ -123,7 +123,7 @@ class Parameters:
                 "Annotate it with its full type, or name it in `hide`.",
             ) from None
 
-    def edit_schema(self, shown: Shown, fixed: Sequence[edits.Path]) -> edits.Schema:
+    def edit_schema(self, shown: ShownArguments, fixed: Sequence[edits.Path]) -> edits.Schema:
         """What an edit must fit. What a large value leaves out of it is checked before the run."""
         schema = self._schema_of(shown.adapters)
         narrowed = edits.narrowed(schema, shown.arguments, fixed)
@@ -146,7 +146,7 @@ class Parameters:
             return whole
         return bare
 
-    def as_approved(self, arguments: Arguments, shown: Shown, approved: Arguments) -> dict[str, Any]:
+    def as_approved(self, arguments: Arguments, shown: ShownArguments, approved: Arguments) -> dict[str, Any]:
         """The caller's own objects, but for those that were edited, or have changed since they were shown.
 
         Raises ValueError, which says why.
@@ -168,7 +168,7 @@ class Parameters:
                     raise ValueError(f"the edit of `{name}` has `{member}`, which its type would leave out.")
         return result
 
-    def _check_types(self, name: str, shown: Shown, edit: Any) -> None:
+    def _check_types(self, name: str, shown: ShownArguments, edit: Any) -> None:
         if _are_equal(edit, shown.arguments[name]):
             return
         schema = edits.narrowed(self._schema_of(shown.adapters), {name: shown.arguments[name]}, ())

@@ -85,18 +85,18 @@ class Lease:
         self._renew_seconds = min(length.total_seconds() / 3, 60)
         self._due = time.monotonic() + self._renew_seconds
         self.interval = min(_LOOK_SECONDS, self._renew_seconds)
-        """How often to `tend` it."""
+        """How often to `renew_if_due` it."""
 
     async def keep(self, on_stop: Callable[[], object] = lambda: None) -> None:
         """Until cancelled."""
         while True:
             await self._worker.sleep(self.interval)
             stopped = self.stop
-            await self.tend()
+            await self.renew_if_due()
             if self.stop and not stopped:
                 on_stop()
 
-    async def tend(self) -> None:
+    async def renew_if_due(self) -> None:
         """A report adds an event and a read does not, so it reads often, and reports when due or on news."""
         if not self._is_ours:
             return

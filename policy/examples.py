@@ -13,14 +13,14 @@ from .rules import Policy, Rule
 _FORMS = 'give a shell line, a path, \'TOOL {"name": "value"}\', or a table of tool, arguments and read_only'
 
 
-class Failure(NamedTuple):
+class FailedExample(NamedTuple):
     rule: str
     key: str
     example: str
     why: str
 
 
-def failures(policy: Policy, cwd: str) -> Iterator[Failure]:
+def failures(policy: Policy, cwd: str) -> Iterator[FailedExample]:
     for rule in policy.rules:
         for key, examples in (("matches", rule.matches), ("misses", rule.misses)):
             for example in examples:
@@ -28,12 +28,12 @@ def failures(policy: Policy, cwd: str) -> Iterator[Failure]:
                 try:
                     call = _call(example, rule, cwd)
                 except ValueError as error:
-                    yield Failure(rule.name, key, shown, f"{error}.")
+                    yield FailedExample(rule.name, key, shown, f"{error}.")
                     continue
                 if (matched := bool(matching(policy, [rule], call, Matcher(call))[0])) != (key == "matches"):
                     doubts = f" The line is in doubt: {'; '.join(call.doubts)}." if call.doubts else ""
                     why = "the rule matches it." if matched else "the rule does not match it."
-                    yield Failure(rule.name, key, shown, why + doubts)
+                    yield FailedExample(rule.name, key, shown, why + doubts)
 
 
 def _call(example: Any, rule: Rule, cwd: str) -> Subject:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 
 from .parts import Subject
-from .paths import File, fitting
+from .paths import NamedFile, fitting
 from .rules import Matchers, Rule
 from .shell.line import Word, program
 from .words import Words, arguments, folded, is_glob, like, may_be_anything
@@ -104,7 +104,7 @@ class Matcher:
         # In `F=--force; git push $F`, the line itself says what the variable may be.
         return all(own.has(glob) or (index in self._open_ended and mentions.has(glob)) for glob in globs[1:])
 
-    def _may_be(self, file: File, fits: Callable[[str], bool]) -> bool:
+    def _may_be(self, file: NamedFile, fits: Callable[[str], bool]) -> bool:
         if not file.written or any(map(fits, file.written + file.real)):
             return True
         return not file.known and any(map(fits, self._mentioned_paths))

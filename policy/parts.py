@@ -4,14 +4,14 @@ import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple, cast
 
-from .paths import File, Files
-from .shell.line import Line, Word
+from .paths import Files, NamedFile
+from .shell.line import ShellLine, Word
 from .words import Mentions
 
 
-class Part(NamedTuple):
+class CallPart(NamedTuple):
     words: tuple[Word, ...] = ()
-    file: File | None = None
+    file: NamedFile | None = None
 
 
 class Subject(NamedTuple):
@@ -20,7 +20,7 @@ class Subject(NamedTuple):
     tool: str
     arguments: Mapping[str, Any]
     read_only: bool | None
-    parts: tuple[Part, ...]
+    parts: tuple[CallPart, ...]
     line: str
     doubts: tuple[str, ...]
     files: Files
@@ -32,32 +32,32 @@ class Subject(NamedTuple):
 
 
 def subject(tool: str, arguments: Mapping[str, Any], read_only: bool | None = None) -> Subject:
-    text, line = "", Line(())
+    text, line = "", ShellLine(())
     if tool in ("shell", "run"):
         text, line = _line(arguments.get("command" if tool == "shell" else "argv"))
     cwd = arguments.get("cwd")
     files = Files(cwd if isinstance(cwd, str) and cwd else os.sep, line.commands)
     parts = [
-        Part(command.words, written and files.named(written))
+        CallPart(command.words, written and files.named(written))
         for command in line.commands
         for written in command.writes or (None,)
     ]
     if tool in ("edit", "read"):
         for name in [*_texts(arguments.get("paths")), *_texts(arguments.get("path"))]:
             if not files.too_many:
-                parts.append(Part(file=files.named(Word(name))))
-    distinct = tuple(dict.fromkeys(parts)) or (Part(),)
+                parts.append(CallPart(file=files.named(Word(name))))
+    distinct = tuple(dict.fromkeys(parts)) or (CallPart(),)
     return Subject(tool, arguments, read_only, distinct, text, line.doubts, files, Mentions(text))
 
 
-def _line(given: Any) -> tuple[str, Line]:
+def _line(given: Any) -> tuple[str, ShellLine]:
     from .shell import reading
 
     if isinstance(given, str):
         return given, reading.read_line(given)
     if (argv := _texts(given)) == given:
         return " ".join(argv), reading.read_arguments(argv)
-    return "" if given is None else str(given), Line((), ("it holds no command that can be read",))
+    return "" if given is None else str(given), ShellLine((), ("it holds no command that can be read",))
 
 
 def _texts(given: Any) -> list[str]:

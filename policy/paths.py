@@ -15,7 +15,7 @@ _LONGEST_PATH = 4096
 _MOST_PARTS = 3000
 
 
-class File(NamedTuple):
+class NamedFile(NamedTuple):
     written: tuple[str, ...] = ()
     """Absolute, from each directory that may have been entered. Empty if there were too many to follow."""
     real: tuple[str, ...] = ()
@@ -30,7 +30,7 @@ class Files:
         self._start = [_usable(cwd)]
         self._entered: list[str] = []
         self._sure_where = True
-        self._found: dict[Word, File] = {}
+        self._found: dict[Word, NamedFile] = {}
         self._parts = 0
         for words, _ in commands:
             if words and words[0].text in ("cd", "pushd"):
@@ -40,9 +40,9 @@ class Files:
     def too_many(self) -> bool:
         return self._parts > _MOST_PARTS
 
-    def named(self, word: Word) -> File:
+    def named(self, word: Word) -> NamedFile:
         if word not in self._found:
-            self._found[word] = File() if self.too_many else self._follow(word)
+            self._found[word] = NamedFile() if self.too_many else self._follow(word)
         return self._found[word]
 
     def _enter(self, word: Word) -> None:
@@ -54,16 +54,16 @@ class Files:
         self._sure_where &= known and len(self._entered) <= _MOST_DIRECTORIES
         del self._entered[:-_MOST_DIRECTORIES]
 
-    def _follow(self, word: Word) -> File:
+    def _follow(self, word: Word) -> NamedFile:
         name, known = _name(word)
         paths = dict.fromkeys(os.path.join(directory, name) for directory in self._start + self._entered)
         parts = [1 + path.count("/") + path.count("\\") for path in paths]
         # Each question to the disk walks the path so far.
         self._parts += sum(count + count * count // 100 for count in parts) + sum(map(len, paths)) // 100
         if self.too_many:
-            return File()
+            return NamedFile()
         known = known and (self._sure_where or pathlib.Path(name).is_absolute())
-        return File(tuple(map(os.path.abspath, paths)), tuple(map(os.path.realpath, paths)), known)
+        return NamedFile(tuple(map(os.path.abspath, paths)), tuple(map(os.path.realpath, paths)), known)
 
 
 def fitting(globs: Iterable[str], *, wide: bool) -> Callable[[str], bool]:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, cast
 
 from .matching import Matcher
-from .parts import Part, Subject
-from .paths import File
+from .parts import CallPart, Subject
+from .paths import NamedFile
 from .rules import Matchers, Rule
 from .shell.line import Word, program
 
@@ -110,7 +110,7 @@ def _may_name(glob: str, name: str) -> bool:
     return glob == name or (len(pieces) > 1 and name.startswith(pieces[0]) and name.endswith(pieces[-1]))
 
 
-def _changed(subject: Subject, doubted: bool) -> Iterator[File]:
+def _changed(subject: Subject, doubted: bool) -> Iterator[NamedFile]:
     if subject.tool == "read" or subject.read_only:
         return
     if "/" in subject.tool:
@@ -127,7 +127,7 @@ def _changed(subject: Subject, doubted: bool) -> Iterator[File]:
     yield from (subject.files.named(Word(text)) for text in _paths_in(named) if not text.startswith("-"))
 
 
-def _only_reads(part: Part) -> bool:
+def _only_reads(part: CallPart) -> bool:
     name, *arguments = [word.text for word in part.words] or [""]
     name = program(name)
     if name in _READ_WITHOUT:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
-from .parts import Part, Subject
+from .parts import CallPart, Subject
 from .paths import fitting
 from .shell.line import Word
 
@@ -27,13 +27,13 @@ def with_files_searched(call: Subject, globs: Iterable[str]) -> Subject:
     ]
     if not folders:
         return call
-    fits, parts = fitting(globs, wide=True), list[Part]()
+    fits, parts = fitting(globs, wide=True), list[CallPart]()
     given = call.arguments.get("glob")
     filters = re.split(r"\s+|,(?![^{]*\})", given.strip()) if isinstance(given, str) and given.strip() else []
     try:
         for folder, its_filters in folders:
             for path in filter(fits, _files(folder, its_filters or filters, call.arguments.get("no_ignore"))):
-                parts.append(Part(file=call.files.named(Word(path))))
+                parts.append(CallPart(file=call.files.named(Word(path))))
                 if len(parts) > _MOST_FOUND:
                     raise _TooMany
     except _TooMany:

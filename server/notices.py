@@ -16,7 +16,7 @@ from .settings import PREFIX, Settings, SettingsError
 
 if TYPE_CHECKING:
     from ..adapters.notify.notice import Destination, Notice
-    from ..adapters.notify.sender import Sender
+    from ..adapters.notify.sender import NoticeSender
     from ..adapters.slack.channel import Channel
 
 LAST_TRY_SECONDS = 5.0
@@ -130,12 +130,12 @@ async def _backlog_of(destination: "Destination", service: Continuations) -> Bac
     return Backlog(destination.name, len(due), oldest, error, given_up, position.gone_at, not_before)
 
 
-async def _senders(settings: Settings, service: Continuations, commands: bool) -> list["Sender"]:
+async def _senders(settings: Settings, service: Continuations, commands: bool) -> list["NoticeSender"]:
     """Each destination has its position in the feed by the time this returns, so no later event is missed."""
     if not (destinations := _destinations(settings, service)):
         return []
     from ..adapters.notify import cursor
-    from ..adapters.notify.sender import Sender
+    from ..adapters.notify.sender import NoticeSender
 
     store = service.store
     # An address that has a record was checked before, which spares most commands the import of Apprise.
@@ -144,7 +144,7 @@ async def _senders(settings: Settings, service: Continuations, commands: bool) -
     for each in destinations:
         await cursor.enrol(store, each)
     return [
-        Sender(store, d, settings.remind_before)
+        NoticeSender(store, d, settings.remind_before)
         for d in destinations
         if commands or d.kind not in ("command", "slack")
     ]
@@ -152,14 +152,14 @@ async def _senders(settings: Settings, service: Continuations, commands: bool) -
 
 @asynccontextmanager
 async def _running(
-    senders: Sequence["Sender"], delay: float, seconds: float, *, new_tries: bool
+    senders: Sequence["NoticeSender"], delay: float, seconds: float, *, new_tries: bool
 ) -> AsyncGenerator[None]:
     if not senders:
         yield
         return
     ending = anyio.Event()
 
-    async def run(sender: "Sender") -> None:
+    async def run(sender: "NoticeSender") -> None:
         # Shielded, so that a process which is told to stop still makes its last try. `leave` bounds it.
         with anyio.CancelScope(shield=True):
             with anyio.move_on_after(delay):

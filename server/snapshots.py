@@ -72,11 +72,11 @@ class Snapshots:
     @asynccontextmanager
     async def _opened(self) -> AsyncGenerator[Workspaces]:
         """For each use, since a context must be left by the task that entered it."""
-        from ..adapters.workspace import GitWorkspaces, Policy
+        from ..adapters.workspace import GitWorkspaces, WorkspacePolicy
         from ..store.pool import open_pool
 
         settings = self._settings
-        policy = Policy(
+        policy = WorkspacePolicy(
             roots=settings.workspace_roots,
             forbidden=own_paths(settings),
             home_paths=settings.snapshot_home,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..core import Event, Refusal, formats, lifecycle, values
 from ..core.model import State
-from ..core.ports import PART, Entry, LeftOut, Log, Query, Row, Rows, Write
+from ..core.ports import PART, FeedEntry, LeftOut, Log, Query, Row, Rows, Write
 from ..core.turns import Turn
 from .clock import milliseconds
 
@@ -127,10 +127,10 @@ def _known(shape: type[T], text: str, where: str) -> T | None:
         ) from None
 
 
-def decode_feed(found: Iterable[tuple[object, str | None]], where: str) -> list[Entry]:
+def decode_feed(found: Iterable[tuple[object, str | None]], where: str) -> list[FeedEntry]:
     """From cursors, each with its event, or with None if that is another owner's."""
     return [
-        Entry(str(at), event)
+        FeedEntry(str(at), event)
         for at, text in found
         if text is not None and (event := _known(Event, text, where))
     ]

@@ -16,7 +16,7 @@ from ..core.ports import (
     LAST,
     LAST_KEY,
     UNIQUE,
-    Entry,
+    FeedEntry,
     Loaded,
     Match,
     Query,
@@ -165,7 +165,9 @@ class MemoryLog(OnLoop):
 
         return decode_events(self, fetch, _WHERE, after)
 
-    async def feed(self, after: str | None, limit: int, owner: str | None = None) -> tuple[list[Entry], str]:
+    async def feed(
+        self, after: str | None, limit: int, owner: str | None = None
+    ) -> tuple[list[FeedEntry], str]:
         start = position(after, self._end)
         index = bisect_right(self._feed, start, key=lambda entry: entry[0])
         seen = one_part(self._feed[index : index + limit])

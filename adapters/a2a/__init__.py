@@ -1,12 +1,12 @@
 """A continuation as an A2A task, and A2A messages as requests and answers. Plain JSON, without the SDK."""
 
-from .messages import Receipt, check_reply, read_request, receipt_for
+from .messages import TaskReceipt, check_reply, read_request, receipt_for
 from .tasks import MAPPING_VERSION, Binding, our_binding, project
 
 __all__ = [
     "MAPPING_VERSION",
     "Binding",
-    "Receipt",
+    "TaskReceipt",
     "check_reply",
     "our_binding",
     "project",

@@ -14,15 +14,15 @@ _REPLY_FIELDS = frozenset({"answer", "id", "if_version"})
 
 
 @dataclass(frozen=True, slots=True)
-class Receipt:
+class TaskReceipt:
     """Which continuation was shown as which task. It holds no secret, and gives no right to answer."""
 
     id: str
     binding: Binding
 
 
-def receipt_for(view: Continuation, binding: Binding) -> Receipt:
-    return Receipt(view.id, binding)
+def receipt_for(view: Continuation, binding: Binding) -> TaskReceipt:
+    return TaskReceipt(view.id, binding)
 
 
 def read_request(message: Mapping[str, Any]) -> dict[str, Any]:
@@ -42,7 +42,7 @@ def is_only_text(message: Mapping[str, Any]) -> bool:
     return not any("data" in part or part.get("mediaType") == _JSON for part in message["parts"])
 
 
-def check_reply(message: Mapping[str, Any], receipt: Receipt) -> dict[str, Any]:
+def check_reply(message: Mapping[str, Any], receipt: TaskReceipt) -> dict[str, Any]:
     """The arguments of `resume`, if the message replies to the task of this receipt.
 
     Whether the sender may answer, and whether the answer fits, is for `resume` to decide.

@@ -17,7 +17,7 @@ Change = tuple[Literal["resume", "cancel"], dict[str, Any]]
 
 
 @dataclass(frozen=True, slots=True)
-class Receipt:
+class InterruptReceipt:
     """These interrupts were issued together, to this caller, in this thread.
 
     It names no run: a batch that is sent again may come under a new run id or an old one.
@@ -50,15 +50,15 @@ def receipt_name(caller: str, thread_id: str, ids: Iterable[str]) -> str:
     return values.digest([caller, thread_id, sorted(set(ids))])
 
 
-def receipt_for(views: Sequence[Continuation], binding: Binding, caller: str) -> Receipt:
+def receipt_for(views: Sequence[Continuation], binding: Binding, caller: str) -> InterruptReceipt:
     if not views:
         raise Refusal("INVALID_REQUEST", "A run with no interrupts has no receipt. Give at least one.")
     ids = tuple(sorted({view.id for view in views}))
-    return Receipt(caller, binding.thread_id, ids, max(view.expires_at for view in views) + _GRACE)
+    return InterruptReceipt(caller, binding.thread_id, ids, max(view.expires_at for view in views) + _GRACE)
 
 
 def check_batch(
-    receipt: Receipt | None,
+    receipt: InterruptReceipt | None,
     entries: Sequence[Mapping[str, Any]],
     views: Iterable[Continuation],
     binding: Binding,

@@ -13,14 +13,14 @@ _YES = ("1", "on", "t", "true", "y", "yes")
 
 
 @dataclass(frozen=True, slots=True)
-class Destination:
+class ServerAddress:
     url: str
     key: str = field(repr=False)
     """Empty if there is none."""
     on_loopback: bool
 
 
-def destination(url: str | None, key: str | None, allow_plain_http: bool | None) -> Destination:
+def destination(url: str | None, key: str | None, allow_plain_http: bool | None) -> ServerAddress:
     """What is None comes from the environment. No refusal quotes a value, which might be a misplaced key."""
     url = (os.environ.get("PAUSEMESH_URL", "") if url is None else url).strip()
     key = (os.environ.get("PAUSEMESH_API_KEY", "") if key is None else key).strip()
@@ -44,7 +44,7 @@ def destination(url: str | None, key: str | None, allow_plain_http: bool | None)
             f"Keys and tokens would travel to {host} unencrypted. "
             "Use https://, or on a network that you trust set PAUSEMESH_ALLOW_PLAIN_HTTP=true.",
         )
-    return Destination(url.rstrip("/"), key, is_loopback(host))
+    return ServerAddress(url.rstrip("/"), key, is_loopback(host))
 
 
 def _host(url: str) -> str | None:

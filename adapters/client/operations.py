@@ -19,8 +19,8 @@ from ...core.operations import ID, Duration, operation_named
 from ...core.times import parse_duration
 from ..rest import ACCESS, AUDIT, POLICY, ROUTES, Access, History, PublishedPolicy
 from .destination import destination
-from .replies import Setback
-from .sending import Call, Sender, Unsettled, back_off
+from .replies import RetryableFailure
+from .sending import RequestSender, RestRequest, RetriesExhausted, back_off
 
 T = TypeVar("T")
 
@@ -64,7 +64,7 @@ class Client(Operations):
             raise Refusal("INVALID_REQUEST", f"`retry_for`: {error}.") from None
         self.url = to.url
         self._has_key = bool(to.key)
-        self._sender = Sender(to, on_retry)
+        self._sender = RequestSender(to, on_retry)
 
     async def __aenter__(self) -> Self:
         return self
@@ -78,16 +78,16 @@ class Client(Operations):
 
     async def access(self) -> Access:
         """The name and the role that the server takes this key for."""
-        return await self._read(Call(ACCESS), Access)
+        return await self._read(RestRequest(ACCESS), Access)
 
     async def policy(self) -> dict[str, Any] | None:
         """The server's rules, as its `policy.toml` has them. None if it has no policy."""
-        return (await self._read(Call(POLICY), PublishedPolicy)).policy
+        return (await self._read(RestRequest(POLICY), PublishedPolicy)).policy
 
     def audit(self, since: date = date.min, until: date = date.max) -> AsyncIterator[bytes]:
         """For an approver: the CSV of what was asked on these days, in pieces."""
         return self._sender.download(
-            Call(AUDIT, query={"since": since.isoformat(), "until": until.isoformat()})
+            RestRequest(AUDIT, query={"since": since.isoformat(), "until": until.isoformat()})
         )
 
     async def resolve(self, prefix: str) -> str:
@@ -107,26 +107,30 @@ class Client(Operations):
         if isinstance(request, arguments.Wait):
             return await self._wait(path, request)
         if operation == "history":
-            return (await self._read(Call(path), History)).events
+            return (await self._read(RestRequest(path), History)).events
         if isinstance(request, arguments.Pause | arguments.Change):
             return await self._change(operation, path, sent)
-        held = _WORKSPACE_SECONDS if isinstance(request, arguments.Diff | arguments.Restore) else 0
-        call = Call(path, sent, held=held) if method == "POST" else Call(path, query=sent, held=held)
+        held = _WORKSPACE_SECONDS if isinstance(request, arguments.DiffWorkspace | arguments.Restore) else 0
+        call = (
+            RestRequest(path, sent, held=held)
+            if method == "POST"
+            else RestRequest(path, query=sent, held=held)
+        )
         return await self._read(call, described.result)
 
-    async def _read(self, call: Call, shape: type[T], within: float = math.inf) -> T:
+    async def _read(self, call: RestRequest, shape: type[T], within: float = math.inf) -> T:
         try:
             return (await self._sender.send(call, shape, min(self._retry_for, within)))[0]
-        except Unsettled as refusal:
+        except RetriesExhausted as refusal:
             raise Refusal(refusal.code, refusal.message, retry_after=refusal.retry_after) from None
 
     async def _change(self, operation: str, path: str, sent: dict[str, Any]) -> Continuation:
         is_ours = "idempotency_key" not in sent
         key = sent.setdefault("idempotency_key", secrets.token_hex(16))
-        call = Call(path, sent, held=_WORKSPACE_SECONDS if sent.get("workspace") else 0)
+        call = RestRequest(path, sent, held=_WORKSPACE_SECONDS if sent.get("workspace") else 0)
         try:
             view, repeated = await self._sender.send(call, Continuation, self._retry_for)
-        except Unsettled as refusal:
+        except RetriesExhausted as refusal:
             which = f"the idempotency key {key}" if is_ours else "the same idempotency key"
             advice = f"The {operation} may have taken effect: repeat it with {which}."
             raise Refusal(
@@ -147,7 +151,9 @@ class Client(Operations):
     async def _is_recorded(self, path: str, sent: dict[str, Any]) -> bool:
         """Whether a change was made under this key. A key is checked before the version, which is never 0."""
         try:
-            await self._sender.send(Call(path, sent | {"if_version": 0}), Continuation, self._retry_for)
+            await self._sender.send(
+                RestRequest(path, sent | {"if_version": 0}), Continuation, self._retry_for
+            )
         except Refusal:
             return False
         return True
@@ -156,7 +162,7 @@ class Client(Operations):
         """Whether this key made a pause. A key is checked before the message, which is never blank."""
         probe = {"message": " ", "thread": sent.get("thread"), "idempotency_key": sent["idempotency_key"]}
         try:
-            await self._sender.send(Call(path, probe), Continuation, self._retry_for)
+            await self._sender.send(RestRequest(path, probe), Continuation, self._retry_for)
         except Refusal as refusal:
             return refusal.code == "IDEMPOTENCY_CONFLICT"
         return False
@@ -168,16 +174,16 @@ class Client(Operations):
         query = {} if request.until == "settled" else {"until": request.until}
         until = anyio.current_time() + seconds
         # Until the server has answered once, an outage may as well be a wrong URL.
-        view = await self._read(Call(path), Continuation, seconds or math.inf)
+        view = await self._read(RestRequest(path), Continuation, seconds or math.inf)
         nap = None
         while (view.work or view.status) in stages and seconds > 0:
             began = anyio.current_time()
             seconds = round(max(until - began, 0), 3)
             piece = min(seconds, _POLL_SECONDS)
-            call = Call(path, query=query | {"wait": piece}, held=piece)
+            call = RestRequest(path, query=query | {"wait": piece}, held=piece)
             result = await self._sender.try_once(call, Continuation)
             now = anyio.current_time()
-            if isinstance(result, Setback):
+            if isinstance(result, RetryableFailure):
                 if now >= until:
                     raise result.refusal  # To say "pending" would be a guess.
                 if nap is None:

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from ...core import Code, Continuation, Refusal, values
 from ...core.text import shorten, visible
-from .destination import Destination
+from .destination import ServerAddress
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ _OF_A_PROXY: dict[int, tuple[Code, str]] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Setback:
+class RetryableFailure:
     """A try that is worth repeating."""
 
     refusal: Refusal
@@ -42,7 +42,7 @@ class _Problem:
     fields: dict[str, str] | None = None
 
 
-def read(reply: Response, shape: type[T], to: Destination) -> T | Setback:
+def read(reply: Response, shape: type[T], to: ServerAddress) -> T | RetryableFailure:
     """Raises the refusals that no retry would change."""
     media_type = reply.headers.get("content-type", "").partition(";")[0].strip().lower()
     if reply.is_success and media_type == "application/json":
@@ -50,7 +50,9 @@ def read(reply: Response, shape: type[T], to: Destination) -> T | Setback:
             body = pydantic_core.from_json(reply.content)
         except ValueError:
             # Without a length, a reply that was cut looks complete to HTTP.
-            return Setback(Refusal("STORE_UNAVAILABLE", f"The reply of {to.url} was cut short. Try again."))
+            return RetryableFailure(
+                Refusal("STORE_UNAVAILABLE", f"The reply of {to.url} was cut short. Try again.")
+            )
         return _fitted(shape, body, to)
     refusal = _refusal(reply, to) if media_type == "application/problem+json" else None
     refusal = refusal or _foreign(reply, to)
@@ -58,10 +60,10 @@ def read(reply: Response, shape: type[T], to: Destination) -> T | Setback:
     refusal.retry_after = int(after.lstrip("0")[:9] or 0) if after.isascii() and after.isdecimal() else None
     if refusal.code not in _PASSING:
         raise refusal
-    return Setback(refusal, retry_after=refusal.retry_after or 0)
+    return RetryableFailure(refusal, retry_after=refusal.retry_after or 0)
 
 
-def _fitted(shape: type[T], body: Any, to: Destination) -> T:
+def _fitted(shape: type[T], body: Any, to: ServerAddress) -> T:
     try:
         return values.adapter(shape).validate_python(body)
     except ValidationError:
@@ -71,7 +73,7 @@ def _fitted(shape: type[T], body: Any, to: Destination) -> T:
         ) from None
 
 
-def _refusal(reply: Response, to: Destination) -> Refusal | None:
+def _refusal(reply: Response, to: ServerAddress) -> Refusal | None:
     try:
         problem = values.adapter(_Problem).validate_python(pydantic_core.from_json(reply.content))
     except ValueError:
@@ -87,7 +89,7 @@ def _refusal(reply: Response, to: Destination) -> Refusal | None:
     return Refusal(code, problem.detail, continuation=stands, fields=problem.fields)
 
 
-def _foreign(reply: Response, to: Destination) -> Refusal:
+def _foreign(reply: Response, to: ServerAddress) -> Refusal:
     """Its body is never quoted: a proxy's page is long, and may echo the request's headers."""
     status = reply.status_code
     phrase = next((f" {each.phrase}" for each in HTTPStatus if each == status), "")

@@ -11,8 +11,8 @@ import httpx2
 
 from ...core import Refusal, values
 from . import replies
-from .destination import Destination
-from .replies import Setback
+from .destination import ServerAddress
+from .replies import RetryableFailure
 
 T = TypeVar("T")
 
@@ -21,7 +21,7 @@ _FIRST_NAP, _LONGEST_NAP = 0.1, 2.0
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class RestRequest:
     path: str
     body: Mapping[str, Any] | None = None
     """With one it is a POST."""
@@ -30,12 +30,12 @@ class Call:
     """How long the server may hold it open."""
 
 
-class Unsettled(Refusal):
+class RetriesExhausted(Refusal):
     """The tries ran out, and one of them may have reached the server."""
 
 
-class Sender:
-    def __init__(self, to: Destination, on_retry: Callable[[Refusal], None] | None) -> None:
+class RequestSender:
+    def __init__(self, to: ServerAddress, on_retry: Callable[[Refusal], None] | None) -> None:
         self._to = to
         self._on_retry = on_retry
         # Each wait holds a connection, and must not queue the answer that it is waiting for.
@@ -51,16 +51,16 @@ class Sender:
     async def close(self) -> None:
         await self._http.aclose()
 
-    async def send(self, call: Call, shape: type[T], retry_for: float) -> tuple[T, bool]:
+    async def send(self, call: RestRequest, shape: type[T], retry_for: float) -> tuple[T, bool]:
         """The result, and whether an earlier try may have arrived. The time runs from the first setback."""
         until, nap, arrived = None, _FIRST_NAP, False
-        while isinstance(result := await self.try_once(call, shape), Setback):
+        while isinstance(result := await self.try_once(call, shape), RetryableFailure):
             arrived = arrived or result.may_have_arrived
             is_first = until is None
             until = anyio.current_time() + retry_for if until is None else until
             left, refusal = until - anyio.current_time(), result.refusal
             if left <= result.retry_after:
-                unsettled = Unsettled(refusal.code, refusal.message, retry_after=refusal.retry_after)
+                unsettled = RetriesExhausted(refusal.code, refusal.message, retry_after=refusal.retry_after)
                 raise unsettled if arrived else refusal
             if is_first:
                 self.announce(refusal)
@@ -71,7 +71,7 @@ class Sender:
         if self._on_retry is not None:
             self._on_retry(refusal)
 
-    async def try_once(self, call: Call, shape: type[T]) -> T | Setback:
+    async def try_once(self, call: RestRequest, shape: type[T]) -> T | RetryableFailure:
         if self._http.is_closed:
             raise Refusal("INVALID_REQUEST", "This client is closed. Call it inside its `async with`.")
         try:
@@ -89,7 +89,7 @@ class Sender:
             raise Refusal("INVALID_REQUEST", "The URL is not valid, or too long. Check it.") from None
         return replies.read(reply, shape, self._to)
 
-    async def download(self, call: Call) -> AsyncIterator[bytes]:
+    async def download(self, call: RestRequest) -> AsyncIterator[bytes]:
         """It is not repeated, since a part may have been passed on. A large store is read for a while."""
         try:
             async with self._http.stream(
@@ -97,13 +97,13 @@ class Sender:
             ) as reply:
                 if reply.status_code != 200 or "text/csv" not in reply.headers.get("content-type", ""):
                     await reply.aread()
-                    raise replies.read(reply, Setback, self._to).refusal
+                    raise replies.read(reply, RetryableFailure, self._to).refusal
                 async for chunk in reply.aiter_bytes():
                     yield chunk
         except httpx2.RequestError as error:
             raise self._setback(error).refusal from None
 
-    def _setback(self, error: httpx2.RequestError) -> Setback:
+    def _setback(self, error: httpx2.RequestError) -> RetryableFailure:
         """The error's own text is left out, since it may quote what was sent or received."""
         url, cause = self._to.url, _root(error)
         if isinstance(cause, ssl.SSLCertVerificationError):
@@ -116,10 +116,10 @@ class Sender:
         unsent = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError)
         what = "cannot be reached" if unsent else "gave no whole reply"
         message = f"{url} {what} ({type(cause).__name__}). Check the URL, and that the server is up."
-        return Setback(Refusal("STORE_UNAVAILABLE", message), may_have_arrived=not unsent)
+        return RetryableFailure(Refusal("STORE_UNAVAILABLE", message), may_have_arrived=not unsent)
 
 
-async def back_off(nap: float | None, setback: Setback, left: float) -> float:
+async def back_off(nap: float | None, setback: RetryableFailure, left: float) -> float:
     """Sleep, and give the next nap. The jitter keeps the clients of a restarted server apart."""
     nap = nap or _FIRST_NAP
     await anyio.sleep(min(min(setback.retry_after, 60) + nap * random.uniform(0.5, 1), left))

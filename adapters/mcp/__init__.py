@@ -4,15 +4,15 @@ from .binding import Binding, our_binding
 from .forms import Answer, Form, answer_from, form_for
 from .projection import project, prompt_for
 from .prompts import Prompt, UrlPrompt, authorization_url, request_for, url_prompt_for
-from .receipts import Receipt, check_reply, form_issued, receipt_for
+from .receipts import FormReceipt, check_reply, form_issued, receipt_for
 from .tasks import task_for, task_result, tool_result
 
 __all__ = [
     "Answer",
     "Binding",
     "Form",
+    "FormReceipt",
     "Prompt",
-    "Receipt",
     "UrlPrompt",
     "answer_from",
     "authorization_url",

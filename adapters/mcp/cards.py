@@ -17,17 +17,17 @@ from ...core.identity.demands import in_words
 from ...core.text import visible
 from ...core.times import format_instant
 from ...core.values import indented
-from .fields import Field, field_for
+from .fields import FormField, field_for
 
 Path = tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Entry:
+class CardControl:
     """One control. Whatever no simpler control can take is entered as JSON."""
 
     path: Path
-    field: Field
+    field: FormField
     required: bool
     nullable: bool = False
 
@@ -49,7 +49,7 @@ class Entry:
 @dataclass(frozen=True)
 class Card:
     view: Continuation
-    entries: tuple[Entry, ...]
+    entries: tuple[CardControl, ...]
     objects: tuple[Path, ...] = ()
     """The objects that the answer must have, even if nothing is entered in them."""
 
@@ -74,8 +74,8 @@ def card_for(view: Continuation, caller: Caller) -> Card | None:
     if asks_for_secret(view.schema):
         return None
     parts = list(_parts(shape_of(answer_schema(view)), (), (), required=True))
-    entries = tuple(part for part in parts if isinstance(part, Entry))
-    return Card(view, entries, tuple(part for part in parts if not isinstance(part, Entry)))
+    entries = tuple(part for part in parts if isinstance(part, CardControl))
+    return Card(view, entries, tuple(part for part in parts if not isinstance(part, CardControl)))
 
 
 def display_of(view: Continuation) -> dict[str, Any]:
@@ -154,7 +154,7 @@ def _put(top: dict[str, Any], path: Path, value: Any) -> None:
     top[last] = value
 
 
-def _parts(shape: Shape, path: Path, titles: Path, *, required: bool) -> Iterator[Entry | Path]:
+def _parts(shape: Shape, path: Path, titles: Path, *, required: bool) -> Iterator[CardControl | Path]:
     own = shape.title or (path[-1] if path else "Answer")
     if shape.members and not shape.nullable:
         if required:
@@ -167,12 +167,14 @@ def _parts(shape: Shape, path: Path, titles: Path, *, required: bool) -> Iterato
     prefill = len(path) == 1 or (required and bool(path))
     field = field_for(own, shape, rich=True, prefill=prefill) or _json_field(shape)
     title = visible(" / ".join((*titles, own)))
-    yield Entry(path, Field({**field.schema, "title": title}, field.options), required, shape.nullable)
+    yield CardControl(
+        path, FormField({**field.schema, "title": title}, field.options), required, shape.nullable
+    )
 
 
-def _json_field(shape: Shape) -> Field:
+def _json_field(shape: Shape) -> FormField:
     wanted = json.dumps(shape.schema, ensure_ascii=False)
-    return Field({"type": "json", "description": visible(f"JSON that fits {wanted}")})
+    return FormField({"type": "json", "description": visible(f"JSON that fits {wanted}")})
 
 
 def _question(view: Continuation) -> dict[str, str]:

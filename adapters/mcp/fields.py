@@ -34,7 +34,7 @@ _DEFAULTS = {
 
 
 @dataclass(frozen=True)
-class Field:
+class FormField:
     schema: Schema
     """What the host is sent."""
     options: Mapping[str, Any] = field(default_factory=dict[str, Any])
@@ -62,7 +62,7 @@ def is_plain(schema: Mapping[str, Any]) -> bool:
     return _STRUCTURE.isdisjoint(schema)
 
 
-def field_for(name: str, shape: Shape, *, rich: bool, prefill: bool) -> Field | None:
+def field_for(name: str, shape: Shape, *, rich: bool, prefill: bool) -> FormField | None:
     """`rich` forms (2025-11-25 on) add multiple selection, titled options and defaults on any field."""
     if asks_for_secret(shape.schema):
         return None
@@ -74,10 +74,10 @@ def field_for(name: str, shape: Shape, *, rich: bool, prefill: bool) -> Field | 
         shown["description"] = visible(shape.hint)
     if prefill and (rich or shown["type"] == "boolean") and _can_prefill(bare, shape.schema.get("default")):
         shown["default"] = shape.default
-    return Field(shown, bare.options)
+    return FormField(shown, bare.options)
 
 
-def _selection(shape: Shape, rich: bool) -> Field | None:
+def _selection(shape: Shape, rich: bool) -> FormField | None:
     options = shape.options
     if not options or any(isinstance(each.value, dict | list) for each in options):
         return None
@@ -86,22 +86,22 @@ def _selection(shape: Shape, rich: bool) -> Field | None:
     if len(meanings) < len(options):
         return None  # Two options would look the same.
     if not any(each.title or each.description for each in options):
-        return Field({"type": "string", "enum": labels}, meanings)
+        return FormField({"type": "string", "enum": labels}, meanings)
     titles = [visible(each.label) for each in options]
     if not rich:
-        return Field({"type": "string", "enum": labels, "enumNames": titles}, meanings)
+        return FormField({"type": "string", "enum": labels, "enumNames": titles}, meanings)
     titled = [{"const": label, "title": title} for label, title in zip(labels, titles, strict=True)]
-    return Field({"type": "string", "oneOf": titled}, meanings)
+    return FormField({"type": "string", "oneOf": titled}, meanings)
 
 
-def _multiple_selection(shape: Shape, rich: bool) -> Field | None:
+def _multiple_selection(shape: Shape, rich: bool) -> FormField | None:
     if not rich or shape.item is None or (one := _selection(shape.item, rich)) is None:
         return None
     items = {"anyOf": one.schema["oneOf"]} if "oneOf" in one.schema else one.schema
-    return Field({"type": "array", "items": items, **_pick(shape, ("minItems", "maxItems"))}, one.options)
+    return FormField({"type": "array", "items": items, **_pick(shape, ("minItems", "maxItems"))}, one.options)
 
 
-def _primitive(shape: Shape) -> Field | None:
+def _primitive(shape: Shape) -> FormField | None:
     kind = shape.schema.get("type")
     is_listed = "enum" in shape.schema or "const" in shape.schema
     if not isinstance(kind, str) or kind not in _BOUNDS or not is_plain(shape.schema):
@@ -111,10 +111,10 @@ def _primitive(shape: Shape) -> Field | None:
     shown = {"type": kind, **_pick(shape, _BOUNDS[kind])}
     if kind == "string" and shape.schema.get("format") in _FORMATS:
         shown["format"] = shape.schema["format"]
-    return Field(shown)
+    return FormField(shown)
 
 
-def _can_prefill(bare: Field, default: Any) -> bool:
+def _can_prefill(bare: FormField, default: Any) -> bool:
     if type(default) not in _DEFAULTS[bare.schema["type"]]:
         return False
     if not bare.options:

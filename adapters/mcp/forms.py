@@ -10,7 +10,7 @@ from ...core import Caller, Continuation
 from ...core.answers import answer_schema
 from ...core.fields import Shape, is_a_choice, shape_of
 from ...core.identity.answering import permission
-from .fields import Field, Schema, field_for, is_plain
+from .fields import FormField, Schema, field_for, is_plain
 from .form_text import message_for
 from .hosts import ANY_SCREEN, Screen
 
@@ -19,11 +19,11 @@ REVISION_WITH_RICH_FORMS = "2025-11-25"
 
 _APPROVAL = {
     # No default, and deny first: a host that preselects, or a stray Enter, must never approve.
-    "decision": Field({"type": "string", "title": "Decision", "enum": ["deny", "approve"]}),
-    "comment": Field({"type": "string", "title": "Comment"}),
+    "decision": FormField({"type": "string", "title": "Decision", "enum": ["deny", "approve"]}),
+    "comment": FormField({"type": "string", "title": "Comment"}),
 }
 _INSTEAD = "instead"
-_NONE_OF_THESE = Field({"type": "string", "title": "None of these? Say what instead"})
+_NONE_OF_THESE = FormField({"type": "string", "title": "None of these? Say what instead"})
 _ANY_HOST = Caller(role="host", via="mcp-form")
 _NOT_NOW = "(not now)"
 _PUT_OFF = object()
@@ -32,7 +32,7 @@ _PUT_OFF = object()
 @dataclass(frozen=True)
 class Form:
     message: str
-    fields: Mapping[str, Field]
+    fields: Mapping[str, FormField]
     required: tuple[str, ...]
     gives: Literal["approval", "value", "object"]
 
@@ -107,7 +107,7 @@ def _input_form(message: str, shape: Shape, rich: bool) -> Form | None:
         # Never prefilled: a host that submits defaults unseen would be answering for the person.
         field = field_for("Answer", shape, rich=rich, prefill=False)
         return field and Form(message, {"answer": field}, ("answer",), "value")
-    fields: dict[str, Field] = {}
+    fields: dict[str, FormField] = {}
     for name, member in shape.members.items():
         if (field := field_for(name, member, rich=rich, prefill=True)) is None:
             return None
@@ -126,7 +126,7 @@ def _safe_from_enter(form: Form) -> Form:
     if _NOT_NOW in field.options or not (lists := neutral.keys() & schema.keys()):
         return form
     schema |= {key: [neutral[key], *schema[key]] for key in lists}
-    first = {name: Field(schema, {**field.options, _NOT_NOW: _PUT_OFF})}
+    first = {name: FormField(schema, {**field.options, _NOT_NOW: _PUT_OFF})}
     return replace(
         form, fields=first | ({"remark": _APPROVAL["comment"]} if form.gives == "approval" else {})
     )

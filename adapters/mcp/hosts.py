@@ -15,7 +15,7 @@ SMALL_TERMINAL = Size(60, 24)
 
 
 @dataclass(frozen=True)
-class Host:
+class HostTraits:
     room: Callable[[Size], Size] | None = None
     """How much of a form's message it shows in a terminal of this size. None: all of it."""
     preselects: bool = False
@@ -37,14 +37,14 @@ class Host:
 
 
 HOSTS = {
-    "claude-code": Host(
+    "claude-code": HostTraits(
         room=lambda size: Size(size.columns - 6, 4 if size.rows >= 24 else 1),
         patient=True,
         tasks_run_aside=True,
         steps_back=True,
         keeps_forms_open=True,
     ),
-    "codex-mcp-client": Host(
+    "codex-mcp-client": HostTraits(
         room=lambda size: Size(size.columns - 4, size.rows - 14),
         preselects=True,
         drops_links=True,
@@ -52,10 +52,10 @@ HOSTS = {
         patient=True,
         keeps_forms_open=True,
     ),
-    "gemini-cli-mcp-client": Host(patient=True),
-    "claude-ai": Host(patient=True),
-    "cursor-vscode": Host(patient=True),
-    "Visual Studio Code": Host(patient=True),
+    "gemini-cli-mcp-client": HostTraits(patient=True),
+    "claude-ai": HostTraits(patient=True),
+    "cursor-vscode": HostTraits(patient=True),
+    "Visual Studio Code": HostTraits(patient=True),
 }
 
 
@@ -63,7 +63,7 @@ HOSTS = {
 class Screen:
     """Where a form will be drawn."""
 
-    host: Host = Host()
+    host: HostTraits = HostTraits()
     terminal: Size = SMALL_TERMINAL
     offers_none_of_these: bool = True
     """Whether a choice's form has a field for another wish. Whoever reads the reply must then cancel."""
@@ -76,5 +76,5 @@ class Screen:
 ANY_SCREEN = Screen(offers_none_of_these=False)
 
 
-def host_named(name: str | None) -> Host:
+def host_named(name: str | None) -> HostTraits:
     return HOSTS.get(name or "", ANY_SCREEN.host)

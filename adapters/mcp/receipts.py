@@ -14,7 +14,7 @@ from .prompts import Prompt
 
 
 @dataclass(frozen=True)
-class Receipt:
+class FormReceipt:
     """Sealed in `requestState`, or for a task kept in the store, so that any process can take the reply."""
 
     id: str
@@ -35,9 +35,9 @@ class Receipt:
         return json.dumps(asdict(self))
 
     @staticmethod
-    def decode(text: str) -> "Receipt | None":
+    def decode(text: str) -> "FormReceipt | None":
         try:
-            return Receipt(**json.loads(text))
+            return FormReceipt(**json.loads(text))
         except (TypeError, ValueError):
             return None
 
@@ -50,16 +50,16 @@ def receipt_for(
     task_id: str | None = None,
     showing: int = 1,
     problem: str | None = None,
-) -> Receipt:
+) -> FormReceipt:
     mode = "form" if isinstance(prompt, Form) else "url"
     nonce = secrets.token_hex(12)
-    return Receipt(
+    return FormReceipt(
         view.id, caller, prompt.digest, nonce, showing, problem, view.first, view.token, mode, task_id
     )
 
 
 def check_reply(
-    receipt: Receipt,
+    receipt: FormReceipt,
     view: Continuation,
     caller: str,
     binding: Binding,
@@ -75,7 +75,7 @@ def check_reply(
 
 
 def form_issued(
-    receipt: Receipt, view: Continuation, caller: str, revision: str, screen: Screen = ANY_SCREEN
+    receipt: FormReceipt, view: Continuation, caller: str, revision: str, screen: Screen = ANY_SCREEN
 ) -> Form | None:
     """The form that `receipt` was issued for, if this caller would be shown exactly that one now."""
     form = form_for(view, revision, problem=receipt.problem, screen=screen)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import anyio
 import anyio.lowlevel
 
-from ...core.ports import Entry, Log
+from ...core.ports import FeedEntry, Log
 from .notice import Burst, Notice
 
 FEWEST = 4
@@ -21,7 +21,7 @@ _QUIET_SECONDS = {"paused": 0.5, "escalated": 1.5, "lost": 1.5}
 _FIRST_WAIT, _LONGEST_WAIT = 3.0, 30.0
 
 
-async def entries_from(log: Log, first: Entry) -> AsyncGenerator[Entry]:
+async def entries_from(log: Log, first: FeedEntry) -> AsyncGenerator[FeedEntry]:
     """This one, and the later ones that may concern people."""
     yield first
     cursor = first.cursor
@@ -36,7 +36,7 @@ async def entries_from(log: Log, first: Entry) -> AsyncGenerator[Entry]:
                 yield entry
 
 
-class Lull:
+class BurstDelay:
     """Nothing is held here: what waits stays in the feed, after the destination's cursor."""
 
     def __init__(self, log: Log) -> None:
@@ -44,10 +44,10 @@ class Lull:
         self._longest = _FIRST_WAIT
         self._awaited: set[str] = set()
 
-    def is_over_for(self, entry: Entry) -> bool:
+    def is_over_for(self, entry: FeedEntry) -> bool:
         return entry.cursor in self._awaited
 
-    async def wait(self, entry: Entry) -> None:
+    async def wait(self, entry: FeedEntry) -> None:
         """Until no more come. A flood that outlasts one wait gets a longer one next."""
         self._awaited = {entry.cursor}
         deadline, slept_after = anyio.current_time() + self._longest, ""
@@ -65,7 +65,7 @@ class Lull:
             await anyio.sleep(_QUIET_SECONDS[entry.event.type])
 
 
-class Gathering:
+class BurstCounter:
     """Counts notices, and keeps the first few of each type."""
 
     def __init__(self) -> None:

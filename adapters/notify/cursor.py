@@ -21,7 +21,7 @@ _PATIENCE: dict[Kind, timedelta] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Trouble:
+class FailedAttempts:
     """The failed tries of one notice."""
 
     delivery_id: str
@@ -37,7 +37,7 @@ class Trouble:
 
 
 @dataclass(frozen=True, slots=True)
-class GivenUp:
+class DroppedNotices:
     count: int
     delivery_id: str
     """The last one's, as are `at` and `error`."""
@@ -52,17 +52,19 @@ class Position:
     """Set during a try. Its holder is whoever knows the record's revision."""
     remind_at: datetime | None = None
     """No reminder is due before this."""
-    trouble: Trouble | None = None
-    given_up: GivenUp | None = None
+    trouble: FailedAttempts | None = None
+    given_up: DroppedNotices | None = None
     not_before: datetime | None = None
     """The receiver's `Retry-After`."""
     gone_at: datetime | None = None
     """When the receiver replied 410. Nothing is sent until `switch_on`."""
 
 
-def one_more_failure(before: Trouble | None, id: str, error: Undelivered, now: datetime) -> Trouble:
+def one_more_failure(
+    before: FailedAttempts | None, id: str, error: Undelivered, now: datetime
+) -> FailedAttempts:
     if before is None or before.delivery_id != id:
-        before = Trouble(id, now, 0, 0, now, "")
+        before = FailedAttempts(id, now, 0, 0, now, "")
     return replace(
         before,
         tries=before.tries + 1,

@@ -2,20 +2,20 @@
 
 from ...core import lifecycle
 from ...core.model import Event, State
-from ...core.ports import Entry, Log
+from ...core.ports import FeedEntry, Log
 
 _SHORT_LOG = 8
 _MOST_KEPT = 1000
 _PAGE = 100
 
 
-class History:
+class PastStates:
     def __init__(self, log: Log) -> None:
         self._log = log
         self._kept: dict[str, tuple[State, str]] = {}
         """For long logs, the last state that was asked for and its event's cursor. Least recent first."""
 
-    async def state_after(self, entry: Entry) -> State | None:
+    async def state_after(self, entry: FeedEntry) -> State | None:
         """None if the continuation has been removed since."""
         event = entry.event
         if event.version <= _SHORT_LOG:
@@ -36,7 +36,7 @@ class History:
         events = await self._log.events(event.id, event.version)
         return lifecycle.fold(events) if events else None
 
-    async def _carried_on(self, state: State, cursor: str, entry: Entry) -> State | None:
+    async def _carried_on(self, state: State, cursor: str, entry: FeedEntry) -> State | None:
         """None if reading its whole log is the shorter way."""
         event = entry.event
         if state.version + 1 == event.version:

@@ -21,7 +21,7 @@ class Reminder(NamedTuple):
     id: str
 
 
-class Owed(NamedTuple):
+class DueReminder(NamedTuple):
     at: datetime
     id: str
     expires_at: datetime
@@ -31,12 +31,12 @@ def _namespace(destination: Destination) -> str:
     return f"reminders:{destination.key}"
 
 
-def of(view: Continuation, before: timedelta) -> Owed:
+def of(view: Continuation, before: timedelta) -> DueReminder:
     at = view.expires_at - min(before, (view.expires_at - view.created_at) / 4)
-    return Owed(at, view.id, view.expires_at)
+    return DueReminder(at, view.id, view.expires_at)
 
 
-async def plan(store: Store, destination: Destination, owed: Sequence[Owed]) -> datetime | None:
+async def plan(store: Store, destination: Destination, owed: Sequence[DueReminder]) -> datetime | None:
     """When the first is due. One whose time has come is left out: the first notice serves for both."""
     now, namespace = await store.log.now(), _namespace(destination)
     ahead = [each for each in owed if each.at > now]

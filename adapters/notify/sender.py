@@ -12,11 +12,11 @@ import anyio.lowlevel
 from ...core import Event, Refusal, formats
 from ...core.identity.demands import needs_of
 from ...core.maintenance import export
-from ...core.ports import Entry, Store
+from ...core.ports import FeedEntry, Store
 from ...core.view import show, votes
 from . import bursts, reminders
-from .cursor import GivenUp, Position, enrol, one_more_failure, write
-from .history import History
+from .cursor import DroppedNotices, Position, enrol, one_more_failure, write
+from .history import PastStates
 from .notice import LONGEST_WAIT, Destination, Notice, Undelivered, concerns, is_told
 
 logger = logging.getLogger("pausemesh.notices")
@@ -32,7 +32,7 @@ _LONGEST_NAP = 60.0
 _REMIND_EARLY = timedelta(seconds=10)
 
 
-class Sender:
+class NoticeSender:
     def __init__(self, store: Store, destination: Destination, remind_before: timedelta) -> None:
         self.destination = destination
         self._store = store
@@ -45,8 +45,8 @@ class Sender:
         self._hurry = False
         self._passed: tuple[str, str] | None = None
         """Between these two cursors there is nothing to tell. Kept here, so that idling writes nothing."""
-        self._history = History(store.log)
-        self._lull = bursts.Lull(store.log)
+        self._history = PastStates(store.log)
+        self._lull = bursts.BurstDelay(store.log)
         self._revision = 0
 
     def leave(self, seconds: float, *, new_tries: bool) -> None:
@@ -132,7 +132,7 @@ class Sender:
                 await self._write(after)
         return 0, 0
 
-    async def _next_entry(self, position: Position) -> tuple[Entry | None, str | None]:
+    async def _next_entry(self, position: Position) -> tuple[FeedEntry | None, str | None]:
         """The next entry to act on; or else, if a whole page had none, the cursor after that page."""
         log = self._store.log
         cursor = self._passed[1] if self._passed and self._passed[0] == position.cursor else position.cursor
@@ -159,7 +159,7 @@ class Sender:
         except formats.Newer:
             return False
 
-    async def _notice_of(self, entry: Entry) -> Notice | None:
+    async def _notice_of(self, entry: FeedEntry) -> Notice | None:
         if (state := await self._history.state_after(entry)) is None:
             return None
         return Notice(
@@ -168,7 +168,7 @@ class Sender:
             show(state, await votes(self._store.log, state), needs=needs_of(state)),
         )
 
-    async def _tell(self, position: Position, entry: Entry) -> Position:
+    async def _tell(self, position: Position, entry: FeedEntry) -> Position:
         if self.destination.kind == "people":
             return await self._tell_people(position, entry)
         if (notice := await self._notice_of(entry)) is None:
@@ -176,10 +176,10 @@ class Sender:
         position = await self._try(position, notice)
         return position if position.trouble else replace(position, cursor=entry.cursor)
 
-    async def _tell_people(self, position: Position, first: Entry) -> Position:
+    async def _tell_people(self, position: Position, first: FeedEntry) -> Position:
         """Of all that waits, if that is a burst. The cursor passes it only once the notice is done with."""
-        log, gathering = self._store.log, bursts.Gathering()
-        owed: list[reminders.Owed] = []
+        log, gathering = self._store.log, bursts.BurstCounter()
+        owed: list[reminders.DueReminder] = []
         # For each notice, the cursor after it and how many reminders are owed up to there.
         stops: list[tuple[str, int]] = []
         cursor, deadline = first.cursor, anyio.current_time() + _RENEW_SECONDS
@@ -209,7 +209,7 @@ class Sender:
         return replace(position, cursor=cursor, trouble=None)
 
     async def _remind(self, position: Position) -> Position:
-        now, gathering = await self._store.log.now(), bursts.Gathering()
+        now, gathering = await self._store.log.now(), bursts.BurstCounter()
         deadline = anyio.current_time() + _RENEW_SECONDS
         planned = await reminders.planned(self._store, self.destination)
         told: list[str] = []
@@ -237,7 +237,9 @@ class Sender:
             position, remind_at=next((r.at for r in planned if r.id not in done), None), trouble=None
         )
 
-    async def _try_gathered(self, position: Position, gathering: bursts.Gathering) -> tuple[Position, bool]:
+    async def _try_gathered(
+        self, position: Position, gathering: bursts.BurstCounter
+    ) -> tuple[Position, bool]:
         """And whether it was for them all. Only the first is ever given up: the rest have waited less."""
         notice = gathering.notice()
         after = await self._try(position, notice)
@@ -278,7 +280,7 @@ class Sender:
             return replace(position, trouble=trouble)
         self._warn("a notice was given up", delivery_id=id, tries=trouble.tries, reason=error.reason)
         count = position.given_up.count + 1 if position.given_up else 1
-        return replace(position, trouble=None, given_up=GivenUp(count, id, now, error.reason))
+        return replace(position, trouble=None, given_up=DroppedNotices(count, id, now, error.reason))
 
     async def _keep_lease(self, position: Position, trying: anyio.CancelScope) -> None:
         while True:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ...core import Caller, Store
 from ...core.identity import people, sign_ins
-from ...core.identity.authentication import Explained, Identity, StoreAuthenticator
+from ...core.identity.authentication import ExplainedRefusal, Identity, StoreAuthenticator
 from . import claims as read
 from .provider import Provider, refused
 
@@ -34,14 +34,14 @@ class ProviderAuthenticator(StoreAuthenticator):
         groups = read.groups(claims, self.groups_claim)
         if not (people.admits(self.agents, address, groups) or read.client(claims) in self.agents):
             why = "This token has no verified address, group or client that `oidc_agents` lists."
-            raise Explained("NOT_ALLOWED", f"{why} Ask the operator.")
+            raise ExplainedRefusal("NOT_ALLOWED", f"{why} Ask the operator.")
 
         async def stands() -> bool:
             named = {each for each in (address, claims.get("email")) if isinstance(each, str)}
             return time.time() < expires and not any([await people.is_revoked(store, each) for each in named])
 
         if not await stands():
-            raise Explained("NOT_ALLOWED", "This person's access has been revoked. Ask the operator.")
+            raise ExplainedRefusal("NOT_ALLOWED", "This person's access has been revoked. Ask the operator.")
         return Identity(
             Caller(name, "agent", None, acts_for=address), stands, seconds_left=expires - time.time()
         )

@@ -13,7 +13,7 @@ import httpx2
 import jwt
 
 from ...core.credentials import is_loopback, is_secure
-from ...core.identity.authentication import Explained
+from ...core.identity.authentication import ExplainedRefusal
 
 Claims = dict[str, Any]
 
@@ -32,12 +32,12 @@ _WHY: dict[type[Exception], str] = {
 }
 
 
-def unavailable(why: str) -> Explained:
-    return Explained("STORE_UNAVAILABLE", f"The identity provider {why}. Keys still work.")
+def unavailable(why: str) -> ExplainedRefusal:
+    return ExplainedRefusal("STORE_UNAVAILABLE", f"The identity provider {why}. Keys still work.")
 
 
-def refused(why: str) -> Explained:
-    return Explained("UNAUTHENTICATED", f"The token {why}. Get a new one.")
+def refused(why: str) -> ExplainedRefusal:
+    return ExplainedRefusal("UNAUTHENTICATED", f"The token {why}. Get a new one.")
 
 
 class Provider:
@@ -47,7 +47,7 @@ class Provider:
         self.issuer = issuer
         self._document: Claims | None = None
         self._keys: list[jwt.PyJWK] = []
-        self._fetching: asyncio.Task[Explained | None] | None = None
+        self._fetching: asyncio.Task[ExplainedRefusal | None] | None = None
         self._tried_at = self._missed_at = -math.inf
 
     async def document(self) -> Claims:
@@ -125,13 +125,13 @@ class Provider:
             self._start()
         assert self._fetching is not None
         if failure := await asyncio.shield(self._fetching):
-            raise Explained(failure.code, failure.message)
+            raise ExplainedRefusal(failure.code, failure.message)
 
     def _start(self) -> None:
         if self._fetching is None or self._fetching.done():
             self._tried_at, self._fetching = time.monotonic(), asyncio.create_task(self._fetch())
 
-    async def _fetch(self) -> Explained | None:
+    async def _fetch(self) -> ExplainedRefusal | None:
         """If it fails, the keys that it had stay good."""
         base = self.issuer.rstrip("/")
         try:
@@ -139,7 +139,7 @@ class Provider:
             if str(document.get("issuer")).rstrip("/") != base:
                 return unavailable("calls itself by another name than `oidc_issuer`")
             keys = jwt.PyJWKSet.from_dict(await self.call(document.get("jwks_uri"), "its keys")).keys
-        except Explained as failure:
+        except ExplainedRefusal as failure:
             return failure
         except (jwt.PyJWTError, AttributeError, TypeError, ValueError):
             return unavailable("publishes no usable key")

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...core import Continuation
 from ...core.answers import answer_schema
-from ...core.display.actions import Part, parts_of
+from ...core.display.actions import ActionPart, parts_of
 from ...core.display.origins import asked_from
 from ...core.display.outcomes import what_stands
 from ...core.display.reports import reported
@@ -38,7 +38,7 @@ _WORK = {
 
 
 @dataclass(frozen=True)
-class Message:
+class SlackMessage:
     whole: Continuation
     shows_actions: bool
     link: str | None
@@ -172,7 +172,7 @@ def told(text: str) -> list[Block]:
     return [_section(text)]
 
 
-def _as_text(part: Part) -> str:
+def _as_text(part: ActionPart) -> str:
     lines = "\n".join(_SIGNS[tone] + "".join(pieces) for tone, pieces in part.lines)
     head = f"{part.label}: {part.note}".rstrip()
     return f"{head} {part.text}" if part.is_short else f"{head}\n{lines or part.text}"

@@ -168,8 +168,8 @@ class Channel:
             if failed.code != "message_not_found":
                 raise
 
-    def _message(self, view: Continuation) -> blocks.Message:
-        return blocks.Message(view, self._shows_actions, link_to(view.id, self._public_url))
+    def _message(self, view: Continuation) -> blocks.SlackMessage:
+        return blocks.SlackMessage(view, self._shows_actions, link_to(view.id, self._public_url))
 
     def _shown(self, view: Continuation, mentions: list[str]) -> Data:
         message = self._message(view)

@@ -1,6 +1,6 @@
 """Snapshots of working directories, taken and restored with the `git` program."""
 
-from .policy import Policy
+from .policy import WorkspacePolicy
 from .workspaces import GitWorkspaces
 
-__all__ = ["GitWorkspaces", "Policy"]
+__all__ = ["GitWorkspaces", "WorkspacePolicy"]

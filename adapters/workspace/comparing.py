@@ -11,7 +11,7 @@ from . import patches
 from .capture import sensitive
 from .git import objects
 from .git.process import Git, throwaway
-from .manifest import Blob, File, Manifest, ObjectId, Record, Repository, readable
+from .manifest import Blob, IndexEntry, Manifest, ManifestFile, ObjectId, Repository, readable
 
 _NAMED = 10
 _COMMITS = 50
@@ -229,22 +229,24 @@ def _versions(manifest: Manifest) -> dict[str, Version | None]:
     return {path.removeprefix(_prefix(manifest)): version for path, version in found.items()}
 
 
-def _mode(file: File) -> str:
+def _mode(file: ManifestFile) -> str:
     return "120000" if file.symlink else "100755" if file.mode & 0o100 else "100644"
 
 
-def _by_path(manifest: Manifest, records: Iterable[Record]) -> dict[str, Version]:
+def _by_path(manifest: Manifest, records: Iterable[IndexEntry]) -> dict[str, Version]:
     return {each.path.removeprefix(_prefix(manifest)): Version(each.mode, each.oid) for each in records}
 
 
-def _is_flag(record: Record) -> bool:
+def _is_flag(record: IndexEntry) -> bool:
     return record.assume_unchanged or record.skip_worktree
 
 
-def _staged(manifest: Manifest) -> dict[str, list[Record]]:
+def _staged(manifest: Manifest) -> dict[str, list[IndexEntry]]:
     if (repository := manifest.repository) is None:
         return {}
-    found: dict[str, list[Record]] = {path.removeprefix(_prefix(manifest)): [] for path in repository.removed}
+    found: dict[str, list[IndexEntry]] = {
+        path.removeprefix(_prefix(manifest)): [] for path in repository.removed
+    }
     for record in repository.index:
         found.setdefault(record.path.removeprefix(_prefix(manifest)), []).append(record)
     return found

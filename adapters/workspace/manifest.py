@@ -45,7 +45,7 @@ class Blob:
 
 
 @dataclass(frozen=True, slots=True)
-class File:
+class ManifestFile:
     path: Relative
     blob: Blob
     """Its raw bytes. For a symlink, what it points to."""
@@ -57,7 +57,7 @@ class File:
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
+class IndexEntry:
     """An entry of the index, or of a tree."""
 
     path: Relative
@@ -109,7 +109,7 @@ class Repository:
     """The original's `shallow` file: commits whose parents it lacks."""
     pack: Blob | None = None
     remotes: tuple[Remote, ...] = ()
-    index: tuple[Record, ...] = ()
+    index: tuple[IndexEntry, ...] = ()
     removed: tuple[Relative, ...] = ()
     autocrlf: Literal["true", "false", "input"] = "false"
     filemode: bool = True
@@ -121,15 +121,15 @@ class Repository:
 class Manifest:
     workspace: str
     repository: Repository | None = None
-    files: tuple[File, ...] = ()
+    files: tuple[ManifestFile, ...] = ()
     deleted: tuple[Relative, ...] = ()
     crlf: tuple[Relative, ...] = ()
     folders: tuple[Relative, ...] = ()
-    home: tuple[File, ...] = ()
+    home: tuple[ManifestFile, ...] = ()
     gaps: tuple[Omission, ...] = ()
     # The rest is only for comparing. A restore has no use for it.
     skipped: tuple[Skipped, ...] = ()
-    committed: tuple[Record, ...] = ()
+    committed: tuple[IndexEntry, ...] = ()
     """What the commit has at the paths of `files`, `deleted` and `skipped`."""
     originals: Blob | None = None
     """The text among `committed`, as `git cat-file --batch` prints it, so that a diff needs no clone."""

@@ -13,7 +13,7 @@ MIB = 1024 * 1024
 
 
 @dataclass(frozen=True, slots=True)
-class Policy:
+class WorkspacePolicy:
     roots: Sequence[str | Path] = ()
     """Where callers other than the CLI and Python may name directories."""
     forbidden: Sequence[str | Path] = ()
@@ -24,7 +24,7 @@ class Policy:
     max_snapshot_bytes: int = 100 * MIB
 
 
-def admit(policy: Policy, named: str, caller: Caller | None) -> Path:
+def admit(policy: WorkspacePolicy, named: str, caller: Caller | None) -> Path:
     """The directory with its symlinks resolved. It need not exist. Without a caller, roots do not apply."""
     try:
         path = real(named) if named else None
@@ -56,7 +56,7 @@ def admit(policy: Policy, named: str, caller: Caller | None) -> Path:
     return path
 
 
-def reaches(policy: Policy, path: Path, caller: Caller) -> bool:
+def reaches(policy: WorkspacePolicy, path: Path, caller: Caller) -> bool:
     return caller.via in ("cli", "python") or any(is_within(path, real(root)) for root in policy.roots)
 
 

@@ -11,7 +11,7 @@ from anyio.to_thread import run_sync
 from ...core.errors import Refusal
 from ...core.identity.authority import Caller
 from ...core.model import Snapshot
-from ...core.workspaces import Drift, Opened, Pool, Restored, Stored
+from ...core.workspaces import Drift, OpenSnapshot, Pool, Restored, StoredSnapshot
 from . import comparing
 from .capture import large_files, scanning
 from .capture.drift import is_copy, survey
@@ -21,7 +21,7 @@ from .comparing import Comparison
 from .git import objects
 from .manifest import Blob, Manifest, encode, parse, readable
 from .patches import MAX_TEXT_BYTES
-from .policy import Policy, admit
+from .policy import WorkspacePolicy, admit
 from .policy import home as home_directory
 from .restore.locks import scratch
 
@@ -33,13 +33,13 @@ class _Side:
     """One of two states that are compared. A directory's has nothing in the pool."""
 
     manifest: Manifest
-    opened: Opened | None = None
+    opened: OpenSnapshot | None = None
 
 
 class GitWorkspaces:
-    def __init__(self, pool: Pool, policy: Policy | None = None) -> None:
+    def __init__(self, pool: Pool, policy: WorkspacePolicy | None = None) -> None:
         self.pool = pool
-        self.policy = policy or Policy()
+        self.policy = policy or WorkspacePolicy()
         self.progress: Callable[[str, int, int], None] | None = None
         """Told the stage, how much of it is done and its total. It may be called from a worker thread."""
 
@@ -140,10 +140,10 @@ class GitWorkspaces:
             yield _Side(await run_sync(parse, opened.manifest), opened)
 
 
-def _stored(snapshot: Snapshot) -> Stored:
+def _stored(snapshot: Snapshot) -> StoredSnapshot:
     if "shelf" not in snapshot or "digest" not in snapshot:
         raise Refusal("NOT_FOUND", "Nothing was stored for that snapshot.")
-    return Stored(snapshot["shelf"], snapshot["digest"])
+    return StoredSnapshot(snapshot["shelf"], snapshot["digest"])
 
 
 async def _compare(before: _Side, after: _Side, texts: dict[str, bytes] | None, *, copy: bool) -> Drift:

@@ -11,7 +11,7 @@ from ...core.text import visible
 from ...server.local_user import person
 from .. import options
 from ..connection import perform, run, standing
-from ..invocation import Failure, Misuse, settings
+from ..invocation import CommandFailed, Misuse, settings
 from ..ui import prompts, terminal
 from ..ui.output import describe, print_answered, print_view
 
@@ -48,7 +48,7 @@ def _resume_by_prompt(view: Continuation, flags: dict[str, Any]) -> Continuation
                 raise Misuse("There is no terminal to ask on. Pass the --token, or the answer {}.")
             terminal.tell(describe(view) + "\n")
             if not prompts.confirm("Has the sign-in or payment at this URL been completed?"):
-                raise Failure("Still pending. Nothing was changed.")
+                raise CommandFailed("Still pending. Nothing was changed.")
         return perform(person(), "resume", id=view.id, answer={}, **flags)
     if view.kind == "approval" and not terminal.is_interactive():
         raise Misuse("There is no terminal to ask on, and this is an approval. Use approve or deny.")
@@ -86,7 +86,7 @@ def approve(id: str, yes: bool, comment: str | None, arguments: dict[str, Any] |
         if view.snapshot is not None:
             _warn_of_drift(view.id)
         if not prompts.confirm("Approve?" if arguments is None else "Approve, with your arguments?"):
-            raise Failure("Not approved. Nothing was changed.")
+            raise CommandFailed("Not approved. Nothing was changed.")
     show = print_view if yes else print_answered
     show(_decide(view, flags, approved=True, comment=comment, arguments=arguments))
 

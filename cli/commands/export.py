@@ -74,7 +74,7 @@ def export(for_people: bool, since: str | None, until: str | None) -> None:
     except Exception as error:
         # Even with --json, standard output is the file.
         if isinstance(refusal := innermost(error), Refusal):
-            raise invocation.Failure(f"{refusal} The export is incomplete.") from None
+            raise invocation.CommandFailed(f"{refusal} The export is incomplete.") from None
         raise
     if count is not None:
         terminal.tell(f"Exported {count:,} continuation{'' if count == 1 else 's'}.")

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import click
 
 from ...core.times import parse_duration
-from ..invocation import Failure, Misuse
+from ..invocation import CommandFailed, Misuse
 from ..ui import terminal
 
 if TYPE_CHECKING:
@@ -84,9 +84,11 @@ def guard(
     try:
         host_left = anyio.run(serve, Options(server, wait, partial(_settings, store)), opening)
     except OSError as error:
-        raise Failure(f"The server {name} could not be started: {error}. Check its command.") from None
+        raise CommandFailed(f"The server {name} could not be started: {error}. Check its command.") from None
     if not host_left:
-        raise Failure(f"The server {name} has ended, and so does its guard. Start it again in the host.")
+        raise CommandFailed(
+            f"The server {name} has ended, and so does its guard. Start it again in the host."
+        )
 
 
 def _settings(store: str | None) -> "Settings":

@@ -89,7 +89,7 @@ async def _start(local: LocalInbox, store: Store, port: int) -> str:
         url = await local.start(port)
     except OSError as error:
         cause = "it is in use" if error.errno == errno.EADDRINUSE else error.strerror
-        raise invocation.Failure(
+        raise invocation.CommandFailed(
             f"Cannot listen on port {port}: {cause}. Choose another with --port."
         ) from None
     last = await store.records.get("inbox", "port")

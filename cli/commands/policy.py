@@ -36,7 +36,9 @@ def init(force: bool) -> None:
         with path.open("w" if force else "x", encoding="utf-8") as file:
             file.write(builtin.packaged_text("example.toml"))
     except FileExistsError:
-        raise invocation.Failure(f"{path} is there already. Edit it, or replace it with --force.") from None
+        raise invocation.CommandFailed(
+            f"{path} is there already. Edit it, or replace it with --force."
+        ) from None
     if invocation.wants_json():
         print_json({"path": str(path)})
     else:

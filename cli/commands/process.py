@@ -23,7 +23,7 @@ _CANNOT_EXECUTE, _NOT_FOUND, _SIGNALLED = 126, 127, 128
 
 
 @dataclass(frozen=True, slots=True)
-class Command:
+class Program:
     argv: tuple[str, ...]
     cwd: str
 
@@ -69,7 +69,7 @@ if sys.platform == "win32":
     class Job:
         """Raises OSError if the command cannot be started."""
 
-        def __init__(self, command: Command) -> None:
+        def __init__(self, command: Program) -> None:
             flags = subprocess.CREATE_NEW_PROCESS_GROUP
             self._process = subprocess.Popen(
                 windows_command(command.argv, command.cwd),
@@ -105,7 +105,7 @@ else:
         Only a terminal's foreground group may read it, so the command is lent the terminal as a shell would.
         """
 
-        def __init__(self, command: Command) -> None:
+        def __init__(self, command: Program) -> None:
             self._process = subprocess.Popen(
                 command.argv,
                 cwd=command.cwd,
@@ -188,7 +188,7 @@ class Supervisor:
     signals: list[int]
     note: Callable[[str], None]
 
-    async def run(self, command: Command, grace: timedelta) -> Ending:
+    async def run(self, command: Program, grace: timedelta) -> Ending:
         if self.signals:
             why = f"Got {signal_name(self.signals[0])} before the command was started."
             return Ending("stopped", {"error": why})

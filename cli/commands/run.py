@@ -22,7 +22,7 @@ from ...library.worker import Lease, Worker
 from .. import connection, options
 from ..invocation import wants_json
 from ..ui import terminal, wording
-from .process import Command, Ending, Supervisor, noting_signals, signal_name
+from .process import Ending, Program, Supervisor, noting_signals, signal_name
 
 NO_CODE = 125
 """What `run` exits with when it has no code of the command's to give."""
@@ -30,7 +30,7 @@ NO_CODE = 125
 
 @dataclass(frozen=True, slots=True)
 class _Request:
-    command: Command
+    command: Program
     pause: dict[str, Any]
     timeout: timedelta | None
     lease: timedelta | None
@@ -94,7 +94,7 @@ def run(
     if pause["idempotency_key"] is None:
         pause["idempotency_key"] = f"run-{secrets.token_hex(8)}"
     try:
-        command = Command(argv, str(Path.cwd()))
+        command = Program(argv, str(Path.cwd()))
     except OSError as error:
         note(f"The working directory cannot be read: {error.strerror}. Change to one that exists.")
         raise click.exceptions.Exit(NO_CODE) from None
@@ -231,7 +231,7 @@ def _standing(view: Continuation) -> _Exit:
     return _Exit(None, view, f"{lead}. {view.id} {what}." + (f" {detail}" if detail else ""))
 
 
-def in_force(view: Continuation) -> Command:
+def in_force(view: Continuation) -> Program:
     """An approver may have put any JSON object in place of the arguments. Raises ValueError."""
     arguments: dict[str, Any] = view.action["arguments"] if view.action else {}
     if arguments.keys() != {"argv", "cwd"}:
@@ -242,7 +242,7 @@ def in_force(view: Continuation) -> Command:
         raise ValueError("`argv` must be a list of strings that begins with a program")
     if not _is_word(cwd) or not Path(cwd).is_absolute():
         raise ValueError("`cwd` must be an absolute path")
-    return Command(tuple(words), cwd)
+    return Program(tuple(words), cwd)
 
 
 def exit_code(outcome: str | None, result: Any) -> int | None:

@@ -30,7 +30,7 @@ def mcp() -> None:
         if not isinstance(refusal := innermost(error), Refusal):
             raise
         # Standard output is the host's wire, so not even --json puts this there.
-        raise invocation.Failure(str(refusal)) from None
+        raise invocation.CommandFailed(str(refusal)) from None
 
 
 @click.command("serve")
@@ -62,12 +62,12 @@ def _bind(host: str, port: int) -> socket.socket:
         return bind(host, port)
     except (OSError, UnicodeError) as error:
         if isinstance(error, OSError) and error.errno == errno.EADDRINUSE:
-            raise invocation.Failure(
+            raise invocation.CommandFailed(
                 f"Port {port} on {host} is in use. Choose another with --port."
             ) from None
         cause = error.strerror if isinstance(error, OSError) else "Not a host name"
         message = f"Cannot listen on {host!r}, port {port}: {cause}. Check --host and --port."
-        raise invocation.Failure(message) from None
+        raise invocation.CommandFailed(message) from None
 
 
 def _announce(no_auth: bool, url: str, has_keys: bool) -> None:

@@ -6,7 +6,7 @@ import click
 
 from ...core import Event, Status, Work
 from ...server.local_user import person
-from ..connection import Connection, perform, run
+from ..connection import CliConnection, perform, run
 from ..invocation import wants_json
 from ..ui import terminal
 from ..ui.output import print_json, print_view
@@ -49,7 +49,7 @@ def show(id: str) -> None:
 def history(id: str) -> None:
     """Show all that happened to one, and who did it."""
 
-    async def read(connection: Connection) -> list[Event]:
+    async def read(connection: CliConnection) -> list[Event]:
         return await connection.operations.history(await connection.resolve(id))
 
     events = run(person(), read)

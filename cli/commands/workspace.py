@@ -9,7 +9,7 @@ from ...core.text import visible
 from ...core.workspaces import Drift
 from ...server.local_user import person
 from .. import options
-from ..connection import Connection, perform, run
+from ..connection import CliConnection, perform, run
 from ..invocation import Misuse, wants_json
 from ..ui import terminal, wording
 from ..ui.output import print_json
@@ -29,7 +29,7 @@ def diff(id: str, workspace: str | None, outcome: bool) -> None:
     if outcome and workspace is not None:
         raise Misuse("--outcome compares two snapshots, and no directory. Leave out --workspace.")
 
-    async def compare(connection: Connection) -> Drift:
+    async def compare(connection: CliConnection) -> Drift:
         whole = await connection.resolve(id)
         return await connection.operations.diff(whole, workspace=workspace, outcome=outcome)
 

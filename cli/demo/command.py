@@ -8,7 +8,7 @@ import anyio
 import click
 
 from ...core.errors import innermost
-from ..invocation import Failure, wants_json
+from ..invocation import CommandFailed, wants_json
 from ..ui.output import print_json
 
 _STEP_SECONDS = 90
@@ -26,7 +26,7 @@ def demo() -> None:
     if wants_json():
         print_json({"ok": problem is None, "passed": passed})
     if problem is not None:
-        raise Failure(f"The demo failed at step {len(passed) + 1}: {problem}")
+        raise CommandFailed(f"The demo failed at step {len(passed) + 1}: {problem}")
 
 
 async def _play(home: Path) -> tuple[list[str], str | None]:

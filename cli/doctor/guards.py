@@ -18,7 +18,7 @@ from ..install import config_file, guards, places
 from ..install.config_file import Data
 from ..install.guard_entry import guard_arguments, unwrapped, words
 from ..install.host_config import url_of
-from ..install.hosts import HOSTS, Host
+from ..install.hosts import HOSTS, HostApp
 from . import gates
 from .findings import Finding, Installation, fault, ok, warning
 
@@ -79,7 +79,7 @@ def _env(entry: Data) -> Data:
 
 
 def _server(
-    who: str, host: Host, entry: Data, flags: list[tuple[str, str]], command: list[str]
+    who: str, host: HostApp, entry: Data, flags: list[tuple[str, str]], command: list[str]
 ) -> Iterator[Finding]:
     env = _env(entry)
     if (

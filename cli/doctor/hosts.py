@@ -14,7 +14,7 @@ from ...core.errors import innermost
 from ...server.home import DEFAULT_HOME, PREFIX
 from ...server.settings import Settings
 from ..install import config_file, host_config, places
-from ..install.hosts import HOSTS, KEY_VARIABLE, Host, server_command
+from ..install.hosts import HOSTS, KEY_VARIABLE, HostApp, server_command
 from .findings import Finding, Installation, fault, ok, warning
 
 _ROUND_TRIP_SECONDS = 60
@@ -65,7 +65,7 @@ async def check_entries(installation: Installation) -> list[Finding]:
     return found or [ok(f"No host has an entry. Add one with: pausemesh install {'|'.join(HOSTS)}")]
 
 
-def _entry(name: str, host: Host, settings: Settings | None) -> Iterator[Finding]:
+def _entry(name: str, host: HostApp, settings: Settings | None) -> Iterator[Finding]:
     path, again = host.config(sys.platform), f"Run: pausemesh install {name}"
     try:
         entry = host_config.read(path, host.section, host.syntax).entry
@@ -86,7 +86,7 @@ def _entry(name: str, host: Host, settings: Settings | None) -> Iterator[Finding
         yield from _permissions(host, host.permissions(path), again)
 
 
-def _server(name: str, host: Host, entry: dict[str, Any]) -> Finding:
+def _server(name: str, host: HostApp, entry: dict[str, Any]) -> Finding:
     """Neither the URL nor a header is shown: one that the user wrote may hold a key."""
     again = f"Run: pausemesh install {name} --url URL"
     if host.remote is None:
@@ -101,7 +101,7 @@ def _server(name: str, host: Host, entry: dict[str, Any]) -> Finding:
     return ok(f"{host.title} connects to a server by its URL, which was not tried.")
 
 
-def _permissions(host: Host, path: Path, again: str) -> Iterator[Finding]:
+def _permissions(host: HostApp, path: Path, again: str) -> Iterator[Finding]:
     try:
         allowed = config_file.load(path, config_file.JSON).list_at("permissions", "allow")
     except config_file.ConfigError as error:
@@ -111,7 +111,7 @@ def _permissions(host: Host, path: Path, again: str) -> Iterator[Finding]:
         yield warning(f"{host.title} asks before each call, so one approval takes several prompts.", again)
 
 
-def _program(name: str, host: Host, entry: dict[str, Any], settings: Settings | None) -> Iterator[Finding]:
+def _program(name: str, host: HostApp, entry: dict[str, Any], settings: Settings | None) -> Iterator[Finding]:
     path, again = host.config(sys.platform), f"Run: pausemesh install {name}"
     command = entry.get("command")
     if "mcp-remote" in str(entry.get("args")):

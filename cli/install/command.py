@@ -10,13 +10,13 @@ import click
 from ...core.text import visible
 from ...server.settings import PREFIX, Settings, load_settings
 from .. import invocation
-from ..invocation import Failure, Misuse
+from ..invocation import CommandFailed, Misuse
 from ..ui import terminal
 from ..ui.output import print_json
 from . import config_file, entries, gemini_trust, guards, hooks, host_config, permissions, places
 from .config_file import JSON, ConfigError, Data
 from .entries import HOME, STORE
-from .hosts import HOSTS, KEY_VARIABLE, Host, server_command
+from .hosts import HOSTS, KEY_VARIABLE, HostApp, server_command
 
 _host = click.argument("name", metavar="HOST", type=click.Choice(list(HOSTS), case_sensitive=False))
 _config = click.option(
@@ -61,7 +61,7 @@ def install(
         backup = host_config.write(found, entry) if changed else None
     except ConfigError as error:
         terminal.say(entries.to_paste(host, ours))
-        raise Failure(f"{error}, so it was left as it is. Paste the entry above into it.") from None
+        raise CommandFailed(f"{error}, so it was left as it is. Paste the entry above into it.") from None
     report = {"host": name} | _outcome(path, changed, backup)
     if changed:
         _say_changed(f"{'Added' if found.entry is None else 'Updated'} PauseMesh in {path}", backup)
@@ -110,7 +110,7 @@ def uninstall(name: str, config: Path | None) -> None:
             report["hook"] = _take_out("the hook", file, hooks.without_hook(name, file, file.data))
             report["changed"] |= report["hook"]["changed"]
     except ConfigError as error:
-        raise Failure(
+        raise CommandFailed(
             f"{error}, so it was left as it is. Put that right, or take out what names pausemesh by hand."
         ) from None
     if report["changed"]:
@@ -121,7 +121,7 @@ def uninstall(name: str, config: Path | None) -> None:
         print_json(report)
 
 
-def _path(host: Host, config: Path | None) -> Path:
+def _path(host: HostApp, config: Path | None) -> Path:
     try:
         return config.expanduser().absolute() if config else host.config(sys.platform)
     except RuntimeError:
@@ -132,7 +132,7 @@ def _store_flag() -> str | None:
     return click.get_current_context().meta.get("pausemesh.store")
 
 
-def _local(host: Host) -> Data:
+def _local(host: HostApp) -> Data:
     if not _store_flag() and load_settings().url:
         refusal = invocation.needs_a_store("install").message
         raise Misuse(f"{refusal} To connect {host.title} to that server, give --url.")
@@ -145,7 +145,7 @@ def _local(host: Host) -> Data:
     return entry
 
 
-def _caveats(host: Host, entry: Data, settings: Settings, store: str | None) -> Iterator[str]:
+def _caveats(host: HostApp, entry: Data, settings: Settings, store: str | None) -> Iterator[str]:
     variables = {PREFIX + name.upper() for name in Settings.model_fields} - {STORE}
     given = {name for name in variables if os.environ.get(name)} | ({STORE} if store else set[str]())
     if left := sorted(given - {HOME, *entry.get("env", {})}):
@@ -218,7 +218,7 @@ def _put_in(
         changed = wanted != file.data and shown is None
         backup = config_file.save(file, wanted) if changed else None
     except ConfigError as error:
-        raise Failure(f"{error}. Nothing in it was changed.") from None
+        raise CommandFailed(f"{error}. Nothing in it was changed.") from None
     if shown is not None:
         _tell(f"This belongs in {path}:")
         terminal.say(syntax.edited("", shown(wanted)).rstrip())
@@ -229,14 +229,14 @@ def _put_in(
     return _outcome(path, changed, backup)
 
 
-def _remote(host: Host, url: str, path: Path) -> Data:
+def _remote(host: HostApp, url: str, path: Path) -> Data:
     if _store_flag():
         raise Misuse("A team's server has its own store. Give --url or --store, not both.")
     endpoint = entries.endpoint(url, load_settings())
     if entry := entries.remote(host, endpoint):
         return entry
     terminal.say(entries.to_paste(host, entries.bridged(endpoint)))
-    raise Failure(
+    raise CommandFailed(
         f"{host.title} takes neither a URL nor a reference to a key in its file, so nothing was changed. "
         f"To connect it through npm's mcp-remote, paste the entry above into {path}, and fill in your key."
     )
@@ -250,7 +250,7 @@ def _allow(path: Path, config: Path) -> Data:
         backup = config_file.save(file, wanted) if changed else None
     except ConfigError as error:
         terminal.say(JSON.edited("", {"permissions": {"allow": permissions.rules()}}).rstrip())
-        raise Failure(
+        raise CommandFailed(
             f"PauseMesh is in {config}. But {error}, so it was left as it is. "
             "Paste the rules above into it, or it asks you before each call."
         ) from None

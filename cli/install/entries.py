@@ -10,14 +10,14 @@ from ..invocation import Misuse
 from . import host_config
 from .config_file import ConfigError, Data
 from .host_config import NAME, Config
-from .hosts import Host, server_command
+from .hosts import HostApp, server_command
 
 HOME, STORE = PREFIX + "HOME", PREFIX + "STORE"
 # Hosts refuse an entry that mixes the two kinds.
 _ONLY_LOCAL = ("type", "command", "args", "env", "env_vars", "envFile", "cwd", "required")
 
 
-def local(host: Host, settings: Settings, store: str | None) -> Data:
+def local(host: HostApp, settings: Settings, store: str | None) -> Data:
     command, *arguments = server_command()
     entry: Data = {"type": "stdio"} if host.names_transport else {}
     entry |= {"command": command, "args": arguments} | host.defaults | host.local_defaults
@@ -38,7 +38,7 @@ def endpoint(url: str, settings: Settings) -> str:
         raise Misuse(refusal.message) from None
 
 
-def remote(host: Host, url: str) -> Data | None:
+def remote(host: HostApp, url: str) -> Data | None:
     return None if host.remote is None else {"url": url} | host.remote | host.defaults
 
 
@@ -50,7 +50,7 @@ def bridged(url: str) -> Data:
     return {"command": "npx", "args": [*arguments, *plain], "env": {"AUTHORIZATION": "Bearer YOUR-KEY"}}
 
 
-def merged(host: Host, found: Config, ours: Data) -> Data:
+def merged(host: HostApp, found: Config, ours: Data) -> Data:
     """Ours, with what the user has added to the entry that is there."""
     before = found.entry or {}
     if "url" in ours:
@@ -72,7 +72,7 @@ def merged(host: Host, found: Config, ours: Data) -> Data:
     return entry
 
 
-def to_paste(host: Host, entry: Data) -> str:
+def to_paste(host: HostApp, entry: Data) -> str:
     data: Data = {host.section: {NAME: entry}}
     if host_config.uses_key_input(entry):
         data["inputs"] = [host_config.KEY_INPUT]

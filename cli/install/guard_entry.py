@@ -5,7 +5,7 @@ from typing import Any, cast
 from ...server.home import PREFIX
 from .config_file import ConfigError, Data
 from .host_config import url_of
-from .hosts import HOSTS, Host
+from .hosts import HOSTS, HostApp
 
 PINNED = tuple(PREFIX + name for name in ("HOME", "STORE", "URL", "POLICY"))
 """The settings that an entry may carry. None of them is a secret."""
@@ -49,7 +49,7 @@ def guard_arguments(entry: Data) -> tuple[list[tuple[str, str]], list[str]] | No
     return flags, rest
 
 
-def wrapped(host: Host, name: str, entry: Data, program: list[str], pinned: Data) -> Data:
+def wrapped(host: HostApp, name: str, entry: Data, program: list[str], pinned: Data) -> Data:
     """`program` starts `pausemesh`. The error completes a sentence that begins with the entry's name."""
     env, passed = _table(entry.get("env")), list[str]()
     if found := guard_arguments(entry):
@@ -90,7 +90,7 @@ def _started(entry: Data, program: list[str], arguments: list[str], env: Data) -
     return started | ({"env": env} if env else {})
 
 
-def unwrapped(host: Host, entry: Data) -> Data:
+def unwrapped(host: HostApp, entry: Data) -> Data:
     """It means what the entry did before. Only a backup knows how that was spelt."""
     if (found := guard_arguments(entry)) is None:
         return entry
@@ -121,9 +121,9 @@ def unwrapped(host: Host, entry: Data) -> Data:
     return rest | ({"type": "http"} if is_typed else {})
 
 
-def _headers_key(host: Host) -> str:
+def _headers_key(host: HostApp) -> str:
     return "http_headers" if host is HOSTS["codex"] else "headers"
 
 
-def _for_the_browser(host: Host) -> list[str]:
+def _for_the_browser(host: HostApp) -> list[str]:
     return words(host.local_defaults.get("env_vars"))

@@ -13,12 +13,12 @@ from . import config_file, places
 from .config_file import ConfigError, ConfigFile, Data
 from .guard_entry import guard_arguments, unwrapped, wrapped
 from .host_config import NAME
-from .hosts import HOSTS, Host, server_command
+from .hosts import HOSTS, HostApp, server_command
 
 Place = tuple[str, ...]
 
 
-def servers(host: Host, data: Data) -> Iterator[tuple[Place, Data]]:
+def servers(host: HostApp, data: Data) -> Iterator[tuple[Place, Data]]:
     """Each entry, by its keys in the file. Claude Code also keeps each project's own there."""
     sections: list[Place] = [(host.section,)]
     if host is HOSTS["claude-code"]:
@@ -29,7 +29,7 @@ def servers(host: Host, data: Data) -> Iterator[tuple[Place, Data]]:
         )
 
 
-def with_guards(host: Host, file: ConfigFile, names: Sequence[str], pinned: Data) -> Data:
+def with_guards(host: HostApp, file: ConfigFile, names: Sequence[str], pinned: Data) -> Data:
     """All that the file is to hold. A project's entry replaces the user's, so all of a name count."""
     data, found = file.data, [each for each in servers(host, file.data) if each[0][-1] != NAME]
     for name in names:
@@ -44,7 +44,7 @@ def with_guards(host: Host, file: ConfigFile, names: Sequence[str], pinned: Data
     return data
 
 
-def without_guards(host: Host, file: ConfigFile, data: Data) -> Data:
+def without_guards(host: HostApp, file: ConfigFile, data: Data) -> Data:
     """`data`, with each guarded entry as a backup spells it, unless the user has changed it since."""
     for place, entry in list(servers(host, data)):
         if (plain := unwrapped(host, entry)) != entry:
@@ -52,7 +52,7 @@ def without_guards(host: Host, file: ConfigFile, data: Data) -> Data:
     return data
 
 
-def _originals(host: Host, file: ConfigFile, place: Place, plain: Data) -> Iterator[Data]:
+def _originals(host: HostApp, file: ConfigFile, place: Place, plain: Data) -> Iterator[Data]:
     for backup in config_file.backups(file):
         with suppress(ConfigError):
             old = _at(backup.data, place)
@@ -75,7 +75,7 @@ def pinned_settings(settings: Settings, store: str | None) -> Data:
     return {PREFIX + name: value for name, value in pinned.items()}
 
 
-def caveats(host: Host, settings: Settings, store: str | None, pinned: Data) -> Iterator[str]:
+def caveats(host: HostApp, settings: Settings, store: str | None, pinned: Data) -> Iterator[str]:
     config = settings.home / "config.toml"
     if settings.url and not read_config(str(config)).get("api_key"):
         yield f"People are asked at {settings.url}. Put an agent's key for it in {config}, as `api_key`."
@@ -85,7 +85,7 @@ def caveats(host: Host, settings: Settings, store: str | None, pinned: Data) -> 
         yield f"This copy {risk}. {places.REINSTALL}"
 
 
-def only(host: Host, data: Data, names: Sequence[str]) -> Data:
+def only(host: HostApp, data: Data, names: Sequence[str]) -> Data:
     """The entries of these names, and nothing else of the file."""
     kept: Data = {}
     for place, entry in servers(host, data):

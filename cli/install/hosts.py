@@ -13,7 +13,7 @@ from .host_config import KEY_INPUT
 
 
 @dataclass(frozen=True)
-class Host:
+class HostApp:
     title: str
     config: Callable[[str], Path]
     """The user's own config file, on the given `sys.platform`."""
@@ -88,10 +88,10 @@ def _bearer(reference: str) -> Data:
 
 
 HOSTS = {
-    "claude-desktop": Host(
+    "claude-desktop": HostApp(
         "Claude Desktop", _claude_desktop, "mcpServers", False, "Quit Claude Desktop and start it again."
     ),
-    "claude-code": Host(
+    "claude-code": HostApp(
         "Claude Code",
         _claude_code,
         "mcpServers",
@@ -100,7 +100,7 @@ HOSTS = {
         remote={"type": "http", **_bearer(KEY_VARIABLE)},
         permissions=claude_code_settings,
     ),
-    "codex": Host(
+    "codex": HostApp(
         "Codex",
         _codex,
         "mcp_servers",
@@ -117,7 +117,7 @@ HOSTS = {
             "required": True,
         },
     ),
-    "cursor": Host(
+    "cursor": HostApp(
         "Cursor",
         _cursor,
         "mcpServers",
@@ -125,7 +125,7 @@ HOSTS = {
         "Start Cursor again.",
         remote=_bearer(f"env:{KEY_VARIABLE}"),
     ),
-    "gemini": Host(
+    "gemini": HostApp(
         "Gemini CLI",
         _gemini,
         "mcpServers",
@@ -134,7 +134,7 @@ HOSTS = {
         syntax=JSON_WITH_COMMENTS,
         remote={"type": "http", **_bearer(KEY_VARIABLE)},
     ),
-    "vscode": Host(
+    "vscode": HostApp(
         "VS Code",
         _vscode,
         "servers",

@@ -4,12 +4,12 @@ import os
 import tempfile
 from pathlib import Path
 
-from .hosts import HOSTS, Host
+from .hosts import HOSTS, HostApp
 
 REINSTALL = "Install PauseMesh where it stays, with `uv tool install`, and run `pausemesh install` again."
 
 
-def risk(command: str, host: Host, platform: str) -> str | None:
+def risk(command: str, host: HostApp, platform: str) -> str | None:
     """Why `command` is in a bad place, as the end of a sentence. `platform` is a `sys.platform`."""
     places = (Path(command), Path(os.path.realpath(command)))
 

@@ -9,7 +9,7 @@ import click
 
 from ...core import Continuation, Refusal
 from ...core.credentials import may_show
-from ...core.display.actions import Part, parts_of
+from ...core.display.actions import ActionPart, parts_of
 from ...core.display.origins import asked_from
 from ...core.identity.demands import in_words
 from ...core.model import Snapshot
@@ -84,7 +84,7 @@ def describe(view: Continuation) -> str:
     return "\n".join(lines)
 
 
-def _lines_of(part: Part) -> Iterator[str]:
+def _lines_of(part: ActionPart) -> Iterator[str]:
     """A bar stands before each line of a long value, so that none can pose as another argument."""
     label = click.style(f"{part.label}:", dim=True)
     if part.form != "diff" and "\n" not in part.text:

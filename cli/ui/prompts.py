@@ -6,7 +6,7 @@ from ...core import Continuation
 from ...core.fields import shape_of
 from ...core.identity.answering import Permission
 from ...core.text import visible
-from ..invocation import Failure, Misuse
+from ..invocation import CommandFailed, Misuse
 from . import terminal
 
 
@@ -19,7 +19,7 @@ def verdict(permission: Permission) -> dict[str, bool]:
     if "approve" not in permission.may:
         terminal.tell(permission.why_not)
         if not confirm("Deny it?"):
-            raise Failure("Still pending. Nothing was changed.")
+            raise CommandFailed("Still pending. Nothing was changed.")
         return {"approved": False}
     while (typed := _pick(["approve", "deny"])) not in ("approve", "deny"):
         terminal.tell("Pick one of the two, or press Ctrl-C to leave it pending.")

@@ -10,7 +10,7 @@ from typing import Any, Literal, cast
 from .. import values
 from ..model import Action
 from ..text import shorten, visible
-from .diffs import Differ, Line
+from .diffs import Differ, DiffLine
 
 Form = Literal["command", "text", "json", "diff"]
 
@@ -23,12 +23,12 @@ _SHORT = 120
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
+class ActionPart:
     label: str
     form: Form
     text: str = ""
     """Like the label and the lines, it has its hidden characters spelled out."""
-    lines: list[Line] = field(default_factory=list[Line])
+    lines: list[DiffLine] = field(default_factory=list[DiffLine])
     """Of a diff."""
     note: str = ""
 
@@ -37,7 +37,7 @@ class Part:
         return self.form in ("text", "json") and len(self.text) <= _SHORT and "\n" not in self.text
 
 
-def parts_of(action: Action) -> list[Part]:
+def parts_of(action: Action) -> list[ActionPart]:
     """A command comes first, and then what is short, so that no flag is buried below a long text."""
     arguments = action["arguments"]
     if len(arguments) > _MOST_PARTS:
@@ -68,21 +68,21 @@ class _Reader:
     def __init__(self) -> None:
         self._differ, self._lines_left = Differ(), _MOST_LINES
 
-    def parts(self, arguments: dict[str, Any], within: str) -> Iterator[Part]:
+    def parts(self, arguments: dict[str, Any], within: str) -> Iterator[ActionPart]:
         pairs = {old: new for old, new in _pairs(arguments) if self._has_room(arguments[old], arguments[new])}
         for name, value in arguments.items():
             label = within + _label(name)
             if name in pairs:
                 texts, note = _as_lines(value, arguments[pairs[name]])
                 label += f" → {_label(pairs[name])}"
-                yield Part(label, "diff", lines=self._differ.between(*texts), note=note)
+                yield ActionPart(label, "diff", lines=self._differ.between(*texts), note=note)
             elif name in pairs.values():
                 continue
             elif command := _command(name, value):
-                yield Part(label, "command", visible(command))
+                yield ActionPart(label, "command", visible(command))
             elif isinstance(value, str) and _PATCH.match(value) and self._has_room(value):
                 (patch,), note = _as_lines(value)
-                yield Part(label, "diff", lines=self._differ.of_patch(patch), note=note)
+                yield ActionPart(label, "diff", lines=self._differ.of_patch(patch), note=note)
             elif not within and _is_edits(value):
                 for number, edit in enumerate(cast("list[Any]", value), 1):
                     yield from self.parts(edit, f"{label} {number}: ")
@@ -124,17 +124,17 @@ def _words(value: Any) -> list[str]:
     return items if len(items) <= 1000 and all(isinstance(each, str) for each in items) else []
 
 
-def _value(label: str, value: Any) -> Part:
+def _value(label: str, value: Any) -> ActionPart:
     """Text is shown bare, unless it could then be taken for something else, as "2" for 2."""
     if isinstance(value, str):
         is_bare = value.strip() and ("\n" in value or value == value.strip())
         if is_bare and (len(value) > _SHORT or values.decoded(value) is value):
             (text,), note = _as_lines(value)
-            return Part(label, "text", visible(text), note=note)
+            return ActionPart(label, "text", visible(text), note=note)
     compact = values.encode(value)
     if len(compact) > _SHORT:
-        return Part(label, "json", as_json(value))
-    return Part(label, "json", visible(json.dumps(value, ensure_ascii=False)))
+        return ActionPart(label, "json", as_json(value))
+    return ActionPart(label, "json", visible(json.dumps(value, ensure_ascii=False)))
 
 
 def _as_lines(*texts: str) -> tuple[list[str], str]:

@@ -15,7 +15,7 @@ _TONES: dict[str, Tone] = {"+": "plus", "-": "minus", " ": "same"}
 _LONGEST_MARKED = 20_000
 
 
-class Line(NamedTuple):
+class DiffLine(NamedTuple):
     tone: Tone
     pieces: list[str]
     """Ready to be shown, without the sign. Every second one is marked as changed."""
@@ -27,17 +27,17 @@ class Differ:
     def __init__(self, steps: int = 150_000) -> None:
         self.steps = steps
 
-    def between(self, old: str, new: str) -> list[Line]:
+    def between(self, old: str, new: str) -> list[DiffLine]:
         before, after = (text.split("\n") if text else [] for text in (old, new))
-        lines: list[Line] = []
+        lines: list[DiffLine] = []
         for tag, i, j, k, m in self._opcodes(before, after):
             lines += (
                 _plain("same", before[i:j]) if tag == "equal" else self._replaced(before[i:j], after[k:m])
             )
         return lines
 
-    def of_patch(self, patch: str) -> list[Line]:
-        lines: list[Line] = []
+    def of_patch(self, patch: str) -> list[DiffLine]:
+        lines: list[DiffLine] = []
         whole = patch.removesuffix("\n").split("\n")
         tones: list[Tone] = [_TONES.get(line[:1], "hunk") for line in whole]
         for at in range(len(whole) - 2):
@@ -55,7 +55,7 @@ class Differ:
             removed = texts if tone == "minus" else []
         return lines + _plain("minus", removed)
 
-    def _replaced(self, removed: list[str], added: list[str]) -> list[Line]:
+    def _replaced(self, removed: list[str], added: list[str]) -> list[DiffLine]:
         texts = "\n".join(removed), "\n".join(added)
         if removed and added and self.steps > 0 and sum(map(len, texts)) <= _LONGEST_MARKED:
             old, new = (_TOKEN.findall(text) for text in texts)
@@ -92,18 +92,18 @@ class _Matcher(SequenceMatcher[str]):
         )
 
 
-def _plain(tone: Tone, texts: list[str]) -> list[Line]:
-    return [Line(tone, [visible(text)]) for text in texts]
+def _plain(tone: Tone, texts: list[str]) -> list[DiffLine]:
+    return [DiffLine(tone, [visible(text)]) for text in texts]
 
 
-def _marked(tone: Tone, runs: list[tuple[str, list[str]]]) -> Iterator[Line]:
+def _marked(tone: Tone, runs: list[tuple[str, list[str]]]) -> Iterator[DiffLine]:
     pieces = [""]
     for tag, tokens in runs:
         for index, text in enumerate("".join(tokens).split("\n")):
             if index:
-                yield Line(tone, pieces)
+                yield DiffLine(tone, pieces)
                 pieces = [""]
             if text and (len(pieces) % 2 == 0) != (tag != "equal"):
                 pieces.append("")
             pieces[-1] += visible(text)
-    yield Line(tone, pieces)
+    yield DiffLine(tone, pieces)

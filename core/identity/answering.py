@@ -15,7 +15,7 @@ Verb = Literal["answer", "approve", "deny", "edit"]
 """An approval is approved, denied, or approved with an edit. Any other question is answered."""
 
 
-class Question(answers.Question, Protocol):
+class AnswerableQuestion(answers.Question, Protocol):
     """A state or a view."""
 
     @property
@@ -24,7 +24,7 @@ class Question(answers.Question, Protocol):
     def approved_by(self) -> list[Actor] | None: ...
 
 
-class Shown(Question, Protocol):
+class CallersView(AnswerableQuestion, Protocol):
     """A view that was made for this caller."""
 
     @property
@@ -56,13 +56,13 @@ class Permission:
             raise Refusal(self.code, self.why_not)
 
 
-def permission(caller: Caller, view: Shown, token_fits: bool | None = None) -> Permission:
+def permission(caller: Caller, view: CallersView, token_fits: bool | None = None) -> Permission:
     """What a caller who sees the question may do while it is pending. `token_fits` is None with no token."""
     return with_needs(caller, view, view.needs or (), token_fits)
 
 
 def with_needs(
-    caller: Caller, question: Question, needs: Sequence[Need], token_fits: bool | None = None
+    caller: Caller, question: AnswerableQuestion, needs: Sequence[Need], token_fits: bool | None = None
 ) -> Permission:
     is_approval = question.kind == "approval"
     if is_approval and not caller.is_person:
@@ -90,7 +90,7 @@ def with_needs(
     return _nothing(_who_counts(caller, needs).replace("1 approval", "an answer"))
 
 
-def verb_of(question: Question, answer: Any) -> Verb:
+def verb_of(question: AnswerableQuestion, answer: Any) -> Verb:
     """What an answer that fits the question does."""
     if question.kind != "approval":
         return "answer"
@@ -103,7 +103,9 @@ def _nothing(why_not: str, code: Code = "NOT_ALLOWED") -> Permission:
     return Permission((), why_not, code)
 
 
-def _to_approve(caller: Caller, question: Question, needs: Sequence[Need], via: Via | None) -> Permission:
+def _to_approve(
+    caller: Caller, question: AnswerableQuestion, needs: Sequence[Need], via: Via | None
+) -> Permission:
     """Whoever serves no demand can still deny."""
     approvers = {person(each["name"]) for each in question.approved_by or ()}
     ours = [need for need in needs if _serves(need, via)]

@@ -21,7 +21,7 @@ class Identity:
     """Of a token. Whatever is open ends with it."""
 
 
-class Explained(Refusal):
+class ExplainedRefusal(Refusal):
     """Its message is for the sender, known or not, and it does not count as a guess at a secret."""
 
 

@@ -92,7 +92,7 @@ def in_force(state: State) -> dict[int, Demand]:
     return {index: demand for index, demand in enumerate(state.demands) if restricts(demand)}
 
 
-class Demanding(Protocol):
+class HasDemands(Protocol):
     """A state or a view."""
 
     @property
@@ -101,7 +101,7 @@ class Demanding(Protocol):
     def approvals(self) -> int | None: ...
 
 
-def are_met_by(question: Demanding, wanted: Iterable[Mapping[str, Any]]) -> bool:
+def are_met_by(question: HasDemands, wanted: Iterable[Mapping[str, Any]]) -> bool:
     """Whether any approval that settles the question would also meet each of these demands."""
     made: list[Mapping[str, Any]] = [*(question.demands or ()), {"approvals": question.approvals or 1}]
     return all(any(_is_at_least(each, demand) for each in made) for demand in wanted)

@@ -8,7 +8,7 @@ from typing import Any
 from ..draft import hash_of
 from ..errors import Refusal
 from ..model import State
-from ..policy import Policy
+from ..policy import PolicySource
 from ..ports import Store
 from ..text import shorten
 from ..times import format_instant
@@ -34,7 +34,7 @@ class Team:
 
 
 @dataclass(frozen=True, slots=True)
-class Known:
+class KnownPeople:
     """By `person(name)`."""
 
     people: Collection[str]
@@ -60,7 +60,7 @@ async def revoked(store: Store) -> list[str]:
     return [record.key for record in await store.records.scan(_PEOPLE) if "revoked_at" in record.value]
 
 
-async def known(store: Store, policy: Policy | None, team: Team) -> Known:
+async def known(store: Store, policy: PolicySource | None, team: Team) -> KnownPeople:
     records = await store.records.scan(_PEOPLE)
     listed = [person(each) for each in team.sign_on or ()]
     groups = policy.groups() if policy else dict[str, Sequence[str]]()
@@ -68,7 +68,7 @@ async def known(store: Store, policy: Policy | None, team: Team) -> Known:
     people.update(person(member) for members in groups.values() for member in members)
     people.update(person(name) for name in (*listed, *(policy.named() if policy else ())) if _is_exact(name))
     people.update(record.key for record in records)
-    return Known(
+    return KnownPeople(
         people.difference(map(person, groups)),
         {record.key for record in records if "revoked_at" in record.value},
         {
@@ -78,7 +78,7 @@ async def known(store: Store, policy: Policy | None, team: Team) -> Known:
     )
 
 
-async def on_the_team(store: Store, policy: Policy | None, address: str) -> bool:
+async def on_the_team(store: Store, policy: PolicySource | None, address: str) -> bool:
     """Whether the policy or the keys know this person, and they are not revoked. Slack takes no others."""
     name = person(address)
     named = [*policy.named(), *(m for members in policy.groups().values() for m in members)] if policy else []
@@ -86,7 +86,7 @@ async def on_the_team(store: Store, policy: Policy | None, address: str) -> bool
     return is_address(name) and name in map(person, named) and not await is_revoked(store, name)
 
 
-def require_possible(state: State, roster: Roster, known: Known, team: Team) -> None:
+def require_possible(state: State, roster: Roster, known: KnownPeople, team: Team) -> None:
     """Refuse a demand that names a stranger, or that nobody can meet, as far as that can be known."""
     listed = team.sign_on or ()
     by_group = any(not is_address(each) for each in listed)

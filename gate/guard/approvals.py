@@ -9,9 +9,9 @@ import anyio
 import anyio.abc
 import anyio.lowlevel
 
-from ...adapters.mcp import Receipt
+from ...adapters.mcp import FormReceipt
 from ...core import Caller, Continuation, Refusal, schemas
-from ...library.call import Call, Gate, is_outdated
+from ...library.call import Gate, GatedCall, is_outdated
 from ...library.connection import AsyncConnection, where_to_answer
 from ...policy.judging import Verdict
 from ...policy.rules import PolicyError
@@ -21,7 +21,7 @@ from ..questions import gated_call, not_run, objection
 from .approved import Run, with_round
 from .asking import Asking, InputRequired
 from .messages import Message, as_stored, encode, table
-from .relay import ToolCall
+from .relay import RelayedCall
 from .serving import STATE, Guard
 
 # Short, so that the call of a guard that was killed soon shows as lost, and can be asked again.
@@ -36,13 +36,13 @@ _REPLY = "answer"
 class _Round:
     """What we must know when the host repeats a call, as it does from 2026-07-28 to bring an answer."""
 
-    call: ToolCall
+    call: RelayedCall
     first: Message
     """The server's own state, if the call had one when it first came."""
-    follows: Receipt | Run
+    follows: FormReceipt | Run
 
 
-class Approvals:
+class GuardApprovals:
     def __init__(self, guard: Guard) -> None:
         self._guard, self._relay = guard, guard.relay
         self._asking: Asking | None = None
@@ -50,7 +50,7 @@ class Approvals:
         self._origin = {"gate": "guard"}
         self._rounds: dict[str, _Round] = {}
 
-    async def take(self, call: ToolCall, verdict: Verdict, wait: float) -> None:
+    async def take(self, call: RelayedCall, verdict: Verdict, wait: float) -> None:
         deadline = time.monotonic() + wait
         state = str(call.params.get("requestState"))
         first = {} if state.startswith(STATE) else with_round({}, call.params)
@@ -61,7 +61,7 @@ class Approvals:
             await run.go(call, lambda: self._remember(call, {}, run), None)
             return
         await self._abandon_runs_like(call)
-        receipt = last.follows if last and isinstance(last.follows, Receipt) else None
+        receipt = last.follows if last and isinstance(last.follows, FormReceipt) else None
         first = last.first if last else first
         try:
             asking = await self._open(call)
@@ -86,7 +86,12 @@ class Approvals:
             await run.go(call, lambda: self._remember(call, {}, run), first)
 
     async def _settled(
-        self, asking: Asking, call: ToolCall, verdict: Verdict, deadline: float, receipt: Receipt | None
+        self,
+        asking: Asking,
+        call: RelayedCall,
+        verdict: Verdict,
+        deadline: float,
+        receipt: FormReceipt | None,
     ) -> Continuation:
         """Still pending if the time ran out, or the person declined to answer now."""
         worker = asking.mesh.gate.worker
@@ -98,7 +103,7 @@ class Approvals:
             return await worker.wait(view, deadline)
         return await asking.mesh.get(visit.id)
 
-    def _question(self, call: ToolCall, verdict: Verdict) -> Call:
+    def _question(self, call: RelayedCall, verdict: Verdict) -> GatedCall:
         schema = table(self._relay.tools.named(call.name), "inputSchema")
         try:
             schemas.check_schema(schema)
@@ -121,7 +126,7 @@ class Approvals:
             arguments_schema=schema or None,
         )
 
-    async def _claim(self, mesh: AsyncConnection, call: ToolCall, view: Continuation) -> Run | None:
+    async def _claim(self, mesh: AsyncConnection, call: RelayedCall, view: Continuation) -> Run | None:
         """None if it is not to run after all, and the model has been told."""
         lease, claimed = min(_LEASE, mesh.settings.max_hold), None
         await anyio.lowlevel.checkpoint_if_cancelled()
@@ -145,7 +150,7 @@ class Approvals:
         await self._relay.refuse(call, f"{edited}Not run, although it was approved: {why} Tell the user.")
         return None
 
-    def _remember(self, call: ToolCall, first: Message, follows: Receipt | Run) -> str:
+    def _remember(self, call: RelayedCall, first: Message, follows: FormReceipt | Run) -> str:
         """A guard has one host, so nothing need be sealed. After a restart the call just begins again."""
         if len(self._rounds) >= _MOST_ROUNDS:
             del self._rounds[next(iter(self._rounds))]
@@ -153,14 +158,14 @@ class Approvals:
         self._rounds[state] = _Round(call, first, follows)
         return state
 
-    async def _abandon_runs_like(self, call: ToolCall) -> None:
+    async def _abandon_runs_like(self, call: RelayedCall) -> None:
         """The host has begun again without answering the server, and would be told that it is running."""
         for state, each in list(self._rounds.items()):
             if isinstance(each.follows, Run) and _are_alike(each.call, call):
                 self._rounds.pop(state, None)
                 await each.follows.abandon()
 
-    async def _open(self, call: ToolCall) -> Asking:
+    async def _open(self, call: RelayedCall) -> Asking:
         """A store that cannot be opened is tried again for the next call."""
 
         async def hold(task_status: anyio.abc.TaskStatus[None]) -> None:
@@ -186,5 +191,5 @@ class Approvals:
                 await each.follows.abandon()
 
 
-def _are_alike(one: ToolCall, other: ToolCall) -> bool:
+def _are_alike(one: RelayedCall, other: RelayedCall) -> bool:
     return (one.name, one.arguments) == (other.name, other.arguments)

@@ -11,7 +11,7 @@ from ...core.earlier_runs import NOT_RUN
 from ...library.worker import Lease, Worker
 from ..questions import told_of_approval
 from .messages import Message, as_stored, table, with_edits
-from .relay import Relay, ToolCall
+from .relay import Relay, RelayedCall
 from .telling import add_to_reply
 
 _ROUND = ("requestState", "inputResponses")
@@ -49,7 +49,7 @@ class Run:
         with self._keeping:
             while True:
                 await anyio.sleep(self._lease.interval)
-                await self._lease.tend()
+                await self._lease.renew_if_due()
                 if self._idle_since is None:
                     if self._lease.stop:
                         self._working.cancel()
@@ -63,7 +63,7 @@ class Run:
     async def abandon(self) -> None:
         await self._report("stopped", {"reason": self._lease.stop or "The server's question got no answer."})
 
-    async def go(self, call: ToolCall, state_for_host: Callable[[], str], first: Message | None) -> None:
+    async def go(self, call: RelayedCall, state_for_host: Callable[[], str], first: Message | None) -> None:
         """One round. `first` has what the first one repeats, if anything; None in a later round."""
         repeats = first if first is not None else with_round({}, call.params)
         if first is None:
@@ -87,7 +87,7 @@ class Run:
             await self._report("failed", {"error": type(error).__name__})
             raise
 
-    async def _exchange(self, call: ToolCall, params: Message, state_for_host: Callable[[], str]) -> None:
+    async def _exchange(self, call: RelayedCall, params: Message, state_for_host: Callable[[], str]) -> None:
         reply = await self._relay.run_call(call, params)
         result = table(reply, "result")
         if call.envelope and result.get("resultType") == "input_required":
@@ -107,11 +107,11 @@ class Run:
         self._tell(call, reply)
         await self._relay.answer(call, reply)
 
-    def _tell(self, call: ToolCall, reply: Message) -> None:
+    def _tell(self, call: RelayedCall, reply: Message) -> None:
         if self._told:
             add_to_reply(reply, self._told, self._relay.tools.named(call.name), call.client)
 
-    async def _follow(self, call: ToolCall, id: object) -> None:
+    async def _follow(self, call: RelayedCall, id: object) -> None:
         try:
             while True:
                 reply = await self._relay.ask_server(call, "tasks/get", {"taskId": id})

@@ -11,8 +11,8 @@ import anyio.abc
 
 from ...adapters.mcp import (
     Binding,
+    FormReceipt,
     Prompt,
-    Receipt,
     check_reply,
     form_for,
     receipt_for,
@@ -25,7 +25,7 @@ from ...library.connection import AsyncConnection, note, where_to_answer
 from ...server.inbox.local import LocalInbox
 from ...server.mcp.local_host import LocalHost
 from .messages import Id, Message
-from .relay import Relay, ToolCall
+from .relay import Relay, RelayedCall
 
 log = logging.getLogger("pausemesh.guard")
 
@@ -36,7 +36,7 @@ _ON_THE_PAGE = "Open the page to read it all, and answer there."
 class InputRequired(Exception):
     """From 2026-07-28 a prompt is the call's result, and its reply comes with a repeat of the call."""
 
-    def __init__(self, request: Message, receipt: Receipt) -> None:
+    def __init__(self, request: Message, receipt: FormReceipt) -> None:
         self.request, self.receipt = request, receipt
 
 
@@ -59,11 +59,11 @@ class Asking:
             await self._inbox.__aexit__()
 
     @asynccontextmanager
-    async def during(self, call: ToolCall, *, waits: bool) -> AsyncGenerator["Visit"]:
+    async def during(self, call: RelayedCall, *, waits: bool) -> AsyncGenerator["PendingPrompt"]:
         """Its body is cut short if the person declines the prompt."""
         failure = None
         async with anyio.create_task_group() as group:
-            visit = Visit(self, call, group, waits)
+            visit = PendingPrompt(self, call, group, waits)
             try:
                 yield visit
             except Exception as error:  # Raised here, it would leave in an exception group.
@@ -75,7 +75,7 @@ class Asking:
         if failure:
             raise failure
 
-    async def prompt_for(self, call: ToolCall, view: Continuation) -> Prompt | None:
+    async def prompt_for(self, call: RelayedCall, view: Continuation) -> Prompt | None:
         modes = call.capabilities.get("elicitation")
         if not isinstance(modes, dict):
             return None
@@ -99,13 +99,13 @@ class Asking:
         return link and replace(link, message=f"{_ON_THE_PAGE}\n{link.message}")
 
 
-class Visit:
+class PendingPrompt:
     """One request's stay with a pending pause."""
 
-    def __init__(self, asking: Asking, call: ToolCall, group: anyio.abc.TaskGroup, waits: bool) -> None:
+    def __init__(self, asking: Asking, call: RelayedCall, group: anyio.abc.TaskGroup, waits: bool) -> None:
         self._asking, self._relay, self._mesh = asking, asking.relay, asking.mesh
         self._call, self._group, self._waits = call, group, waits
-        self._shown: tuple[Id, Receipt] | None = None
+        self._shown: tuple[Id, FormReceipt] | None = None
         self._has_opened_link = False
         self.id = ""
 
@@ -127,14 +127,14 @@ class Visit:
             self._asking.on_screen.add(view.id)
             self._shown = await self._relay.prompt(request, lambda reply: self._take(receipt, reply)), receipt
 
-    async def resume(self, receipt: Receipt, reply: Message) -> Continuation:
+    async def resume(self, receipt: FormReceipt, reply: Message) -> Continuation:
         self.id = receipt.id
         await self._take(receipt, reply)
         if (view := await self._mesh.get(receipt.id)).status == "pending":
             self._group.start_soon(self._tell_progress, view)
         return view
 
-    async def _take(self, receipt: Receipt, reply: Message) -> None:
+    async def _take(self, receipt: FormReceipt, reply: Message) -> None:
         """Hosts also cancel and submit prompts unseen. None of that is an answer, and the wait goes on."""
         if reply.get("action") == "decline":
             self._group.cancel_scope.cancel()
@@ -168,6 +168,6 @@ class Visit:
                 await self._relay.to_host({"method": "notifications/elicitation/complete", "params": params})
 
 
-def screen_of(call: ToolCall) -> Screen:
+def screen_of(call: RelayedCall) -> Screen:
     """As it is now: a window may be made smaller while a form is open."""
     return LocalHost().screen(host_named(call.client))

@@ -29,7 +29,7 @@ TakesReply = Callable[[Message], Coroutine[Any, Any, None]]
 Amends = Callable[[Message], None]
 
 
-class Host(Protocol):
+class HostStreams(Protocol):
     @property
     def read(self) -> Callable[[], Awaitable[bytes]]: ...
     @property
@@ -51,7 +51,7 @@ class Upstream(Protocol):
 
 
 @dataclass(eq=False)
-class ToolCall:
+class RelayedCall:
     """A host's `tools/call`, from its arrival until it is passed on for good, or answered."""
 
     id: Id
@@ -100,25 +100,25 @@ class ToolCall:
         return table(self.envelope, CAPABILITIES) if self.envelope else table(self.hello, "capabilities")
 
 
-class Guard(Protocol):
-    def passes_at_once(self, call: ToolCall) -> bool:
+class CallHandler(Protocol):
+    def passes_at_once(self, call: RelayedCall) -> bool:
         """Whether it is allowed, as far as that can be told without waiting for anything."""
         ...
 
-    async def take(self, call: ToolCall) -> None:
+    async def take(self, call: RelayedCall) -> None:
         """Passes it on or answers it. It is cancelled if the host withdraws the call."""
         ...
 
 
 class Relay:
-    def __init__(self, host: Host, upstream: Upstream, group: anyio.abc.TaskGroup) -> None:
+    def __init__(self, host: HostStreams, upstream: Upstream, group: anyio.abc.TaskGroup) -> None:
         self._host, self._upstream = host, upstream
         self.group = group
         self.tools = Tools()
         self.host_has_left = False
         self._hello: Message = {}
         self._hello_id: Id | None = None
-        self._calls: dict[Id, ToolCall] = {}
+        self._calls: dict[Id, RelayedCall] = {}
         self._awaited: dict[Id, asyncio.Future[Message]] = {}
         """The server's replies that are for us."""
         self._prompts: dict[Id, TakesReply] = {}
@@ -127,7 +127,7 @@ class Relay:
         self._ours, self._numbers = f"pausemesh-{secrets.token_hex(4)}-", count(1)
         self._server_has_ended = False
 
-    async def run(self, guard: Guard) -> None:
+    async def run(self, guard: CallHandler) -> None:
         """Until the server has ended, which it is made to when the host leaves."""
         self.group.start_soon(self._hear_host, guard)
         async for line in self._upstream.lines():
@@ -155,7 +155,7 @@ class Relay:
         self._withdraw(lambda call: call.is_gated and not call.is_sent)
         self.group.start_soon(end)
 
-    def _withdraw(self, which: Callable[[ToolCall], bool]) -> None:
+    def _withdraw(self, which: Callable[[RelayedCall], bool]) -> None:
         for call in filter(which, self._calls.values()):
             call.scope.cancel()
 
@@ -164,7 +164,7 @@ class Relay:
             while not holds():  # noqa: ASYNC110 - once, at the end
                 await anyio.sleep(0.01)
 
-    async def _hear_host(self, guard: Guard) -> None:
+    async def _hear_host(self, guard: CallHandler) -> None:
         async for got in split(self._host.read, messages.LONGEST_LINE):
             line = got.edges if isinstance(got, Oversized) else got
             try:
@@ -181,7 +181,7 @@ class Relay:
                     await self._from_host(encode(error), guard)
         self.leave(_GRACE_SECONDS)
 
-    async def _from_host(self, line: bytes, guard: Guard) -> None:
+    async def _from_host(self, line: bytes, guard: CallHandler) -> None:
         message = messages.from_host(line)
         id: Any = message.get("id")
         method, params = message.get("method"), table(message, "params")
@@ -193,7 +193,7 @@ class Relay:
         elif (other := self._calls.get(id)) and not other.is_answered:
             raise NotUnderstood(messages.INVALID_REQUEST, "This id belongs to an open call. Use a new one.")
         elif method == "tools/call":
-            call = ToolCall(id, params, line, self._hello)
+            call = RelayedCall(id, params, line, self._hello)
             # Calls reach the server in the order that they came, unless one waits for a person.
             if all(each.is_gated for each in self._calls.values()) and guard.passes_at_once(call):
                 await self.pass_on(call)
@@ -219,7 +219,7 @@ class Relay:
             self._reply_amendments[id] = (lambda reply: amend(table(reply, "result"))) if inner else amend
         await self._to_server(line, message)
 
-    async def _hand_over(self, call: ToolCall, guard: Guard) -> None:
+    async def _hand_over(self, call: RelayedCall, guard: CallHandler) -> None:
         try:
             with call.scope:
                 await guard.take(call)
@@ -285,19 +285,19 @@ class Relay:
     async def to_host(self, message: Message) -> None:
         await self._write(encode(message))
 
-    async def pass_on(self, call: ToolCall) -> None:
+    async def pass_on(self, call: RelayedCall) -> None:
         """The reply goes straight to the host."""
         call.is_sent = True
         message = {"id": call.id, "method": "tools/call", "params": call.params}
         await self._to_server(call.line, message, self.tools.named(call.name))
 
-    async def run_call(self, call: ToolCall, params: Message) -> Message:
+    async def run_call(self, call: RelayedCall, params: Message) -> Message:
         """Sends it with these `params`, and keeps the reply from the host."""
         call.is_sent = True
         message = {"id": call.id, "method": "tools/call", "params": params}
         return await self._request(message, self.tools.named(call.name))
 
-    async def ask_server(self, call: ToolCall, method: str, params: Message) -> Message:
+    async def ask_server(self, call: RelayedCall, method: str, params: Message) -> Message:
         """A request of our own, in the revision of `call`."""
         meta = {"_meta": call.envelope} if call.envelope else {}
         id = f"{self._ours}{next(self._numbers)}"
@@ -317,7 +317,7 @@ class Relay:
         """Has `amend` change the tool's reply whenever the host fetches this task's."""
         self._task_amendments[str(id)] = amend
 
-    async def cancel_at_server(self, call: ToolCall) -> None:
+    async def cancel_at_server(self, call: RelayedCall) -> None:
         message = messages.cancellation(call.id)
         await self._to_server(encode(message), message)
 
@@ -333,19 +333,19 @@ class Relay:
         if id in self._prompts:
             await self.to_host(messages.cancellation(id))
 
-    async def tell_progress(self, call: ToolCall, text: str) -> None:
+    async def tell_progress(self, call: RelayedCall, text: str) -> None:
         if call.token is not None:
             params = {"progressToken": call.token, "progress": call.beats, "message": text}
             call.beats += 1
             await self.to_host({"method": "notifications/progress", "params": params})
 
-    async def answer(self, call: ToolCall, reply: Message) -> None:
+    async def answer(self, call: RelayedCall, reply: Message) -> None:
         """A call that the host has withdrawn gets no reply."""
         if not (call.is_answered or call.scope.cancel_called):
             call.is_answered = True
             await self.to_host(reply | {"id": call.id})
 
-    async def refuse(self, call: ToolCall, text: str) -> None:
+    async def refuse(self, call: RelayedCall, text: str) -> None:
         """Hosts check any `structuredContent` against the tool's own schema, so there is only text."""
         if "task" in call.params and not call.envelope:  # The host would take nothing but a task.
             await self.answer(call, messages.error(call.id, messages.INVALID_REQUEST, text))

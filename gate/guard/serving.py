@@ -19,11 +19,11 @@ from ...server.mcp.pipes import leave_with_host, open_pipes
 from ..policies import Policies
 from .identity import GuardedServer
 from .messages import Message, as_stored
-from .relay import Relay, ToolCall, Upstream
+from .relay import Relay, RelayedCall, Upstream
 
 if TYPE_CHECKING:
     from ...server.settings import Settings
-    from .approvals import Approvals
+    from .approvals import GuardApprovals
 
 STATE = "pausemesh-guard:"
 """Begins each `requestState` that is ours, and is never for the server."""
@@ -40,13 +40,13 @@ class Guard:
     def __init__(self, relay: Relay, options: Options) -> None:
         self.relay, self.options = relay, options
         self._policies: Policies | None = None
-        self._approvals: Approvals | None = None
+        self._approvals: GuardApprovals | None = None
         self._judging, self._opening = anyio.Lock(), anyio.Lock()
 
-    def action(self, call: ToolCall, arguments: Message) -> Any:
+    def action(self, call: RelayedCall, arguments: Message) -> Any:
         return {"name": f"{self.options.server.name}/{call.name}", "arguments": arguments}
 
-    def passes_at_once(self, call: ToolCall) -> bool:
+    def passes_at_once(self, call: RelayedCall) -> bool:
         if self._policies is None or self._policies.url or self._judging.locked():
             return False
         if _is_our_round(call) or not self.relay.tools.knows(call.name):
@@ -56,7 +56,7 @@ class Guard:
         except Exception:  # `take` meets it again, and tells the model.
             return False
 
-    async def judge(self, call: ToolCall, arguments: Message) -> Verdict:
+    async def judge(self, call: RelayedCall, arguments: Message) -> Verdict:
         """Raises `SettingsError` or `PolicyError`."""
         async with self._judging:
             if not self.relay.tools.knows(call.name):
@@ -65,12 +65,12 @@ class Guard:
                 return self._judge(call, arguments)
             return await anyio.to_thread.run_sync(self._judge, call, arguments)
 
-    def _judge(self, call: ToolCall, arguments: Message) -> Verdict:
+    def _judge(self, call: RelayedCall, arguments: Message) -> Verdict:
         self._policies = self._policies or Policies()
         read_only = self.relay.tools.is_read_only(call.name)
         return self._policies.judge(self.action(call, as_stored(arguments)), read_only=read_only)
 
-    async def take(self, call: ToolCall) -> None:
+    async def take(self, call: RelayedCall) -> None:
         try:
             verdict = await self.judge(call, call.arguments)
             if verdict.decision == "deny":
@@ -85,15 +85,15 @@ class Guard:
         except SettingsError as error:
             await self.relay.refuse(call, f"Not run: a setting of PauseMesh is wrong. Tell the user. {error}")
 
-    async def _ask(self, call: ToolCall, verdict: Verdict) -> None:
+    async def _ask(self, call: RelayedCall, verdict: Verdict) -> None:
         deadline = anyio.current_time() + self.options.wait
         async with self._opening:
             if self._approvals is None:
                 # On a thread, so that other messages pass meanwhile.
                 await anyio.to_thread.run_sync(import_module, ".approvals", __package__)
-                from .approvals import Approvals
+                from .approvals import GuardApprovals
 
-                self._approvals = Approvals(self)
+                self._approvals = GuardApprovals(self)
         await self._approvals.take(call, verdict, max(deadline - anyio.current_time(), 0))
 
     async def close(self) -> None:
@@ -106,7 +106,7 @@ def denied(verdict: Verdict) -> str:
     return f"Not run: the policy denies it. {reasons}\nDo not try to do the same in another way."
 
 
-def _is_our_round(call: ToolCall) -> bool:
+def _is_our_round(call: RelayedCall) -> bool:
     return str(call.params.get("requestState")).startswith(STATE)
 
 

@@ -16,7 +16,7 @@ from ...core.earlier_runs import NOT_RUN, UNREPORTED
 from ...core.errors import innermost
 from ...core.text import visible
 from ...core.times import parse_duration
-from ...library.call import Call
+from ...library.call import GatedCall
 from ...library.connection import AsyncConnection
 from ...library.worker import Worker
 from ...policy.judging import Verdict
@@ -25,10 +25,10 @@ from ...server.settings import load_settings
 from ..policies import Policies
 from ..questions import gated_call, not_run, objection, told_of_approval
 from . import wire
-from .events import Event, Unreadable
+from .events import HookEvent, UnreadableEvent
 from .hosts import Ending
 from .judging import judged
-from .receipts import Receipt, Receipts, name_of
+from .receipts import HookReceipt, HookReceipts, name_of
 from .wire import Blocked
 
 _PATIENCE = 60.0
@@ -43,7 +43,7 @@ _MAY_BE_RUNNING = (
 )
 
 
-class _WhileTheHostLives(Worker):
+class HookWorker(Worker):
     async def claim(self, view: Continuation, **more: Any) -> Claimed:
         wire.check_host()
         # From here to the verdict, a signal would leave a claim that nobody reports.
@@ -51,7 +51,7 @@ class _WhileTheHostLives(Worker):
         return await super().claim(view, **more)
 
 
-def ask(policies: Policies, event: Event, verdict: Verdict, wait: str) -> None:
+def ask(policies: Policies, event: HookEvent, verdict: Verdict, wait: str) -> None:
     """Replies with the host's "allow", or raises `Blocked`."""
     try:
         seconds = parse_duration(wait).total_seconds()
@@ -80,7 +80,7 @@ def ask(policies: Policies, event: Event, verdict: Verdict, wait: str) -> None:
         raise Blocked(_MAY_BE_RUNNING if refusal.code == "ALREADY_CLAIMED" else not_run(refusal)) from None
 
 
-def report(receipts: Receipts, receipt: Receipt, event: Event) -> None:
+def report(receipts: HookReceipts, receipt: HookReceipt, event: HookEvent) -> None:
     async def work(connection: AsyncConnection) -> None:
         with anyio.fail_after(_REPORT_SECONDS):
             await _close(connection, receipts, receipt)
@@ -88,7 +88,7 @@ def report(receipts: Receipts, receipt: Receipt, event: Event) -> None:
     _connected(event, work)
 
 
-def _connected(event: Event, work: Callable[[AsyncConnection], Awaitable[None]]) -> None:
+def _connected(event: HookEvent, work: Callable[[AsyncConnection], Awaitable[None]]) -> None:
     async def connected() -> None:
         async with AsyncConnection(
             load_settings(), Caller(via="cli", client=event.format.title)
@@ -102,7 +102,7 @@ def _connected(event: Event, work: Callable[[AsyncConnection], Awaitable[None]])
         raise innermost(group) from None
 
 
-async def _close(connection: AsyncConnection, receipts: Receipts, receipt: Receipt) -> None:
+async def _close(connection: AsyncConnection, receipts: HookReceipts, receipt: HookReceipt) -> None:
     outcome, result = receipt.ending or _NEVER_REPORTED
     try:
         await connection.report(receipt.id, claim=receipt.claim, outcome=outcome, result=result)
@@ -113,9 +113,9 @@ async def _close(connection: AsyncConnection, receipts: Receipts, receipt: Recei
 
 
 class _Asking:
-    def __init__(self, policies: Policies, event: Event, call: Call, seconds: float) -> None:
+    def __init__(self, policies: Policies, event: HookEvent, call: GatedCall, seconds: float) -> None:
         self._policies, self._event, self._call, self._seconds = policies, event, call, seconds
-        self._receipts = Receipts(policies.home)
+        self._receipts = HookReceipts(policies.home)
         self._digest: str = call.request["call"]
 
     async def carry_out(self, connection: AsyncConnection) -> None:
@@ -161,7 +161,7 @@ class _Asking:
         hold = connection.settings.max_hold
         if not isinstance(operations := connection.operations, Continuations):
             hold = timedelta(seconds=(await cast("Any", operations).access()).max_hold_seconds)
-        worker = _WhileTheHostLives(connection, connection.gate.worker.note, patience=_PATIENCE)
+        worker = HookWorker(connection, connection.gate.worker.note, patience=_PATIENCE)
         admitted: Continuation | Refusal | None = None
         async with anyio.create_task_group() as group:
             group.start_soon(watch_host)
@@ -187,7 +187,7 @@ class _Asking:
                 self._event.input, sort_keys=True
             )
             edited, told = approved.input if was_edited else None, told_of_approval(claimed, was_edited)
-            receipt = Receipt(
+            receipt = HookReceipt(
                 name_of(approved), claimed.id, claimed.claim, self._digest, edited, told, time.time()
             )
             self._receipts.keep(receipt)
@@ -205,13 +205,13 @@ class _Asking:
                 raise Blocked(f"Not run, although it was approved: {why} Tell the user.") from None
             raise
 
-    def _approved(self, claimed: Continuation) -> Event:
+    def _approved(self, claimed: Continuation) -> HookEvent:
         """The call that is to run. The policy or a link may have changed while the person thought."""
         assert claimed.action is not None
         event = self._event.edited(claimed.action["arguments"])
         try:
             same = event.action() == claimed.action
-        except Unreadable:
+        except UnreadableEvent:
             same = False
         if not same:
             raise Blocked("it would act on other files than those that were shown.")

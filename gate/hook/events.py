@@ -26,11 +26,11 @@ _EDITABLE: dict[str, Data] = {
 }
 
 
-class Unreadable(Exception):
+class UnreadableEvent(Exception):
     """Why, as the end of a sentence. It never quotes the event."""
 
 
-class Event(NamedTuple):
+class HookEvent(NamedTuple):
     format: Format
     body: Data
     name: str
@@ -63,13 +63,13 @@ class Event(NamedTuple):
         return said if self.tool and isinstance(said, str) else None
 
     def action(self, resolve: Callable[[str], str] = os.path.realpath) -> Data:
-        """Raises `Unreadable`."""
+        """Raises `UnreadableEvent`."""
         if (tool := self.tool) is None:
             return {"name": self.name, "arguments": self.input}
 
         def whole(path: Any) -> str:
             if not isinstance(path, str) or not path or "\0" in path:
-                raise Unreadable(f"its {self.name} call names no file")
+                raise UnreadableEvent(f"its {self.name} call names no file")
             return resolve(os.path.join(self.cwd, os.path.expanduser(path)))
 
         rest = {
@@ -82,7 +82,7 @@ class Event(NamedTuple):
         if tool.action == "shell":
             command, directory = _command_of(rest)
             if not isinstance(command, str):
-                raise Unreadable(f"its {self.name} call has no command")
+                raise UnreadableEvent(f"its {self.name} call has no command")
             found = {"command": command, "cwd": whole(self.input.get(tool.place or "") or directory or ".")}
         elif tool.action == "edit":
             found = {
@@ -119,7 +119,7 @@ class Event(NamedTuple):
         renamed: Mapping[str, str] = self.tool.renamed if self.tool else {}
         return any(renamed.get(each, each) == name and value == shown for each, value in self.input.items())
 
-    def edited(self, arguments: Data) -> "Event":
+    def edited(self, arguments: Data) -> "HookEvent":
         if (tool := self.tool) is None:
             return self._replace(input=arguments)
         ours = {name: tool.renamed.get(name, name) for name in self.input}
@@ -155,28 +155,28 @@ def _edited_files(fields: Data) -> list[Any]:
             return []
 
 
-def read_event(format: Format, sent: bytes) -> Event | None:
-    """None if it is about no tool call. Raises `Unreadable`."""
+def read_event(format: Format, sent: bytes) -> HookEvent | None:
+    """None if it is about no tool call. Raises `UnreadableEvent`."""
     try:
         # Windows PowerShell may put a byte-order mark first, which this takes off.
         body: Any = json.loads(sent)
     except (ValueError, RecursionError):
-        raise Unreadable("it is not JSON" if sent.strip() else "standard input is empty") from None
+        raise UnreadableEvent("it is not JSON" if sent.strip() else "standard input is empty") from None
     if not isinstance(body, dict):
-        raise Unreadable("it is not a JSON object")
+        raise UnreadableEvent("it is not a JSON object")
     body = cast("Data", body)
     kind, name, given = body.get("hook_event_name"), body.get("tool_name"), body.get("tool_input")
     if not isinstance(kind, str) or not kind:
-        raise Unreadable("it has no `hook_event_name`")
+        raise UnreadableEvent("it has no `hook_event_name`")
     if kind.lower() not in [each.lower() for each in (format.before, *format.after)]:
         if name is None and "tool" not in kind.lower():
             return None
-        raise Unreadable(f"it is not {format.title}'s {format.before} or {format.after[0]}")
+        raise UnreadableEvent(f"it is not {format.title}'s {format.before} or {format.after[0]}")
     if not isinstance(name, str) or not name:
-        raise Unreadable("it has no `tool_name`")
+        raise UnreadableEvent("it has no `tool_name`")
     if not isinstance(given, dict):
         if name in format.tools or "tool_input" not in body:
-            raise Unreadable("its `tool_input` is not an object")
+            raise UnreadableEvent("its `tool_input` is not an object")
         given = {} if given is None else {"input": given}
     # Cursor leaves `cwd` empty, and starts a user's hook outside the project.
     roots: Any = body.get("workspace_roots")
@@ -184,9 +184,9 @@ def read_event(format: Format, sent: bytes) -> Event | None:
         cast("Any", roots[0]) if roots and isinstance(roots, list) else os.getcwd()
     )
     if not isinstance(cwd, str) or "\0" in cwd:
-        raise Unreadable("its `cwd` is not a directory")
+        raise UnreadableEvent("its `cwd` is not a directory")
     server, name = _named(body, name)
-    return Event(format, body, name, cast("Data", given), os.path.realpath(cwd), server)
+    return HookEvent(format, body, name, cast("Data", given), os.path.realpath(cwd), server)
 
 
 def _named(body: Data, name: str) -> tuple[str | None, str]:

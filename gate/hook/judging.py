@@ -3,10 +3,10 @@
 from ...policy.judging import Verdict
 from ...policy.rules import DECISIONS
 from ..policies import Policies
-from .events import Event
+from .events import HookEvent
 
 
-def judged(policies: Policies, event: Event) -> tuple[Event, Verdict]:
+def judged(policies: Policies, event: HookEvent) -> tuple[HookEvent, Verdict]:
     """Codex writes a server's `get-sum` as `get_sum`. The event comes back named as a rule knows it."""
     spellings = [event]
     if event.server is not None and event.format.respells:

@@ -9,7 +9,7 @@ from ...policy.file import unreadable
 from ...policy.rules import PolicyError
 from ...server.home import KEY_VARIABLE, PREFIX, SettingsError, home_path
 from . import wire
-from .events import Event, Unreadable, read_event
+from .events import HookEvent, UnreadableEvent, read_event
 from .hosts import FORMATS, Data, Format, specific
 from .wire import DOCTOR, Blocked
 
@@ -52,7 +52,7 @@ def run(host: str, wait: str) -> NoReturn:
     wire.leave(0)
 
 
-def _before(event: Event, wait: str) -> None:
+def _before(event: HookEvent, wait: str) -> None:
     from ..policies import Policies
     from .judging import judged
 
@@ -76,7 +76,7 @@ def _before(event: Event, wait: str) -> None:
     ask(policies, event, verdict, wait)
 
 
-def _is_ours(event: Event) -> bool:
+def _is_ours(event: HookEvent) -> bool:
     if event.server is None:
         return False
     from . import servers
@@ -84,10 +84,10 @@ def _is_ours(event: Event) -> bool:
     return servers.is_ours(event)
 
 
-def _after(event: Event) -> None:
-    from .receipts import Receipts
+def _after(event: HookEvent) -> None:
+    from .receipts import HookReceipts
 
-    receipts = Receipts(home_path())
+    receipts = HookReceipts(home_path())
     if (receipt := receipts.of(event)) is None:
         return
     if receipt.told and event.format.tells_after and receipt.ending is None:
@@ -103,7 +103,7 @@ def _reason(error: BaseException, host: str) -> str:
     match error:
         case Blocked():
             return str(error)
-        case Unreadable():
+        case UnreadableEvent():
             return f"Not run: `pausemesh hook {host}` cannot read the host's event: {error}. {DOCTOR}"
         case PolicyError():
             return f"Not run. {unreadable(error)} Tell the user to run `pausemesh policy check`."

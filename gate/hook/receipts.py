@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from .events import Event
+from .events import HookEvent
 from .hosts import Data, Ending
 
 
-class Receipt(NamedTuple):
+class HookReceipt(NamedTuple):
     name: str
     id: str
     claim: str
@@ -30,7 +30,7 @@ class Receipt(NamedTuple):
         return abs(time.time() - self.at)
 
 
-def name_of(event: Event) -> str:
+def name_of(event: HookEvent) -> str:
     """With no call id, the event after the tool is known by its input, which is the edited one."""
     from hashlib import sha256
 
@@ -39,17 +39,17 @@ def name_of(event: Event) -> str:
     return sha256(text.encode("ascii")).hexdigest() + ".json"
 
 
-class Receipts:
+class HookReceipts:
     def __init__(self, home: str) -> None:
         self._folder = os.path.join(home, "hook")
 
-    def of(self, event: Event) -> Receipt | None:
+    def of(self, event: HookEvent) -> HookReceipt | None:
         return self._read(name_of(event)) if self._names() else None
 
-    def all(self) -> Iterator[Receipt]:
+    def all(self) -> Iterator[HookReceipt]:
         return filter(None, map(self._read, self._names()))
 
-    def keep(self, receipt: Receipt) -> None:
+    def keep(self, receipt: HookReceipt) -> None:
         from tempfile import NamedTemporaryFile
 
         pathlib.Path(os.path.dirname(self._folder)).mkdir(mode=0o700, exist_ok=True, parents=True)
@@ -58,7 +58,7 @@ class Receipts:
             json.dump(receipt._asdict(), file)
         pathlib.Path(file.name).replace(os.path.join(self._folder, receipt.name))
 
-    def remove(self, receipt: Receipt) -> None:
+    def remove(self, receipt: HookReceipt) -> None:
         with suppress(FileNotFoundError):
             pathlib.Path(os.path.join(self._folder, receipt.name)).unlink()
 
@@ -68,11 +68,11 @@ class Receipts:
         except (FileNotFoundError, NotADirectoryError):
             return []
 
-    def _read(self, name: str) -> Receipt | None:
+    def _read(self, name: str) -> HookReceipt | None:
         with (
             suppress(OSError, ValueError, TypeError),
             pathlib.Path(os.path.join(self._folder, name)).open("rb") as file,
         ):
             fields: dict[str, Any] = json.load(file)
-            return Receipt(**fields)
+            return HookReceipt(**fields)
         return None

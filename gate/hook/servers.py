@@ -9,14 +9,14 @@ from collections.abc import Iterator
 from typing import Any, cast
 
 from ...server.home import PREFIX, home_path
-from .events import Event, respelled
+from .events import HookEvent, respelled
 from .hosts import FORMATS, Data
 
 _NAME = "pausemesh"
 _AS_A_MODULE = ["-m", "pausemesh.server"]
 
 
-def as_configured(event: Event) -> Event:
+def as_configured(event: HookEvent) -> HookEvent:
     """With the server's name as the user wrote it, which is what a rule and the guard know."""
     if not event.format.respells:
         return event
@@ -29,7 +29,7 @@ def as_configured(event: Event) -> Event:
     return event
 
 
-def is_ours(event: Event) -> bool:
+def is_ours(event: HookEvent) -> bool:
     """A project's entry takes the place of the user's, so every entry of that name must be ours."""
     match event.body:
         case {"mcp_server": {"source": source}} if source not in ("user", "project", "local"):
@@ -82,7 +82,7 @@ def _our_arguments(entry: Data) -> list[Any] | None:
     return arguments if os.path.realpath(program) in map(os.path.realpath, scripts) else None
 
 
-def _configured(event: Event) -> Iterator[tuple[bool, Data]]:
+def _configured(event: HookEvent) -> Iterator[tuple[bool, Data]]:
     """Each table of servers, and whether `protect` keeps an agent from writing it."""
     user = os.path.expanduser("~")
     if event.format is FORMATS["gemini"]:
@@ -99,7 +99,7 @@ def _configured(event: Event) -> Iterator[tuple[bool, Data]]:
             yield False, _table(_read(os.path.join(folder, ".mcp.json")), "mcpServers")
 
 
-def _folders(event: Event) -> Iterator[str]:
+def _folders(event: HookEvent) -> Iterator[str]:
     for folder in {event.cwd, os.environ.get("CLAUDE_PROJECT_DIR") or event.cwd}:
         yield folder
         while folder != (folder := os.path.dirname(folder)):

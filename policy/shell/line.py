@@ -20,7 +20,7 @@ class Command(NamedTuple):
     """The files that it, or a group around it, redirects into. Not descriptors, nor /dev/null."""
 
 
-class Line(NamedTuple):
+class ShellLine(NamedTuple):
     commands: tuple[Command, ...]
     """In the order of the text. A wrapper such as `sudo` is one, and what it starts is another."""
     doubts: tuple[str, ...] = ()

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Sequence
 
-from .line import LONGEST, Command, Line, Word, program
-from .syntax import ASSIGNMENT, KEYWORDS, NO_PARSE, TOO_MUCH, Findings, Unreadable, parse
+from .line import LONGEST, Command, ShellLine, Word, program
+from .syntax import ASSIGNMENT, KEYWORDS, NO_PARSE, TOO_MUCH, Findings, UnreadableLine, parse
 from .words import ANY_VALUES, ONE_VALUE, Token, literal
 from .wrappers import started_by
 
@@ -40,16 +40,16 @@ _GIVES_A_NUMBER = (
 _ONLY_IN_BASH = r"\[\[\s|(?<!\$)\(\(|\$['\[]|&>>? *[^\s;&|]{1,200}[ \t]+[^\s;&|]"
 
 
-def read_line(text: str) -> Line:
+def read_line(text: str) -> ShellLine:
     if len(text) > LONGEST:
-        return Line((), (TOO_MUCH,))
+        return ShellLine((), (TOO_MUCH,))
     reader = _Reader(text)
     return reader.line(lambda: reader.script(text, ()))
 
 
-def read_arguments(argv: Sequence[str]) -> Line:
+def read_arguments(argv: Sequence[str]) -> ShellLine:
     if len(argv) > LONGEST or len(text := " ".join(argv)) > LONGEST:
-        return Line((), (TOO_MUCH,))
+        return ShellLine((), (TOO_MUCH,))
     reader = _Reader(text)
     return reader.line(lambda: reader.command([literal(each) for each in argv[:5001]], (), None))
 
@@ -63,13 +63,13 @@ class _Reader:
         self._room = _MOST_COMMANDS
         self._values: list[tuple[str, str]] = []
 
-    def line(self, read: Callable[[], None]) -> Line:
+    def line(self, read: Callable[[], None]) -> ShellLine:
         try:
             read()
             self._check_arithmetic()
-        except Unreadable as why:
+        except UnreadableLine as why:
             self._doubt(str(why))
-        return Line(tuple(self._commands), tuple(self._findings.doubts))
+        return ShellLine(tuple(self._commands), tuple(self._findings.doubts))
 
     def script(self, text: str, writes: tuple[Word, ...]) -> None:
         if "\0" in text:
@@ -85,7 +85,7 @@ class _Reader:
         """`given` is its standard input, where the line holds that."""
         self._room -= max(len(writes), bool(words))
         if self._room < 0:
-            raise Unreadable(TOO_MUCH)
+            raise UnreadableLine(TOO_MUCH)
         if words or writes:
             self._commands.append(Command(tuple(token.word for token in words), writes))
         if not words:

@@ -31,7 +31,7 @@ _CLOSED_BY = {"if": "fi", "while": "done", "until": "done", "{": "}", "(": ")"}
 _WITHIN = {"fi": ("then", "elif", "else"), "done": ("do",)}
 
 
-class Unreadable(Exception):
+class UnreadableLine(Exception):
     """Ends the reading, with a doubt. What was found until then stands."""
 
 
@@ -61,7 +61,7 @@ class Findings:
     def spend(self, steps: int = 1) -> None:
         self._steps += steps
         if self._steps > _MOST_STEPS or self.depth > _DEEPEST:
-            raise Unreadable(TOO_MUCH)
+            raise UnreadableLine(TOO_MUCH)
 
     def deeper(self, read: Callable[[], object]) -> None:
         self.depth += 1
@@ -76,7 +76,7 @@ def parse(text: str, findings: Findings) -> list[Simple]:
     found: list[Simple] = []
     try:
         _Parser(text, findings, found).commands()
-    except Unreadable as why:
+    except UnreadableLine as why:
         findings.doubt(str(why))
     return found
 
@@ -99,7 +99,7 @@ class _Parser:
                 if operator == "\n":
                     self._read_documents()
                 elif not ended or operator in (")", ";;", ";&", ";;&"):
-                    raise Unreadable(NO_PARSE)
+                    raise UnreadableLine(NO_PARSE)
                 else:
                     unfinished = operator not in (";", "&")
                 ended = False
@@ -110,11 +110,11 @@ class _Parser:
             if keyword in _WITHIN.get(closers[0] if closers else "", ()):
                 ended = False
             elif ended:
-                raise Unreadable(NO_PARSE)
+                raise UnreadableLine(NO_PARSE)
             else:
                 ended, unfinished = self._command(keyword), False
         if closers or unfinished or self._documents:
-            raise Unreadable(NO_PARSE)
+            raise UnreadableLine(NO_PARSE)
         return ""
 
     def _command(self, keyword: str) -> bool:
@@ -155,7 +155,7 @@ class _Parser:
         elif keyword == "[[":
             self._condition()
         else:
-            raise Unreadable(NO_PARSE)
+            raise UnreadableLine(NO_PARSE)
 
     def _loop(self) -> None:
         if self._take(r"[ \t]*\(\("):
@@ -259,7 +259,7 @@ class _Parser:
             tabs, closing = r"\t*" * strips_tabs, r"|.*\)" * self._substituting
             last_line = re.compile(rf"(?m)^{tabs}{re.escape(delimiter.text)}(?=${closing})")
             if not (end := last_line.search(self._text, self._at)):
-                raise Unreadable("a here-document does not end")
+                raise UnreadableLine("a here-document does not end")
             body, self._at = self._text[self._at : end.start()], end.end()
             self._need(self._take("\n") or self._text[self._at : self._at + 1] in ("", ")"))
             expands = not re.search(r"['\"]|\\(?!\n)", delimiter.written)
@@ -444,12 +444,12 @@ class _Parser:
     def _needed_word(self) -> Token:
         self._more()
         if (token := self._word()) is None:
-            raise Unreadable(NO_PARSE)
+            raise UnreadableLine(NO_PARSE)
         return token
 
     def _need(self, found: object) -> str:
         if not found:
-            raise Unreadable(NO_PARSE)
+            raise UnreadableLine(NO_PARSE)
         return found if isinstance(found, str) else ""
 
 

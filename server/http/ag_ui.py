@@ -47,7 +47,7 @@ class _Run:
 
 
 @asynccontextmanager
-async def open_door(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
+async def mount_surface(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
     async def run_agent(request: Request) -> Response:
         service = runtime.service_for(request.scope, "ag-ui")
         if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
@@ -133,7 +133,7 @@ async def _apply(run: _Run, service: Continuations) -> dict[str, Continuation | 
     caller = service.caller.name
     ids: list[str] = [entry["interruptId"] for entry in run.resume]
     record = await service.store.records.get(RECEIPTS, ag_ui.receipt_name(caller, run.binding.thread_id, ids))
-    receipt = None if record is None else ag_ui.Receipt.from_json(record.value)
+    receipt = None if record is None else ag_ui.InterruptReceipt.from_json(record.value)
     views = await _still_kept(receipt.ids if receipt else (), service)
     changes = ag_ui.check_batch(receipt, run.resume, views.values(), run.binding, caller, service.limits)
     views |= {view.id: view for view in await service.settle(changes)}

@@ -39,7 +39,7 @@ _STOPPING = (
 
 
 @asynccontextmanager
-async def open_door(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
+async def mount_surface(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
     shutdown = _Shutdown(runtime.stopping)
     server = await build_server(runtime.service, _caller_of, runtime.settings, partial(_Inbox, runtime))
     server.middleware[:0] = [mcp_results.take_out, shutdown.end_call]

@@ -19,7 +19,7 @@ Opener = Callable[[Runtime], AbstractAsyncContextManager[Sequence[BaseRoute]]]
 @dataclass(frozen=True)
 class Surface:
     module: str
-    """Has `open_door`. It is imported only when the server starts."""
+    """Has `mount_surface`. It is imported only when the server starts."""
     paths: Sequence[Paths]
     """The first that fits counts."""
     extra: str | None = None
@@ -31,7 +31,7 @@ class Surface:
         return all(find_spec(name) for name in self.needs)
 
     def opener(self) -> Opener:
-        return import_module(self.module, __package__).open_door
+        return import_module(self.module, __package__).mount_surface
 
 
 SURFACES: Mapping[str, Surface] = {

@@ -96,7 +96,7 @@ async def page(
 
 
 def _unsent(
-    form: FormData, fields: forms.Field | None, arguments: list[editing.Argument]
+    form: FormData, fields: forms.InboxField | None, arguments: list[editing.Argument]
 ) -> Iterator[tuple[str, str]]:
     """What was typed, for a page that no longer has its fields."""
     if fields and not fields.is_untouched:

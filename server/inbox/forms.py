@@ -29,14 +29,14 @@ ZONES = sorted(
 
 
 @dataclass(frozen=True, slots=True)
-class Field:
+class InboxField:
     shape: Shape
     name: str
     label: str
     required: bool
     text: str = ""
     chosen: frozenset[str] = frozenset()
-    parts: Mapping[str, "Field"] = field(default_factory=dict[str, "Field"])
+    parts: Mapping[str, "InboxField"] = field(default_factory=dict[str, "InboxField"])
     """An object's members by key, or an array's rows by number."""
     zone: str = "+00:00"
     """A time's offset."""
@@ -88,14 +88,16 @@ def text_in(form: FormData, name: str) -> str:
     return given.replace("\r\n", "\n") if isinstance(given, str) else ""
 
 
-def fields_of(shape: Shape, form: FormData | None) -> Field:
+def fields_of(shape: Shape, form: FormData | None) -> InboxField:
     """Filled in from a form that was sent, or else with the schema's defaults."""
     return _field(shape, "f", shape.title or "Your answer", True, form, MISSING)
 
 
-def _field(shape: Shape, name: str, label: str, required: bool, form: FormData | None, start: Any) -> Field:
+def _field(
+    shape: Shape, name: str, label: str, required: bool, form: FormData | None, start: Any
+) -> InboxField:
     start = shape.default if start is MISSING else start
-    made = Field(shape, name, label, required, start=start)
+    made = InboxField(shape, name, label, required, start=start)
     if shape.control == "object":
         starts = cast("dict[str, Any]", start) if isinstance(start, dict) else {}
         parts = {
@@ -121,7 +123,7 @@ def _field(shape: Shape, name: str, label: str, required: bool, form: FormData |
     )
 
 
-def _filled_in(made: Field, start: Any) -> Field:
+def _filled_in(made: InboxField, start: Any) -> InboxField:
     shape = made.shape
     if start is MISSING or start is None:
         return made
@@ -137,7 +139,7 @@ def _filled_in(made: Field, start: Any) -> Field:
     return replace(made, text=visible(str(start)) if is_text else as_json(start))
 
 
-def typed_in(part: Field) -> Iterator[tuple[str, str]]:
+def typed_in(part: InboxField) -> Iterator[tuple[str, str]]:
     """Each label with what stands in its field, if anything does."""
     picked = [each.label for at, each in enumerate(part.shape.options) if str(at) in part.chosen]
     if text := ", ".join(picked) or part.text:
@@ -146,7 +148,9 @@ def typed_in(part: Field) -> Iterator[tuple[str, str]]:
         yield from typed_in(each)
 
 
-def _rows(item: Shape, array: Field, form: FormData | None, start: Any) -> Iterator[tuple[str, Field]]:
+def _rows(
+    item: Shape, array: InboxField, form: FormData | None, start: Any
+) -> Iterator[tuple[str, InboxField]]:
     name = array.name
     rows: dict[int, tuple[FormData | None, Any]]
     if form is None:
@@ -162,7 +166,7 @@ def _rows(item: Shape, array: Field, form: FormData | None, start: Any) -> Itera
         yield str(number), _field(item, f"{name}.{number}", label, False, typed, value)
 
 
-def read(part: Field, reading: Reading, pointer: str = "") -> Any:
+def read(part: InboxField, reading: Reading, pointer: str = "") -> Any:
     """The value of a field, or MISSING if it is left out.
 
     Left out, a field with a default would get that back. So one that was emptied is sent as empty.
@@ -195,7 +199,7 @@ def read(part: Field, reading: Reading, pointer: str = "") -> Any:
         return None
 
 
-def _value(part: Field) -> Any:
+def _value(part: InboxField) -> Any:
     picked = [each.value for at, each in enumerate(part.shape.options) if str(at) in part.chosen]
     text = part.text.strip()
     match part.shape.control:
@@ -228,7 +232,7 @@ def parse_json(text: str) -> Any:
         raise ValueError(f"This is not valid JSON: {error}.") from None
 
 
-def _is_blank(part: Field) -> bool:
+def _is_blank(part: InboxField) -> bool:
     return not part.text.strip() and not any(part.chosen) and all(map(_is_blank, part.parts.values()))
 
 

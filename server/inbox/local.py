@@ -91,13 +91,13 @@ class LocalInbox:
         from ..web.listening import listening
         from ..web.middleware import Middleware, Paths, Target
         from ..web.runtime import Runtime
-        from .routes import open_door
+        from .routes import mount_surface
         from .signing_in import OPENER
 
         settings = self._settings.model_copy(update={"public_url": None, "allowed_hosts": ()})
         runtime = Runtime(settings, self._service)
         opener = {OPENER: self._on_button} if browser.can_open(settings) else {}
-        async with open_door(runtime) as routes:
+        async with mount_surface(runtime) as routes:
             target = Target(Paths(".*", "own"), Router(routes, redirect_slashes=False), runtime)
             middleware = Middleware(settings, lambda _: target)
 

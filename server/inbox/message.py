@@ -16,13 +16,13 @@ _NO_LETTER = re.compile(r"[\W_]+")
 _TAGS = {"h1": "h3", "h2": "h3", "h4": "h3", "h5": "h3", "h6": "h3"}
 
 
-class Message(NamedTuple):
+class RenderedMessage(NamedTuple):
     html: Markup
     has_markup: bool
     """Then the page also offers it as it was written."""
 
 
-def drawn(written: str) -> Message:
+def drawn(written: str) -> RenderedMessage:
     text = written.replace("\r\n", "\n")
     if len(text) <= _LONGEST:
         # Before parsing, which would take a lone CR for a line break. Its `<U+…>` is no HTML tag.
@@ -32,8 +32,8 @@ def drawn(written: str) -> Message:
         # Markdown drops some text, such as a table's surplus cells. Then none of it is drawn.
         if _letters(html.striptags() + numbers) >= _letters(text):
             marked = (each for block in tokens for each in (block, *(block.children or ())))
-            return Message(html, any(each.markup or each.tag in ("table", "a") for each in marked))
-    return Message(Markup('<p class="text">{}</p>').format(visible(text)), False)
+            return RenderedMessage(html, any(each.markup or each.tag in ("table", "a") for each in marked))
+    return RenderedMessage(Markup('<p class="text">{}</p>').format(visible(text)), False)
 
 
 def in_one_line(written: str) -> str:

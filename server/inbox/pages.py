@@ -15,7 +15,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from ...core.display import actions
-from ...core.display.diffs import Line
+from ...core.display.diffs import DiffLine
 from ...core.text import shorten, visible
 from . import message, wording
 
@@ -77,7 +77,7 @@ def _as_text(value: Any) -> Any:
     return value
 
 
-def _folded(lines: Sequence[Line]) -> Iterator[tuple[bool, Sequence[Line]]]:
+def _folded(lines: Sequence[DiffLine]) -> Iterator[tuple[bool, Sequence[DiffLine]]]:
     """Runs of a diff's lines, each with whether it is far from any change."""
     runs = [(same, list(run)) for same, run in groupby(lines, lambda line: line.tone == "same")]
     for index, (same, run) in enumerate(runs):

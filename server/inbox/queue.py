@@ -64,7 +64,7 @@ class Filter(NamedTuple):
 
 
 @dataclass
-class Listed:
+class SectionPage:
     name: str
     states: list[State] = field(default_factory=list[State])
     threads: Counter[str | None] = field(default_factory=Counter[str | None])
@@ -96,9 +96,9 @@ async def read(
     name: str,
     size: int | None = None,
     after: tuple[int, int] | None = None,
-) -> list[Listed]:
+) -> list[SectionPage]:
     """The section, and for "pending" also what was passed over as waiting for others."""
-    section, listed, others = SECTIONS[name], Listed(name), Listed("others")
+    section, listed, others = SECTIONS[name], SectionPage(name), SectionPage("others")
     size, waits = size or section.first_page, "pending" in section.stages
     search = Search(
         limit=_COUNTED + 1 if section.is_counted or filter.q else size + 1,

@@ -18,7 +18,7 @@ Handler = Callable[[OpenRequests, Request, access.Visitor], Awaitable[Response]]
 
 
 @asynccontextmanager
-async def open_door(runtime: Runtime) -> AsyncGenerator[Sequence[BaseRoute]]:
+async def mount_surface(runtime: Runtime) -> AsyncGenerator[Sequence[BaseRoute]]:
     requests = OpenRequests(runtime)
 
     def signed_in(path: str, handler: Handler, method: str = "GET") -> Route:

@@ -14,7 +14,7 @@ from starlette.routing import Route
 
 from ...core import Refusal
 from ...core.identity import sign_ins
-from ...core.identity.authentication import Explained
+from ...core.identity.authentication import ExplainedRefusal
 from ..web.oidc import CALLBACK
 from ..web.problems import STATUS, store_is_unavailable
 from ..web.runtime import Runtime
@@ -89,6 +89,6 @@ def _attempt(seal: access.Seal, browser: str, about: str) -> "Attempt":
 
 async def _failed(runtime: Runtime, request: Request, back: str, refusal: Refusal) -> Response:
     logger.info("a sign-on failed", extra={"facts": {"code": refusal.code}})
-    if not isinstance(refusal, Explained) and refusal.code not in ("UNAUTHENTICATED", "NOT_ALLOWED"):
+    if not isinstance(refusal, ExplainedRefusal) and refusal.code not in ("UNAUTHENTICATED", "NOT_ALLOWED"):
         raise store_is_unavailable()
     return await signing_in.page(runtime, request, back, STATUS[refusal.code], problem=refusal.message)

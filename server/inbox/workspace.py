@@ -11,7 +11,7 @@ import anyio
 import anyio.to_thread
 
 from ...core import Continuation, Continuations, Refusal, values
-from ...core.display.diffs import Differ, Line
+from ...core.display.diffs import Differ, DiffLine
 from ...core.model import State
 from ...core.snapshots import require, snapshot_of
 from ...core.text import shorten
@@ -28,17 +28,17 @@ _MAY_DRIFT = ("pending", "unclaimed", "lost")
 
 
 @dataclass(frozen=True, slots=True)
-class File:
+class ChangedFile:
     path: str
     change: str
-    lines: list[Line]
+    lines: list[DiffLine]
     cut: bool
     no_patch: str | None
 
 
 @dataclass(frozen=True, slots=True)
-class Section:
-    files: list[File] = field(default_factory=list[File])
+class WorkspaceSection:
+    files: list[ChangedFile] = field(default_factory=list[ChangedFile])
     notes: list[str] = field(default_factory=list[str])
     more: int = 0
     """How many changed files are not listed."""
@@ -47,11 +47,11 @@ class Section:
     """Empty if nothing differs."""
 
 
-async def sections(service: Continuations, state: State, whole: str | None) -> dict[str, Section]:
+async def sections(service: Continuations, state: State, whole: str | None) -> dict[str, WorkspaceSection]:
     """Each that applies. `whole` names one file to show uncut. Never raises: the question comes first."""
     if state.snapshot is None or state.snapshot.get("evicted"):
         return {}
-    found: dict[str, Section] = {}
+    found: dict[str, WorkspaceSection] = {}
     section, _, path = (whole or "").partition(":")
 
     async def add(name: str, look: Callable[[], Awaitable[Drift]]) -> None:
@@ -76,20 +76,20 @@ async def has_moved(service: Continuations, view: Continuation, shown: str) -> b
     return (await _attempt(partial(service.diff, view.id), None)).digest not in ("", shown)
 
 
-async def _attempt(look: Callable[[], Awaitable[Drift]], whole: str | None) -> Section:
+async def _attempt(look: Callable[[], Awaitable[Drift]], whole: str | None) -> WorkspaceSection:
     try:
         with anyio.move_on_after(_SECONDS):
             return await anyio.to_thread.run_sync(_section, await look(), whole)
     except Refusal as refusal:
-        return Section(problem=refusal.message)
+        return WorkspaceSection(problem=refusal.message)
     except Exception:
         logger.exception("a workspace could not be shown")
-        return Section(problem="PauseMesh failed unexpectedly. Its log says where.")
-    return Section(problem="It took too long. Reload, or use pausemesh diff.")
+        return WorkspaceSection(problem="PauseMesh failed unexpectedly. Its log says where.")
+    return WorkspaceSection(problem="It took too long. Reload, or use pausemesh diff.")
 
 
-def _section(drift: Drift, whole: str | None) -> Section:
-    files: list[File] = []
+def _section(drift: Drift, whole: str | None) -> WorkspaceSection:
+    files: list[ChangedFile] = []
     differ, lines, characters = Differ(), _SECTION_LINES, _SECTION_CHARACTERS
     for changed in drift.changes[:MAX_FILES]:
         patch = changed.patch or ""
@@ -103,10 +103,12 @@ def _section(drift: Drift, whole: str | None) -> Section:
             shown = every[: sum(size <= characters for size in sizes)]
             lines, characters = lines - len(shown), characters - sum(map(len, shown))
         drawn = differ.of_patch("\n".join(shown)) if shown else []
-        files.append(File(changed.path, changed.change, drawn, len(shown) < len(every), changed.no_patch))
+        files.append(
+            ChangedFile(changed.path, changed.change, drawn, len(shown) < len(every), changed.no_patch)
+        )
     notes = [shorten(note, 500) for note in drift.notes[:MAX_FILES]]
     digest = values.digest(drift.to_json()) if drift.changed else ""
-    return Section(files, notes, len(drift.changes) - len(files), digest=digest)
+    return WorkspaceSection(files, notes, len(drift.changes) - len(files), digest=digest)
 
 
 def _is_all_crlf(patch: str) -> bool:

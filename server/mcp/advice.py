@@ -4,7 +4,7 @@ from typing import Any
 
 from ...core import Refusal
 from ...core.fields import asks_for_secret
-from .calls import Call
+from .calls import McpCall
 from .tasks import waits_as_task
 
 _QUESTION = ("kind", "message", "choices", "schema", "action", "approvals", "demands", "url", "scope")
@@ -15,7 +15,7 @@ _IN_THE_CHAT = (
 _WAKES = "wait with only the id goes on in the background, and wakes you when it is answered."
 
 
-async def advice(call: Call, content: dict[str, Any], *, is_new: bool) -> dict[str, Any]:
+async def advice(call: McpCall, content: dict[str, Any], *, is_new: bool) -> dict[str, Any]:
     """The fields to put into a result of `pause` or `resume`."""
     said: list[str] = []
     more: dict[str, Any] = {}
@@ -30,7 +30,7 @@ async def advice(call: Call, content: dict[str, Any], *, is_new: bool) -> dict[s
     return more | {"next": " ".join([*said, content["next"]])} if said else more
 
 
-async def _pending_twin(call: Call, content: dict[str, Any]) -> str | None:
+async def _pending_twin(call: McpCall, content: dict[str, Any]) -> str | None:
     """A model that lost a result asks again. Two approvals of one action would run it twice."""
     if "idempotency_key" in call.arguments:
         return None

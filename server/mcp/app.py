@@ -14,13 +14,13 @@ from mcp.server import CallNext, HandlerResult, Server
 from mcp.server.request_state import RequestStateBoundary, RequestStateSecurity
 from pydantic import ValidationError
 
-from ...adapters.mcp.hosts import Host, Screen, host_named
+from ...adapters.mcp.hosts import HostTraits, Screen, host_named
 from ...core import Caller, Continuations
 from ..sealing import sealing_key
 from ..settings import Settings
 from ..turns import turn
 from .ask.card import APPS_EXTENSION, CARD_RESOURCE, CARD_URI, card_page, has_cards, with_card_tools
-from .calls import Call, Context, Inbox
+from .calls import Context, Inbox, McpCall
 from .catalog import INSTRUCTIONS, tools_for
 from .resources import TEMPLATES, list_resources, read_resource
 from .subscriptions import serve_subscriptions
@@ -39,7 +39,7 @@ async def build_server(
     caller_of: Callable[[Context], Caller],
     settings: Settings,
     inbox_of: Callable[[Context], Inbox] | None = None,
-    screen_of: Callable[[Host], Screen] = Screen,
+    screen_of: Callable[[HostTraits], Screen] = Screen,
 ) -> Server:
     """`caller_of` says who makes each request: on stdio always the same host, over HTTP its key's holder."""
 
@@ -53,10 +53,10 @@ async def build_server(
             acts.inbox_url = inbox_of(context).url
         return acts
 
-    def call_of(context: Context) -> Call:
+    def call_of(context: Context) -> McpCall:
         acts = acting(context)
         measure = partial(screen_of, host_named(acts.caller.client))
-        return Call(context, acts.caller, acts, settings, measure, inbox_of(context) if inbox_of else None)
+        return McpCall(context, acts.caller, acts, settings, measure, inbox_of(context) if inbox_of else None)
 
     async def on_list_tools(context: Context, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(

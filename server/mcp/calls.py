@@ -9,8 +9,8 @@ import mcp_types as types
 from mcp import MCPError
 from mcp.server import ServerRequestContext
 
-from ...adapters.mcp import Binding, Prompt, Receipt, receipt_for, tool_result
-from ...adapters.mcp.hosts import Host, Screen
+from ...adapters.mcp import Binding, FormReceipt, Prompt, receipt_for, tool_result
+from ...adapters.mcp.hosts import HostTraits, Screen
 from ...core import Caller, Continuation, Continuations, Refusal
 from ...core.identity.demands import in_words
 from ...core.operations import ViewOperation
@@ -42,7 +42,7 @@ class Inbox(Protocol):
 
 
 @dataclass(frozen=True)
-class Call:
+class McpCall:
     context: Context
     caller: Caller
     service: Continuations
@@ -59,7 +59,7 @@ class Call:
         return self.measure()
 
     @property
-    def host(self) -> Host:
+    def host(self) -> HostTraits:
         return self.screen.host
 
     @property
@@ -68,7 +68,7 @@ class Call:
 
     def receipt(
         self, prompt: Prompt, view: Continuation, showing: int = 1, problem: str | None = None
-    ) -> Receipt:
+    ) -> FormReceipt:
         return receipt_for(
             prompt, view, self.caller.name, task_id=self.task_id, showing=showing, problem=problem
         )
@@ -97,7 +97,7 @@ def shown(view: Continuation, lead: str | None = None) -> types.CallToolResult:
     return result(content)
 
 
-def who_is_told(call: Call) -> str:
+def who_is_told(call: McpCall) -> str:
     """For `next`, when the question did not reach the person here."""
     if tells_people(call.settings) or call.settings.slack_channel:
         return "A notice of it goes out to the destinations that are set up."

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import mcp_types as types
 
-from ...adapters.mcp.hosts import SMALL_TERMINAL, Host, Screen, Size, host_named
+from ...adapters.mcp.hosts import SMALL_TERMINAL, HostTraits, Screen, Size, host_named
 from ...adapters.mcp.tasks import TASKS_EXTENSION
 
 
@@ -15,7 +15,7 @@ class LocalHost:
     def __init__(self) -> None:
         self._stepped_back = False
 
-    def screen(self, host: Host) -> Screen:
+    def screen(self, host: HostTraits) -> Screen:
         if self._stepped_back:
             host = replace(host, waits_without_limit=True)
         return Screen(host, (host.room and _terminal()) or SMALL_TERMINAL)

@@ -15,7 +15,7 @@ from ...adapters.mcp.tasks import POLL_SECONDS
 from ...core import Continuation, Continuations, Refusal
 from ...core.ports import Watch
 from .background import background_of
-from .calls import Call, Context, protocol_error
+from .calls import Context, McpCall, protocol_error
 from .resources import id_in, resource_error
 from .tasks import describe, require_extension, view_of
 
@@ -28,7 +28,7 @@ _UNLISTED_EVENTS = ("progressed", "steered", "stop_requested")
 _TASK_IDS = TypeAdapter(list[str])
 
 
-def serve_subscriptions(server: Server, call_of: Callable[[Context], Call]) -> None:
+def serve_subscriptions(server: Server, call_of: Callable[[Context], McpCall]) -> None:
     async def subscribe(context: Context, params: types.SubscribeRequestParams) -> types.EmptyResult:
         service, background = call_of(context).service, background_of(context)
         if params.uri not in background:
@@ -54,7 +54,7 @@ def serve_subscriptions(server: Server, call_of: Callable[[Context], Call]) -> N
     server.add_request_handler("subscriptions/listen", types.SubscriptionsListenRequestParams, listen)
 
 
-async def _listen(call: Call, wanted: types.SubscriptionFilter) -> None:
+async def _listen(call: McpCall, wanted: types.SubscriptionFilter) -> None:
     """Runs until the host ends it. What the caller may not see is left out, as if it did not exist."""
     service, notify = call.service, _notifier(call.context, call.context.request_id)
     task_ids = _TASK_IDS.validate_python((wanted.model_extra or {}).get("taskIds") or [])
@@ -90,7 +90,7 @@ async def _listen(call: Call, wanted: types.SubscriptionFilter) -> None:
             await anyio.sleep_forever()
 
 
-def _distinct(call: Call, names: Sequence[str]) -> list[str]:
+def _distinct(call: McpCall, names: Sequence[str]) -> list[str]:
     if len(names) > (most := call.service.limits.max_page_items):
         raise Refusal("TOO_LARGE", f"One stream follows at most {most} resources or tasks. Open several.")
     return list(dict.fromkeys(names))
@@ -148,7 +148,7 @@ async def _follow_resource(
     await _keep_looking(watch, look)
 
 
-async def _follow_task(call: Call, watch: Watch, id: str, notify: Notify) -> None:
+async def _follow_task(call: McpCall, watch: Watch, id: str, notify: Notify) -> None:
     sent: Json = {}
 
     async def look() -> bool:

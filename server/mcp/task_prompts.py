@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import anyio
 import mcp_types as types
 
-from ...adapters.mcp import Prompt, Receipt, UrlPrompt
+from ...adapters.mcp import FormReceipt, Prompt, UrlPrompt
 from ...core import Continuation
 from .ask.form import MOST_SHOWINGS, deliver
 from .ask.prompting import hold_open
 from .ask.routes import prompt_for_host
 from .ask.url import offer
-from .calls import Call
+from .calls import McpCall
 
 _NAMESPACE = "mcp-task"
 
@@ -19,12 +19,12 @@ _NAMESPACE = "mcp-task"
 @dataclass(frozen=True)
 class OpenPrompt:
     prompt: Prompt
-    receipt: Receipt
+    receipt: FormReceipt
     revision: int
     """Of its record."""
 
 
-async def open_prompt(call: Call, view: Continuation) -> bool:
+async def open_prompt(call: McpCall, view: Continuation) -> bool:
     """Gives the task a prompt, unless it has one open. False if this host cannot show any."""
     record = await call.service.store.records.get(_NAMESPACE, view.id)
     if await prompt_of(call, view):
@@ -32,12 +32,12 @@ async def open_prompt(call: Call, view: Continuation) -> bool:
     return await _issue(call, view, record.revision if record else 0)
 
 
-async def prompt_of(call: Call, view: Continuation) -> OpenPrompt | None:
+async def prompt_of(call: McpCall, view: Continuation) -> OpenPrompt | None:
     """The open prompt, if it is this caller's and this host would show exactly what was issued."""
     if view.status != "pending":
         return None
     record = await call.service.store.records.get(_NAMESPACE, view.id)
-    if record is None or (receipt := Receipt.decode(record.value)) is None:
+    if record is None or (receipt := FormReceipt.decode(record.value)) is None:
         return None
     prompt = await prompt_for_host(call, view, receipt.problem)
     if prompt is None or (receipt.caller, receipt.digest) != (call.caller.name, prompt.digest):
@@ -46,7 +46,7 @@ async def prompt_of(call: Call, view: Continuation) -> OpenPrompt | None:
 
 
 async def close_prompt(
-    call: Call, view: Continuation, opened: OpenPrompt, reply: types.ElicitResult | None
+    call: McpCall, view: Continuation, opened: OpenPrompt, reply: types.ElicitResult | None
 ) -> None:
     """Takes the reply. An answer that does not fit opens the form again, with the reason."""
     receipt = opened.receipt
@@ -59,7 +59,7 @@ async def close_prompt(
             await call.service.store.records.put(_NAMESPACE, view.id, "", opened.revision, view.expires_at)
 
 
-async def show_prompts(call: Call, id: str) -> None:
+async def show_prompts(call: McpCall, id: str) -> None:
     """In 2025-11-25 a task's prompts travel on the call that waits for its result."""
     while opened := await prompt_of(call, view := await call.service.get(id)):
         if isinstance(opened.prompt, UrlPrompt):
@@ -72,7 +72,7 @@ async def show_prompts(call: Call, id: str) -> None:
 
 
 async def _issue(
-    call: Call, view: Continuation, revision: int, showing: int = 1, problem: str | None = None
+    call: McpCall, view: Continuation, revision: int, showing: int = 1, problem: str | None = None
 ) -> bool:
     prompt = await prompt_for_host(call, view, problem)
     if prompt is None:

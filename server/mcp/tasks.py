@@ -17,7 +17,7 @@ from ...core import Continuation, Refusal
 from .ask.card import CARD_META
 from .ask.prompting import in_rounds, until_settled
 from .ask.routes import ask_without_prompt, why_not_shown
-from .calls import Call, Context, Outcome, change, protocol_error, shown
+from .calls import Context, McpCall, Outcome, change, protocol_error, shown
 from .task_prompts import close_prompt, open_prompt, prompt_of, show_prompts
 
 Json = dict[str, Any]
@@ -37,8 +37,8 @@ class _Update(_Params):
     input_responses: dict[str, Json]
 
 
-def serve_tasks(server: Server, call_of: Callable[[Context], Call]) -> None:
-    def add(method: str, shape: type[Any], handle: Callable[[Call, Any], Awaitable[Json]]) -> None:
+def serve_tasks(server: Server, call_of: Callable[[Context], McpCall]) -> None:
+    def add(method: str, shape: type[Any], handle: Callable[[McpCall, Any], Awaitable[Json]]) -> None:
         async def handler(context: Context, params: Any) -> Json:
             _admit(context)
             try:
@@ -57,7 +57,7 @@ def serve_tasks(server: Server, call_of: Callable[[Context], Call]) -> None:
     server.middleware.append(partial(_reshape, call_of))
 
 
-def runs_as_task(call: Call) -> bool:
+def runs_as_task(call: McpCall) -> bool:
     """Whether this tool call is to return a task. In 2025-11-25 the host decides, and later the server."""
     params = call.context.params or {}
     if call.context.protocol_version == REVISION_WITH_TASKS:
@@ -73,22 +73,22 @@ def runs_as_task(call: Call) -> bool:
     )
 
 
-def waits_as_task(call: Call) -> bool:
+def waits_as_task(call: McpCall) -> bool:
     """Then an answer in the form is the result of `pause` itself, and only `wait` runs in the background."""
     return call.host.tasks_run_aside and _has_extension(call.context)
 
 
-async def ask_in_task(call: Call, view: Continuation) -> Outcome:
+async def ask_in_task(call: McpCall, view: Continuation) -> Outcome:
     if await open_prompt(_in_task(call, view.id), view):
         return shown(view)
     return await ask_without_prompt(call, view)
 
 
-async def view_of(call: Call, task_id: str) -> Continuation:
+async def view_of(call: McpCall, task_id: str) -> Continuation:
     return await call.service.get(task_id.removeprefix(_WAIT))
 
 
-async def describe(call: Call, view: Continuation, task_id: str | None = None) -> Json:
+async def describe(call: McpCall, view: Continuation, task_id: str | None = None) -> Json:
     call = _in_task(call, task_id or view.id)
     requests = cancelled_at = None
     if call.task_id == view.id and (opened := await prompt_of(call, view)):
@@ -111,7 +111,7 @@ def require_extension(context: Context) -> None:
         )
 
 
-def _waiting_at_url(call: Call, view: Continuation) -> str:
+def _waiting_at_url(call: McpCall, view: Continuation) -> str:
     """While a task runs, the model reads no `next`, so this is all that tells of the link."""
     url = authorization_url(view, call.settings.url_hosts)
     return f"Waiting for the person to finish at {url}" if url else why_not_shown(call, view)
@@ -131,11 +131,11 @@ def _admit(context: Context) -> None:
         raise MCPError(types.METHOD_NOT_FOUND, f"MCP {revision} has no {method}.")
 
 
-def _in_task(call: Call, id: str) -> Call:
+def _in_task(call: McpCall, id: str) -> McpCall:
     return replace(call, task_id=id)
 
 
-async def _reshape(call_of: Callable[[Context], Call], ctx: Context, call_next: CallNext) -> HandlerResult:
+async def _reshape(call_of: Callable[[Context], McpCall], ctx: Context, call_next: CallNext) -> HandlerResult:
     """The SDK knows no tasks, and would drop them from a handler's result. So they go in afterwards."""
     wire = await call_next(ctx)
     if not isinstance(wire, dict):
@@ -168,17 +168,17 @@ def _created(result: Json, revision: str, prefix: str) -> Json:
     return {"task": task_for(Continuation.from_json(content), binding), "_meta": meta}
 
 
-async def _get(call: Call, params: _Params) -> Json:
+async def _get(call: McpCall, params: _Params) -> Json:
     return await describe(call, await view_of(call, params.task_id), params.task_id)
 
 
-async def _list(call: Call, params: types.PaginatedRequestParams) -> Json:
+async def _list(call: McpCall, params: types.PaginatedRequestParams) -> Json:
     page = await call.service.list(status="all", cursor=params.cursor, full=True)
     more = {"nextCursor": page.cursor} if page.cursor else {}
     return {"tasks": [await describe(call, view) for view in page.items], **more}
 
 
-async def _cancel(call: Call, params: _Params) -> Json:
+async def _cancel(call: McpCall, params: _Params) -> Json:
     if in_rounds(call) and params.task_id.startswith(_WAIT):
         await view_of(call, params.task_id)
         return {}
@@ -192,14 +192,14 @@ async def _cancel(call: Call, params: _Params) -> Json:
     return {} if in_rounds(call) else await describe(call, view)
 
 
-async def _result(call: Call, params: _Params) -> Json:
+async def _result(call: McpCall, params: _Params) -> Json:
     call = _in_task(call, params.task_id)
     await show_prompts(call, params.task_id)
     await until_settled(call, params.task_id, patient=False)
     return task_result(await call.service.get(params.task_id), call.binding)
 
 
-async def _update(call: Call, params: _Update) -> Json:
+async def _update(call: McpCall, params: _Update) -> Json:
     call = _in_task(call, params.task_id)
     view = await view_of(call, params.task_id)
     opened = await prompt_of(call, view)

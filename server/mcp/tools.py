@@ -16,7 +16,7 @@ from .advice import advice
 from .ask.card import CARD_HANDLERS, CARD_TOOLS, has_cards, with_display
 from .ask.prompting import in_rounds, until_settled
 from .ask.routes import ask_the_person, take_reply, via_for
-from .calls import Call, Outcome, change, refused, result, shown
+from .calls import McpCall, Outcome, change, refused, result, shown
 from .catalog import LONGEST_WAIT, SHORT_WAIT, tools_for
 from .rows import short_page
 from .tasks import ask_in_task, runs_as_task
@@ -24,7 +24,7 @@ from .tasks import ask_in_task, runs_as_task
 _READ_BY_THE_CARD = ("pause", "resume", "wait", *CARD_TOOLS)
 
 
-async def call_tool(call: Call, params: types.CallToolRequestParams) -> Outcome:
+async def call_tool(call: McpCall, params: types.CallToolRequestParams) -> Outcome:
     cards = has_cards(call)
     tools = {tool.name: tool for tool in tools_for(call.settings)}
     tool = (tools | CARD_TOOLS if cards else tools).get(params.name)
@@ -35,7 +35,7 @@ async def call_tool(call: Call, params: types.CallToolRequestParams) -> Outcome:
     return with_display(outcome) if cards and params.name in _READ_BY_THE_CARD else outcome
 
 
-async def _perform(call: Call, tool: types.Tool, params: types.CallToolRequestParams) -> Outcome:
+async def _perform(call: McpCall, tool: types.Tool, params: types.CallToolRequestParams) -> Outcome:
     if params.name != "pause" and not in_rounds(call) and runs_as_task(call):
         raise MCPError(types.METHOD_NOT_FOUND, "Only pause runs as a task. Call this tool without `task`.")
     try:
@@ -65,7 +65,7 @@ async def _perform(call: Call, tool: types.Tool, params: types.CallToolRequestPa
     return again.model_copy(update={"meta": outcome.meta})
 
 
-async def _pause(call: Call) -> Outcome:
+async def _pause(call: McpCall) -> Outcome:
     request = dict(call.arguments)
     ask = request.pop("ask", True)
     if ask not in (True, False):
@@ -79,7 +79,7 @@ async def _pause(call: Call) -> Outcome:
     return await (ask_in_task if runs_as_task(call) else ask_the_person)(call, view)
 
 
-async def _resume(call: Call) -> Outcome:
+async def _resume(call: McpCall) -> Outcome:
     if "answer" in call.arguments:
         return shown(await change(call.service, "resume", call.arguments))
     view = await call.service.perform("get", {"id": call.arguments.get("id")})
@@ -96,7 +96,7 @@ async def _resume(call: Call) -> Outcome:
     raise Refusal("CANCELLED" if view.status == "cancelled" else "EXPIRED", view.next, continuation=view)
 
 
-async def _wait(call: Call) -> Outcome:
+async def _wait(call: McpCall) -> Outcome:
     if call.host.waits_without_limit and "seconds" not in call.arguments:
         await until_settled(call, (await call.service.perform("get", call.arguments)).id, patient=False)
     usual = LONGEST_WAIT if call.host.patient else SHORT_WAIT
@@ -109,12 +109,12 @@ async def _wait(call: Call) -> Outcome:
     return shown(await call.service.perform("wait", {**call.arguments, "seconds": seconds}))
 
 
-async def _list(call: Call) -> Outcome:
+async def _list(call: McpCall) -> Outcome:
     page = await call.service.perform("list", call.arguments)
     return result(page.to_json() if call.arguments.get("full") is True else short_page(page, call.caller))
 
 
-async def _report(call: Call) -> Outcome:
+async def _report(call: McpCall) -> Outcome:
     if "claim" not in call.arguments and "id" in call.arguments:
         view = await call.service.perform("get", {"id": call.arguments["id"]})
         said = "`claim` is required. If you no longer have it, do what the continuation's `next` says."
@@ -122,7 +122,7 @@ async def _report(call: Call) -> Outcome:
     return shown(await change(call.service, "report", call.arguments))
 
 
-_HANDLERS: dict[str, Callable[[Call], Awaitable[Outcome]]] = {
+_HANDLERS: dict[str, Callable[[McpCall], Awaitable[Outcome]]] = {
     "pause": _pause,
     "resume": _resume,
     "wait": _wait,

@@ -18,7 +18,7 @@ _PAGE = 200
 _RECOUNT_AFTER = timedelta(hours=1)
 
 
-class Census:
+class Gauges:
     """It reads the unfinished heads once, and then follows the feed. It writes nothing."""
 
     def __init__(self, log: Log) -> None:

@@ -14,9 +14,9 @@ from opentelemetry.trace import Span, StatusCode, TracerProvider
 
 from ...core import Caller, Continuation, Continuations, Refusal, Store
 from ..notices import Backlog
-from .census import Census
+from .census import Gauges
 from .instruments import LAG, LOST, PENDING, SCOPE, WAITING, instruments_of
-from .trail import Trail, trailed
+from .trail import TracingLog, with_log
 
 logger = logging.getLogger("pausemesh.telemetry")
 
@@ -42,7 +42,7 @@ class TracedContinuations(Continuations):
         self._tracer = trace.get_tracer(SCOPE, tracer_provider=tracer_provider)
         self._instruments = instruments_of(meter_provider or metrics.get_meter_provider())
         self._backlog = backlog
-        self._census = Census(store.log)
+        self._census = Gauges(store.log)
 
     async def settle(
         self, batch: Sequence[tuple[Literal["resume", "cancel"], Mapping[str, Any]]]
@@ -67,8 +67,8 @@ class TracedContinuations(Continuations):
             record_exception=False,
             set_status_on_exception=False,
         ) as span:
-            service, trail = copy.copy(self), Trail(self.store.log, span)
-            service.store = trailed(self.store, trail)
+            service, trail = copy.copy(self), TracingLog(self.store.log, span)
+            service.store = with_log(self.store, trail)
             try:
                 yield span, service
             except Exception as error:
@@ -79,7 +79,7 @@ class TracedContinuations(Continuations):
                     _link(span, trail)
                 self._time_answers(trail)
 
-    def _time_answers(self, trail: Trail) -> None:
+    def _time_answers(self, trail: TracingLog) -> None:
         for state, event in ((write.state, event) for write in trail.committed for event in write.events):
             if event.type == "resumed":
                 seconds = max((event.at - state.created_at).total_seconds(), 0)
@@ -152,7 +152,7 @@ def _describe_failure(span: Span, error: Exception) -> None:
     span.set_status(StatusCode.ERROR)
 
 
-def _link(span: Span, trail: Trail) -> None:
+def _link(span: Span, trail: TracingLog) -> None:
     for id, pause in trail.pauses.items():
         if pause.is_valid:
             span.add_link(pause, _present(id=id))

@@ -16,7 +16,7 @@ _MARK = "traceparent"
 _W3C = TraceContextTextMapPropagator()
 
 
-class Trail:
+class TracingLog:
     """Stands in for the log during one operation."""
 
     def __init__(self, log: Log, span: Span) -> None:
@@ -49,7 +49,7 @@ class Trail:
 
 
 class _Trailed:
-    def __init__(self, store: Store, trail: Trail) -> None:
+    def __init__(self, store: Store, trail: TracingLog) -> None:
         self._store = store
         self.log = trail
 
@@ -57,5 +57,5 @@ class _Trailed:
         return getattr(self._store, name)
 
 
-def trailed(store: Store, trail: Trail) -> Store:
+def with_log(store: Store, trail: TracingLog) -> Store:
     return cast(Store, _Trailed(store, trail))

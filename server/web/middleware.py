@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ...core import Caller, Refusal
 from ...core.credentials import is_loopback
 from ...core.errors import innermost
-from ...core.identity.authentication import Explained, Identity
+from ...core.identity.authentication import ExplainedRefusal, Identity
 from ...core.identity.authority import LOCAL, TOKEN_HOLDER
 from ..settings import Settings
 from . import oidc, origins
@@ -129,7 +129,7 @@ class Middleware:
             raise Rejection(401, "UNAUTHENTICATED", f"Send a key, as `Authorization: Bearer KEY`. {advice}")
         try:
             identity = await runtime.authenticator.bearer(runtime.service.store, secret.strip())
-        except Explained:
+        except ExplainedRefusal:
             raise
         except Refusal as refusal:
             if refusal.code != "UNAUTHENTICATED":

@@ -1,4 +1,4 @@
-"""What every HTTP surface is given. Each has `open_door(runtime)`, which yields its routes."""
+"""What every HTTP surface is given. Each has `mount_surface(runtime)`, which yields its routes."""
 
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING

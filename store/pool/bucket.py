@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from ...core import Refusal
-from .objects import CHUNK, Listed, Source, checked, in_parallel
+from .objects import CHUNK, ObjectInfo, Source, checked, in_parallel
 
 if TYPE_CHECKING:
     from obstore.store import S3Config, S3Store
@@ -57,13 +57,15 @@ class Bucket:
             for chunk in store.get(key).stream(CHUNK):
                 yield bytes(chunk)
 
-    def listing(self, prefix: str) -> dict[str, Listed]:
+    def listing(self, prefix: str) -> dict[str, ObjectInfo]:
         store = self._store
         with self._faults():
             # Its other overload names a type from a package that we do not install.
             pages = store.list(prefix, chunk_size=1000)  # pyright: ignore[reportUnknownMemberType]
             return {
-                each["path"]: Listed(each["size"], each["last_modified"]) for page in pages for each in page
+                each["path"]: ObjectInfo(each["size"], each["last_modified"])
+                for page in pages
+                for each in page
             }
 
     def delete(self, keys: Sequence[str]) -> None:

@@ -15,7 +15,7 @@ from . import survey as surveying
 from .ledger import GRACE, TURN, Ledger
 from .objects import AT_ONCE, Objects
 from .prefix import LISTS, Prefix, kind_of
-from .survey import Holder, Survey
+from .survey import Holder, PoolSurvey
 
 _KEYS_A_TURN = 1000
 _FORGOTTEN_A_TURN = 100
@@ -26,7 +26,7 @@ class Collected(NamedTuple):
     bytes: int
 
 
-class Incoming(NamedTuple):
+class NewSnapshot(NamedTuple):
     """A snapshot that needs room."""
 
     sizes: Mapping[str, int]
@@ -53,7 +53,7 @@ async def collect(
     return Collected(sum(each.snapshots for each in evicted), freed)
 
 
-async def make_room(service: Continuations, prefix: Prefix, quota: int, incoming: Incoming) -> bool:
+async def make_room(service: Continuations, prefix: Prefix, quota: int, incoming: NewSnapshot) -> bool:
     """False, with nothing evicted, if evicting all that may be evicted would not be enough."""
     if sum(incoming.sizes.values()) > quota:
         return False
@@ -68,11 +68,13 @@ async def make_room(service: Continuations, prefix: Prefix, quota: int, incoming
     return enough
 
 
-def _is_read(survey: Survey, holder: Holder) -> bool:
+def _is_read(survey: PoolSurvey, holder: Holder) -> bool:
     return any(survey.uses[each].is_read(survey.began) for each in holder.digests if each in survey.uses)
 
 
-def _least_recently_used(survey: Survey, holders: Sequence[Holder], room: int) -> tuple[list[Holder], bool]:
+def _least_recently_used(
+    survey: PoolSurvey, holders: Sequence[Holder], room: int
+) -> tuple[list[Holder], bool]:
     """Whom to evict so that the others fit in `room`, and whether they then do."""
     staying = [each for each in holders if each.evictable_since is None or _is_read(survey, each)]
     fixed = survey.spared | survey.objects_of(digest for each in staying for digest in each.digests)
@@ -115,18 +117,18 @@ async def _evict(service: Continuations, chosen: Sequence[Holder]) -> list[Holde
     return evicted
 
 
-def _needed(survey: Survey, evicted: Collection[Holder]) -> set[str]:
+def _needed(survey: PoolSurvey, evicted: Collection[Holder]) -> set[str]:
     gone = {each.id for each in evicted}
     return {digest for each in survey.holders if each.id not in gone for digest in each.digests}
 
 
-def _unneeded(survey: Survey, evicted: Collection[Holder]) -> list[str]:
+def _unneeded(survey: PoolSurvey, evicted: Collection[Holder]) -> list[str]:
     """Lists come first, so that a sweep which dies leaves no snapshot that only seems whole."""
     keys = survey.listed.keys() - survey.spared - survey.objects_of(_needed(survey, evicted))
     return sorted(keys, key=lambda key: (kind_of(key) != LISTS, key))
 
 
-async def _sweep(ledger: Ledger, survey: Survey, evicted: Collection[Holder]) -> int:
+async def _sweep(ledger: Ledger, survey: PoolSurvey, evicted: Collection[Holder]) -> int:
     """Returns how many bytes it freed."""
     left, freed, long_ago = _unneeded(survey, evicted), 0, survey.began - GRACE
     needed = _needed(survey, evicted)

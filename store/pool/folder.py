@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from ...core import Refusal
-from .objects import CHUNK, Listed, Source, checked, in_parallel, name_of
+from .objects import CHUNK, ObjectInfo, Source, checked, in_parallel, name_of
 from .prefix import BLOBS, LISTS, PARTIAL
 
 _KINDS = (BLOBS, LISTS, PARTIAL)
@@ -54,8 +54,8 @@ class Folder:
         except OSError as error:
             raise self._refusal(error) from None
 
-    def listing(self, prefix: str) -> dict[str, Listed]:
-        found: dict[str, Listed] = {}
+    def listing(self, prefix: str) -> dict[str, ObjectInfo]:
+        found: dict[str, ObjectInfo] = {}
         with self._faults():
             for kind in _KINDS:
                 with suppress(FileNotFoundError), os.scandir(self._root / prefix / kind) as entries:
@@ -64,7 +64,7 @@ class Folder:
                             if entry.is_file(follow_symlinks=False):
                                 stat = entry.stat()
                                 modified = datetime.fromtimestamp(stat.st_mtime, UTC)
-                                found[f"{prefix}/{kind}/{entry.name}"] = Listed(stat.st_size, modified)
+                                found[f"{prefix}/{kind}/{entry.name}"] = ObjectInfo(stat.st_size, modified)
         return found
 
     def delete(self, keys: Sequence[str]) -> None:

@@ -19,7 +19,7 @@ AT_ONCE = 8
 Source = bytes | Content
 
 
-class Listed(NamedTuple):
+class ObjectInfo(NamedTuple):
     size: int
     modified: datetime
 
@@ -43,7 +43,7 @@ class Objects(Protocol):
         """Raises FileNotFoundError if it is absent."""
         ...
 
-    def listing(self, prefix: str) -> dict[str, Listed]: ...
+    def listing(self, prefix: str) -> dict[str, ObjectInfo]: ...
 
     def delete(self, keys: Sequence[str]) -> None:
         """One that is absent is no fault."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...core import Refusal
-from .objects import Listed, Objects, Source
+from .objects import ObjectInfo, Objects, Source
 
 BLOBS, LISTS, PARTIAL = "blobs", "snapshots", "partial"
 NAME = re.compile(r"[0-9a-f]{32}")
@@ -17,7 +17,7 @@ DIGEST = re.compile(r"[0-9a-f]{64}")
 _VERSION = 1
 
 
-class Spoiled(Refusal):
+class DamagedObject(Refusal):
     """An object is missing or damaged, as opposed to a pool that is unavailable."""
 
     def __init__(self, key: str, fault: str) -> None:
@@ -72,16 +72,16 @@ class Prefix:
                 return Contents(body["manifest"], blobs)
         except (ValueError, LookupError, TypeError):
             pass
-        raise Spoiled(key, "damaged")
+        raise DamagedObject(key, "damaged")
 
     def keys_of(self, digest: str) -> frozenset[str] | None:
         """Every object of a snapshot. None if its list is missing or damaged."""
         try:
             return frozenset([self.list_key(digest), *map(self.blob_key, self.contents(digest).blobs)])
-        except Spoiled:
+        except DamagedObject:
             return None
 
-    def listing(self) -> dict[str, Listed]:
+    def listing(self) -> dict[str, ObjectInfo]:
         """Only what the pool itself would write, so that a sweep leaves anything else alone."""
         ours = re.compile(f"{self.name}/({BLOBS}|{LISTS}|{PARTIAL})/{DIGEST.pattern}")
         return {key: each for key, each in self.objects.listing(self.name).items() if ours.fullmatch(key)}
@@ -107,9 +107,9 @@ class Prefix:
                 digest.update(chunk)
                 yield chunk
         except FileNotFoundError:
-            raise Spoiled(key, "missing from the pool") from None
+            raise DamagedObject(key, "missing from the pool") from None
         if not key.endswith(digest.hexdigest()):
-            raise Spoiled(key, "damaged")
+            raise DamagedObject(key, "damaged")
 
 
 def kind_of(key: str) -> str:

@@ -10,11 +10,11 @@ import anyio
 from anyio.to_thread import run_sync
 
 from ...core import Continuations, Refusal
-from ...core.workspaces import Opened, Stored
+from ...core.workspaces import OpenSnapshot, StoredSnapshot
 from . import cleaning
 from .ledger import GRACE, Ledger
 from .objects import Objects, Source, in_parallel, size_of
-from .prefix import DIGEST, NAME, Prefix, Spoiled
+from .prefix import DIGEST, NAME, DamagedObject, Prefix
 
 # Between two batches, work can be cancelled and a reader says that it is alive.
 _BATCH = 256
@@ -32,7 +32,9 @@ class _Opened:
     async def fetch(self, files: Mapping[str, str]) -> None:
         if strangers := files.keys() - self.blobs:
             named = min(strangers)
-            raise Spoiled(f"the blob {named}" if DIGEST.fullmatch(named) else "a blob", "not part of it")
+            raise DamagedObject(
+                f"the blob {named}" if DIGEST.fullmatch(named) else "a blob", "not part of it"
+            )
         wanted = list(files.items())
         for start in range(0, len(wanted), _BATCH):
             await self.stay()
@@ -49,7 +51,7 @@ class SnapshotPool:
         self._ledger = Ledger(service.store)
         self._max_bytes = max_bytes
 
-    async def store(self, manifest: bytes, blobs: Mapping[str, Source]) -> Stored:
+    async def store(self, manifest: bytes, blobs: Mapping[str, Source]) -> StoredSnapshot:
         account = await self._ledger.between_turns()
         prefix = Prefix(self._objects, account.shelf)
         digest, sources = prefix.pack(manifest, blobs)
@@ -60,7 +62,7 @@ class SnapshotPool:
                 token = secrets.token_hex(8)
                 if not await self._ledger.reserve(token, sum(sizes[key] for key in lacking), self._max_bytes):
                     tries += 1
-                    incoming = cleaning.Incoming(sizes, frozenset(lacking))
+                    incoming = cleaning.NewSnapshot(sizes, frozenset(lacking))
                     if tries > _TRIES_FOR_ROOM or not await cleaning.make_room(
                         self._service, prefix, self._max_bytes, incoming
                     ):
@@ -78,10 +80,10 @@ class SnapshotPool:
                 noted = True
             before, account = account, await self._ledger.between_turns()
             if account.epoch == before.epoch:
-                return Stored(prefix.name, digest)
+                return StoredSnapshot(prefix.name, digest)
 
     @asynccontextmanager
-    async def open(self, shelved: Stored) -> AsyncGenerator[Opened]:
+    async def open(self, shelved: StoredSnapshot) -> AsyncGenerator[OpenSnapshot]:
         # An import brings these two from outside, and they become a path.
         if not (NAME.fullmatch(shelved.shelf) and DIGEST.fullmatch(shelved.digest)):
             raise Refusal(

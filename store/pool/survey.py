@@ -12,7 +12,7 @@ from ...core.maintenance import upkeep
 from ...core.model import State
 from ...core.ports import LeftOut
 from .ledger import GRACE, Account, Ledger, Use
-from .objects import Listed, in_parallel, name_of
+from .objects import ObjectInfo, in_parallel, name_of
 from .prefix import DIGEST, LISTS, PARTIAL, Prefix, kind_of
 
 
@@ -27,12 +27,12 @@ class Holder(NamedTuple):
 
 
 @dataclass(slots=True)
-class Survey:
+class PoolSurvey:
     prefix: Prefix
     began: float
     account: Account
     """As it was before anything was listed."""
-    listed: dict[str, Listed]
+    listed: dict[str, ObjectInfo]
     holders: list[Holder] = field(default_factory=list[Holder])
     named_at: defaultdict[str, list[float]] = field(default_factory=lambda: defaultdict(list[float]))
     uses: dict[str, Use] = field(default_factory=dict[str, Use])
@@ -97,10 +97,10 @@ class Survey:
             self.holders.append(Holder(state.id, digests, len(kept), finished and finished.timestamp()))
 
 
-async def take(store: Store, prefix: Prefix) -> Survey:
+async def take(store: Store, prefix: Prefix) -> PoolSurvey:
     ledger = Ledger(store)
     began, account = await ledger.now(), await ledger.find() or Account(prefix.name)
-    survey = Survey(prefix, began, account, await run_sync(prefix.listing))
+    survey = PoolSurvey(prefix, began, account, await run_sync(prefix.listing))
     writing = [size for size, until in (await ledger.find() or account).reserved.values() if until > began]
     survey.promised = sum(writing)
     left_out: dict[str, LeftOut] = {}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from ...core import Refusal
 from ...core.ports import UNIQUE
 from ..encoding import Encoded
-from .database import SQL, Database, escape
+from .database import SQL, PostgresDatabase, escape
 
 # A large commit is given longer, as if the server did no more than this in a second.
 _CHARACTERS, _ROWS = 5_000_000, 2000
@@ -26,7 +26,7 @@ def shares_a_unique_mark(writes: Sequence[Encoded]) -> bool:
     return len(set(names)) < len(names)
 
 
-async def commit(database: Database, batch: Sequence[Member]) -> list[bool]:
+async def commit(database: PostgresDatabase, batch: Sequence[Member]) -> list[bool]:
     try:
         return await _send(database, batch)
     except Refusal as refusal:
@@ -43,7 +43,7 @@ async def commit(database: Database, batch: Sequence[Member]) -> list[bool]:
     return outcomes
 
 
-async def _send(database: Database, batch: Sequence[Member]) -> list[bool]:
+async def _send(database: PostgresDatabase, batch: Sequence[Member]) -> list[bool]:
     names: list[str] = []
     members: list[str] = []
     writes: list[str | None] = []

@@ -72,7 +72,7 @@ async def is_direct(connection: Connection) -> bool:
     return found == "SELECT 1"
 
 
-class Own:
+class OwnConnections:
     """asyncpg's pool can neither learn that it is behind a pooler, nor drop idle connections at once."""
 
     at_once = _AT_ONCE
@@ -118,7 +118,7 @@ async def _close(connection: Connection) -> None:
     drop(connection)
 
 
-class Borrowed:
+class BorrowedConnections:
     def __init__(self, pool: asyncpg.Pool[Any]) -> None:
         self._pool = pool
         self.at_once = max(1, min(_AT_ONCE, pool.get_max_size() - 2))

@@ -11,7 +11,7 @@ from ...core import Refusal
 from .. import sql
 from ..clock import Clock, milliseconds, reading
 from . import faults
-from .connections import PATIENCE, Borrowed, Own, drop, within
+from .connections import PATIENCE, BorrowedConnections, OwnConnections, drop, within
 
 MIGRATIONS = sql.migrations(Path(__file__).with_name("migrations"))
 _THIS_RELEASE = f"set_config('pausemesh.format', '{MIGRATIONS[-1].number}', true)"
@@ -45,8 +45,8 @@ def instant(milliseconds: int) -> datetime:
     return _EPOCH + timedelta(milliseconds=milliseconds)
 
 
-class Database:
-    def __init__(self, connections: Own | Borrowed) -> None:
+class PostgresDatabase:
+    def __init__(self, connections: OwnConnections | BorrowedConnections) -> None:
         self.connections = connections
         self._turns = asyncio.Semaphore(connections.at_once)
         self._running: set[asyncio.Task[list[Any]]] = set()

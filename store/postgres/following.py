@@ -9,7 +9,7 @@ from ...core import Refusal
 from ..waiting import Waiters
 from . import faults
 from .connections import PATIENCE, Connection, drop, is_direct, within
-from .database import SQL, Database, unescape
+from .database import SQL, PostgresDatabase, unescape
 
 _CHANNEL = "pausemesh"
 _POLL_SECONDS = 1.0
@@ -22,7 +22,7 @@ _UNKNOWN = 2**62
 class Follower:
     """It keeps its connection between waits, since making one costs more than a wake may take."""
 
-    def __init__(self, database: Database, waiters: Waiters) -> None:
+    def __init__(self, database: PostgresDatabase, waiters: Waiters) -> None:
         self._database = database
         self._waiters = waiters
         self._listening: Connection | None = None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..clock import Clock
-from .database import SQL, Database, escape, given_time
+from .database import SQL, PostgresDatabase, escape, given_time
 
 # Each head may hold a megabyte, and the reply must come within the time that a read is given.
 _MOST = 32
@@ -17,7 +17,7 @@ _Asked = tuple[str, Sequence[str], asyncio.Future[Any]]
 class SharedLoads:
     """A batch is sent after all of it was asked for, and waits for no other: no load is stale or late."""
 
-    def __init__(self, database: Database, clock: Clock | None) -> None:
+    def __init__(self, database: PostgresDatabase, clock: Clock | None) -> None:
         self._database = database
         self._clock = clock
         self._gathering: list[_Asked] | None = None

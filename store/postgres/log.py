@@ -8,7 +8,7 @@ from functools import partial
 
 from ...core import Event, Refusal
 from ...core.model import State
-from ...core.ports import LAST, PART, Entry, Loaded, Match, Query, Rows, Search, Watch, Write
+from ...core.ports import LAST, PART, FeedEntry, Loaded, Match, Query, Rows, Search, Watch, Write
 from ..clock import Clock, reading
 from ..encoding import (
     EVENTS_AT_ONCE,
@@ -25,7 +25,7 @@ from ..on_loop import OnLoop
 from ..shared_commits import SharedCommits
 from ..waiting import Waiters
 from . import commits, paging
-from .database import SQL, WHERE, Database, escape, given_time, instant, unescape
+from .database import SQL, WHERE, PostgresDatabase, escape, given_time, instant, unescape
 from .following import Follower
 from .loads import SharedLoads
 
@@ -38,7 +38,7 @@ _BYTES_AHEAD = 4 * 1024 * 1024
 
 
 class PostgresLog(OnLoop):
-    def __init__(self, database: Database, clock: Clock | None) -> None:
+    def __init__(self, database: PostgresDatabase, clock: Clock | None) -> None:
         self._database = database
         self._clock = clock
         self._commits = SharedCommits(partial(commits.commit, database))
@@ -129,7 +129,9 @@ class PostgresLog(OnLoop):
 
         return decode_events(self, fetch, WHERE, after)
 
-    async def feed(self, after: str | None, limit: int, owner: str | None = None) -> tuple[list[Entry], str]:
+    async def feed(
+        self, after: str | None, limit: int, owner: str | None = None
+    ) -> tuple[list[FeedEntry], str]:
         if after is None or after == _START:
             after, position, tag = _START, 0, 0
         elif parts := _CURSOR.fullmatch(after):

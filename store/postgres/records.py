@@ -6,11 +6,11 @@ from typing import Any
 from ...core import values
 from ...core.ports import LAST_KEY, Record
 from ..clock import Clock, milliseconds
-from .database import SQL, Database, escape, given_time, unescape
+from .database import SQL, PostgresDatabase, escape, given_time, unescape
 
 
 class PostgresRecords:
-    def __init__(self, database: Database, clock: Clock | None) -> None:
+    def __init__(self, database: PostgresDatabase, clock: Clock | None) -> None:
         self._database = database
         self._clock = clock
 

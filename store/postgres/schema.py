@@ -37,7 +37,7 @@ _REPAIRS = {
 }
 
 
-class Found(NamedTuple):
+class SchemaStatus(NamedTuple):
     working: bool
     detail: str
     grants: list[str]
@@ -67,12 +67,15 @@ async def check_server(read: Read) -> str:
     return role
 
 
-async def objects(read: Read) -> dict[Name, Found]:
+async def objects(read: Read) -> dict[Name, SchemaStatus]:
     rows = await read(SQL["objects"])
-    return {(kind, name): Found(working, detail, held.split()) for kind, name, working, detail, held in rows}
+    return {
+        (kind, name): SchemaStatus(working, detail, held.split())
+        for kind, name, working, detail, held in rows
+    }
 
 
-def without_history(found: dict[Name, Found]) -> Refusal | None:
+def without_history(found: dict[Name, SchemaStatus]) -> Refusal | None:
     if ("table", "migrations") not in found and any(name in found for name in EXPECTED):
         return _unfit("lacks the table migrations. Restore the database from a backup.")
     return None
@@ -93,7 +96,7 @@ async def outstanding(read: Read) -> list[sql.Migration]:
     return [migration for migration in MIGRATIONS if migration.number not in applied]
 
 
-def check_objects(found: dict[Name, Found]) -> None:
+def check_objects(found: dict[Name, SchemaStatus]) -> None:
     for kind, name in EXPECTED:
         if (it := found.get((kind, name))) is None:
             raise _unfit(f"lacks the {kind} {name}. {_RECREATE}")
@@ -104,7 +107,7 @@ def check_objects(found: dict[Name, Found]) -> None:
             raise _unfit(f"has an altered function {name}. {_RECREATE}")
 
 
-def _check_grants(role: str, found: dict[Name, Found], names: list[Name]) -> None:
+def _check_grants(role: str, found: dict[Name, SchemaStatus], names: list[Name]) -> None:
     for kind, name in names:
         held = found[kind, name].grants if (kind, name) in found else []
         if lacking := [grant for grant in GRANTS[kind, name] if grant not in held]:

@@ -11,14 +11,14 @@ from asyncpg import Pool
 
 from ..clock import Clock
 from . import schema
-from .connections import Borrowed, Own
-from .database import Database
+from .connections import BorrowedConnections, OwnConnections
+from .database import PostgresDatabase
 from .log import PostgresLog
 from .records import PostgresRecords
 
 
 class PostgresStore:
-    def __init__(self, database: Database, clock: Clock | None) -> None:
+    def __init__(self, database: PostgresDatabase, clock: Clock | None) -> None:
         self._database = database
         self.log = PostgresLog(database, clock)
         self.records = PostgresRecords(database, clock)
@@ -29,7 +29,9 @@ class PostgresStore:
 
 @asynccontextmanager
 async def opened(where: str | Pool[Any], clock: Clock | None) -> AsyncGenerator[PostgresStore]:
-    database = Database(Own(where) if isinstance(where, str) else Borrowed(where))
+    database = PostgresDatabase(
+        OwnConnections(where) if isinstance(where, str) else BorrowedConnections(where)
+    )
     store = PostgresStore(database, clock)
     try:
         await store.check()

@@ -8,13 +8,13 @@ import anyio
 import anyio.to_thread
 
 from ..clock import Clock
-from .database import Database, open_database
+from .database import SqliteDatabase, open_database
 from .log import SqliteLog
 from .records import SqliteRecords
 
 
 class SqliteStore:
-    def __init__(self, database: Database, clock: Clock | None) -> None:
+    def __init__(self, database: SqliteDatabase, clock: Clock | None) -> None:
         self.database = database
         self.log = SqliteLog(database, clock)
         self.records = SqliteRecords(database, clock)

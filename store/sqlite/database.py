@@ -33,7 +33,7 @@ class _Job:
         return []
 
 
-class _Connection(forks.Connection):
+class _Connection(forks.TrackedConnection):
     def execute(self, sql: str, parameters: Any = (), /) -> Any:
         job = cast("_Job", parameters)
         with closing(self.cursor()) as cursor:
@@ -41,7 +41,7 @@ class _Connection(forks.Connection):
         return job
 
 
-class Database:
+class SqliteDatabase:
     def __init__(self, file: OpenFile, writer: aiosqlite.Connection) -> None:
         self.file = file
         self.path = file.path
@@ -88,7 +88,7 @@ class Database:
 
 
 @asynccontextmanager
-async def open_database(path: Path) -> AsyncGenerator[Database]:
+async def open_database(path: Path) -> AsyncGenerator[SqliteDatabase]:
     file = OpenFile(path)
     stack = AsyncExitStack()
     stack.callback(file.close)
@@ -112,7 +112,7 @@ async def open_database(path: Path) -> AsyncGenerator[Database]:
                 await stack.enter_async_context(writer)
         except sqlite3.Error as error:
             raise file.refusal(error) from None
-        database = Database(file, writer)
+        database = SqliteDatabase(file, writer)
         stack.push_async_callback(database.commits.close)
         await database.attach()
         yield database

@@ -17,11 +17,11 @@ from ...core import Refusal
 _PATIENCE_SECONDS = 1.0
 
 
-class Connection(sqlite3.Connection):
+class TrackedConnection(sqlite3.Connection):
     """Unlike its base class, it can be held weakly."""
 
 
-class Connections:
+class OpenConnections:
     """Those of one open file. Every use of them is inside `with`."""
 
     def __init__(self, path: Path) -> None:
@@ -30,11 +30,11 @@ class Connections:
                 other._close_inherited(path)
         self.are_inherited = False
         self._path = path
-        self._open = WeakSet[Connection]()
+        self._open = WeakSet[TrackedConnection]()
         self.uses: list[None] = []
         _every.add(self)
 
-    def add(self, connection: Connection) -> Connection:
+    def add(self, connection: TrackedConnection) -> TrackedConnection:
         self._open.add(connection)
         return connection
 
@@ -64,7 +64,7 @@ class Connections:
             )
 
 
-_every = WeakSet[Connections]()
+_every = WeakSet[OpenConnections]()
 
 
 def _wait_until_idle() -> None:

@@ -18,7 +18,7 @@ def _inode(path: str | Path) -> int | None:
         return None
 
 
-class Identity:
+class FileIdentity:
     """Which files a path named when it was opened. No other file gets an inode while this one is open."""
 
     def __init__(self, path: Path) -> None:

@@ -10,7 +10,7 @@ import anyio.to_thread
 
 from ...core import Event, Refusal, values
 from ...core.model import State
-from ...core.ports import LAST, UNIQUE, Entry, Loaded, Match, Query, Rows, Search, Watch, Write
+from ...core.ports import LAST, UNIQUE, FeedEntry, Loaded, Match, Query, Rows, Search, Watch, Write
 from ..clock import Clock, milliseconds, reading
 from ..encoding import (
     EVENTS_AT_ONCE,
@@ -27,13 +27,13 @@ from ..encoding import (
 from ..on_loop import OnLoop
 from ..waiting import Waiters
 from . import paging
-from .database import SQL, Database
+from .database import SQL, SqliteDatabase
 
 _CHANGES_AT_ONCE = 1000
 
 
 class SqliteLog(OnLoop):
-    def __init__(self, database: Database, clock: Clock | None) -> None:
+    def __init__(self, database: SqliteDatabase, clock: Clock | None) -> None:
         self._database = database
         self._clock = clock
         self._where = str(database.path)
@@ -107,7 +107,9 @@ class SqliteLog(OnLoop):
 
         return decode_events(self, fetch, self._where, after)
 
-    async def feed(self, after: str | None, limit: int, owner: str | None = None) -> tuple[list[Entry], str]:
+    async def feed(
+        self, after: str | None, limit: int, owner: str | None = None
+    ) -> tuple[list[FeedEntry], str]:
         start = position(after, self._end())
         rows = self._database.read(SQL["feed"], (start, limit, owner), paging.take_part)
         return decode_feed(rows, self._where), str(rows[-1][0] if rows else start)

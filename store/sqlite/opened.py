@@ -14,7 +14,7 @@ from ...core import Refusal
 from ...core.errors import Unwritable
 from ..sql import migrations
 from . import file, forks
-from .identity import Identity
+from .identity import FileIdentity
 from .wakeup import WakeUp
 
 Change = Callable[[sqlite3.Cursor], bool]
@@ -34,8 +34,8 @@ class OpenFile:
         """It also keeps the WAL in place. None until `attach` has succeeded, which a full disk can delay."""
         self._attaching = threading.Lock()
         self._closed = False
-        self.connections = forks.Connections(path)
-        self._identity = Identity(path)
+        self.connections = forks.OpenConnections(path)
+        self._identity = FileIdentity(path)
         self._identity.refuse_stray_wal()
         file.create(path)
         self._identity.note_file()
@@ -50,7 +50,7 @@ class OpenFile:
         options: dict[str, Any] = {"isolation_level": None, "timeout": 0, "check_same_thread": False}
         with self.connections:
             return self.connections.add(
-                sqlite3.connect(self.uri, uri=True, factory=forks.Connection, **options)
+                sqlite3.connect(self.uri, uri=True, factory=forks.TrackedConnection, **options)
             )
 
     def connect(self) -> sqlite3.Connection:

@@ -9,7 +9,7 @@ from typing import Any
 from ...core.lifecycle import SHOWN_AS
 from ...core.ports import Match, Query, Search, Slice
 from ..encoding import like, may_be_cut, one_part
-from .database import SQL, Database
+from .database import SQL, SqliteDatabase
 
 # As the indexes spell it.
 _BLOCK = "number >> 12"
@@ -34,14 +34,14 @@ def take_part(cursor: sqlite3.Cursor) -> list[Any]:
         cursor.execute("")  # An unfinished statement would keep its connection reading an old snapshot.
 
 
-def worth_a_look(database: Database, slices: Sequence[Slice], now: int) -> Sequence[Slice]:
+def worth_a_look(database: SqliteDatabase, slices: Sequence[Slice], now: int) -> Sequence[Slice]:
     """Usually nothing is overdue, and then no row needs its deadline looked at."""
     if all(each.overdue is None for each in slices) or database.read(SQL["due"], (now, 1)):
         return slices
     return [Slice(each.stage) for each in slices if not each.overdue]
 
 
-def page(database: Database, query: Query, now: int) -> list[tuple[int, str]]:
+def page(database: SqliteDatabase, query: Query, now: int) -> list[tuple[int, str]]:
     """SQLite's planner cannot know which filter is the narrow one, so each query names its index."""
     if query.slices:
         query = replace(query, slices=worth_a_look(database, query.slices, now))
@@ -116,7 +116,7 @@ def page(database: Database, query: Query, now: int) -> list[tuple[int, str]]:
     return by_block("heads_by_stage", f"stage IN ({named})", f"+{any_slice}")
 
 
-def search(database: Database, search: Search, now: int) -> list[Match]:
+def search(database: SqliteDatabase, search: Search, now: int) -> list[Match]:
     """For a thread. Each statement gives one row, since each row has to wait for the interpreter's lock."""
     given: dict[str, Any] = {"now": now, "thread": search.thread, "before": 2**62}
     slices = [_slice(each, index, given) for index, each in enumerate(search.slices)]

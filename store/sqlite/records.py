@@ -6,11 +6,11 @@ from typing import Any
 from ...core import values
 from ...core.ports import LAST_KEY, Record
 from ..clock import Clock, milliseconds, reading
-from .database import SQL, Database
+from .database import SQL, SqliteDatabase
 
 
 class SqliteRecords:
-    def __init__(self, database: Database, clock: Clock | None) -> None:
+    def __init__(self, database: SqliteDatabase, clock: Clock | None) -> None:
         self._database = database
         self._clock = clock
 

@@ -13,7 +13,7 @@ from datetime import timedelta
 import anyio
 import pytest
 
-from pausemesh.cli.commands.process import Command, Supervisor
+from pausemesh.cli.commands.process import Program, Supervisor
 from pausemesh.core import Continuations, Refusal
 from pausemesh.library.worker import Lease, Worker
 from support.cli import COMMAND, cli, cli_json
@@ -228,7 +228,7 @@ async def test_failed_renewals_leave_the_command_running(store, agent, person, t
             self.refused += 1
             raise Refusal("STORE_UNAVAILABLE", "The disk is away.")
 
-    command = Command(("sh", "-c", "until [ -e back ]; do sleep 0.05; done"), str(tmp_path))
+    command = Program(("sh", "-c", "until [ -e back ]; do sleep 0.05; done"), str(tmp_path))
     view = await agent.pause("Go?", action=command.to_action())
     await person.resume(view.id, {"approved": True})
     lease = Lease(Worker(Away(store), print), await agent.claim(view.id), timedelta(seconds=0.1))

@@ -5,7 +5,7 @@ import pytest
 
 from pausemesh.adapters.client import Client
 from pausemesh.core import Claimed, Continuations
-from pausemesh.library.call import Call, Gate, ToolStep
+from pausemesh.library.call import Gate, GatedCall, ToolStep
 from pausemesh.library.worker import Worker
 from pausemesh.store.postgres import migrate
 from support.http import serving
@@ -60,7 +60,7 @@ def gate(operations, clock, reached):
 
 def refund(key, amount=5, **more):
     action = {"name": "refund", "arguments": {"amount": amount}}
-    return Call(
+    return GatedCall(
         **{"message": "Refund?", "origin": ORIGIN, "scope": "billing", "action": action, "key": key} | more
     )
 
@@ -251,7 +251,7 @@ async def test_an_edit_must_fit_the_schema(gate, person):
 
 @both
 async def test_an_answer_is_kept_under_a_key_and_used_up_without(gate, person, key):
-    question = Call(message="Region?", origin=ORIGIN, key=key, fields={"choices": ["eu", "us"]})
+    question = GatedCall(message="Region?", origin=ORIGIN, key=key, fields={"choices": ["eu", "us"]})
     await person.resume((await refused("STILL_PENDING", gate.answer(question, 0))).continuation.id, "eu")
     assert await gate.answer(question, 0) == "eu"
     if key:

@@ -14,7 +14,7 @@ from pausemesh.core import Continuations, Refusal
 from pausemesh.core.maintenance import upkeep
 from pausemesh.server import audit, export_file, notices
 from pausemesh.server.settings import load_settings
-from pausemesh.server.telemetry.census import Census
+from pausemesh.server.telemetry.census import Gauges
 from pausemesh.store import open_store
 from support.cli import cli, cli_json, cli_refusal
 from support.http import serving
@@ -163,7 +163,7 @@ async def test_cleaning_keeps_it_and_its_blobs(store, clock, rewrite, home, tmp_
 
 @pytest.mark.parametrize("version", [None, 1], ids=["head", "event"])
 async def test_notices_and_gauges_go_on(store, agent, person, clock, rewrite, version):
-    census = Census(store.log)
+    census = Gauges(store.log)
     await census.take()
     with http_receiver() as receiver, smtp_receiver() as mailbox:
         settings = load_settings(webhook_url=receiver.url, webhook_secret=SECRET, notify=mailbox.address)

@@ -4,7 +4,7 @@ import tempfile
 
 import pytest
 
-from pausemesh.adapters.workspace import GitWorkspaces, Policy
+from pausemesh.adapters.workspace import GitWorkspaces, WorkspacePolicy
 from pausemesh.core import Caller
 from pausemesh.store.pool import open_pool
 from support.repos import publish, repository
@@ -27,7 +27,7 @@ async def spaces(agent, tmp_path, user, monkeypatch):
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     async with open_pool(tmp_path / "pool", agent) as pool:
-        yield GitWorkspaces(pool, Policy())
+        yield GitWorkspaces(pool, WorkspacePolicy())
     assert not list(scratch.iterdir()), "A temporary folder stayed behind."
 
 

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from datetime import timedelta
 
 from pausemesh.core import Caller, Continuations
-from pausemesh.core.workspaces import Content, Drift, Stored
+from pausemesh.core.workspaces import Content, Drift, StoredSnapshot
 from pausemesh.store.pool import open_pool
 
 WEEK = timedelta(days=7)
@@ -58,8 +58,8 @@ class Keeper:
         return await self.person.cancel((await self.pending(*blobs)).id)
 
     async def read(self, what):
-        """Every blob of a continuation's snapshot, or of a `Stored`."""
-        async with self.pool.open(what if isinstance(what, Stored) else shelved(what)) as opened:
+        """Every blob of a continuation's snapshot, or of a `StoredSnapshot`."""
+        async with self.pool.open(what if isinstance(what, StoredSnapshot) else shelved(what)) as opened:
             return await self.fetch(opened)
 
     async def fetch(self, opened):
@@ -78,7 +78,7 @@ class Keeper:
 
 
 def shelved(continuation):
-    return Stored(continuation.snapshot["shelf"], continuation.snapshot["digest"])
+    return StoredSnapshot(continuation.snapshot["shelf"], continuation.snapshot["digest"])
 
 
 @asynccontextmanager

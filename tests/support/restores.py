@@ -10,11 +10,11 @@ from pathlib import Path
 
 import anyio
 
-from pausemesh.adapters.workspace import GitWorkspaces, Policy
+from pausemesh.adapters.workspace import GitWorkspaces, WorkspacePolicy
 from pausemesh.adapters.workspace.manifest import parse
 from pausemesh.adapters.workspace.restore.rebuild import restore
 from pausemesh.core import Caller
-from pausemesh.core.workspaces import Stored
+from pausemesh.core.workspaces import StoredSnapshot
 
 LOCAL = Caller(via="cli")
 
@@ -37,7 +37,7 @@ class Kept:
                 (self.folder / digest).write_bytes(content)
             else:
                 shutil.copyfile(content.file, self.folder / digest)
-        return Stored("test", hashlib.sha256(manifest).hexdigest())
+        return StoredSnapshot("test", hashlib.sha256(manifest).hexdigest())
 
     async def fetch(self, files):
         for digest, file in files.items():
@@ -49,7 +49,7 @@ class Kept:
 
 async def captured(workspace, folder, **policy):
     kept = Kept(folder)
-    await GitWorkspaces(kept, Policy(**policy)).capture(str(workspace), LOCAL)
+    await GitWorkspaces(kept, WorkspacePolicy(**policy)).capture(str(workspace), LOCAL)
     return kept
 
 

@@ -6,18 +6,18 @@ from pathlib import Path, PurePosixPath
 
 from ....core.errors import Refusal
 from ..git import objects
-from ..manifest import File, ObjectId, Omission, Relative, is_safe, readable
-from ..policy import Policy, home, is_within, real
+from ..manifest import ManifestFile, ObjectId, Omission, Relative, is_safe, readable
+from ..policy import WorkspacePolicy, home, is_within, real
 from . import reading, sensitive
 from .reading import Spool
 
 
-def capture(policy: Policy, spool: Spool) -> tuple[list[File], list[Omission]]:
+def capture(policy: WorkspacePolicy, spool: Spool) -> tuple[list[ManifestFile], list[Omission]]:
     """A listed path that does not exist leaves nothing out, so it is no gap."""
     if not policy.home_paths:
         return [], []
     top, forbidden = home(), [real(each) for each in policy.forbidden]
-    files: dict[str, File] = {}
+    files: dict[str, ManifestFile] = {}
     gaps: dict[str, str] = {}
     waiting: list[str] = []
     for name in (_below(top, each) for each in policy.home_paths):
@@ -44,7 +44,7 @@ def capture(policy: Policy, spool: Spool) -> tuple[list[File], list[Omission]]:
                 gaps[name] = reading.oversized(policy.max_file_bytes)
             else:
                 blob, oid = spool.keep(read.content, read.sha256), objects.name_of(read.content, "sha1")
-                files[name] = File(Relative(name), blob, ObjectId(oid), read.mode, read.symlink)
+                files[name] = ManifestFile(Relative(name), blob, ObjectId(oid), read.mode, read.symlink)
         except OSError as error:
             if error.filename and Path(error.filename).parent == spool.folder:
                 raise
@@ -53,7 +53,7 @@ def capture(policy: Policy, spool: Spool) -> tuple[list[File], list[Omission]]:
     return [files[name] for name in sorted(files)], omissions
 
 
-def unwanted(policy: Policy, files: Iterable[File], top: Path) -> dict[str, str]:
+def unwanted(policy: WorkspacePolicy, files: Iterable[ManifestFile], top: Path) -> dict[str, str]:
     """Why some may not be restored. A snapshot may come from anywhere, so this machine's list decides."""
     listed = [PurePosixPath(_below(top, each)) for each in policy.home_paths]
     forbidden = [real(each) for each in policy.forbidden]

@@ -8,12 +8,14 @@ from ....core.errors import Refusal
 from ....core.identity.authority import Caller
 from ..git.checkout import Checkout, borrow
 from ..manifest import Manifest
-from ..policy import Policy, admit
+from ..policy import WorkspacePolicy, admit
 from . import scanning, snapshot
 from .scanning import Keep, Scan
 
 
-def survey(before: Manifest, directory: Path, policy: Policy, caller: Caller | None, keep: Keep) -> Manifest:
+def survey(
+    before: Manifest, directory: Path, policy: WorkspacePolicy, caller: Caller | None, keep: Keep
+) -> Manifest:
     if not directory.is_dir():
         raise Refusal("NOT_FOUND", "it is gone. Restore the snapshot, and name the copy as the workspace.")
     was = before.repository

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..git import lfs, objects
 from ..git.process import Git
-from ..manifest import Blob, File, Manifest, is_safe, readable
+from ..manifest import Blob, Manifest, ManifestFile, is_safe, readable
 from . import sensitive
 from .reading import Spool, copy_exactly
 from .scanning import IN_LFS, Scan
@@ -44,7 +44,7 @@ def keep(git: Git, scan: Scan, unpushed: Iterable[str], spool: Spool) -> tuple[B
         elif (blob := kept.get(each.oid)) and _pointer_oid(blob, checkout.object_format) == each.oid:
             mode = (checkout.root / each.path).lstat().st_mode & 0o777
             mode = mode if checkout.filemode else 0o755 if each.mode == "100755" else 0o644
-            scan.files.append(File(each.path, blob, each.oid, mode))
+            scan.files.append(ManifestFile(each.path, blob, each.oid, mode))
             scan.committed.append(each)
             del scan.gaps[each.path]
     return tuple(sorted(set(kept.values()), key=lambda each: each.sha256))

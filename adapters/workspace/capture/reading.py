@@ -22,7 +22,7 @@ _JUNCTION = 0xA0000003
 _FLAGS = os.O_RDONLY | sum(getattr(os, name, 0) for name in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
 
 
-class Read(NamedTuple):
+class FileContent(NamedTuple):
     content: bytes | None
     """None if it is past the limit."""
     sha256: str
@@ -74,13 +74,13 @@ def too_large(limit: int) -> Refusal:
     )
 
 
-def read(path: str, limit: int) -> Read | None:
+def read(path: str, limit: int) -> FileContent | None:
     """None if no file or symlink is there."""
     try:
         mode = os.lstat(path).st_mode
         if stat.S_ISLNK(mode):
             target = os.fsencode(os.readlink(path))  # noqa: PTH115 - Path would tidy the target
-            return Read(target, hashlib.sha256(target).hexdigest(), len(target), 0o777, True)
+            return FileContent(target, hashlib.sha256(target).hexdigest(), len(target), 0o777, True)
         if not stat.S_ISREG(mode):
             return None
         descriptor = os.open(path, _FLAGS)
@@ -95,10 +95,10 @@ def read(path: str, limit: int) -> Read | None:
             content += file.read(limit + 1 - len(content))
         digest = hashlib.sha256(content)
         if len(content) <= limit:
-            return Read(content, digest.hexdigest(), len(content), about.st_mode & 0o777, False)
+            return FileContent(content, digest.hexdigest(), len(content), about.st_mode & 0o777, False)
         while chunk := file.read(1024 * 1024):
             digest.update(chunk)
-        return Read(None, digest.hexdigest(), file.tell(), about.st_mode & 0o777, False)
+        return FileContent(None, digest.hexdigest(), file.tell(), about.st_mode & 0o777, False)
 
 
 def copy_exactly(source: Path, to: Path, blob: Blob) -> bool:

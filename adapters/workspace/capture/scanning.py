@@ -11,12 +11,23 @@ from typing import Any, cast
 from ....core.errors import Refusal
 from ..git import lfs, objects, status
 from ..git.checkout import Checkout, borrow, locate
-from ..git.objects import Entry
+from ..git.objects import GitEntry
 from ..git.process import Git
-from ..git.status import GITLINK, Suspect
-from ..manifest import Blob, File, ObjectId, Omission, Record, Relative, Sha256, Skipped, is_safe, readable
+from ..git.status import GITLINK, PossibleChange
+from ..manifest import (
+    Blob,
+    IndexEntry,
+    ManifestFile,
+    ObjectId,
+    Omission,
+    Relative,
+    Sha256,
+    Skipped,
+    is_safe,
+    readable,
+)
 from . import listing, reading, sensitive
-from .reading import Progress, Read
+from .reading import FileContent, Progress
 
 Keep = Callable[[bytes, str], Blob]
 
@@ -32,15 +43,15 @@ class Scan:
     keep: Keep
     max_file_bytes: int
     depth: int = 0
-    files: list[File] = field(default_factory=list[File])
+    files: list[ManifestFile] = field(default_factory=list[ManifestFile])
     deleted: list[Relative] = field(default_factory=list[Relative])
     crlf: list[Relative] = field(default_factory=list[Relative])
     folders: list[Relative] = field(default_factory=list[Relative])
     skipped: list[Skipped] = field(default_factory=list[Skipped])
-    committed: list[Record] = field(default_factory=list[Record])
-    index: list[Record] = field(default_factory=list[Record])
+    committed: list[IndexEntry] = field(default_factory=list[IndexEntry])
+    index: list[IndexEntry] = field(default_factory=list[IndexEntry])
     removed: list[Relative] = field(default_factory=list[Relative])
-    smudged: list[Record] = field(default_factory=list[Record])
+    smudged: list[IndexEntry] = field(default_factory=list[IndexEntry])
     """The commit's LFS pointers whose content is in the work tree."""
     gaps: dict[str, str] = field(default_factory=dict[str, str])
     """Reasons by path, which is "" for the whole workspace."""
@@ -51,9 +62,9 @@ class Scan:
         self.gaps[path] = reason
         self.skipped.append(Skipped(Relative(path), fingerprint))
 
-    def leave_to_lfs(self, path: str, committed: Entry) -> None:
+    def leave_to_lfs(self, path: str, committed: GitEntry) -> None:
         self.gaps[path] = IN_LFS
-        self.smudged.append(Record(Relative(path), *cast(Any, committed)))
+        self.smudged.append(IndexEntry(Relative(path), *cast(Any, committed)))
 
     def omissions(self) -> list[Omission]:
         prefix = self.checkout.prefix or "."
@@ -113,12 +124,12 @@ def _walk(scan: Scan, found: status.Status) -> set[str]:
     return folders
 
 
-def _is_repository(folder: str, suspect: Suspect | None) -> bool:
+def _is_repository(folder: str, suspect: PossibleChange | None) -> bool:
     return suspect is not None and os.path.lexists(f"{folder}/.git")
 
 
 def _look_at(
-    scan: Scan, path: str, suspect: Suspect, attributes: Mapping[str, str], folders: set[str]
+    scan: Scan, path: str, suspect: PossibleChange, attributes: Mapping[str, str], folders: set[str]
 ) -> None:
     if not is_safe(path):
         scan.gaps[path] = "Its name is not safe on every file system."
@@ -131,7 +142,7 @@ def _look_at(
         scan.withheld.add(path)
     if suspect.index and suspect.index[0].skip_worktree and not os.path.lexists(full):
         scan.gaps[""] = "It is a sparse checkout. A restored copy has every file of the commit."
-        if [Entry(each.mode, each.oid) for each in suspect.index] == [suspect.committed]:
+        if [GitEntry(each.mode, each.oid) for each in suspect.index] == [suspect.committed]:
             return
     elif reachable and _is_repository(full, suspect) and not reading.is_link(full):
         scan.skip(path, "It is a submodule, or a repository of its own.", _of_repository(scan, Path(full)))
@@ -151,14 +162,16 @@ def _look_at(
             elif suspect.committed and not (suspect.committed.mode == GITLINK and path in folders):
                 scan.deleted.append(Relative(path))
     if suspect.committed and len(scan.files) + len(scan.deleted) + len(scan.skipped) > before:
-        scan.committed.append(Record(Relative(path), *cast(Any, suspect.committed)))
+        scan.committed.append(IndexEntry(Relative(path), *cast(Any, suspect.committed)))
     if not suspect.index and suspect.committed:
         scan.removed.append(Relative(path))
     elif suspect.index and _is_staged(suspect):
         scan.index += suspect.index
 
 
-def _take(scan: Scan, path: str, suspect: Suspect, attributes: Mapping[str, str], read: Read) -> None:
+def _take(
+    scan: Scan, path: str, suspect: PossibleChange, attributes: Mapping[str, str], read: FileContent
+) -> None:
     checkout, content, committed = scan.checkout, read.content, suspect.committed
     known = suspect.index[0].mode if suspect.index else "100644"
     mode = read.mode if checkout.filemode or read.symlink else 0o755 if known == "100755" else 0o644
@@ -186,10 +199,12 @@ def _take(scan: Scan, path: str, suspect: Suspect, attributes: Mapping[str, str]
         scan.skip(path, reading.oversized(scan.max_file_bytes), read.sha256)
     else:
         oid = suspect.index[0].oid if suspect.clean else oid
-        scan.files.append(File(Relative(path), scan.keep(content, read.sha256), ObjectId(oid), mode, symlink))
+        scan.files.append(
+            ManifestFile(Relative(path), scan.keep(content, read.sha256), ObjectId(oid), mode, symlink)
+        )
 
 
-def _is_staged(suspect: Suspect) -> bool:
+def _is_staged(suspect: PossibleChange) -> bool:
     first = suspect.index[0]
     flagged = first.stage or first.intent_to_add or first.assume_unchanged or first.skip_worktree
     return bool(flagged) or (first.mode, first.oid) != suspect.committed

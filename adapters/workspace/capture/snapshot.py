@@ -8,14 +8,14 @@ from ....core.errors import Refusal
 from ....core.identity.authority import Caller
 from ....core.model import Gap, Snapshot
 from ....core.text import shorten
-from ....core.workspaces import Stored
+from ....core.workspaces import StoredSnapshot
 from ..git import history, objects, status
 from ..git.checkout import Checkout, borrow, is_registered, locate, remotes, shallow
 from ..git.process import Git, beside
 from ..git.status import GITLINK
-from ..manifest import Blob, Manifest, Omission, Record, Repository, readable
+from ..manifest import Blob, IndexEntry, Manifest, Omission, Repository, readable
 from ..patches import MAX_TEXT_BYTES
-from ..policy import Policy, reaches
+from ..policy import WorkspacePolicy, reaches
 from . import agent_state, large_files, reading, scanning, sensitive
 from .reading import Progress, Spool
 from .scanning import Scan
@@ -25,7 +25,7 @@ _ORIGINALS_BYTES = 4 * 1024 * 1024
 
 
 def capture(
-    directory: Path, policy: Policy, caller: Caller, spool: Spool, progress: Progress | None
+    directory: Path, policy: WorkspacePolicy, caller: Caller, spool: Spool, progress: Progress | None
 ) -> Manifest:
     checkout = find(directory, policy, caller)
     with borrow(checkout, spool.folder) as git:
@@ -47,7 +47,7 @@ def capture(
     return replace(manifest, repository=repository, home=tuple(home), gaps=gaps, originals=originals)
 
 
-def find(directory: Path, policy: Policy, caller: Caller | None) -> Checkout:
+def find(directory: Path, policy: WorkspacePolicy, caller: Caller | None) -> Checkout:
     if not directory.is_dir():
         raise Refusal("INVALID_REQUEST", f"{directory} is not a directory. Name the project's folder.")
     checkout = locate(directory)
@@ -95,7 +95,7 @@ def describe(directory: Path, scan: Scan, commit: str | None) -> Manifest:
 
 def vet_index(git: Git, scan: Scan) -> list[str]:
     """Take out of the index's records what may not be kept. Returns the blobs of the rest."""
-    blobs: dict[str, list[Record]] = {}
+    blobs: dict[str, list[IndexEntry]] = {}
     for record in scan.index:
         if record.mode != GITLINK and not record.intent_to_add:
             blobs.setdefault(record.oid, []).append(record)
@@ -121,7 +121,7 @@ def vet_index(git: Git, scan: Scan) -> list[str]:
     return sorted({each.oid for each in scan.index if each.oid in sizes and not each.intent_to_add})
 
 
-def brief(manifest: Manifest, stored: Stored, size: int) -> Snapshot:
+def brief(manifest: Manifest, stored: StoredSnapshot, size: int) -> Snapshot:
     snapshot = Snapshot(
         workspace=manifest.workspace,
         digest=stored.digest,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from ..capture import sensitive
 from ..capture.reading import too_large
 from ..manifest import Omission, readable
-from ..policy import Policy
+from ..policy import WorkspacePolicy
 from . import objects
 from .checkout import Checkout, under_way
 from .process import Git
@@ -16,7 +16,7 @@ _NAMED = 5
 
 
 @dataclass(frozen=True, slots=True)
-class History:
+class UnpushedCommits:
     commit: str | None = None
     """What the snapshot is built on: HEAD, or its last ancestor that may be kept."""
     bases: tuple[str, ...] = ()
@@ -25,7 +25,7 @@ class History:
     gaps: tuple[Omission, ...] = ()
 
 
-def unpushed(git: Git, checkout: Checkout, policy: Policy, *, may_keep: bool) -> History:
+def unpushed(git: Git, checkout: Checkout, policy: WorkspacePolicy, *, may_keep: bool) -> UnpushedCommits:
     """Without `may_keep` none is kept: the commits hold files that the caller may not reach."""
     pushed = _pushed(checkout)
     parents = _parents(git, checkout.head, pushed)
@@ -90,16 +90,18 @@ def _parents(git: Git, head: str | None, pushed: set[str]) -> dict[str, list[str
     return {commit: parents for commit, *parents in map(str.split, printed.decode().splitlines())}
 
 
-def _history(git: Git, head: str | None, parents: dict[str, list[str]]) -> History:
+def _history(git: Git, head: str | None, parents: dict[str, list[str]]) -> UnpushedCommits:
     if head is None or not parents:
-        return History(head, (head,) if head else ())
+        return UnpushedCommits(head, (head,) if head else ())
     bases = sorted({parent for each in parents.values() for parent in each} - parents.keys())
     asked = objects.lines([head, *(f"^{oid}" for oid in bases)])
     printed = git.run("rev-list", "--objects", "--missing=allow-any", "--stdin", input=asked)
-    return History(head, tuple(bases), tuple(printed.decode("ascii", "ignore").split("\n")[:-1]))
+    return UnpushedCommits(head, tuple(bases), tuple(printed.decode("ascii", "ignore").split("\n")[:-1]))
 
 
-def _secrets(git: Git, history: History, commits: Iterable[str], policy: Policy) -> dict[str, str]:
+def _secrets(
+    git: Git, history: UnpushedCommits, commits: Iterable[str], policy: WorkspacePolicy
+) -> dict[str, str]:
     """A path for each commit that brings in a credential, even one that a later commit deletes."""
     new = {line.partition(" ")[0] for line in history.objects}
     # Packing shrinks loose objects, so only a history far past the limit is refused unread.

@@ -10,7 +10,7 @@ from .process import Git
 _BATCH_BYTES = 16 * 1024 * 1024
 
 
-class Entry(NamedTuple):
+class GitEntry(NamedTuple):
     mode: str
     oid: str
 
@@ -29,12 +29,12 @@ def records(printed: bytes) -> list[str]:
     return os.fsdecode(printed).split("\0")[:-1]
 
 
-def tree(git: Git, commit: str | None, prefix: str = "") -> dict[str, Entry]:
+def tree(git: Git, commit: str | None, prefix: str = "") -> dict[str, GitEntry]:
     if commit is None:
         return {}
     printed = git.run("ls-tree", "-rz", "--full-tree", commit, *(("--", f"{prefix}/") if prefix else ()))
     split = (each.partition("\t") for each in records(printed))
-    return {path: Entry(about[:6], about.rpartition(" ")[2]) for about, _, path in split}
+    return {path: GitEntry(about[:6], about.rpartition(" ")[2]) for about, _, path in split}
 
 
 def sizes(git: Git, oids: Collection[str], *, on_disk: bool = False) -> dict[str, int]:

@@ -7,10 +7,10 @@ from typing import Any, cast
 
 from ..capture import listing
 from ..capture.listing import Listing
-from ..manifest import Record
+from ..manifest import IndexEntry
 from . import objects
 from .checkout import Checkout
-from .objects import Entry
+from .objects import GitEntry
 from .process import Git, beside
 
 GITLINK = "160000"
@@ -21,18 +21,18 @@ _FILES = re.compile(rb"\0H (100\d+) (\w+) 0\t([^\0]+)")
 
 
 @dataclass(slots=True)
-class Suspect:
+class PossibleChange:
     """A path that has to be looked at."""
 
-    committed: Entry | None = None
-    index: list[Record] = field(default_factory=list[Record])
+    committed: GitEntry | None = None
+    index: list[IndexEntry] = field(default_factory=list[IndexEntry])
     clean: bool = False
     """Git takes the file for what the index has."""
 
 
 @dataclass(slots=True)
 class Status:
-    suspects: dict[str, Suspect] = field(default_factory=dict[str, Suspect])
+    suspects: dict[str, PossibleChange] = field(default_factory=dict[str, PossibleChange])
     ignored: set[str] = field(default_factory=set[str])
     listings: dict[str, Listing] = field(default_factory=dict[str, Listing])
     """Of the folders that were listed while git worked."""
@@ -80,8 +80,8 @@ def attributes(git: Git, paths: list[str]) -> dict[str, dict[str, str]]:
     return found
 
 
-def _record(path: str, mode: str, oid: str, stage: int = 0, **flags: bool) -> Record:
-    return Record(*cast(Any, (path, mode, oid, stage)), **flags)
+def _record(path: str, mode: str, oid: str, stage: int = 0, **flags: bool) -> IndexEntry:
+    return IndexEntry(*cast(Any, (path, mode, oid, stage)), **flags)
 
 
 def _parse(lines: list[str]) -> tuple[Status, dict[str, str]]:
@@ -91,14 +91,14 @@ def _parse(lines: list[str]) -> tuple[Status, dict[str, str]]:
         if line[0] == "!":
             status.ignored.add(line[2:].rstrip("/"))
         elif line[0] == "?":
-            status.suspects.setdefault(line[2:].rstrip("/"), Suspect())
+            status.suspects.setdefault(line[2:].rstrip("/"), PossibleChange())
         elif line[0] == "u":
             path = line.split(" ", 10)[10]
-            status.suspects[path], unsure[path] = Suspect(), "UU"
+            status.suspects[path], unsure[path] = PossibleChange(), "UU"
         elif line[0] == "1":
             _, code, _, old_mode, mode, _, old, oid, path = line.split(" ", 8)
-            status.suspects[path] = Suspect(
-                Entry(old_mode, old) if int(old_mode) else None,
+            status.suspects[path] = PossibleChange(
+                GitEntry(old_mode, old) if int(old_mode) else None,
                 [_record(path, mode, oid)] if int(mode) else [],
                 clean=code[1] == "." and bool(int(mode)),
             )
@@ -109,7 +109,7 @@ def _parse(lines: list[str]) -> tuple[Status, dict[str, str]]:
 
 
 def _settle(
-    status: Status, unsure: dict[str, str], tree: dict[str, Entry], listed: bytes, object_format: str
+    status: Status, unsure: dict[str, str], tree: dict[str, GitEntry], listed: bytes, object_format: str
 ) -> None:
     empty = _EMPTY[object_format]
     found = re.findall(rb"(\d{6}) %s 0\t([^\0]+)" % empty.encode(), listed)
@@ -125,7 +125,7 @@ def _add_unusual(status: Status, listed: bytes) -> None:
     """Conflicts, submodules, and files whose changes git was told to overlook."""
     for match in _UNUSUAL.finditer(listed):
         tag, mode, oid, stage, path = map(os.fsdecode, match.groups())
-        suspect = status.suspects.setdefault(path, Suspect(Entry(mode, oid)))
+        suspect = status.suspects.setdefault(path, PossibleChange(GitEntry(mode, oid)))
         flags = {"assume_unchanged": tag.islower(), "skip_worktree": tag in "Ss"}
         record = _record(path, mode, oid, int(stage), **flags)
         suspect.index = [*suspect.index, record] if record.stage else [record]
@@ -160,5 +160,5 @@ def _add_converted(status: Status, git: Git, checkout: Checkout, listed: bytes) 
         # An empty file is not one that LFS keeps.
         same = size == sizes.get(oid.decode()) and (not size or named in (b"unspecified", b"unset"))
         if not same and (path := os.fsdecode(name)) not in status.suspects:
-            entry = Entry(mode.decode(), oid.decode())
-            status.suspects[path] = Suspect(entry, [_record(path, *entry)], clean=True)
+            entry = GitEntry(mode.decode(), oid.decode())
+            status.suspects[path] = PossibleChange(entry, [_record(path, *entry)], clean=True)

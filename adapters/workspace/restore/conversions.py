@@ -6,11 +6,11 @@ from ....core.model import Gap
 from ..git import objects, status
 from ..git.checkout import borrow, locate
 from ..git.process import quoted
-from ..manifest import Manifest, Record, readable
+from ..manifest import IndexEntry, Manifest, readable
 from .wanted import Wanted, named
 
 
-def differences(manifest: Manifest, into: Path, wanted: Wanted, index: list[Record]) -> list[Gap]:
+def differences(manifest: Manifest, into: Path, wanted: Wanted, index: list[IndexEntry]) -> list[Gap]:
     staged = {each.path: each.oid for each in index if not (each.stage or each.intent_to_add)}
     unlike = [
         each

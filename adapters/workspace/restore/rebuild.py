@@ -14,13 +14,13 @@ from anyio import to_thread
 
 from ....core.errors import Refusal
 from ....core.model import Gap
-from ....core.workspaces import Opened, Restored
+from ....core.workspaces import OpenSnapshot, Restored
 from ..capture import agent_state, sensitive
 from ..capture.scanning import IN_LFS
 from ..git import lfs
 from ..git.process import Git
-from ..manifest import File, Manifest, encode, is_safe, readable
-from ..policy import Policy
+from ..manifest import Manifest, ManifestFile, encode, is_safe, readable
+from ..policy import WorkspacePolicy
 from . import conversions, target
 from .locks import held, remove, scratch
 from .placing import (
@@ -37,8 +37,18 @@ from .placing import (
     sync,
     whole,
 )
-from .survey import Survey, holds_work, listed, not_ignored, survey
-from .wanted import Entry, build_index, contents, index_records, lay_out, lines, named, tree_of, work_tree
+from .survey import TargetSurvey, holds_work, listed, not_ignored, survey
+from .wanted import (
+    WantedFile,
+    build_index,
+    contents,
+    index_records,
+    lay_out,
+    lines,
+    named,
+    tree_of,
+    work_tree,
+)
 
 Progress = Callable[[str, int, int], None]
 
@@ -47,12 +57,12 @@ _HOME_PART = ".pausemesh-restoring"
 
 
 async def restore(
-    opened: Opened,
+    opened: OpenSnapshot,
     manifest: Manifest,
     into: Path,
     *,
     home: Path | None = None,
-    policy: Policy | None = None,
+    policy: WorkspacePolicy | None = None,
     progress: Progress | None = None,
 ) -> Restored:
     """`into` is an absolute path that the caller may name. `progress` is also called from a worker thread."""
@@ -62,7 +72,9 @@ async def restore(
             raise holds_work(into, "it is a symlink" if stat.S_ISLNK(seen.st_mode) else "it is no directory")
         unwanted: dict[str, str] = {}
         if home:
-            unwanted = await to_thread.run_sync(agent_state.unwanted, policy or Policy(), manifest.home, home)
+            unwanted = await to_thread.run_sync(
+                agent_state.unwanted, policy or WorkspacePolicy(), manifest.home, home
+            )
         at_home = [each for each in manifest.home if home and each.path not in unwanted]
         with scratch() as folder:
             await _fetch(opened, manifest, at_home, folder / "blobs", report)
@@ -79,7 +91,7 @@ async def restore(
 
 
 async def _fetch(
-    opened: Opened, manifest: Manifest, at_home: list[File], blobs: Path, report: Progress
+    opened: OpenSnapshot, manifest: Manifest, at_home: list[ManifestFile], blobs: Path, report: Progress
 ) -> None:
     await to_thread.run_sync(blobs.mkdir)
     needed = [each.blob for each in (*manifest.files, *at_home)]
@@ -93,7 +105,12 @@ async def _fetch(
 
 
 def _restore(
-    manifest: Manifest, into: Path, home: Path | None, at_home: list[File], folder: Path, report: Progress
+    manifest: Manifest,
+    into: Path,
+    home: Path | None,
+    at_home: list[ManifestFile],
+    folder: Path,
+    report: Progress,
 ) -> list[Gap]:
     with held(into):
         differences = _rebuild(manifest, into, folder, report)
@@ -130,7 +147,7 @@ def _rebuild(manifest: Manifest, into: Path, folder: Path, report: Progress) -> 
 
     report("checking", 0, 1)
     clone = target.find_clone(into) if repository else None
-    supply = target.Supply([], set())
+    supply = target.MissingObjects([], set())
     if repository:
         if clone and clone.config.get("extensions.objectformat", "sha1") != object_format:
             raise holds_work(into, f"its repository does not use {object_format}, as the snapshot's does")
@@ -217,8 +234,8 @@ def _rebuild(manifest: Manifest, into: Path, folder: Path, report: Progress) -> 
 def _write(
     into: Path,
     part: Path,
-    plan: Survey,
-    entries: Mapping[str, Entry],
+    plan: TargetSurvey,
+    entries: Mapping[str, WantedFile],
     spans: Mapping[str, Span],
     report: Progress,
 ) -> None:
@@ -247,14 +264,14 @@ def _stamp(seen: os.stat_result | None) -> tuple[int, ...] | None:
     return seen and (seen.st_ino, seen.st_mode, seen.st_size, seen.st_mtime_ns)
 
 
-def _prepare(part: Path, entry: Entry, content: Span) -> None:
+def _prepare(part: Path, entry: WantedFile, content: Span) -> None:
     if entry.symlink:
         prepare_link(part, content.read())
     else:
         prepare(part, content.chunks(), mode=entry.mode, executable=entry.executable)
 
 
-def _restore_at_home(file: File, content: Span, home: Path) -> str | None:
+def _restore_at_home(file: ManifestFile, content: Span, home: Path) -> str | None:
     """Why it could not be restored. A home directory is in use, so what is in the way is no refusal."""
     folder, path = file.path.rpartition("/")[0], home / file.path
     if sensitive.is_secret(file.path, content.read()):
@@ -271,7 +288,7 @@ def _restore_at_home(file: File, content: Span, home: Path) -> str | None:
             return None if same else "Another version is there, and was kept. Move it away to get this one."
         make_folder(home, folder, 0o700)
         part = path.with_name(_HOME_PART)
-        _prepare(part, Entry(file.oid, file.symlink, False, file.mode), content)
+        _prepare(part, WantedFile(file.oid, file.symlink, False, file.mode), content)
         if look(path):
             delete(part)
             return "Another version appeared there, and was kept."

@@ -15,16 +15,16 @@ from pathlib import Path
 from ....core.errors import Refusal
 from ..git import lfs
 from ..git.process import Git
-from ..manifest import Record
+from ..manifest import IndexEntry
 from .placing import Span, is_folder, parents
-from .wanted import Entry, Wanted, fields, lines, named, object_id
+from .wanted import Wanted, WantedFile, fields, lines, named, object_id
 
 _NAMED = 10
 _LONGEST_TEXT = 64 << 20
 
 
 @dataclass(frozen=True, slots=True)
-class Survey:
+class TargetSurvey:
     found: Mapping[str, os.stat_result]
     write: list[str]
     delete: list[str]
@@ -56,13 +56,13 @@ def listed(paths: Iterable[str]) -> str:
 def survey(
     into: Path,
     wanted: Wanted,
-    tree: list[Record],
+    tree: list[IndexEntry],
     *,
     unseen: Collection[str],
     skipped: Collection[str],
     object_format: str,
     filemode: bool,
-) -> Survey:
+) -> TargetSurvey:
     """`tree` is the target's commit. What the snapshot `skipped` is the person's to supply."""
     committed = {str(each.path): each for each in tree if each.mode != "160000"}
     found, folders = _walk(into, unseen, wanted.nested)
@@ -101,7 +101,9 @@ def survey(
     staying = (found.keys() - set(delete)) | (folders - prune)
     prune -= {parent for path in staying for parent in parents(path)}
     write = sorted(wanted.files.keys() - settled)
-    return Survey(found, write, delete, sorted(wanted.folders - folders), sorted(prune, reverse=True), others)
+    return TargetSurvey(
+        found, write, delete, sorted(wanted.folders - folders), sorted(prune, reverse=True), others
+    )
 
 
 def not_ignored(
@@ -137,11 +139,11 @@ def _walk(
     return found, folders
 
 
-def _as_entry(record: Record) -> Entry:
-    return Entry(record.oid, record.mode == "120000", record.mode == "100755")
+def _as_entry(record: IndexEntry) -> WantedFile:
+    return WantedFile(record.oid, record.mode == "120000", record.mode == "100755")
 
 
-def _same_kind(seen: os.stat_result, entry: Entry, filemode: bool) -> bool:
+def _same_kind(seen: os.stat_result, entry: WantedFile, filemode: bool) -> bool:
     if entry.symlink or not stat.S_ISREG(seen.st_mode):
         return entry.symlink and stat.S_ISLNK(seen.st_mode)
     if entry.mode is not None and filemode:

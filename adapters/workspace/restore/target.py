@@ -14,7 +14,7 @@ from pathlib import Path
 from ....core.errors import Refusal
 from ..git import lfs
 from ..git.process import Git
-from ..manifest import Blob, Record, Repository
+from ..manifest import Blob, IndexEntry, Repository
 from .placing import install, is_folder, look, make_folder, obstacle, parents, sync, whole
 from .survey import holds_work, listed
 from .wanted import borrowing, fields, lay_out, lines, must_clone, named
@@ -41,7 +41,7 @@ class Clone:
 
 
 @dataclass(frozen=True, slots=True)
-class Supply:
+class MissingObjects:
     """What the target's objects lack."""
 
     packs: list[Path]
@@ -78,7 +78,9 @@ def find_clone(into: Path) -> Clone | None:
     )
 
 
-def gather(git: Git, repository: Repository, clone: Clone | None, pack: Path | None) -> tuple[Git, Supply]:
+def gather(
+    git: Git, repository: Repository, clone: Clone | None, pack: Path | None
+) -> tuple[Git, MissingObjects]:
     """Returns a git that sees every object of the snapshot, and a pack of those that the target lacks."""
     own = clone.common / "objects" if clone else None
     git = borrowing(git, own)
@@ -90,7 +92,7 @@ def gather(git: Git, repository: Repository, clone: Clone | None, pack: Path | N
     _set_shallow(git, shallow)
     with suppress(Refusal):
         git.run("rev-list", "--objects", "--quiet", "--stdin", input=revisions)
-        return git, Supply([], set())
+        return git, MissingObjects([], set())
 
     cut = set[str](repository.shallow) - _present(git, repository.shallow)
     _set_shallow(git, shallow | cut)
@@ -114,7 +116,7 @@ def gather(git: Git, repository: Repository, clone: Clone | None, pack: Path | N
         raise
     # A pack counts once its index is there, so that comes last.
     packs = [Path(f"{made}-{name}.{kind}") for name in names.split() for kind in ("pack", "idx")]
-    return git, Supply(packs, shallow | _present(git, tuple(cut)) if cut else set())
+    return git, MissingObjects(packs, shallow | _present(git, tuple(cut)) if cut else set())
 
 
 def check_refs(into: Path, git: Git, repository: Repository, clone: Clone) -> None:
@@ -143,7 +145,7 @@ def check_refs(into: Path, git: Git, repository: Repository, clone: Clone) -> No
         raise holds_work(into, f"the branch {branch} is checked out in another of its work trees")
 
 
-def index_differs(into: Path, git: Git, clone: Clone, tree: list[Record], empty_tree: str) -> bool:
+def index_differs(into: Path, git: Git, clone: Clone, tree: list[IndexEntry], empty_tree: str) -> bool:
     """Whether the index must be replaced by that of `git`. Refuses if that would lose what is staged."""
     held = fields(clone.git.run("ls-files", "--stage", "-v", "-z"))
     if held == fields(git.run("ls-files", "--stage", "-v", "-z")):
@@ -177,7 +179,7 @@ def left_locks(into: Path, clone: Clone, repository: Repository, *, crashed: boo
     return left
 
 
-def create(into: Path, staging: Path, repository: Repository, supply: Supply) -> Clone:
+def create(into: Path, staging: Path, repository: Repository, supply: MissingObjects) -> Clone:
     """It appears whole, with every object but no commit checked out: a clean clone like any other."""
     directory = staging / "git"
     lay_out(directory, repository.object_format)
@@ -206,7 +208,7 @@ def create(into: Path, staging: Path, repository: Repository, supply: Supply) ->
     return Clone(Git(into / ".git", into, _DURABLE), into / ".git", "refs/heads/unborn", None, {}, settings)
 
 
-def add_objects(common: Path, supply: Supply) -> None:
+def add_objects(common: Path, supply: MissingObjects) -> None:
     if supply.shallow:
         install(common / "shallow", [lines(sorted(supply.shallow))])
     for each in supply.packs:

@@ -10,12 +10,12 @@ from typing import cast
 from ....core.errors import Refusal
 from ....core.text import shorten, visible
 from ..git.process import Git, quoted
-from ..manifest import GitMode, Manifest, ObjectId, Record, Relative, Repository, is_safe, readable
+from ..manifest import GitMode, IndexEntry, Manifest, ObjectId, Relative, Repository, is_safe, readable
 from .placing import Span, parents, whole
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class WantedFile:
     """A file or symlink of the work tree."""
 
     oid: str
@@ -29,7 +29,7 @@ class Entry:
 
 @dataclass(frozen=True, slots=True)
 class Wanted:
-    files: Mapping[str, Entry]
+    files: Mapping[str, WantedFile]
     folders: frozenset[str]
     """Every one, also those above the files."""
     nested: frozenset[str]
@@ -71,10 +71,10 @@ def borrowing(git: Git, *objects: Path | None) -> Git:
     return replace(git, environment={"GIT_ALTERNATE_OBJECT_DIRECTORIES": borrowed or None})
 
 
-def tree_of(git: Git, commit: str | None) -> list[Record]:
+def tree_of(git: Git, commit: str | None) -> list[IndexEntry]:
     listed = fields(git.run("ls-tree", "-r", "-z", "--full-tree", commit)) if commit else []
     return [
-        Record(Relative(path), cast(GitMode, about[:6]), ObjectId(about.rpartition(" ")[2]))
+        IndexEntry(Relative(path), cast(GitMode, about[:6]), ObjectId(about.rpartition(" ")[2]))
         for about, _, path in (each.partition("\t") for each in listed)
     ]
 
@@ -107,11 +107,13 @@ def must_clone(repository: Repository | None) -> Refusal:
     )
 
 
-def work_tree(git: Git, manifest: Manifest, tree: list[Record], blobs: Path, object_format: str) -> Wanted:
+def work_tree(
+    git: Git, manifest: Manifest, tree: list[IndexEntry], blobs: Path, object_format: str
+) -> Wanted:
     gone = {*manifest.deleted, *(each.path for each in manifest.files)}
     kept = [each for each in tree if each.path not in gone]
-    files: dict[str, Entry] = {
-        each.path: Entry(each.oid, each.mode == "120000", each.mode == "100755")
+    files: dict[str, WantedFile] = {
+        each.path: WantedFile(each.oid, each.mode == "120000", each.mode == "100755")
         for each in kept
         if each.mode != "160000"
     }
@@ -130,7 +132,7 @@ def work_tree(git: Git, manifest: Manifest, tree: list[Record], blobs: Path, obj
         span = whole(blobs / each.blob.sha256)
         oid = object_id(object_format, span.size, span.chunks())
         mode = None if each.symlink else each.mode
-        files[each.path] = Entry(oid, each.symlink, bool(mode and mode & 0o100), mode, span)
+        files[each.path] = WantedFile(oid, each.symlink, bool(mode and mode & 0o100), mode, span)
 
     # What was skipped stays as it was committed, unless what was captured has taken its place.
     above = {
@@ -153,12 +155,12 @@ def work_tree(git: Git, manifest: Manifest, tree: list[Record], blobs: Path, obj
     return Wanted(files, folders, frozenset(nested))
 
 
-def index_records(repository: Repository, tree: list[Record]) -> list[Record]:
+def index_records(repository: Repository, tree: list[IndexEntry]) -> list[IndexEntry]:
     replaced = {*repository.removed, *(each.path for each in repository.index)}
     return [*(each for each in tree if each.path not in replaced), *repository.index]
 
 
-def build_index(git: Git, records: list[Record], stand_ins: Path) -> None:
+def build_index(git: Git, records: list[IndexEntry], stand_ins: Path) -> None:
     stand_ins.mkdir()
     git = replace(git, work_tree=stand_ins)
     listed = (

@@ -5,6 +5,6 @@ import warnings
 with warnings.catch_warnings():
     # The SDK says this on import wherever OpenTelemetry's API is installed, and `mcp` installs that.
     warnings.filterwarnings("ignore", "Legacy A2A tracing", DeprecationWarning)
-    from .routes import open_door
+    from .routes import mount_surface
 
-__all__ = ["open_door"]
+__all__ = ["mount_surface"]

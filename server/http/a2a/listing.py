@@ -34,13 +34,13 @@ class _Place(NamedTuple):
     id: str = ""
 
 
-class Found(NamedTuple):
+class TaskPage(NamedTuple):
     views: list[Continuation]
     token: str
     total: int
 
 
-async def find(service: Continuations, request: ListTasksRequest, size: int) -> Found:
+async def find(service: Continuations, request: ListTasksRequest, size: int) -> TaskPage:
     if not 1 <= size <= MAX_PAGE_SIZE:
         raise Refusal("INVALID_REQUEST", f"`pageSize` is from 1 to {MAX_PAGE_SIZE}. Change it.")
     if request.status not in TaskState.values():
@@ -51,7 +51,7 @@ async def find(service: Continuations, request: ListTasksRequest, size: int) -> 
     for index, place in enumerate(places):
         if index == size or weight >= _PAGE_WEIGHT:
             last = places[index - 1]
-            return Found(views, f"t{last.since}n{last.number}", total)
+            return TaskPage(views, f"t{last.since}n{last.number}", total)
         try:
             view = await service.get(place.id)
         except Refusal as refusal:
@@ -62,7 +62,7 @@ async def find(service: Continuations, request: ListTasksRequest, size: int) -> 
             views.append(view)
             weight += listing.weight(view)
         await service.store.log.give_way()
-    return Found(views, "", total)
+    return TaskPage(views, "", total)
 
 
 async def _newest(service: Continuations, request: ListTasksRequest, count: int) -> tuple[list[_Place], int]:

@@ -61,7 +61,7 @@ class _Contexts(ServerCallContextBuilder):
 
 
 @asynccontextmanager
-async def open_door(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
+async def mount_surface(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
     remove_legacy_spans()
     handler, contexts = Handler(runtime), _Contexts()
     (rpc,) = create_jsonrpc_routes(handler, JSONRPC_PATH, context_builder=contexts, enable_v0_3_compat=True)

@@ -19,7 +19,7 @@ from .table import ENDPOINTS, Endpoint
 
 
 @asynccontextmanager
-async def open_door(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
+async def mount_surface(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
     requests = OpenRequests(runtime)
     paths: dict[str, dict[str, Endpoint]] = {}
     for endpoint in ENDPOINTS:

@@ -14,7 +14,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from ....core import Refusal
-from ....core.ports import Entry, Watch
+from ....core.ports import FeedEntry, Watch
 from ...web.open_requests import PING_SECONDS, STALL_SECONDS, OpenRequests
 from . import reading
 
@@ -90,7 +90,7 @@ class _Stream(Response):
             cursor = moved
 
 
-def _frame(entry: Entry) -> str:
+def _frame(entry: FeedEntry) -> str:
     """In ASCII, since some clients also split lines at U+0085 and U+2028."""
     cursor, event = entry
     data = json.dumps(event.to_json(), separators=(",", ":"))

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from ....core import Continuation, Via
-from ..calls import Call, Outcome, shown
+from ..calls import McpCall, Outcome, shown
 
 REOPEN_AFTER = timedelta(minutes=2)
 
@@ -18,10 +18,10 @@ _OPENED_EARLIER = (
 class BrowserRoute:
     via: Via | None = "inbox"
 
-    def fits(self, call: Call, view: Continuation) -> bool:
+    def fits(self, call: McpCall, view: Continuation) -> bool:
         return view.kind != "authorization" and call.inbox is not None and call.inbox.can_open
 
-    async def ask(self, call: Call, view: Continuation) -> Outcome | None:
+    async def ask(self, call: McpCall, view: Continuation) -> Outcome | None:
         # Noted in the store, since a host may start several processes, and before the browser is, so that
         # of calls that race only one opens it.
         records, now = call.service.store.records, (await call.service.store.log.now()).timestamp()

@@ -14,7 +14,7 @@ from ....adapters.mcp.cards import Card, answer_on, card_for, display_of, proble
 from ....core import Continuation, Refusal, Via
 from ....core.fields import NONE_OF_THESE, is_a_choice
 from ...sealing import sealing_key
-from ..calls import Call, Outcome, change, refused, shown
+from ..calls import McpCall, Outcome, change, refused, shown
 from .prompting import in_rounds
 
 APPS_EXTENSION = "io.modelcontextprotocol/ui"
@@ -65,19 +65,19 @@ CARD_TOOLS = {tool.name: tool for tool in (_LOAD, _ANSWER)}
 class CardRoute:
     via: Via | None = _VIA
 
-    def fits(self, call: Call, view: Continuation) -> bool:
+    def fits(self, call: McpCall, view: Continuation) -> bool:
         # A card is drawn from the call's result, and a task has none until it is over.
         in_task = call.task_id or (
             not in_rounds(call) and (call.context.params or {}).get("task") is not None
         )
         return has_cards(call) and not in_task and _card(call, view) is not None
 
-    async def ask(self, call: Call, view: Continuation) -> Outcome | None:
+    async def ask(self, call: McpCall, view: Continuation) -> Outcome | None:
         other_way = f"If they see no card, they can run `pausemesh inbox` or `pausemesh show {view.id}`."
         return _with(shown(view, f"{_SHOWN} {other_way}"), await _contents(call, view))
 
 
-def has_cards(call: Call) -> bool:
+def has_cards(call: McpCall) -> bool:
     """Whether the host declares Apps, and what it sends from a card counts as a person's answer."""
     capabilities = call.context.session.client_capabilities
     declared = (capabilities.extensions or {}).get(APPS_EXTENSION) if capabilities else None
@@ -106,13 +106,13 @@ def with_display(outcome: Outcome) -> Outcome:
     return _with(outcome, display_of(Continuation.from_json(body))) if body else outcome
 
 
-async def _load_card(call: Call) -> types.CallToolResult:
+async def _load_card(call: McpCall) -> types.CallToolResult:
     """Some hosts hand a card only the text of a result, but the whole result of the card's own calls."""
     view = await call.service.perform("get", {"id": call.arguments.get("id")})
     return _with(shown(view), await _contents(call, view))
 
 
-async def _answer_card(call: Call) -> types.CallToolResult:
+async def _answer_card(call: McpCall) -> types.CallToolResult:
     receipt, content = call.arguments.get("receipt"), call.arguments.get("content")
     if not isinstance(receipt, str) or not receipt.isascii() or not isinstance(content, dict):
         raise _not_from_the_card()
@@ -142,7 +142,7 @@ async def _answer_card(call: Call) -> types.CallToolResult:
         return _with(refused(refusal), {**display_of(view), "problems": problems_on(card, refusal)})
 
 
-def _after_the_answer(call: Call, view: Continuation, content: dict[str, Any]) -> types.CallToolResult:
+def _after_the_answer(call: McpCall, view: Continuation, content: dict[str, Any]) -> types.CallToolResult:
     """The click did not count, unless it repeats the very answer that stands."""
     by, is_repeat = view.answered_by, False
     if by and (by["name"], by.get("via")) == (call.caller.name, _VIA) and (card := _card(call, view)):
@@ -154,11 +154,11 @@ def _after_the_answer(call: Call, view: Continuation, content: dict[str, Any]) -
 CARD_HANDLERS = {_LOAD.name: _load_card, _ANSWER.name: _answer_card}
 
 
-def _card(call: Call, view: Continuation) -> Card | None:
+def _card(call: McpCall, view: Continuation) -> Card | None:
     return card_for(view, replace(call.caller, via=_VIA))
 
 
-async def _contents(call: Call, view: Continuation) -> dict[str, Any]:
+async def _contents(call: McpCall, view: Continuation) -> dict[str, Any]:
     """For `_meta` alone: with the receipt, a model that was shown the card's tools could answer."""
     card = _card(call, view) if view.status == "pending" else None
     if card is None:
@@ -172,7 +172,7 @@ async def _contents(call: Call, view: Continuation) -> dict[str, Any]:
     }
 
 
-async def _receipt(call: Call, card: Card, nonce: str) -> str:
+async def _receipt(call: McpCall, card: Card, nonce: str) -> str:
     """Signed rather than stored, so that any process can take the answer and showing writes nothing."""
     key = await sealing_key(call.service.store.records, "mcp", "card-key")
     bound = json.dumps([card.view.id, call.caller.name, card.digest, nonce])

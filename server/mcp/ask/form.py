@@ -5,12 +5,12 @@ from typing import Any
 
 import mcp_types as types
 
-from ....adapters.mcp import Form, Receipt, check_reply, form_for, form_issued
+from ....adapters.mcp import Form, FormReceipt, check_reply, form_for, form_issued
 from ....adapters.mcp.forms import notice_form
 from ....core import Continuation, Refusal, Via
 from ....core.display.outcomes import what_stands
 from ....core.identity.answering import permission
-from ..calls import Call, Outcome, change, shown, who_is_told
+from ..calls import McpCall, Outcome, change, shown, who_is_told
 from .prompting import as_asked, first_round, hold_open, in_rounds, modes_of
 
 MOST_SHOWINGS = 3
@@ -25,14 +25,14 @@ _TOO_LATE = "The user's answer in the form came after this was settled, and did 
 class FormRoute:
     via: Via | None = _VIA
 
-    def fits(self, call: Call, view: Continuation) -> bool:
+    def fits(self, call: McpCall, view: Continuation) -> bool:
         allowed = permission(replace(call.caller, via=_VIA), view).may_say_yes
         return allowed and _has_forms(call) and _form(call, view) is not None
 
-    async def prompt(self, call: Call, view: Continuation, problem: str | None = None) -> Form | None:
+    async def prompt(self, call: McpCall, view: Continuation, problem: str | None = None) -> Form | None:
         return _form(call, view, problem)
 
-    async def ask(self, call: Call, view: Continuation) -> Outcome:
+    async def ask(self, call: McpCall, view: Continuation) -> Outcome:
         return await _show(call, view)
 
 
@@ -45,7 +45,7 @@ class Delivered:
     """The person answered, but it had been settled."""
 
 
-async def deliver(call: Call, receipt: Receipt, reply: types.ElicitResult | None) -> Delivered:
+async def deliver(call: McpCall, receipt: FormReceipt, reply: types.ElicitResult | None) -> Delivered:
     """Resumes with the reply, if it is an answer to exactly the form of the receipt."""
     view = await change(call.service, "get", {"id": receipt.id})
     answer = reply and check_reply(
@@ -76,7 +76,7 @@ async def deliver(call: Call, receipt: Receipt, reply: types.ElicitResult | None
     return Delivered(replace(view, first=view.first and receipt.first is not False))
 
 
-async def take_form(call: Call, receipt: Receipt, reply: types.ElicitResult | None) -> Outcome:
+async def take_form(call: McpCall, receipt: FormReceipt, reply: types.ElicitResult | None) -> Outcome:
     delivered = await deliver(call, receipt, reply)
     if delivered.problem:
         return await _show(call, delivered.view, receipt.showing + 1, delivered.problem)
@@ -89,16 +89,16 @@ async def take_form(call: Call, receipt: Receipt, reply: types.ElicitResult | No
     return shown(delivered.view, f"{why} {_AGAIN} {who_is_told(call)}")
 
 
-async def take_notice(call: Call, receipt: Receipt, reply: types.ElicitResult | None) -> Outcome:
+async def take_notice(call: McpCall, receipt: FormReceipt, reply: types.ElicitResult | None) -> Outcome:
     view = as_asked(await call.service.get(receipt.id), receipt)
     return shown(replace(view, next=f"{_TOO_LATE} {view.next}"))
 
 
-def _form(call: Call, view: Continuation, problem: str | None = None) -> Form | None:
+def _form(call: McpCall, view: Continuation, problem: str | None = None) -> Form | None:
     return form_for(view, call.binding.revision, problem=problem, screen=call.screen)
 
 
-def _has_forms(call: Call) -> bool:
+def _has_forms(call: McpCall) -> bool:
     modes = modes_of(call)
     if modes is None:
         return False
@@ -106,7 +106,7 @@ def _has_forms(call: Call) -> bool:
     return modes.form is not None or modes.url is None
 
 
-async def _show(call: Call, view: Continuation, showing: int = 1, problem: str | None = None) -> Outcome:
+async def _show(call: McpCall, view: Continuation, showing: int = 1, problem: str | None = None) -> Outcome:
     form = _form(call, view, problem)
     if form is None or showing > MOST_SHOWINGS:
         return shown(view, f"{_NOT_ANSWERED} {_AGAIN} {who_is_told(call)}")

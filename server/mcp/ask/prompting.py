@@ -10,19 +10,19 @@ from mcp.shared.message import ServerMessageMetadata
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
-from ....adapters.mcp import Prompt, Receipt, request_for
+from ....adapters.mcp import FormReceipt, Prompt, request_for
 from ....core import Continuation, Refusal
-from ..calls import Call
+from ..calls import McpCall
 
 HEARTBEAT_SECONDS = 15
 _REPLY = "answer"
 
 
-def in_rounds(call: Call) -> bool:
+def in_rounds(call: McpCall) -> bool:
     return call.context.protocol_version in MODERN_PROTOCOL_VERSIONS
 
 
-def modes_of(call: Call) -> types.ElicitationCapability | None:
+def modes_of(call: McpCall) -> types.ElicitationCapability | None:
     """The prompts that the host takes, if one can reach it from this call."""
     session = call.context.session
     if session.client_capabilities and (in_rounds(call) or session.can_send_request):
@@ -30,15 +30,15 @@ def modes_of(call: Call) -> types.ElicitationCapability | None:
     return None
 
 
-def first_round(call: Call, prompt: Prompt, receipt: Receipt) -> types.InputRequiredResult:
+def first_round(call: McpCall, prompt: Prompt, receipt: FormReceipt) -> types.InputRequiredResult:
     return types.InputRequiredResult(
         input_requests={_REPLY: _request(call, prompt, receipt)}, request_state=receipt.encode()
     )
 
 
-def second_round(params: types.CallToolRequestParams) -> tuple[Receipt, types.ElicitResult | None]:
+def second_round(params: types.CallToolRequestParams) -> tuple[FormReceipt, types.ElicitResult | None]:
     """The reply to a prompt that any process issued. The SDK has already unsealed the receipt."""
-    receipt = Receipt.decode(params.request_state or "")
+    receipt = FormReceipt.decode(params.request_state or "")
     if receipt is None:
         raise Refusal(
             "INVALID_REQUEST",
@@ -49,7 +49,7 @@ def second_round(params: types.CallToolRequestParams) -> tuple[Receipt, types.El
     return receipt, reply if isinstance(reply, types.ElicitResult) else None
 
 
-async def hold_open(call: Call, prompt: Prompt, receipt: Receipt) -> types.ElicitResult | None:
+async def hold_open(call: McpCall, prompt: Prompt, receipt: FormReceipt) -> types.ElicitResult | None:
     """The reply; None if the host fails, or if the pause is settled first, which withdraws the prompt."""
     reply = None
 
@@ -71,7 +71,7 @@ async def hold_open(call: Call, prompt: Prompt, receipt: Receipt) -> types.Elici
     return reply
 
 
-async def until_settled(call: Call, id: str, *, progress: bool = True, patient: bool = True) -> None:
+async def until_settled(call: McpCall, id: str, *, progress: bool = True, patient: bool = True) -> None:
     """Also returns if the continuation is deleted. Unless `patient`, a refusal to wait is raised."""
     for beat in itertools.count(1):
         try:
@@ -87,12 +87,12 @@ async def until_settled(call: Call, id: str, *, progress: bool = True, patient: 
             await call.context.session.report_progress(beat, message="Waiting for the person to answer")
 
 
-def as_asked(view: Continuation, receipt: Receipt) -> Continuation:
+def as_asked(view: Continuation, receipt: FormReceipt) -> Continuation:
     """The present view, with what the call that opened the prompt had still to hand over."""
     if view.status == "pending":
         return replace(view, first=receipt.first, token=receipt.token)
     return replace(view, first=bool(receipt.first))
 
 
-def _request(call: Call, prompt: Prompt, receipt: Receipt) -> types.ElicitRequest:
+def _request(call: McpCall, prompt: Prompt, receipt: FormReceipt) -> types.ElicitRequest:
     return types.ElicitRequest.model_validate(request_for(prompt, call.binding, receipt.nonce))

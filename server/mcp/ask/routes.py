@@ -6,7 +6,7 @@ import mcp_types as types
 
 from ....adapters.mcp import Prompt, authorization_url
 from ....core import Continuation, Via
-from ..calls import Call, Outcome, shown, who_is_told
+from ..calls import McpCall, Outcome, shown, who_is_told
 from .browser import BrowserRoute
 from .card import CardRoute
 from .form import FormRoute, take_form, take_notice
@@ -24,57 +24,57 @@ _NO_URL_MODE = (
 )
 
 
-class Route(Protocol):
+class AskRoute(Protocol):
     @property
     def via(self) -> Via | None: ...
 
-    def fits(self, call: Call, view: Continuation) -> bool:
+    def fits(self, call: McpCall, view: Continuation) -> bool:
         """Whether this host can be asked this question this way. It runs before the pause is recorded."""
         ...
 
-    async def ask(self, call: Call, view: Continuation) -> Outcome | None:
+    async def ask(self, call: McpCall, view: Continuation) -> Outcome | None:
         """None if it turns out not to work, and the next route is tried."""
         ...
 
 
 _PROMPTS = (FormRoute(), AuthorizationRoute(), InboxRoute())
 _OTHERS = (CardRoute(), BrowserRoute())
-ROUTES: tuple[Route, ...] = (*_PROMPTS, *_OTHERS)
+ROUTES: tuple[AskRoute, ...] = (*_PROMPTS, *_OTHERS)
 
 
-def via_for(call: Call, view: Continuation) -> Via | None:
+def via_for(call: McpCall, view: Continuation) -> Via | None:
     return next((route.via for route in ROUTES if route.fits(call, view)), None)
 
 
-async def prompt_for_host(call: Call, view: Continuation, problem: str | None = None) -> Prompt | None:
+async def prompt_for_host(call: McpCall, view: Continuation, problem: str | None = None) -> Prompt | None:
     """The form or the link that this host would show, if any."""
     route = next((route for route in _PROMPTS if route.fits(call, view)), None)
     return await route.prompt(call, view, problem) if route else None
 
 
-def why_not_shown(call: Call, view: Continuation) -> str:
+def why_not_shown(call: McpCall, view: Continuation) -> str:
     why = _NO_ROUTE
     if view.kind == "authorization":
         why = _NO_URL_MODE if authorization_url(view, call.settings.url_hosts) else _HOST_NOT_LISTED
     return f"{why} {who_is_told(call)}"
 
 
-async def ask_the_person(call: Call, view: Continuation) -> Outcome:
+async def ask_the_person(call: McpCall, view: Continuation) -> Outcome:
     return await _first_of(ROUTES, call, view)
 
 
-async def ask_without_prompt(call: Call, view: Continuation) -> Outcome:
+async def ask_without_prompt(call: McpCall, view: Continuation) -> Outcome:
     return await _first_of(_OTHERS, call, view)
 
 
-async def _first_of(routes: tuple[Route, ...], call: Call, view: Continuation) -> Outcome:
+async def _first_of(routes: tuple[AskRoute, ...], call: McpCall, view: Continuation) -> Outcome:
     for route in routes:
         if route.fits(call, view) and (outcome := await route.ask(call, view)):
             return outcome
     return shown(view, why_not_shown(call, view))
 
 
-async def take_reply(call: Call, params: types.CallToolRequestParams) -> Outcome:
+async def take_reply(call: McpCall, params: types.CallToolRequestParams) -> Outcome:
     receipt, reply = second_round(params)
     return await {"form": take_form, "url": take_consent, "notice": take_notice}[receipt.mode](
         call, receipt, reply

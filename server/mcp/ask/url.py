@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import mcp_types as types
 
-from ....adapters.mcp import Receipt, UrlPrompt, authorization_url, url_prompt_for
+from ....adapters.mcp import FormReceipt, UrlPrompt, authorization_url, url_prompt_for
 from ....adapters.mcp.prompts import REVISION_WITH_URLS
 from ....core import Continuation, Via
 from ..background import background_of
-from ..calls import Call, Outcome, shown, who_is_told
+from ..calls import McpCall, Outcome, shown, who_is_told
 from .prompting import as_asked, first_round, hold_open, in_rounds, modes_of, until_settled
 
 log = logging.getLogger("pausemesh.mcp")
@@ -25,14 +25,14 @@ _NOT_OPENED = (
 
 class _UrlRoute(ABC):
     @abstractmethod
-    async def url(self, call: Call, view: Continuation) -> str | None:
+    async def url(self, call: McpCall, view: Continuation) -> str | None:
         """Where to send the person, if anywhere. It answers for the URL being safe to show."""
 
-    async def prompt(self, call: Call, view: Continuation, problem: str | None = None) -> UrlPrompt | None:
+    async def prompt(self, call: McpCall, view: Continuation, problem: str | None = None) -> UrlPrompt | None:
         url = await self.url(call, view)
         return url_prompt_for(view, url, call.binding.revision) if url else None
 
-    async def ask(self, call: Call, view: Continuation) -> Outcome | None:
+    async def ask(self, call: McpCall, view: Continuation) -> Outcome | None:
         prompt = await self.prompt(call, view)
         if prompt is None:
             return None
@@ -45,37 +45,37 @@ class _UrlRoute(ABC):
 class AuthorizationRoute(_UrlRoute):
     via: Via | None = None
 
-    def fits(self, call: Call, view: Continuation) -> bool:
+    def fits(self, call: McpCall, view: Continuation) -> bool:
         return _has_urls(call) and authorization_url(view, call.settings.url_hosts) is not None
 
-    async def url(self, call: Call, view: Continuation) -> str | None:
+    async def url(self, call: McpCall, view: Continuation) -> str | None:
         return authorization_url(view, call.settings.url_hosts)
 
 
 class InboxRoute(_UrlRoute):
     via: Via | None = "inbox"
 
-    def fits(self, call: Call, view: Continuation) -> bool:
+    def fits(self, call: McpCall, view: Continuation) -> bool:
         return _has_urls(call) and view.kind != "authorization" and call.inbox is not None
 
-    async def url(self, call: Call, view: Continuation) -> str | None:
+    async def url(self, call: McpCall, view: Continuation) -> str | None:
         try:
             return await call.inbox.link(view.id) if call.inbox else None
         except OSError:
             log.exception("the inbox could not be started")
             return None
 
-    async def prompt(self, call: Call, view: Continuation, problem: str | None = None) -> UrlPrompt | None:
+    async def prompt(self, call: McpCall, view: Continuation, problem: str | None = None) -> UrlPrompt | None:
         prompt = await super().prompt(call, view)
         return prompt and replace(prompt, message=f"{_ON_THE_PAGE}\n{prompt.message}")
 
 
-def _has_urls(call: Call) -> bool:
+def _has_urls(call: McpCall) -> bool:
     modes = None if call.host.drops_links else modes_of(call)
     return modes is not None and modes.url is not None and call.binding.revision >= REVISION_WITH_URLS
 
 
-async def offer(call: Call, prompt: UrlPrompt, receipt: Receipt) -> types.ElicitResult | None:
+async def offer(call: McpCall, prompt: UrlPrompt, receipt: FormReceipt) -> types.ElicitResult | None:
     """Shows the prompt within the call, and later tells the host when the person's visit is over."""
 
     async def notify() -> None:
@@ -91,7 +91,7 @@ async def offer(call: Call, prompt: UrlPrompt, receipt: Receipt) -> types.Elicit
     return reply
 
 
-async def take_consent(call: Call, receipt: Receipt, reply: types.ElicitResult | None) -> Outcome:
+async def take_consent(call: McpCall, receipt: FormReceipt, reply: types.ElicitResult | None) -> Outcome:
     view = as_asked(await call.service.get(receipt.id), receipt)
     agreed = reply is not None and reply.action == "accept"
     return shown(view, _OPENED if agreed else f"{_NOT_OPENED} {who_is_told(call)}")

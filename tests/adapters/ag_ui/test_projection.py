@@ -76,7 +76,7 @@ async def test_a_settled_continuation_is_a_result(agent, person):
 
 async def test_a_batch_is_checked_under_the_users_own_ids(agent, person):
     views = [await agent.pause("Deploy?", action=DEPLOY), await agent.pause("Why?")]
-    receipt = ag_ui.Receipt.from_json(ag_ui.receipt_for(views, MINE, "ops").to_json())
+    receipt = ag_ui.InterruptReceipt.from_json(ag_ui.receipt_for(views, MINE, "ops").to_json())
     entries = [cancelled(views[1].id), resolved(views[0].id, {"approved": True, "editedArgs": {"n": 1}})]
     changes = ag_ui.check_batch(receipt, entries, views, ag_ui.Binding("my-thread", "next-run"), "ops")
     withdrawn, approved = await person.settle(changes)

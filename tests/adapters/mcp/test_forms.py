@@ -5,7 +5,7 @@ from dataclasses import replace
 import pydantic
 import pytest
 
-from pausemesh.adapters.mcp import Answer, Receipt, answer_from, form_for, form_issued, receipt_for
+from pausemesh.adapters.mcp import Answer, FormReceipt, answer_from, form_for, form_issued, receipt_for
 from pausemesh.core import Continuations
 from pausemesh.store import open_store
 
@@ -128,13 +128,13 @@ async def test_a_reply_gives_only_what_the_form_asked_for(pause):
 async def test_a_receipt_fits_one_continuation_caller_and_form(pause):
     view, twin = await pause(), await pause()
     form = form_for(view, NEW)
-    receipt = Receipt.decode(receipt_for(form, view, "local").encode())
+    receipt = FormReceipt.decode(receipt_for(form, view, "local").encode())
     assert form_issued(receipt, view, "local", NEW) == form
     assert form_issued(receipt, twin, "local", NEW) is None
     assert form_issued(receipt, view, "other", NEW) is None
     assert form_issued(replace(receipt, problem="Shown otherwise."), view, "local", NEW) is None
     assert view.token not in repr(receipt)
-    assert [Receipt.decode(text) for text in ("", "[]", "{}")] == [None] * 3
+    assert [FormReceipt.decode(text) for text in ("", "[]", "{}")] == [None] * 3
 
 
 async def test_a_pydantic_model_with_an_enum_gets_a_form(pause):

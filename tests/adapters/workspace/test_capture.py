@@ -7,11 +7,11 @@ import sys
 import anyio
 import pytest
 
-from pausemesh.adapters.workspace import Policy
+from pausemesh.adapters.workspace import WorkspacePolicy
 from pausemesh.adapters.workspace.manifest import parse
 from pausemesh.adapters.workspace.restore.locks import scratch
 from pausemesh.core import Refusal
-from pausemesh.core.workspaces import Stored
+from pausemesh.core.workspaces import StoredSnapshot
 from support.capturing import CLI, MODEL, gaps, spaces, user, work
 from support.repos import commit, contents, git, repository, state, write
 
@@ -21,7 +21,7 @@ KEY = "-----BEGIN PRIVATE KEY-----\n" + "A" * 64 + "\n-----END PRIVATE KEY-----\
 
 async def stored(spaces, snapshot, tmp_path):
     """The manifest, and every byte that the pool holds, with packs unpacked."""
-    async with spaces.pool.open(Stored(snapshot["shelf"], snapshot["digest"])) as opened:
+    async with spaces.pool.open(StoredSnapshot(snapshot["shelf"], snapshot["digest"])) as opened:
         manifest = parse(opened.manifest)
     blobs = [content for _, content in contents(tmp_path / "pool").values()]
     unpacked = repository(tmp_path / "unpacked")
@@ -122,11 +122,11 @@ async def test_a_remotes_password_is_not_kept(spaces, work, tmp_path):
 async def test_a_file_past_its_limit_is_a_gap_and_a_snapshot_past_its_is_refused(spaces, work, tmp_path):
     write(work, {"big": "x" * 5001, "fits": "y" * 5000})
     git(work, "add", "big")
-    spaces.policy = Policy(max_file_bytes=5000, max_snapshot_bytes=4999)
+    spaces.policy = WorkspacePolicy(max_file_bytes=5000, max_snapshot_bytes=4999)
     with pytest.raises(Refusal, match=r"TOO_LARGE.*4,999 bytes"):
         await spaces.capture(str(work), CLI)
     assert not (tmp_path / "pool").exists()
-    spaces.policy = Policy(max_file_bytes=5000)
+    spaces.policy = WorkspacePolicy(max_file_bytes=5000)
     snapshot = await spaces.capture(str(work), CLI)
     assert list(gaps(snapshot)) == ["big"]
     assert b"xxxx" not in (await stored(spaces, snapshot, tmp_path))[1]
@@ -197,17 +197,17 @@ async def test_the_agents_state_is_kept_without_its_credentials(spaces, work, us
     write(
         user, {".agent/log.jsonl": "{}", ".agent/.credentials.json": "x", ".agent/mesh/db": "x", "other": "x"}
     )
-    spaces.policy = Policy(home_paths=["~/.agent", "absent"], forbidden=[user / ".agent/mesh"])
+    spaces.policy = WorkspacePolicy(home_paths=["~/.agent", "absent"], forbidden=[user / ".agent/mesh"])
     snapshot = await spaces.capture(str(work), CLI)
     assert list(gaps(snapshot)) == ["~/.agent/.credentials.json", "~/.agent/mesh"]
     assert [each.path for each in (await stored(spaces, snapshot, tmp_path))[0].home] == [".agent/log.jsonl"]
-    spaces.policy = Policy(home_paths=["../work"])
+    spaces.policy = WorkspacePolicy(home_paths=["../work"])
     with pytest.raises(Refusal, match="not under the home directory"):
         await spaces.capture(str(work), CLI)
 
 
 async def test_the_home_directory_and_the_store_are_refused(spaces, work, user, tmp_path):
-    spaces.policy = Policy(forbidden=[work / "src/pausemesh.db"])
+    spaces.policy = WorkspacePolicy(forbidden=[work / "src/pausemesh.db"])
     refused = {
         user: "is the home",
         tmp_path: "holds the home",
@@ -223,11 +223,11 @@ async def test_the_home_directory_and_the_store_are_refused(spaces, work, user, 
 async def test_a_model_is_held_to_the_roots(spaces, work, tmp_path):
     commit(work, {"a.txt": "beyond the root\n", "src/b.txt": "within\n"})
     (work / "src/link").symlink_to(work)
-    spaces.policy = Policy(roots=[work / "src"])
+    spaces.policy = WorkspacePolicy(roots=[work / "src"])
     for where in (work, work / "src/..", work / "src/link", work / "src2"):
         with pytest.raises(Refusal, match=r"NOT_ALLOWED.*PAUSEMESH_WORKSPACE_ROOTS"):
             await spaces.capture(str(where), MODEL)
-    spaces.policy = Policy(roots=[work / "src", work / ".git"])
+    spaces.policy = WorkspacePolicy(roots=[work / "src", work / ".git"])
     snapshot = await spaces.capture(str(work / "src"), MODEL)
     _, kept = await stored(spaces, snapshot, tmp_path)
     assert (b"within" in kept, b"beyond the root" in kept) == (True, False)

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from pausemesh.adapters.workspace import Policy
+from pausemesh.adapters.workspace import WorkspacePolicy
 from support.capturing import CLI, changes, gaps, spaces, user, work
 from support.repos import commit, contents, git, repository, write
 
@@ -70,7 +70,7 @@ async def test_the_outcome_shows_what_was_committed(spaces, work):
 
 @pytest.mark.parametrize("name", [".env", "big", "inner/file"])
 async def test_a_skipped_file_that_changes_is_drift_but_a_copy_may_lack_it(spaces, work, tmp_path, name):
-    spaces.policy = Policy(max_file_bytes=100)
+    spaces.policy = WorkspacePolicy(max_file_bytes=100)
     repository(work / "inner", {"i": "i"})
     write(work, {name: "x" * 200})
     snapshot = await spaces.capture(str(work), CLI)

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from pausemesh.adapters.workspace import Policy
+from pausemesh.adapters.workspace import WorkspacePolicy
 from pausemesh.core import Caller
 from support.capturing import CLI, gaps, spaces, user, work
 from support.programs import need
@@ -108,7 +108,7 @@ async def test_a_claim_is_refused_on_a_bare_pointer_until_its_content_is_pulled(
 
 async def test_lfs_content_that_does_not_fit_is_named_and_its_pointer_is_drift(spaces, lfs, copy):
     commit(lfs, {"large.bin": os.urandom(200_000), "small.bin": FIRST})
-    spaces.policy = Policy(max_snapshot_bytes=100_000, max_file_bytes=1000)
+    spaces.policy = WorkspacePolicy(max_snapshot_bytes=100_000, max_file_bytes=1000)
     snapshot, into = await spaces.capture(str(lfs), CLI), use_lfs(copy())
     assert await drift(spaces, snapshot, lfs) == []
     [(path, reason)] = (await restore(spaces, snapshot, into)).items()

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from pausemesh.adapters.workspace import GitWorkspaces, Policy
+from pausemesh.adapters.workspace import GitWorkspaces, WorkspacePolicy
 from pausemesh.store.pool import open_pool
 from support.refusals import refused
 from support.repos import clone, commit, contents, git, publish, repository, state, write
@@ -41,7 +41,7 @@ def copy(work, tmp_path):
 @pytest.fixture
 async def workspaces(agent, tmp_path):
     async with open_pool(tmp_path / "pool", agent) as pool:
-        yield GitWorkspaces(pool, Policy())
+        yield GitWorkspaces(pool, WorkspacePolicy())
 
 
 def stamps(where):
@@ -283,7 +283,7 @@ async def test_home_paths_come_back_only_when_asked_and_overwrite_nothing(work, 
     write(new, {".agent/two": "newer"})
     outside.mkdir()
     (new / ".agent/linked").symlink_to(outside)
-    before, listed = contents(new), Policy(home_paths=["~/.agent"])
+    before, listed = contents(new), WorkspacePolicy(home_paths=["~/.agent"])
     await snapshot.restore(tmp_path / "into")
     assert contents(new) == before
     for _ in range(2):
@@ -301,11 +301,11 @@ async def test_only_what_this_machine_lists_is_restored_at_home(
     names = [".agent/log", ".agent/mesh/settings", ".agent-two/log", ".bashrc", "notes/kept", "notes/other"]
     write(old, dict.fromkeys(names, "text"))
     monkeypatch.setenv("HOME", str(old))
-    workspaces.policy = Policy(home_paths=names)
+    workspaces.policy = WorkspacePolicy(home_paths=names)
     taken = await workspaces.capture(str(work), LOCAL)
     new.mkdir()
     monkeypatch.setenv("HOME", str(new))
-    workspaces.policy = Policy(home_paths=listed, forbidden=[new / ".agent/mesh"])
+    workspaces.policy = WorkspacePolicy(home_paths=listed, forbidden=[new / ".agent/mesh"])
     restored = await workspaces.restore(taken, str(tmp_path / "into"), LOCAL, home=True)
     written = {".agent/log", "notes/kept"} if listed else set()
     assert contents(new).keys() == written
@@ -344,7 +344,9 @@ async def test_read_only_files_are_removed_where_the_system_refuses_that_as_wind
 async def test_a_credential_is_not_restored_at_home_even_if_the_manifest_has_one(snapshot, tmp_path):
     tamper(snapshot, lambda given: given.update(home=[given["files"][0] | {"path": ".ssh/authorized_keys"}]))
     (new := tmp_path / "new").mkdir()
-    [gap] = (await snapshot.restore(tmp_path / "into", home=new, policy=Policy(home_paths=[".ssh"]))).missing
+    [gap] = (
+        await snapshot.restore(tmp_path / "into", home=new, policy=WorkspacePolicy(home_paths=[".ssh"]))
+    ).missing
     assert "credential" in gap["reason"]
     assert not list(new.iterdir())
 

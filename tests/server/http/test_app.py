@@ -140,11 +140,11 @@ async def test_a_surface_whose_extra_is_missing_names_it(agent, monkeypatch):
 
 async def test_a_surface_with_its_own_sign_in_needs_no_key_and_takes_no_other_origin(agent, monkeypatch):
     @asynccontextmanager
-    async def open_door(runtime):
+    async def mount_surface(runtime):
         yield [Route("/page", PlainTextResponse("Sign in"))]
 
     monkeypatch.setitem(SURFACES, "page", Surface("", [Paths("/page", "own")]))
-    monkeypatch.setattr(Surface, "opener", lambda self: open_door)
+    monkeypatch.setattr(Surface, "opener", lambda self: mount_surface)
     async with running(agent, load_settings(cors_origins="https://app.test"), ["page"]) as (_, client):
         assert (await client.get("/page", headers={"Origin": "http://localhost"})).text == "Sign in"
         assert (await client.get("/page", headers={"Origin": "https://app.test"})).status_code == 403

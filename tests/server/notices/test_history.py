@@ -1,6 +1,6 @@
 import pytest
 
-from pausemesh.adapters.notify.history import History
+from pausemesh.adapters.notify.history import PastStates
 from pausemesh.core import lifecycle
 
 
@@ -16,12 +16,12 @@ async def test_late_notices_of_interleaved_reports_read_no_long_log_twice(agent,
             await agent.report(id, claim=claim, outcome="progress", result=number)
     logs = {id: await log.events(id) for id in claims}
     entries = (await log.feed(None, 1000))[0][200::stride]
-    history, events, reads = History(log), log.events, []
+    history, events, reads = PastStates(log), log.events, []
     monkeypatch.setattr(log, "events", lambda id, until: reads.append(id) or events(id, until))
     for entry in entries:
         assert await history.state_after(entry) == lifecycle.fold(logs[entry.event.id][: entry.event.version])
     assert sorted(reads) == sorted(claims)
     await agent.report(id, claim=claim, outcome="progress")
     (latest,), _ = await log.feed((await log.feed(None, 1000))[0][-2].cursor, 1)
-    assert (await History(log).state_after(latest)).version == 134
+    assert (await PastStates(log).state_after(latest)).version == 134
     assert len(reads) == 2

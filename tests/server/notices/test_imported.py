@@ -71,7 +71,7 @@ async def test_doctor_shows_what_was_given_up_when_nothing_waits(store, agent, h
     for days, status in ((0, "warning"), (-8, "ok")):
         clock.advance(days=days)
         found, revision = await cursor.enrol(store, destination)
-        given_up = cursor.GivenUp(3, "abc_1", clock.now, "it answered 400")
+        given_up = cursor.DroppedNotices(3, "abc_1", clock.now, "it answered 400")
         await cursor.write(store, destination, replace(found, given_up=given_up), revision)
         (finding,) = cli_json("doctor", env=env)["checks"]
         assert (finding["status"], "Given up in all: 3." in finding["message"]) == (status, True)

@@ -7,7 +7,7 @@ import pytest
 
 from pausemesh.core import Refusal
 from pausemesh.core.ports import Query
-from pausemesh.core.workspaces import Stored
+from pausemesh.core.workspaces import StoredSnapshot
 from support.pools import WEEK, blob, sha, shelved
 
 A, B, C, D = map(blob, "abcd")
@@ -71,7 +71,7 @@ async def test_only_a_snapshots_own_blobs_are_given_and_only_to_new_files(keeper
         with pytest.raises(FileExistsError):
             await opened.fetch({sha(A): str(mine)})
     assert mine.read_bytes() == b"work"
-    for bad in (Stored("..", stored.digest), Stored(stored.shelf, "../x")):
+    for bad in (StoredSnapshot("..", stored.digest), StoredSnapshot(stored.shelf, "../x")):
         assert "malformed" in (await refusal(keeper.read(bad))).message
 
 
@@ -123,7 +123,7 @@ async def test_an_outcome_is_kept_and_evicted_with_the_first_snapshot(keeper, cl
     outcome = (await keeper.agent.report(held.id, claim=held.claim, outcome="done")).outcome_snapshot
     clock.advance(days=1)
     assert await keeper.pool.collect(WEEK) == (0, 0)
-    assert await keeper.read(Stored(outcome["shelf"], outcome["digest"])) == [B]
+    assert await keeper.read(StoredSnapshot(outcome["shelf"], outcome["digest"])) == [B]
     clock.advance(days=7)
     assert (await keeper.pool.collect(WEEK)).snapshots == 2
     assert await keeper.listing() == {}
