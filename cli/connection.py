@@ -22,7 +22,7 @@ from ..server.settings import Settings
 from ..server.wiring import open_service
 from . import invocation
 from .ui import terminal
-from .ui.progress import Progress
+from .ui.terminal import Progress
 
 if TYPE_CHECKING:
     from ..adapters.client import Access, Client

@@ -12,41 +12,27 @@ from ..server import cycle_collector
 from .invocation import CommandFailed, Misuse, shared_options
 from .ui import terminal
 
-# A module is imported only when one of its commands is used. Help lists them in this order.
+# By heading, in the order of the help. A command's module is imported only when the command is used.
+GROUPS = {
+    "Answer questions": {
+        "commands.inbox": "inbox",
+        "commands.show": "list show history",
+        "commands.answer": "approve deny resume",
+    },
+    "Set up": {
+        "install.command": "install uninstall",
+        "commands.policy": "policy",
+        "doctor.command": "doctor",
+        "demo.command": "demo",
+    },
+    "Ask from a script": {"commands.run": "run", "commands.work": "pause wait cancel claim report"},
+    "Direct approved work": {"commands.work": "steer stop", "commands.workspace": "diff restore"},
+    "Run a team's server": {"commands.serve": "serve", "commands.keys": "key", "commands.inbox": "sign-in"},
+    "Maintain the store": {"commands.upkeep": "gc pin migrate", "commands.export": "export import"},
+    "Started by hosts": {"commands.serve": "mcp", "commands.gates": "hook guard"},
+}
 COMMANDS = {
-    "pause": "commands.pause",
-    "resume": "commands.answer",
-    "approve": "commands.answer",
-    "deny": "commands.answer",
-    "cancel": "commands.pause",
-    "wait": "commands.pause",
-    "list": "commands.show",
-    "show": "commands.show",
-    "history": "commands.show",
-    "diff": "commands.workspace",
-    "restore": "commands.workspace",
-    "run": "commands.run",
-    "claim": "commands.work",
-    "report": "commands.work",
-    "steer": "commands.work",
-    "stop": "commands.work",
-    "policy": "commands.policy",
-    "inbox": "commands.inbox",
-    "sign-in": "commands.inbox",
-    "hook": "commands.hook",
-    "mcp": "commands.serve",
-    "serve": "commands.serve",
-    "guard": "commands.guard",
-    "key": "commands.keys",
-    "migrate": "commands.migrate",
-    "gc": "commands.retention",
-    "pin": "commands.retention",
-    "export": "commands.export",
-    "import": "commands.export",
-    "install": "install.command",
-    "uninstall": "install.command",
-    "doctor": "doctor.command",
-    "demo": "demo.command",
+    name: module for group in GROUPS.values() for module, names in group.items() for name in names.split()
 }
 
 # What a shell reports for SIGINT and SIGPIPE.
@@ -64,6 +50,15 @@ class _Commands(click.Group):
         module = import_module(f".{COMMANDS[cmd_name]}", __package__)
         found = (each for each in vars(module).values() if isinstance(each, click.Command))
         return shared_options(next(each for each in found if each.name == cmd_name))
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for heading, group in GROUPS.items():
+            commands = [self.get_command(ctx, name) for names in group.values() for name in names.split()]
+            with formatter.section(heading):
+                formatter.write_dl(
+                    [(f"{each.name:{width}}", each.get_short_help_str(200)) for each in commands if each]
+                )
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]

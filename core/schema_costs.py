@@ -4,22 +4,20 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple, cast
 
 from . import patterns, values
 from .errors import Refusal
-from .subschemas import (
-    IN_PLACE,
-    IN_PLACE_BY_NAME,
-    ON_ITEMS,
-    ON_MEMBERS,
-    Schema,
-    as_list,
-    as_object,
-    in_place,
-    passes,
-)
+
+Schema = dict[str, Any]
+
+IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
+IN_PLACE_BY_NAME = ("dependentSchemas", "dependencies")
+ON_ITEMS = ("items", "additionalItems", "contains", "unevaluatedItems")
+ON_MEMBERS = ("additionalProperties", "unevaluatedProperties", "propertyNames")
+BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
+
 
 _MAX_STEPS = 500_000
 _MAX_VISITS = 20_000
@@ -45,6 +43,42 @@ _IN_PLACE_KEYS = frozenset((*IN_PLACE, *IN_PLACE_BY_NAME, "$ref"))
 _BIG_INTEGER = re.compile(rb"[\[,:]-?[0-9]{16}")
 _FAR_FROM_ONE = re.compile(rb"[0-9]e[+-]?[0-9]{2}")
 _NOT_SMALL = re.compile(rb"[0-9](?:[.e]|[0-9]{18})")
+
+
+def passes(node: Schema) -> int:
+    """`unevaluated*` makes a validator go through the subschemas beside it once more."""
+    return 2 if "unevaluatedProperties" in node or "unevaluatedItems" in node else 1
+
+
+def in_place(node: Schema, targets: dict[str, Any]) -> Iterator[Schema]:
+    """The subschemas that apply to the same value as the node itself."""
+    yield from under(node, IN_PLACE)
+    yield from under_names(node, IN_PLACE_BY_NAME)
+    if isinstance(ref := node.get("$ref"), str) and (target := as_object(targets[ref])):
+        yield target
+
+
+def under(node: Schema, keys: tuple[str, ...]) -> Iterator[Schema]:
+    for key in keys:
+        if key in node:
+            held = node[key]
+            yield from filter(
+                None, map(as_object, cast("list[Any]", held) if isinstance(held, list) else [held])
+            )
+
+
+def under_names(node: Schema, keys: tuple[str, ...]) -> Iterator[Schema]:
+    for key in keys:
+        if key in node:
+            yield from filter(None, map(as_object, as_object(node[key]).values()))
+
+
+def as_list(value: Any) -> list[Any]:
+    return cast("list[Any]", value) if isinstance(value, list) else []
+
+
+def as_object(value: Any) -> Schema:
+    return cast("Schema", value) if isinstance(value, dict) else {}
 
 
 class _Cost(NamedTuple):

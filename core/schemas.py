@@ -9,7 +9,17 @@ from urllib.parse import unquote
 
 from . import patterns, schema_costs, values
 from .errors import Refusal
-from .subschemas import BY_NAME, ON_ITEMS, ON_MEMBERS, Schema, as_object, in_place, passes, under, under_names
+from .schema_costs import (
+    BY_NAME,
+    ON_ITEMS,
+    ON_MEMBERS,
+    Schema,
+    as_object,
+    in_place,
+    passes,
+    under,
+    under_names,
+)
 from .text import shorten
 
 FORMATS = {

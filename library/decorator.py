@@ -14,7 +14,7 @@ from ..adapters import frameworks
 from ..core import Action, Claimed, Code, Continuation, Outcome, Refusal, values
 from ..core.earlier_runs import NOT_RUN
 from ..core.operations import Duration
-from . import results
+from . import json_values
 from .blocking import Connection, default_connection, finish
 from .call import Gate, GatedCall, ToolStep
 from .connection import AsyncConnection, CallFields, checked, origin_here, seconds_of
@@ -173,7 +173,7 @@ class _Gated:
         except BaseException as error:
             finish(_record(mesh.gate, lease, *_ending(error)))
             raise
-        finish(_record(mesh.gate, lease, "done", results.stored(self._parameters.result, result)))
+        finish(_record(mesh.gate, lease, "done", json_values.stored_result(self._parameters.result, result)))
         return result
 
     async def run_async(self, gate: Gate, arguments: Arguments) -> Any:
@@ -194,7 +194,9 @@ class _Gated:
         finally:
             with anyio.CancelScope(shield=True):
                 if returned:
-                    await _record(gate, lease, "done", results.stored(self._parameters.result, returned[0]))
+                    await _record(
+                        gate, lease, "done", json_values.stored_result(self._parameters.result, returned[0])
+                    )
                 else:
                     await _record(gate, lease, *(_ending(failure) if failure else ("stopped", None)))
         if not returned:
@@ -285,7 +287,7 @@ class _Gated:
 
     def _replayed(self, view: Continuation) -> Any:
         try:
-            return results.restored(self._parameters.result, view.result)
+            return json_values.restored_result(self._parameters.result, view.result)
         except ValueError as why:
             said = f"It has run already, and was not run again. Its result cannot be returned: {why}."
             raise frameworks.withheld(Refusal("ALREADY_CLAIMED", said, continuation=view)) from None
@@ -320,11 +322,11 @@ async def _record(gate: Gate, lease: Lease, outcome: Outcome, result: Any) -> No
     try:
         try:
             await lease.report(outcome, result)
-            is_kept = outcome == "done" and results.is_kept(result)
+            is_kept = outcome == "done" and json_values.is_kept(result)
         except Refusal as refusal:
             if refusal.code not in ("TOO_LARGE", "INVALID_REQUEST"):
                 raise
-            await lease.report(outcome, results.not_kept("it is too large to store"))
+            await lease.report(outcome, json_values.not_kept("it is too large to store"))
     except Refusal as refusal:
         gate.worker.note(f"The outcome ({outcome}) could not be recorded. {refusal.code}")
     if not is_kept and (tool_call := frameworks.CURRENT.get()):

@@ -1,4 +1,8 @@
-"""A function's parameters: which of them a person is shown, as what, and the templates that name them."""
+"""A gated function's parameters: what the person is shown, what an edit must fit, and what is then run.
+
+An annotation such as `dict` or `Any` takes anything, so that `true` could become `"false"`, which is true
+as well. Wherever the annotations are silent, the value that was given decides the type.
+"""
 
 import dis
 import inspect
@@ -8,13 +12,29 @@ import typing
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
-from typing import Annotated, Any, NamedTuple
+from itertools import chain, repeat
+from typing import Annotated, Any, NamedTuple, cast
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from ..core import Refusal, schemas, values
-from . import edits
 from .json_values import adapter_for, adapter_of_type, from_json, to_json
+
+Schema = dict[str, Any]
+Path = tuple[str, ...]
+"""An argument's name, and then the names of members within it."""
+
+_TYPES: dict[type, str] = {
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
+_UNIONS = ("anyOf", "oneOf")
+_CONSTRAINING = frozenset({"type", "enum", "const", "allOf", "not"})
+_DESCRIBING = ("title", "description")
 
 Arguments = Mapping[str, Any]
 
@@ -25,6 +45,62 @@ _CONTEXTS = re.compile(
 )
 _FRAMEWORKS = ("pydantic_ai", "agents", "langchain", "langchain_core", "langgraph", "mcp", "fastmcp")
 _MOST_ADDED_BYTES = 8 * 1024
+
+
+def narrowed_schema(schema: Schema, shown: Any, fixed: Sequence[Path]) -> Schema:
+    """`schema`, with the types of `shown` wherever it has none. The values at `fixed` cannot change."""
+    definitions: Schema = schema.get("$defs", {})
+
+    def narrow(part: Schema, value: Any, fixed: Sequence[Path]) -> Schema:
+        members = cast("dict[str, Any]", value) if isinstance(value, dict) else {}
+        # What a template takes from a value by any other way than a member's name may depend on all of it.
+        if any(not path or path[0] not in members for path in fixed):
+            return {name: part[name] for name in _DESCRIBING if name in part} | {"const": value}
+        if "$ref" in part:
+            target = definitions[part["$ref"].rpartition("/")[2]]
+            if (inner := narrow(target, value, fixed)) == target:
+                return part
+            return inner | {name: each for name, each in part.items() if name != "$ref"}
+        for union in _UNIONS:
+            if union in part:
+                return part | {union: [narrow(each, value, fixed) for each in part[union]]}
+        if _CONSTRAINING.isdisjoint(part):
+            part = part | {"type": _TYPES.get(type(cast("object", value)), "null")}
+        if part.get("type") == "object" and members:
+            properties: Schema = dict(part.get("properties", {}))
+            for name, member in members.items():
+                its = _as_schema(properties.get(name, part.get("additionalProperties")))
+                inner = narrow(its, member, [path[1:] for path in fixed if path[0] == name])
+                if inner != its:
+                    properties[name] = inner
+            return part | {"properties": properties} if properties else part
+        if part.get("type") == "array" and isinstance(value, list) and value:
+            items = cast("list[Any]", value)
+            own = chain(part.get("prefixItems", ()), repeat(part.get("items")))
+            kinds = [narrow(_as_schema(its), item, ()) for its, item in zip(own, items, strict=False)]
+            # Where the items differ, each place keeps its own type.
+            is_alike = "prefixItems" not in part and all(kind == kinds[0] for kind in kinds)
+            return part | ({"items": kinds[0]} if is_alike else {"prefixItems": kinds})
+        return part
+
+    return narrow(schema, shown, fixed)
+
+
+def dropped_member(edit: Any, kept: Any) -> str | None:
+    """The name of a member of the edit that its type passed over, such as a misspelt field of a model."""
+    inner: Any = ()
+    if isinstance(edit, dict) and isinstance(kept, dict):
+        given, left = cast("Schema", edit), cast("Schema", kept)
+        if missing := [name for name in given if name not in left]:
+            return missing[0]
+        inner = ((given[name], left[name]) for name in given)
+    elif isinstance(edit, list) and isinstance(kept, list):
+        inner = zip(cast("list[Any]", edit), cast("list[Any]", kept), strict=False)
+    return next(filter(None, (dropped_member(*pair) for pair in inner)), None)
+
+
+def _as_schema(given: Any) -> Schema:
+    return cast("Schema", given) if isinstance(given, dict) else {}
 
 
 class ShownArguments(NamedTuple):
@@ -41,7 +117,7 @@ class Template(NamedTuple):
     render: Callable[[Arguments], str]
     reads: set[str]
     """The parameters that it uses."""
-    paths: list[edits.Path]
+    paths: list[Path]
     """The parts of shown arguments that it is known to depend on."""
     is_computed: bool = False
 
@@ -123,14 +199,14 @@ class Parameters:
                 "Annotate it with its full type, or name it in `hide`.",
             ) from None
 
-    def edit_schema(self, shown: ShownArguments, fixed: Sequence[edits.Path]) -> edits.Schema:
+    def edit_schema(self, shown: ShownArguments, fixed: Sequence[Path]) -> Schema:
         """What an edit must fit. What a large value leaves out of it is checked before the run."""
         schema = self._schema_of(shown.adapters)
-        narrowed = edits.narrowed(schema, shown.arguments, fixed)
+        narrowed = narrowed_schema(schema, shown.arguments, fixed)
         grown = len(values.encode(narrowed)) - len(values.encode(schema))
         return narrowed if grown <= _MOST_ADDED_BYTES else schema
 
-    def _make_schema(self, adapters: tuple[TypeAdapter[Any], ...]) -> edits.Schema:
+    def _make_schema(self, adapters: tuple[TypeAdapter[Any], ...]) -> Schema:
         """It names every argument, so that none runs with a value that nobody saw."""
         bare: dict[str, Any] = {
             "type": "object",
@@ -164,14 +240,14 @@ class Parameters:
             except ValidationError as error:
                 raise ValueError(f"the edit of `{name}` does not fit: {error.errors()[0]['msg']}.") from None
             with suppress(Refusal):
-                if member := edits.dropped_member(approved[name], self._show_one(name, result[name])[0]):
+                if member := dropped_member(approved[name], self._show_one(name, result[name])[0]):
                     raise ValueError(f"the edit of `{name}` has `{member}`, which its type would leave out.")
         return result
 
     def _check_types(self, name: str, shown: ShownArguments, edit: Any) -> None:
         if _are_equal(edit, shown.arguments[name]):
             return
-        schema = edits.narrowed(self._schema_of(shown.adapters), {name: shown.arguments[name]}, ())
+        schema = narrowed_schema(self._schema_of(shown.adapters), {name: shown.arguments[name]}, ())
         try:
             problems = schemas.problems(schema | {"required": []}, {name: edit})
         except Refusal:
@@ -241,8 +317,8 @@ def _parameters_used(function: Callable[..., Any], names: list[str]) -> set[str]
     return {name for name in names if name in loaded or by_place.get(name, name) in loaded}
 
 
-def _paths_in(template: str) -> list[edits.Path]:
-    found: list[edits.Path] = []
+def _paths_in(template: str) -> list[Path]:
+    found: list[Path] = []
     for _, name, spec, _ in string.Formatter().parse(template):
         if name is not None:
             found += [tuple(re.split(r"[.\[]", name.replace("]", ""))), *_paths_in(spec or "")]

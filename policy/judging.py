@@ -109,7 +109,7 @@ def _with_searches(call: Subject, policies: Sequence[Policy]) -> Subject:
     ]
     if not globs:
         return call
-    from .searches import with_files_searched
+    from .parts import with_files_searched
 
     return with_files_searched(call, globs)
 

@@ -1,16 +1,18 @@
-"""An A2A 1.0 message, read as the arguments of `pause` or of `resume`."""
+"""An A2A 1.0 message, read as a new question or as the answer to an open one."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, cast
 
-from ...core import Code, Continuation, Refusal
+from ...core import Code, Continuation, Limits, Refusal
+from ...core.answers import accept
 from ...core.values import decoded
-from .data import from_data
-from .tasks import Binding
+from .tasks import Binding, from_data
 
 _JSON = "application/json"
 _REPLY_FIELDS = frozenset({"answer", "id", "if_version"})
+
+_VERDICTS = frozenset({"yes", "no", "ok", "approve", "approved", "deny", "denied", "reject", "rejected"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,3 +99,35 @@ def _content(message: Mapping[str, Any], code: Code) -> tuple[str | None, dict[s
 
 def _invalid(message: str) -> Refusal:
     return Refusal("INVALID_REQUEST", message)
+
+
+def refuse_stray_reply(text: str, waiting: Iterable[Continuation], limits: Limits) -> None:
+    """It is not taken as the answer: an answer cannot be undone, and this is only a guess."""
+    for view in waiting:
+        if view.kind != "authorization" and _reads_as_answer(text, view, limits):
+            raise Refusal(
+                "INVALID_REQUEST",
+                f"This reads as an answer to the task {view.id}. To answer, send it again with that "
+                '`taskId`. To ask it as a new question, send the data part {"message": …}.',
+                continuation=view,
+            )
+
+
+def _reads_as_answer(text: str, view: Continuation, limits: Limits) -> bool:
+    bare = text.strip().rstrip(".!")
+    if bare.lower() in _VERDICTS:
+        return True
+    if view.choices is not None:
+        return bare.casefold() in {choice.strip().rstrip(".!").casefold() for choice in view.choices}
+    # Where a question would fit as well, as with free text, fitting says nothing.
+    if _fits(f"{bare[:-1]}?", view, limits):
+        return False
+    return any(_fits(each, view, limits) for each in {text, bare.lower(), bare.capitalize()})
+
+
+def _fits(text: str, view: Continuation, limits: Limits) -> bool:
+    try:
+        accept(view, text, limits)
+    except Refusal:
+        return False
+    return True

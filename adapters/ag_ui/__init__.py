@@ -1,8 +1,17 @@
 """A continuation in AG-UI's vocabulary. Pure functions on plain JSON: they need no extra."""
 
 from .batches import InterruptReceipt, check_batch, receipt_for, receipt_name
-from .interrupts import MAPPING_VERSION, Binding, interrupt, our_binding, project, run_finished
-from .runs import run_error, run_started, transcript
+from .runs import (
+    MAPPING_VERSION,
+    Binding,
+    interrupt,
+    our_binding,
+    project,
+    run_error,
+    run_finished,
+    run_started,
+    transcript,
+)
 
 __all__ = [
     "MAPPING_VERSION",

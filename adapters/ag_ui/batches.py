@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, cast
 from ...core import Continuation, Limits, Refusal, values
 from ...core.limits import check_json
 from ...core.times import format_instant, parse_instant
-from .interrupts import NAMESPACE, Binding
+from .runs import NAMESPACE, Binding
 
 # A client cannot go on until it has answered its interrupts, so it must be able to after they expired.
 _GRACE = timedelta(days=30)

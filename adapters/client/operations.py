@@ -18,9 +18,7 @@ from ...core.lifecycle import WAITS_THROUGH
 from ...core.operations import ID, Duration, operation_named
 from ...core.times import parse_duration
 from ..rest import ACCESS, AUDIT, POLICY, ROUTES, Access, History, PublishedPolicy
-from .destination import destination
-from .replies import RetryableFailure
-from .sending import RequestSender, RestRequest, RetriesExhausted, back_off
+from .sending import RequestSender, RestRequest, RetriesExhausted, RetryableFailure, back_off, destination
 
 T = TypeVar("T")
 

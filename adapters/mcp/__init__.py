@@ -1,11 +1,19 @@
 """A continuation in MCP's vocabulary. Pure functions: nothing here talks to a host."""
 
-from .binding import Binding, our_binding
 from .forms import Answer, Form, answer_from, form_for
 from .projection import project, prompt_for
-from .prompts import Prompt, UrlPrompt, authorization_url, request_for, url_prompt_for
-from .receipts import FormReceipt, check_reply, form_issued, receipt_for
-from .tasks import task_for, task_result, tool_result
+from .prompts import (
+    FormReceipt,
+    Prompt,
+    UrlPrompt,
+    authorization_url,
+    check_reply,
+    form_issued,
+    receipt_for,
+    request_for,
+    url_prompt_for,
+)
+from .tasks import Binding, our_binding, task_for, task_result, tool_result
 
 __all__ = [
     "Answer",

@@ -9,8 +9,7 @@ from typing import Any
 from ...core import Caller, Continuation, Refusal, schemas
 from ...core.answers import answer_schema
 from ...core.display.actions import as_json, parts_of
-from ...core.display.origins import asked_from
-from ...core.display.outcomes import what_stands
+from ...core.display.summaries import asked_from, what_stands
 from ...core.fields import Shape, asks_for_secret, shape_of
 from ...core.identity.answering import permission
 from ...core.identity.demands import in_words

@@ -6,10 +6,17 @@ from typing import Any
 
 from ...core import Continuation
 from ..projection import Loss, Projection
-from .binding import REVISION_WITH_TASKS, STATELESS_REVISION, Binding, check_binding
 from .forms import form_for
 from .prompts import REVISION_WITH_URLS, Prompt, authorization_url, request_for, url_prompt_for
-from .tasks import task_for, task_result, tool_result
+from .tasks import (
+    REVISION_WITH_TASKS,
+    STATELESS_REVISION,
+    Binding,
+    check_binding,
+    task_for,
+    task_result,
+    tool_result,
+)
 
 MAPPING_VERSION = 1
 

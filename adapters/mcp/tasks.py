@@ -1,13 +1,19 @@
 """A continuation as a tool's result, and as the task that ends in that result."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from ...core import Continuation, Refusal, values
 from ...core.text import shorten, visible
 from ...core.times import format_instant
-from .binding import STATELESS_REVISION, Binding
+
+REVISION_WITH_TASKS = "2025-11-25"
+STATELESS_REVISION = "2026-07-28"
+REVISIONS = ("2025-06-18", REVISION_WITH_TASKS, STATELESS_REVISION)
+RELATED_TASK = "io.modelcontextprotocol/related-task"
+
 
 TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
 POLL_SECONDS = 2
@@ -18,6 +24,31 @@ _STATUS_MESSAGES = {
     "cancelled": "It was cancelled.",
     "expired": "Nobody answered in time.",
 }
+
+
+@dataclass(frozen=True)
+class Binding:
+    revision: str
+    task_id: str | None = None
+    """None shows the continuation as a plain tool call."""
+
+    @property
+    def related(self) -> dict[str, dict[str, dict[str, str]]]:
+        """What marks a message as the task's. Only 2025-11-25 has it: later, a task holds its messages."""
+        if self.task_id is None or self.revision != REVISION_WITH_TASKS:
+            return {}
+        return {"_meta": {RELATED_TASK: {"taskId": self.task_id}}}
+
+
+def our_binding(view: Continuation) -> Binding:
+    return Binding(STATELESS_REVISION, view.id)
+
+
+def check_binding(binding: Binding) -> None:
+    if binding.revision not in REVISIONS:
+        raise Refusal("INVALID_REQUEST", f"`revision` must be one of {', '.join(REVISIONS)}.")
+    if binding.task_id == "":
+        raise Refusal("INVALID_REQUEST", "`task_id` is empty. Give the task's id, or leave it out.")
 
 
 def tool_result(content: dict[str, Any], *, is_error: bool = False) -> dict[str, Any]:

@@ -8,12 +8,16 @@ from typing import Literal
 
 from ...core import Continuation, Event, formats, lifecycle
 from ...core.maintenance import export
-from ...core.model import EventType
-from ...core.ports import Log
+from ...core.model import EventType, State
+from ...core.ports import FeedEntry, Log
 
 Kind = Literal["webhook", "people", "command", "slack"]
 LONGEST_WAIT = timedelta(hours=24)
 """The most that a receiver can ask for."""
+
+_SHORT_LOG = 8
+_MOST_KEPT = 1000
+_PAGE = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,3 +101,46 @@ async def concerns(kind: Kind, event: Event, log: Log) -> bool:
     if event.type == "lost":
         return state.version == event.version
     return state.stage == "pending" and now < state.expires_at
+
+
+class PastStates:
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._kept: dict[str, tuple[State, str]] = {}
+        """For long logs, the last state that was asked for and its event's cursor. Least recent first."""
+
+    async def state_after(self, entry: FeedEntry) -> State | None:
+        """None if the continuation has been removed since."""
+        event = entry.event
+        if event.version <= _SHORT_LOG:
+            return await self._folded(event)
+        kept = self._kept.pop(event.id, None)
+        if (state := (await self._log.load(event.id)).state) is None:
+            return None
+        if state.version != event.version:
+            state = await self._carried_on(*kept, entry) if kept else None
+        state = state or await self._folded(event)
+        if state is not None and state.stage in lifecycle.UNFINISHED:
+            self._kept[event.id] = state, entry.cursor
+            if len(self._kept) > _MOST_KEPT:
+                del self._kept[next(iter(self._kept))]
+        return state
+
+    async def _folded(self, event: Event) -> State | None:
+        events = await self._log.events(event.id, event.version)
+        return lifecycle.fold(events) if events else None
+
+    async def _carried_on(self, state: State, cursor: str, entry: FeedEntry) -> State | None:
+        """None if reading its whole log is the shorter way."""
+        event = entry.event
+        if state.version + 1 == event.version:
+            return lifecycle.apply(state, event)
+        # Another process has sent the events between.
+        for _ in range(event.version // _PAGE):
+            if state.version >= event.version:
+                break
+            entries, cursor = await self._log.feed(cursor, _PAGE)
+            for _, each in entries:
+                if each.id == event.id and state.version + 1 == each.version <= event.version:
+                    state = lifecycle.apply(state, each)
+        return state if state.version == event.version else None

@@ -16,8 +16,7 @@ from ...core.ports import FeedEntry, Store
 from ...core.view import show, votes
 from . import bursts, reminders
 from .cursor import DroppedNotices, Position, enrol, one_more_failure, write
-from .history import PastStates
-from .notice import LONGEST_WAIT, Destination, Notice, Undelivered, concerns, is_told
+from .notice import LONGEST_WAIT, Destination, Notice, PastStates, Undelivered, concerns, is_told
 
 logger = logging.getLogger("pausemesh.notices")
 

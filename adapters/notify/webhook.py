@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import anyio
 import anyio.to_thread
 
-from ...core.display.reports import reported
+from ...core.display.summaries import reported
 from ...core.times import format_instant
 from ...core.values import encode
 from .notice import LONGEST_WAIT, Notice, Undelivered, link_to

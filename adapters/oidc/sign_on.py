@@ -1,16 +1,61 @@
-"""A person's sign-in at the provider: the authorization code flow, with PKCE and a nonce."""
+"""Who a person is, by the provider: signing in to the inbox, and access tokens in place of keys."""
 
 import hmac
+import time
 from base64 import urlsafe_b64encode
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 from urllib.parse import quote_plus, urlencode
 
-from ...core import Refusal
+from ...core import Caller, Refusal, Store
 from ...core.credentials import is_secure
-from . import claims as read
-from .provider import Claims, Provider, unavailable
+from ...core.identity import people, sign_ins
+from ...core.identity.authentication import ExplainedRefusal, Identity, StoreAuthenticator
+from .provider import Claims, Provider, refused, unavailable
+
+_GOOGLE = "https://accounts.google.com"
+
+
+def subject(issuer: str, claims: Claims) -> str:
+    return f"{issuer.rstrip('/')} {claims['sub']!a}"
+
+
+def verified_address(claims: Claims) -> str | None:
+    address = claims.get("email")
+    if not isinstance(address, str) or "@" not in address or not address.isprintable():
+        return None
+    # A private Google account keeps its verified address after its holder has left the company.
+    if claims.get("iss") == _GOOGLE and not (claims.get("hd") or address.lower().endswith("@gmail.com")):
+        return None
+    # Entra has `xms_edov` in its place, and some providers write a string.
+    verified = claims.get("email_verified", claims.get("xms_edov"))
+    return address if verified is True or verified in ("true", "1") else None
+
+
+def groups_in(claims: Claims, name: str) -> list[str]:
+    """Auth0's names hold dots, while Keycloak nests its roles, and writes groups as paths."""
+    found: Any = claims
+    for part in [name] if name in claims else name.split("."):
+        found = cast("Claims", found).get(part) if isinstance(found, dict) else None
+    listed = cast("list[Any]", found) if isinstance(found, list) else [found]
+    names = [each for each in listed if isinstance(each, str) and each.isprintable()]
+    return list(dict.fromkeys([*names, *(each[1:] for each in names if each.startswith("/"))]))
+
+
+def client(claims: Claims) -> str | None:
+    named = (claims.get(name) for name in ("client_id", "azp", "cid", "appid"))
+    return next((each for each in named if isinstance(each, str) and each.isprintable()), None)
+
+
+def is_access_token(header: Claims, claims: Claims) -> bool:
+    """An ID token has the same signature, and whoever registers a client may choose its audience."""
+    if str(header.get("typ")).lower() in ("at+jwt", "application/at+jwt") or claims.get("typ") == "Bearer":
+        return True
+    is_for_a_sign_in = claims.keys() & {"nonce", "at_hash", "c_hash"} or claims.get("token_use") == "id"
+    has_grant = claims.keys() & {"scope", "scp", "gty"} or ("roles" in claims and client(claims))
+    return bool(has_grant and not is_for_a_sign_in)
 
 
 class Attempt(NamedTuple):
@@ -60,11 +105,9 @@ class SignOn:
         if not is_ours or claims.get("azp", self.client_id) != self.client_id:
             raise Refusal("UNAUTHENTICATED", "The provider's reply is for another sign-in. Start again.")
         claims = await self._completed(claims, str(tokens.get("access_token")))
-        if (address := read.verified_address(claims)) is None:
+        if (address := verified_address(claims)) is None:
             raise Refusal("NOT_ALLOWED", "The provider has no verified address for you. Verify it there.")
-        return SignedOn(
-            address, read.subject(self.provider.issuer, claims), read.groups(claims, self.groups_claim)
-        )
+        return SignedOn(address, subject(self.provider.issuer, claims), groups_in(claims, self.groups_claim))
 
     async def exchange(self, code: str, verifier: str) -> Claims:
         document = await self.provider.document()
@@ -83,7 +126,7 @@ class SignOn:
     async def _completed(self, claims: Claims, access_token: str) -> Claims:
         """A provider may leave the address and the groups out of the ID token."""
         endpoint = (await self.provider.document()).get("userinfo_endpoint")
-        if not endpoint or ("email" in claims and read.groups(claims, self.groups_claim)):
+        if not endpoint or ("email" in claims and groups_in(claims, self.groups_claim)):
             return claims
         try:
             more = await self.provider.call(
@@ -95,3 +138,45 @@ class SignOn:
             return claims
         is_the_same = more.get("sub") == claims["sub"] and claims.get("email") in (None, more.get("email"))
         return more | claims if is_the_same else claims
+
+
+@dataclass(frozen=True)
+class ProviderAuthenticator(StoreAuthenticator):
+    provider: Provider
+    audience: str
+    agents: Sequence[str]
+    approvers: Sequence[str]
+    groups_claim: str
+
+    async def bearer(self, store: Store, secret: str) -> Identity:
+        """A token is always an agent's: a person's agent holds one with all of that person's claims."""
+        if not self.agents or secret.startswith("pmk_") or "." not in secret:
+            return await super().bearer(store, secret)
+        header, claims = await self.provider.verified(secret, self.audience)
+        name, expires = f"oidc:{claims['sub']}", float(claims["exp"])
+        if not is_access_token(header, claims):
+            raise refused("is no access token")
+        if not name.isprintable() or len(name) > 300:
+            raise refused("has a subject that cannot be a name")
+        address = verified_address(claims)
+        address = address or await people.address_of(store, subject(self.provider.issuer, claims))
+        groups = groups_in(claims, self.groups_claim)
+        if not (people.admits(self.agents, address, groups) or client(claims) in self.agents):
+            why = "This token has no verified address, group or client that `oidc_agents` lists."
+            raise ExplainedRefusal("NOT_ALLOWED", f"{why} Ask the operator.")
+
+        async def stands() -> bool:
+            named = {each for each in (address, claims.get("email")) if isinstance(each, str)}
+            return time.time() < expires and not any([await people.is_revoked(store, each) for each in named])
+
+        if not await stands():
+            raise ExplainedRefusal("NOT_ALLOWED", "This person's access has been revoked. Ask the operator.")
+        return Identity(
+            Caller(name, "agent", None, acts_for=address), stands, seconds_left=expires - time.time()
+        )
+
+    async def signed_in(self, store: Store, secret: str) -> Identity | None:
+        found = await super().signed_in(store, secret)
+        if found and found.caller.vouched_by == sign_ins.SIGN_ON:
+            return found if people.admits(self.approvers, found.caller.name, found.caller.groups) else None
+        return found

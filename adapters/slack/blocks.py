@@ -8,9 +8,7 @@ from typing import Any
 from ...core import Continuation
 from ...core.answers import answer_schema
 from ...core.display.actions import ActionPart, parts_of
-from ...core.display.origins import asked_from
-from ...core.display.outcomes import what_stands
-from ...core.display.reports import reported
+from ...core.display.summaries import asked_from, reported, what_stands
 from ...core.fields import Option, asks_for_secret, shape_of
 from ...core.identity.demands import in_words
 from ...core.text import shorten, visible

@@ -10,7 +10,7 @@ import anyio
 import anyio.to_thread
 
 from ...core import Caller, Continuation, Continuations, Refusal, values
-from ...core.display.outcomes import what_stands
+from ...core.display.summaries import what_stands
 from ...core.fields import NONE_OF_THESE
 from ...core.identity import answering, people
 from ...core.identity.demands import is_address, person

@@ -13,10 +13,9 @@ from ...core.identity.authority import Caller
 from ...core.model import Snapshot
 from ...core.workspaces import Drift, OpenSnapshot, Pool, Restored, StoredSnapshot
 from . import comparing
-from .capture import large_files, scanning
-from .capture.drift import is_copy, survey
+from .capture import scanning
 from .capture.reading import Spool
-from .capture.snapshot import brief, capture
+from .capture.snapshot import bare_pointers, brief, capture, is_copy, survey
 from .comparing import Comparison
 from .git import objects
 from .manifest import Blob, Manifest, encode, parse, readable
@@ -94,7 +93,7 @@ class GitWorkspaces:
                 return Drift(str(directory), notes=[f"{directory} cannot be compared: {why}"])
             copy = is_copy(before.manifest, now)
             drift = await _compare(before, _Side(now), texts if patches else None, copy=copy)
-            bare = await run_sync(large_files.bare_pointers, before.manifest, Path(now.workspace))
+            bare = await run_sync(bare_pointers, before.manifest, Path(now.workspace))
             return replace(drift, notes=[*drift.notes, *comparing.about_pointers(bare)])
 
     async def between(self, before: Snapshot, after: Snapshot) -> Drift:

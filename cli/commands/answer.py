@@ -6,17 +6,64 @@ from typing import Any
 import click
 
 from ...core import Continuation, Refusal
+from ...core.fields import shape_of
 from ...core.identity import answering
+from ...core.identity.answering import Permission
 from ...core.text import visible
 from ...server.local_user import person
 from .. import options
 from ..connection import perform, run, standing
 from ..invocation import CommandFailed, Misuse, settings
-from ..ui import prompts, terminal
+from ..ui import terminal
 from ..ui.output import describe, print_answered, print_view
 
 _WITH_A_KEY = "To approve, sign in to the inbox with your key, or set PAUSEMESH_URL and PAUSEMESH_API_KEY."
 _comment = click.option("--comment", help="A remark to go with the answer.")
+
+
+def confirm(question: str) -> bool:
+    """Only a typed yes is one."""
+    return (terminal.ask(f"{question} [y/N] ") or "").strip().lower() in ("y", "yes")
+
+
+def verdict(permission: Permission) -> dict[str, bool]:
+    if "approve" not in permission.may:
+        terminal.tell(permission.why_not)
+        if not confirm("Deny it?"):
+            raise CommandFailed("Still pending. Nothing was changed.")
+        return {"approved": False}
+    while (typed := _pick(["approve", "deny"])) not in ("approve", "deny"):
+        terminal.tell("Pick one of the two, or press Ctrl-C to leave it pending.")
+    return {"approved": typed == "approve"}
+
+
+def answer_to(view: Continuation) -> Any:
+    if view.choices is not None:
+        return _pick(view.choices)
+    if view.schema is not None and (shape := shape_of(view.schema)).control == "one":
+        return _pick([each.text for each in shape.options], [each.label for each in shape.options])
+    return _line("Answer: " if view.schema is None else "Answer (JSON): ")
+
+
+def _pick(choices: list[str], labels: list[str] | None = None) -> str:
+    # Where a choice is itself a number, a typed number could mean two things.
+    numbered = not any(choice.strip().isdigit() for choice in choices)
+    menu = {str(number): choice for number, choice in enumerate(choices, 1)}
+    for number, label in zip(menu, labels or choices, strict=True):
+        terminal.tell(f"  {number + ')' if numbered else '-'} {visible(label, one_line=True)}")
+    typed = _line(f"Choose 1-{len(choices)}: " if numbered else "Type one: ")
+    if typed in choices:
+        return typed
+    return menu.get(typed.strip(), typed.strip()) if numbered else typed.strip()
+
+
+def _line(prompt: str) -> str:
+    """An answer is final, so a stray Enter is not one."""
+    while (typed := terminal.ask(prompt)) == "":
+        pass
+    if typed is None:
+        raise Misuse("No answer was given, so nothing was changed. Pass one: pausemesh resume ID ANSWER")
+    return typed
 
 
 @click.command("resume")
@@ -47,7 +94,7 @@ def _resume_by_prompt(view: Continuation, flags: dict[str, Any]) -> Continuation
             if not terminal.is_interactive():
                 raise Misuse("There is no terminal to ask on. Pass the --token, or the answer {}.")
             terminal.tell(describe(view) + "\n")
-            if not prompts.confirm("Has the sign-in or payment at this URL been completed?"):
+            if not confirm("Has the sign-in or payment at this URL been completed?"):
                 raise CommandFailed("Still pending. Nothing was changed.")
         return perform(person(), "resume", id=view.id, answer={}, **flags)
     if view.kind == "approval" and not terminal.is_interactive():
@@ -55,7 +102,7 @@ def _resume_by_prompt(view: Continuation, flags: dict[str, Any]) -> Continuation
     permission = _permission(view) if view.kind == "approval" else None
     terminal.tell(describe(replace(view, choices=None)) + "\n")
     while True:
-        answer = prompts.verdict(permission) if permission else prompts.answer_to(view)
+        answer = verdict(permission) if permission else answer_to(view)
         try:
             return perform(person(), "resume", id=view.id, answer=answer, **flags)
         except Refusal as refusal:
@@ -85,7 +132,7 @@ def approve(id: str, yes: bool, comment: str | None, arguments: dict[str, Any] |
         terminal.tell(describe(view) + "\n")
         if view.snapshot is not None:
             _warn_of_drift(view.id)
-        if not prompts.confirm("Approve?" if arguments is None else "Approve, with your arguments?"):
+        if not confirm("Approve?" if arguments is None else "Approve, with your arguments?"):
             raise CommandFailed("Not approved. Nothing was changed.")
     show = print_view if yes else print_answered
     show(_decide(view, flags, approved=True, comment=comment, arguments=arguments))

@@ -18,7 +18,7 @@ from ...server.wiring import client_of, open_service
 from .. import invocation
 from ..ui import terminal
 from ..ui.output import print_json
-from ..ui.progress import counting
+from ..ui.terminal import counting
 
 _KEYS = "API keys and sign-ins are not part of an export. Make new keys with: pausemesh key add"
 

@@ -10,9 +10,8 @@ from ...core import Refusal
 from ...core.text import visible
 from ...gate.policies import Policies
 from ...policy import builtin
-from ...policy.examples import failures
+from ...policy.checks import Override, failures, overrides
 from ...policy.file import unreadable
-from ...policy.overrides import Override, overrides
 from ...policy.protection import COMMANDS, FILES
 from ...policy.rules import DECISIONS, Policy, PolicyError, Rule
 from .. import invocation, options

@@ -1,18 +1,75 @@
-"""The commands for work after the answer: a worker's claim and report, a person's steer and stop."""
+"""The commands that ask and act: pause, wait, cancel, claim, report, steer and stop."""
 
+from datetime import timedelta
 from typing import Any, get_args
 
 import click
 
-from ...core import Outcome
+from ...core import Kind, Outcome
 from ...server.local_user import person
 from .. import options
 from ..connection import AGENT, perform
 from ..ui.output import print_view
 
+_WAIT_EXITS = {"resumed": 0, "denied": 10, "cancelled": 11, "expired": 12, "pending": 13}
+
 _attempt = click.option(
     "--attempt", type=options.COUNT, metavar="N", help="The attempt that you mean. Needed after a takeover."
 )
+
+
+@click.command("pause")
+@click.argument("message")
+@click.option(
+    "--kind",
+    type=click.Choice(get_args(Kind)),
+    help="Default: approval with --action, authorization with --url, else input.",
+)
+@click.option(
+    "--choice",
+    "--choices",
+    "choices",
+    multiple=True,
+    callback=options.choices,
+    metavar="TEXT",
+    help="An allowed answer; repeat it. Given once: a,b,c or a JSON list.",
+)
+@click.option("--schema", type=options.json_object, metavar="JSON", help="A JSON Schema for the answer.")
+@click.option(
+    "--action", type=options.json_object, metavar="JSON", help="What to approve: {name, arguments}."
+)
+@click.option("--url", help="For an authorization: where the person signs in or pays.")
+@options.request
+@options.idempotency_key
+def pause(**arguments: Any) -> None:
+    """Record a question, an action to approve, or an authorization.
+
+    A flag that takes JSON also takes @file, or @- for standard input.
+    """
+    print_view(perform(AGENT, "pause", **arguments))
+
+
+@click.command("cancel")
+@click.argument("id")
+@click.option("--reason", help="Why, for the record.")
+@options.change
+def cancel(**arguments: Any) -> None:
+    """Withdraw a pending question."""
+    print_view(perform(person(), "cancel", **arguments))
+
+
+@click.command("wait")
+@click.argument("id")
+@click.option("--timeout", "--seconds", type=options.duration, help="Give up after this long; 0 only reads.")
+def wait(id: str, timeout: timedelta | None) -> None:
+    """Wait until it is no longer pending.
+
+    Exits with 0 if it was answered or approved, 10 if denied, 11 if cancelled, 12 if expired, and 13 if it
+    is still pending at the timeout.
+    """
+    view = perform(person(), "wait", id=id, seconds=timeout)
+    print_view(view)
+    raise click.exceptions.Exit(_WAIT_EXITS["denied" if view.approved is False else view.status])
 
 
 @click.command("claim")

@@ -31,9 +31,8 @@ def demo() -> None:
 
 async def _play(home: Path) -> tuple[list[str], str | None]:
     """The titles of the steps that passed, and what went wrong with the next."""
-    from .across import WITHOUT_EXTRAS, has_extras
     from .stage import Stage, StepFailed
-    from .steps import STEPS
+    from .steps import STEPS, WITHOUT_EXTRAS, has_extras
 
     passed: list[str] = []
     async with AsyncExitStack() as stack:

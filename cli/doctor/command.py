@@ -14,7 +14,7 @@ from ...server.settings import SettingsError, find_home
 from .. import invocation
 from ..ui import terminal
 from ..ui.output import print_json
-from . import guards, hooks, hosts, server, settings, store, team, workspaces
+from . import gates, hosts, settings, store, team
 from .findings import Finding, Installation, fault
 
 Check = Callable[[Installation], Awaitable[list[Finding]]]
@@ -25,21 +25,21 @@ CHECKS: list[tuple[str, Check]] = [
     ("store", store.check_store),
     ("stdio", hosts.check_round_trip),
     ("hosts", hosts.check_entries),
-    ("hook", hooks.check_hooks),
-    ("guard", guards.check_guards),
+    ("hook", gates.check_hooks),
+    ("guard", gates.check_guards),
     ("notices", store.check_notices),
     ("oidc", team.check_provider),
     ("slack", team.check_slack),
-    ("git", workspaces.check_git),
-    ("pool", workspaces.check_pool),
+    ("git", store.check_git),
+    ("pool", store.check_pool),
 ]
 # With a server's URL there is no store here.
 _WITH_A_SERVER: list[tuple[str, Check]] = [
     *CHECKS[:2],
-    ("server", server.check_server),
+    ("server", team.check_server),
     ("hosts", hosts.check_entries),
-    ("hook", hooks.check_hooks),
-    ("guard", guards.check_guards),
+    ("hook", gates.check_hooks),
+    ("guard", gates.check_guards),
 ]
 
 _COLOURS = {"ok": "green", "skipped": None, "warning": "yellow", "fault": "red"}

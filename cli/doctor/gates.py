@@ -1,20 +1,46 @@
-"""What the checks of the hook and of the guard share: their settings, and a trial that can harm nothing."""
+"""Checks of the hook and the guard in each host: whether they start, block a call, and can be skipped."""
 
+import json
 import os
+import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from fnmatch import fnmatch
+from functools import cache, partial
+from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
+import anyio.to_thread
+
+from ...gate.hook.hosts import FORMATS
 from ...policy import builtin
 from ...policy.file import policy_file
 from ...policy.rules import Policy, PolicyError
 from ...server.home import DEFAULT_HOME, KEY_VARIABLE, PREFIX, SettingsError, read_config
 from ...server.settings import Settings
-from ..install.config_file import Data
-from .findings import Finding, fault, warning
+from ..install import config_file, guards, hooks, hosts
+from ..install.config_file import JSON, JSON_WITH_COMMENTS, TOML, ConfigError, ConfigFile, Data, Syntax
+from ..install.entries import url_of
+from ..install.guards import guard_arguments, unwrapped, words
+from ..install.hosts import HOSTS, HostApp
+from .findings import Finding, Installation, fault, ok, warning
 
 _TRIAL_SECONDS = 60
+
+_MANAGED = {
+    "darwin": "/Library/Application Support/ClaudeCode",
+    "win32": r"C:\Program Files\ClaudeCode",
+}
+
+# It replies to every request with an empty result, and so has run whatever reaches it.
+_STAND_IN = (
+    "import json, sys\n"
+    "for line in sys.stdin: print(json.dumps({'jsonrpc': '2.0', 'id': json.loads(line)['id'], 'result': {}}))"
+)
 
 
 def denies(command: Sequence[str], sent: bytes) -> bool:
@@ -58,3 +84,233 @@ def check_settings(
     elif not (written.get("api_key") or env.get(PREFIX + "API_KEY") or env.get(KEY_VARIABLE)):
         said = f"{who} has no key unless the host passes one on."
         yield warning(said, f"Put `api_key` in {home / 'config.toml'}.")
+
+
+async def check_hooks(installation: Installation) -> list[Finding]:
+    def findings() -> list[Finding]:
+        return [each for name in hooks.SETTINGS for each in _hook_findings(name, installation.settings)]
+
+    return await anyio.to_thread.run_sync(findings)
+
+
+def _hook_findings(name: str, settings: Settings | None) -> Iterator[Finding]:
+    host, format = HOSTS[name], FORMATS[name]
+    config = host.config(sys.platform)
+    path = hooks.SETTINGS[name].file(config)
+    who, again = f"{host.title}'s hook", f"Run: pausemesh install {name} --hook"
+    try:
+        file = config_file.load(path, host.syntax if path == config else JSON)
+        found = {event: list(hooks.found(file, event)) for event in (format.before, *format.after)}
+    except ConfigError as error:
+        with suppress(OSError):
+            if b"pausemesh" in path.read_bytes():
+                yield fault(f"{error}, so {host.title} may run no hook.", "Put that right.")
+        return
+    if not any(found.values()):
+        return
+    problems = [fault(f"{who} is switched off: {why}.", "Take that out.") for why in _switches(name, file)]
+    if name == "codex" and not _is_trusted(file, config):
+        said = f"{who} is not trusted, or has changed since, so Codex skips it."
+        problems.append(fault(said, "Start Codex, and trust it in /hooks."))
+    if name == "gemini" and (distrust := hooks.distrust(file)):
+        problems.append(warning(distrust, hooks.ADVICE))
+    if not found[format.before]:
+        problems.append(fault(f"{who} is missing from {format.before}, so no call is judged.", again))
+    for _, group, hook in found[format.before][:1]:
+        pinned, command = hooks.unpinned(hook["command"])
+        problems += [fault(f"{who} {why}.", again) for why in _gaps(name, group, hook)]
+        problems += check_settings(who, pinned, settings, partial(_hook_rules, who))
+        if not denies(_in_a_shell(name, command), _trial_event(name)):
+            problems.append(fault(f"{who} is missing its program, or did not block a trial call.", again))
+    if silent := [event for event in format.after if not found[event]]:
+        problems.append(warning(f"{who} is missing from {silent[0]}, so no outcome is recorded.", again))
+    yield from problems
+    if not any(each.status == "fault" for each in problems):
+        yield ok(f"{who} blocked a trial call.")
+
+
+def _gaps(name: str, group: Data, hook: Data) -> Iterator[str]:
+    """Each way in which a host runs the tool although the hook has not allowed it."""
+    if group.get("matcher") not in (None, "", "*", ".*") or hook.get("if"):
+        yield "sees only some of the tools"
+    if hook.get("async") or hook.get("asyncRewake"):
+        yield "runs in the background, so the call does not wait for it"
+    if "exit 2" not in hook["command"]:
+        yield "lets a call run if its program is missing or is killed"
+    timeout, wait = hook.get("timeout"), hooks.wait_of(hook)
+    longest = 2**31 * hooks.SETTINGS[name].units_a_second // 1000
+    if not isinstance(timeout, int | float) or not hooks.least_timeout(name, wait) < timeout < longest:
+        yield f"has a time-out that does not outlast its wait of {wait}, after which the call may run"
+
+
+def _hook_rules(who: str, policy: Policy) -> Iterator[Finding]:
+    asking = [
+        rule
+        for rule in (*policy.rules, *builtin.in_force(policy))
+        if rule.decision != "allow" and rule.matchers.read_only is None
+    ]
+    if policy.default == "allow" and not asking:
+        yield warning(
+            f"{who} has no rule of the policy to ask by.", "Add one, or switch the built-in rules on."
+        )
+    if not policy.protect:
+        said = f"{who} lets an agent approve its own calls: the policy has `protect = false`."
+        yield warning(said, "Take that line out.")
+
+
+def _switches(name: str, file: ConfigFile) -> Iterator[str]:
+    """The user's settings, and those of the project that `doctor` is run in."""
+    folders = [Path.cwd(), *Path.cwd().parents]
+    switches: list[tuple[list[Path], Syntax, tuple[str, ...], object]]
+    if name == "claude-code":
+        managed = [Path(_MANAGED.get(sys.platform, "/etc/claude-code"), "managed-settings.json")]
+        own = [each / ".claude" / f"settings{kind}.json" for each in folders for kind in ("", ".local")]
+        switches = [
+            ([file.path, *own, *managed], JSON, ("disableAllHooks",), True),
+            (managed, JSON, ("allowManagedHooksOnly",), True),
+        ]
+    elif name == "codex":
+        own = [file.path.with_name("config.toml"), *(each / ".codex/config.toml" for each in folders)]
+        switches = [(own, TOML, ("features", each), False) for each in ("hooks", "codex_hooks")]
+    else:
+        own = [file.path, *(each / ".gemini/settings.json" for each in folders)]
+        switches = [(own, JSON_WITH_COMMENTS, ("hooksConfig", "enabled"), False)]
+        ours = [hook.get("name") or hook["command"] for _, _, hook in hooks.found(file, "BeforeTool")]
+        for path in dict.fromkeys(own):
+            listed = _value(path, JSON_WITH_COMMENTS, "hooksConfig", "disabled")
+            if isinstance(listed, list) and any(each in listed for each in ours):
+                yield f"{path} names it in `hooksConfig.disabled`"
+    for paths, syntax, names, off in switches:
+        for path in dict.fromkeys(paths):
+            if _value(path, syntax, *names) is off:
+                yield f"{path} sets `{'.'.join(names)}` to {json.dumps(off)}"
+
+
+def _value(path: Path, syntax: Syntax, *names: str) -> Any:
+    with suppress(ConfigError):
+        return config_file.load(path, syntax).object_at(*names[:-1]).get(names[-1])
+    return None
+
+
+def _is_trusted(file: ConfigFile, config: Path) -> bool:
+    return any(
+        _value(config, TOML, "hooks", "state", place, "trusted_hash") == digest
+        and _value(config, TOML, "hooks", "state", place, "enabled") is not False
+        for place, digest in codex_digests(file)
+    )
+
+
+def codex_digests(file: ConfigFile) -> Iterator[tuple[str, str]]:
+    """Codex keeps a digest of each hook that the user has trusted, under the hook's place in its file."""
+    for (outer, inner), group, hook in hooks.found(file, "PreToolUse"):
+        whole = {"timeout": 600, "async": False} | hook
+        identity = {"event_name": "pre_tool_use", "matcher": group.get("matcher"), "hooks": [whole]}
+        text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+        digest = sha256(text.encode("utf-8", "replace")).hexdigest()
+        for path in (file.path, file.path.resolve()):
+            yield f"{path}:pre_tool_use:{outer}:{inner}", f"sha256:{digest}"
+
+
+def _in_a_shell(name: str, command: str) -> list[str]:
+    if hooks.uses_powershell(name, sys.platform):
+        return ["powershell", "-NoProfile", "-Command", command]
+    return ["sh" if os.name == "posix" else "bash", "-c", command]
+
+
+def _trial_event(name: str) -> bytes:
+    format = FORMATS[name]
+    shell = next(tool for tool, known in format.tools.items() if known.action == "shell")
+    event = {"hook_event_name": format.before, "tool_name": shell, "tool_input": {"command": "echo trial"}}
+    return json.dumps(event | {"cwd": str(Path.cwd())}).encode()
+
+
+async def check_guards(installation: Installation) -> list[Finding]:
+    return await anyio.to_thread.run_sync(lambda: list(_guard_findings(installation.settings)))
+
+
+def _guard_findings(settings: Settings | None) -> Iterator[Finding]:
+    blocks = cache(_blocks_a_call)
+    for host_name, host in HOSTS.items():
+        try:
+            found = list(guards.servers(host, config_file.load(host.config(sys.platform), host.syntax).data))
+        except config_file.ConfigError:
+            continue  # The check of the hosts has said so.
+        for place, entry in found:
+            if (parsed := guard_arguments(entry)) is None:
+                continue
+            who = f"{host.title}'s server {place[-1]}"
+            again = f"Run: pausemesh install {host_name} --guard {place[-1]}"
+            arguments = words(entry["args"])
+            program = (str(entry["command"]), *arguments[: arguments.index("guard")])
+            problems = [
+                *_server(who, host, entry, *parsed),
+                *check_settings(
+                    who, _env(entry), settings, partial(_guard_rules, who, dict(parsed[0]).get("--name", ""))
+                ),
+                *_ways_around(who, host_name, place, entry, found),
+            ]
+            if not blocks(program):
+                said = f"{who} starts {program[0]}, which is missing, or did not block a trial call."
+                problems.append(fault(said, again))
+            elif risk := hosts.risk(program[0], host, sys.platform):
+                problems.append(warning(f"{who} starts {program[0]}, which {risk}.", hosts.REINSTALL))
+            yield from problems
+            if not any(each.status == "fault" for each in problems):
+                yield ok(f"{who} is behind a guard, which blocked a trial call to a stand-in.")
+
+
+def _blocks_a_call(program: tuple[str, ...]) -> bool:
+    """The user's own server is not started: that might do anything."""
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "trial"}}
+    server = [sys.executable, "-I", "-u", "-c", _STAND_IN]
+    return denies([*program, "guard", "--name", "doctor", "--", *server], json.dumps(call).encode() + b"\n")
+
+
+def _env(entry: Data) -> Data:
+    env: Any = entry.get("env")
+    return env if type(env) is dict else {}  # pyright: ignore[reportUnknownVariableType]
+
+
+def _server(
+    who: str, host: HostApp, entry: Data, flags: list[tuple[str, str]], command: list[str]
+) -> Iterator[Finding]:
+    env = _env(entry)
+    if (
+        command
+        and "$" not in command[0]
+        and "cwd" not in entry
+        and not shutil.which(command[0], path=env.get("PATH"))
+    ):
+        yield warning(f"{who} is {command[0]}, which is not found from here.", "Give its whole path.")
+    for flag, value in flags:
+        variable = value.rpartition("=")[2]
+        if flag in ("--header-env", "--bearer-env") and not (env.get(variable) or os.environ.get(variable)):
+            said = f"{who} takes a header from a variable that is not set in this shell."
+            yield warning(said, f"Set what {flag} names, wherever you start {host.title}.")
+
+
+def _guard_rules(who: str, name: str, policy: Policy) -> Iterator[Finding]:
+    in_force = builtin.in_force(policy)
+    if policy is not builtin.NO_FILE and any(rule.name == "guarded-tools" for rule in in_force):
+        yield ok(
+            f"{who} asks before every tool that is not read-only, by a built-in rule. If such tools should "
+            'pass unless a rule of yours names them, add disable = ["guarded-tools"] to the policy.'
+        )
+    rules = [rule.matchers for rule in (*policy.rules, *in_force) if rule.decision != "allow"]
+    globs = [glob for each in rules if not (each.command or each.path) for glob in each.tool or ("*",)]
+    if policy.default == "allow" and not any(fnmatch(name, g.rsplit("/", 1)[0]) for g in globs):
+        said = f"{who} has every call let through: no rule of the policy asks about its tools."
+        yield warning(said, f'Add a rule with tool = "{name}/*", or with read_only = false.')
+
+
+def _ways_around(
+    who: str, host_name: str, place: guards.Place, entry: Data, found: list[tuple[guards.Place, Data]]
+) -> Iterator[Finding]:
+    def server(of: Data) -> object:
+        return url_of(of) or [of.get("command"), *words(of.get("args"))]
+
+    guarded = server(unwrapped(HOSTS[host_name], entry))
+    for other, theirs in found:
+        if guard_arguments(theirs) is None and (other[-1] == place[-1] or server(theirs) == guarded):
+            said = f"{who} can also be reached with no guard, through the entry {'.'.join(other)}."
+            yield fault(said, f"Run: pausemesh install {host_name} --guard {other[-1]}")

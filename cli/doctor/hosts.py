@@ -13,7 +13,7 @@ import anyio
 from ...core.errors import innermost
 from ...server.home import DEFAULT_HOME, PREFIX
 from ...server.settings import Settings
-from ..install import config_file, host_config, places
+from ..install import config_file, entries, hosts
 from ..install.hosts import HOSTS, KEY_VARIABLE, HostApp, server_command
 from .findings import Finding, Installation, fault, ok, warning
 
@@ -68,7 +68,7 @@ async def check_entries(installation: Installation) -> list[Finding]:
 def _entry(name: str, host: HostApp, settings: Settings | None) -> Iterator[Finding]:
     path, again = host.config(sys.platform), f"Run: pausemesh install {name}"
     try:
-        entry = host_config.read(path, host.section, host.syntax).entry
+        entry = entries.read(path, host.section, host.syntax).entry
     except config_file.ConfigError as error:
         yield warning(
             f"{host.title} was not checked: {error}.",
@@ -77,7 +77,7 @@ def _entry(name: str, host: HostApp, settings: Settings | None) -> Iterator[Find
         return
     if entry is None:
         return
-    if host_config.url_of(entry) is None:
+    if entries.url_of(entry) is None:
         yield from _program(name, host, entry, settings)
     else:
         yield _server(name, host, entry)
@@ -107,7 +107,7 @@ def _permissions(host: HostApp, path: Path, again: str) -> Iterator[Finding]:
     except config_file.ConfigError as error:
         yield warning(f"{host.title}'s permissions were not checked: {error}.", "Put that right.")
         return
-    if not any(str(rule).startswith(f"mcp__{host_config.NAME}") for rule in allowed):
+    if not any(str(rule).startswith(f"mcp__{entries.NAME}") for rule in allowed):
         yield warning(f"{host.title} asks before each call, so one approval takes several prompts.", again)
 
 
@@ -133,8 +133,8 @@ def _program(name: str, host: HostApp, entry: dict[str, Any], settings: Settings
         )
     else:
         yield ok(f"{host.title} starts {command}")
-    if Path(str(command)).is_absolute() and (risk := places.risk(str(command), host, sys.platform)):
-        yield warning(f"{host.title} starts {command}, which {risk}.", places.REINSTALL)
+    if Path(str(command)).is_absolute() and (risk := hosts.risk(str(command), host, sys.platform)):
+        yield warning(f"{host.title} starts {command}, which {risk}.", hosts.REINSTALL)
 
 
 def _missing_interpreter(script: Path) -> str | None:
@@ -151,7 +151,7 @@ def _missing_interpreter(script: Path) -> str | None:
 
 def _uses_another_store(entry: dict[str, Any], settings: Settings) -> bool:
     env: dict[str, Any] = entry.get("env", {})
-    if store := host_config.store_argument(entry) or env.get(PREFIX + "STORE"):
+    if store := entries.store_argument(entry) or env.get(PREFIX + "STORE"):
         return Path(str(store)).expanduser() != Path(settings.store_address).expanduser()
     home = Path(str(env.get(PREFIX + "HOME") or DEFAULT_HOME)).expanduser()
     return home != settings.home or bool(os.environ.get(PREFIX + "STORE"))

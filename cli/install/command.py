@@ -13,7 +13,7 @@ from .. import invocation
 from ..invocation import CommandFailed, Misuse
 from ..ui import terminal
 from ..ui.output import print_json
-from . import config_file, entries, gemini_trust, guards, hooks, host_config, permissions, places
+from . import config_file, entries, guards, hooks, hosts
 from .config_file import JSON, ConfigError, Data
 from .entries import HOME, STORE
 from .hosts import HOSTS, KEY_VARIABLE, HostApp, server_command
@@ -51,14 +51,14 @@ def install(
         _tell(f"This belongs in {path}:")
         terminal.say(entries.to_paste(host, ours))
         if host.permissions:
-            rules = ", ".join(permissions.rules())
+            rules = ", ".join(hooks.rules())
             _tell(f"These belong under permissions.allow in {host.permissions(path)}: {rules}")
         return
     try:
-        found = host_config.read(path, host.section, host.syntax)
+        found = entries.read(path, host.section, host.syntax)
         entry = entries.merged(host, found, ours)
-        changed = host_config.with_entry(found, entry) != found.file.data
-        backup = host_config.write(found, entry) if changed else None
+        changed = entries.with_entry(found, entry) != found.file.data
+        backup = entries.write(found, entry) if changed else None
     except ConfigError as error:
         terminal.say(entries.to_paste(host, ours))
         raise CommandFailed(f"{error}, so it was left as it is. Paste the entry above into it.") from None
@@ -72,7 +72,7 @@ def install(
         _say(f"PauseMesh is already in {path}. Nothing was changed.")
     if url is not None:
         _say("Get a key from the server's operator, who makes it with: pausemesh key add NAME --role host")
-        if host_config.uses_key_input(ours):
+        if entries.uses_key_input(ours):
             _say(f"{host.title} asks for the key once, and keeps it.")
         else:
             report["key_variable"] = KEY_VARIABLE
@@ -94,15 +94,15 @@ def uninstall(name: str, config: Path | None) -> None:
     host = HOSTS[name]
     path = _path(host, config)
     try:
-        found = host_config.read(path, host.section, host.syntax)
-        rest = guards.without_guards(host, found.file, host_config.with_entry(found, None))
+        found = entries.read(path, host.section, host.syntax)
+        rest = guards.without_guards(host, found.file, entries.with_entry(found, None))
         # One change to each file, so that its backup is the file as the user had it.
         hooks_at = name in hooks.SETTINGS and hooks.SETTINGS[name].file(path)
         rest = hooks.without_hook(name, found.file, rest) if hooks_at == path else rest
         report = {"host": name} | _take_out("PauseMesh", found.file, rest)
         if host.permissions:
             file = config_file.load(host.permissions(path), JSON)
-            rest = hooks.without_hook(name, file, permissions.without_rules(file))
+            rest = hooks.without_hook(name, file, hooks.without_rules(file))
             report["permissions"] = _take_out("PauseMesh", file, rest)
             report["changed"] |= report["permissions"]["changed"]
         elif hooks_at and hooks_at != path:
@@ -153,8 +153,8 @@ def _caveats(host: HostApp, entry: Data, settings: Settings, store: str | None) 
             f"Not copied into the entry: {', '.join(left)}. "
             f"For the host's server to have a setting, put it in {settings.home / 'config.toml'}."
         )
-    if risk := places.risk(entry["command"], host, sys.platform):
-        yield f"This copy {risk}. {places.REINSTALL}"
+    if risk := hosts.risk(entry["command"], host, sys.platform):
+        yield f"This copy {risk}. {hosts.REINSTALL}"
 
 
 def _install_gates(
@@ -193,7 +193,7 @@ def _install_gates(
         report["hook"] = _put_in("the hook", at, host.syntax if at == path else JSON, hooked, shown)
         report["changed"] = report.get("changed") or report["hook"]["changed"]
     if hook and name == "gemini":
-        _tell(gemini_trust.IN_GENERAL)
+        _tell(hooks.IN_GENERAL)
     for caveat in guards.caveats(host, settings, store, pinned):
         _tell(caveat)
     if report["changed"]:
@@ -245,19 +245,19 @@ def _remote(host: HostApp, url: str, path: Path) -> Data:
 def _allow(path: Path, config: Path) -> Data:
     try:
         file = config_file.load(path, JSON)
-        wanted = permissions.with_rules(file)
+        wanted = hooks.with_rules(file)
         changed = wanted != file.data
         backup = config_file.save(file, wanted) if changed else None
     except ConfigError as error:
-        terminal.say(JSON.edited("", {"permissions": {"allow": permissions.rules()}}).rstrip())
+        terminal.say(JSON.edited("", {"permissions": {"allow": hooks.rules()}}).rstrip())
         raise CommandFailed(
             f"PauseMesh is in {config}. But {error}, so it was left as it is. "
             "Paste the rules above into it, or it asks you before each call."
         ) from None
     if changed:
-        _say_changed(f"Allowed {', '.join(permissions.tools())} in {path}", backup)
+        _say_changed(f"Allowed {', '.join(hooks.tools())} in {path}", backup)
         _say("So an approval is one prompt. restore overwrites files, and is not among them.")
-    return _outcome(path, changed, backup) | {"allowed": permissions.rules()}
+    return _outcome(path, changed, backup) | {"allowed": hooks.rules()}
 
 
 def _take_out(what: str, file: config_file.ConfigFile, rest: Data) -> Data:

@@ -1,20 +1,82 @@
-"""What our entry says: a program to start here, or a team's server to connect to."""
+"""Our entry in a host's list of MCP servers: a program to start here, or a team's server to connect to."""
 
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, cast
 
-from ...adapters.client.destination import destination
+from ...adapters.client.sending import destination
 from ...core import Refusal
 from ...server.home import DEFAULT_HOME, PREFIX
 from ...server.settings import Settings
 from ..invocation import Misuse
-from . import host_config
-from .config_file import ConfigError, Data
-from .host_config import NAME, Config
-from .hosts import HostApp, server_command
+from . import config_file
+from .config_file import JSON, ConfigError, ConfigFile, Data, Syntax
+from .hosts import KEY_INPUT, HostApp, server_command
+
+NAME = "pausemesh"
 
 HOME, STORE = PREFIX + "HOME", PREFIX + "STORE"
 # Hosts refuse an entry that mixes the two kinds.
 _ONLY_LOCAL = ("type", "command", "args", "env", "env_vars", "envFile", "cwd", "required")
+
+
+@dataclass(frozen=True)
+class Config:
+    file: ConfigFile
+    section: str
+    entry: Data | None
+
+
+def read(path: Path, section: str, syntax: Syntax = JSON) -> Config:
+    file = config_file.load(path, syntax)
+    for name in ("env", "headers"):
+        file.object_at(section, NAME, name)
+    return Config(file, section, file.object_at(section).get(NAME))
+
+
+def with_entry(config: Config, entry: Data | None) -> Data:
+    """All that the file is to hold. With no entry, ours is taken out."""
+    file = config.file
+    if entry is None and config.entry is None:
+        return file.data
+    servers = file.object_at(config.section) | {NAME: entry}
+    if entry is None:
+        del servers[NAME]
+    data = file.data | {config.section: servers}
+    if uses_key_input(servers):
+        if not any(map(_is_key_input, inputs := file.list_at("inputs"))):
+            data["inputs"] = [*inputs, KEY_INPUT]
+    elif uses_key_input(config.entry or {}) and "inputs" in data:
+        data["inputs"] = [each for each in file.list_at("inputs") if not _is_key_input(each)]
+    return data
+
+
+def write(config: Config, entry: Data) -> Path | None:
+    """Returns the backup, if there was a file to back up."""
+    return config_file.save(config.file, with_entry(config, entry))
+
+
+def uses_key_input(data: Data) -> bool:
+    return f"${{input:{KEY_INPUT['id']}}}" in str(data)
+
+
+def _is_key_input(value: Any) -> bool:
+    return isinstance(value, dict) and cast("Data", value).get("id") == KEY_INPUT["id"]
+
+
+def url_of(entry: Data) -> Any:
+    """None if the entry starts a program. `httpUrl` is Gemini CLI's older name for it."""
+    return entry.get("url", entry.get("httpUrl"))
+
+
+def store_argument(entry: dict[str, Any]) -> str | None:
+    """The value of `--store` among the entry's arguments."""
+    given: Any = entry.get("args")
+    words = [str(word) for word in cast("list[Any]", given)] if isinstance(given, list) else []
+    for word, following in zip(words, [*words[1:], None], strict=False):
+        if word.partition("=")[0] == "--store":
+            return word.partition("=")[2] or following
+    return None
 
 
 def local(host: HostApp, settings: Settings, store: str | None) -> Data:
@@ -55,7 +117,7 @@ def merged(host: HostApp, found: Config, ours: Data) -> Data:
     before = found.entry or {}
     if "url" in ours:
         before = {name: value for name, value in before.items() if name not in (*_ONLY_LOCAL, "httpUrl")}
-    elif host_config.url_of(before) is not None:
+    elif url_of(before) is not None:
         raise ConfigError(
             f"{found.file.path} has an entry `{NAME}` that connects to a server by its URL "
             "(`pausemesh uninstall` takes it out)"
@@ -67,13 +129,13 @@ def merged(host: HostApp, found: Config, ours: Data) -> Data:
         kept = {key: value for key, value in before.get(name, {}).items() if key != "authorization"}
         entry[name] = kept | ours[name]
     # Without it the host would move to another store, and lose sight of what is pending.
-    if (store := host_config.store_argument(before)) and STORE not in ours.get("env", {}):
+    if (store := store_argument(before)) and STORE not in ours.get("env", {}):
         entry["args"] = [*ours["args"], "--store", store]
     return entry
 
 
 def to_paste(host: HostApp, entry: Data) -> str:
     data: Data = {host.section: {NAME: entry}}
-    if host_config.uses_key_input(entry):
-        data["inputs"] = [host_config.KEY_INPUT]
+    if uses_key_input(entry):
+        data["inputs"] = [KEY_INPUT]
     return host.syntax.edited("", data).rstrip()

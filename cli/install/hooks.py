@@ -1,8 +1,10 @@
-"""Our hook in a coding agent's settings. Unless told not to, a host runs the tool when its hook fails."""
+"""Our hook and permissions in a coding agent's settings. A host runs the tool if its hook fails."""
 
+import os
 import re
 import shlex
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -10,10 +12,17 @@ from typing import Any, cast
 from ...core.times import parse_duration
 from ...gate.hook.hosts import FORMATS
 from ...gate.hook.main import DEFAULT_WAIT
-from .config_file import ConfigFile, Data
+from . import config_file
+from .config_file import JSON_WITH_COMMENTS, ConfigError, ConfigFile, Data
+from .entries import NAME
 from .hosts import claude_code_settings
 
-NAME = "PauseMesh"
+ADVICE = "Trust the folder when Gemini CLI asks, or with /permissions."
+IN_GENERAL = (
+    f"Gemini CLI loads no hook in a folder that it does not trust, so no call is judged there. {ADVICE}"
+)
+
+HOOK_NAME = "PauseMesh"
 WAITING = "If this stays, it needs approval. Run: pausemesh inbox"
 
 # Beyond our own wait, so that it is the hook that ends it, and with a denial.
@@ -25,6 +34,60 @@ _PINNED = re.compile(
     r"""(?:\$env:(PAUSEMESH_\w+)|(PAUSEMESH_\w+))="""
     r"""(?(1)((?:'[^']*')+|[\w-]+);|((?:'[^']*'|"'"|[^\s'"\\])*)) +"""
 )
+
+
+def distrust(settings: ConfigFile) -> str | None:
+    """A sentence that names the current folder, if it is not trusted."""
+    here = Path.cwd().resolve()
+    if _is_trusted(settings, here):
+        return None
+    return f"Gemini CLI does not trust {here}, so it loads no hook there, and no call is judged."
+
+
+def _is_trusted(settings: ConfigFile, folder: Path) -> bool:
+    forced = os.environ.get("GEMINI_CLI_TRUST_WORKSPACE")
+    if os.environ.get("GEMINI_RESTRICTED_MODE") == "true" or forced == "false":
+        return False
+    with suppress(ConfigError):
+        if forced == "true" or settings.object_at("security", "folderTrust").get("enabled") is False:
+            return True
+        listed = os.environ.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH") or settings.path.with_name(
+            "trustedFolders.json"
+        )
+        levels = config_file.load(Path(listed), JSON_WITH_COMMENTS).data
+        # The longest entry that holds the folder decides.
+        for entry in sorted(levels, key=len, reverse=True):
+            root = Path(entry).parent if levels[entry] == "TRUST_PARENT" else Path(entry)
+            if folder.is_relative_to(root.resolve()):
+                return levels[entry] in ("TRUST_FOLDER", "TRUST_PARENT")
+    return False
+
+
+def tools() -> list[str]:
+    """Not `restore`, which overwrites files, nor `answer_card`, which is not for a model."""
+    from ...server.mcp.catalog import TOOLS
+
+    return [tool.name for tool in TOOLS]
+
+
+def rules() -> list[str]:
+    return [f"mcp__{NAME}__{tool}" for tool in tools()]
+
+
+def with_rules(file: ConfigFile) -> Data:
+    allowed = file.list_at("permissions", "allow")
+    return _allowing(file, [*allowed, *(rule for rule in rules() if rule not in allowed)])
+
+
+def without_rules(file: ConfigFile) -> Data:
+    ours = rules()
+    return _allowing(file, [rule for rule in file.list_at("permissions", "allow") if rule not in ours])
+
+
+def _allowing(file: ConfigFile, allowed: list[object]) -> Data:
+    if allowed == file.list_at("permissions", "allow"):
+        return file.data
+    return file.data | {"permissions": file.object_at("permissions") | {"allow": allowed}}
 
 
 @dataclass(frozen=True)
@@ -41,18 +104,18 @@ SETTINGS: dict[str, HookSettings] = {
     "claude-code": HookSettings(
         claude_code_settings,
         1,
-        {"onFailure": "block", "statusMessage": f"{NAME}. {WAITING}"},
+        {"onFailure": "block", "statusMessage": f"{HOOK_NAME}. {WAITING}"},
         "Start Claude Code again.",
     ),
     "codex": HookSettings(
         lambda config: config.with_name("hooks.json"),
         1,
-        {"onFailure": "block", "statusMessage": f"{NAME}. {WAITING}"},
+        {"onFailure": "block", "statusMessage": f"{HOOK_NAME}. {WAITING}"},
         "Start Codex, and trust the hooks when it asks, or in /hooks. Until then it skips them.",
     ),
     # It shows a hook's name while that runs.
     "gemini": HookSettings(
-        lambda config: config, 1000, {"name": f"{NAME}. {WAITING}"}, "Start Gemini CLI again."
+        lambda config: config, 1000, {"name": f"{HOOK_NAME}. {WAITING}"}, "Start Gemini CLI again."
     ),
 }
 

@@ -3,13 +3,22 @@
 import os
 import sys
 import sysconfig
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...server.home import KEY_VARIABLE as KEY_VARIABLE
 from .config_file import JSON, JSON_WITH_COMMENTS, JSONC, TOML, Data, Syntax
-from .host_config import KEY_INPUT
+
+# VS Code asks for an input once, and keeps the value in its secret storage.
+KEY_INPUT = {
+    "type": "promptString",
+    "id": "pausemesh-key",
+    "description": "Your API key for the PauseMesh server",
+    "password": True,
+}
+REINSTALL = "Install PauseMesh where it stays, with `uv tool install`, and run `pausemesh install` again."
 
 
 @dataclass(frozen=True)
@@ -158,3 +167,21 @@ def server_command() -> list[str]:
             # Through `..`, the entry would break once the folder that we were started in is gone.
             return [str(script.parent.resolve() / name if ".." in script.parts else script), "mcp"]
     return [sys.executable, "-m", "pausemesh.server", "mcp"]
+
+
+def risk(command: str, host: HostApp, platform: str) -> str | None:
+    """Why `command` is in a bad place, as the end of a sentence. `platform` is a `sys.platform`."""
+    places = (Path(command), Path(os.path.realpath(command)))
+
+    def under(folder: Path) -> bool:
+        return any(place.is_relative_to(each) for place in places for each in (folder, folder.resolve()))
+
+    if any("archive-v0" in place.parts for place in places):
+        return "lives in uv's cache, which may be cleared"
+    if platform == "darwin" and host is HOSTS["claude-desktop"]:
+        for name in ("Desktop", "Documents", "Downloads"):
+            if under(Path.home() / name):
+                return f"lives under {name}, where macOS may not let {host.title} start it"
+    if under(Path(tempfile.gettempdir())) or (platform == "darwin" and under(Path("/tmp"))):
+        return "lives in a temporary folder, which may be cleared"
+    return None

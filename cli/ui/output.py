@@ -10,7 +10,7 @@ import click
 from ...core import Continuation, Refusal
 from ...core.credentials import may_show
 from ...core.display.actions import ActionPart, parts_of
-from ...core.display.origins import asked_from
+from ...core.display.summaries import asked_from
 from ...core.identity.demands import in_words
 from ...core.model import Snapshot
 from ...core.text import shorten, visible

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Callable, Sequence
 
-from .line import LONGEST, Command, ShellLine, Word, program
+from .line import ANY_VALUES, LONGEST, ONE_VALUE, Command, ShellLine, Token, Word, literal, program
 from .syntax import ASSIGNMENT, KEYWORDS, NO_PARSE, TOO_MUCH, Findings, UnreadableLine, parse
-from .words import ANY_VALUES, ONE_VALUE, Token, literal
 from .wrappers import started_by
 
 _MOST_COMMANDS = 400

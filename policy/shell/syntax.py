@@ -7,7 +7,7 @@ here-document, in `${x#$(…)}`, on a line that begins with a backslash), and a 
 import re
 from collections.abc import Callable
 
-from .words import ANY_VALUES, ONE_VALUE, Token, alternatives, literal, unescaped, unknown
+from .line import ANY_VALUES, ONE_VALUE, Token, alternatives, literal, unescaped, unknown
 
 # A step is a word, a piece of one, or 64 characters that are read again.
 _MOST_STEPS = 5000

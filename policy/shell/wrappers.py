@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from .words import ONE_VALUE, Token, literal, unknown
+from .line import ONE_VALUE, Token, literal, unknown
 
 
 class Started(NamedTuple):

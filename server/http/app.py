@@ -1,32 +1,128 @@
 """The ASGI app: every surface behind one middleware, to serve by itself or to mount in another app."""
 
 import asyncio
+import inspect
+import logging
 import re
-from collections.abc import AsyncGenerator, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
 from urllib.parse import unquote, urlsplit
 
 import anyio
-from starlette.routing import Router
+import anyio.to_thread
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import BaseRoute, Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ...core import Continuations
+from ...core import Continuations, Refusal
 from ...core.quotas import Quotas
 from ..notices import sending, slack_channel
 from ..settings import Settings, load_settings
-from ..web import oidc
+from ..web import oidc, problems
 from ..web.middleware import Middleware, Paths, Target
-from ..web.rejections import Rejection
+from ..web.problems import Rejection, problem
 from ..web.runtime import Runtime
 from ..wiring import keep_sweeping, open_service
-from .health import Probe, health_routes
-from .surfaces import SURFACES, Surface, paths_for
 
-_HEALTH = Surface(".health", [Paths(f"/healthz|/readyz|{re.escape(oidc.METADATA)}", "open")])
+logger = logging.getLogger("pausemesh.http")
+
+Probe = Callable[[], Awaitable[bool | None] | bool | None]
+"""Says "not ready" by raising, by returning False or by taking too long."""
+
+_READY_SECONDS = 2.0
+
+Opener = Callable[[Runtime], AbstractAsyncContextManager[Sequence[BaseRoute]]]
 _ELSEWHERE = Paths(r".*", "open")
 _NOT_RUNNING = (
     "PauseMesh is not running. If it is mounted, enter its `lifespan()` from the app that mounts it."
 )
+
+
+def health_routes(runtime: Runtime | None, probe: Probe | None) -> list[Route]:
+    async def healthz(request: Request) -> Response:
+        return JSONResponse({"status": "ok"})
+
+    async def readyz(request: Request) -> Response:
+        if runtime is not None and await _is_ready(runtime, probe):
+            return JSONResponse({"status": "ready"})
+        return problem(Refusal("STORE_UNAVAILABLE", "The server is not ready. Try again shortly."))
+
+    return [Route("/healthz", healthz), Route("/readyz", readyz)]
+
+
+async def _is_ready(runtime: Runtime, probe: Probe | None) -> bool:
+    try:
+        with anyio.fail_after(_READY_SECONDS):
+            await runtime.service.store.check()
+            return (probe is None or await _passes(probe)) and not runtime.stopping.is_set()
+    except Exception as error:
+        logger.warning("the readiness check failed", exc_info=error)
+        return False
+
+
+async def _passes(probe: Probe) -> bool:
+    # A plain function may block. An async one only makes its coroutine there.
+    verdict = await anyio.to_thread.run_sync(probe, abandon_on_cancel=True)
+    if inspect.isawaitable(verdict):
+        verdict = await verdict
+    return verdict is None or bool(verdict)
+
+
+@dataclass(frozen=True)
+class Surface:
+    module: str
+    """Has `mount_surface`. It is imported only when the server starts."""
+    paths: Sequence[Paths]
+    """The first that fits counts."""
+    extra: str | None = None
+    needs: Sequence[str] = ()
+    """The top-level modules that the extra brings."""
+
+    @property
+    def installed(self) -> bool:
+        return all(find_spec(name) for name in self.needs)
+
+    def opener(self) -> Opener:
+        return import_module(self.module, __package__).mount_surface
+
+
+SURFACES: Mapping[str, Surface] = {
+    "rest": Surface(
+        ".rest",
+        [
+            Paths(r"/openapi\.json", "open"),
+            Paths(r"/v1/continuations/[^/]+/resume", "key-or-token", method="POST"),
+            Paths(r"/v1(/.*)?"),
+        ],
+    ),
+    "mcp": Surface(".mcp", [Paths(r"/mcp/?", shape=problems.as_mcp)]),
+    "a2a": Surface(
+        ".a2a",
+        [
+            Paths(r"/\.well-known/agent-card\.json", "open"),
+            Paths(r"/a2a/rest(/.*)?", shape=problems.as_a2a_rest),
+            Paths(r"/a2a/?", shape=problems.as_a2a),
+        ],
+        extra="a2a",
+        needs=["a2a"],
+    ),
+    "ag-ui": Surface(".ag_ui", [Paths(r"/ag-ui/?", shape=problems.as_ag_ui)], extra="ag-ui", needs=["ag_ui"]),
+    "inbox": Surface("..inbox.routes", [Paths(r"/|/inbox(/.*)?", "own")]),
+}
+
+
+def paths_for(surface: Surface, method: str, path: str) -> Paths | None:
+    for paths in surface.paths:
+        if paths.method in (None, method) and re.fullmatch(paths.path, path, re.DOTALL):
+            return paths
+    return None
+
+
+_HEALTH = Surface(".health", [Paths(f"/healthz|/readyz|{re.escape(oidc.METADATA)}", "open")])
 
 
 class App:

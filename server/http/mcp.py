@@ -1,11 +1,15 @@
-"""MCP over streamable HTTP: the server that stdio has, with each request made by its own key's holder."""
+"""MCP over streamable HTTP: the server that stdio has, with each request made by its own key's holder.
+
+That transport goes over a result several times in one turn of the event loop, where one pass will do.
+"""
 
 import math
+import secrets
 from collections.abc import AsyncGenerator, Generator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import anyio
 import mcp_types as types
@@ -21,11 +25,16 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
 from starlette.types import Message, Receive, Scope, Send
 
-from ...core import Caller
+from ...core import Caller, values
 from ..mcp.app import build_server, client_name
 from ..mcp.calls import Context
+from ..turns import turn
 from ..web.runtime import CALLER, Runtime
-from . import mcp_results
+
+_TAKEN = "pausemesh.mcp_results"
+_LARGE = 256 * 1024
+_PARTS = ("content", "contents", "structuredContent")
+
 
 _METHODS = ("GET", "POST", "DELETE")
 # The middleware holds bodies to the limit. The SDK's own, which answers in plain text, must never come first.
@@ -38,11 +47,45 @@ _STOPPING = (
 )
 
 
+async def take_out(ctx: Context, call_next: CallNext) -> HandlerResult:
+    result = await call_next(ctx)
+    if isinstance(result, dict) and _is_large(result):
+        taken: dict[bytes, bytes] = cast("Request", ctx.request).scope[_TAKEN]
+        ours = turn()
+        for name in result.keys() & _PARTS:
+            mark = secrets.token_hex(16)
+            taken[f'"{mark}"'.encode()] = await ours.after(values.encode, result[name])
+            result[name] = mark
+    return result
+
+
+def putting_back(scope: Scope, send: Send) -> Send:
+    """The `send` for a request with this scope."""
+    taken = scope[_TAKEN] = dict[bytes, bytes]()
+
+    async def send_whole(message: Message) -> None:
+        if taken and message["type"] == "http.response.start":
+            message["headers"] = [each for each in message["headers"] if each[0] != b"content-length"]
+        elif taken:
+            for mark in [mark for mark in taken if mark in message.get("body", b"")]:
+                message["body"] = message["body"].replace(mark, taken.pop(mark), 1)
+        await send(message)
+
+    return send_whole
+
+
+def _is_large(result: dict[str, Any]) -> bool:
+    """Its text has all that its structure has."""
+    return any(
+        len(part.get("text", "")) > _LARGE for part in result.get("content") or result.get("contents") or ()
+    )
+
+
 @asynccontextmanager
 async def mount_surface(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
     shutdown = _Shutdown(runtime.stopping)
     server = await build_server(runtime.service, _caller_of, runtime.settings, partial(_Inbox, runtime))
-    server.middleware[:0] = [mcp_results.take_out, shutdown.end_call]
+    server.middleware[:0] = [take_out, shutdown.end_call]
     server.add_request_handler("prompts/list", types.PaginatedRequestParams, _list_prompts)
     # Not stateless and not plain JSON, since either would take forms away from the older revisions.
     # No security settings, since the middleware has checked Host and Origin.
@@ -137,7 +180,7 @@ class _Endpoint:
             return await refusal(scope, receive, send)
         scope = {**scope, "user": _session_owner(scope[CALLER])}
         serve = self._stream_notices if scope["method"] == "GET" else self.sessions.handle_request
-        return await serve(scope, receive, mcp_results.putting_back(scope, send))
+        return await serve(scope, receive, putting_back(scope, send))
 
     async def _stream_notices(self, scope: Scope, receive: Receive, send: Send) -> None:
         """A session's own stream belongs to no call, so nothing else would end it or count it as open."""

@@ -15,8 +15,8 @@ from starlette.responses import Response
 from ...core import Continuations, Event, Refusal, answers, credentials, lifecycle, listing, snapshots, values
 from ...core.fields import MAX_ROWS, shape_of
 from ...core.model import State
-from ..web.open_requests import OpenRequests
-from . import editing, forms, overview, pages, queue, wording, workspace
+from ..web.runtime import OpenRequests
+from . import editing, forms, overview, pages, wording, workspace
 from .access import Visitor
 
 _TYPED = {
@@ -53,7 +53,7 @@ async def page(
         arguments, as_json = await service.aside(
             partial(editing.offered, state.action, state.arguments_schema, limit)
         )
-    waiting, *_ = await queue.read(service, filter, "pending")
+    waiting, *_ = await overview.read_sections(service, filter, "pending")
     ids = [each.id for each in waiting.states]
     at = ids.index(state.id) if state.id in ids else -1
     decided = None

@@ -9,9 +9,9 @@ from starlette.responses import RedirectResponse, Response
 
 from ...core import Continuation, Continuations, Refusal, answers, schemas, values
 from ...core.fields import shape_of
-from ..web.open_requests import OpenRequests
 from ..web.problems import STATUS
-from . import access, continuation, editing, forms, overview, pages, queue, workspace
+from ..web.runtime import OpenRequests
+from . import access, continuation, editing, forms, overview, pages, workspace
 from .forms import Reading, text_in
 
 Operation = tuple[Literal["resume", "cancel", "steer", "stop"], dict[str, Any]]
@@ -66,7 +66,7 @@ async def submit(requests: OpenRequests, request: Request, visitor: access.Visit
         return await again(STATUS[refusal.code], {}, _TOO_LATE.get(refusal.code, refusal.message))
     filter, target = overview.filter_of(request, service), None
     if operation in ("resume", "cancel"):
-        ids = [each.id for each in (await queue.read(service, filter, "pending"))[0].states]
+        ids = [each.id for each in (await overview.read_sections(service, filter, "pending"))[0].states]
         target = then if (then := text_in(form, "then")) in ids else next(iter(ids), None)
     address = f"{target or view.id}{filter.query(after=operation in ('resume', 'cancel') and view.id)}"
     return RedirectResponse(f"{pages.base_of(request)}/{address}", 303, pages.HEADERS)

@@ -9,7 +9,7 @@ from starlette.types import Receive, Scope, Send
 
 from ...core import Refusal
 from ...core.ports import Watch
-from ..web.open_requests import PING_SECONDS, STALL_SECONDS, OpenRequests
+from ..web.runtime import PING_SECONDS, STALL_SECONDS, OpenRequests
 from . import access
 
 # However busy the store is, a page is redrawn no more often than this.

@@ -1,15 +1,23 @@
-"""The inbox's list, and denying or cancelling several of its rows at once."""
+"""The inbox's list: its sections and their order, and denying or cancelling several rows at once."""
 
 import asyncio
+import re
 from collections import Counter
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+from urllib.parse import urlencode
 
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from ...core import Continuations, Refusal
+from ...core import Continuations, Refusal, formats, lifecycle, listing, values
+from ...core.model import Stage, State
+from ...core.ports import PART, Match, Query, Search
 from ..web.audit import audit_download
-from ..web.open_requests import OpenRequests
-from . import access, pages, queue
+from ..web.runtime import OpenRequests
+from . import access, pages
 from .access import Visitor
 from .forms import text_in
 
@@ -17,24 +25,185 @@ _MOST_THREADS = 30
 _OUTCOMES = ("denied", "cancelled", "questions", "late")
 
 
-def filter_of(request: Request, service: Continuations) -> queue.Filter:
-    return queue.Filter.of(request.query_params, service.limits.max_key_length)
+class Section(NamedTuple):
+    title: str
+    stages: frozenset[Stage]
+    first_page: int
+    is_counted: bool = True
+
+
+# Each has a section of its own, so that no amount of newer work can push it off the page.
+SECTIONS: Mapping[str, Section] = {
+    "pending": Section("Waiting for you", frozenset({"pending"}), 75),
+    "others": Section("Waiting for others", frozenset({"pending"}), 10),
+    "lost": Section("Lost work", frozenset({"lost"}), 10),
+    "missed": Section("Missed", frozenset({"expired"}), 5),
+    "work": Section("Work owed or under way", frozenset({"unclaimed", "held"}), 10),
+    "settled": Section(
+        "Settled", frozenset(lifecycle.SHOWN_AS) - lifecycle.UNFINISHED - {"expired"}, 10, False
+    ),
+}
+PAGE = 100
+_COUNTED = 1000
+_READ_WHOLE = 200
+_MOST_BYTES = 4 * listing.PAGE_SIZE
+_MOST_WORDS = 8
+
+
+class Filter(NamedTuple):
+    """What the visitor has narrowed the list to. It stays in the address from page to page."""
+
+    q: str = ""
+    thread: str = ""
+
+    @classmethod
+    def of(cls, given: Mapping[str, str], longest: int) -> Self:
+        found = cls(" ".join(given.get("q", "").split()), given.get("thread", ""))
+        if any("\0" in each or len(each) > longest for each in found) or len(found.q.split()) > _MOST_WORDS:
+            raise Refusal("INVALID_REQUEST", "Nothing can match this search or thread. Shorten it.")
+        return found
+
+    def query(self, **more: object) -> str:
+        given = {name: value for name, value in (self._asdict() | more).items() if value}
+        return f"?{urlencode(given)}" if given else ""
+
+    def fits(self, state: State) -> bool:
+        if not self.q:
+            return True
+        action = [state.action["name"], *state.action["arguments"].items()] if state.action else []
+        text = values.encode([state.message, action, state.thread, state.scope]).decode("utf-8").lower()
+        return all(values.encode(word).decode("utf-8")[1:-1] in text for word in self.q.lower().split())
+
+
+@dataclass
+class SectionPage:
+    name: str
+    states: list[State] = field(default_factory=list[State])
+    threads: Counter[str | None] = field(default_factory=Counter[str | None])
+    """How many there are, also beyond this page."""
+    qualifier: str = ""
+    """Says so if not all could be counted."""
+    after: str | None = None
+    """Where the next page begins."""
+    left_out: int = 0
+
+    @property
+    def section(self) -> Section:
+        return SECTIONS[self.name]
+
+    @property
+    def total(self) -> str:
+        return f"{self.qualifier}{self.threads.total():,}"
+
+
+def place(text: str) -> tuple[int, int]:
+    if not (found := re.fullmatch(r"(?:([0-9]{1,18})-)?([0-9]{1,18})", text)):
+        raise Refusal("INVALID_REQUEST", "This is not a page of the list. Start again from the inbox.")
+    return int(found[1] or 0), int(found[2])
+
+
+async def read_sections(
+    service: Continuations,
+    filter: Filter,
+    name: str,
+    size: int | None = None,
+    after: tuple[int, int] | None = None,
+) -> list[SectionPage]:
+    """The section, and for "pending" also what was passed over as waiting for others."""
+    section, listed, others = SECTIONS[name], SectionPage(name), SectionPage("others")
+    size, waits = size or section.first_page, "pending" in section.stages
+    search = Search(
+        limit=_COUNTED + 1 if section.is_counted or filter.q else size + 1,
+        slices=listing.slices(section.stages),
+        thread=filter.thread or None,
+        words=[_spellings(word) for word in filter.q.split()],
+        soonest=waits,
+        after=after,
+    )
+    matches = await service.store.log.search(search)
+    listed.threads.update(each.thread for each in matches[:_COUNTED])
+    reads_all = bool(waits or filter.q) and len(matches) <= _READ_WHOLE
+    last, passed = None, 0
+    async for match, state in _states(service, matches[:_COUNTED], min(size, 50)):
+        belongs = state is not None and state.stage in section.stages and filter.fits(state)
+        listed.left_out += state is None
+        if state and belongs and waits and _waits_for(service, state) != (name == "pending"):
+            belongs = False
+            others.threads[match.thread] += 1
+            others.states.append(state)
+        if not belongs:
+            listed.threads[match.thread] -= 1
+            passed += 1
+        elif state and len(listed.states) < size:
+            listed.states.append(state)
+        elif listed.after is None and last:
+            listed.after = _cursor(last)
+        last = match
+        if len(listed.states) == size and not reads_all:
+            break
+    if last and last is not matches[-1]:
+        listed.after = listed.after or _cursor(last)
+        listed.qualifier = "over " if len(matches) > _COUNTED else "about " if passed else ""
+        others.qualifier = "at least "
+    if len(others.states) > (shown := others.section.first_page):
+        others = replace(others, states=others.states[:shown], after="")
+    return [listed, others] if name == "pending" else [listed]
+
+
+def _waits_for(service: Continuations, state: State) -> bool:
+    """An authorization is answered by its callback, but it is a person who has to follow its link."""
+    return state.kind == "authorization" or service.permission(state).waits_for_caller
+
+
+def _spellings(word: str) -> list[str]:
+    """Stores know the letter case of A to Z only."""
+    return [word] if word.isascii() else list({word, word.lower(), word.upper(), word.capitalize()})
+
+
+def _cursor(match: Match) -> str:
+    return "-".join(map(str, match.place))
+
+
+async def _states(
+    service: Continuations, matches: Sequence[Match], at_once: int
+) -> AsyncIterator[tuple[Match, State | None]]:
+    """None for one from a newer release. It ends early once the page holds enough bytes."""
+    log, start, size = service.store.log, 0, 0
+    while size < _MOST_BYTES and (batch := matches[start : start + at_once]):
+        found = await log.page(Query(limit=len(batch), ids=[each.id for each in batch], max_size=PART))
+        if found.cut:
+            at_once = max(1, at_once // 8)
+            continue
+        states, newer = {state.id: state for _, state in found.rows}, {each.id for each in found.left_out}
+        for match in batch:
+            current = None
+            if state := states.get(match.id):
+                size += len(values.encode(state))
+                # A passed deadline is shown only once it is committed.
+                with suppress(formats.Newer):
+                    current = await service.current(state, found.now)
+            if state or match.id in newer:
+                yield match, current
+        start += len(batch)
+        await log.give_way()
+
+
+def filter_of(request: Request, service: Continuations) -> Filter:
+    return Filter.of(request.query_params, service.limits.max_key_length)
 
 
 async def page(requests: OpenRequests, request: Request, visitor: Visitor) -> Response:
     service = requests.runtime.service.acting_as(visitor.caller)
     given, filter = request.query_params, filter_of(request, service)
     only, before = given.get("show") or None, given.get("before")
-    if only not in (None, *queue.SECTIONS):
+    if only not in (None, *SECTIONS):
         raise Refusal("INVALID_REQUEST", "This is not a page of the list. Start again from the inbox.")
     seen = await service.store.log.end()
     if only:
-        lists = (
-            await queue.read(service, filter, only, queue.PAGE, queue.place(before) if before else None)
-        )[:1]
+        lists = (await read_sections(service, filter, only, PAGE, place(before) if before else None))[:1]
     else:
-        names = [name for name in queue.SECTIONS if name != "others"]
-        read = await asyncio.gather(*(queue.read(service, filter, name) for name in names))
+        names = [name for name in SECTIONS if name != "others"]
+        read = await asyncio.gather(*(read_sections(service, filter, name) for name in names))
         lists = [each for section in read for each in section]
     threads = [(name, count) for name, count in lists[0].threads.most_common() if name and count]
     return await pages.render_long(
@@ -65,8 +234,8 @@ async def settle_several(requests: OpenRequests, request: Request, visitor: Visi
     ids = list(dict.fromkeys(map(str, form.getlist("id"))))
     if pressed not in ("deny", "cancel"):
         raise Refusal("INVALID_REQUEST", "Several can only be denied or cancelled. Approve one at a time.")
-    if not 0 < len(ids) <= queue.PAGE:
-        raise Refusal("INVALID_REQUEST", f"Tick 1 to {queue.PAGE} rows of the list first.")
+    if not 0 < len(ids) <= PAGE:
+        raise Refusal("INVALID_REQUEST", f"Tick 1 to {PAGE} rows of the list first.")
     outcomes = Counter[str]()
     for id in ids:
         try:

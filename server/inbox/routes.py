@@ -9,10 +9,9 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import BaseRoute, Route
 
 from ...core import Refusal
-from ..web.open_requests import OpenRequests
 from ..web.problems import STATUS
-from ..web.runtime import Runtime
-from . import access, continuation, deciding, live, overview, pages, sign_on, signing_in
+from ..web.runtime import OpenRequests, Runtime
+from . import access, continuation, deciding, live, overview, pages, signing_in
 
 Handler = Callable[[OpenRequests, Request, access.Visitor], Awaitable[Response]]
 
@@ -44,7 +43,7 @@ async def mount_surface(runtime: Runtime) -> AsyncGenerator[Sequence[BaseRoute]]
             yield [
                 Route("/", _to_the_list),
                 *signing_in.routes(runtime),
-                *sign_on.routes(runtime),
+                *signing_in.sign_on_routes(runtime),
                 Route("/inbox/static/{name}", _static),
                 signed_in("/inbox", overview.page),
                 signed_in("/inbox", overview.settle_several, "POST"),

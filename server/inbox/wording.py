@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from ...core.display.origins import asked_from as asked_from
+from ...core.display.summaries import asked_from as asked_from
 from ...core.identity import demands
 from ...core.model import Event, EventType, Stage, State
 

@@ -1,10 +1,18 @@
-"""`pausemesh mcp`: serves the host that started this process, and leaves when it does."""
+"""`pausemesh mcp`: serves the host that started this process, one message a line, and leaves when it does."""
 
+import logging
 import os
+from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import anyio
+import anyio.abc
+import mcp_types as types
+from mcp.shared.message import SessionMessage
+from pydantic import ValidationError
 
+from ...adapters.json_lines import Oversized, id_in, is_reply, split
 from ...core import Caller
 from .. import cycle_collector
 from ..inbox import browser
@@ -13,13 +21,116 @@ from ..local_user import working_directory
 from ..notices import sending
 from ..settings import Settings
 from ..wiring import keep_sweeping, open_service
-from .pipes import leave_with_host, open_pipes
+from .pipes import Pipes, leave_with_host, open_pipes
+
+log = logging.getLogger(__name__)
+
+_LAST_REPLIES_SECONDS = 0.5
 
 if TYPE_CHECKING:
     from .calls import Context
 
 # JSON may spell one byte as six, so a request within the limit can take a much longer line.
 _LINE_TO_REQUEST = 8
+
+
+class Lines(
+    anyio.abc.ObjectReceiveStream[SessionMessage | Exception], anyio.abc.ObjectSendStream[SessionMessage]
+):
+    """Both of the streams that the SDK's server runs on."""
+
+    def __init__(
+        self,
+        pipes: Pipes,
+        *,
+        longest: int,
+        on_hang_up: anyio.CancelScope,
+        turns_down: Callable[[types.JSONRPCMessage], types.JSONRPCError | None],
+    ) -> None:
+        self._pipes = pipes
+        self._longest = longest
+        self._on_hang_up = on_hang_up
+        self._turns_down = turns_down
+        self._lines = split(pipes.read, longest)
+        self._unanswered: set[types.RequestId] = set()
+        self._all_answered: anyio.Event | None = None
+
+    async def receive(self) -> SessionMessage:
+        async for line in self._lines:
+            if (message := await self._parse(line)) is None:
+                continue
+            if error := self._turns_down(message):
+                await self.send(SessionMessage(error))
+            else:
+                self._track(message)
+                return SessionMessage(message)
+        # A script may close its end right after its last request, and still wants the reply.
+        if self._unanswered:
+            self._all_answered = anyio.Event()
+            with anyio.move_on_after(_LAST_REPLIES_SECONDS):
+                await self._all_answered.wait()
+        raise anyio.EndOfStream
+
+    async def send(self, item: SessionMessage) -> None:
+        message = item.message
+        try:
+            await self._pipes.write(
+                message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n"
+            )
+        except OSError:
+            self._on_hang_up.cancel()
+            raise anyio.BrokenResourceError from None
+        if isinstance(message, types.JSONRPCResponse | types.JSONRPCError):
+            self._settle(message.id)
+
+    async def aclose(self) -> None:
+        """The pipes belong to whoever opened them."""
+
+    def _track(self, message: types.JSONRPCMessage) -> None:
+        if isinstance(message, types.JSONRPCRequest):
+            self._unanswered.add(message.id)
+        elif isinstance(message, types.JSONRPCNotification) and message.method == "notifications/cancelled":
+            self._settle((message.params or {}).get("requestId"))
+
+    def _settle(self, request_id: object) -> None:
+        if isinstance(request_id, str | int):
+            self._unanswered.discard(request_id)
+        if self._all_answered and not self._unanswered:
+            self._all_answered.set()
+
+    async def _parse(self, line: bytes | Oversized) -> types.JSONRPCMessage | None:
+        if isinstance(line, Oversized):
+            problem = f"TOO_LARGE: the line is longer than {self._longest} bytes. Send less."
+            return await self._reject(line.edges, types.INVALID_REQUEST, problem)
+        try:
+            message = types.jsonrpc_message_adapter.validate_json(line, by_name=False)
+        except ValidationError as error:
+            first = error.errors(include_input=False)[0]
+            if first["type"] == "json_invalid":
+                problem = f"{first['msg']}. Send one JSON-RPC message a line, in UTF-8."
+                return await self._reject(line, types.PARSE_ERROR, problem)
+            problem = 'Not a JSON-RPC 2.0 message. Send one object with "jsonrpc", "id" and "method".'
+            return await self._reject(line, types.INVALID_REQUEST, problem)
+        # The SDK reads a request with an unusable id as a notification, which would never be answered.
+        if isinstance(message, types.JSONRPCNotification) and not message.method.startswith("notifications/"):
+            return await self._reject(
+                b"", types.INVALID_REQUEST, "A request needs an id: a string or an integer."
+            )
+        return message
+
+    async def _reject(self, line: bytes, code: int, problem: str) -> types.JSONRPCError | None:
+        """Tells whoever waits on this line: the host, or for a reply to a form, our own call."""
+        log.warning("a line on standard input was refused", extra={"facts": {"code": code}})
+        error = types.JSONRPCError(
+            jsonrpc="2.0",
+            id=id_in(line),
+            error=types.ErrorData(code=code, message=problem),
+        )
+        if is_reply(line):
+            return error
+        with suppress(anyio.BrokenResourceError):
+            await self.send(SessionMessage(error))
+        return None
 
 
 class _Inbox(LocalInbox):
@@ -42,7 +153,6 @@ async def serve_stdio(settings: Settings) -> None:
     ):
         # Imported only now, so that whatever the SDK's dependencies print as they load misses the wire too.
         from .app import build_server, client_name, drop_unheard_spans
-        from .lines import Lines
         from .local_host import LocalHost
 
         def local_host(context: "Context") -> Caller:

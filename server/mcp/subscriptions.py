@@ -14,8 +14,7 @@ from pydantic import TypeAdapter
 from ...adapters.mcp.tasks import POLL_SECONDS
 from ...core import Continuation, Continuations, Refusal
 from ...core.ports import Watch
-from .background import background_of
-from .calls import Context, McpCall, protocol_error
+from .calls import Context, McpCall, background_of, protocol_error
 from .resources import id_in, resource_error
 from .tasks import describe, require_extension, view_of
 

@@ -1,24 +1,35 @@
 """Tasks, in the form of 2025-11-25 and as the extension of 2026-07-28. The task is the continuation."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import anyio
 import mcp_types as types
 from mcp import MCPError
 from mcp.server import CallNext, HandlerResult, Server
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from ...adapters.mcp import Binding, authorization_url, request_for, task_for, task_result
-from ...adapters.mcp.binding import REVISION_WITH_TASKS
-from ...adapters.mcp.tasks import TASKS_EXTENSION
+from ...adapters.mcp import (
+    Binding,
+    FormReceipt,
+    Prompt,
+    UrlPrompt,
+    authorization_url,
+    request_for,
+    task_for,
+    task_result,
+)
+from ...adapters.mcp.tasks import REVISION_WITH_TASKS, TASKS_EXTENSION
 from ...core import Continuation, Refusal
 from .ask.card import CARD_META
-from .ask.prompting import in_rounds, until_settled
-from .ask.routes import ask_without_prompt, why_not_shown
+from .ask.prompting import MOST_SHOWINGS, deliver, hold_open, in_rounds, offer, until_settled
+from .ask.routes import ask_without_prompt, prompt_for_host, why_not_shown
 from .calls import Context, McpCall, Outcome, change, protocol_error, shown
-from .task_prompts import close_prompt, open_prompt, prompt_of, show_prompts
+
+_NAMESPACE = "mcp-task"
+
 
 Json = dict[str, Any]
 
@@ -27,6 +38,73 @@ _FOR_THE_MODEL = "io.modelcontextprotocol/model-immediate-response"
 _MISSING_CAPABILITY = -32021
 _WAIT = "wait-"
 """Before the id of a task that only waits. To stop that one leaves the pause as it is."""
+
+
+@dataclass(frozen=True)
+class OpenPrompt:
+    prompt: Prompt
+    receipt: FormReceipt
+    revision: int
+    """Of its record."""
+
+
+async def open_prompt(call: McpCall, view: Continuation) -> bool:
+    """Gives the task a prompt, unless it has one open. False if this host cannot show any."""
+    record = await call.service.store.records.get(_NAMESPACE, view.id)
+    if await prompt_of(call, view):
+        return True
+    return await _issue(call, view, record.revision if record else 0)
+
+
+async def prompt_of(call: McpCall, view: Continuation) -> OpenPrompt | None:
+    """The open prompt, if it is this caller's and this host would show exactly what was issued."""
+    if view.status != "pending":
+        return None
+    record = await call.service.store.records.get(_NAMESPACE, view.id)
+    if record is None or (receipt := FormReceipt.decode(record.value)) is None:
+        return None
+    prompt = await prompt_for_host(call, view, receipt.problem)
+    if prompt is None or (receipt.caller, receipt.digest) != (call.caller.name, prompt.digest):
+        return None
+    return OpenPrompt(prompt, receipt, record.revision)
+
+
+async def close_prompt(
+    call: McpCall, view: Continuation, opened: OpenPrompt, reply: types.ElicitResult | None
+) -> None:
+    """Takes the reply. An answer that does not fit opens the form again, with the reason."""
+    receipt = opened.receipt
+    with anyio.CancelScope(shield=True):
+        problem = (await deliver(call, receipt, reply)).problem
+        if problem and receipt.showing < MOST_SHOWINGS:
+            await _issue(call, view, opened.revision, receipt.showing + 1, problem)
+        else:
+            # Emptied rather than deleted, which would let a later receipt have this one's revision.
+            await call.service.store.records.put(_NAMESPACE, view.id, "", opened.revision, view.expires_at)
+
+
+async def show_prompts(call: McpCall, id: str) -> None:
+    """In 2025-11-25 a task's prompts travel on the call that waits for its result."""
+    while opened := await prompt_of(call, view := await call.service.get(id)):
+        if isinstance(opened.prompt, UrlPrompt):
+            reply = await offer(call, opened.prompt, opened.receipt)
+        else:
+            reply = await hold_open(call, opened.prompt, opened.receipt)
+        if reply is None:
+            return  # Nobody saw it to the end, so it stays open for the next such call.
+        await close_prompt(call, view, opened, reply)
+
+
+async def _issue(
+    call: McpCall, view: Continuation, revision: int, showing: int = 1, problem: str | None = None
+) -> bool:
+    prompt = await prompt_for_host(call, view, problem)
+    if prompt is None:
+        return False
+    receipt = call.receipt(prompt, replace(view, token=None), showing, problem)
+    # If this loses a race, the winner's receipt serves as well.
+    await call.service.store.records.put(_NAMESPACE, view.id, receipt.encode(), revision, view.expires_at)
+    return True
 
 
 class _Params(types.RequestParams):

@@ -1,4 +1,4 @@
-"""Each tool call, translated into an operation of the service."""
+"""Each tool call as an operation of the service, with short results and advice for the model."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -8,20 +8,100 @@ import mcp_types as types
 from mcp import MCPError
 
 from ...adapters.mcp.arguments import admit
-from ...core import Refusal
+from ...core import Caller, Continuation, Page, Refusal
+from ...core.fields import asks_for_secret
 from ...core.operations import ViewOperation
+from ...core.text import shorten
 from ...core.times import parse_duration
+from ...core.values import encode
 from ..turns import turn
-from .advice import advice
 from .ask.card import CARD_HANDLERS, CARD_TOOLS, has_cards, with_display
 from .ask.prompting import in_rounds, until_settled
 from .ask.routes import ask_the_person, take_reply, via_for
 from .calls import McpCall, Outcome, change, refused, result, shown
 from .catalog import LONGEST_WAIT, SHORT_WAIT, tools_for
-from .rows import short_page
-from .tasks import ask_in_task, runs_as_task
+from .tasks import ask_in_task, runs_as_task, waits_as_task
+
+_QUESTION = ("kind", "message", "choices", "schema", "action", "approvals", "demands", "url", "scope")
+_IN_THE_CHAT = (
+    "You may ask the user this in the chat, and pass on their own answer: "
+    "call resume with id, token and answer. If they want something else, call cancel with their words."
+)
+_WAKES = "wait with only the id goes on in the background, and wakes you when it is answered."
+
+_LONGEST = 200
+_ALWAYS = ("id", "status", "work", "approved")
+_IF_SHORT = ("message", "action", "note", "answer", "comments", "reason")
+_NEXT = (
+    "Before you act on a row, call wait with its id and seconds 0, for the whole record and its `next`. "
+    "A row with a `scope` was asked from elsewhere. Leave it, unless the user says otherwise."
+)
 
 _READ_BY_THE_CARD = ("pause", "resume", "wait", *CARD_TOOLS)
+
+
+async def advice(call: McpCall, content: dict[str, Any], *, is_new: bool) -> dict[str, Any]:
+    """The fields to put into a result of `pause` or `resume`."""
+    said: list[str] = []
+    more: dict[str, Any] = {}
+    if is_new and content.get("first") and (twin := await _pending_twin(call, content)):
+        more["same_as"] = twin
+        said.append(f"The same question was already pending as {twin}. Unless you mean both, cancel one.")
+    if content["status"] == "pending":
+        if "token" in content and not asks_for_secret(content.get("schema")):
+            said.append(_IN_THE_CHAT)
+        if waits_as_task(call) or call.host.waits_without_limit:
+            said.append(_WAKES)
+    return more | {"next": " ".join([*said, content["next"]])} if said else more
+
+
+async def _pending_twin(call: McpCall, content: dict[str, Any]) -> str | None:
+    """A model that lost a result asks again. Two approvals of one action would run it twice."""
+    if "idempotency_key" in call.arguments:
+        return None
+    directory = content.get("snapshot", {}).get("workspace")
+    try:
+        twins = [
+            each.id
+            async for each in call.service.newest_pending(call.arguments.get("thread"))
+            if each.id != content["id"]
+            and all(getattr(each, name) == content.get(name) for name in _QUESTION)
+            and ("thread" in call.arguments or each.thread == each.id)
+            and (each.snapshot and each.snapshot["workspace"]) == directory
+        ]
+    except Refusal:
+        return None  # The pause is recorded, and its result matters more.
+    return twins[-1] if twins else None
+
+
+def short_page(page: Page, caller: Caller) -> dict[str, Any]:
+    body = Page([], page.cursor, page.left_out).to_json()
+    rows = [_row(view, caller) for view in page.items]
+    return body | {"items": rows, "next": _NEXT} if rows else body
+
+
+def _row(view: Continuation, caller: Caller) -> dict[str, Any]:
+    """Text is cut short. Any other long value is left out whole, since part of an action would mislead."""
+    row: dict[str, Any] = {name: value for name in _ALWAYS if (value := getattr(view, name)) is not None}
+    truncated = [name for name in view.truncated or () if name in _IF_SHORT]
+    for name in _IF_SHORT:
+        if (value := getattr(view, name)) is None or (
+            name == "answer" and value == {"approved": view.approved}
+        ):
+            continue
+        is_text = isinstance(value, str)
+        if len(value if is_text else encode(value)) <= _LONGEST:
+            row[name] = value
+            continue
+        if is_text:
+            row[name] = shorten(value, _LONGEST)
+        truncated.append(name)
+    if view.thread != view.id:
+        row["thread"] = view.thread
+    if view.scope not in (None, caller.directory):
+        row["scope"] = view.scope
+    row["created_at"] = f"{view.created_at:%Y-%m-%dT%H:%MZ}"
+    return row | {"truncated": list(dict.fromkeys(truncated))} if truncated else row
 
 
 async def call_tool(call: McpCall, params: types.CallToolRequestParams) -> Outcome:

@@ -1,6 +1,7 @@
 """What every request passes: Host, Origin, CORS, the key and the size of the body, in this order."""
 
 import logging
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...core import Caller, Refusal
@@ -19,13 +21,18 @@ from ...core.credentials import is_loopback
 from ...core.errors import innermost
 from ...core.identity.authentication import ExplainedRefusal, Identity
 from ...core.identity.authority import LOCAL, TOKEN_HOLDER
+from ..addresses import origin_of
 from ..settings import Settings
-from . import oidc, origins
-from .bodies import Body
+from . import oidc
 from .failed_sign_ins import FailedSignIns
-from .problems import STATUS, retry_after, store_is_unavailable
-from .rejections import Rejection, Shape, as_problem
+from .problems import STATUS, Rejection, Shape, as_problem, retry_after, store_is_unavailable
 from .runtime import CALLER, Runtime
+
+_HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::[0-9]{0,5})?")
+
+_ARRIVAL_SECONDS = 60.0
+_STALL_SECONDS = 7.0
+_LINGER_SECONDS = 2.0
 
 logger = logging.getLogger("pausemesh.http")
 
@@ -37,6 +44,93 @@ _FRESH_SECONDS = 0.05
 Policy = Literal["key", "key-or-token", "open", "own"]
 """`key-or-token` lets a caller with no key in as the token holder. With `own` the surface signs people in
 itself, and since a browser sends its cookies unasked, no other origin gets in, not even a listed one."""
+
+
+def check_host(scope: Scope, headers: Headers, settings: Settings) -> None:
+    given = headers.getlist("host")
+    match = _HOST.fullmatch(given[0].lower()) if len(given) == 1 else None
+    if match is None:
+        raise Rejection(400, "INVALID_REQUEST", "The Host header is missing or malformed. Send one.")
+    host = (match[1] or match[2]).removesuffix(".")
+    # The address that the connection came in on is no name, so nobody can have rebound it.
+    if is_loopback(host) or host == (scope.get("server") or [None])[0]:
+        return
+    for name in settings.host_names:
+        if host.endswith(name[1:]) if name.startswith("*") else host == name:
+            return
+    raise Rejection(
+        403, "NOT_ALLOWED", "This server does not answer to this Host. List it in PAUSEMESH_ALLOWED_HOSTS."
+    )
+
+
+def check_origin(scope: Scope, headers: Headers, settings: Settings, *, cors: bool) -> None:
+    given = headers.getlist("origin")
+    if not given:
+        return
+    host = headers["host"]
+    # A proxy that ends TLS may not say so, hence https too.
+    ours = [f"{scope.get('scheme', 'http')}://{host}", f"https://{host}", settings.public_url or ""]
+    allowed = {*map(origin_of, ours), *(settings.cors_origins if cors else ())} - {None}
+    if any(origin_of(origin) not in allowed for origin in given):
+        advice = "List it in PAUSEMESH_CORS_ORIGINS." if cors else "Open this server's own page."
+        raise Rejection(403, "NOT_ALLOWED", f"Pages from this Origin may not call this path. {advice}")
+
+
+class Body:
+    """Is the `receive` that a surface is given, once `read` has returned."""
+
+    __slots__ = ("_content", "_declared", "_receive", "_unread", "announced")
+
+    def __init__(self, headers: Headers, receive: Receive) -> None:
+        self._receive = receive
+        self._declared = headers.get("content-length", "0").lstrip("0")
+        self._content: bytes | None = None
+        self.announced = self._unread = bool(self._declared) or "transfer-encoding" in headers
+
+    async def read(self, limit: int) -> None:
+        declared = self._declared
+        if declared.isdecimal() and (len(declared) > 20 or int(declared) > limit):
+            raise _too_large(limit)
+        content, more = bytearray(), True
+        arrives_by = anyio.current_time() + _ARRIVAL_SECONDS
+        with anyio.CancelScope() as waiting:
+            while more:
+                waiting.deadline = min(arrives_by, anyio.current_time() + _STALL_SECONDS)
+                message = await self._receive()
+                if message["type"] == "http.disconnect":
+                    raise ClientDisconnect
+                more = self._unread = message.get("more_body", False)
+                if len(content) + len(chunk := message.get("body", b"")) > limit:
+                    raise _too_large(limit)
+                content += chunk
+        if more:
+            raise Rejection(408, "INVALID_REQUEST", "The body took too long to arrive. Send it again.")
+        self._content = bytes(content)
+
+    async def __call__(self) -> Message:
+        if self._content is None:
+            return await self._receive()
+        content, self._content = self._content, None
+        return {"type": "http.request", "body": content, "more_body": False}
+
+    async def turn_away(self, response: Response, send: Send) -> None:
+        """Send a refusal now, whether or not the client has finished sending."""
+        if self._unread:
+            response.headers["connection"] = "close"
+        await send(
+            {"type": "http.response.start", "status": response.status_code, "headers": response.raw_headers}
+        )
+        await send({"type": "http.response.body", "body": response.body, "more_body": self._unread})
+        if self._unread:
+            # Closing on unread bytes resets the connection, and the client would never see why.
+            with anyio.move_on_after(_LINGER_SECONDS):
+                while (await self._receive()).get("more_body"):
+                    pass
+            await send({"type": "http.response.body"})
+
+
+def _too_large(limit: int) -> Rejection:
+    return Rejection(413, "TOO_LARGE", f"The body is over the limit of {limit:,} bytes. Send less.")
 
 
 @dataclass(frozen=True)
@@ -69,8 +163,8 @@ class Middleware:
         target, headers = self._find_target(scope), Headers(scope=scope)
         listed = self._settings.cors_origins if target.paths.policy != "own" else ()
         try:
-            origins.check_host(scope, headers, self._settings)
-            origins.check_origin(scope, headers, self._settings, cors=target.paths.policy != "own")
+            check_host(scope, headers, self._settings)
+            check_origin(scope, headers, self._settings, cors=target.paths.policy != "own")
         except Rejection as rejection:
             await Body(headers, receive).turn_away(target.paths.shape(rejection), _Reply(send))
             return

@@ -19,9 +19,8 @@ CALLBACK = "/inbox/oidc/callback"
 def from_settings(settings: Settings) -> "tuple[Authenticator, SignOn | None]":
     if not settings.oidc_issuer:
         return StoreAuthenticator(), None
-    from ...adapters.oidc.authenticator import ProviderAuthenticator
     from ...adapters.oidc.provider import Provider
-    from ...adapters.oidc.sign_on import SignOn
+    from ...adapters.oidc.sign_on import ProviderAuthenticator, SignOn
 
     provider, claim = Provider(settings.oidc_issuer), settings.oidc_groups_claim
     authenticator = ProviderAuthenticator(

@@ -1,7 +1,7 @@
-"""Refusals as RFC 9457 problem details."""
+"""Refusals over HTTP: as RFC 9457 problem details, or in the shape that another protocol's clients read."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from typing import Any
 
@@ -84,3 +84,75 @@ def _response(text: bytes, status: int, media_type: str, headers: Mapping[str, s
 def store_is_unavailable() -> Refusal:
     """For a caller who is not known yet: the store's own message names its path."""
     return Refusal("STORE_UNAVAILABLE", "The store cannot be read just now. Try again shortly.")
+
+
+class Rejection(Exception):
+    """A refusal at the level of HTTP. Only a fault of the server itself has no `code`."""
+
+    def __init__(
+        self, status: int, code: Code | None, message: str, headers: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__(status, code)
+        self.status = status
+        self.code: Code | None = code
+        self.message = message
+        self.headers = headers
+
+
+Shape = Callable[[Rejection], Response]
+
+_RPC_STATUS = {
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    408: "DEADLINE_EXCEEDED",
+    413: "RESOURCE_EXHAUSTED",
+    429: "RESOURCE_EXHAUSTED",
+    500: "INTERNAL",
+    501: "UNIMPLEMENTED",
+    503: "UNAVAILABLE",
+}
+
+
+def as_problem(rejection: Rejection) -> Response:
+    body = problem_body(rejection.status, rejection.code, rejection.message)
+    return error_response(body, rejection.status, MEDIA_TYPE, rejection.headers)
+
+
+def as_mcp(rejection: Rejection) -> Response:
+    return _json_rpc(rejection, rejection.code and {"code": rejection.code})
+
+
+def as_a2a(rejection: Rejection) -> Response:
+    return _json_rpc(rejection, _error_info(rejection))
+
+
+def as_a2a_rest(rejection: Rejection) -> Response:
+    error = {
+        "code": rejection.status,
+        "status": _RPC_STATUS.get(rejection.status, "INVALID_ARGUMENT"),
+        "message": rejection.message,
+        "details": _error_info(rejection),
+    }
+    return _json(rejection, {"error": error})
+
+
+def as_ag_ui(rejection: Rejection) -> Response:
+    event = {"type": "RUN_ERROR", "message": rejection.message}
+    return _json(rejection, event | {"code": rejection.code} if rejection.code else event)
+
+
+def _error_info(rejection: Rejection) -> list[dict[str, str]]:
+    if rejection.code is None:
+        return []
+    kind = "type.googleapis.com/google.rpc.ErrorInfo"
+    return [{"@type": kind, "reason": rejection.code, "domain": "pausemesh"}]
+
+
+def _json_rpc(rejection: Rejection, data: object) -> Response:
+    error = {"code": -32603 if rejection.status >= 500 else -32600, "message": rejection.message}
+    return _json(rejection, {"jsonrpc": "2.0", "id": None, "error": error | ({"data": data} if data else {})})
+
+
+def _json(rejection: Rejection, body: Any) -> Response:
+    return error_response(body, rejection.status, "application/json", rejection.headers)

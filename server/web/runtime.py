@@ -1,12 +1,16 @@
-"""What every HTTP surface is given. Each has `mount_surface(runtime)`, which yields its routes."""
+"""What every HTTP surface is given, and the requests that stay open until the client leaves or it stops."""
 
+import asyncio
+from collections.abc import Generator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 import anyio
 from starlette.datastructures import Headers
-from starlette.types import Scope
+from starlette.requests import Request
+from starlette.types import Receive, Scope
 
 from ...core import Caller, Continuations, Via
 from ...core.identity.authentication import Authenticator, StoreAuthenticator
@@ -17,6 +21,10 @@ if TYPE_CHECKING:
 
 CALLER = "pausemesh.caller"
 """Where in the ASGI scope the middleware leaves the caller that it let in."""
+
+
+PING_SECONDS = 5.0
+STALL_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -40,3 +48,47 @@ class Runtime:
         host = Headers(scope=scope).get("host", "localhost")
         here = f"{scope['scheme']}://{host}{quote(scope.get('root_path', '').rstrip('/'))}"
         return f"{self.settings.public_url or here}/inbox"
+
+
+class OpenRequests:
+    """The runtime, and the requests that are being held open on it."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self._held: set[anyio.CancelScope] = set()
+
+    def service(self, request: Request) -> Continuations:
+        return self.runtime.service_for(request.scope, "rest")
+
+    @contextmanager
+    def keep_open(self, request: Request) -> Generator[None]:
+        """Leave the block quietly once there is no point in going on.
+
+        There may be thousands at once, so each costs one bare task, and all share one wait for the stop.
+        """
+        with anyio.CancelScope() as scope:
+            if self.runtime.stopping.is_set():
+                scope.cancel()
+            listener = asyncio.create_task(_cancel_on_leaving(request.receive, scope))
+            self._held.add(scope)
+            try:
+                yield
+            finally:
+                self._held.discard(scope)
+                listener.cancel()
+
+    async def release_on_stop(self) -> None:
+        try:
+            await self.runtime.stopping.wait()
+        finally:
+            for scope in self._held:
+                scope.cancel()
+
+
+async def _cancel_on_leaving(receive: Receive, scope: anyio.CancelScope) -> None:
+    try:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+    except Exception:  # A connection that cannot be read is as good as gone.
+        pass
+    scope.cancel()

@@ -37,7 +37,7 @@ async def migrate(url: str, runtime_role: str | None = None) -> list[int]:
     `runtime_role`, which must exist, gets what running needs, and nothing that can rewrite the log.
     """
     _admit(url)
-    from .migrating import apply
+    from .schema import apply
 
     return await apply(url, runtime_role)
 

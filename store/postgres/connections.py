@@ -1,15 +1,51 @@
-"""Where connections come from: the store's own, or a pool that a user lends it."""
+"""Where connections come from: an address as libpq writes it, or a pool that a user lends the store."""
 
 from __future__ import annotations
 
 import asyncio
+import os
+import socket
+import ssl
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
+from urllib.parse import parse_qsl, urlencode
 
 import asyncpg
 
-from . import address, faults
+from ...core import Refusal
+from . import faults
+
+_VERIFY = "Remove it, and check the server with sslmode=verify-full and sslrootcert=system or a CA file."
+_REMOVE = "Remove it."
+# What the driver cannot do: the values that do not demand it, and the way out.
+_LACKING: dict[str, tuple[tuple[str, ...], str]] = {
+    "channel_binding": (("disable", "prefer"), _VERIFY),
+    "gssencmode": (("disable", "prefer"), _VERIFY),
+    "require_auth": ((), _VERIFY),
+    "gssdelegation": (("0",), _REMOVE),
+    "requirepeer": ((), _REMOVE),
+    "sslcertmode": (("allow",), _REMOVE),
+    "sslsni": (("1",), _REMOVE),
+    "sslcrldir": ((), "Give sslcrl, a file."),
+    "sslkeylogfile": ((), _REMOVE),
+    "hostaddr": ((), "Give it as the host."),
+    "load_balance_hosts": (("disable",), "Remove it: hosts are tried in order."),
+    "min_protocol_version": (("3.0",), _REMOVE),
+    "oauth_issuer": ((), "Sign in with a password or a certificate."),
+    "oauth_client_id": ((), "Sign in with a password or a certificate."),
+}
+_WITHOUT_EFFECT = ("sslcompression", "max_protocol_version", "client_encoding")
+_MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full")
+# The first that the system has is used. As in libpq, one that it lacks has no effect.
+_TCP = {
+    "keepalives_idle": ("TCP_KEEPIDLE", "TCP_KEEPALIVE"),
+    "keepalives_interval": ("TCP_KEEPINTVL",),
+    "keepalives_count": ("TCP_KEEPCNT",),
+    "tcp_user_timeout": ("TCP_USER_TIMEOUT",),
+}
 
 if TYPE_CHECKING:
     from asyncpg.pool import PoolConnectionProxy
@@ -21,9 +57,98 @@ PATIENCE = 4.0
 _AT_ONCE = 8
 
 
+@dataclass(frozen=True, slots=True)
+class Address:
+    url: str = field(repr=False)
+    """With only what the driver or the server reads."""
+    timeout: int | None
+    tls: ssl.SSLContext | None
+    socket_options: list[tuple[int, int, int]]
+
+
+def read(url: str) -> Address:
+    """A refusal names the option, and never its value, which may be part of a password."""
+    base, _, query = url.partition("?")
+    options = dict(parse_qsl(query, strict_parsing=True)) if query else {}
+    for name, (harmless, way_out) in _LACKING.items():
+        if name in options and options.pop(name) not in harmless:
+            raise _refusal(name, f"asks for what PauseMesh's driver cannot do. {way_out}")
+    for name in _WITHOUT_EFFECT:
+        options.pop(name, None)
+    options.setdefault("application_name", options.pop("fallback_application_name", "pausemesh"))
+    if options.pop("requiressl", None) == "1":
+        options.setdefault("sslmode", "require")
+    timeout, socket_options = _number(options, "connect_timeout"), _socket_options(options)
+    tls = _tls(options)
+    return Address(f"{base}?{urlencode(options)}", timeout or None, tls, socket_options)
+
+
+def _number(options: dict[str, str], name: str, default: int = 0) -> int:
+    with suppress(ValueError):
+        if (number := int(options.pop(name, default))) < 2**31:
+            return max(0, number)
+    raise _refusal(name, "cannot be read. Give a whole number.")
+
+
+def _socket_options(options: dict[str, str]) -> list[tuple[int, int, int]]:
+    found = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, min(1, _number(options, "keepalives", 1)))]
+    for name, spellings in _TCP.items():
+        known = [getattr(socket, each) for each in spellings if hasattr(socket, each)]
+        if (value := _number(options, name)) and known:
+            found.append((socket.IPPROTO_TCP, known[0], value))
+    return found
+
+
+def _tls(options: dict[str, str]) -> ssl.SSLContext | None:
+    """None leaves it to the driver, which does all but use the system's certificates."""
+
+    def given(name: str) -> str | None:
+        return options.get(name) or os.environ.get(f"PG{name.replace('_', '').upper()}")
+
+    mode, root = given("sslmode"), given("sslrootcert")
+    mode = mode and mode.replace("_", "-")
+    if mode and mode not in _MODES:
+        raise _refusal("sslmode", f"cannot be read. Give one of {', '.join(_MODES)}.")
+    system = options.get("sslrootcert") == "system" or (root == "system" and mode in _MODES[3:])
+    if system and mode not in (None, "verify-full"):
+        raise _refusal("sslrootcert=system", "needs sslmode=verify-full. Give that, or no sslmode.")
+    if system or mode in _MODES[3:]:
+        for name in ("sslcert", "sslkey", "sslcrl", *(() if system else ("sslrootcert",))):
+            if (path := given(name)) and not os.access(path, os.R_OK):
+                raise _refusal(name, "names a file that cannot be read. Check its path.")
+    if not system:
+        if mode in _MODES[4:] and not root and not _default_file("root.crt"):
+            raise _refusal("sslmode", "needs certificates to trust. Add sslrootcert=system, or a CA file.")
+        return None
+    context = ssl.create_default_context()
+    context.set_alpn_protocols(["postgresql"])
+    if certificate := given("sslcert") or _default_file("postgresql.crt"):
+        key = given("sslkey") or _default_file("postgresql.key")
+        context.load_cert_chain(certificate, key, lambda: options.get("sslpassword", ""))
+    if revoked := given("sslcrl") or _default_file("root.crl"):
+        context.load_verify_locations(revoked)
+        context.verify_flags |= ssl.VERIFY_CRL_CHECK_CHAIN
+    if lowest := given("ssl_min_protocol_version"):
+        context.minimum_version = ssl.TLSVersion[lowest.replace(".", "_")]
+    if highest := given("ssl_max_protocol_version"):
+        context.maximum_version = ssl.TLSVersion[highest.replace(".", "_")]
+    return context
+
+
+def _default_file(name: str) -> Path | None:
+    with suppress(OSError, RuntimeError):  # There may be no home.
+        path = Path.home() / ("AppData/Roaming/postgresql" if os.name == "nt" else ".postgresql") / name
+        return path if path.exists() else None
+    return None
+
+
+def _refusal(name: str, problem: str) -> Refusal:
+    return Refusal("INVALID_REQUEST", f"In the PostgreSQL address, {name} {problem}")
+
+
 async def connect(url: str, *, prepared: bool) -> asyncpg.Connection[Any]:
     try:
-        to = address.read(url)
+        to = read(url)
         connection: asyncpg.Connection[Any] = await asyncpg.connect(
             to.url, timeout=to.timeout or PATIENCE, ssl=to.tls, statement_cache_size=200 if prepared else 0
         )

@@ -1,17 +1,23 @@
-"""The log, in PostgreSQL."""
+"""The log, in PostgreSQL. Concurrent loads share a round trip, and concurrent commits a transaction."""
 
+import asyncio
+import copy
 import re
+import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
+from typing import Any
 
 from ...core import Event, Refusal
 from ...core.model import State
-from ...core.ports import LAST, PART, FeedEntry, Loaded, Match, Query, Rows, Search, Watch, Write
+from ...core.ports import LAST, PART, UNIQUE, FeedEntry, Loaded, Match, Query, Rows, Search, Watch, Write
 from ..clock import Clock, reading
 from ..encoding import (
     EVENTS_AT_ONCE,
+    Encoded,
     Fetched,
     all_events,
     bad_cursor,
@@ -24,10 +30,18 @@ from ..encoding import (
 from ..on_loop import OnLoop
 from ..shared_commits import SharedCommits
 from ..waiting import Waiters
-from . import commits, paging
+from . import paging
 from .database import SQL, WHERE, PostgresDatabase, escape, given_time, instant, unescape
 from .following import Follower
-from .loads import SharedLoads
+
+# Each head may hold a megabyte, and the reply must come within the time that a read is given.
+_MOST = 32
+
+_Asked = tuple[str, Sequence[str], asyncio.Future[Any]]
+
+# A large commit is given longer, as if the server did no more than this in a second.
+_CHARACTERS, _ROWS = 5_000_000, 2000
+
 
 _START = "0"
 _CURSOR = re.compile(r"([1-9][0-9]{0,17})-([0-9]{1,9})")
@@ -37,11 +51,120 @@ _ROWS_A_SECOND = 250
 _BYTES_AHEAD = 4 * 1024 * 1024
 
 
+class SharedLoads:
+    """A batch is sent after all of it was asked for, and waits for no other: no load is stale or late."""
+
+    def __init__(self, database: PostgresDatabase, clock: Clock | None) -> None:
+        self._database = database
+        self._clock = clock
+        self._gathering: list[_Asked] | None = None
+        self._running: set[asyncio.Task[None]] = set()
+
+    async def load(self, id: str, marks: Sequence[str]) -> Any:
+        """A row: the time, the revision, the state, and pairs for these marks and perhaps others."""
+        if self._gathering is None or len(self._gathering) == _MOST:
+            self._gathering = []
+            task = asyncio.create_task(self._send(self._gathering))
+            self._running.add(task)
+            task.add_done_callback(self._running.discard)
+        row: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+        self._gathering.append((id, marks, row))
+        return await row
+
+    async def _send(self, batch: list[_Asked]) -> None:
+        if self._gathering is batch:
+            self._gathering = None
+        try:
+            ids = [escape(id) for id, _, _ in batch]
+            names = list({escape(name) for _, marks, _ in batch for name in marks})
+            rows = await self._database.read(SQL["load"], ids, given_time(self._clock), names)
+            for (_, _, waiting), row in zip(batch, rows, strict=True):
+                if not waiting.done():
+                    waiting.set_result(row)
+        except Exception as error:
+            for _, _, waiting in batch:
+                if not waiting.done():
+                    waiting.set_exception(copy.copy(error))
+
+    async def close(self) -> None:
+        await asyncio.gather(*self._running)
+
+
+@dataclass(slots=True)
+class Member:
+    writes: Sequence[Encoded]
+    since: float = field(default_factory=time.monotonic)
+    refusal: Refusal | None = None
+    """Why this member failed, where the others need not."""
+
+
+def shares_a_unique_mark(writes: Sequence[Encoded]) -> bool:
+    names = [name for write in writes for name in write.marks if name.startswith(UNIQUE)]
+    return len(set(names)) < len(names)
+
+
+async def commit(database: PostgresDatabase, batch: Sequence[Member]) -> list[bool]:
+    try:
+        return await _send(database, batch)
+    except Refusal as refusal:
+        if refusal.code not in ("INVALID_REQUEST", "TOO_LARGE"):
+            raise
+    # The server rolled back over one member's values, so each goes alone.
+    outcomes: list[bool] = []
+    for member in batch:
+        try:
+            outcomes += await _send(database, [member])
+        except Refusal as refusal:
+            member.refusal = refusal
+            outcomes.append(False)
+    return outcomes
+
+
+async def _send(database: PostgresDatabase, batch: Sequence[Member]) -> list[bool]:
+    names: list[str] = []
+    members: list[str] = []
+    writes: list[str | None] = []
+    events: list[str] = []
+    marks: list[str] = []
+    size = 0
+    for member in batch:
+        for head, its_events, its_marks in member.writes:
+            names.append(id := escape(head.id))
+            size += len(head.state)
+            for version, text in its_events:
+                events += (str(version), text)
+                size += len(text)
+            for name, value in its_marks.items():
+                marks += (escape(name), escape(value))
+                if name.startswith(UNIQUE):
+                    names.append(marks[-2])
+            writes += (
+                id,
+                str(head.revision),
+                escape(head.owner),
+                head.thread and escape(head.thread),
+                head.stage,
+                None if head.deadline is None else str(head.deadline),
+                str(head.listed_until),
+                head.state,
+                str(len(events) // 2),
+                str(len(marks) // 2),
+            )
+        members.append(str(len(writes) // 10))
+    ((outcomes,),) = await database.change_first(
+        SQL["commit"],
+        *(names, members, writes, events, marks),
+        since=batch[0].since,
+        extra_seconds=size / _CHARACTERS + (len(names) + len(events) // 2) / _ROWS,
+    )
+    return [letter == "t" for letter in outcomes]
+
+
 class PostgresLog(OnLoop):
     def __init__(self, database: PostgresDatabase, clock: Clock | None) -> None:
         self._database = database
         self._clock = clock
-        self._commits = SharedCommits(partial(commits.commit, database))
+        self._commits = SharedCommits(partial(commit, database))
         self._loads = SharedLoads(database, clock)
         self.waiters = Waiters()
         self._follower = Follower(database, self.waiters)
@@ -84,8 +207,8 @@ class PostgresLog(OnLoop):
         return (unescape(rows[0][0]), unescape(rows[0][1])) if rows else None
 
     async def commit(self, writes: Sequence[Write]) -> bool:
-        member = commits.Member(await encode(self, writes))
-        if len(writes) > 1 and commits.shares_a_unique_mark(member.writes):
+        member = Member(await encode(self, writes))
+        if len(writes) > 1 and shares_a_unique_mark(member.writes):
             return False
         done = await self._commits.submit(
             member, lambda: self.waiters.wake((w.head.id, w.head.owner) for w in member.writes)

@@ -1,4 +1,4 @@
-"""What this release expects of the database, and the check that it is so. Nothing here writes."""
+"""What this release expects of the database, the check that it is so, and the migrations that make it so."""
 
 import re
 from collections.abc import Awaitable, Callable
@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from ...core import Refusal
 from .. import sql
+from . import faults
+from .connections import Connection, connect, drop
 from .database import MIGRATIONS, SQL
 
 Read = Callable[[str], Awaitable[list[Any]]]
@@ -49,7 +51,7 @@ async def check(read: Read) -> None:
     if ("table", "migrations") not in found:
         raise without_history(found) or _unfit("has no PauseMesh schema yet. Run `pausemesh migrate`.")
     _check_grants(role, found, [("schema", "pausemesh"), ("table", "migrations")])
-    if await outstanding(read):
+    if await outstanding_migrations(read):
         raise _unfit("has the schema of an older release. Run `pausemesh migrate`.")
     check_objects(found)
     _check_grants(role, found, list(GRANTS))
@@ -81,7 +83,7 @@ def without_history(found: dict[Name, SchemaStatus]) -> Refusal | None:
     return None
 
 
-async def outstanding(read: Read) -> list[sql.Migration]:
+async def outstanding_migrations(read: Read) -> list[sql.Migration]:
     applied: dict[int, str] = {row[0]: row[1] for row in await read(SQL["applied"])}
     if max(applied, default=0) > MIGRATIONS[-1].number:
         raise Refusal(
@@ -120,3 +122,71 @@ def _check_grants(role: str, found: dict[Name, SchemaStatus], names: list[Name])
 
 def _unfit(problem: str) -> Refusal:
     return Refusal("STORE_UNAVAILABLE", f"The PostgreSQL database {problem}")
+
+
+async def apply(url: str, runtime_role: str | None) -> list[int]:
+    try:
+        connection = await connect(url, prepared=False)
+        try:
+            # Whoever waited for the lock must see what the one before them committed.
+            await connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+            applied = await _migrate(connection)
+            if runtime_role is not None:
+                await _grant(connection, runtime_role)
+            await connection.execute("COMMIT")
+            return applied
+        finally:
+            drop(connection)
+    except faults.FAULTS as error:
+        if faults.sqlstate(error) == "42501":
+            raise _not_the_owner() from None
+        raise faults.refusal(error) from None
+
+
+def _not_the_owner() -> Refusal:
+    return Refusal(
+        "NOT_ALLOWED",
+        "This PostgreSQL role may not migrate. Use the role that owns the schema pausemesh, "
+        "or at first one with CREATE on the database.",
+    )
+
+
+async def _migrate(connection: Connection) -> list[int]:
+    await check_server(connection.fetch)
+    await connection.execute(SQL["lock_migrations"])
+    found = await objects(connection.fetch)
+    if refusal := without_history(found):
+        raise refusal
+    if ("schema", "pausemesh") not in found:
+        await connection.execute("CREATE SCHEMA pausemesh")
+    if ("table", "migrations") not in found:
+        await connection.execute(SQL["create_migrations"])
+    outstanding = await outstanding_migrations(connection.fetch)
+    if outstanding and ("table", "heads") in found:
+        await connection.execute(SQL["stop_writers"])
+    for migration in outstanding:
+        await connection.execute(migration.script)
+        await connection.execute(SQL["note_migration"], migration.number, migration.checksum)
+    check_objects(await objects(connection.fetch))
+    return [migration.number for migration in outstanding]
+
+
+async def _grant(connection: Connection, name: str) -> None:
+    # Anyone else's GRANT would only warn, and grant nothing.
+    if not await connection.fetchval(SQL["is_owner"]):
+        raise _not_the_owner()
+    if (found := await connection.fetchrow(SQL["role"], name)) is None:
+        raise Refusal("INVALID_REQUEST", f"PostgreSQL has no role {name!r}. Make it first, with CREATE ROLE.")
+    role, is_owner = found
+    if not is_owner:
+        for kinds in ("TABLES", "SEQUENCES", "FUNCTIONS"):
+            await connection.execute(f"REVOKE ALL ON ALL {kinds} IN SCHEMA pausemesh FROM {role}")
+        for (kind, target), grants in GRANTS.items():
+            qualified = target if kind == "schema" else f"pausemesh.{target}"
+            await connection.execute(f"GRANT {', '.join(grants)} ON {kind} {qualified} TO {role}")
+    if is_owner or await connection.fetch(SQL["may_rewrite"], name):
+        raise Refusal(
+            "INVALID_REQUEST",
+            f"The role {name!r} could still rewrite the log, as its owner, as a superuser or through another "
+            "role. Name a plain role, or none if one role is to migrate and run.",
+        )

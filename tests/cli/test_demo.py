@@ -1,6 +1,6 @@
 import sys
 
-from pausemesh.cli.demo import across, steps
+from pausemesh.cli.demo import steps
 from support.cli import cli, cli_process
 
 
@@ -17,7 +17,7 @@ def test_the_demo_passes_and_leaves_the_users_store_alone(home):
 def test_without_the_extras_the_demo_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "a2a", None)
     monkeypatch.setattr(steps, "STEPS", [])
-    assert cli("demo").stdout.splitlines()[-1] == across.WITHOUT_EXTRAS
+    assert cli("demo").stdout.splitlines()[-1] == steps.WITHOUT_EXTRAS
 
 
 def test_the_demo_stops_at_a_step_that_goes_wrong(monkeypatch):

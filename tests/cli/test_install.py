@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
-from pausemesh.cli.install import config_file, host_config, json_text, places
+from pausemesh.cli.install import config_file, entries, hosts, json_text
 from pausemesh.cli.install.hosts import HOSTS, KEY_VARIABLE, server_command
 from pausemesh.cli.install.json_text import with_member
 from support.cli import cli, cli_json
@@ -223,10 +223,10 @@ def test_a_full_disk_leaves_the_config_whole(file, monkeypatch):
 
 
 def test_what_the_host_wrote_meanwhile_is_not_lost(file):
-    config = host_config.read(file, "mcpServers")
+    config = entries.read(file, "mcpServers")
     file.write_bytes(b'{"new": 1}')
     with pytest.raises(config_file.ConfigError, match="another program"):
-        host_config.write(config, {"command": "x"})
+        entries.write(config, {"command": "x"})
     assert file.read_bytes() == b'{"new": 1}'
 
 
@@ -347,7 +347,7 @@ AMBIGUOUS = [
 def test_install_and_uninstall_give_back_the_same_bytes(host, text, flags):
     path = config_of(host, text)
     backup = Path(cli_json("install", host, *flags)["backup"])
-    assert host_config.read(path, HOSTS[host].section, HOSTS[host].syntax).entry
+    assert entries.read(path, HOSTS[host].section, HOSTS[host].syntax).entry
     if (host, text) in LAYOUTS:
         backup.unlink()
     installed = path.read_bytes()
@@ -462,7 +462,7 @@ def test_a_place_that_a_host_may_not_start_us_from_is_known(monkeypatch, place, 
     home = Path("/Users/ada").absolute()
     monkeypatch.setattr(Path, "home", lambda: home)
     monkeypatch.setattr(tempfile, "tempdir", str(home / "temp"))
-    found = places.risk(str(home / place / "pausemesh"), HOSTS[host], platform)
+    found = hosts.risk(str(home / place / "pausemesh"), HOSTS[host], platform)
     assert risk in found if risk else found is None
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from pausemesh.cli.doctor.hooks import codex_digests
+from pausemesh.cli.doctor.gates import codex_digests
 from pausemesh.cli.install import config_file
 from pausemesh.cli.install.hosts import server_command
 from support.real_hosts import ClaudeCode, Codex, Gemini

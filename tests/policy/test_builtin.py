@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from pausemesh.policy.builtin import NO_FILE, every_rule
-from pausemesh.policy.examples import failures
+from pausemesh.policy.checks import failures
 from pausemesh.policy.judging import judge
 from pausemesh.policy.parsing import from_text
 from pausemesh.policy.rules import PolicyError

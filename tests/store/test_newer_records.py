@@ -14,7 +14,7 @@ from pausemesh.core import Continuations, Refusal
 from pausemesh.core.maintenance import upkeep
 from pausemesh.server import audit, export_file, notices
 from pausemesh.server.settings import load_settings
-from pausemesh.server.telemetry.census import Gauges
+from pausemesh.server.telemetry.metrics import Gauges
 from pausemesh.store import open_store
 from support.cli import cli, cli_json, cli_refusal
 from support.http import serving

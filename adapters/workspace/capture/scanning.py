@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from ....core.errors import Refusal
-from ..git import lfs, objects, status
+from ..git import objects, status
 from ..git.checkout import Checkout, borrow, locate
 from ..git.objects import GitEntry
 from ..git.process import Git
@@ -149,7 +149,7 @@ def _look_at(
     elif (
         attributes.get("filter") == "lfs" and suspect.committed and suspect.clean and not _is_staged(suspect)
     ):
-        if not lfs.is_pointer(Path(full)):
+        if not objects.is_pointer(Path(full)):
             scan.leave_to_lfs(path, suspect.committed)
     else:
         try:
@@ -181,7 +181,7 @@ def _take(
     if committed == (git_mode, oid):
         return
     if attributes.get("filter") == "lfs" and not symlink:
-        oid = objects.name_of(lfs.pointer(read.sha256, read.size), checkout.object_format)
+        oid = objects.name_of(objects.pointer(read.sha256, read.size), checkout.object_format)
         if committed and committed == (git_mode, oid):
             scan.leave_to_lfs(path, committed)
             return

@@ -1,7 +1,10 @@
-"""Turning a directory into a manifest and its blobs, and those into the brief that a view shows."""
+"""Reads a directory, its Git LFS content and the agent's own files into a manifest and its blobs."""
 
+import os
+import re
+from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, cast
 
 from ....core.errors import Refusal
@@ -13,15 +16,166 @@ from ..git import history, objects, status
 from ..git.checkout import Checkout, borrow, is_registered, locate, remotes, shallow
 from ..git.process import Git, beside
 from ..git.status import GITLINK
-from ..manifest import Blob, IndexEntry, Manifest, Omission, Repository, readable
+from ..manifest import (
+    Blob,
+    IndexEntry,
+    Manifest,
+    ManifestFile,
+    ObjectId,
+    Omission,
+    Relative,
+    Repository,
+    is_safe,
+    readable,
+)
 from ..patches import MAX_TEXT_BYTES
-from ..policy import WorkspacePolicy, reaches
-from . import agent_state, large_files, reading, scanning, sensitive
-from .reading import Progress, Spool
-from .scanning import Scan
+from ..policy import WorkspacePolicy, admit, home, is_within, reaches, real
+from . import reading, scanning, sensitive
+from .reading import Progress, Spool, copy_exactly
+from .scanning import IN_LFS, Keep, Scan
+
+_LEFT_OUT = "Its Git LFS content, which no remote has, is left out."
+_ROOM_FOR_THE_MANIFEST = 1024 * 1024
 
 MAX_GAPS = 20
 _ORIGINALS_BYTES = 4 * 1024 * 1024
+
+
+def capture_agent_state(policy: WorkspacePolicy, spool: Spool) -> tuple[list[ManifestFile], list[Omission]]:
+    """A listed path that does not exist leaves nothing out, so it is no gap."""
+    if not policy.home_paths:
+        return [], []
+    top, forbidden = home(), [real(each) for each in policy.forbidden]
+    files: dict[str, ManifestFile] = {}
+    gaps: dict[str, str] = {}
+    waiting: list[str] = []
+    for name in (_below(top, each) for each in policy.home_paths):
+        if real(top / name) == top / name:
+            waiting.append(name)
+        else:
+            gaps[name] = "It is behind a symlink. List the path that the link leads to."
+    while waiting:
+        name = waiting.pop()
+        path = top / name
+        try:
+            if any(is_within(path, own) for own in forbidden):
+                gaps[name] = "PauseMesh's own files are never captured."
+            elif not is_safe(name):
+                gaps[name] = "It belongs to git, or its name is not safe on every file system."
+            elif path.is_dir() and not reading.is_link(path):
+                waiting += [f"{name}/{each.name}" for each in path.iterdir()]
+            elif (read := reading.read(str(path), policy.max_file_bytes)) is None:
+                if os.path.lexists(path):
+                    gaps[name] = "It is not a file, a symlink or a folder."
+            elif sensitive.is_secret(name, read.content or b""):
+                gaps[name] = sensitive.REASON
+            elif read.content is None:
+                gaps[name] = reading.oversized(policy.max_file_bytes)
+            else:
+                blob, oid = spool.keep(read.content, read.sha256), objects.name_of(read.content, "sha1")
+                files[name] = ManifestFile(Relative(name), blob, ObjectId(oid), read.mode, read.symlink)
+        except OSError as error:
+            if error.filename and Path(error.filename).parent == spool.folder:
+                raise
+            gaps[name] = reading.unreadable(error)
+    omissions = [Omission(f"~/{readable(name)}", reason) for name, reason in sorted(gaps.items())]
+    return [files[name] for name in sorted(files)], omissions
+
+
+def unwanted(policy: WorkspacePolicy, files: Iterable[ManifestFile], top: Path) -> dict[str, str]:
+    """Why some may not be restored. A snapshot may come from anywhere, so this machine's list decides."""
+    listed = [PurePosixPath(_below(top, each)) for each in policy.home_paths]
+    forbidden = [real(each) for each in policy.forbidden]
+    reasons: dict[str, str] = {}
+    for each in files:
+        if not any(map(PurePosixPath(each.path).is_relative_to, listed)):
+            reasons[each.path] = "PAUSEMESH_SNAPSHOT_HOME does not list it here. Add it to get this file."
+        elif any(is_within(top / each.path, own) for own in forbidden):
+            reasons[each.path] = "PauseMesh's own files are never restored."
+    return reasons
+
+
+def _below(top: Path, listed: str | Path) -> str:
+    path = Path(os.path.normpath(top / Path(listed).expanduser()))
+    for spelling in (top, Path.home()):
+        if path != spelling and path.is_relative_to(spelling):
+            return path.relative_to(spelling).as_posix()
+    raise Refusal(
+        "INVALID_REQUEST",
+        f"PAUSEMESH_SNAPSHOT_HOME lists {readable(str(listed))}, which is not under the home directory. "
+        "List files or folders in it, such as .claude/projects.",
+    )
+
+
+def keep(git: Git, scan: Scan, unpushed: Iterable[str], spool: Spool) -> tuple[Blob, ...]:
+    """`unpushed` has a line for each object that no remote has: its name, and its path if it has one."""
+    checkout = scan.checkout
+    if checkout.common_dir is None:
+        return ()
+    storage = checkout.common_dir / (checkout.config.get("lfs.storage") or "lfs")
+    if not scan.smudged and not storage.is_dir():
+        return ()
+    paths = {oid: path for oid, _, path in (line.partition(" ") for line in unpushed)}
+    paths |= {each.oid: each.path for each in (*scan.index, *scan.smudged) if each.oid in paths}
+    small = {oid: size for oid, size in objects.sizes(git, paths).items() if size < objects.MAX_POINTER_BYTES}
+    wanted = {oid: blob for oid, text in objects.contents(git, small) if (blob := objects.pointed_to(text))}
+    checked_out = {str(each.oid): checkout.root / each.path for each in scan.smudged}
+    kept: dict[str, Blob] = {}
+    reasons: dict[str, str] = {}
+    # If not all fits, the files of the work tree come before their earlier versions.
+    for oid in sorted(wanted, key=lambda oid: oid not in checked_out):
+        sources = filter(None, (storage / objects.place(wanted[oid]), checked_out.get(oid)))
+        if why := _keep(wanted[oid], paths[oid], sources, spool, scan.max_file_bytes):
+            reasons[oid] = f"{_LEFT_OUT} {why}"
+            scan.gaps.setdefault(paths[oid], f"The Git LFS content of an unpushed version is left out. {why}")
+        else:
+            kept[oid] = wanted[oid]
+    for each in scan.smudged:
+        if each.oid in reasons:
+            scan.gaps[each.path] = reasons[each.oid]
+        elif (blob := kept.get(each.oid)) and _pointer_oid(blob, checkout.object_format) == each.oid:
+            mode = (checkout.root / each.path).lstat().st_mode & 0o777
+            mode = mode if checkout.filemode else 0o755 if each.mode == "100755" else 0o644
+            scan.files.append(ManifestFile(each.path, blob, each.oid, mode))
+            scan.committed.append(each)
+            del scan.gaps[each.path]
+    return tuple(sorted(set(kept.values()), key=lambda each: each.sha256))
+
+
+def bare_pointers(before: Manifest, directory: Path) -> set[str]:
+    """Where the workspace `directory` has only a pointer, and the snapshot's had content."""
+    if (repository := before.repository) is None:
+        return set()
+    pointed = (each for each in before.files if _pointer_oid(each.blob, repository.object_format) == each.oid)
+    prefix = f"{repository.prefix}/" if repository.prefix else ""
+    paths = {each.path.removeprefix(prefix) for each in (*pointed, *before.skipped)}
+    paths |= {_as_on_disk(each.path) for each in before.gaps if each.reason.startswith((IN_LFS, _LEFT_OUT))}
+    return {readable(path) for path in paths if is_safe(path) and objects.is_pointer(directory / path)}
+
+
+def _keep(blob: Blob, path: str, sources: Iterable[Path], spool: Spool, max_file_bytes: int) -> str | None:
+    """Why it is left out."""
+    if blob.sha256 in spool.blobs:
+        return None
+    room = spool.limit - spool.size
+    if blob.size > max(room - _ROOM_FOR_THE_MANIFEST, room // 2):
+        return "It does not fit in the snapshot. Push it, or raise PAUSEMESH_MAX_SNAPSHOT_BYTES."
+    copy = spool.folder / blob.sha256
+    if not any(copy_exactly(source, copy, blob) for source in sources):
+        return "The repository lacks it."
+    if sensitive.is_secret(path, copy.read_bytes() if blob.size <= max_file_bytes else b""):
+        return sensitive.REASON
+    spool.adopt(copy)
+    return None
+
+
+def _pointer_oid(blob: Blob, object_format: str) -> str:
+    return objects.name_of(objects.pointer(blob.sha256, blob.size), object_format)
+
+
+def _as_on_disk(shown: str) -> str:
+    """Undoes `readable`."""
+    return re.sub(r"\\x([89a-f][0-9a-f])", lambda byte: chr(0xDC00 + int(byte[1], 16)), shown)
 
 
 def capture(
@@ -36,8 +190,8 @@ def capture(
             scan = scanning.examine(Scan(checkout, spool.keep, policy.max_file_bytes), git, found, progress)
         staged = vet_index(git, scan)
         pack = _pack(git, [*past.objects, *staged], spool)
-        home, home_gaps = agent_state.capture(policy, spool)
-        lfs = large_files.keep(git, scan, [*past.objects, *staged], spool)
+        home, home_gaps = capture_agent_state(policy, spool)
+        lfs = keep(git, scan, [*past.objects, *staged], spool)
         gaps = (*past.gaps, *history.left_behind(git, checkout), *scan.omissions(), *home_gaps)
         manifest = describe(directory, scan, past.commit)
         repository = manifest.repository and replace(
@@ -182,3 +336,34 @@ def _originals(git: Git, scan: Scan, spool: Spool, known: dict[str, bytes]) -> B
         and not sensitive.is_secret(paths[cast(Any, oid)], content)
     )
     return spool.keep(texts) if texts else None
+
+
+def survey(
+    before: Manifest, directory: Path, policy: WorkspacePolicy, caller: Caller | None, keep: Keep
+) -> Manifest:
+    if not directory.is_dir():
+        raise Refusal("NOT_FOUND", "it is gone. Restore the snapshot, and name the copy as the workspace.")
+    was = before.repository
+    if was is None and not os.path.lexists(directory / ".git"):
+        checkout, commit = Checkout(directory), None
+    else:
+        checkout = find(directory, policy, caller)
+        if was and checkout.git_dir is None:
+            raise Refusal("INVALID_REQUEST", "it is not a git repository, as the snapshot's was.")
+        if was and was.prefix and not checkout.prefix and (directory / was.prefix).is_dir():
+            # A restore is given the top of the repository, so that is what its caller will name.
+            return survey(before, admit(policy, str(directory / was.prefix), caller), policy, caller, keep)
+        commit = was.commit if was and checkout.head == was.head else checkout.head
+    if was:
+        # Another machine's settings must not hide a file, or make one look new.
+        config = {**checkout.config, **({"core.autocrlf": was.autocrlf} if was.autocrlf != "false" else {})}
+        config |= {} if was.filemode else {"core.filemode": "false"}
+        checkout = replace(checkout, config=config, excludes=before.excludes)
+    with borrow(checkout) as git:
+        scan = scanning.run(Scan(checkout, keep, policy.max_file_bytes), git, commit)
+        vet_index(git, scan)
+    return describe(directory, scan, commit)
+
+
+def is_copy(before: Manifest, now: Manifest) -> bool:
+    return (before.workspace, before.inode) != (now.workspace, now.inode)

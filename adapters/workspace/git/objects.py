@@ -1,13 +1,22 @@
-"""Reading git's objects in bulk."""
+"""Reads git's objects in bulk, and Git LFS's pointers and content without running it."""
 
 import hashlib
 import os
+import re
+import stat
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
+from ..manifest import Blob, Sha256
 from .process import Git
 
 _BATCH_BYTES = 16 * 1024 * 1024
+
+MAX_POINTER_BYTES = 1024
+
+_VERSION = "version https://git-lfs.github.com/spec/v1\n"
+_POINTER = re.compile(re.escape(_VERSION).encode() + rb"(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\nsize (\d+)\n")
 
 
 class GitEntry(NamedTuple):
@@ -82,3 +91,26 @@ def unbatch(printed: bytes) -> Iterator[tuple[str, bytes]]:
                 return
             yield oid.decode("ascii", "replace"), printed[at : at + int(size)]
             at += int(size) + 1
+
+
+def pointer(sha256: str, size: int) -> bytes:
+    return f"{_VERSION}oid sha256:{sha256}\nsize {size}\n".encode()
+
+
+def pointed_to(text: bytes) -> Blob | None:
+    found = _POINTER.fullmatch(text.replace(b"\r\n", b"\n"))
+    return found and Blob(Sha256(found[1].decode()), int(found[2]))
+
+
+def is_pointer(file: Path) -> bool:
+    try:
+        about = file.lstat()
+        small = stat.S_ISREG(about.st_mode) and about.st_size < MAX_POINTER_BYTES
+        return small and pointed_to(file.read_bytes()) is not None
+    except OSError:
+        return False
+
+
+def place(content: Blob) -> str:
+    """Below LFS's folder."""
+    return f"objects/{content.sha256[:2]}/{content.sha256[2:4]}/{content.sha256}"

@@ -15,13 +15,14 @@ from anyio import to_thread
 from ....core.errors import Refusal
 from ....core.model import Gap
 from ....core.workspaces import OpenSnapshot, Restored
-from ..capture import agent_state, sensitive
+from ..capture import sensitive, snapshot
 from ..capture.scanning import IN_LFS
-from ..git import lfs
-from ..git.process import Git
-from ..manifest import Manifest, ManifestFile, encode, is_safe, readable
+from ..git import objects, status
+from ..git.checkout import borrow, locate
+from ..git.process import Git, quoted
+from ..manifest import IndexEntry, Manifest, ManifestFile, encode, is_safe, readable
 from ..policy import WorkspacePolicy
-from . import conversions, target
+from . import target
 from .locks import held, remove, scratch
 from .placing import (
     Span,
@@ -39,6 +40,7 @@ from .placing import (
 )
 from .survey import TargetSurvey, holds_work, listed, not_ignored, survey
 from .wanted import (
+    Wanted,
     WantedFile,
     build_index,
     contents,
@@ -54,6 +56,46 @@ Progress = Callable[[str, int, int], None]
 
 _BATCH = 200
 _HOME_PART = ".pausemesh-restoring"
+
+
+def differences(manifest: Manifest, into: Path, wanted: Wanted, index: list[IndexEntry]) -> list[Gap]:
+    staged = {each.path: each.oid for each in index if not (each.stage or each.intent_to_add)}
+    unlike = [
+        each
+        for each in manifest.files
+        if each.path in staged and not each.symlink and wanted.files[each.path].oid != staged[each.path]
+    ]
+    repository = manifest.repository
+    if repository is None or not (unlike or manifest.crlf or repository.lfs):
+        return []
+    checkout, reasons = locate(into), dict[str, str]()
+    with borrow(checkout) as git:
+        attributes = status.attributes(git, [each.path for each in unlike])
+        filters = {
+            path: name
+            for path, each in attributes.items()
+            if (name := each.get("filter", "unset")) != "unset"
+        }
+        for path, name in filters.items():
+            if not any(checkout.config.get(f"filter.{name}.{key}") for key in ("clean", "process")):
+                reasons[path] = f"Git may show it as changed until this copy has the filter `{named(name)}`."
+        # The original's git called these unchanged.
+        if plain := [each for each in unlike if each.oid == staged[each.path] and each.path not in filters]:
+            asked = objects.lines(quoted(each.path) for each in plain)
+            names = git.run("hash-object", "--stdin-paths", input=asked).decode().split()
+            reason = "Git shows it as changed: the original had a filter or conversion that this copy lacks."
+            reasons |= {each.path: reason for each, oid in zip(plain, names, strict=True) if oid != each.oid}
+    prefix = f"{repository.prefix}/" if repository.prefix else ""
+    gaps = [
+        Gap(path=readable(path.removeprefix(prefix)), reason=why) for path, why in sorted(reasons.items())
+    ]
+    if manifest.crlf and repository.autocrlf != "false" and checkout.autocrlf == "false":
+        reason = "The original had core.autocrlf set. This copy has not, so files with CRLF look changed."
+        gaps.append(Gap(path=".", reason=reason))
+    if repository.lfs and checkout.config.get("lfs.storage"):
+        reason = "Git LFS content was put in .git/lfs. Copy it to the folder that lfs.storage names."
+        gaps.append(Gap(path=".", reason=reason))
+    return gaps
 
 
 async def restore(
@@ -73,7 +115,7 @@ async def restore(
         unwanted: dict[str, str] = {}
         if home:
             unwanted = await to_thread.run_sync(
-                agent_state.unwanted, policy or WorkspacePolicy(), manifest.home, home
+                snapshot.unwanted, policy or WorkspacePolicy(), manifest.home, home
             )
         at_home = [each for each in manifest.home if home and each.path not in unwanted]
         with scratch() as folder:
@@ -131,7 +173,7 @@ def _still_missing(manifest: Manifest, into: Path) -> list[Gap]:
         Gap(path=readable(each.path), reason=readable(each.reason))
         for each in manifest.gaps
         if not (each.reason == IN_LFS and is_safe(each.path) and look(workspace / each.path))
-        or lfs.is_pointer(workspace / each.path)
+        or objects.is_pointer(workspace / each.path)
     ]
 
 
@@ -228,7 +270,7 @@ def _rebuild(manifest: Manifest, into: Path, folder: Path, report: Progress) -> 
             target.set_head(clone, repository)
         remove(staging)
         sync(into)
-    return conversions.differences(manifest, into, wanted, index)
+    return differences(manifest, into, wanted, index)
 
 
 def _write(

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ....core.errors import Refusal
-from ..git import lfs
+from ..git import objects
 from ..git.process import Git
 from ..manifest import IndexEntry
 from .placing import Span, is_folder, parents
@@ -174,5 +174,5 @@ def _as_lfs_pointer(path: Path, seen: os.stat_result, object_format: str) -> str
         return None
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
-    pointer = lfs.pointer(digest, seen.st_size)
+    pointer = objects.pointer(digest, seen.st_size)
     return object_id(object_format, len(pointer), [pointer])

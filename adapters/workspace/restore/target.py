@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ....core.errors import Refusal
-from ..git import lfs
+from ..git import objects
 from ..git.process import Git
 from ..manifest import Blob, IndexEntry, Repository
 from .placing import install, is_folder, look, make_folder, obstacle, parents, sync, whole
@@ -222,13 +222,13 @@ def lacking_lfs(clone: Clone | None, repository: Repository) -> list[Blob]:
         each
         for each in repository.lfs
         if not (
-            clone and (seen := look(clone.common / "lfs" / lfs.place(each))) and seen.st_size == each.size
+            clone and (seen := look(clone.common / "lfs" / objects.place(each))) and seen.st_size == each.size
         )
     ]
 
 
 def add_lfs(clone: Clone, content: Blob, file: Path) -> None:
-    path = f"lfs/{lfs.place(content)}"
+    path = f"lfs/{objects.place(content)}"
     make_folder(clone.common, path.rpartition("/")[0])
     install(clone.common / path, whole(file).chunks())
     for each in (*parents(path), ""):

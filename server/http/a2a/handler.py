@@ -1,6 +1,8 @@
 """A2A's operations, carried out on continuations. There is no task store beside the log."""
 
-from collections.abc import AsyncGenerator
+import logging
+from collections.abc import AsyncGenerator, Generator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NoReturn
 
@@ -20,25 +22,74 @@ from a2a.types.a2a_pb2 import (
     TaskStatusUpdateEvent,
 )
 from a2a.utils.errors import (
+    A2AError,
     ContentTypeNotSupportedError,
+    InternalError,
+    InvalidParamsError,
+    InvalidRequestError,
     PushNotificationNotSupportedError,
     TaskNotCancelableError,
+    TaskNotFoundError,
     UnsupportedOperationError,
 )
 from a2a.utils.task import apply_history_length, validate_history_length
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 from ....adapters.a2a import check_reply, our_binding, project, read_request, receipt_for
-from ....adapters.a2a.messages import is_only_text
-from ....adapters.a2a.unmatched_replies import refuse_stray_reply
-from ....core import Continuation, Continuations, Refusal
+from ....adapters.a2a.messages import is_only_text, refuse_stray_reply
+from ....core import Code, Continuation, Continuations, Refusal
 from ....core.decisions import key_of
 from ...turns import turn
+from ...web.problems import retry_after
 from ...web.runtime import Runtime
 from . import listing
-from .errors import SETTLED, a2a_error, as_a2a_errors
+
+OUTCOME = "pausemesh.a2a.outcome"
+"""In the ASGI scope once a request has reached the handler: the code that it was refused with, or None."""
+HEADERS = "pausemesh.a2a.headers"
+"""In the ASGI scope after a refusal: what its response should carry."""
+SETTLED: tuple[Code, ...] = ("ALREADY_RESUMED", "CANCELLED", "EXPIRED")
+
+_log = logging.getLogger("pausemesh.a2a")
+_ERRORS: Mapping[Code, type[A2AError]] = {
+    "NOT_FOUND": TaskNotFoundError,
+    "NOT_ALLOWED": InvalidRequestError,
+    "BUSY": InternalError,
+    "STORE_UNAVAILABLE": InternalError,
+    "UNSUPPORTED_VERSION": InternalError,
+    **dict.fromkeys(SETTLED, UnsupportedOperationError),
+}
+
 
 _NO_PUSH = "This agent sends no push notifications. Subscribe to the task instead."
+
+
+def a2a_error(refusal: Refusal, kind: type[A2AError] | None = None) -> A2AError:
+    message = refusal.message
+    if refusal.code in ("STORE_UNAVAILABLE", "UNSUPPORTED_VERSION"):
+        # Its own message names the store's path, which is the operator's business.
+        _log.error("store refused", extra={"facts": {"code": refusal.code}})
+        message = "The store cannot be used just now. Try again, with the same message id."
+    data = {"code": refusal.code}
+    if refusal.continuation is not None:
+        data |= {"taskId": refusal.continuation.id, "status": refusal.continuation.status}
+    return (kind or _ERRORS.get(refusal.code, InvalidParamsError))(message, data)
+
+
+@contextmanager
+def as_a2a_errors(context: ServerCallContext) -> Generator[None]:
+    scope = context.state["scope"]
+    scope[OUTCOME] = None
+    try:
+        yield
+    except A2AError:
+        raise
+    except Refusal as refusal:
+        scope[OUTCOME], scope[HEADERS] = refusal.code, retry_after(refusal)
+        raise a2a_error(refusal) from None
+    except Exception:
+        _log.exception("request failed")
+        raise InternalError("The server failed. Its log has the place.") from None
 
 
 class Handler(RequestHandler):

@@ -1,15 +1,27 @@
-"""The SDK's routes, with the checks of a request and the care of a stream that they lack."""
+"""The agent card and the SDK's routes, with the checks of a request and the care of a stream that they lack.
 
+Its spans record the text of every error, and that can quote a question or an answer. The SDK's own switch is
+read once, on import, so it comes too late in a program that has imported the SDK before us.
+"""
+
+import hashlib
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
+from email.utils import formatdate
+from importlib.metadata import version
+from types import FunctionType
 from typing import Any, cast
 
 import pydantic_core
+from a2a.compat.v0_3.rest_handler import REST03Handler
 from a2a.server.context import ServerCallContext
 from a2a.server.jsonrpc_models import JSONParseError as ParseErrorModel
-from a2a.server.request_handlers.response_helpers import build_error_response
+from a2a.server.request_handlers.response_helpers import agent_card_to_dict, build_error_response
 from a2a.server.routes import ServerCallContextBuilder, create_jsonrpc_routes, create_rest_routes
+from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
+from a2a.server.routes.rest_dispatcher import RestDispatcher
+from a2a.types.a2a_pb2 import AgentCard
 from a2a.utils.error_handlers import build_rest_error_payload
 from a2a.utils.errors import (
     A2AError,
@@ -19,20 +31,48 @@ from a2a.utils.errors import (
     JSONParseError,
     MethodNotFoundError,
 )
+from google.protobuf.json_format import ParseDict
 from sse_starlette.sse import EventSourceResponse
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
 
-from ....adapters.a2a.data import MOST_VALUES, walk
+from ....adapters.a2a.tasks import MOST_VALUES, walk
 from ....core import Code
 from ...turns import turn
 from ...web.problems import error_response
 from ...web.runtime import Runtime
-from .card import JSONRPC_PATH, REST_PATH, card_route
-from .errors import HEADERS, OUTCOME
-from .handler import Handler
-from .untraced import remove_legacy_spans
+from .handler import HEADERS, OUTCOME, Handler
+
+JSONRPC_PATH = "/a2a"
+REST_PATH = "/a2a/rest"
+
+_MODES = ["text/plain", "application/json"]
+_SKILLS = [
+    {
+        "id": "pause",
+        "name": "Ask and wait",
+        "description": (
+            "Send a message without a task id to record a question that survives restarts. Its text is the "
+            "question. A data part may add choices, schema, action (to ask for approval), approvals, "
+            "url, note or "
+            "expires_in. Subscribe to the task, or get it later, for the answer."
+        ),
+        "tags": ["human-in-the-loop", "input", "approval"],
+        "examples": ["Which region?", '{"message": "Deploy billing?", "action": {"name": "deploy"}}'],
+    },
+    {
+        "id": "resume",
+        "name": "Answer",
+        "description": (
+            'Send a message with the task id to answer it, once: text, or a data part {"answer": ...}. '
+            "Only an approver answers an approval."
+        ),
+        "tags": ["human-in-the-loop", "answer"],
+        "examples": ["eu", '{"answer": {"approved": true}}'],
+    },
+]
+
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -51,6 +91,58 @@ _STATUS: Mapping[Code, tuple[int, str]] = {
     "STORE_UNAVAILABLE": (503, "UNAVAILABLE"),
     "UNSUPPORTED_VERSION": (503, "UNAVAILABLE"),
 }
+
+
+def remove_legacy_spans() -> None:
+    for dispatcher in (JsonRpcDispatcher, RestDispatcher, REST03Handler):
+        for name, method in list(vars(dispatcher).items()):
+            # By where the wrapper was written, since the SDK's other decorators check requests and must stay.
+            if isinstance(method, FunctionType) and method.__globals__["__name__"] == "a2a.utils.telemetry":
+                setattr(dispatcher, name, vars(method)["__wrapped__"])
+
+
+def card_route(runtime: Runtime) -> Route:
+    release, started = version("pausemesh"), formatdate(usegmt=True)
+    issuer = runtime.settings.oidc_issuer if runtime.settings.oidc_agents else None
+
+    async def serve(request: Request) -> Response:
+        asked = f"{request.url.scheme}://{request.url.netloc}{request.scope.get('root_path', '')}"
+        base = (runtime.settings.public_url or asked).rstrip("/")
+        response = JSONResponse(_card(base, release, keys=not runtime.no_auth, issuer=issuer))
+        tag = f'"{hashlib.sha256(response.body).hexdigest()[:32]}"'
+        headers = {"Cache-Control": "max-age=300", "ETag": tag, "Last-Modified": started}
+        if tag in request.headers.get("if-none-match", ""):
+            return Response(status_code=304, headers=headers)
+        response.headers.update(headers)
+        return response
+
+    return Route("/.well-known/agent-card.json", serve)
+
+
+def _card(base: str, release: str, *, keys: bool, issuer: str | None) -> dict[str, Any]:
+    card: dict[str, Any] = {
+        "name": "PauseMesh",
+        "description": "Durable pauses for agents: asked once, answered once, acted on once.",
+        "version": release,
+        "supportedInterfaces": [
+            {"url": base + path, "protocolBinding": binding, "protocolVersion": protocol}
+            for protocol in ("1.0", "0.3")
+            for binding, path in (("JSONRPC", JSONRPC_PATH), ("HTTP+JSON", REST_PATH))
+        ],
+        "capabilities": {"streaming": True, "pushNotifications": False, "extendedAgentCard": False},
+        "defaultInputModes": _MODES,
+        "defaultOutputModes": _MODES,
+        "skills": _SKILLS,
+    }
+    if keys:
+        scheme = {"scheme": "Bearer", "description": "A key from `pausemesh key add`."}
+        card["securitySchemes"] = {"key": {"httpAuthSecurityScheme": scheme}}
+        card["securityRequirements"] = [{"schemes": {"key": {"list": []}}}]
+    if keys and issuer:
+        found_at = {"openIdConnectUrl": f"{issuer.rstrip('/')}/.well-known/openid-configuration"}
+        card["securitySchemes"]["token"] = {"openIdConnectSecurityScheme": found_at}
+        card["securityRequirements"] = [{"schemes": {name: {"list": []}}} for name in ("key", "token")]
+    return agent_card_to_dict(ParseDict(card, AgentCard()))
 
 
 class _Contexts(ServerCallContextBuilder):

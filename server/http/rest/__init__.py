@@ -10,11 +10,9 @@ from starlette.routing import BaseRoute, Route
 from starlette.types import Receive, Scope, Send
 
 from ....core import Refusal
-from ...web.open_requests import OpenRequests
 from ...web.problems import problem
-from ...web.runtime import Runtime
-from .continuations import prefix, reply
-from .reading import NotJson
+from ...web.runtime import OpenRequests, Runtime
+from .operations import NotJson, prefix, reply
 from .table import ENDPOINTS, Endpoint
 
 

@@ -15,8 +15,8 @@ from starlette.types import Receive, Scope, Send
 
 from ....core import Refusal
 from ....core.ports import FeedEntry, Watch
-from ...web.open_requests import PING_SECONDS, STALL_SECONDS, OpenRequests
-from . import reading
+from ...web.runtime import PING_SECONDS, STALL_SECONDS, OpenRequests
+from . import operations
 
 # An event may be as large as a request, and a stalled reader keeps one batch in memory.
 _BATCH = 32
@@ -33,7 +33,7 @@ _log = logging.getLogger("pausemesh.http")
 async def events(requests: OpenRequests, request: Request) -> Response:
     service = requests.service(request)
     # A browser reconnects to the same URL, so the header is the newer of the two.
-    after = reading.query(request, ["after"]).get("after")
+    after = operations.query(request, ["after"]).get("after")
     cursor = request.headers.get("last-event-id") or after
     opening = ": ready\n\n"
     if cursor == "now":

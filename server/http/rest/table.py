@@ -16,8 +16,8 @@ from ....core.model import Until
 from ....core.operations import OPERATIONS
 from ....core.workspaces import Changed
 from ...web.audit import audit_download
-from ...web.open_requests import OpenRequests
-from . import continuations, projections, reading, stream
+from ...web.runtime import OpenRequests
+from . import operations, stream
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,32 +44,32 @@ class Endpoint:
 
 # Where a route does more than pass its arguments on and return the result.
 _OWN: dict[str, dict[str, Any]] = {
-    "pause": {"handle": continuations.pause},
+    "pause": {"handle": operations.pause},
     "get": {
-        "handle": continuations.get,
+        "handle": operations.get,
         "summary": "Read it, or wait until it is settled or its work has ended",
         "query": {"wait": arguments.Duration, "until": Until},
     },
-    "history": {"handle": continuations.history, "result": History},
+    "history": {"handle": operations.history, "result": History},
     "diff": {"result": Diff, "query": {"workspace": arguments.Text, "outcome": bool}},
-    "restore": {"handle": continuations.restore},
+    "restore": {"handle": operations.restore},
 }
 
 
 def _endpoint(name: str) -> Endpoint:
     operation, (method, path) = OPERATIONS[name], ROUTES[name]
-    handle = partial(continuations.change if operation.changes else continuations.read, name)
+    handle = partial(operations.change if operation.changes else operations.read, name)
     endpoint = Endpoint(method, path, name, operation.summary, handle, operation.result)
     if operation.changes:
         endpoint = replace(endpoint, body=operation.arguments)
     else:
         types = get_type_hints(operation.arguments, include_extras=True)
-        endpoint = replace(endpoint, query={each: types[each] for each in continuations.parameters(name)})
+        endpoint = replace(endpoint, query={each: types[each] for each in operations.parameters(name)})
     return replace(endpoint, **_OWN.get(name, {}))
 
 
 async def _audit(requests: OpenRequests, request: Request) -> Response:
-    return audit_download(requests.service(request), reading.query(request, ("since", "until")))
+    return audit_download(requests.service(request), operations.query(request, ("since", "until")))
 
 
 ENDPOINTS = (
@@ -81,19 +81,19 @@ ENDPOINTS = (
             f"{ONE}/projections/{name}",
             f"project_{name.replace('-', '_')}",
             f"Show it as {protocol.title} does, with what is lost",
-            partial(projections.project, protocol),
+            partial(operations.project, protocol),
             Projection,
             query=dict.fromkeys(protocol.parameters, arguments.Text),
         )
-        for name, protocol in projections.PROTOCOLS.items()
+        for name, protocol in operations.PROTOCOLS.items()
     ),
-    Endpoint("GET", ACCESS, "access", "Check your key", continuations.access, Access),
+    Endpoint("GET", ACCESS, "access", "Check your key", operations.access, Access),
     Endpoint(
         "GET",
         POLICY,
         "policy",
         "Read the rules that a hook or a guard applies",
-        continuations.policy,
+        operations.policy,
         PublishedPolicy,
     ),
     Endpoint(

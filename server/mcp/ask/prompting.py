@@ -1,7 +1,10 @@
-"""Putting a prompt before the person: within the call, or from 2026-07-28 across two rounds of it."""
+"""Asking through the host: its own form, or a link. From 2026-07-28 that takes two rounds of the call."""
 
 import itertools
-from dataclasses import replace
+import logging
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any
 
 import anyio
 import mcp_types as types
@@ -10,12 +13,46 @@ from mcp.shared.message import ServerMessageMetadata
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
-from ....adapters.mcp import FormReceipt, Prompt, request_for
-from ....core import Continuation, Refusal
-from ..calls import McpCall
+from ....adapters.mcp import (
+    Form,
+    FormReceipt,
+    Prompt,
+    UrlPrompt,
+    authorization_url,
+    check_reply,
+    form_for,
+    form_issued,
+    request_for,
+    url_prompt_for,
+)
+from ....adapters.mcp.forms import notice_form
+from ....adapters.mcp.prompts import REVISION_WITH_URLS
+from ....core import Continuation, Refusal, Via
+from ....core.display.summaries import what_stands
+from ....core.identity.answering import permission
+from ..calls import McpCall, Outcome, background_of, change, shown, who_is_told
 
 HEARTBEAT_SECONDS = 15
 _REPLY = "answer"
+
+
+MOST_SHOWINGS = 3
+_VIA = "mcp-form"
+_NOT_ANSWERED = "The form brought no valid answer, which is neither a yes nor a no."
+_DECLINED = "The form was declined, which approves nothing and denies nothing. Do not go ahead."
+_AGAIN = "If the user wants the form again, call resume with only the id."
+_BOTH = "Either choose an answer or say what you want instead, not both."
+_TOO_LATE = "The user's answer in the form came after this was settled, and did not count. Tell them."
+
+
+log = logging.getLogger("pausemesh.mcp")
+
+_ON_THE_PAGE = "Open the page to read it all, and answer there."
+_OPENED = "The person agreed to open the page, which does not mean that they have finished there."
+_NOT_OPENED = (
+    "The person did not open the page, which is neither a yes nor a no. If they want the link again, "
+    "call resume with only the id."
+)
 
 
 def in_rounds(call: McpCall) -> bool:
@@ -96,3 +133,171 @@ def as_asked(view: Continuation, receipt: FormReceipt) -> Continuation:
 
 def _request(call: McpCall, prompt: Prompt, receipt: FormReceipt) -> types.ElicitRequest:
     return types.ElicitRequest.model_validate(request_for(prompt, call.binding, receipt.nonce))
+
+
+class FormRoute:
+    via: Via | None = _VIA
+
+    def fits(self, call: McpCall, view: Continuation) -> bool:
+        allowed = permission(replace(call.caller, via=_VIA), view).may_say_yes
+        return allowed and _has_forms(call) and _form(call, view) is not None
+
+    async def prompt(self, call: McpCall, view: Continuation, problem: str | None = None) -> Form | None:
+        return _form(call, view, problem)
+
+    async def ask(self, call: McpCall, view: Continuation) -> Outcome:
+        return await _show(call, view)
+
+
+@dataclass(frozen=True)
+class Delivered:
+    view: Continuation
+    problem: str | None = None
+    """Why the answer did not fit, if that is what left it pending."""
+    late: bool = False
+    """The person answered, but it had been settled."""
+
+
+async def deliver(call: McpCall, receipt: FormReceipt, reply: types.ElicitResult | None) -> Delivered:
+    """Resumes with the reply, if it is an answer to exactly the form of the receipt."""
+    view = await change(call.service, "get", {"id": receipt.id})
+    answer = reply and check_reply(
+        receipt, view, call.caller.name, call.binding, reply.model_dump(), call.screen
+    )
+    if answer is None:
+        # After an approver's edit the form is no longer the one that would be shown.
+        filled = reply is not None and reply.action == "accept" and bool(reply.content)
+        is_other = form_issued(receipt, view, call.caller.name, call.binding.revision, call.screen) is None
+        return Delivered(as_asked(view, receipt), late=filled and is_other and view.status != "pending")
+    if answer.instead and answer.value is not None and view.status == "pending":
+        return Delivered(as_asked(view, receipt), _BOTH)
+    operation, given = (
+        ("cancel", {"reason": answer.instead}) if answer.instead else ("resume", {"answer": answer.value})
+    )
+    arguments: dict[str, Any] = {"id": receipt.id, "idempotency_key": f"form-{receipt.nonce}", **given}
+    if call.arguments.get("if_version") is not None:
+        arguments["if_version"] = call.arguments["if_version"]
+    try:
+        view = await change(call.service.acting_as(replace(call.caller, via=_VIA)), operation, arguments)
+    except Refusal as refusal:
+        view = as_asked(await call.service.get(receipt.id), receipt)
+        if view.status != "pending":
+            return Delivered(view, late=True)
+        if refusal.code == "INVALID_ANSWER":
+            return Delivered(view, refusal.message)
+        raise Refusal(refusal.code, refusal.message, continuation=view) from None
+    return Delivered(replace(view, first=view.first and receipt.first is not False))
+
+
+async def take_form(call: McpCall, receipt: FormReceipt, reply: types.ElicitResult | None) -> Outcome:
+    delivered = await deliver(call, receipt, reply)
+    if delivered.problem:
+        return await _show(call, delivered.view, receipt.showing + 1, delivered.problem)
+    if delivered.late and call.host.keeps_forms_open and in_rounds(call):
+        notice = notice_form(f"Your answer did not count: it came too late.\n{what_stands(delivered.view)}")
+        return first_round(call, notice, replace(receipt, mode="notice"))
+    if delivered.late:
+        return await take_notice(call, receipt, None)
+    why = _DECLINED if reply is not None and reply.action == "decline" else _NOT_ANSWERED
+    return shown(delivered.view, f"{why} {_AGAIN} {who_is_told(call)}")
+
+
+async def take_notice(call: McpCall, receipt: FormReceipt, reply: types.ElicitResult | None) -> Outcome:
+    view = as_asked(await call.service.get(receipt.id), receipt)
+    return shown(replace(view, next=f"{_TOO_LATE} {view.next}"))
+
+
+def _form(call: McpCall, view: Continuation, problem: str | None = None) -> Form | None:
+    return form_for(view, call.binding.revision, problem=problem, screen=call.screen)
+
+
+def _has_forms(call: McpCall) -> bool:
+    modes = modes_of(call)
+    if modes is None:
+        return False
+    # A capability that names no mode means forms.
+    return modes.form is not None or modes.url is None
+
+
+async def _show(call: McpCall, view: Continuation, showing: int = 1, problem: str | None = None) -> Outcome:
+    form = _form(call, view, problem)
+    if form is None or showing > MOST_SHOWINGS:
+        return shown(view, f"{_NOT_ANSWERED} {_AGAIN} {who_is_told(call)}")
+    receipt = call.receipt(form, view, showing, problem)
+    if in_rounds(call):
+        return first_round(call, form, receipt)
+    return await take_form(call, receipt, await hold_open(call, form, receipt))
+
+
+class _UrlRoute(ABC):
+    @abstractmethod
+    async def url(self, call: McpCall, view: Continuation) -> str | None:
+        """Where to send the person, if anywhere. It answers for the URL being safe to show."""
+
+    async def prompt(self, call: McpCall, view: Continuation, problem: str | None = None) -> UrlPrompt | None:
+        url = await self.url(call, view)
+        return url_prompt_for(view, url, call.binding.revision) if url else None
+
+    async def ask(self, call: McpCall, view: Continuation) -> Outcome | None:
+        prompt = await self.prompt(call, view)
+        if prompt is None:
+            return None
+        receipt = call.receipt(prompt, view)
+        if in_rounds(call):
+            return first_round(call, prompt, receipt)
+        return await take_consent(call, receipt, await offer(call, prompt, receipt))
+
+
+class AuthorizationRoute(_UrlRoute):
+    via: Via | None = None
+
+    def fits(self, call: McpCall, view: Continuation) -> bool:
+        return _has_urls(call) and authorization_url(view, call.settings.url_hosts) is not None
+
+    async def url(self, call: McpCall, view: Continuation) -> str | None:
+        return authorization_url(view, call.settings.url_hosts)
+
+
+class InboxRoute(_UrlRoute):
+    via: Via | None = "inbox"
+
+    def fits(self, call: McpCall, view: Continuation) -> bool:
+        return _has_urls(call) and view.kind != "authorization" and call.inbox is not None
+
+    async def url(self, call: McpCall, view: Continuation) -> str | None:
+        try:
+            return await call.inbox.link(view.id) if call.inbox else None
+        except OSError:
+            log.exception("the inbox could not be started")
+            return None
+
+    async def prompt(self, call: McpCall, view: Continuation, problem: str | None = None) -> UrlPrompt | None:
+        prompt = await super().prompt(call, view)
+        return prompt and replace(prompt, message=f"{_ON_THE_PAGE}\n{prompt.message}")
+
+
+def _has_urls(call: McpCall) -> bool:
+    modes = None if call.host.drops_links else modes_of(call)
+    return modes is not None and modes.url is not None and call.binding.revision >= REVISION_WITH_URLS
+
+
+async def offer(call: McpCall, prompt: UrlPrompt, receipt: FormReceipt) -> types.ElicitResult | None:
+    """Shows the prompt within the call, and later tells the host when the person's visit is over."""
+
+    async def notify() -> None:
+        await until_settled(call, receipt.id, progress=False)
+        params = {"elicitationId": receipt.nonce, **call.binding.related}
+        await call.context.session.send_notification(
+            types.ElicitCompleteNotification.model_validate({"params": params})
+        )
+
+    reply = await hold_open(call, prompt, receipt)
+    if reply is None or reply.action == "accept":
+        background_of(call.context).start(f"completion {receipt.nonce}", notify)
+    return reply
+
+
+async def take_consent(call: McpCall, receipt: FormReceipt, reply: types.ElicitResult | None) -> Outcome:
+    view = as_asked(await call.service.get(receipt.id), receipt)
+    agreed = reply is not None and reply.action == "accept"
+    return shown(view, _OPENED if agreed else f"{_NOT_OPENED} {who_is_told(call)}")

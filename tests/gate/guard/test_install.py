@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from pausemesh.cli.doctor import command, guards
+from pausemesh.cli.doctor import command, gates
 from pausemesh.cli.install import config_file
 from pausemesh.cli.install.config_file import TOML
 from pausemesh.cli.install.hosts import HOSTS, server_command
@@ -146,8 +146,8 @@ def test_the_wrapped_entry_works_and_doctor_names_what_would_let_a_call_by(shop,
     def found(exits=0):
         return " ".join(f"{x['status']}: {x['message']}" for x in cli_json("doctor", exits=exits)["checks"])
 
-    assert ("guard", guards.check_guards) in command.CHECKS
-    monkeypatch.setattr(command, "CHECKS", [("guard", guards.check_guards)])
+    assert ("guard", gates.check_guards) in command.CHECKS
+    monkeypatch.setattr(command, "CHECKS", [("guard", gates.check_guards)])
     plain = {"command": shop.command[0], "args": shop.command[1:]}
     put("cursor", shop=plain)
     wrap("cursor", "shop")

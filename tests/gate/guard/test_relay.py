@@ -7,7 +7,7 @@ import subprocess
 import psutil
 import pytest
 
-from pausemesh.gate.guard.identity import GuardedServer
+from pausemesh.gate.guard.serving import GuardedServer
 from support.cli import cli, cli_process
 from support.guard import MODERN, PipeHost, guard_command, text_of
 from support.receivers import http_receiver

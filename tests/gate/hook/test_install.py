@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from pausemesh.cli.doctor import command
-from pausemesh.cli.doctor.hooks import check_hooks
+from pausemesh.cli.doctor.gates import check_hooks
 from pausemesh.cli.install import hooks
 from pausemesh.cli.install.config_file import JSON, ConfigFile
 from pausemesh.gate.hook.hosts import FORMATS

@@ -11,8 +11,8 @@ from starlette.routing import Route
 
 from pausemesh.core import Refusal
 from pausemesh.core.identity import keys
-from pausemesh.server.http import create_app, health, load_settings
-from pausemesh.server.http.surfaces import SURFACES, Surface
+from pausemesh.server.http import create_app, load_settings
+from pausemesh.server.http.app import SURFACES, Surface
 from pausemesh.server.settings import SettingsError
 from pausemesh.server.web.middleware import Paths
 from support.docs import example
@@ -66,7 +66,7 @@ async def test_readiness_asks_the_users_probe(agent, probe, status):
 
 
 async def test_a_probe_that_hangs_is_not_ready(agent, monkeypatch):
-    monkeypatch.setattr(health, "_READY_SECONDS", 0.05)
+    monkeypatch.setattr("pausemesh.server.http.app._READY_SECONDS", 0.05)
     async with running(agent, ready=anyio.sleep_forever) as (_, client):
         assert (await client.get("/readyz")).status_code == 503
 

@@ -11,7 +11,7 @@ import anyio
 import httpx
 import pytest
 
-from pausemesh.server.web import bodies, listening
+from pausemesh.server.web import listening, middleware
 from support import http
 from support.rest import pause, rest, until_watching
 
@@ -20,8 +20,8 @@ HEAD = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n"
 
 async def test_connections_that_stall_are_closed_and_a_long_wait_is_not(store, person, monkeypatch):
     monkeypatch.setattr(listening, "_IDLE_SECONDS", 1)
-    monkeypatch.setattr(bodies, "_STALL_SECONDS", 0.5)
-    monkeypatch.setattr(bodies, "_LINGER_SECONDS", 0.1)
+    monkeypatch.setattr(middleware, "_STALL_SECONDS", 0.5)
+    monkeypatch.setattr(middleware, "_LINGER_SECONDS", 0.1)
 
     async def until_closed(sent, drip=b""):
         reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(api.server.url).port)

@@ -11,7 +11,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from pausemesh.core import Code, Refusal
 from pausemesh.core.identity import keys
-from pausemesh.server.web import bodies
+from pausemesh.server.web import middleware
 from pausemesh.server.web.failed_sign_ins import FailedSignIns
 from pausemesh.server.web.problems import STATUS
 from support.http import bearer, serving
@@ -238,7 +238,7 @@ async def test_a_body_of_exactly_the_limit_is_taken(store):
 
 
 async def test_a_body_that_stalls_is_given_up_on(store, monkeypatch):
-    monkeypatch.setattr(bodies, "_ARRIVAL_SECONDS", 0.05)
+    monkeypatch.setattr(middleware, "_ARRIVAL_SECONDS", 0.05)
     async with (
         serving(store, True, doors=["rest"]) as server,
         half_sent(server, "Content-Length: 9", body=b"{") as stream,

@@ -13,7 +13,7 @@ from mcp.client.oauth import BrowserAuth, ClientCredentialsAuth
 from mcp.client.streamable_http import streamable_http_client
 from playwright.async_api import expect
 
-from pausemesh.adapters.oidc import claims
+from pausemesh.adapters.oidc import sign_on
 from pausemesh.adapters.oidc.sign_on import SignOn
 from pausemesh.cli.doctor import command, team
 from pausemesh.core.identity import revoking
@@ -229,10 +229,10 @@ async def test_while_the_provider_hangs_keys_work(store, provider):
     ],
 )
 def test_each_providers_way_of_saying_it_is_read(given, address, groups):
-    assert (claims.verified_address(given), claims.groups(given, "g")) == (address, groups)
+    assert (sign_on.verified_address(given), sign_on.groups_in(given, "g")) == (address, groups)
     assert (
-        claims.groups({"https://a.example/g": ["x"]}, "https://a.example/g")
-        == claims.groups({"a": {"b": ["x"]}}, "a.b")
+        sign_on.groups_in({"https://a.example/g": ["x"]}, "https://a.example/g")
+        == sign_on.groups_in({"a": {"b": ["x"]}}, "a.b")
         == ["x"]
     )
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from pausemesh.adapters.mcp.form_text import message_for
+from pausemesh.adapters.mcp.forms import message_for
 from pausemesh.adapters.mcp.hosts import Screen, Size
 from pausemesh.core import Caller, Continuation, Continuations
 from pausemesh.core.model import Snapshot

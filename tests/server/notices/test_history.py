@@ -1,6 +1,6 @@
 import pytest
 
-from pausemesh.adapters.notify.history import PastStates
+from pausemesh.adapters.notify.notice import PastStates
 from pausemesh.core import lifecycle
 
 

@@ -7,8 +7,7 @@ import pytest
 import requests
 
 from pausemesh.adapters.notify.notice import Notice
-from pausemesh.adapters.notify.people import People
-from pausemesh.adapters.notify.plain import inert
+from pausemesh.adapters.notify.people import People, inert
 
 TEXT = (
     '<at user_id="all">x</at> <@all> @bob #tag [bank](https://evil.example/a) www.evil.example **bold** '

@@ -5,7 +5,7 @@ import pytest
 
 from pausemesh.core import Continuations, Refusal
 from pausemesh.store import open_store
-from pausemesh.store.postgres import address, connections, migrate
+from pausemesh.store.postgres import connections, migrate
 
 pytestmark = pytest.mark.anyio
 
@@ -51,7 +51,7 @@ async def test_what_cannot_be_met_is_refused_by_name(cluster, options):
 
 async def test_the_systems_certificates_mean_a_full_check_and_never_plain_text(cluster):
     url = f"{cluster.url()}?sslrootcert=system"
-    tls = address.read(url).tls
+    tls = connections.read(url).tls
     assert (tls.check_hostname, tls.verify_mode) == (True, ssl.CERT_REQUIRED)
     with pytest.raises(Refusal, match="TLS"):
         await migrate(url)

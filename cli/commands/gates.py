@@ -1,4 +1,4 @@
-"""The command that stands in for another MCP server."""
+"""The commands `hook` and `guard`. A host's own call of the hook does not come through click."""
 
 import os
 import re
@@ -10,6 +10,9 @@ from urllib.parse import urlsplit
 import click
 
 from ...core.times import parse_duration
+from ...gate.hook import main
+from ...gate.hook.hosts import FORMATS
+from ...server.home import PREFIX
 from ..invocation import CommandFailed, Misuse
 from ..ui import terminal
 
@@ -17,6 +20,25 @@ if TYPE_CHECKING:
     from ...server.settings import Settings
 
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+)=([A-Za-z_]\w*)", re.ASCII)
+
+
+@click.command("hook")
+@click.argument("host", metavar="HOST", type=click.Choice(list(FORMATS), case_sensitive=False))
+@click.option(
+    "--wait",
+    default=main.DEFAULT_WAIT,
+    metavar="TIME",
+    help="How long a call waits for a person. Default: 30m.",
+)
+def hook(host: str, wait: str) -> None:
+    """Apply the policy to one tool call of a coding agent.
+
+    HOST is claude-code, codex or gemini. The host runs this, with its event on standard input. Set it up with
+    `pausemesh install HOST --hook`.
+    """
+    if store := click.get_current_context().meta.get("pausemesh.store"):
+        os.environ[PREFIX + "STORE"] = store
+    main.run(host, wait)
 
 
 def _seconds(given: str) -> float:
@@ -63,8 +85,7 @@ def guard(
 
     import anyio
 
-    from ...gate.guard.identity import GuardedServer
-    from ...gate.guard.serving import Options, serve
+    from ...gate.guard.serving import GuardedServer, Options, serve
     from ...server.local_user import working_directory
     from ...server.logs import configure_logs
 

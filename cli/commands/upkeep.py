@@ -1,4 +1,4 @@
-"""The commands of retention: gc and pin. To have gc clean more, write a step and add it to `STEPS`."""
+"""The commands that maintain a store: migrate, gc and pin."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple
@@ -10,14 +10,48 @@ from ...core import Continuations
 from ...core.maintenance import upkeep
 from ...core.times import format_duration
 from ...server.local_user import person
+from ...server.logs import configure_logs
 from ...server.settings import Settings
 from ...server.wiring import open_service
+from ...store import is_postgres, open_store
 from .. import invocation, options
 from ..connection import perform
 from ..ui import terminal
 from ..ui.output import print_json, print_view
-from ..ui.progress import counting
+from ..ui.terminal import counting
 from .export import store_settings
+
+
+@click.command("migrate")
+@click.option("--runtime-role", metavar="ROLE", help="Grant this PostgreSQL role what a server needs.")
+def migrate(runtime_role: str | None) -> None:
+    """Create or upgrade the store's tables.
+
+    It is safe to run again, and twice at once. A SQLite file migrates itself, and is only opened.
+    """
+    settings = invocation.settings()
+    address = settings.store_address
+    if runtime_role is not None and not is_postgres(address):
+        raise invocation.Misuse("--runtime-role is for PostgreSQL. Give --store a postgresql:// address.")
+    configure_logs("debug" if settings.log_level == "debug" else "error")
+
+    async def run() -> list[int]:
+        if is_postgres(address):
+            from ...store import postgres
+
+            return await postgres.migrate(address, runtime_role)
+        async with open_store(address):
+            return []
+
+    applied = anyio.run(run)
+    if invocation.wants_json():
+        print_json({"applied": applied} | ({"runtime_role": runtime_role} if runtime_role else {}))
+        return
+    for number in applied:
+        terminal.say(f"Applied migration {number}.")
+    if runtime_role:
+        terminal.say(f"The role {runtime_role!r} has what a server needs.")
+    terminal.say("The store is up to date.")
 
 
 class Cleaned(NamedTuple):

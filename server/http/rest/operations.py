@@ -1,0 +1,235 @@
+"""The routes under /v1/continuations. Each reads raw arguments, and `core` checks their meaning."""
+
+import io
+import json
+import re
+from collections.abc import AsyncIterator, Callable, Collection
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any, cast
+from urllib.parse import quote
+
+import pydantic_core
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+
+from ....adapters import a2a, ag_ui, mcp
+from ....adapters.projection import Projection
+from ....adapters.rest import ONE, Access
+from ....core import Continuation, Page, Refusal, values
+from ....core.identity.authority import TOKEN_HOLDER
+from ....core.model import encode_events
+from ....core.operations import OPERATIONS, ViewOperation
+from ....core.text import shorten
+from ....core.times import parse_duration
+from ....core.workspaces import Drift
+from ...turns import turn
+from ...web.runtime import OpenRequests
+
+_JSON = re.compile(r"application/(?:[\w.-]+\+)?json")
+_QUOTED = re.compile(r'"((?:[^"\\]|\\["\\])*)"')
+
+
+# Their messages say where the store is, which is not for a caller without a key.
+_NAMING_THE_STORE = ("BUSY", "STORE_UNAVAILABLE", "UNSUPPORTED_VERSION")
+
+
+class NotJson(Refusal):
+    def __init__(self) -> None:
+        super().__init__("INVALID_REQUEST", "The body must be JSON. Send `Content-Type: application/json`.")
+
+
+def query(request: Request, known: Collection[str]) -> dict[str, str]:
+    """A misspelt filter or a misplaced `if_version` must not pass as if it had been obeyed."""
+    given: dict[str, str] = {}
+    for name, value in request.query_params.multi_items():
+        if name not in known:
+            advice = f"There are: {', '.join(known)}." if known else "This route takes none."
+            label = shorten(ascii(name).strip("'"), 50)
+            raise Refusal("INVALID_REQUEST", f"`{label}` is not a query parameter. {advice}")
+        if name in given:
+            raise Refusal("INVALID_REQUEST", f"`{name}` is in the query twice. Give it once.")
+        given[name] = value
+    return given
+
+
+async def arguments(request: Request) -> dict[str, Any]:
+    """The body, with the path's id and the header's idempotency key."""
+    query(request, ())
+    given = await _body(request)
+    for value in request.headers.getlist("idempotency-key"):
+        _add(given, "idempotency_key", _key(value), "The Idempotency-Key header")
+    if "id" in request.path_params:
+        _add(given, "id", request.path_params["id"], "The id in the path")
+    return given
+
+
+async def _body(request: Request) -> dict[str, Any]:
+    raw = await request.body()
+    if not raw:
+        return {}
+    if not _JSON.fullmatch(request.headers.get("content-type", "").partition(";")[0].strip().lower()):
+        raise NotJson
+    try:
+        # Windows PowerShell writes a byte order mark before UTF-8.
+        raw = raw.removeprefix(b"\xef\xbb\xbf")
+        body = await turn().after(pydantic_core.from_json, raw, allow_inf_nan=False)
+    except ValueError as error:
+        if str(error).startswith("recursion limit"):
+            raise Refusal("TOO_LARGE", "The body is nested too deeply. Flatten it.") from None
+        raise Refusal("INVALID_REQUEST", f"The body is not JSON: {error}. Send JSON in UTF-8.") from None
+    if not isinstance(body, dict):
+        raise Refusal("INVALID_REQUEST", "The body must be a JSON object. Send the arguments by name.")
+    return cast("dict[str, Any]", body)
+
+
+def _key(header: str) -> str:
+    """The IETF draft quotes the key, and most clients do not. Both spellings are one key."""
+    try:
+        key = header.encode("latin-1").decode("utf-8")
+    except UnicodeError:
+        raise Refusal("INVALID_REQUEST", "The Idempotency-Key header is not UTF-8. Use ASCII.") from None
+    quoted = _QUOTED.fullmatch(key)
+    return re.sub(r"\\(.)", r"\1", quoted[1]) if quoted else key
+
+
+def _add(given: dict[str, Any], name: str, value: str, source: str) -> None:
+    if given.get(name) not in (None, value):
+        raise Refusal("INVALID_REQUEST", f"{source} differs from the `{name}` also given. Send only one.")
+    given[name] = value
+
+
+def reply(body: dict[str, Any]) -> Response:
+    return Response(values.encode(body), media_type="application/json")
+
+
+def _shown(result: Continuation | Page | Drift, status: int = 200) -> Response:
+    text = result.encode() if isinstance(result, Continuation) else values.encode(result.to_json())
+    return Response(text, status, media_type="application/json")
+
+
+def prefix(request: Request) -> str:
+    """Where the app is mounted, as it goes into a URL."""
+    return quote(request.scope.get("root_path", "").rstrip("/"))
+
+
+async def pause(requests: OpenRequests, request: Request) -> Response:
+    view = await requests.service(request).perform("pause", await arguments(request))
+    response = _shown(view, 201 if view.first else 200)
+    response.headers["location"] = prefix(request) + ONE.format(id=view.id)
+    return response
+
+
+def parameters(operation: str) -> list[str]:
+    """What the query of a read may hold."""
+    return [each.name for each in fields(OPERATIONS[operation].arguments) if each.name != "id"]
+
+
+async def read(operation: str, requests: OpenRequests, request: Request) -> Response:
+    given = query(request, parameters(operation)) | request.path_params
+    return _shown(await requests.service(request).perform(cast(ViewOperation, operation), given))
+
+
+async def get(requests: OpenRequests, request: Request) -> Response:
+    service = requests.service(request)
+    given: dict[str, Any] = query(request, ["wait", "until"]) | request.path_params
+    try:
+        seconds = parse_duration(given.pop("wait", 0))
+    except ValueError as error:
+        raise Refusal("INVALID_REQUEST", f"`wait`: {error}.") from None
+    view = None
+    if seconds:
+        with requests.keep_open(request):
+            view = await service.perform("wait", given | {"seconds": seconds})
+    elif "until" in given:
+        view = await service.perform("wait", given | {"seconds": 0})
+    return _shown(view or await service.get(given["id"]))
+
+
+async def history(requests: OpenRequests, request: Request) -> Response:
+    query(request, ())
+    parts = requests.service(request).history_parts(request.path_params["id"])
+    first, second = await anext(parts), await anext(parts, None)
+    if second is None:
+        return Response(b'{"events":[' + encode_events(first) + b"]}", media_type="application/json")
+
+    async def body() -> AsyncIterator[bytes]:
+        yield b'{"events":[' + encode_events(first) + b"," + encode_events(second)
+        async for part in parts:
+            yield b"," + encode_events(part)
+        yield b"]}"
+
+    return StreamingResponse(body(), media_type="application/json")
+
+
+async def restore(requests: OpenRequests, request: Request) -> Response:
+    given = await arguments(request)
+    given.pop("idempotency_key", None)  # Some clients send one with every POST. A repeat is safe without.
+    return _shown(await requests.service(request).perform("restore", given))
+
+
+async def access(requests: OpenRequests, request: Request) -> Response:
+    query(request, ())
+    service = requests.service(request)
+    caller = service.caller
+    return reply(asdict(Access(caller.name, caller.role, service.limits.max_hold.total_seconds())))
+
+
+async def policy(requests: OpenRequests, request: Request) -> Response:
+    query(request, ())
+    given = requests.service(request).policy
+    return reply({"policy": given and given.published()})
+
+
+async def change(operation: str, requests: OpenRequests, request: Request) -> Response:
+    service, given = requests.service(request), await arguments(request)
+    if service.caller.name == TOKEN_HOLDER and given.get("token") is None:
+        raise Refusal(
+            "UNAUTHENTICATED",
+            "Send `Authorization: Bearer KEY`, or put the `token` that pause returned in the body.",
+        )
+    try:
+        return _shown(await service.perform(cast(ViewOperation, operation), given))
+    except Refusal as refusal:
+        if service.caller.name == TOKEN_HOLDER and refusal.code in _NAMING_THE_STORE:
+            raise Refusal(refusal.code, "The store cannot be used just now. Try again shortly.") from None
+        raise
+
+
+@dataclass(frozen=True, slots=True)
+class Protocol:
+    title: str
+    binding: type[Any]
+    our_binding: Callable[[Continuation], Any]
+    project: Callable[..., Projection]
+
+    @property
+    def parameters(self) -> list[str]:
+        return [field.name for field in fields(self.binding)]
+
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
+PROTOCOLS = {
+    "mcp": Protocol("MCP", mcp.Binding, mcp.our_binding, mcp.project),
+    "a2a": Protocol("A2A", a2a.Binding, a2a.our_binding, a2a.project),
+    "ag-ui": Protocol("AG-UI", ag_ui.Binding, ag_ui.our_binding, ag_ui.project),
+}
+
+
+async def project(protocol: Protocol, requests: OpenRequests, request: Request) -> Response:
+    given = query(request, protocol.parameters)
+    for name, value in given.items():
+        if not value:
+            raise Refusal("INVALID_REQUEST", f"`{name}` is empty. Give a value, or leave it out for ours.")
+    service = requests.service(request)
+    view = await service.get(request.path_params["id"])
+    binding = replace(protocol.our_binding(view), **given)
+    url_hosts = requests.runtime.settings.url_hosts
+
+    def body() -> bytes:
+        """Piece by piece, since a projection may hold the view four times."""
+        projection = protocol.project(view, binding, url_hosts=url_hosts)
+        text = io.BytesIO()
+        text.writelines(piece.encode("utf-8") for piece in _ENCODER.iterencode(projection.to_json()))
+        return text.getvalue()
+
+    return Response(await service.aside(body), media_type="application/json")
