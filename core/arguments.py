@@ -272,8 +272,11 @@ _PROSE = frozenset({"message", "reason", "text", "scope"})
 _KEYS = frozenset({"thread", "idempotency_key", "call"})
 
 
-def parse(shape: type[A], given: Mapping[str, Any], limits: Limits) -> tuple[A, dict[str, Any]]:
-    """The checked arguments, and the same as plain JSON. A null counts as left out, except as an answer."""
+def parse(shape: type[A], given: Mapping[str, Any], limits: Limits) -> tuple[A, dict[str, Any], int, int]:
+    """The checked arguments, the same as plain JSON, its size in bytes, and its `values.weight`.
+
+    A null counts as left out, except as an answer.
+    """
     sent: dict[str, Any] = {}
     size, room = 0, limits.max_json_values
     for name, value in given.items():
@@ -295,7 +298,12 @@ def parse(shape: type[A], given: Mapping[str, Any], limits: Limits) -> tuple[A, 
         )
     try:
         read = with_plain_choices(sent) if shape is Pause else sent
-        return values.adapter(shape).validator.validate_python(read), sent
+        return (
+            values.adapter(shape).validator.validate_python(read),
+            sent,
+            size,
+            size + values.PER_VALUE * (limits.max_json_values - room),
+        )
     except ValidationError as error:
         problems = [_problem(shape, each) for each in error.errors(include_input=False)[:3]]
         raise Refusal("INVALID_REQUEST", " ".join(problems)) from None

@@ -38,12 +38,13 @@ def pause(
     now: datetime,
     caller: Caller,
     limits: Limits,
+    snapshot: Snapshot | None,
+    follows: Sequence[str],
+    remark: str,
     asked_via: Via | None = None,
-    snapshot: Snapshot | None = None,
-    follows: Sequence[str] = (),
-    remark: str = "",
 ) -> Draft:
-    _check_question(request)
+    """The first event of a request that `check_question` has passed."""
+    authority.check_via(asked_via)
     demanded = demands.of(request)
     _check_demands(demanded, kind_of(request), caller)
     approvals = max([request.approvals or 1, *(each.get("approvals", 1) for each in demanded)])
@@ -90,7 +91,7 @@ def issue_token(draft: Draft) -> None:
         draft.extra["token"] = draft.issue(TOKENS, "pmt_")
 
 
-def _check_question(request: Pause) -> None:
+def check_question(request: Pause) -> None:
     kind = kind_of(request)
     if not request.message.strip():
         raise Refusal("INVALID_REQUEST", "`message` is blank. Write the question for a person to read.")
@@ -130,6 +131,8 @@ def _check_demands(demanded: Sequence[Demand], kind: Kind, caller: Caller) -> No
             "INVALID_REQUEST", "An authorization is answered by its callback. Drop `to` and its like."
         )
     for demand in demanded:
+        for via in demand.get("via", ()):  # A policy's demands have not been through `arguments.parse`.
+            authority.check_via(via)
         if "escalate" in demand and "to" not in demand:
             raise Refusal("INVALID_REQUEST", "`escalate` adds people to those of `to`. Add `to`, or drop it.")
         if demand.get("self_approval") is False and caller.acts_for is None:

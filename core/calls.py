@@ -46,6 +46,10 @@ class Next(NamedTuple):
     """What the person should know of earlier runs."""
 
 
+ALONE = Next()
+"""For a pause that names no call."""
+
+
 class _Last(NamedTuple):
     draft: Draft
     number: int
@@ -60,8 +64,7 @@ class Series:
 
     async def next_for(self, request: Pause) -> Next:
         """`request` has today's rules applied. Nothing is committed here."""
-        if request.call is None:
-            return Next()
+        assert request.call is not None
         gate = request.gate or GateGiven()
         content = gate.get("fingerprint") or _content(request)
         prefix = _prefix("call", self._owner, request.call)

@@ -49,7 +49,7 @@ def _pin(draft: Draft, request: arguments.Pin) -> None:
         draft.append("pinned" if request.pinned else "unpinned", draft.caller.actor(draft.caller.via))
 
 
-RULES: dict[str, Decider[Any]] = {
+DECIDERS: dict[str, Decider[Any]] = {
     "pin": Decider(_pin, lambda d, _: authority.require_person(d.caller, "pin")),
     "resume": Decider(asking.resume, asking.may_resume, marks=(asking.TOKENS,)),
     "cancel": Decider(asking.cancel),
@@ -98,10 +98,10 @@ def key_of(operation: str, caller: Caller, sent: Mapping[str, Any]) -> Idempoten
 
 
 class Step(NamedTuple):
-    """One operation on one continuation. With no rule it only reads."""
+    """One operation on one continuation. With no decider it only reads."""
 
     id: str
-    rule: Decider[Any] | None = None
+    decider: Decider[Any] | None = None
     request: arguments.Arguments | None = None
     key: IdempotencyKey | None = None
     if_pending: bool = False
@@ -111,7 +111,7 @@ class Step(NamedTuple):
 
     @property
     def marks(self) -> tuple[str, ...]:
-        marks = self.rule.marks if self.rule else self.also
+        marks = self.decider.marks if self.decider else self.also
         return (*marks, self.key.mark) if self.key else marks
 
 
@@ -128,18 +128,18 @@ def load_for_caller(
             draft.followed = followed
             draft.pass_deadline()
             draft.withdraw_if_done()
+            draft.begin_decision()
             return draft
     raise authority.unknown(caller)
 
 
 def decide(step: Step, draft: Draft) -> None:
-    rule, request, key = step.rule, step.request, step.key
-    if rule is None:
-        return
+    decider, request, key = step.decider, step.request, step.key
+    assert decider is not None
     if step.if_pending and draft.state.stage != "pending":
         draft.extra["first"] = False
         return
-    rule.permit(draft, request)
+    decider.permit(draft, request)
     draft.extra["first"] = False
     if key is not None and (seen := draft.mark(key.mark)) is not None:
         content, attempt = seen.split()
@@ -150,14 +150,14 @@ def decide(step: Step, draft: Draft) -> None:
             )
         # No version is 0. With it, a client that lost a reply asks whether its key made a change.
         if int(attempt) != _UNCHANGED or getattr(request, "if_version", None) != 0:
-            rule.repeat(draft, request, int(attempt))
+            decider.repeat(draft, request, int(attempt))
             return
     version = draft.state.version
     if isinstance(request, arguments.Change) and request.if_version not in (None, version):
         raise Refusal(
             "STALE_VERSION", f"It is at version {version}, not {request.if_version}. Look again, then decide."
         )
-    rule.decide(draft, request)
+    decider.decide(draft, request)
     draft.extra["first"] = draft.state.version > version
     # Also if nothing changed: a late repeat must not undo what has happened since.
     if key is not None:

@@ -28,10 +28,10 @@ _CALLERS_OWN = ("choices", "schema", "action", "metadata", "arguments_schema", "
 
 
 class NeedsWorkspace(Exception):
-    """A decision needs a look at a workspace. The service takes it, and decides again."""
+    """A decision needs to read a workspace. The commit loop does that, and decides again."""
 
-    def __init__(self, look: Callable[[Workspaces | None], Awaitable[Any]]) -> None:
-        self.look = look
+    def __init__(self, id: str, observe: Callable[[Workspaces | None], Awaitable[Any]]) -> None:
+        self.id, self.observe = id, observe
 
 
 class Draft:
@@ -54,11 +54,20 @@ class Draft:
         self.refusal: Refusal | None = None
         """Raised once the change is committed."""
         self._loaded = loaded
+        self._before_decision = state, 0
 
-    def observe(self, look: Callable[[Workspaces | None], Awaitable[T]]) -> T:
+    def begin_decision(self) -> None:
+        self._before_decision = self.state, len(self.events)
+
+    def roll_back(self) -> None:
+        """Keep only what was added before the decision, such as an expiry."""
+        self.state, count = self._before_decision
+        self.events, self.marks = self.events[:count], {}
+
+    def observe(self, read: Callable[[Workspaces | None], Awaitable[T]]) -> T:
         """Decisions do no I/O, and this way none is done for a call that an earlier check refuses."""
         if self.observed is None:
-            raise NeedsWorkspace(look)
+            raise NeedsWorkspace(self.state.id, read)
         return self.observed
 
     def mark(self, name: str) -> str | None:

@@ -13,6 +13,8 @@ from .values import encode
 
 # Python itself refuses to read back an integer of more than 4,300 digits.
 _LARGEST_INTEGER = 10**4000
+# The JSON parser reads 200 levels, and a record or an export wraps a value in a few more.
+DEEPEST = 128
 _CONTAINERS = (dict, list)
 
 
@@ -52,8 +54,9 @@ def check_json(value: Any, name: str, limits: Limits, code: Code = "INVALID_REQU
 
 def measure_json(value: Any, name: str, limits: Limits, code: Code, room: int) -> tuple[int, int]:
     """The same, for one of several that share `room` values. It also gives the room that is left."""
+    depth = min(limits.max_json_depth, DEEPEST)
     try:
-        room = _walk([value], limits.max_json_depth, room)
+        room = _walk([value], depth, room)
         size = len(encode(value))
     except _TooMany:
         raise Refusal(
@@ -62,9 +65,7 @@ def measure_json(value: Any, name: str, limits: Limits, code: Code, room: int) -
             "Send a reference to large content instead.",
         ) from None
     except RecursionError:
-        raise Refusal(
-            "TOO_LARGE", f"`{name}` is nested more than {limits.max_json_depth} levels deep. Flatten it."
-        ) from None
+        raise Refusal("TOO_LARGE", f"`{name}` is nested more than {depth} levels deep. Flatten it.") from None
     except pydantic_core.PydanticSerializationError:
         raise Refusal(code, f"`{name}` holds half of a surrogate pair. Send valid Unicode.") from None
     except ValueError as error:

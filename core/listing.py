@@ -75,7 +75,6 @@ async def page(
         if not room or size >= PAGE_SIZE or passed_over >= _MOST_PAGES_READ * _ROWS_AT_ONCE:
             return Page(views, cursor(oldest), omitted)
         query = replace(query, limit=max(room + 1, _ROWS_AT_ONCE if passed_over else 0), before=oldest)
-        await log.give_way()
 
 
 def _up_to(rows: Sequence[Row], count: int, sees: Callable[[State], bool]) -> Sequence[Row]:
@@ -105,7 +104,6 @@ async def page_for_me(
         if not found.cut and len(found.rows) < query.limit:
             return Page(views)
         query = replace(query, before=found.rows[-1].number)
-        await log.give_way()
     return Page(views, cursor(query.before or 0))
 
 

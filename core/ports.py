@@ -1,14 +1,12 @@
 """What `core` needs of a store. A store that fails raises `Refusal`: BUSY, STORE_UNAVAILABLE or the like."""
 
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from .model import Event, Stage, State
-
-T = TypeVar("T")
 
 UNIQUE = "pause:"
 """A mark whose name begins with this belongs to at most one continuation in the whole store."""
@@ -68,9 +66,9 @@ class Search:
     slices: Sequence[Slice]
     thread: str | None = None
     words: Sequence[Sequence[str]] = ()
-    """For each word its spellings, of which one is in what was asked, whatever the case of A to Z.
+    """For each word its spellings, of which one is in the message, the action, the thread or the scope.
 
-    A store may also match them in the rest of the request, or in the names of its fields.
+    The case of A to Z does not count.
     """
     soonest: bool = False
     """By deadline, and then oldest first. Otherwise newest first."""
@@ -169,14 +167,6 @@ class Log(Protocol):
 
     def event_parts(self, id: str, until: int = LAST, after: int = 0) -> AsyncIterator[list[Event]]:
         """The same, a `PART` at a time. It ends early if the continuation is removed meanwhile."""
-        ...
-
-    async def give_way(self) -> None:
-        """Let other callers run, if this store is used on an event loop."""
-        ...
-
-    async def aside(self, work: Callable[[], T]) -> T:
-        """Run it on a thread, if this store is used on an event loop."""
         ...
 
     async def feed(

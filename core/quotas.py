@@ -8,15 +8,13 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, context
 from dataclasses import dataclass, replace
 from typing import Any
 
-import pydantic_core
-
 from . import values
 from .errors import Refusal
 from .identity.authority import TOKEN_HOLDER
 from .limits import Limits
 from .model import State
 from .ports import PART, Log, Query, Slice
-from .turns import Turn
+from .scheduling import LARGE
 
 _CHANGE_BYTES = 16 * 1024
 _BURST_SECONDS = 1.0
@@ -26,7 +24,7 @@ _LONGEST_HOLD = 4.0
 _REFUSAL_SECONDS = 0.25
 # Counting what is pending takes about a twentieth of the time that these allow for it.
 _COUNTED_A_SECOND, _BYTES_COUNTED_A_SECOND = 2000, 20 * 2**20
-_FEW_CHANGES, _GIVE_WAY_SECONDS = 4, 0.25
+_FEW_CHANGES, _LONGEST_DEFERRAL = 4, 0.25
 _BESIDE_OTHERS, _NEIGHBOUR_SECONDS = 2, 10.0
 _FEW_STREAMS = 32
 # Sending what was read takes about twice as long again, which leaves streams a fifth of the time.
@@ -95,16 +93,16 @@ class Quotas:
             use.streams -= on_feed
 
     @asynccontextmanager
-    async def changing(self, name: str, request: object, changes: int = 1) -> AsyncGenerator[None]:
+    async def changing(self, name: str, size: int, changes: int = 1) -> AsyncGenerator[None]:
         """Around a change. A key that has many under way lets those of keys with few go first."""
         use = self._uses[name]
         use.changing += 1
         ahead = use.changing <= _FEW_CHANGES
         try:
             if name != TOKEN_HOLDER:  # Strangers share this name, and each token settles one pause.
-                await self._keep_to_rate(use, request, changes)
+                await self._keep_to_rate(use, size, changes)
             if not ahead:
-                await self._give_way(name, use)
+                await self._let_others_go_first(name, use)
             with self._started(name, use, ahead):
                 yield
         finally:
@@ -131,12 +129,12 @@ class Quotas:
         since = self._clock() - _NEIGHBOUR_SECONDS
         return any(other != name and at > since for other, at in self._went_ahead.items())
 
-    async def _give_way(self, name: str, use: _Use) -> None:
+    async def _let_others_go_first(self, name: str, use: _Use) -> None:
         """One goes in each turn of the event loop, which keeps the turns short for everyone else.
 
         Beside another key few share a commit, since all their replies and next requests come in one turn.
         """
-        until = self._clock() + _GIVE_WAY_SECONDS
+        until = self._clock() + _LONGEST_DEFERRAL
         async with use.starting:
             await self._sleep(0)
             while self._clock() < until and (
@@ -144,7 +142,7 @@ class Quotas:
             ):
                 await self._sleep(0.001)
 
-    async def _keep_to_rate(self, use: _Use, request: object, changes: int) -> None:
+    async def _keep_to_rate(self, use: _Use, size: int, changes: int) -> None:
         """Hold a change until its key's rate allows it, or refuse it if that is too far off."""
         now, rate = self._clock(), self._limits.max_key_changes_per_second
         hold = use.paid_until - _BURST_SECONDS - now
@@ -153,7 +151,7 @@ class Quotas:
             seconds = math.ceil(hold - _LONGEST_HOLD)
             await self._sleep(_REFUSAL_SECONDS)
             raise Refusal("BUSY", f"{cause} Try again in {seconds} s.", retry_after=seconds)
-        weight = changes + len(pydantic_core.to_json(request, fallback=str)) // _CHANGE_BYTES
+        weight = changes + size // _CHANGE_BYTES
         use.paid_until = max(use.paid_until, now) + weight / rate
         if hold > 0:
             await self._sleep(hold)
@@ -162,7 +160,8 @@ class Quotas:
     async def room_for(self, state: State, log: Log) -> AsyncGenerator[None]:
         """Around the commit of a new pause."""
         use, limits = self._uses[state.owner], self._limits
-        size = await Turn(log.give_way).after(_size, state)
+        if (size := _size(state)) >= LARGE:
+            await self._sleep(0)
         async with use.counting:
             # Other processes pause too, so it is counted again well before it seems full.
             if use.uncounted >= 0.1 or (self._excess(use, size) and self._clock() >= use.count_again_at):
@@ -200,12 +199,11 @@ class Quotas:
             use.pending += len(rows)
             use.pending_bytes += sum(_size(row.state) for row in rows)
             query = replace(query, before=rows[-1].number)
-            await log.give_way()
         rest = use.pending / _COUNTED_A_SECOND + use.pending_bytes / _BYTES_COUNTED_A_SECOND
         use.uncounted, use.count_again_at = 0, self._clock() + round(rest, 1)
 
     @asynccontextmanager
-    async def turn(self, name: str) -> AsyncGenerator[None]:
+    async def reading_feed(self, name: str) -> AsyncGenerator[None]:
         """Around a read of the feed. One commit wakes all of a key's streams, so they take turns.
 
         If it has many, they leave most of the time to other keys.

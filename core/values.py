@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 _MOST_TO_INDENT = 256 * 1024
-_PER_VALUE = 16
+PER_VALUE = 16
 _WHOLE_FLOAT = re.compile(r"\.0(?![0-9])")
 
 
@@ -45,8 +45,8 @@ def encode(value: Any) -> bytes:
 def weight(text: str | bytes) -> int:
     """The length of JSON, and more for each value in it: many small values cost more than one long text."""
     if isinstance(text, str):
-        return len(text) + _PER_VALUE * (text.count(",") + text.count("[") + text.count("{"))
-    return len(text) + _PER_VALUE * (text.count(b",") + text.count(b"[") + text.count(b"{"))
+        return len(text) + PER_VALUE * (text.count(",") + text.count("[") + text.count("{"))
+    return len(text) + PER_VALUE * (text.count(b",") + text.count(b"[") + text.count(b"{"))
 
 
 def indented(value: Any) -> str:

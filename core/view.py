@@ -209,7 +209,7 @@ def show(
     """
     status, work = SHOWN_AS[state.stage]
     resumed = status == "resumed"
-    counts = _counts_votes(state)
+    counts = counts_votes(state)
     comments = _comments(state, events) if counts else None
     advice = extra.get("next") or _NEXT[state.stage]
     if state.stage == "pending" and state.kind != "authorization":
@@ -273,7 +273,7 @@ def show(
 
 async def votes(log: Log, state: State) -> list[Event]:
     """The start of its log, as far as `show` needs it."""
-    if not _counts_votes(state) or not (count := len(state.approved_by or ()) + (state.stage == "denied")):
+    if not counts_votes(state) or not (count := len(state.approved_by or ()) + (state.stage == "denied")):
         return []
     # The votes follow the pause at once, unless something else came between.
     events = await log.events(state.id, count + 1)
@@ -283,7 +283,7 @@ async def votes(log: Log, state: State) -> list[Event]:
     return events if whole else await log.events(state.id, state.version)
 
 
-def _counts_votes(state: State) -> bool:
+def counts_votes(state: State) -> bool:
     return bool(
         state.approvals
         or (state.kind == "approval" and any(len(d) > ("rule" in d) for d in state.demands or ()))

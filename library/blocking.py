@@ -17,11 +17,12 @@ from anyio.from_thread import BlockingPortal, start_blocking_portal
 from ..adapters.frameworks import ToolCall
 from ..core import Caller, Continuation, Continuations, Operations, Refusal
 from ..core.operations import Duration
+from ..core.scheduling import BlockingScheduler
 from ..core.snapshots import require
-from ..policy.file import policy_file
 from ..server.inbox import browser
 from ..server.notices import tells_people
 from ..server.settings import PREFIX, Settings
+from ..server.wiring import build_service
 from ..store import is_postgres
 from .call import Gate
 from .connection import (
@@ -210,11 +211,7 @@ class _Opened:
         store = BlockingStore(Path(where).expanduser())
         self._close_store = store.close
         workspaces = cast("Any", _WorkspacesOnLoop(self._loop.blocking))
-        policy = policy_file(settings.home, settings.policy)
-        service = Continuations(store, caller, limits=settings.limits, workspaces=workspaces, policy=policy)
-        service.team = settings.team
-        service.inbox_url = settings.public_url and f"{settings.public_url}/inbox"
-        return service
+        return build_service(settings, store, workspaces, BlockingScheduler()).acting_as(caller or Caller())
 
     def _gate(self, worker: Worker, send: Send) -> Gate:
         async def reach(view: Continuation, waits: bool) -> None:

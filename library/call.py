@@ -104,7 +104,7 @@ class Gate:
 
         Any other ending is a `Refusal`: with no answer in `wait` seconds, STILL_PENDING.
         """
-        deadline = _deadline(wait)
+        deadline = deadline_after(wait)
         view = await self.settled(call, deadline)
         while True:
             if call.runs_once:
@@ -128,7 +128,7 @@ class Gate:
 
     async def check(self, call: GatedCall) -> None:
         """Ask, and claim nothing. Raises a `Refusal` while the call has no answer, or is being run."""
-        view = await self.settled(call, _deadline(0))
+        view = await self.settled(call, deadline_after(0))
         if view.status == "pending":
             raise _still_pending(view)
         if view.work == "held":
@@ -136,7 +136,7 @@ class Gate:
 
     async def answer(self, call: GatedCall, wait: float | None = None) -> Any:
         """The answer to a question. Without a key it is used up, so that the next call asks again."""
-        deadline = _deadline(wait)
+        deadline = deadline_after(wait)
         while True:
             view = await self.settled(call, deadline)
             if (
@@ -164,6 +164,10 @@ class Gate:
         view = await operations.perform("pause", call.request)
         if not view.first and self._asks_again(call, view):
             view = await operations.perform("pause", call.request | {"follows": view.id})
+        return await self.wait(view, deadline)
+
+    async def wait(self, view: Continuation, deadline: float) -> Continuation:
+        """Tell the person of a pending question, and wait for their answer until `deadline_after` says."""
         if view.status == "pending":
             await self.reach(view, time.monotonic() < deadline)
         return await self.worker.wait(view, deadline)
@@ -261,5 +265,5 @@ def _still_pending(view: Continuation) -> Refusal:
     return Refusal("STILL_PENDING", advice, continuation=view)
 
 
-def _deadline(wait: float | None) -> float:
+def deadline_after(wait: float | None) -> float:
     return math.inf if wait is None else time.monotonic() + wait

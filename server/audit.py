@@ -8,6 +8,8 @@ from datetime import UTC, date, datetime
 from functools import partial
 from typing import NamedTuple, Self
 
+import anyio.to_thread
+
 from ..core import Actor, Event, Refusal, lifecycle
 from ..core.fields import asks_for_secret
 from ..core.maintenance import upkeep
@@ -64,7 +66,7 @@ async def lines(
             raise Refusal("STORE_UNAVAILABLE", f"{state.id} has no log. Run: pausemesh doctor --verify")
         row = _row(state, events)
         mask = partial(masked, {name: row[name] for name in _CALLERS_OWN})
-        row |= await log.aside(mask) if len(encode(mask.args)) > _LONG_BYTES else mask()
+        row |= await anyio.to_thread.run_sync(mask) if len(encode(mask.args)) > _LONG_BYTES else mask()
         yield _line(_cell(row[name]) for name in COLUMNS)
         counted()
 

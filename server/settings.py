@@ -26,6 +26,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from ..core import Limits
 from ..core.identity.people import Team
+from ..core.limits import DEEPEST
 from ..core.text import visible
 from ..core.times import parse_duration
 from ..store import is_postgres
@@ -243,7 +244,7 @@ class Settings(BaseSettings):
     max_request_bytes: PositiveInt = _LIMITS.max_request_bytes
     max_message_bytes: PositiveInt = _LIMITS.max_message_bytes
     # Stored JSON is read back by a parser that stops at 200 levels.
-    max_json_depth: Annotated[int, Field(ge=1, le=128)] = _LIMITS.max_json_depth
+    max_json_depth: Annotated[int, Field(ge=1, le=DEEPEST)] = _LIMITS.max_json_depth
     max_json_values: PositiveInt = _LIMITS.max_json_values
     max_key_length: PositiveInt = _LIMITS.max_key_length
     max_page_items: PositiveInt = _LIMITS.max_page_items

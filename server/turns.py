@@ -1,10 +1,31 @@
-"""A surface's turn on the event loop."""
+"""Keeps a surface from holding the event loop for long while it parses or encodes large JSON."""
+
+import time
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
 
 from anyio.lowlevel import cancel_shielded_checkpoint
 
-from ..core.turns import Turn
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_SLOW_SECONDS = 0.005
 
 
-def turn() -> Turn:
-    """It is shielded, so that giving way never costs a committed change its reply."""
-    return Turn(cancel_shielded_checkpoint)
+class Turn:
+    """One request's stretch on the loop, timed from when this object is made."""
+
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+
+    async def yield_if_slow(self) -> None:
+        if time.monotonic() - self._began >= _SLOW_SECONDS:
+            await cancel_shielded_checkpoint()  # Shielded, so that a committed change never loses its reply.
+            self._began = time.monotonic()
+
+    async def after(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call `work`, and then let others run if it was slow, even if it raised."""
+        try:
+            return work(*args, **kwargs)
+        finally:
+            await self.yield_if_slow()

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from ..core import Continuations, Refusal
+from ..core import Continuations, Refusal, Store
+from ..core.scheduling import Scheduler
+from ..core.workspaces import Workspaces
 from ..policy.file import policy_file
 from ..store import Clock, open_store
 from .settings import Settings
@@ -27,13 +29,26 @@ async def open_service(
     settings: Settings, *, clock: Clock | None = None, progress: OnProgress | None = None
 ) -> AsyncGenerator[Continuations]:
     """The service, as the agent `local`. A surface calls `acting_as` for each of its callers."""
-    build = _service_class(settings)
     async with open_store(settings.store_address, clock=clock) as store:
-        service = build(store, limits=settings.limits, policy=policy_file(settings.home, settings.policy))
-        service.workspaces = Snapshots(settings, service, progress)
-        service.team = settings.team
-        service.inbox_url = settings.public_url and f"{settings.public_url}/inbox"
-        yield service
+        # The pool evicts snapshots through a service, for which the store and the limits are enough.
+        yield build_service(
+            settings, store, Snapshots(settings, Continuations(store, limits=settings.limits), progress)
+        )
+
+
+def build_service(
+    settings: Settings, store: Store, workspaces: Workspaces, scheduler: Scheduler | None = None
+) -> Continuations:
+    """The one place where the settings become a service."""
+    return _service_class(settings)(
+        store,
+        limits=settings.limits,
+        workspaces=workspaces,
+        policy=policy_file(settings.home, settings.policy),
+        team=settings.team,
+        inbox_url=settings.public_url and f"{settings.public_url}/inbox",
+        scheduler=scheduler,
+    )
 
 
 def client_of(

@@ -2,18 +2,17 @@
 
 import asyncio
 from bisect import bisect_right
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import AbstractContextManager, asynccontextmanager
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import count, islice
 from typing import Any
 
-from ..core import Event, values
+from ..core import values
 from ..core.lifecycle import UNFINISHED
 from ..core.model import State
 from ..core.ports import (
-    LAST,
     LAST_KEY,
     UNIQUE,
     FeedEntry,
@@ -21,31 +20,22 @@ from ..core.ports import (
     Match,
     Query,
     Record,
-    Rows,
     Search,
-    Watch,
     Write,
 )
 from .clock import Clock, milliseconds, reading
-from .encoding import (
+from .log import (
     EVENTS_AT_ONCE,
+    SEARCHED,
+    BaseLog,
     Encoded,
     Fetched,
     Head,
-    all_events,
     as_stored,
-    decode,
-    decode_events,
-    decode_feed,
-    decode_page,
-    encode,
     one_part,
     position,
 )
-from .on_loop import OnLoop
 from .waiting import Waiters
-
-_WHERE = "memory"
 
 
 @dataclass(slots=True)
@@ -56,24 +46,20 @@ class _Kept:
     marks: dict[str, str] = field(default_factory=dict[str, str])
 
 
-class MemoryLog(OnLoop):
+class MemoryLog(BaseLog):
     def __init__(self, clock: Clock | None) -> None:
-        self._clock = clock
+        super().__init__("memory", clock, Waiters())
         self._kept: dict[str, _Kept] = {}
         self._numbers = count(1)
         self._unique: dict[str, str] = {}
         self._feed: list[tuple[int, _Kept, str]] = []
         self._end = 0
-        self.waiters = Waiters()
-
-    async def now(self) -> datetime:
-        return reading(self._clock)
 
     async def load(self, id: str, marks: Sequence[str] | None = ()) -> Loaded:
         if (kept := self._kept.get(id)) is None:
             return Loaded(None, 0, {}, reading(self._clock))
         names = kept.marks if marks is None else [name for name in marks if name in kept.marks]
-        state = decode(State, kept.head.state, _WHERE)
+        state = await self._decode(State, kept.head.state)
         return Loaded(state, kept.head.revision, {n: kept.marks[n] for n in names}, reading(self._clock))
 
     async def find(self, mark: str) -> str | None:
@@ -84,7 +70,7 @@ class MemoryLog(OnLoop):
         return None if name is None else (self._unique[name], name)
 
     async def commit(self, writes: Sequence[Write]) -> bool:
-        encoded = await encode(self, writes)
+        encoded = await self._encode(writes)
         # Other tasks get their turn between a load and its commit, as they do with every other store.
         await asyncio.sleep(0)
         taken: dict[str, str] = {}
@@ -124,10 +110,7 @@ class MemoryLog(OnLoop):
         self._feed = [entry for entry in self._feed if entry[1] is not kept]
         return True
 
-    async def page(self, query: Query) -> Rows:
-        return await decode_page(self, query, self._fetch, _WHERE)
-
-    async def _fetch(self, query: Query) -> Fetched:
+    async def _fetch_page(self, query: Query) -> Fetched:
         now = reading(self._clock)
         found = (kept for kept in reversed(self._kept.values()) if _matches(kept, query, milliseconds(now)))
         return one_part((kept.number, kept.head.state) for kept in islice(found, query.limit)), now
@@ -140,7 +123,7 @@ class MemoryLog(OnLoop):
             Match(((head.deadline or 0) if search.soonest else 0, kept.number), head.id, head.thread)
             for kept in self._kept.values()
             if _matches(kept, query, now) and (head := kept.head)
-            if all(any(each in head.state.lower() for each in word) for word in words)
+            if all(any(each in _searched(head) for each in word) for word in words)
         ]
         if after := search.after:
             found = [each for each in found if (each.place > after if search.soonest else each.place < after)]
@@ -150,20 +133,12 @@ class MemoryLog(OnLoop):
         now = milliseconds(reading(self._clock))
         return list(islice((id for id, kept in self._kept.items() if _is_overdue(kept.head, now)), limit))
 
-    async def events(self, id: str, until: int = LAST) -> list[Event]:
-        async def exists() -> object:
-            return id in self._kept
+    async def _exists(self, id: str) -> bool:
+        return id in self._kept
 
-        return await all_events(self, id, until, exists)
-
-    def event_parts(self, id: str, until: int = LAST, after: int = 0) -> AsyncIterator[list[Event]]:
-        async def fetch(after: int) -> Sequence[Sequence[str]]:
-            texts = (
-                self._kept[id].events[after : min(until, after + EVENTS_AT_ONCE)] if id in self._kept else []
-            )
-            return one_part((text,) for text in texts)
-
-        return decode_events(self, fetch, _WHERE, after)
+    async def _fetch_events(self, id: str, until: int, after: int) -> Sequence[Sequence[str]]:
+        texts = self._kept[id].events[after : min(until, after + EVENTS_AT_ONCE)] if id in self._kept else []
+        return one_part((text,) for text in texts)
 
     async def feed(
         self, after: str | None, limit: int, owner: str | None = None
@@ -171,21 +146,18 @@ class MemoryLog(OnLoop):
         start = position(after, self._end)
         index = bisect_right(self._feed, start, key=lambda entry: entry[0])
         seen = one_part(self._feed[index : index + limit])
-        entries = decode_feed(((at, text) for at, k, text in seen if owner in (None, k.head.owner)), _WHERE)
+        entries = self._decode_feed(((at, text) for at, k, text in seen if owner in (None, k.head.owner)))
         return entries, str(seen[-1][0] if seen else start)
 
     async def end(self) -> str:
         return str(self._end)
 
-    def watch(self, id: str | None, owner: str | None = None) -> AbstractContextManager[Watch]:
-        return self.waiters.watch(id, owner)
-
     def skip_ahead(self, cursor: str) -> str:
         return str(self._end)
 
-    @property
-    def watching(self) -> int:
-        return self.waiters.count
+
+def _searched(head: Head) -> str:
+    return values.encode([*map(values.decoded(head.state).get, SEARCHED)]).decode("utf-8").lower()
 
 
 def _is_overdue(head: Head, now: int) -> bool:

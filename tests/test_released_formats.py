@@ -18,7 +18,10 @@ from pausemesh.store.postgres.schema import MIGRATIONS
 from support.refusals import refused
 
 FORMATS = sorted((Path(__file__).parent / "fixtures").glob("format-*"), key=lambda path: int(path.name[7:]))
-POSTGRES_CHECKSUMS = {1: "460cbcdf8e693ea81334d047da1ca83a8c48371a90e9467f29794f840dabbbfe"}
+POSTGRES_CHECKSUMS = {
+    1: "460cbcdf8e693ea81334d047da1ca83a8c48371a90e9467f29794f840dabbbfe",
+    2: "e83cba9c2dd31059af5629aac8f505899cee04f5f18c1d82936e75f4ec30c51d",
+}
 only_the_file = pytest.mark.parametrize("source", ["file"])
 
 

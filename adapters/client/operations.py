@@ -27,7 +27,7 @@ _ANY_SIZE = Limits(
     max_request_bytes=sys.maxsize,
     max_message_bytes=sys.maxsize,
     max_key_length=sys.maxsize,
-    max_json_depth=128,
+    max_json_depth=sys.maxsize,
 )
 _WHOLE_ID = 20
 # Proxies commonly give up on a silent request after 30 or 60 seconds.
@@ -94,7 +94,7 @@ class Client(Operations):
 
     async def _perform(self, operation: str, given: Mapping[str, Any]) -> Any:
         described = operation_named(operation)
-        request, sent = arguments.parse(described.arguments, given, _ANY_SIZE)
+        request, sent, *_ = arguments.parse(described.arguments, given, _ANY_SIZE)
         method, path = ROUTES[operation]
         if isinstance(request, arguments.Get):
             # Anything else in a path could name another route.
@@ -168,8 +168,6 @@ class Client(Operations):
     async def _wait(self, path: str, request: arguments.Wait) -> Continuation:
         seconds = math.inf if request.seconds is None else request.seconds.total_seconds()
         stages = WAITS_THROUGH[request.until]
-        # An older server does not know `until`.
-        query = {} if request.until == "settled" else {"until": request.until}
         until = anyio.current_time() + seconds
         # Until the server has answered once, an outage may as well be a wrong URL.
         view = await self._read(RestRequest(path), Continuation, seconds or math.inf)
@@ -178,7 +176,7 @@ class Client(Operations):
             began = anyio.current_time()
             seconds = round(max(until - began, 0), 3)
             piece = min(seconds, _POLL_SECONDS)
-            call = RestRequest(path, query=query | {"wait": piece}, held=piece)
+            call = RestRequest(path, query={"wait": piece, "until": request.until}, held=piece)
             result = await self._sender.try_once(call, Continuation)
             now = anyio.current_time()
             if isinstance(result, RetryableFailure):

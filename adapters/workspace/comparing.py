@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from ...core.errors import Refusal
 from ...core.workspaces import Changed
-from . import patches
-from .capture import sensitive
+from . import patches, sensitive
 from .git import objects
 from .git.process import Git, throwaway
 from .manifest import Blob, IndexEntry, Manifest, ManifestFile, ObjectId, Repository, readable

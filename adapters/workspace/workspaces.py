@@ -14,15 +14,15 @@ from ...core.model import Snapshot
 from ...core.workspaces import Drift, OpenSnapshot, Pool, Restored, StoredSnapshot
 from . import comparing
 from .capture import scanning
-from .capture.reading import Spool
 from .capture.snapshot import bare_pointers, brief, capture, is_copy, survey
 from .comparing import Comparison
 from .git import objects
+from .locks import scratch
 from .manifest import Blob, Manifest, encode, parse, readable
 from .patches import MAX_TEXT_BYTES
 from .policy import WorkspacePolicy, admit
 from .policy import home as home_directory
-from .restore.locks import scratch
+from .reading import Spool
 
 _LIVE_TEXT_BYTES = 32 * 1024 * 1024
 

@@ -1,23 +1,26 @@
 """The command `run`: ask for approval of a command, wait, and run it once."""
 
+import asyncio
 import json
 import math
 import secrets
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, cast
 
-import anyio
 import click
 
 from ...core import Claimed, Continuation, Operations, Refusal
 from ...core.errors import innermost
 from ...core.identity.demands import in_words
 from ...core.masking import masked
+from ...core.model import Until
 from ...core.text import visible
 from ...core.times import format_duration
+from ...library.call import Gate, deadline_after
 from ...library.worker import Lease, Worker
 from .. import connection, options
 from ..invocation import wants_json
@@ -129,25 +132,25 @@ def _check_lease(lease: timedelta | None) -> None:
 
 
 async def _carry_out(operations: Operations, request: _Request, signals: list[int]) -> _Exit:
-    worker = Worker(operations, note, signals=lambda: len(signals))
-    view = await worker.retrying(lambda: operations.perform("pause", request.pause))
-    if view.status == "pending":
+    async def announce(view: Continuation, waits: bool) -> None:
         needs = f"{view.approvals} approvals" if view.approvals else "approval"
         if view.demands and view.needs:
             needs = f"approval ({in_words(view.needs)})"
         note(f"Waiting for {needs} of {view.id}: {request.command}")
-        view = await _wait(worker, view, request.timeout, signals)
+
+    gate = Gate(worker := _InterruptibleWorker(operations, note, signals=lambda: len(signals)), announce)
+    view = await worker.retrying(lambda: operations.perform("pause", request.pause))
+    view = await gate.wait(
+        view, deadline_after(None if request.timeout is None else request.timeout.total_seconds())
+    )
     if view.status == "pending" or (signals and view.work == "unclaimed"):
         cause = f"Got {signal_name(signals[0])}" if signals else "The timeout passed"
         again = f"Start this again with -k {request.pause['idempotency_key']} to go on"
         return _Exit(
             None, view, f"Not run. {cause}, and {view.id} is still {wording.standing(view)}. {again}."
         )
-    if view.work != "unclaimed":
-        return _standing(view)
     try:
-        drift = request.accept_drift or None
-        claimed = await worker.claim(view, action=view.action, lease=request.lease, accept_drift=drift)
+        claimed = await gate.claim(view, lease=request.lease, accept_drift=request.accept_drift or None)
     except Refusal as refusal:
         if refusal.code == "WORKSPACE_CHANGED":
             return _Exit(None, refusal, f"Not run. {refusal} To see how it differs: pausemesh diff {view.id}")
@@ -157,28 +160,15 @@ async def _carry_out(operations: Operations, request: _Request, signals: list[in
     return await _act(Lease(worker, claimed, request.lease), claimed, request, signals)
 
 
-async def _wait(
-    worker: Worker, view: Continuation, timeout: timedelta | None, signals: list[int]
-) -> Continuation:
-    """As it was last seen, if the time is up or a signal comes first."""
-    refused = None
-    with anyio.move_on_after(None if timeout is None else timeout.total_seconds()):
-        async with anyio.create_task_group() as group:
-
-            async def until_signalled() -> None:
-                while not signals:  # noqa: ASYNC110
-                    await anyio.sleep(0.2)
-                group.cancel_scope.cancel()
-
-            group.start_soon(until_signalled)
-            try:
-                view = await worker.wait(view, math.inf)
-            except Refusal as refusal:
-                refused = refusal  # Raised here, it would leave in an exception group.
-            group.cancel_scope.cancel()
-    if refused is not None:
-        raise refused
-    return view
+class _InterruptibleWorker(Worker):
+    async def wait(self, view: Continuation, deadline: float, until: Until | None = None) -> Continuation:
+        """A signal or the deadline ends the wait, even in an outage. It then returns `view`."""
+        waiting = asyncio.create_task(super().wait(view, math.inf, until))
+        while not (waiting.done() or self.signals()) and (left := deadline - time.monotonic()) > 0:
+            await asyncio.wait([waiting], timeout=min(left, 0.2))
+        if waiting.cancel():
+            await asyncio.wait([waiting])
+        return view if waiting.cancelled() else waiting.result()
 
 
 async def _act(lease: Lease, claimed: Claimed, request: _Request, signals: list[int]) -> _Exit:

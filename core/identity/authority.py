@@ -41,8 +41,7 @@ class Caller:
     def __post_init__(self) -> None:
         if self.role not in _ROLES:
             raise Refusal("INVALID_REQUEST", f"{self.role!r} is not a role. Use agent, host or approver.")
-        if self.via is not None and self.via not in _VIAS:
-            raise Refusal("INVALID_REQUEST", f"{self.via!r} is not a surface. Use one of {', '.join(_VIAS)}.")
+        check_via(self.via)
         if type(self.name) is not str or not self.name or not self.name.isprintable():
             raise Refusal("INVALID_REQUEST", "A caller's name must be printable text, and not empty.")
         for name in (self.acts_for, self.vouched_by):
@@ -80,6 +79,11 @@ class Caller:
 
 TOKEN_HOLDER = "(token holder)"
 """The name of a caller who has a token and no key. It can do nothing but resume."""
+
+
+def check_via(via: object) -> None:
+    if via is not None and via not in _VIAS:
+        raise Refusal("INVALID_REQUEST", f"{via!r} is not a surface. Use one of {', '.join(_VIAS)}.")
 
 
 def owns(caller: Caller, asker: Actor) -> bool:

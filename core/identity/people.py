@@ -1,6 +1,6 @@
 """People: one name across keys, sign-ins and Slack. Who is known, who may come in, and who is revoked."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
@@ -13,6 +13,7 @@ from ..ports import Store
 from ..text import shorten
 from ..times import format_instant
 from . import keys
+from .authority import Caller
 from .demands import Roster, in_force, is_address, person
 
 _PEOPLE = "people"
@@ -86,8 +87,39 @@ async def on_the_team(store: Store, policy: PolicySource | None, address: str) -
     return is_address(name) and name in map(person, named) and not await is_revoked(store, name)
 
 
-def require_possible(state: State, roster: Roster, known: KnownPeople, team: Team) -> None:
+def groups_of(policy: PolicySource | None) -> Mapping[str, Sequence[str]] | None:
+    """By `person(name)`. None while the policy cannot be read."""
+    try:
+        return {person(name): members for name, members in policy.groups().items()} if policy else {}
+    except Refusal:
+        return None
+
+
+def roster_for(
+    state: State, policy: PolicySource | None, team: Team, revoked: Collection[str] = ()
+) -> Roster:
+    return Roster(groups_of(policy) if _names_anyone(state) else {}, team.by_address, revoked)
+
+
+def _names_anyone(state: State) -> bool:
+    return any("to" in each for each in state.demands) if state.demands else False
+
+
+async def revoked_among(store: Store, state: State, caller: Caller) -> list[str]:
+    """Those who are revoked, of the caller and the people who have approved so far."""
+    names = {person(by["name"]) for by in state.approved_by or ()}
+    if caller.role == "approver" and caller.verified:
+        names.add(person(caller.name))
+    return [name for name in names if await is_revoked(store, name)] if names else []
+
+
+async def require_possible(store: Store, state: State, policy: PolicySource | None, team: Team) -> None:
     """Refuse a demand that names a stranger, or that nobody can meet, as far as that can be known."""
+    if _names_anyone(state):
+        _require_possible(state, roster_for(state, policy, team), await known(store, policy, team), team)
+
+
+def _require_possible(state: State, roster: Roster, known: KnownPeople, team: Team) -> None:
     listed = team.sign_on or ()
     by_group = any(not is_address(each) for each in listed)
     groups = roster.groups or {}

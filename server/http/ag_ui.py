@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
 
+import anyio.lowlevel
 import pydantic_core
 from ag_ui.core import RunAgentInput
 from pydantic import ValidationError
@@ -19,7 +20,7 @@ from ...adapters import ag_ui
 from ...core import Continuation, Continuations, Limits, Refusal, listing, values
 from ...core.limits import check_json
 from ...core.text import shorten
-from ..turns import turn
+from ..turns import Turn
 from ..web.problems import STATUS, error_response, retry_after
 from ..web.runtime import Runtime
 
@@ -53,7 +54,7 @@ async def mount_surface(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
         if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
             return _rejected(Refusal("INVALID_REQUEST", "Send the run's input as application/json."), 415)
         try:
-            run = await service.aside(partial(_parse, await request.body(), service.limits))
+            run = await service.run_in_thread(partial(_parse, await request.body(), service.limits))
         except Refusal as refusal:
             return _rejected(refusal, STATUS[refusal.code])
         events = [ag_ui.run_started(run.binding, run.parent_run_id)]
@@ -123,7 +124,7 @@ async def _carry_out(run: _Run, service: Continuations, url_hosts: Collection[st
     settled = [view for view in batch.values() if view is not None and view.status != "pending"]
     room = service.limits.max_request_bytes // 2
     return [
-        *await turn().after(ag_ui.transcript, pending, settled, run.messages, run.state, room),
+        *await Turn().after(ag_ui.transcript, pending, settled, run.messages, run.state, room),
         ag_ui.run_finished(run.binding, pending, batch, url_hosts, caller=service.caller),
     ]
 
@@ -148,7 +149,7 @@ async def _still_kept(ids: Iterable[str], service: Continuations) -> dict[str, C
         except Refusal as refusal:
             if refusal.code != "NOT_FOUND":
                 raise
-        await service.store.log.give_way()
+        await anyio.lowlevel.checkpoint()
     return views
 
 

@@ -165,10 +165,10 @@ class App:
             service = self._service or await stack.enter_async_context(open_service(self.settings))
             if self._notices:
                 await stack.enter_async_context(sending(self.settings, service, commands=True))
-            shared = service.acting_as(service.caller)
-            shared.quotas = None if self._no_auth else Quotas(service.limits, asyncio.sleep, asyncio.Lock)
-            if self.settings.team.by_address:
-                shared.team = self.settings.team
+            quotas = None if self._no_auth else Quotas(service.limits, asyncio.sleep, asyncio.Lock)
+            shared = service.shared_by(
+                self.settings.team if self.settings.team.by_address else service.team, quotas
+            )
             authenticator, sign_on = oidc.from_settings(self.settings)
             runtime = Runtime(
                 self.settings, shared, self._no_auth, authenticator=authenticator, sign_on=sign_on

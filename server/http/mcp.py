@@ -28,7 +28,7 @@ from starlette.types import Message, Receive, Scope, Send
 from ...core import Caller, values
 from ..mcp.app import build_server, client_name
 from ..mcp.calls import Context
-from ..turns import turn
+from ..turns import Turn
 from ..web.runtime import CALLER, Runtime
 
 _TAKEN = "pausemesh.mcp_results"
@@ -51,7 +51,7 @@ async def take_out(ctx: Context, call_next: CallNext) -> HandlerResult:
     result = await call_next(ctx)
     if isinstance(result, dict) and _is_large(result):
         taken: dict[bytes, bytes] = cast("Request", ctx.request).scope[_TAKEN]
-        ours = turn()
+        ours = Turn()
         for name in result.keys() & _PARTS:
             mark = secrets.token_hex(16)
             taken[f'"{mark}"'.encode()] = await ours.after(values.encode, result[name])

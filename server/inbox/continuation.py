@@ -50,7 +50,7 @@ async def page(
         typed = form if form is not None and any(name[:2] in ("f", "f.") for name in form) else None
         fields = forms.fields_of(shape_of(answers.answer_schema(state)), typed)
     if state.action is not None and (form or (state.stage == "pending" and "edit" in permission.may)):
-        arguments, as_json = await service.aside(
+        arguments, as_json = await service.run_in_thread(
             partial(editing.offered, state.action, state.arguments_schema, limit)
         )
     waiting, *_ = await overview.read_sections(service, filter, "pending")

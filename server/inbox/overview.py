@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 from urllib.parse import urlencode
 
+import anyio.lowlevel
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
@@ -185,7 +186,7 @@ async def _states(
             if state or match.id in newer:
                 yield match, current
         start += len(batch)
-        await log.give_way()
+        await anyio.lowlevel.checkpoint()
 
 
 def filter_of(request: Request, service: Continuations) -> Filter:

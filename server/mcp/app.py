@@ -18,7 +18,7 @@ from ...adapters.mcp.hosts import HostTraits, Screen, host_named
 from ...core import Caller, Continuations
 from ..sealing import sealing_key
 from ..settings import Settings
-from ..turns import turn
+from ..turns import Turn
 from .ask.card import APPS_EXTENSION, CARD_RESOURCE, CARD_URI, card_page, has_cards, with_card_tools
 from .calls import Context, Inbox, McpCall
 from .catalog import INSTRUCTIONS, tools_for
@@ -48,10 +48,10 @@ async def build_server(
     def acting(context: Context) -> Continuations:
         # Whatever the key, a request is the model's until a route shows that a person answered.
         caller = caller_of(context)
-        acts = service.acting_as(caller if caller.via is None else replace(caller, via=None))
-        if inbox_of:
-            acts.inbox_url = inbox_of(context).url
-        return acts
+        inbox_url = inbox_of(context).url if inbox_of else None
+        return service.acting_as(
+            caller if caller.via is None else replace(caller, via=None), inbox_url=inbox_url
+        )
 
     def call_of(context: Context) -> McpCall:
         acts = acting(context)
@@ -66,7 +66,7 @@ async def build_server(
     async def on_call_tool(context: Context, params: types.CallToolRequestParams) -> Any:
         """The SDK takes a dict too. It would make that and check it in one turn."""
         outcome = await call_tool(call_of(context), params)
-        return await turn().after(outcome.model_dump, by_alias=True, mode="json", exclude_none=True)
+        return await Turn().after(outcome.model_dump, by_alias=True, mode="json", exclude_none=True)
 
     async def on_list_templates(context: Context, params: object) -> types.ListResourceTemplatesResult:
         return types.ListResourceTemplatesResult(resource_templates=list(TEMPLATES))
@@ -127,9 +127,9 @@ def client_name(context: Context) -> str | None:
 async def _contain_faults(ctx: Context, call_next: CallNext) -> HandlerResult:
     """The SDK would send the host an unexpected exception's text, which may hold anything."""
     try:
-        began = turn()
+        began = Turn()
         result = await call_next(ctx)
-        await began.end_if_long()  # The SDK has gone over the result, as the transport will.
+        await began.yield_if_slow()  # The SDK has gone over the result, as the transport will.
         return result
     except (MCPError, ValidationError):
         raise

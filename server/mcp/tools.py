@@ -14,7 +14,7 @@ from ...core.operations import ViewOperation
 from ...core.text import shorten
 from ...core.times import parse_duration
 from ...core.values import encode
-from ..turns import turn
+from ..turns import Turn
 from .ask.card import CARD_HANDLERS, CARD_TOOLS, has_cards, with_display
 from .ask.prompting import in_rounds, until_settled
 from .ask.routes import ask_the_person, take_reply, via_for
@@ -122,7 +122,7 @@ async def _perform(call: McpCall, tool: types.Tool, params: types.CallToolReques
         admitted = admit(tool.name, tool.input_schema, params.arguments or {})
     except Refusal as refusal:
         return refused(refusal)
-    call, ours = replace(call, arguments=admitted.arguments), turn()
+    call, ours = replace(call, arguments=admitted.arguments), Turn()
     try:
         if params.request_state is not None or params.input_responses:
             outcome = await take_reply(call, params)
@@ -134,7 +134,7 @@ async def _perform(call: McpCall, tool: types.Tool, params: types.CallToolReques
         outcome = refused(refusal)
     if not isinstance(outcome, types.CallToolResult):
         return outcome
-    await ours.end_if_long()
+    await ours.yield_if_slow()
     content: dict[str, Any] = outcome.structured_content
     more: dict[str, Any] = {"ignored": admitted.ignored} if admitted.ignored else {}
     if params.name in ("pause", "resume") and not outcome.is_error:

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Mapping
 
+import anyio.lowlevel
 from starlette.responses import Response, StreamingResponse
 
 from ...core import Continuations, Refusal
@@ -22,7 +23,7 @@ def audit_download(service: Continuations, query: Mapping[str, str]) -> Response
             if len(chunk := chunk + line) >= _CHUNK:
                 yield chunk
                 chunk = b""
-                await service.store.log.give_way()
+                await anyio.lowlevel.checkpoint()
         yield chunk
 
     headers = {"content-disposition": 'attachment; filename="pausemesh-audit.csv"'}

@@ -39,9 +39,7 @@ class Runtime:
 
     def service_for(self, scope: Scope, via: Via | None) -> Continuations:
         caller: Caller = scope[CALLER]
-        service = self.service.acting_as(replace(caller, via=via))
-        service.inbox_url = self.inbox_url(scope)
-        return service
+        return self.service.acting_as(replace(caller, via=via), inbox_url=self.inbox_url(scope))
 
     def inbox_url(self, scope: Scope) -> str:
         """As this request's sender reaches it. The middleware has checked the Host."""

@@ -4,7 +4,7 @@ import asyncio
 import copy
 import re
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -13,21 +13,15 @@ from typing import Any
 
 from ...core import Event, Refusal
 from ...core.model import State
-from ...core.ports import LAST, PART, UNIQUE, FeedEntry, Loaded, Match, Query, Rows, Search, Watch, Write
+from ...core.ports import PART, UNIQUE, FeedEntry, Loaded, Match, Query, Search, Watch, Write
 from ..clock import Clock, reading
-from ..encoding import (
+from ..log import (
     EVENTS_AT_ONCE,
+    BaseLog,
     Encoded,
     Fetched,
-    all_events,
     bad_cursor,
-    decode,
-    decode_events,
-    decode_feed,
-    decode_page,
-    encode,
 )
-from ..on_loop import OnLoop
 from ..shared_commits import SharedCommits
 from ..waiting import Waiters
 from . import paging
@@ -160,13 +154,12 @@ async def _send(database: PostgresDatabase, batch: Sequence[Member]) -> list[boo
     return [letter == "t" for letter in outcomes]
 
 
-class PostgresLog(OnLoop):
+class PostgresLog(BaseLog):
     def __init__(self, database: PostgresDatabase, clock: Clock | None) -> None:
+        super().__init__(WHERE, clock, Waiters())
         self._database = database
-        self._clock = clock
         self._commits = SharedCommits(partial(commit, database))
         self._loads = SharedLoads(database, clock)
-        self.waiters = Waiters()
         self._follower = Follower(database, self.waiters)
 
     async def now(self) -> datetime:
@@ -187,14 +180,17 @@ class PostgresLog(OnLoop):
         found = _marks(pairs)
         if marks is not None:
             found = {name: found[name] for name in marks if name in found}
-        return Loaded(decode(State, state, WHERE), revision, found, instant(now))
+        return Loaded(await self._decode(State, state), revision, found, instant(now))
 
     async def read_ahead(self, ids: Sequence[str]) -> dict[str, tuple[Loaded, list[Event]]]:
         given = list(map(escape, ids)), given_time(self._clock), _BYTES_AHEAD // max(1, len(ids))
         found: dict[str, tuple[Loaded, list[Event]]] = {}
         for now, revision, text, pairs, texts in await self._database.read(SQL["read_ahead"], *given):
             with suppress(Refusal):
-                state, events = decode(State, text, WHERE), [decode(Event, each, WHERE) for each in texts]
+                state, events = (
+                    await self._decode(State, text),
+                    [await self._decode(Event, each) for each in texts],
+                )
                 found[state.id] = Loaded(state, revision, _marks(pairs), instant(now)), events
         return found
 
@@ -207,7 +203,7 @@ class PostgresLog(OnLoop):
         return (unescape(rows[0][0]), unescape(rows[0][1])) if rows else None
 
     async def commit(self, writes: Sequence[Write]) -> bool:
-        member = Member(await encode(self, writes))
+        member = Member(await self._encode(writes))
         if len(writes) > 1 and shares_a_unique_mark(member.writes):
             return False
         done = await self._commits.submit(
@@ -220,10 +216,7 @@ class PostgresLog(OnLoop):
     async def remove(self, id: str, revision: int) -> bool:
         return (await self._database.change(SQL["remove"], escape(id), revision))[0][0]
 
-    async def page(self, query: Query) -> Rows:
-        return await decode_page(self, query, self._fetch, WHERE)
-
-    async def _fetch(self, query: Query) -> Fetched:
+    async def _fetch_page(self, query: Query) -> Fetched:
         statement, given = paging.page(query, given_time(self._clock))
         rows = await self._database.read(statement, *given, extra_seconds=query.limit / _ROWS_A_SECOND)
         return [(number, state) for _, number, state in rows if state is not None], instant(rows[0][0])
@@ -240,17 +233,11 @@ class PostgresLog(OnLoop):
             unescape(id) for (id,) in await self._database.read(SQL["due"], given_time(self._clock), limit)
         ]
 
-    async def events(self, id: str, until: int = LAST) -> list[Event]:
-        async def exists() -> object:
-            return await self._database.read(SQL["exists"], escape(id))
+    async def _exists(self, id: str) -> bool:
+        return bool(await self._database.read(SQL["exists"], escape(id)))
 
-        return await all_events(self, id, until, exists)
-
-    def event_parts(self, id: str, until: int = LAST, after: int = 0) -> AsyncIterator[list[Event]]:
-        async def fetch(after: int) -> Sequence[Sequence[str]]:
-            return await self._database.read(SQL["events"], escape(id), until, after, EVENTS_AT_ONCE, PART)
-
-        return decode_events(self, fetch, WHERE, after)
+    async def _fetch_events(self, id: str, until: int, after: int) -> Sequence[Sequence[str]]:
+        return await self._database.read(SQL["events"], escape(id), until, after, EVENTS_AT_ONCE, PART)
 
     async def feed(
         self, after: str | None, limit: int, owner: str | None = None
@@ -273,7 +260,7 @@ class PostgresLog(OnLoop):
         if not rows[0][0]:
             raise bad_cursor()
         found = [(f"{position}-{tag}", text) for _, position, tag, text in rows if position is not None]
-        return decode_feed(found, WHERE), found[-1][0] if found else after
+        return self._decode_feed(found), found[-1][0] if found else after
 
     async def end(self) -> str:
         rows = await self._database.read(SQL["end"])
@@ -286,10 +273,6 @@ class PostgresLog(OnLoop):
     def skip_ahead(self, cursor: str) -> str:
         position, tag = self._follower.followed
         return f"{position}-{tag}" if position > int(cursor.partition("-")[0]) else cursor
-
-    @property
-    def watching(self) -> int:
-        return self.waiters.count
 
     async def close(self) -> None:
         await self._commits.close()

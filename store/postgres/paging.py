@@ -3,12 +3,17 @@
 from functools import partial
 
 from ...core.ports import PART, Query, Search
-from ..encoding import like
+from ..log import SEARCHED, like
 from .database import escape
 
 # How many rows it is cheap to look through.
 _FEW = 1000
 _NOW = "(SELECT pausemesh.now($1))"
+# PostgreSQL refuses to read JSON that has U+0000.
+_SEARCHED = (
+    r"(SELECT string_agg(value::text, ' ') FROM json_each(replace(state, E'\\u0000', E'\\u0001')::json) "
+    f"WHERE key IN {SEARCHED})"
+)
 _OVERDUE = {
     None: "",
     True: f" AND deadline <= {_NOW}",
@@ -93,7 +98,12 @@ def search(search: Search, now: int | None) -> tuple[str, list[object]]:
         thread = bind(search.thread)
         where.append(f"(thread = {thread} OR (id = {thread} AND thread IS NULL))")
     for word in search.words:
-        spellings = (f"""state COLLATE "C" ILIKE {bind(like(each))} ESCAPE '!'""" for each in word)
+        # The first test is far quicker, and rules out most rows.
+        spellings = (
+            f"""state COLLATE "C" ILIKE {(pattern := bind(like(each)))} ESCAPE '!' """
+            f"""AND {_SEARCHED} COLLATE "C" ILIKE {pattern} ESCAPE '!'"""
+            for each in word
+        )
         where.append(f"({' OR '.join(spellings)})")
     if after := search.after:
         soonest = search.soonest and f"(deadline, number) > ({bind(after[0])}, {bind(after[1])})"

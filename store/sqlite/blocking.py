@@ -7,16 +7,15 @@ import weakref
 from collections.abc import Callable, Generator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from ...core import Refusal
+from ...core.scheduling import BlockingScheduler
 from ..clock import Clock
 from .log import SqliteLog
 from .opened import Change, OpenFile, Parameters, Take
 from .records import SqliteRecords
 from .wakeup import WakeUp
-
-T = TypeVar("T")
 
 
 class _Connection:
@@ -82,12 +81,6 @@ class _Watch:
 
 
 class _Log(SqliteLog):
-    async def give_way(self) -> None:
-        """There is no event loop, and each caller has a thread of its own."""
-
-    async def aside(self, work: Callable[[], T]) -> T:
-        return work()
-
     @contextmanager
     def watch(self, id: str | None, owner: str | None = None) -> Generator[_Watch]:
         with closing(WakeUp(self._database.path)) as wakeup:
@@ -100,7 +93,7 @@ class BlockingStore:
 
     def __init__(self, path: Path, clock: Clock | None = None) -> None:
         self._database = _Database(path)
-        self.log = _Log(cast("Any", self._database), clock)
+        self.log = _Log(cast("Any", self._database), clock, BlockingScheduler())
         self.records = SqliteRecords(cast("Any", self._database), clock)
         self._database.file.attach_if_there_is_room()
 

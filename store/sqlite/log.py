@@ -1,30 +1,23 @@
 """The log, in SQLite."""
 
 import sqlite3
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
 
 import anyio.to_thread
 
-from ...core import Event, Refusal, values
+from ...core import Refusal, values
 from ...core.model import State
-from ...core.ports import LAST, UNIQUE, FeedEntry, Loaded, Match, Query, Rows, Search, Watch, Write
+from ...core.ports import UNIQUE, FeedEntry, Loaded, Match, Query, Search, Write
+from ...core.scheduling import Scheduler
 from ..clock import Clock, milliseconds, reading
-from ..encoding import (
+from ..log import (
     EVENTS_AT_ONCE,
+    BaseLog,
     Encoded,
     Fetched,
-    all_events,
-    decode,
-    decode_events,
-    decode_feed,
-    decode_page,
-    encode,
     position,
 )
-from ..on_loop import OnLoop
 from ..waiting import Waiters
 from . import paging
 from .database import SQL, SqliteDatabase
@@ -32,16 +25,13 @@ from .database import SQL, SqliteDatabase
 _CHANGES_AT_ONCE = 1000
 
 
-class SqliteLog(OnLoop):
-    def __init__(self, database: SqliteDatabase, clock: Clock | None) -> None:
+class SqliteLog(BaseLog):
+    def __init__(
+        self, database: SqliteDatabase, clock: Clock | None, scheduler: Scheduler | None = None
+    ) -> None:
+        super().__init__(str(database.path), clock, Waiters(self._follow), scheduler)
         self._database = database
-        self._clock = clock
-        self._where = str(database.path)
-        self.waiters = Waiters(self._follow)
         self._followed: int = 0
-
-    async def now(self) -> datetime:
-        return reading(self._clock)
 
     async def load(self, id: str, marks: Sequence[str] | None = ()) -> Loaded:
         if marks is None or len(marks) > 2:
@@ -58,7 +48,7 @@ class SqliteLog(OnLoop):
             found = {name: value for name, value in every.items() if marks is None or name in marks}
         else:
             found = {name: value for name, value in zip(marks, held, strict=False) if value is not None}
-        return Loaded(decode(State, state, self._where), revision, found, reading(self._clock))
+        return Loaded(await self._decode(State, state), revision, found, reading(self._clock))
 
     async def find(self, mark: str) -> str | None:
         rows = self._database.read(SQL["find"], (mark,))
@@ -69,7 +59,7 @@ class SqliteLog(OnLoop):
         return rows[0] if rows else None
 
     async def commit(self, writes: Sequence[Write]) -> bool:
-        encoded = await encode(self, writes)
+        encoded = await self._encode(writes)
         return await self._database.commits.submit(
             lambda cursor: _write(cursor, encoded),
             lambda: self.waiters.wake((w.head.id, w.head.owner) for w in encoded),
@@ -80,10 +70,7 @@ class SqliteLog(OnLoop):
             lambda cursor: cursor.execute(SQL["remove"], (id, revision)).rowcount == 1
         )
 
-    async def page(self, query: Query) -> Rows:
-        return await decode_page(self, query, self._fetch, self._where)
-
-    async def _fetch(self, query: Query) -> Fetched:
+    async def _fetch_page(self, query: Query) -> Fetched:
         now = reading(self._clock)
         return paging.page(self._database, query, milliseconds(now)), now
 
@@ -95,24 +82,18 @@ class SqliteLog(OnLoop):
     async def due(self, limit: int) -> Sequence[str]:
         return [id for (id,) in self._database.read(SQL["due"], (milliseconds(reading(self._clock)), limit))]
 
-    async def events(self, id: str, until: int = LAST) -> list[Event]:
-        async def exists() -> object:
-            return self._database.read(SQL["exists"], (id,))
+    async def _exists(self, id: str) -> bool:
+        return bool(self._database.read(SQL["exists"], (id,)))
 
-        return await all_events(self, id, until, exists)
-
-    def event_parts(self, id: str, until: int = LAST, after: int = 0) -> AsyncIterator[list[Event]]:
-        async def fetch(after: int) -> Sequence[Sequence[str]]:
-            return self._database.read(SQL["events"], (id, until, after, EVENTS_AT_ONCE), paging.take_part)
-
-        return decode_events(self, fetch, self._where, after)
+    async def _fetch_events(self, id: str, until: int, after: int) -> Sequence[Sequence[str]]:
+        return self._database.read(SQL["events"], (id, until, after, EVENTS_AT_ONCE), paging.take_part)
 
     async def feed(
         self, after: str | None, limit: int, owner: str | None = None
     ) -> tuple[list[FeedEntry], str]:
         start = position(after, self._end())
         rows = self._database.read(SQL["feed"], (start, limit, owner), paging.take_part)
-        return decode_feed(rows, self._where), str(rows[-1][0] if rows else start)
+        return self._decode_feed(rows), str(rows[-1][0] if rows else start)
 
     async def end(self) -> str:
         return str(self._end())
@@ -120,15 +101,8 @@ class SqliteLog(OnLoop):
     def _end(self) -> int:
         return self._database.read(SQL["end"])[0][0]
 
-    def watch(self, id: str | None, owner: str | None = None) -> AbstractContextManager[Watch]:
-        return self.waiters.watch(id, owner)
-
     def skip_ahead(self, cursor: str) -> str:
         return str(max(int(cursor), self._followed))
-
-    @property
-    def watching(self) -> int:
-        return self.waiters.count
 
     async def _follow(self) -> None:
         self._database.wakeup.listen()

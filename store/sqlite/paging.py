@@ -8,7 +8,7 @@ from typing import Any
 
 from ...core.lifecycle import SHOWN_AS
 from ...core.ports import Match, Query, Search, Slice
-from ..encoding import like, may_be_cut, one_part
+from ..log import SEARCHED, like, may_be_cut, one_part
 from .database import SQL, SqliteDatabase
 
 # As the indexes spell it.
@@ -23,6 +23,7 @@ WITH RECURSIVE walk (block) AS (
 )
 SELECT min(block) FROM walk
 """
+_SEARCHED = f"json_extract(state, {', '.join(repr(f'$.{name}') for name in SEARCHED)})"
 _OVERDUE = {None: "", True: " AND deadline <= :now", False: " AND (deadline IS NULL OR deadline > :now)"}
 
 
@@ -126,7 +127,11 @@ def search(database: SqliteDatabase, search: Search, now: int) -> list[Match]:
         where.append(f"+({' OR '.join(slices)})")
     for index, word in enumerate(search.words):
         patterns = {f"word{index}_{number}": like(each) for number, each in enumerate(word)}
-        where.append("(" + " OR ".join(f"state LIKE :{name} ESCAPE '!'" for name in patterns) + ")")
+        # The first test is far quicker, and rules out most rows.
+        spellings = (
+            f"state LIKE :{name} ESCAPE '!' AND {_SEARCHED} LIKE :{name} ESCAPE '!'" for name in patterns
+        )
+        where.append(f"({' OR '.join(spellings)})")
         given |= patterns
     place, order = ("deadline", "deadline, number") if search.soonest else ("0", "number DESC")
     if search.after:

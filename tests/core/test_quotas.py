@@ -14,8 +14,9 @@ class Server:
 
     def __init__(self, store, **limits):
         self.now, self.slept = 0.0, []
-        self.service = Continuations(store, limits=Limits(**limits))
-        self.service.quotas = Quotas(self.service.limits, self.sleep, asyncio.Lock, lambda: self.now)
+        service = Continuations(store, limits=Limits(**limits))
+        self.quotas = Quotas(service.limits, self.sleep, asyncio.Lock, lambda: self.now)
+        self.service = service.shared_by(service.team, self.quotas)
 
     async def sleep(self, seconds):
         self.slept.append(seconds)

@@ -6,11 +6,10 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import pairwise
 
-from pausemesh.core import Event, lifecycle
+from pausemesh.core import Event, formats, lifecycle
 from pausemesh.core.model import State
 from pausemesh.core.view import show
 from pausemesh.store.clock import milliseconds
-from pausemesh.store.encoding import decode
 
 from . import journal
 
@@ -46,9 +45,9 @@ def gather(store, entries):
             for id, stage, deadline, text in connection.execute(
                 "SELECT id, stage, deadline, state FROM heads"
             ):
-                heads[id] = (decode(State, text, str(store)), stage, deadline)
+                heads[id] = (formats.read(State, text), stage, deadline)
             for (text,) in connection.execute("SELECT event FROM events ORDER BY position"):
-                event = decode(Event, text, str(store))
+                event = formats.read(Event, text)
                 logs[event.id].append(event)
         except sqlite3.DatabaseError as error:
             integrity = [str(error)]

@@ -2,7 +2,6 @@
 
 import asyncio
 from datetime import timedelta
-from functools import reduce
 
 import anyio
 import pytest
@@ -307,20 +306,8 @@ async def test_events_are_read_up_to_a_version(log, clock):
     assert await log.events("absent", 2) == []
 
 
-@pytest.mark.parametrize(
-    "fields",
-    [
-        {"owner": 7},
-        {"asked_via": "pigeon"},
-        {"action": {"name": "a", "arguments": {}, "colour": "red"}},
-        {"metadata": {"n": 10**5000}},
-        {"metadata": {"n": "\ud800"}},
-        {"metadata": {"n": object()}},
-        {"metadata": {"n": reduce(lambda inner, _: [inner], range(220), [])}},
-    ],
-    ids=["owner", "via", "key", "number", "text", "object", "depth"],
-)
-async def test_what_could_not_be_read_back_is_not_written(log, clock, fields):
+@pytest.mark.parametrize("value", ["\ud800", object()], ids=["text", "object"])
+async def test_what_is_not_json_is_not_written(log, clock, value):
     with pytest.raises(Refusal, match="INVALID_REQUEST"):
-        await log.commit([paused("good", clock.now), paused("bad", clock.now, **fields)])
+        await log.commit([paused("good", clock.now), paused("bad", clock.now, metadata={"n": value})])
     assert await drain(log) == []

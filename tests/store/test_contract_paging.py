@@ -1,6 +1,7 @@
 """What every store promises of pages."""
 
 import itertools
+import json
 import random
 from dataclasses import replace
 from datetime import timedelta
@@ -8,6 +9,7 @@ from datetime import timedelta
 import pytest
 
 from pausemesh.core.ports import Query, Search, Slice
+from pausemesh.store import log as stored
 from pausemesh.store import open_store
 from support.writes import altered, paused, then
 
@@ -131,3 +133,22 @@ async def test_a_search_orders_by_deadline_or_by_age_and_takes_words_as_they_are
         "0%o|keep": "c",
     }.items():
         assert await ids(words=[word.split("|") for word in words.split()]) == expected
+
+
+@pytest.mark.parametrize("backwards", [False, True])
+async def test_a_search_looks_in_what_was_asked_whatever_the_order_of_fields(
+    log, clock, monkeypatch, backwards
+):
+    dump = stored._dump
+    if backwards:
+        reordered = lambda *given: dict(reversed(json.loads(dump(*given)).items()))  # noqa: E731
+        monkeypatch.setattr(stored, "_dump", lambda *given: json.dumps(reordered(*given)))
+    action = {"name": "deploy", "arguments": {"to": "nul\0staging"}}
+    assert await log.commit(
+        [paused("a", clock.now, message="Ship?", action=action, thread="job", scope="repo")]
+    )
+    words = ["ship", "deploy", "staging", "job", "repo", "pending", "expires_at"]
+    found = [
+        word for word in words if await log.search(Search(limit=1, slices=[Slice("pending")], words=[[word]]))
+    ]
+    assert found == words[:5]

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, cast
 
 from ....core.errors import Refusal
-from ..git import objects, status
+from .. import reading, sensitive
+from ..git import listing, objects, status
 from ..git.checkout import Checkout, borrow, locate
 from ..git.objects import GitEntry
 from ..git.process import Git
@@ -26,8 +27,7 @@ from ..manifest import (
     is_safe,
     readable,
 )
-from . import listing, reading, sensitive
-from .reading import FileContent, Progress
+from ..reading import FileContent, Progress
 
 Keep = Callable[[bytes, str], Blob]
 

@@ -12,6 +12,7 @@ from ....core.identity.authority import Caller
 from ....core.model import Gap, Snapshot
 from ....core.text import shorten
 from ....core.workspaces import StoredSnapshot
+from .. import reading, sensitive
 from ..git import history, objects, status
 from ..git.checkout import Checkout, borrow, is_registered, locate, remotes, shallow
 from ..git.process import Git, beside
@@ -30,8 +31,8 @@ from ..manifest import (
 )
 from ..patches import MAX_TEXT_BYTES
 from ..policy import WorkspacePolicy, admit, home, is_within, reaches, real
-from . import reading, scanning, sensitive
-from .reading import Progress, Spool, copy_exactly
+from ..reading import Progress, Spool, copy_exactly
+from . import scanning
 from .scanning import IN_LFS, Keep, Scan
 
 _LEFT_OUT = "Its Git LFS content, which no remote has, is left out."

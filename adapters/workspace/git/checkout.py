@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Literal
 
 from ....core.errors import Refusal
-from ..capture.sensitive import is_secret
 from ..manifest import Remote, readable
 from ..policy import home
+from ..sensitive import is_secret
 from .process import Git, beside, throwaway
 
 _USER_VARIABLES = ("HOME", "USERPROFILE", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_NOSYSTEM")

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from ..capture import sensitive
-from ..capture.reading import too_large
+from .. import sensitive
 from ..manifest import Omission, readable
 from ..policy import WorkspacePolicy
+from ..reading import too_large
 from . import objects
 from .checkout import Checkout, under_way
 from .process import Git

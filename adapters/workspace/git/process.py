@@ -14,7 +14,7 @@ from typing import IO, TypeVar, cast
 
 from ....core.errors import Refusal
 from ....core.text import shorten, visible
-from ..restore.locks import scratch
+from ..locks import scratch
 
 T = TypeVar("T")
 

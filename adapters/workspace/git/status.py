@@ -5,11 +5,10 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from ..capture import listing
-from ..capture.listing import Listing
 from ..manifest import IndexEntry
-from . import objects
+from . import listing, objects
 from .checkout import Checkout
+from .listing import Listing
 from .objects import GitEntry
 from .process import Git, beside
 

@@ -15,15 +15,16 @@ from anyio import to_thread
 from ....core.errors import Refusal
 from ....core.model import Gap
 from ....core.workspaces import OpenSnapshot, Restored
-from ..capture import sensitive, snapshot
+from .. import sensitive
+from ..capture import snapshot
 from ..capture.scanning import IN_LFS
 from ..git import objects, status
 from ..git.checkout import borrow, locate
 from ..git.process import Git, quoted
+from ..locks import held, remove, scratch
 from ..manifest import IndexEntry, Manifest, ManifestFile, encode, is_safe, readable
 from ..policy import WorkspacePolicy
 from . import target
-from .locks import held, remove, scratch
 from .placing import (
     Span,
     delete,

@@ -39,7 +39,7 @@ from ....adapters.a2a import check_reply, our_binding, project, read_request, re
 from ....adapters.a2a.messages import is_only_text, refuse_stray_reply
 from ....core import Code, Continuation, Continuations, Refusal
 from ....core.decisions import key_of
-from ...turns import turn
+from ...turns import Turn
 from ...web.problems import retry_after
 from ...web.runtime import Runtime
 from . import listing
@@ -104,10 +104,10 @@ class Handler(RequestHandler):
                 raise PushNotificationNotSupportedError(_NO_PUSH)
             if any(part.WhichOneof("content") in ("raw", "url") for part in params.message.parts):
                 raise ContentTypeNotSupportedError("This agent takes no files. Send text or a data part.")
-            message = await service.aside(partial(MessageToDict, params.message))
+            message = await service.run_in_thread(partial(MessageToDict, params.message))
             if params.message.task_id:
                 asked = await service.get(params.message.task_id)
-                reply = await turn().after(check_reply, message, receipt_for(asked, our_binding(asked)))
+                reply = await Turn().after(check_reply, message, receipt_for(asked, our_binding(asked)))
                 view = await service.perform("resume", reply)
             else:
                 view = await _ask(service, message)
@@ -213,11 +213,11 @@ class Handler(RequestHandler):
             projection = project(view, our_binding(view), url_hosts=self._runtime.settings.url_hosts)
             return ParseDict(projection.payload, Task())
 
-        return await self._service(context).aside(convert)
+        return await self._service(context).run_in_thread(convert)
 
 
 async def _ask(service: Continuations, message: dict[str, Any]) -> Continuation:
-    request = await turn().after(read_request, message)
+    request = await Turn().after(read_request, message)
     if "thread" in request and is_only_text(message):
         key = key_of("pause", service.caller, request)
         is_retry = key is not None and await service.store.log.find(key.mark)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
+import anyio.lowlevel
 from a2a.types.a2a_pb2 import ListTasksRequest, TaskState
 
 from ....adapters.a2a.tasks import STATUS_OF, state_of, task_state
@@ -61,7 +62,7 @@ async def find(service: Continuations, request: ListTasksRequest, size: int) -> 
         if not request.status or state_of(view) == TaskState.Name(request.status):
             views.append(view)
             weight += listing.weight(view)
-        await service.store.log.give_way()
+        await anyio.lowlevel.checkpoint()
     return TaskPage(views, "", total)
 
 
@@ -123,7 +124,7 @@ async def _places(service: Continuations, request: ListTasksRequest, query: Quer
         if not found.cut and len(rows) < query.limit:
             return
         query = replace(query, before=rows[-1].number)
-        await log.give_way()
+        await anyio.lowlevel.checkpoint()
 
 
 def _standing(state: State, now: datetime) -> tuple[str, datetime]:

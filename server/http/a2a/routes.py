@@ -39,7 +39,7 @@ from starlette.routing import BaseRoute, Route
 
 from ....adapters.a2a.tasks import MOST_VALUES, walk
 from ....core import Code
-from ...turns import turn
+from ...turns import Turn
 from ...web.problems import error_response
 from ...web.runtime import Runtime
 from .handler import HEADERS, OUTCOME, Handler
@@ -234,7 +234,7 @@ async def _read(request: Request) -> Any:
         raise ContentTypeNotSupportedError("The body must be JSON. Send Content-Type: application/json.")
     try:
         raw = await request.body()
-        return await turn().after(pydantic_core.from_json, raw, allow_inf_nan=False)
+        return await Turn().after(pydantic_core.from_json, raw, allow_inf_nan=False)
     except ValueError as error:
         raise JSONParseError(f"The body is not valid JSON: {error}.") from None
 

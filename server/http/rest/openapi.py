@@ -216,11 +216,11 @@ def _parameters(endpoint: Endpoint) -> list[Parameter]:
         required = any(each.default is MISSING and each.name != "id" for each in fields(endpoint.body))
         if any(each.name == "idempotency_key" for each in fields(endpoint.body)):
             found.append(one("idempotency_key", arguments.Text, Header, alias="Idempotency-Key"))
-        found.append(one("body", _body(endpoint.body), Body, required=required))
+        found.append(one("body", _body(endpoint.name, endpoint.body), Body, required=required))
     return found
 
 
-def _body(shape: type[arguments.Arguments]) -> type:
+def _body(operation: str, shape: type[arguments.Arguments]) -> type:
     """The operation's arguments without the id, which is in the path."""
     types = get_type_hints(shape, include_extras=True)
     described: list[Any] = [
@@ -232,7 +232,7 @@ def _body(shape: type[arguments.Arguments]) -> type:
         for each in fields(shape)
         if each.name != "id"
     ]
-    body = make_dataclass(f"{shape.__name__}Request", described, kw_only=True)
+    body = make_dataclass(f"{operation.title()}Request", described, kw_only=True)
     return with_config(ConfigDict(extra="forbid"))(body)
 
 

@@ -22,7 +22,7 @@ from ....core.operations import OPERATIONS, ViewOperation
 from ....core.text import shorten
 from ....core.times import parse_duration
 from ....core.workspaces import Drift
-from ...turns import turn
+from ...turns import Turn
 from ...web.runtime import OpenRequests
 
 _JSON = re.compile(r"application/(?:[\w.-]+\+)?json")
@@ -72,7 +72,7 @@ async def _body(request: Request) -> dict[str, Any]:
     try:
         # Windows PowerShell writes a byte order mark before UTF-8.
         raw = raw.removeprefix(b"\xef\xbb\xbf")
-        body = await turn().after(pydantic_core.from_json, raw, allow_inf_nan=False)
+        body = await Turn().after(pydantic_core.from_json, raw, allow_inf_nan=False)
     except ValueError as error:
         if str(error).startswith("recursion limit"):
             raise Refusal("TOO_LARGE", "The body is nested too deeply. Flatten it.") from None
@@ -232,4 +232,4 @@ async def project(protocol: Protocol, requests: OpenRequests, request: Request) 
         text.writelines(piece.encode("utf-8") for piece in _ENCODER.iterencode(projection.to_json()))
         return text.getvalue()
 
-    return Response(await service.aside(body), media_type="application/json")
+    return Response(await service.run_in_thread(body), media_type="application/json")

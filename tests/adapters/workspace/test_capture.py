@@ -8,8 +8,8 @@ import anyio
 import pytest
 
 from pausemesh.adapters.workspace import WorkspacePolicy
+from pausemesh.adapters.workspace.locks import scratch
 from pausemesh.adapters.workspace.manifest import parse
-from pausemesh.adapters.workspace.restore.locks import scratch
 from pausemesh.core import Refusal
 from pausemesh.core.workspaces import StoredSnapshot
 from support.capturing import CLI, MODEL, gaps, spaces, user, work

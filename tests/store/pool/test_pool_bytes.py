@@ -2,7 +2,7 @@ import hashlib
 
 import pytest
 
-from pausemesh.adapters.workspace.capture import reading
+from pausemesh.adapters.workspace import reading
 from pausemesh.core import Refusal
 from pausemesh.store.pool import open_pool
 

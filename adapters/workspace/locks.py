@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import gettempdir
 
-from ....core.errors import Refusal
-from .placing import delete, is_folder, look, sync
+from ...core.errors import Refusal
+from .restore.placing import delete, is_folder, look, sync
 
 _PATIENCE = 600
 _SCRATCH = "pausemesh-restore-"

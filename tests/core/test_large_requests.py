@@ -1,4 +1,4 @@
-"""Requests whose every pass is long enough to end its turn of the event loop."""
+"""Requests that count as large, and so yield to the event loop after every pass."""
 
 import asyncio
 import json
@@ -6,7 +6,7 @@ import json
 import pytest
 
 import pausemesh
-from pausemesh.core import Refusal, turns
+from pausemesh.core import Refusal
 
 ACTION = {"name": "run", "arguments": {"rows": [1, 2]}}
 
@@ -18,7 +18,8 @@ def where(home):
 
 @pytest.fixture(autouse=True)
 def every_pass_is_long(monkeypatch):
-    monkeypatch.setattr(turns, "_LONG", 0)
+    monkeypatch.setattr("pausemesh.core.service.LARGE", 0)
+    monkeypatch.setattr("pausemesh.store.log.LARGE", 0)
 
 
 @pytest.mark.parametrize("schema", [None, {"type": "string"}])

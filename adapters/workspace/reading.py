@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from ....core.errors import Refusal
-from ....core.workspaces import Content
-from ..manifest import Blob, Sha256
-from ..policy import amount
+from ...core.errors import Refusal
+from ...core.workspaces import Content
+from .manifest import Blob, Sha256
+from .policy import amount
 
 Progress = Callable[[str, int, int], None]
 

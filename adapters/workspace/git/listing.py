@@ -4,8 +4,8 @@ import os
 import re
 from typing import NamedTuple
 
-from ..git.checkout import Checkout
-from . import reading
+from .. import reading
+from .checkout import Checkout
 
 # In `ls-files -svz`. One match takes a whole run of entries in the same folder.
 _FOLDERS = re.compile(rb"\t([^\0]*)/[^\0/]*+(?>(?:\0[^\t]*+\t\1/[^\0/]*+)*)")
