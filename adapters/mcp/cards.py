@@ -9,7 +9,7 @@ from typing import Any
 from ...core import Caller, Continuation, Refusal, schemas
 from ...core.answers import answer_schema
 from ...core.display.actions import as_json, parts_of
-from ...core.display.summaries import asked_from, what_stands
+from ...core.display.summaries import asked_from, outcome_sentence
 from ...core.fields import Shape, asks_for_secret, shape_of
 from ...core.identity.answering import permission
 from ...core.identity.demands import in_words
@@ -95,7 +95,7 @@ def display_of(view: Continuation) -> dict[str, Any]:
         shown["scope"] = visible(source, one_line=True)
     shown["asker"] = visible(view.requested_by.get("client") or view.requested_by["name"], one_line=True)
     shown["expires_at"] = format_instant(view.expires_at)
-    shown["stands"] = _why_waiting(view) if view.status == "pending" else what_stands(view)
+    shown["stands"] = _why_waiting(view) if view.status == "pending" else outcome_sentence(view)
     if view.status == "resumed":
         said = view.answer.get("comment") if view.kind == "approval" else _as_text(view.answer)
         shown["said"] = visible(said or "")

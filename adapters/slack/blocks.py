@@ -8,7 +8,7 @@ from typing import Any
 from ...core import Continuation
 from ...core.answers import answer_schema
 from ...core.display.actions import ActionPart, parts_of
-from ...core.display.summaries import asked_from, reported, what_stands
+from ...core.display.summaries import asked_from, outcome_sentence, reported
 from ...core.fields import Option, asks_for_secret, shape_of
 from ...core.identity.demands import in_words
 from ...core.text import shorten, visible
@@ -144,7 +144,7 @@ class SlackMessage:
             (each.label for each in self.options if encode(each.value) == encode(view.answer)), None
         )
         said = [
-            what_stands(view),
+            outcome_sentence(view),
             view.answered_by and chosen and f"The answer: {chosen}.",
             _WORK.get(view.work or ""),
         ]

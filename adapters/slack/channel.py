@@ -10,7 +10,7 @@ import anyio
 import anyio.to_thread
 
 from ...core import Caller, Continuation, Continuations, Refusal, values
-from ...core.display.summaries import what_stands
+from ...core.display.summaries import outcome_sentence
 from ...core.fields import NONE_OF_THESE
 from ...core.identity import answering, people
 from ...core.identity.demands import is_address, person
@@ -186,7 +186,7 @@ def _comment(payload: Data) -> str:
 
 def _why(refusal: Refusal) -> str:
     if refusal.continuation and refusal.continuation.status != "pending":
-        return f"It was settled already. {what_stands(refusal.continuation)}"
+        return f"It was settled already. {outcome_sentence(refusal.continuation)}"
     if refusal.code in ("STORE_UNAVAILABLE", "BUSY"):  # The store's own message names its address.
         return "The store is unavailable. Try again shortly."
     return "This pause is no longer kept." if refusal.code == "NOT_FOUND" else refusal.message

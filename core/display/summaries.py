@@ -5,10 +5,45 @@ from dataclasses import replace
 
 from ..fields import asks_for_secret
 from ..masking import MASK, masked
+from ..model import EventType
 from ..text import visible
 from ..view import CALLERS_FIELDS, Continuation
 
 _SHORT_ID = 8
+_STATUS_WORDS = {"pending": "waiting", "resumed": "answered", "unclaimed": "answered", "held": "running"}
+
+EVENT_WORDS: Mapping[EventType, str] = {
+    "paused": "Asked",
+    "approved": "Approved",
+    "revoked": "An approval no longer counts, because its approver was revoked",
+    "escalated": "Escalated",
+    "resumed": "Answered",
+    "cancelled": "Cancelled",
+    "expired": "Expired",
+    "claimed": "Started",
+    "progressed": "Progress reported",
+    "steered": "Note sent",
+    "stop_requested": "Told to stop",
+    "lost": "Lost: its worker stopped reporting",
+    "abandoned": "Closed with its outcome unknown",
+    "done": "Done",
+    "failed": "Failed",
+    "stopped": "Stopped",
+    "pinned": "Pinned",
+    "unpinned": "Unpinned",
+    "evicted": "Its snapshots were removed",
+}
+
+
+def status_word(view: Continuation) -> str:
+    """What people are told on every surface, in place of `status` and `work`.
+
+    It is waiting, approved, denied, answered, cancelled, expired, running, done, failed, stopped or lost.
+    """
+    word = _STATUS_WORDS.get(stored := view.work or view.status, stored)
+    if word == "answered" and view.approved is not None:
+        return "approved" if view.approved else "denied"
+    return word
 
 
 def asked_from(scope: str | None, origin: Mapping[str, str] | None) -> str | None:
@@ -24,7 +59,7 @@ def asked_from(scope: str | None, origin: Mapping[str, str] | None) -> str | Non
     return ", ".join(filter(None, parts)) or None
 
 
-def what_stands(view: Continuation) -> str:
+def outcome_sentence(view: Continuation) -> str:
     """One line for a person, of a pause that is settled."""
     if view.status != "resumed":
         return "Cancelled." if view.status == "cancelled" else "Expired: nobody answered in time."

@@ -1,5 +1,6 @@
 """Stores do not read a record back before they write it, so the checks of a request must be enough."""
 
+import asyncio
 import json
 from collections import OrderedDict
 from contextlib import suppress
@@ -7,7 +8,6 @@ from datetime import date
 from enum import IntEnum, StrEnum
 from functools import reduce
 
-import anyio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -25,41 +25,37 @@ def nested(depth):
     return reduce(lambda inner, _: [inner], range(depth), [])
 
 
+TEXT = st.text(min_size=1, max_size=4) | st.sampled_from(["\0", "\ud800", "\U0010ffff", '"\\'])
 ODD = st.sampled_from(
     [
-        *("\0", "\ud800", "\U0010ffff", b"x", (1,), {1: 2}, OrderedDict(a=1), object(), date.max),
-        *(IntEnum("Number", "ONE").ONE, StrEnum("Word", "ONE").ONE, float("nan"), 1e308, -0.0),
-        *(10**3999, TooLong(10**4400), nested(120), nested(127), nested(198), nested(260)),
+        *(b"x", (1,), {1: 2}, OrderedDict(a=1), object(), date.max, float("nan"), 1e308, -0.0),
+        *(IntEnum("Number", "ONE").ONE, StrEnum("Word", "ONE").ONE, 10**3999, TooLong(10**4400)),
+        *("1ms", "999999999999d", ["pigeon"], ["python"]),
     ]
 )
-TEXT = st.text(min_size=1, max_size=4) | st.sampled_from(["\0", "\ud800", "\U0010ffff", '"\\'])
-VALUES = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | TEXT | ODD,
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(TEXT, inner, max_size=2),
-    max_leaves=3,
+VALUES = st.one_of(
+    TEXT, ODD, st.integers(110, 210).map(nested), st.dictionaries(TEXT, TEXT | ODD, max_size=2)
 )
-OBJECTS = st.dictionaries(TEXT, VALUES, max_size=2)
-TIMES = st.sampled_from(["1ms", "15m", 1e300, "999999999999d"])
-DEMANDS = st.fixed_dictionaries({}, optional={"rule": TEXT, "via": st.sampled_from([["python"], ["pigeon"]])})
-COMMON = {
-    **dict.fromkeys(("note", "thread", "scope", "call", "idempotency_key"), TEXT),
-    "metadata": OBJECTS,
-    "claim_within": TIMES,
-    "gate": st.fixed_dictionaries({"origin": st.dictionaries(TEXT, TEXT, min_size=1, max_size=2)}),
-}
-ACTIONS = st.fixed_dictionaries({"name": TEXT, "arguments": OBJECTS}, optional={"colour": st.just("red")})
-APPROVALS = st.tuples(
-    st.fixed_dictionaries(
-        {"message": TEXT, "action": ACTIONS}, optional={**COMMON, "demands": st.lists(DEMANDS, max_size=2)}
-    ),
-    st.fixed_dictionaries(
-        {"approved": st.just(True)}, optional={"comment": TEXT, "arguments": OBJECTS, "colour": TEXT}
-    ),
-)
-INPUTS = st.tuples(st.fixed_dictionaries({"message": TEXT, "schema": st.just({})}, optional=COMMON), VALUES)
+PLACES = """
+    question.message question.note question.thread question.scope question.call question.idempotency_key
+    question.metadata question.metadata.x question.claim_within question.expires_in question.gate.origin.x
+    question.action.name question.action.arguments question.action.arguments.x question.action.colour
+    demand.rule demand.via demand.colour answer answer.comment answer.arguments answer.arguments.x
+    answer.colour steer result
+"""
 
 
-async def live(question, answer, result, text):
+def life_with(value, place, is_approval):
+    """A valid life from question to result, but for one value."""
+    life = {"demand": {}, "answer": {"approved": True}, "steer": "Go on.", "result": None}
+    asked = {"action": {"name": "deploy"}, "demands": [life["demand"]]} if is_approval else {"schema": {}}
+    life["question"] = {"message": "Go?", **asked}
+    *path, last = place.split(".")
+    reduce(lambda part, name: part.setdefault(name, {}), path, life)[last] = value
+    return life
+
+
+async def live(question, answer, steer, result, demand):
     async with open_store("memory:") as store:
         agent = Continuations(store, limits=Limits(max_json_depth=1000))
         person, told = agent.acting_as(Caller("ops", "approver")), []
@@ -67,7 +63,7 @@ async def live(question, answer, result, text):
             told.append(await agent.perform("pause", question))
             told.append(await person.resume(id := told[0].id, answer))
             told.append(held := await agent.claim(id))
-            told.append(await person.steer(id, text))
+            told.append(await person.steer(id, steer))
             told.append(await agent.report(id, claim=held.claim, outcome="done", result=result))
         assert [problem async for _, problem in upkeep.verify(store.log)] == [None] * bool(told)
         async for record in export.records(store.log):
@@ -76,7 +72,7 @@ async def live(question, answer, result, text):
             assert state.version == told[-1].version
 
 
-@settings(max_examples=600)
-@given(APPROVALS | INPUTS, VALUES, TEXT)
-def test_whatever_is_accepted_can_be_read_back_and_exported(asked, result, text):
-    anyio.run(live, *asked, result, text)
+@settings(max_examples=1000)
+@given(VALUES, st.sampled_from(PLACES.split()), st.booleans())
+def test_whatever_is_accepted_can_be_read_back_and_exported(value, place, is_approval):
+    asyncio.run(live(**life_with(value, place, is_approval)))

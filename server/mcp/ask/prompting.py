@@ -28,7 +28,7 @@ from ....adapters.mcp import (
 from ....adapters.mcp.forms import notice_form
 from ....adapters.mcp.prompts import REVISION_WITH_URLS
 from ....core import Continuation, Refusal, Via
-from ....core.display.summaries import what_stands
+from ....core.display.summaries import outcome_sentence
 from ....core.identity.answering import permission
 from ..calls import McpCall, Outcome, background_of, change, shown, who_is_told
 
@@ -194,7 +194,9 @@ async def take_form(call: McpCall, receipt: FormReceipt, reply: types.ElicitResu
     if delivered.problem:
         return await _show(call, delivered.view, receipt.showing + 1, delivered.problem)
     if delivered.late and call.host.keeps_forms_open and in_rounds(call):
-        notice = notice_form(f"Your answer did not count: it came too late.\n{what_stands(delivered.view)}")
+        notice = notice_form(
+            f"Your answer did not count: it came too late.\n{outcome_sentence(delivered.view)}"
+        )
         return first_round(call, notice, replace(receipt, mode="notice"))
     if delivered.late:
         return await take_notice(call, receipt, None)
