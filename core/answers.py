@@ -76,6 +76,8 @@ def accept(question: Question, answer: Any, limits: Limits) -> Any:
 def _problems(question: Question, answer: Any) -> dict[str, str]:
     if question.kind == "authorization" and (name := credentials.credential_in(answer)):
         return {"": f"{shorten(name, 40)!r} looks like a credential, which is never stored here"}
+    if question.kind == "approval" and _is_yes_or_no(answer):
+        return {}
     if question.kind != "input" or question.schema is not None:
         problems = schemas.problems(answer_schema(question), answer)
         if problems or question.arguments_schema is None or "arguments" not in answer:
@@ -85,3 +87,12 @@ def _problems(question: Question, answer: Any) -> dict[str, str]:
     if question.choices is not None and answer not in question.choices:
         return {"": "it must be one of " + shorten(values.encode(question.choices).decode("utf-8"), 300)}
     return {} if isinstance(answer, str) else {"": "it must be text"}
+
+
+def _is_yes_or_no(answer: Any) -> bool:
+    """Nearly every answer to an approval is, and needs no validator."""
+    match answer:
+        case {"approved": bool(), **rest}:
+            return not rest or (rest.keys() == {"comment"} and isinstance(answer["comment"], str))
+        case _:
+            return False

@@ -270,6 +270,8 @@ _STRUCTURED = frozenset(
 )
 _PROSE = frozenset({"message", "reason", "text", "scope"})
 _KEYS = frozenset({"thread", "idempotency_key", "call"})
+_WITHOUT_NUL = frozenset({"thread", "workspace", "into"})
+_MAY_SPELL_JSON, _CHECKED_TEXTS = _STRUCTURED | {"to"}, _PROSE | _KEYS | _WITHOUT_NUL
 
 
 def parse(shape: type[A], given: Mapping[str, Any], limits: Limits) -> tuple[A, dict[str, Any], int, int]:
@@ -282,12 +284,13 @@ def parse(shape: type[A], given: Mapping[str, Any], limits: Limits) -> tuple[A, 
     for name, value in given.items():
         if value is MISSING or (value is None and name != "answer"):
             continue
-        value = _plain(name, value)
-        label = name if name.isidentifier() and len(name) < 50 else shorten(ascii(name).strip("'"), 50)
-        code = "INVALID_ANSWER" if name == "answer" else "INVALID_REQUEST"
-        its_size, room = measure_json(value, label, limits, code, room)
+        if value.__class__ is not str or name in _MAY_SPELL_JSON:
+            value = _plain(name, value)
+        its_size, room = measure_json(
+            value, name, limits, "INVALID_ANSWER" if name == "answer" else "INVALID_REQUEST", room
+        )
         size += its_size
-        if isinstance(value, str):
+        if name in _CHECKED_TEXTS and isinstance(value, str):
             _check_text(name, value, limits)
         sent[name] = value
     if size > limits.max_request_bytes:
@@ -297,13 +300,9 @@ def parse(shape: type[A], given: Mapping[str, Any], limits: Limits) -> tuple[A, 
             "Send a reference to large content instead.",
         )
     try:
-        read = with_plain_choices(sent) if shape is Pause else sent
-        return (
-            values.adapter(shape).validator.validate_python(read),
-            sent,
-            size,
-            size + values.PER_VALUE * (limits.max_json_values - room),
-        )
+        read = with_plain_choices(sent) if shape is Pause and "choices" in sent else sent
+        request = values.assemble(shape, values.sparse(shape).validator.validate_python(read))
+        return request, sent, size, size + values.PER_VALUE * (limits.max_json_values - room)
     except ValidationError as error:
         problems = [_problem(shape, each) for each in error.errors(include_input=False)[:3]]
         raise Refusal("INVALID_REQUEST", " ".join(problems)) from None
@@ -331,7 +330,7 @@ def _check_text(name: str, text: str, limits: Limits) -> None:
         raise Refusal("TOO_LARGE", f"`{name}` is over {limits.max_message_bytes:,} bytes. Shorten it.")
     if name in _KEYS and len(text) > limits.max_key_length:
         raise Refusal("TOO_LARGE", f"`{name}` is over {limits.max_key_length} characters. Shorten it.")
-    if name in ("thread", "workspace", "into") and "\0" in text:
+    if name in _WITHOUT_NUL and "\0" in text:
         raise Refusal("INVALID_REQUEST", f"`{name}` holds the character U+0000. Leave it out.")
 
 

@@ -5,25 +5,25 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from . import answers, credentials, formats, lifecycle, policy, schemas
+from . import answers, credentials, lifecycle, policy, schemas
 from .arguments import Cancel, Pause, Resume, whole_action
-from .draft import Draft
+from .draft import Draft, new_event
 from .errors import Refusal
 from .identity import answering, authority, demands
 from .identity.authority import Caller
 from .limits import Limits
-from .model import Demand, Event, Kind, Snapshot, State, Via
+from .model import Demand, Kind, Snapshot, State, Via
 from .ports import Loaded
 from .text import shorten
 from .times import format_duration, format_instant
 
 TOKENS = "tokens"
 # Crockford's base 32: no letter that reads as another.
-_ALPHABET = b"0123456789abcdefghjkmnpqrstvwxyz"
-_FIELDS_OF: dict[Kind, tuple[str, ...]] = {
-    "input": ("choices", "schema"),
-    "approval": ("action", "approvals", "arguments_schema", "demands"),
-    "authorization": ("url",),
+_ID_LETTERS = b"0123456789abcdefghjkmnpqrstvwxyz" * 8
+_KIND_OF_FIELD = {
+    **dict.fromkeys(("choices", "schema"), "input"),
+    **dict.fromkeys(("action", "approvals", "arguments_schema", "demands"), "approval"),
+    "url": "authorization",
 }
 
 
@@ -45,11 +45,12 @@ def pause(
 ) -> Draft:
     """The first event of a request that `check_question` has passed."""
     authority.check_via(asked_via)
-    demanded = demands.of(request)
-    _check_demands(demanded, kind_of(request), caller)
-    approvals = max([request.approvals or 1, *(each.get("approvals", 1) for each in demanded)])
+    kind, demanded, approvals = kind_of(request), demands.of(request), request.approvals or 1
+    if demanded:
+        _check_demands(demanded, kind, caller)
+        approvals = max(approvals, *(each.get("approvals", 1) for each in demanded))
     data: dict[str, Any] = {
-        "kind": kind_of(request),
+        "kind": kind,
         "message": request.message + remark,
         "choices": request.choices,
         "schema": request.schema,
@@ -71,15 +72,8 @@ def pause(
         "snapshot": snapshot,
         "expires_at": format_instant(_expiry(request, now, limits)),
     }
-    event = Event(
-        id=secrets.token_bytes(20).translate(_ALPHABET * 8).decode("ascii"),
-        version=1,
-        type="paused",
-        at=now,
-        by=caller.actor(caller.via),
-        data={name: value for name, value in data.items() if value is not None},
-    )
-    event = formats.with_schema_version(event, data["kind"])
+    id = secrets.token_bytes(20).translate(_ID_LETTERS).decode("ascii")
+    event = new_event(id, 1, "paused", now, caller.actor(caller.via), data)
     draft = Draft(lifecycle.apply(None, event), Loaded(None, 0, {}, now), caller, limits)
     draft.events.append(event)
     issue_token(draft)
@@ -95,13 +89,12 @@ def check_question(request: Pause) -> None:
     kind = kind_of(request)
     if not request.message.strip():
         raise Refusal("INVALID_REQUEST", "`message` is blank. Write the question for a person to read.")
-    for other, names in _FIELDS_OF.items():
-        for name in names:
-            if other != kind and getattr(request, name) is not None:
-                raise Refusal(
-                    "INVALID_REQUEST",
-                    f"`{name}` belongs to the kind {other}, and this is {kind}. Drop one of the two.",
-                )
+    for name, value in vars(request).items():
+        if (other := _KIND_OF_FIELD.get(name, kind)) != kind and value is not None:
+            raise Refusal(
+                "INVALID_REQUEST",
+                f"`{name}` belongs to the kind {other}, and this is {kind}. Drop one of the two.",
+            )
     if request.choices is not None and request.schema is not None:
         raise Refusal("INVALID_REQUEST", "Give `choices` or `schema`, not both.")
     if request.schema is not None:
@@ -178,8 +171,8 @@ def may_resume(draft: Draft, request: Resume) -> None:
 
 
 def strike_revoked(draft: Draft, _: object = None) -> None:
-    if draft.state.stage == "pending":
-        for name in dict.fromkeys(by["name"] for by in draft.state.approved_by or ()):
+    if draft.state.stage == "pending" and draft.state.approved_by:
+        for name in dict.fromkeys(by["name"] for by in draft.state.approved_by):
             if demands.person(name) in draft.roster.revoked:
                 draft.append("revoked", None, person=name)
         draft.escalate()
@@ -189,18 +182,15 @@ def resume(draft: Draft, request: Resume) -> None:
     require_pending(draft.state)
     answer = answers.accept(draft.state, request.answer, draft.limits)
     permission, state = draft.permission, draft.state
-    if (
-        draft.policy is not None
-        and draft.roster.groups is None
-        and answering.verb_of(state, answer) != "deny"
-    ):
+    verb = answering.verb_of(state, answer)
+    if draft.policy is not None and draft.roster.groups is None and verb != "deny":
         draft.policy.groups()  # It says why it cannot be read.
-    permission.require(answering.verb_of(state, answer))
-    if state.kind == "approval" and answer["approved"] and "arguments" in answer:
+    permission.require(verb)
+    if verb == "edit":
         policy.check_edit(draft.policy, state, answer["arguments"])
     by = draft.caller.actor(permission.via)
     vote: dict[str, Any] = {"vouched_by": _voucher(draft)}
-    if state.kind == "approval" and answer["approved"] and (missing := demands.missing(state)):
+    if verb in ("approve", "edit") and (missing := demands.missing(state)):
         if permission.has_approved:
             return
         served = demands.served(state, draft.caller, draft.roster)
@@ -208,9 +198,8 @@ def resume(draft: Draft, request: Resume) -> None:
         if any(count > (index in served) for index, count in missing.items()):
             draft.append("approved", by, answer=answer, **vote)
             return
-    denied = state.kind == "approval" and not answer["approved"]
-    owed = not denied and (state.action is not None or state.snapshot is not None)
-    draft.append("resumed", by, answer=answer, claim_by=_claim_by(draft) if owed else None, **vote)
+    is_to_claim = verb != "deny" and (state.action is not None or state.snapshot is not None)
+    draft.append("resumed", by, answer=answer, claim_by=_claim_by(draft) if is_to_claim else None, **vote)
 
 
 def _claim_by(draft: Draft) -> str:

@@ -101,7 +101,9 @@ class _Refused(Exception):
 
 async def _decide(service: Context, step: Step, draft: Draft, observed: Any) -> None:
     draft.observed, draft.policy = observed, service.policy
-    if isinstance(step.request, arguments.Resume) or step.decider is decisions.STRIKE:
+    if step.decider is decisions.STRIKE or (
+        isinstance(step.request, arguments.Resume) and _has_voters(draft)
+    ):
         # Revocations are read after the state, so one that comes later changes the state's revision.
         revoked = await people.revoked_among(service.store, draft.state, service.caller)
         draft.roster = people.roster_for(draft.state, service.policy, service.team, revoked)
@@ -112,6 +114,15 @@ async def _decide(service: Context, step: Step, draft: Draft, observed: Any) -> 
             decisions.decide(step, draft)
     except Refusal as refusal:
         raise _Refused(refusal, draft) from None
+
+
+def _has_voters(draft: Draft) -> bool:
+    return bool(
+        draft.caller.role == "approver"
+        or draft.state.demands
+        or draft.state.approvals
+        or draft.caller.vouched_by
+    )
 
 
 def _may_take_long(request: arguments.Arguments | None, state: State) -> bool:

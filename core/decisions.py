@@ -128,7 +128,6 @@ def load_for_caller(
             draft.followed = followed
             draft.pass_deadline()
             draft.withdraw_if_done()
-            draft.begin_decision()
             return draft
     raise authority.unknown(caller)
 
@@ -136,6 +135,7 @@ def load_for_caller(
 def decide(step: Step, draft: Draft) -> None:
     decider, request, key = step.decider, step.request, step.key
     assert decider is not None
+    draft.begin_decision()
     if step.if_pending and draft.state.stage != "pending":
         draft.extra["first"] = False
         return

@@ -16,6 +16,7 @@ from .limits import Limits, check_total
 from .model import Actor, Event, EventType, State
 from .policy import PolicySource
 from .ports import Loaded, Write
+from .values import assemble
 from .workspaces import Workspaces
 
 T = TypeVar("T")
@@ -23,7 +24,6 @@ T = TypeVar("T")
 MAX_SECRETS = 32
 # The others each end something, so a full log never traps a continuation.
 _REPEATABLE: frozenset[EventType] = frozenset({"claimed", "progressed", "steered", "pinned"})
-_NOTHING = Permission()
 _CALLERS_OWN = ("choices", "schema", "action", "metadata", "arguments_schema", "answer", "result")
 
 
@@ -35,6 +35,17 @@ class NeedsWorkspace(Exception):
 
 
 class Draft:
+    observed: Any = None
+    policy: PolicySource | None = None
+    roster = demands.NOBODY
+    permission = Permission()
+    """What `may_resume` found."""
+    followed: Sequence[State] = ()
+    """The lost runs of the same call that it follows, as they are now."""
+    refusal: Refusal | None = None
+    """Raised once the change is committed."""
+    _before_decision: tuple[State, int] | None = None
+
     def __init__(self, state: State, loaded: Loaded, caller: Caller, limits: Limits) -> None:
         self.state = state
         self.now: datetime = loaded.now
@@ -44,24 +55,14 @@ class Draft:
         self.marks: dict[str, str] = {}
         self.extra: dict[str, Any] = {}
         """What only this call's result shows."""
-        self.observed: Any = None
-        self.policy: PolicySource | None = None
-        self.roster = demands.NOBODY
-        self.permission = _NOTHING
-        """What `may_resume` found."""
-        self.followed: Sequence[State] = ()
-        """The lost runs of the same call that it follows, as they are now."""
-        self.refusal: Refusal | None = None
-        """Raised once the change is committed."""
         self._loaded = loaded
-        self._before_decision = state, 0
 
     def begin_decision(self) -> None:
         self._before_decision = self.state, len(self.events)
 
     def roll_back(self) -> None:
         """Keep only what was added before the decision, such as an expiry."""
-        self.state, count = self._before_decision
+        self.state, count = self._before_decision or (self.state, len(self.events))
         self.events, self.marks = self.events[:count], {}
 
     def observe(self, read: Callable[[Workspaces | None], Awaitable[T]]) -> T:
@@ -80,11 +81,7 @@ class Draft:
                 f"This history is full at {self.limits.max_log_events:,} events. "
                 "It still takes a stop or a final report.",
             )
-        data = {name: value for name, value in data.items() if value is not None or name == "answer"}
-        event = Event(
-            id=self.state.id, version=self.state.version + 1, type=type, at=self.now, by=by, data=data
-        )
-        event = formats.with_schema_version(event, self.state.kind)
+        event = new_event(self.state.id, self.state.version + 1, type, self.now, by, data)
         state = lifecycle.apply(self.state, event)
         for name in ("answer", "result"):
             if isinstance(data.get(name), (dict, list)):
@@ -131,6 +128,23 @@ class Draft:
 
     def write(self) -> Write:
         return Write(self.state, self._loaded.revision, self.events, self.marks)
+
+
+def new_event(
+    id: str, version: int, type: EventType, at: datetime, by: Actor | None, data: dict[str, Any]
+) -> Event:
+    """What is None in `data` is left out, except that an answer may be null."""
+    data = {name: value for name, value in data.items() if value is not None or name == "answer"}
+    fields = {
+        "id": id,
+        "schema_version": 1,
+        "version": version,
+        "type": type,
+        "at": at,
+        "by": by,
+        "data": data,
+    }
+    return formats.with_schema_version(assemble(Event, fields))
 
 
 def new_secret(prefix: str) -> str:

@@ -1,6 +1,7 @@
 """Stored formats: what came with which, and reading a record without overlooking any part of it."""
 
 from dataclasses import replace
+from itertools import repeat
 from typing import Any, TypeVar, cast, get_args
 
 from pydantic import ValidationError
@@ -12,9 +13,8 @@ from .model import Action, Demand, Event, EventType, Kind, Snapshot, State, Via
 
 T = TypeVar("T", State, Event)
 
-# A line for everything that format 1 lacks. `_uses` spells the names:
-#   TYPE.KEY in an event's data; by.KEY, action.KEY, snapshot.KEY, answer.KEY (of an approval);
-#   type:NAME, via:NAME, kind:NAME; "TYPE by nobody".
+# A line for everything that format 1 lacks: TYPE.KEY for a key in an event's data, type:NAME, via:NAME, or
+# "TYPE by nobody". To add something of another sort, teach `with_schema_version` to find it.
 ADDED: dict[str, int] = {
     "paused.call": 2,
     "paused.follows": 2,
@@ -55,10 +55,11 @@ _KEYS_OF_FORMAT_1 = {
     "answer": "approved comment arguments",
 }
 _KEYS = {
-    part: {*_KEYS_OF_FORMAT_1.get(part, "").split()}
-    | {name.removeprefix(f"{part}.") for name in ADDED if name.startswith(f"{part}.")}
+    part: dict.fromkeys(_KEYS_OF_FORMAT_1.get(part, "").split(), 1)
+    | {name.removeprefix(f"{part}."): added for name, added in ADDED.items() if name.startswith(f"{part}.")}
     for part in (*get_args(EventType), "answer")
 }
+"""For each type of event, and for an approval's answer: its keys, each with the format that brought it."""
 
 
 class _Structures(TypedDict, total=False):
@@ -82,34 +83,25 @@ def newer(what: str) -> Newer:
     return Newer("UNSUPPORTED_VERSION", f"{what} is from a newer release. Upgrade PauseMesh.")
 
 
-def with_schema_version(event: Event, kind: Kind) -> Event:
+def with_schema_version(event: Event) -> Event:
     """With the lowest format that reads it. A head has the highest of its log."""
-    needed = max((ADDED[name] for name in ADDED.keys() & _uses(event, kind)), default=1)
-    return replace(event, schema_version=needed) if needed > event.schema_version else event
-
-
-def _uses(event: Event, kind: Kind) -> list[str]:
     data, by = event.data, event.by
-    names = [f"type:{event.type}", f"kind:{kind}"]
-    names.append(f"{event.type} by nobody" if by is None else f"via:{by.get('via')}")
-    if "asked_via" in data:
-        names.append(f"via:{data['asked_via']}")
-    for part, keys in (
-        (event.type, data),
-        ("by", by),
-        ("action", data.get("action")),
-        ("snapshot", data.get("snapshot")),
-        ("answer", data.get("answer") if kind == "approval" else None),
-    ):
-        for key in keys or ():
-            names.append(f"{part}.{key}")
-    return names
+    needed = max(
+        ADDED.get(f"type:{event.type}", 1),
+        ADDED.get(f"{event.type} by nobody" if by is None else f"via:{by.get('via')}", 1),
+        ADDED.get(f"via:{data['asked_via']}", 1) if "asked_via" in data else 1,
+        *map(_KEYS[event.type].get, data, repeat(1)),
+    )
+    return replace(event, schema_version=needed) if needed > event.schema_version else event
 
 
 def read(shape: type[T], text: str | bytes) -> T | None:
     """None if it holds anything that this release does not know. Raises ValueError if it is damaged."""
     try:
-        value = values.adapter(shape).validator.validate_json(text, extra="forbid")
+        if shape is Event:
+            value = values.adapter(shape).validator.validate_json(text, extra="forbid")
+        else:
+            value = values.assemble(shape, values.sparse(shape).validator.validate_json(text, extra="forbid"))
         return value if value.schema_version <= NEWEST and _is_known(value) else None
     except ValidationError as error:
         if _says_newer(text) or all(map(_is_unknown_word, error.errors())):
@@ -117,12 +109,18 @@ def read(shape: type[T], text: str | bytes) -> T | None:
         raise
 
 
+def write(value: State | Event) -> str:
+    """The text to store. Raises ValueError if it is not JSON."""
+    serializer = values.sparse(type(value)).serializer
+    return serializer.to_json(vars(value), exclude_none=True, warnings=False).decode("utf-8")
+
+
 def _is_known(value: State | Event) -> bool:
     """The parts whose types take any key."""
     if isinstance(value, State):
         return value.kind != "approval" or _has_known_keys("answer", value.answer)
     data = value.data
-    if not data.keys() <= _KEYS[value.type]:
+    if not data.keys() <= _KEYS[value.type].keys():
         return False
     if names := _STRUCTURES.intersection(data):
         ours = {name: data[name] for name in names}
@@ -131,7 +129,7 @@ def _is_known(value: State | Event) -> bool:
 
 
 def _has_known_keys(part: str, value: Any) -> bool:
-    return not isinstance(value, dict) or cast("dict[str, Any]", value).keys() <= _KEYS[part]
+    return not isinstance(value, dict) or cast("dict[str, Any]", value).keys() <= _KEYS[part].keys()
 
 
 def _says_newer(text: str | bytes) -> bool:

@@ -9,12 +9,14 @@ from typing import Any
 import pydantic_core
 
 from .errors import Code, Refusal
+from .text import shorten
 from .values import encode
 
 # Python itself refuses to read back an integer of more than 4,300 digits.
 _LARGEST_INTEGER = 10**4000
 # The JSON parser reads 200 levels, and a record or an export wraps a value in a few more.
 DEEPEST = 128
+_REFER = "Send a reference to large content instead."
 _CONTAINERS = (dict, list)
 
 
@@ -54,23 +56,23 @@ def check_json(value: Any, name: str, limits: Limits, code: Code = "INVALID_REQU
 
 def measure_json(value: Any, name: str, limits: Limits, code: Code, room: int) -> tuple[int, int]:
     """The same, for one of several that share `room` values. It also gives the room that is left."""
-    depth = min(limits.max_json_depth, DEEPEST)
     try:
-        room = _walk([value], depth, room)
-        size = len(encode(value))
+        if value.__class__ is not str:
+            room = _walk([value], min(limits.max_json_depth, DEEPEST), room)
+        return len(encode(value)), room
     except _TooMany:
-        raise Refusal(
+        code, problem = (
             "TOO_LARGE",
-            f"With `{name}`, the request holds more than {limits.max_json_values:,} JSON values. "
-            "Send a reference to large content instead.",
-        ) from None
+            f"takes the request past {limits.max_json_values:,} JSON values. {_REFER}",
+        )
     except RecursionError:
-        raise Refusal("TOO_LARGE", f"`{name}` is nested more than {depth} levels deep. Flatten it.") from None
+        depth = min(limits.max_json_depth, DEEPEST)
+        code, problem = "TOO_LARGE", f"is nested more than {depth} levels deep. Flatten it."
     except pydantic_core.PydanticSerializationError:
-        raise Refusal(code, f"`{name}` holds half of a surrogate pair. Send valid Unicode.") from None
+        problem = "holds half of a surrogate pair. Send valid Unicode."
     except ValueError as error:
-        raise Refusal(code, f"`{name}` holds {error}, which JSON cannot carry. Send plain JSON.") from None
-    return size, room
+        problem = f"holds {error}, which JSON cannot carry. Send plain JSON."
+    raise Refusal(code, f"`{shorten(ascii(name)[1:-1], 50)}` {problem}")
 
 
 def check_total(added: Any, name: str, parts: Iterable[Any], limits: Limits) -> None:
@@ -79,8 +81,7 @@ def check_total(added: Any, name: str, parts: Iterable[Any], limits: Limits) -> 
     if not _fit([added], most // 100) and not _fit(parts, most):
         raise Refusal(
             "TOO_LARGE",
-            f"With `{name}`, the continuation would hold more than {most:,} JSON values. "
-            "Send a reference to large content instead.",
+            f"With `{name}`, the continuation would hold more than {most:,} JSON values. {_REFER}",
         )
 
 

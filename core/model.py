@@ -140,7 +140,7 @@ class Steer(TypedDict):
     at: str
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Event:
     id: str
     """The continuation's."""

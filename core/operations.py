@@ -63,7 +63,7 @@ def operation_named(name: str) -> Operation:
 
 def _given(named: dict[str, Any]) -> dict[str, Any]:
     """A method's own arguments, from `locals()`, so that each is named only in its signature."""
-    given = dict(named)
+    given = {name: value for name, value in named.items() if value is not None or name == "answer"}
     del given["self"]
     return given
 

@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, context
 from dataclasses import dataclass, replace
 from typing import Any
 
-from . import values
+from . import formats
 from .errors import Refusal
 from .identity.authority import TOKEN_HOLDER
 from .limits import Limits
@@ -222,4 +222,4 @@ class Quotas:
 
 
 def _size(state: State) -> int:
-    return len(values.adapter(State).dump_json(state, exclude_none=True))
+    return len(formats.write(state).encode("utf-8"))

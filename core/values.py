@@ -3,11 +3,13 @@
 import hashlib
 import json
 import re
+from dataclasses import MISSING, fields
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, NotRequired, TypeVar, cast, get_type_hints
 
 import pydantic_core
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, with_config
+from typing_extensions import TypedDict
 
 T = TypeVar("T")
 
@@ -27,19 +29,32 @@ def adapter(shape: type[T]) -> TypeAdapter[T]:
     return _adapter(shape)
 
 
-def assemble(shape: type[T], fields: dict[str, Any]) -> T:
+@cache
+def sparse(shape: type) -> TypeAdapter[dict[str, Any]]:
+    """Checks and encodes only the fields of a dataclass that are present. Pass its result to `assemble`.
+
+    Most of a state's fields are absent at any time, and Pydantic would fill in and visit every one.
+    """
+    types = get_type_hints(shape, include_extras=True)
+    present = {
+        each.name: types[each.name] if each.default is MISSING else cast("Any", NotRequired)[types[each.name]]
+        for each in fields(shape)
+    }
+    return TypeAdapter(with_config(extra="forbid")(cast("Any", TypedDict)(shape.__name__, present)))
+
+
+def assemble(shape: type[T], given: dict[str, Any]) -> T:
     """A frozen dataclass from trusted fields, several times quicker than its own `__init__`.
 
     That sets each of forty fields through a call of its own. Here one that is left out reads as its default,
     and the dict becomes the object's own.
     """
     made = object.__new__(shape)
-    object.__setattr__(made, "__dict__", fields)
+    object.__setattr__(made, "__dict__", given)
     return made
 
 
-def encode(value: Any) -> bytes:
-    return pydantic_core.to_json(value)
+encode = pydantic_core.to_json
 
 
 def weight(text: str | bytes) -> int:

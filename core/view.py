@@ -1,7 +1,7 @@
 """The one flat view that every operation returns, on every surface."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from typing import Any, Self
 
@@ -165,6 +165,10 @@ class Page:
         return body if self.cursor is None else body | {"cursor": self.cursor}
 
 
+_AS_STORED = {each.name for each in fields(Continuation)} & {each.name for each in fields(State)} - {
+    *("approved_by", "attempt", "lease_ends_at", "steers")
+}
+"""The fields that a view takes from the state unchanged."""
 _TO_ACT_ON = ("pending", "answered", "unclaimed")
 _ELSEWHERE = (
     "This was not asked from your directory: see `scope`. Leave it alone, unless the user tells you to take "
@@ -224,49 +228,21 @@ def show(
     if directory and state.scope not in (None, directory) and state.stage in _TO_ACT_ON:
         advice = f"{_ELSEWHERE} {advice}"
     extra["next"] = advice
-    shown: dict[str, Any] = {
-        "id": state.id,
-        "schema_version": state.schema_version,
-        "version": state.version,
-        "status": status,
-        "kind": state.kind,
-        "message": state.message,
-        "choices": state.choices,
-        "schema": state.schema,
-        "action": state.action,
-        "approvals": state.approvals,
-        "demands": state.demands,
-        "url": state.url,
-        "note": state.note,
-        "thread": state.thread or state.id,
-        "metadata": state.metadata,
-        "scope": state.scope,
-        "call": state.call,
-        "origin": state.origin,
-        "follows": state.follows,
-        "arguments_schema": state.arguments_schema,
-        "requested_by": state.requested_by,
-        "acts_for": state.acts_for,
-        "asked_via": state.asked_via,
-        "created_at": state.created_at,
-        "expires_at": state.expires_at,
-        "approved": state.stage != "denied" if resumed and state.kind == "approval" else None,
-        "approved_by": _each_once(state.approved_by or []) if counts else None,
-        "comments": comments or None,
-        "answer": state.answer,
-        "answered_at": state.settled_at if resumed else None,
-        "answered_by": state.answered_by,
-        "reason": state.reason,
-        "work": work,
-        "attempt": state.attempt or None,
-        "lease_ends_at": state.lease_ends_at if work in ("held", "lost") else None,
-        "ended_at": state.updated_at if state.call and state.attempt and work != "held" else None,
-        "stop_requested": state.stop_requested,
-        "result": state.result,
-        "pinned": state.pinned,
-        "snapshot": state.snapshot,
-        "outcome_snapshot": state.outcome_snapshot,
-    }
+    shown = {name: value for name, value in vars(state).items() if name in _AS_STORED}
+    shown["schema_version"], shown["status"], shown["thread"] = (
+        state.schema_version,
+        status,
+        state.thread or state.id,
+    )
+    if resumed:
+        shown["answered_at"] = state.settled_at
+        shown["approved"] = state.stage != "denied" if state.kind == "approval" else None
+    if work is not None:
+        shown["work"], shown["attempt"] = work, state.attempt or None
+        shown["lease_ends_at"] = state.lease_ends_at if work in ("held", "lost") else None
+        shown["ended_at"] = state.updated_at if state.call and state.attempt and work != "held" else None
+    if counts:
+        shown["approved_by"], shown["comments"] = _each_once(state.approved_by or []), comments or None
     shown |= extra
     return assemble(Continuation, shown)
 

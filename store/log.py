@@ -167,13 +167,9 @@ def _encoded(write: Write) -> Encoded:
         state.stage,
         None if deadline is None else milliseconds(deadline),
         _FOREVER if listed.always else milliseconds(listed.until),
-        _dump(State, state),
+        formats.write(state),
     )
-    return Encoded(head, [(event.version, _dump(Event, event)) for event in write.events], dict(write.marks))
-
-
-def _dump(shape: type[T], value: T) -> str:
-    return values.adapter(shape).serializer.to_json(value, exclude_none=True, warnings=False).decode("utf-8")
+    return Encoded(head, [(event.version, formats.write(event)) for event in write.events], dict(write.marks))
 
 
 def one_part(rows: Iterable[R]) -> list[R]:

@@ -56,6 +56,8 @@ def is_address(name: str) -> bool:
 def of(request: Pause) -> list[Demand]:
     """The asker's own and the rules', as they are stored. `approvals` alone is stored as it always was."""
     demands: list[Demand] = []
+    if not request.demands and vars(request).keys().isdisjoint(_OF_THE_ASKER):
+        return demands
     for each in map(_stored, request.demands or ()):
         if each not in demands:
             demands.append(each)

@@ -56,8 +56,7 @@ def unpack(body: Any) -> tuple[ExportRecord, State]:
         if body.keys() - line.keys():
             raise formats.newer("It")
         events = [_known(Event, each) for each in line["events"]]
-        kind = lifecycle.fold(events[:1]).kind
-        record = ExportRecord([formats.with_schema_version(event, kind) for event in events], line["marks"])
+        record = ExportRecord([formats.with_schema_version(event) for event in events], line["marks"])
         # The fold trusts its events, and a store must be able to read back what it is given.
         state = _known(State, vars(lifecycle.fold(record.events)))
         times = [event.at for event in record.events] + [state.expires_at, lifecycle.listed(state).until]

@@ -27,6 +27,9 @@ def test_whatever_the_model_has_gained_has_its_line():
     present |= {part + key for part, each in keys.items() for key in each.__annotations__}
     released = {part + word for part, text in FORMAT_1.items() for word in text.split()}
     assert present - released - formats.ADDED.keys() == set(), "Add a line to formats.ADDED."
+    assert not any(name.startswith(("kind:", "answer.", *keys)) for name in formats.ADDED), (
+        "Teach formats.with_schema_version to find it."
+    )
     assert len(fields(model.Event)) == 7, "Put what is new into an event's `data` or `by`."
 
 
@@ -50,9 +53,7 @@ async def test_something_new_raises_its_event_and_for_good_the_head(store, agent
     assert export.unpack(line)[1].schema_version == 2
 
 
-@pytest.mark.parametrize(
-    "name", ["type:resumed", "via:cli", "by.client", "answer.comment", "resumed.claim_by"]
-)
+@pytest.mark.parametrize("name", ["type:resumed", "via:cli"])
 async def test_one_line_in_the_table_is_enough(agent, action, monkeypatch, name):
     monkeypatch.setitem(formats.ADDED, name, 2)
     paused = await agent.pause("Go?", action=action)

@@ -8,8 +8,8 @@ from datetime import timedelta
 
 import pytest
 
+from pausemesh.core import formats
 from pausemesh.core.ports import Query, Search, Slice
-from pausemesh.store import log as stored
 from pausemesh.store import open_store
 from support.writes import altered, paused, then
 
@@ -139,10 +139,10 @@ async def test_a_search_orders_by_deadline_or_by_age_and_takes_words_as_they_are
 async def test_a_search_looks_in_what_was_asked_whatever_the_order_of_fields(
     log, clock, monkeypatch, backwards
 ):
-    dump = stored._dump
+    dump = formats.write
     if backwards:
         reordered = lambda *given: dict(reversed(json.loads(dump(*given)).items()))  # noqa: E731
-        monkeypatch.setattr(stored, "_dump", lambda *given: json.dumps(reordered(*given)))
+        monkeypatch.setattr(formats, "write", lambda *given: json.dumps(reordered(*given)))
     action = {"name": "deploy", "arguments": {"to": "nul\0staging"}}
     assert await log.commit(
         [paused("a", clock.now, message="Ship?", action=action, thread="job", scope="repo")]
