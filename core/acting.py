@@ -15,9 +15,9 @@ CLAIMS = "claims"
 _REFUSALS_BY_STAGE: dict[Stage, tuple[Code, str]] = {
     "pending": ("STILL_PENDING", "It has no answer yet. Wait for one, or cancel it."),
     "denied": ("DENIED", "It was denied, so there is nothing to do."),
-    "answered": ("INVALID_REQUEST", "Nobody has claimed this, so there is no holder to reach."),
-    "unclaimed": ("INVALID_REQUEST", "Nobody has claimed this, so there is no holder to reach."),
-    "held": ("ALREADY_CLAIMED", "A worker holds this already. Do not run it."),
+    "answered": ("INVALID_REQUEST", "It is not running, so there is no worker to reach."),
+    "unclaimed": ("INVALID_REQUEST", "It is not running, so there is no worker to reach."),
+    "held": ("ALREADY_CLAIMED", "It is already running. Do not run it."),
     "lost": (
         "OUTCOME_UNKNOWN",
         "Its worker went silent, so it may have run. Tell the user, who can check and decide.",
@@ -48,7 +48,7 @@ def claim(draft: Draft, request: Claim) -> None:
     if state.stage not in ("answered", "unclaimed") and not (takeover and request.takeover):
         raise _refusal_for_stage(state.stage, state)
     if any(each.stage == "held" for each in draft.followed):
-        raise Refusal("ALREADY_CLAIMED", "An earlier run of this call is at work again. Do not run it.")
+        raise Refusal("ALREADY_CLAIMED", "An earlier run of this call is running again. Do not run it.")
     if request.action is not None and values.digest(whole_action(request.action)) != values.digest(
         state.action
     ):
@@ -84,7 +84,7 @@ def claim(draft: Draft, request: Claim) -> None:
 
 
 def claim_again(draft: Draft, attempt: int) -> None:
-    """The same claim under its key. Whoever got the first reply may already be at work."""
+    """Repeat a claim under its idempotency key. Whoever got the first reply may already be running it."""
     state = draft.state
     if state.attempt != attempt:
         raise Refusal("STALE_CLAIM", "Another worker has taken this over since. Do not run it.")
@@ -114,7 +114,7 @@ def _hand_out(draft: Draft, secret: str | None, *, may_have_acted: bool) -> None
 def may_report(draft: Draft, request: Report) -> None:
     if not draft.knows(CLAIMS, request.claim):
         raise Refusal(
-            "STALE_CLAIM", "This claim is not the present holder's. Stop the work, and tell the user."
+            "STALE_CLAIM", "This is not the claim of the current attempt. Stop the work, and tell the user."
         )
 
 
@@ -176,7 +176,7 @@ def stop(draft: Draft, request: Stop) -> None:
 
 
 def _require_attempt(state: State, attempt: int | None) -> None:
-    """It may be left out only while there has been no more than one holder to mean."""
+    """`attempt` may be left out until a takeover makes it unclear which worker is meant."""
     if attempt != state.attempt and (attempt is not None or state.attempt > 1):
         raise Refusal(
             "STALE_CLAIM",

@@ -48,7 +48,7 @@ def answer_schema(question: Question) -> dict[str, Any]:
 
 
 def accept(question: Question, answer: Any, limits: Limits) -> Any:
-    """The answer to store: as given, unless it is a string of which only the decoded JSON fits."""
+    """Return the answer to store. A string is decoded as JSON if only the decoded value fits."""
     if answer is MISSING and question.kind == "authorization":
         return {}
     if answer is MISSING:

@@ -31,7 +31,7 @@ _TITLE = ("label", "title", "name", "text")
 
 
 def with_plain_choices(request: dict[str, Any]) -> dict[str, Any]:
-    """The arguments of a pause, without blank choices. Those that are more than texts become a `schema`."""
+    """Drop a pause's blank choices. If any choice is more than a text, turn them all into a `schema`."""
     if not isinstance(given := request.get("choices"), list):
         return request
     if _are_clean(cast("list[Any]", given)):

@@ -189,7 +189,7 @@ def resume(draft: Draft, request: Resume) -> None:
     if verb == "edit":
         policy.check_edit(draft.policy, state, answer["arguments"])
     by = draft.caller.actor(permission.via)
-    vote: dict[str, Any] = {"vouched_by": _voucher(draft)}
+    vote: dict[str, Any] = {"vouched_by": _vouched_by(draft)}
     if verb in ("approve", "edit") and (missing := demands.missing(state)):
         if permission.has_approved:
             return
@@ -208,8 +208,8 @@ def _claim_by(draft: Draft) -> str:
     return format_instant(draft.now + min(longest, asked))
 
 
-def _voucher(draft: Draft) -> str | None:
-    """Left out where keys are all there is and the name is its key's: such a record stays in format 1."""
+def _vouched_by(draft: Draft) -> str | None:
+    """What vouches for the approver. None if only their own key does, which keeps the record in format 1."""
     caller = draft.caller
     plain = caller.vouched_by == f"key {caller.name}" and not (draft.state.demands or draft.roster.by_address)
     return None if plain else caller.vouched_by

@@ -100,7 +100,7 @@ class Series:
         if is_unspent and policy.demands_more(request, state, last.now):
             last.withdraw(policy.OUTDATED)
             return None
-        standing = _standing(last)
+        standing = _current_run(last)
         if request.follows == standing.id and standing.stage not in ("pending", "unclaimed", "held"):
             return None
         if is_unspent and (tool_call := _tool_call_of(request)):
@@ -116,7 +116,7 @@ class Series:
         gate = request.gate or GateGiven()
         if tool_call := _tool_call_of(request):
             marks |= await self._mark_of_tool_call(tool_call)
-        own = last and _standing(last)
+        own = last and _current_run(last)
         remark = ""
         if request.gate is not None and request.action is not None:
             remark = earlier_runs.remark(request, own, await self._other_runs(request, gate))
@@ -134,7 +134,7 @@ class Series:
             *([_prefix("call", self._owner, gate["formerly"])] if "formerly" in gate else ()),
         ]
         found = [await self._log.find_last(prefix) for prefix in prefixes]
-        return [_standing(await self._load(each[0], ())) for each in found if each]
+        return [_current_run(await self._load(each[0], ())) for each in found if each]
 
     async def _last(self, call: str) -> _Last | None:
         if (found := await self._log.find_last(_prefix("call", self._owner, call))) is None:
@@ -176,7 +176,7 @@ def _tool_call_of(request: Pause) -> str | None:
     return (request.gate or GateGiven()).get("origin", {}).get("tool_call")
 
 
-def _standing(last: Draft) -> State:
+def _current_run(last: Draft) -> State:
     """The last question, unless it never ran and a lost run that it follows has come back."""
     if last.state.attempt or last.state.stage in ("pending", "unclaimed"):
         return last.state

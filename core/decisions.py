@@ -105,7 +105,7 @@ class Step(NamedTuple):
     request: arguments.Arguments | None = None
     key: IdempotencyKey | None = None
     if_pending: bool = False
-    """Only read, if it is no longer pending."""
+    """If true, a continuation that is no longer pending is only read."""
     also: tuple[str, ...] = ()
     """More marks to load."""
 
@@ -118,7 +118,7 @@ class Step(NamedTuple):
 def load_for_caller(
     step: Step, loaded: Loaded, caller: Caller, limits: Limits, followed: Sequence[State] = ()
 ) -> Draft:
-    """The continuation as of now, for a caller who may know of it. Even a refusal commits this much."""
+    """Start a draft with any passed deadline applied. Raises NOT_FOUND unless the caller may see it."""
     if loaded.state is not None:
         draft = Draft(loaded.state, loaded, caller, limits)
         request = step.request

@@ -54,7 +54,7 @@ class Draft:
         self.events: list[Event] = []
         self.marks: dict[str, str] = {}
         self.extra: dict[str, Any] = {}
-        """What only this call's result shows."""
+        """Fields for this call's result only, such as a new token."""
         self._loaded = loaded
 
     def begin_decision(self) -> None:
@@ -66,7 +66,7 @@ class Draft:
         self.events, self.marks = self.events[:count], {}
 
     def observe(self, read: Callable[[Workspaces | None], Awaitable[T]]) -> T:
-        """Decisions do no I/O, and this way none is done for a call that an earlier check refuses."""
+        """Return what the loop has read of a workspace. If it has not yet, interrupt the decision."""
         if self.observed is None:
             raise NeedsWorkspace(self.state.id, read)
         return self.observed
@@ -114,7 +114,7 @@ class Draft:
         self.append("cancelled" if self.state.stage == "pending" else "stopped", None, reason=reason)
 
     def issue(self, mark: str, prefix: str, *, alone: bool = False) -> str | None:
-        """A new secret, of which the mark keeps the hash. None if it has as many as it may."""
+        """Make a secret and keep its hash in a mark. Returns None if the mark is full."""
         hashes = [] if alone else (self.mark(mark) or "").split()
         if len(hashes) >= MAX_SECRETS:
             return None

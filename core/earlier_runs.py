@@ -7,9 +7,9 @@ from .model import State
 from .text import shorten
 
 NOT_RUN = "not_run"
-"""In the result of a failure that came before the work began: why."""
+"""The key in a failure's result that says why the work never began."""
 UNREPORTED = "unreported"
-"""In the result of a run that was closed because its host never said how it ended."""
+"""The key in the result of a run that was closed because its host never said how it ended."""
 
 _LEAD = "\n\nEarlier: "
 _LONGEST = 1000
@@ -37,7 +37,7 @@ def without_remark(message: str) -> str:
 
 
 def _describe(state: State) -> str:
-    """A question that never ran passes on what it was told, so that a warning outlasts it."""
+    """Describe an earlier run. A question that never ran passes on the warning that it carried."""
     before = state.message.partition(_LEAD)[2]
     if not state.attempt:
         return before

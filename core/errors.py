@@ -49,7 +49,7 @@ class Refusal(Exception):
         self.code: Code = code
         self.message = message
         self.continuation = continuation
-        """What stands, where the caller may see it."""
+        """The continuation as it is now, if the caller may see it."""
         self.fields: Mapping[str, str] = fields or {}
         """For an invalid answer: what is wrong with each part of it, by JSON Pointer."""
         self.retry_after = retry_after

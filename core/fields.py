@@ -112,7 +112,7 @@ def _shape(given: Any, root: Mapping[str, Any], depth: int, parts: Iterator[int]
 
 
 def hint_of(node: Mapping[str, Any], *, with_format: bool = True) -> str:
-    """A control that only takes the right format needs no word on it."""
+    """The hint to show beside a field. A control that only takes the right format needs none."""
     limits = dict(node)
     for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
         if node.get(exclusive) is True:  # Draft 4 has a flag beside the bound.
@@ -135,7 +135,7 @@ def is_a_choice(question: Question) -> bool:
 
 
 def asks_for_secret(schema: object) -> bool:
-    """MCP forbids asking for one in a host, and a chat is no place for one either."""
+    """Whether a schema asks for a secret, which must not be entered in a host's form or in a chat."""
     node = _object(schema)
     secret = node.get("format") == "password" or node.get("writeOnly") is True
     inner: list[Any] = [each for each in _list(schema) or node.values() if isinstance(each, (dict, list))]

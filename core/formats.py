@@ -63,7 +63,7 @@ _KEYS = {
 
 
 class _Structures(TypedDict, total=False):
-    """What in an event's data has a vocabulary of ours. The rest is plain, or the caller's own JSON."""
+    """The parts of an event's data whose keys and values are ours to define, and so must be known."""
 
     kind: Kind
     asked_via: Via
@@ -76,7 +76,7 @@ _STRUCTURES = _Structures.__optional_keys__
 
 
 class Newer(Refusal):
-    """UNSUPPORTED_VERSION for one record. Whatever goes through many passes over it."""
+    """One record is from a newer release. Code that reads many records skips it."""
 
 
 def newer(what: str) -> Newer:
@@ -84,7 +84,7 @@ def newer(what: str) -> Newer:
 
 
 def with_schema_version(event: Event) -> Event:
-    """With the lowest format that reads it. A head has the highest of its log."""
+    """Mark the event with the lowest format that can read it. A head carries the highest in its log."""
     data, by = event.data, event.by
     needed = max(
         ADDED.get(f"type:{event.type}", 1),
@@ -116,7 +116,7 @@ def write(value: State | Event) -> str:
 
 
 def _is_known(value: State | Event) -> bool:
-    """The parts whose types take any key."""
+    """Check the keys of the parts whose types accept any key."""
     if isinstance(value, State):
         return value.kind != "approval" or _has_known_keys("answer", value.answer)
     data = value.data
@@ -141,7 +141,7 @@ def _says_newer(text: str | bytes) -> bool:
 
 
 def _is_unknown_word(error: Any) -> bool:
-    """As opposed to something that is missing or of the wrong type, which no release writes unannounced."""
+    """Whether it is an unknown key or word. A missing part or a wrong type is damage instead."""
     if error["type"] == "literal_error":
         return isinstance(error["input"], str)
     return error["type"] in ("extra_forbidden", "unexpected_keyword_argument")

@@ -1,4 +1,10 @@
-"""The life of a continuation: one table of moves, the fold of a log, and the next deadline."""
+"""The life of a continuation: one table of moves, the fold of a log, and the next deadline.
+
+A continuation is a log of events. Its state is what `fold` makes of that log, and depends on nothing else.
+`MOVES` says which event may follow at each stage, and where it leads. Up to the answer there is one way
+forward. After it, approved work is claimed, and its worker reports how it ended. If the worker stops
+reporting, the work is lost: nobody knows whether it took effect, so it is never handed out again unasked.
+"""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta

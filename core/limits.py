@@ -26,7 +26,7 @@ class Limits:
     max_message_bytes: int = 64 * 1024
     max_json_depth: int = 64
     max_json_values: int = 50_000
-    """The items and members in one request, at any depth. One continuation holds twice as many."""
+    """The most items and members in one request, at any depth. A continuation may hold twice as many."""
     max_key_length: int = 200
     max_page_items: int = 500
     max_log_events: int = 10_000
@@ -42,7 +42,7 @@ class Limits:
     """How long approved work waits for a claim before it is stopped."""
     default_lease: timedelta = timedelta(minutes=10)
     max_hold: timedelta = timedelta(hours=2)
-    """How long one attempt may be held in all, however often its lease is renewed."""
+    """How long one attempt may run in all, however often its lease is renewed."""
 
 
 class _TooMany(Exception):
@@ -55,7 +55,7 @@ def check_json(value: Any, name: str, limits: Limits, code: Code = "INVALID_REQU
 
 
 def measure_json(value: Any, name: str, limits: Limits, code: Code, room: int) -> tuple[int, int]:
-    """The same, for one of several that share `room` values. It also gives the room that is left."""
+    """Like `check_json`, for one of several values that share `room`. It also returns the room left."""
     try:
         if value.__class__ is not str:
             room = _walk([value], min(limits.max_json_depth, DEEPEST), room)
@@ -94,7 +94,7 @@ def _fit(parts: Iterable[Any], room: int) -> bool:
 
 
 def _walk(items: Iterable[Any], depth: float, room: int) -> int:
-    """One call for each container, since most values are not."""
+    """Check each value, and return the room left. It makes a call only for containers, to be quick."""
     for item in items:
         kind: Any = item.__class__
         if kind is str or item is None or (kind is int and item.bit_length() < 64):

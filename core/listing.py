@@ -51,7 +51,7 @@ async def page(
     show: Callable[[Sequence[Row], datetime], Awaitable[list[Continuation]]],
     sees: Callable[[State], bool],
 ) -> Page:
-    """Long rows are read a few at a time, and only what is shown of them is kept.
+    """Read one page. Long rows are read a few at a time, and only what is shown of them is kept.
 
     No index knows what `sees` passes over, so after many such rows the page ends early, with a cursor.
     """
@@ -78,7 +78,7 @@ async def page(
 
 
 def _up_to(rows: Sequence[Row], count: int, sees: Callable[[State], bool]) -> Sequence[Row]:
-    """The rows before the first that the caller sees and that the page has no room for."""
+    """Cut the rows just before the first visible one that the page has no room for."""
     seen = [index for index, row in enumerate(rows) if sees(row.state)]
     return rows[: seen[count]] if len(seen) > count else rows
 
@@ -89,7 +89,7 @@ async def page_for_me(
     request: List,
     show_if_mine: Callable[[State, datetime], Awaitable[Continuation | None]],
 ) -> Page:
-    """No index knows who counts, so this reads through what is pending, a bounded stretch at a time."""
+    """Read the pauses that wait for the caller. No index knows those, so it scans a bounded number."""
     query = replace(query, limit=_ROWS_AT_ONCE, max_size=PART)
     views: list[Continuation] = []
     size = 0

@@ -150,7 +150,7 @@ class Event:
     type: EventType
     at: datetime
     by: Actor | None = None
-    """Nobody, when a deadline passed."""
+    """None if a passed deadline caused it."""
     data: dict[str, Any] = field(default_factory=dict[str, Any])
 
     def to_json(self) -> dict[str, Any]:
@@ -195,7 +195,7 @@ class State:
     settled_at: datetime | None = None
     approved_by: list[Actor] | None = None
     serves: list[list[int]] | None = None
-    """For each of `approved_by`: the places in `demands` of those that their approval counts for."""
+    """For each of `approved_by`, the indexes in `demands` that their approval counts for."""
     escalated: list[int] | None = None
     answer: Any = None
     answered_by: Actor | None = None
@@ -211,7 +211,7 @@ class State:
     pinned: bool | None = None
     snapshot: Snapshot | None = None
     working_in: str | None = None
-    """The directory that the holder claimed it in."""
+    """The directory in which the worker claimed it."""
     outcome_snapshot: Snapshot | None = None
 
     @property

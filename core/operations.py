@@ -134,7 +134,7 @@ class Operations(ABC):
             metadata: Your own JSON object.
             scope: Where it is asked from, such as a function or a directory. The person is shown it.
             call: Returns the last pause with this name, if you have made one, whatever its thread.
-            follows: That pause's id. Makes a new one, unless that is still pending, owed or held.
+            follows: That pause's id. Makes a new one, unless that is still waiting, approved or running.
             claim_within: How long an approval may wait for its claim.
             arguments_schema: A JSON Schema that an approver's edit of the arguments must fit.
             to: The people and groups who may answer. Nobody else does, and there is no token.
@@ -180,7 +180,7 @@ class Operations(ABC):
     ) -> Continuation:
         """Return when it is no longer pending, or `seconds` are up. None waits without limit; 0 only reads.
 
-        With `until="ended"`, it also waits while the work is owed or held.
+        With `until="ended"`, it also waits while the work is approved and has not ended.
         """
         return await self._perform("wait", _given(locals()))
 
@@ -294,7 +294,7 @@ class Operations(ABC):
         idempotency_key: str | None = None,
         if_version: int | None = None,
     ) -> Continuation:
-        """Send the holder a note, which its next report brings it. After a takeover, name the `attempt`."""
+        """Send the worker a note, which its next report brings it. After a takeover, name the `attempt`."""
         return await self._perform("steer", _given(locals()))
 
     async def stop(
@@ -306,5 +306,5 @@ class Operations(ABC):
         idempotency_key: str | None = None,
         if_version: int | None = None,
     ) -> Continuation:
-        """Stop work that is unclaimed, ask its holder to stop, or close work that is lost."""
+        """Stop work that is not yet running, ask its worker to stop, or close work that is lost."""
         return await self._perform("stop", _given(locals()))

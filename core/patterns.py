@@ -34,7 +34,7 @@ class PatternCost:
     scans: bool = False
     """Whether a lookaround in it can read to the end of the text."""
     rescans: bool = False
-    """Whether one pass can do so again and again, which no limit on backtracking bounds."""
+    """Whether one pass can read to the end repeatedly, which no limit on backtracking bounds."""
 
     def add(self, other: "PatternCost") -> None:
         self.width += other.width

@@ -33,7 +33,7 @@ class MatchedRule(Protocol):
 
 
 class PolicySource(Protocol):
-    """Each method raises NOT_ALLOWED while the policy cannot be read."""
+    """Where the rules come from. Each method raises NOT_ALLOWED while the policy cannot be read."""
 
     def rules_for(self, action: Action) -> Sequence[MatchedRule]:
         """The `ask` and `deny` rules that match."""
@@ -42,7 +42,7 @@ class PolicySource(Protocol):
     def groups(self) -> Mapping[str, Sequence[str]]: ...
 
     def named(self) -> Collection[str]:
-        """Everyone and every group that a rule calls on."""
+        """Every person and group that a rule names."""
         ...
 
     def published(self) -> dict[str, Any] | None:

@@ -19,7 +19,7 @@ PART = 512 * 1024
 class Loaded(NamedTuple):
     state: State | None
     revision: int
-    """Raised by every write, also by one with no event. 0 if there is no such continuation."""
+    """Every write increases it, even one with no event. It is 0 if there is no such continuation."""
     marks: Mapping[str, str]
     """Rows beside the log, by name: hashes of tokens and claims, and idempotency keys."""
     now: datetime
@@ -28,7 +28,7 @@ class Loaded(NamedTuple):
 class Write(NamedTuple):
     state: State
     revision: int
-    """The one that was loaded. 0 creates."""
+    """The revision that was loaded, or 0 to create the continuation."""
     events: Sequence[Event]
     marks: Mapping[str, str]
     """Added, or replaced by name."""
@@ -42,7 +42,7 @@ class Slice(NamedTuple):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Query:
-    """Rows match all that is set."""
+    """Selects the rows that match every field that is set."""
 
     limit: int
     slices: Sequence[Slice] | None = None
@@ -50,7 +50,7 @@ class Query:
     """Only what `lifecycle.listed` keeps in the default list."""
     owner: str | None = None
     thread: str | None = None
-    """A continuation that was given no thread has its id for one."""
+    """A continuation without a thread matches its own id."""
     prefix: str | None = None
     ids: Sequence[str] | None = None
     before: int | None = None
@@ -60,7 +60,7 @@ class Query:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Search:
-    """Matches fit all that is set."""
+    """Selects the rows that match every field that is set, by text as well as by columns."""
 
     limit: int
     slices: Sequence[Slice]
@@ -73,12 +73,12 @@ class Search:
     soonest: bool = False
     """By deadline, and then oldest first. Otherwise newest first."""
     after: tuple[int, int] | None = None
-    """A match's `place`."""
+    """Continue after the match with this `place`."""
 
 
 class Match(NamedTuple):
     place: tuple[int, int]
-    """Its deadline if they are ordered by that, or else 0; and its number."""
+    """Its sort key: its deadline, or 0 if the search is not ordered by that, and then its number."""
     id: str
     thread: str | None
 
@@ -189,7 +189,7 @@ class Log(Protocol):
         ...
 
     def skip_ahead(self, cursor: str) -> str:
-        """The furthest cursor, from this one on, before which every event has woken its watches.
+        """Advance a cursor past the events that have already woken this process's watches.
 
         So a reader at its feed's end, whose watch has just timed out, misses nothing by going on from there.
         """

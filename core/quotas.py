@@ -1,4 +1,8 @@
-"""What one key may use of a server that it shares: open waits, changes, pending pauses, and time."""
+"""What one key may use of a server that it shares: open waits, changes, pending pauses, and time.
+
+None of this decides anything about a continuation. It only delays or refuses a key's requests, so that one
+busy key cannot slow the others down. Each process keeps its own counts.
+"""
 
 import math
 import time
@@ -41,25 +45,25 @@ class _Use:
     thread: Lock
     changing: int = 0
     started: int = 0
-    """Those of its changes that have been let through."""
+    """How many of its changes have been let through and are still running."""
     waits: int = 0
     streams: int = 0
-    """Those of its waits that follow the feed."""
+    """How many of its waits follow the feed."""
     paid_until: float = -math.inf
     """When its changes so far would have ended, had they come at the allowed rate."""
     pending: int = 0
     pending_bytes: int = 0
-    """Both are the last count and all that it has paused here since. Some may have been settled."""
+    """These two are the last count plus what the key has paused here since. Some may have been settled."""
     committing: int = 0
     committing_bytes: int = 0
     uncounted: float = math.inf
-    """The part of a limit that it has added since the last count."""
+    """How much the key has added since the last count, as a fraction of its limit."""
     count_again_at: float = -math.inf
     read_again_at: float = -math.inf
 
 
 class Quotas:
-    """One process's account of each key, by name. The server lends it `sleep` and `lock` from its loop."""
+    """Tracks each key's use in this process. `sleep` and `lock` come from the server's event loop."""
 
     def __init__(
         self,
@@ -74,10 +78,10 @@ class Quotas:
         self._uses: defaultdict[str, _Use] = defaultdict(lambda: _Use(lock(), lock(), lock(), lock()))
         self._ahead = 0
         self._went_ahead: dict[str, float] = {}
-        """The last two keys that did, and when."""
+        """The last two keys whose changes went ahead, and when."""
 
     def has_reserve(self, name: str, open_waits: int) -> bool:
-        """Whether it may wait in a full process. The reserve lies beyond the limit, which one key may use."""
+        """Whether a key may open a wait although the process is full. Each has a reserve beyond the limit."""
         most = self._limits.max_open_waits
         return self._uses[name].waits < most * self._limits.key_wait_share and open_waits < 2 * most
 
@@ -94,7 +98,7 @@ class Quotas:
 
     @asynccontextmanager
     async def changing(self, name: str, size: int, changes: int = 1) -> AsyncGenerator[None]:
-        """Around a change. A key that has many under way lets those of keys with few go first."""
+        """Wrap a change. A key with many changes under way lets keys with few go first."""
         use = self._uses[name]
         use.changing += 1
         ahead = use.changing <= _FEW_CHANGES
@@ -109,7 +113,7 @@ class Quotas:
             use.changing -= 1
 
     def thread(self, name: str) -> Lock:
-        """Around work on a thread. A key has one, since each thread competes with the loop."""
+        """Each API key gets one worker thread, since every thread competes with the event loop."""
         return self._uses[name].thread
 
     @contextmanager
@@ -130,7 +134,7 @@ class Quotas:
         return any(other != name and at > since for other, at in self._went_ahead.items())
 
     async def _let_others_go_first(self, name: str, use: _Use) -> None:
-        """One goes in each turn of the event loop, which keeps the turns short for everyone else.
+        """Start one change in each turn of the event loop, which keeps the turns short for everyone else.
 
         Beside another key few share a commit, since all their replies and next requests come in one turn.
         """
@@ -158,7 +162,7 @@ class Quotas:
 
     @asynccontextmanager
     async def room_for(self, state: State, log: Log) -> AsyncGenerator[None]:
-        """Around the commit of a new pause."""
+        """Wrap the commit of a new pause. Refuses it if the key has too many pending."""
         use, limits = self._uses[state.owner], self._limits
         if (size := _size(state)) >= LARGE:
             await self._sleep(0)
@@ -192,7 +196,7 @@ class Quotas:
         return None
 
     async def _count(self, use: _Use, owner: str, log: Log) -> None:
-        """A commit that ends meanwhile may be counted twice, but is never missed."""
+        """Count the key's pending pauses. One committed meanwhile may count twice, but is never missed."""
         use.pending, use.pending_bytes, use.uncounted = 0, 0, math.inf
         query = Query(limit=100, slices=[Slice("pending", overdue=False)], owner=owner, max_size=PART)
         while rows := (await log.page(query)).rows:
@@ -204,7 +208,7 @@ class Quotas:
 
     @asynccontextmanager
     async def reading_feed(self, name: str) -> AsyncGenerator[None]:
-        """Around a read of the feed. One commit wakes all of a key's streams, so they take turns.
+        """Wrap a read of the feed. One commit wakes all of a key's streams, so they take turns.
 
         If it has many, they leave most of the time to other keys.
         """

@@ -82,7 +82,7 @@ def as_object(value: Any) -> Schema:
 
 
 class _Cost(NamedTuple):
-    """Of applying a subschema to one value."""
+    """The cost of applying a subschema to one value."""
 
     steps: int = 0
     looks: int = 0
@@ -127,7 +127,7 @@ def measure(root: Schema, targets: dict[str, Any], answer: Any, *, backtracking:
             raise Refusal("TOO_LARGE", "Checking this answer would take too long. Send a smaller one.")
 
     def plan(node: Schema) -> tuple[_Cost, list[Schema], bool]:
-        """Its cost, the subschemas beside it which that leaves out, and whether that is all of it."""
+        """Return its cost, the subschemas beside it that the cost omits, and whether it is complete."""
         if (known := plans.get(id(node))) is None:
             cost, rest = _cost(node), list[Schema]()
             for child in () if _IN_PLACE_KEYS.isdisjoint(node) else in_place(node, targets):

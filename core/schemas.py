@@ -57,7 +57,7 @@ class _Compiled:
 
 
 def check_schema(schema: Schema) -> None:
-    """A new schema also has a limit on its size, which one that is already stored is not held to."""
+    """Refuse an unusable schema. The limits on size apply only here, and not to one that is stored."""
     text = values.encode(schema)
     if len(text) > _MAX_PATTERN_CHARACTERS or b'"pattern' in text:
         _, expressions = _survey(schema, _MAX_PARTS)
@@ -89,7 +89,7 @@ def problems(schema: Schema, answer: Any) -> dict[str, str]:
 
 
 def _in_words(error: Any) -> str:
-    """A person cannot read a regular expression, and a model has the schema."""
+    """Explain an error to a person, who cannot be expected to read a regular expression."""
     if wanted := FORMATS.get(getattr(error.kind, "format", "")):
         return f"it must be {wanted}"
     if error.schema_path and error.schema_path[-1] == "pattern":

@@ -31,7 +31,7 @@ def snapshot_of(state: State, *, outcome: bool = False) -> Snapshot:
         raise Refusal("INVALID_REQUEST", "It has no snapshot. Give `workspace` when you pause.")
     if snapshot is None:
         raise Refusal(
-            "INVALID_REQUEST", "It has no outcome yet. Its holder's final report takes that snapshot."
+            "INVALID_REQUEST", "It has no outcome yet. The worker's final report takes that snapshot."
         )
     if snapshot.get("evicted"):
         raise Refusal("NOT_FOUND", "Its snapshot was evicted after it finished. Pin what you want to keep.")
@@ -41,7 +41,7 @@ def snapshot_of(state: State, *, outcome: bool = False) -> Snapshot:
 
 
 def check_drift(draft: Draft, workspace: str | None, *, accept: bool) -> dict[str, Any]:
-    """An approval was for what the person saw. Returns what the claim's event says of the workspace."""
+    """Refuse a claim if the workspace changed since it was approved. Returns the claim event's fields."""
     snapshot, caller = draft.state.snapshot, draft.caller
     if snapshot is None:
         if workspace is not None:
@@ -68,7 +68,7 @@ def check_drift(draft: Draft, workspace: str | None, *, accept: bool) -> dict[st
 
 
 async def note_refusal(records: Records, state: State, now: datetime) -> None:
-    """A refusal adds no event, but whoever approved should learn why nothing happens."""
+    """Record a claim that was refused for drift, so that the approver can see why nothing happened."""
     with suppress(Refusal):
         await records.put(_REFUSALS, state.id, format_instant(now), expires_at=now + lifecycle.RECENT)
 
@@ -80,7 +80,7 @@ async def refused_at(records: Records, state: State) -> datetime | None:
 
 
 def outcome_snapshot(draft: Draft) -> Snapshot | None:
-    """A report is never refused for its snapshot: what the work came to matters more."""
+    """Capture the workspace for a final report. If that fails, the report is still accepted."""
     if draft.state.snapshot is None:
         return None
     workspace, caller = draft.state.working_in or draft.state.snapshot["workspace"], draft.caller

@@ -36,7 +36,7 @@ def visible(text: str, *, one_line: bool = False, spell: Callable[[str], str] = 
 
 
 def _pieces(text: str) -> Iterator[str]:
-    """One long call would keep every other thread waiting."""
+    """Split long text, since one long native call would keep every other thread waiting."""
     return (text[at : at + _PIECE] for at in range(0, len(text), _PIECE))
 
 

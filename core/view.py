@@ -74,7 +74,7 @@ class Continuation:
     scope: str | None = None
     """Where it was asked from, such as a function or a directory."""
     call: str | None = None
-    """Names the gated call that it is a question of."""
+    """The name of the gated call that asked this question."""
     origin: dict[str, str] | None = None
     """Which gate asked, and from where: a directory, a conversation or the like."""
     follows: list[str] | None = None
@@ -185,7 +185,7 @@ _NEXT: dict[Stage, str] = {
     "answered": "Carry on with this answer.",
     "unclaimed": "Call claim with this id, do the work once, then call report.",
     "held": (
-        "A worker holds this. Unless you have its claim, do not do the work. If you claimed it and no longer "
+        "It is running. Unless you have its claim, do not do the work. If you claimed it and no longer "
         "have the claim, check whether the work took effect, and tell the user. The record becomes lost at "
         "`lease_ends_at`, and they can close it. Only if it did not take effect, ask again with a new pause."
     ),
@@ -207,7 +207,7 @@ def show(
     directory: str | None = None,
     **extra: Any,
 ) -> Continuation:
-    """`events` bring the comments of several approvers, which the state does not keep.
+    """Build the view. `events` supply the comments of several approvers, which the state does not keep.
 
     `extra` is what belongs to one result and not to the record: `first`, `token` and the like.
     """
@@ -248,7 +248,7 @@ def show(
 
 
 async def votes(log: Log, state: State) -> list[Event]:
-    """The start of its log, as far as `show` needs it."""
+    """Read the start of the log, where the approvers' comments are."""
     if not counts_votes(state) or not (count := len(state.approved_by or ()) + (state.stage == "denied")):
         return []
     # The votes follow the pause at once, unless something else came between.
@@ -267,7 +267,7 @@ def counts_votes(state: State) -> bool:
 
 
 def _each_once(approvers: list[Actor]) -> list[Actor]:
-    """One person approves again when an escalation, or another surface, lets them serve a further demand."""
+    """List each approver once. A person may approve twice, when an escalation adds a further demand."""
     return list({each["name"].lower(): each for each in approvers}.values())
 
 

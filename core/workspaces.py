@@ -82,7 +82,7 @@ class Pool(Protocol):
         ...
 
     def open(self, shelved: StoredSnapshot) -> AbstractAsyncContextManager[OpenSnapshot]:
-        """It counts as a use, and keeps `gc` away while it lasts."""
+        """Open a snapshot. This counts as a use, and `gc` leaves the snapshot alone while it is open."""
         ...
 
 

@@ -228,7 +228,7 @@ class MemoryStore:
     records: MemoryRecords
 
     async def check(self) -> None:
-        """Memory is always there."""
+        """Nothing can be wrong with a store in memory."""
 
 
 @asynccontextmanager

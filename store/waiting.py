@@ -62,7 +62,7 @@ class Waiters:
         self._follower: asyncio.Task[None] | None = None
         self._leaving: set[asyncio.Task[None]] = set()
         self._unwoken: dict[Topic, set[_Watch]] = {}
-        """So a commit costs nothing for the watches that have yet to look at an earlier one."""
+        """Watches that are already woken are left out, so they add nothing to the cost of a commit."""
         self.count = 0
 
     @contextmanager
@@ -80,7 +80,7 @@ class Waiters:
                 self._stop_following()
 
     def wake(self, changed: Iterable[tuple[str, str]]) -> None:
-        """Each is the id and the owner of a continuation."""
+        """Wake the watches of these continuations, each given by its id and owner."""
         if self.count:
             self._wake({(None,), *(topic for id, owner in changed for topic in (id, (owner,)))})
 

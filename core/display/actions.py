@@ -60,7 +60,7 @@ def as_json(value: Any) -> str:
 
 
 def has_crlf(text: str) -> bool:
-    """Whether every line ends so, as in a file from Windows."""
+    """Whether every line ends with CRLF, as in a file from Windows."""
     return 0 < text.count("\r\n") == text.count("\n") == text.count("\r")
 
 
@@ -95,7 +95,7 @@ class _Reader:
 
 
 def _pairs(arguments: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """Such as `old_string` with `new_string`, and `oldText` with `newText`."""
+    """Find the old and new text of an edit, such as `old_string` with `new_string`."""
     for old, value in arguments.items():
         if old.startswith("old") and isinstance(value, str):
             new = "new" + old.removeprefix("old")

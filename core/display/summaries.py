@@ -70,7 +70,7 @@ def outcome_sentence(view: Continuation) -> str:
 
 
 def reported(view: Continuation) -> Continuation:
-    """With every credential that is recognised masked."""
+    """The view for a notice or a log, with every recognised credential masked."""
     whole = {name: getattr(view, name) for name in CALLERS_FIELDS}
     changed = {name: value for name, value in masked(whole).items() if value != whole[name]}
     if view.answer is not None and asks_for_secret(view.schema):

@@ -35,12 +35,12 @@ class CallersView(AnswerableQuestion, Protocol):
 class Permission:
     may: Collection[Verb] = ()
     why_not: str = ""
-    """Why it may not do the rest."""
+    """The reason why the caller may not do anything else."""
     code: Code = "NOT_ALLOWED"
     via: Via | None = None
-    """How its answer goes on record."""
+    """The surface that the record names for this caller's answer."""
     has_approved: bool = False
-    """It is one of several, and counted already. Another approval would change nothing."""
+    """The caller is one of several approvers and has already been counted."""
 
     @property
     def may_say_yes(self) -> bool:
@@ -106,7 +106,7 @@ def _nothing(why_not: str, code: Code = "NOT_ALLOWED") -> Permission:
 def _to_approve(
     caller: Caller, question: AnswerableQuestion, needs: Sequence[Need], via: Via | None
 ) -> Permission:
-    """Whoever serves no demand can still deny."""
+    """What a person may do about an approval. One whose approval would not count can still deny."""
     approvers = {person(each["name"]) for each in question.approved_by or ()}
     ours = [need for need in needs if _serves(need, via)]
     why_not = "This can be approved only as it was asked."

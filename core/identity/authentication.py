@@ -14,15 +14,15 @@ from .authority import Caller
 class Identity:
     caller: Caller
     stands: Callable[[], Awaitable[bool]]
-    """Whether the secret would still be taken. Waits and streams ask again before they send."""
+    """Whether the secret is still valid. Waits and streams check it again before they send."""
     sign_in: str | None = None
     """The id of the sign-in, if it is one."""
     seconds_left: float | None = None
-    """Of a token. Whatever is open ends with it."""
+    """The remaining life of an access token. Open requests end when it does."""
 
 
 class ExplainedRefusal(Refusal):
-    """Its message is for the sender, known or not, and it does not count as a guess at a secret."""
+    """Its message is shown even to an unknown sender, and it does not count as a failed sign-in."""
 
 
 class Authenticator(Protocol):

@@ -30,7 +30,7 @@ class Caller:
     verified: bool = True
     """Whether a key, or the program itself, vouches for the name. An OS user can call themselves anything."""
     directory: str | None = None
-    """The project that it works in. That is the `scope` of its pauses, and it is warned off the others."""
+    """The caller's project, which is the `scope` of their pauses. Other projects' carry a warning."""
     acts_for: str | None = None
     """The person for whom an agent or a host acts."""
     vouched_by: str | None = field(default=None, compare=False)
@@ -63,7 +63,7 @@ class Caller:
 
     @property
     def is_person(self) -> bool:
-        """Whether a person stands behind this very call. Behind a model's tool call, none ever does."""
+        """Whether a person made this very call. A model's tool call never counts as one."""
         if self.via in _FORMS:
             return self.role in ("host", "unchecked")
         return self.is_approver and self.via is not None
@@ -91,7 +91,7 @@ def owns(caller: Caller, asker: Actor) -> bool:
 
 
 def sees(caller: Caller, state: State) -> bool:
-    """A gate's question belongs to that gate, although a model's MCP tools may have the same owner."""
+    """Whether the caller may read it. A model's MCP tools never see a gate's question."""
     if state.is_gated and caller.via in _OF_A_MODEL:
         return False
     return caller.is_approver or owns(caller, state.requested_by)
@@ -120,7 +120,7 @@ def require_person(caller: Caller, operation: str) -> None:
 
 
 def gets_token(caller: Caller, state: State) -> bool:
-    """A model that held an authorization's token could skip the sign-in, and A2A has no place for one."""
+    """Whether the asker gets a token. A model with an authorization's token could skip the sign-in."""
     if state.kind == "authorization":
         return caller.via in CALLBACKS
     return state.kind == "input" and caller.via != "a2a" and not state.demands

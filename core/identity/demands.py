@@ -1,4 +1,8 @@
-"""Who must approve: what a pause demands, whose approval serves which demand, and what is still missing."""
+"""Who must approve: what a pause demands, whose approval serves which demand, and what is still missing.
+
+A demand is what one rule, or the asker, requires: how many approvals, from whom, and through which surface.
+Each approval is stored with the demands that it served. The pause is approved when no demand lacks any.
+"""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,13 +23,13 @@ class Roster:
     """What is known of people at this moment."""
 
     groups: Mapping[str, Sequence[str]] | None = field(default_factory=dict[str, Sequence[str]])
-    """The policy's, by `person(name)`. None while it cannot be read: then nobody is in any."""
+    """The policy's groups, by `person(name)`. None while the policy cannot be read: all are then empty."""
     by_address: bool = False
-    """Whether people also come by sign-on or Slack. A key that is no address may then be anyone's second."""
+    """Whether people also come by sign-on or Slack. A key with no address could then count someone twice."""
     revoked: Collection[str] = ()
 
     def members(self, names: Iterable[str]) -> set[str]:
-        """People, and groups of the provider. A group of the policy may hold either, or other groups."""
+        """Expand the policy's groups, which may be nested, into people and the provider's groups."""
         found: set[str] = set()
         opened: set[str] = set()
         ahead = [(person(name), "") for name in names]
@@ -43,7 +47,7 @@ NOBODY = Roster()
 
 
 def person(name: str) -> str:
-    """One person is one name. Not `lower()`, which would make the Kelvin sign pass for a k."""
+    """The spelling by which names are compared. `lower()` would let the Kelvin sign pass for a k."""
     if name.isascii():
         return name.strip().lower()
     return "".join(c.lower() if c.lower().upper() == c else c for c in name.strip())
@@ -54,7 +58,7 @@ def is_address(name: str) -> bool:
 
 
 def of(request: Pause) -> list[Demand]:
-    """The asker's own and the rules', as they are stored. `approvals` alone is stored as it always was."""
+    """The asker's and the rules' demands, as they are stored. `approvals` alone is not stored as a demand."""
     demands: list[Demand] = []
     if not request.demands and vars(request).keys().isdisjoint(_OF_THE_ASKER):
         return demands
@@ -78,17 +82,17 @@ def _stored(given: DemandGiven | Demand) -> Demand:
 
 
 def restricts(demand: Mapping[str, Any]) -> bool:
-    """A rule that only asks is met by whoever meets the others."""
+    """Whether a demand limits who may approve. A rule that only asks does not."""
     return bool(demand.keys() - {"rule"})
 
 
 def names_people(demand: Mapping[str, Any]) -> bool:
-    """Then only a name that is vouched for counts."""
+    """Whether it depends on who approves, so that only a verified name counts."""
     return bool(demand.keys() - {"rule", "via"})
 
 
 def in_force(state: State) -> dict[int, Demand]:
-    """By their place in `demands`."""
+    """The demands that limit who may approve, by their index in `demands`."""
     if state.demands is None:
         return {0: Demand(approvals=state.approvals)} if state.approvals else {}
     return {index: demand for index, demand in enumerate(state.demands) if restricts(demand)}
@@ -110,7 +114,7 @@ def are_met_by(question: HasDemands, wanted: Iterable[Mapping[str, Any]]) -> boo
 
 
 def _is_at_least(made: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
-    """Rules' names do not count, so renaming one asks nobody again."""
+    """Whether one demand is as strict as another. Renaming a rule makes no difference."""
     if made.get("approvals", 1) < wanted.get("approvals", 1):
         return False
     if wanted.get("self_approval") is False and made.get("self_approval") is not False:
@@ -175,7 +179,7 @@ def needs(state: State, caller: Caller, roster: Roster) -> list[Need]:
 
 
 def needs_of(state: State) -> list[Need] | None:
-    """For what goes to nobody in particular."""
+    """What is still needed, for a notice that goes to nobody in particular."""
     return needs(state, Caller(), NOBODY) or None
 
 
@@ -223,7 +227,7 @@ def _counted(state: State, index: int) -> list[str]:
 
 
 def _would_count(state: State, index: int, demand: Demand, caller: Caller, roster: Roster) -> bool:
-    """Whatever the surface."""
+    """Whether this caller's approval would count for a demand, on a surface that the demand allows."""
     name = person(caller.name)
     if name in _counted(state, index):
         return False

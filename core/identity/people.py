@@ -23,7 +23,7 @@ _LONGEST_NAME = 320
 
 @dataclass(frozen=True, slots=True)
 class Team:
-    """The ways, beside keys, by which people come."""
+    """How people can sign in besides with an API key."""
 
     sign_on: Sequence[str] | None = None
     """The allow-list of single sign-on, if that is set up."""
@@ -36,16 +36,16 @@ class Team:
 
 @dataclass(frozen=True, slots=True)
 class KnownPeople:
-    """By `person(name)`."""
+    """The people and groups that the store and the policy know, by `person(name)`."""
 
     people: Collection[str]
     revoked: Collection[str]
     groups: Collection[str]
-    """The provider's: those of the allow-list, and those that someone has signed in with."""
+    """The provider's groups: those on the allow-list, and those that someone has signed in with."""
 
 
 def admits(allow_list: Iterable[str], address: str | None, groups: Iterable[str] = ()) -> bool:
-    """Each entry is an address, `*@domain` or a group. `address` must be a verified one."""
+    """Whether the allow-list has this verified address, its `*@domain`, or one of these groups."""
     names = {person(group) for group in groups if not is_address(group)}
     if address and is_address(address):
         names |= {person(address), f"*@{person(address).rpartition('@')[2]}"}
@@ -88,7 +88,7 @@ async def on_the_team(store: Store, policy: PolicySource | None, address: str) -
 
 
 def groups_of(policy: PolicySource | None) -> Mapping[str, Sequence[str]] | None:
-    """By `person(name)`. None while the policy cannot be read."""
+    """The policy's groups, by `person(name)`. None while the policy cannot be read."""
     try:
         return {person(name): members for name, members in policy.groups().items()} if policy else {}
     except Refusal:
@@ -130,7 +130,7 @@ def _require_possible(state: State, roster: Roster, known: KnownPeople, team: Te
             name = person(given)
             may_sign_in = _is_exact(name) and (by_group or admits(listed, name))
             if not (name in groups or name in known.people or name in known.groups or may_sign_in):
-                raise _stranger(f"{whose} names", given, [*groups, *known.people, *known.groups])
+                raise _unknown_name(f"{whose} names", given, [*groups, *known.people, *known.groups])
         members = roster.members(names).difference(known.revoked)
         if demand.get("self_approval") is False:
             members.discard(person(state.acts_for or ""))
@@ -166,13 +166,13 @@ async def signed_on(store: Store, address: str, subject: str, groups: Sequence[s
 
 
 async def address_of(store: Store, subject: str) -> str | None:
-    """The one that this account of the provider has signed on with. Many access tokens name none."""
+    """The address that this account of the provider signed in with. Many access tokens carry none."""
     known = await store.records.get(_SUBJECTS, hash_of(subject))
     record = known and await store.records.get(_PEOPLE, known.value)
     return record.key if record and record.value.get("subject") == subject else None
 
 
-async def bar(store: Store, name: str) -> None:
+async def mark_revoked(store: Store, name: str) -> None:
     now = format_instant(await store.log.now())
     await _update(store, name, lambda value: {"revoked_at": now} | value)
 
@@ -192,15 +192,15 @@ async def _update(store: Store, name: str, change: Callable[[dict[str, Any]], di
             return
 
 
-def near(name: str, among: Iterable[str]) -> str:
+def suggestion_for(name: str, among: Iterable[str]) -> str:
     close = get_close_matches(person(name)[:_LONGEST_NAME], sorted(set(among)), 3, 0.5)
     return f" Did you mean {' or '.join(close)}?" if close else ""
 
 
-def _stranger(lead: str, name: str, among: Iterable[str]) -> Refusal:
+def _unknown_name(lead: str, name: str, among: Iterable[str]) -> Refusal:
     return Refusal(
         "INVALID_REQUEST",
-        f"{lead} {shorten(name, 100)!r}, which is nobody known.{near(name, among)} "
+        f"{lead} {shorten(name, 100)!r}, which is nobody known.{suggestion_for(name, among)} "
         "Name a group of the policy, or someone who has an approver key or may sign in.",
     )
 

@@ -22,7 +22,7 @@ class Revoked:
 
 
 async def revoke(service: Continuations, name: str) -> Revoked:
-    """`name` is a key's or a person's. If it is cut short, a repeat finishes it."""
+    """Revoke a key or a person by name. If this is interrupted, calling it again finishes it."""
     store = service.store
     every = await keys.every(store)
     named = next((key for key in every if key.name == name), None)
@@ -38,10 +38,10 @@ async def revoke(service: Continuations, name: str) -> Revoked:
 
 
 async def revoke_person(service: Continuations, who: str) -> Revoked:
-    """Whether or not the store knows them."""
+    """Revoke a person, whether or not the store knows them."""
     store = service.store
     # First, since from here on every surface turns them away, and their votes no longer count.
-    await people.bar(store, who)
+    await people.mark_revoked(store, who)
     return Revoked(
         who,
         [await keys.revoke(store, key.name) for key in _keys_of(who, await keys.every(store))],
@@ -59,14 +59,14 @@ def _keys_of(who: str, every: list[keys.ApiKey]) -> list[keys.ApiKey]:
 
 
 async def _if_unknown(service: Continuations, name: str) -> str | None:
-    """An address may be let in by `*@domain` or a group, and so is barred though it has never been seen."""
+    """An unknown address can still be revoked, since `*@domain` or a group might let it in later."""
     try:
         known = await people.known(service.store, service.policy, service.team)
     except Refusal:  # A broken policy must not keep anyone in.
         known = await people.known(service.store, None, service.team)
     if person(name) in known.people:
         return None
-    hint = people.near(name, known.people)
+    hint = people.suggestion_for(name, known.people)
     if not (is_address(name) and name.isprintable() and len(name) <= 320):
         raise Refusal(
             "NOT_FOUND", f"No key and no person has this name.{hint} List the keys to see their names."

@@ -30,7 +30,7 @@ _LINKS = "sign-in-links"
 @dataclass(frozen=True, slots=True)
 class SignIn:
     id: str
-    """Names it in a list. It signs nobody in."""
+    """Identifies the sign-in in a list. It is no secret."""
     name: str
     with_key: bool
     created_at: datetime
@@ -117,7 +117,7 @@ async def revoke(store: Store, id_or_name: str) -> int:
 
 
 async def _begin(store: Store, name: str, key_hash: str | None, groups: Sequence[str] | None = None) -> str:
-    """Only the provider's has `groups`."""
+    """Start a sign-in. Only one through the provider has `groups`."""
     secret, now = new_secret("pms_"), await store.log.now()
     value: dict[str, Any] = {"name": name, "key": key_hash, "created_at": format_instant(now)}
     if groups is not None:

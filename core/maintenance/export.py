@@ -18,7 +18,7 @@ from . import upkeep
 T = TypeVar("T", State, Event)
 
 IMPORTED = "imported"
-"""A mark: the events up to this version happened in another store, which has told of them already."""
+"""The name of a mark. Events up to its version happened in another store, which sent their notices."""
 
 Admission = Literal["added", "updated", "unchanged"]
 
@@ -96,14 +96,14 @@ async def admit(
         allowed = moved or not any(state.stage in lifecycle.UNFINISHED for _, state in run)
         admissions: list[Admission] = ["added"] * len(run)
         if not (allowed and await log.commit(new)):
-            admissions = await _admit_with_care(log, run, moved)
+            admissions = await _admit_until_refused(log, run, moved)
         for admission in admissions:
             yield admission
         done += len(admissions)
 
 
 def _independent(arrivals: Sequence[tuple[ExportRecord, State]]) -> Sequence[tuple[ExportRecord, State]]:
-    """As many from the start as share no id and no key, so that each can be judged against the store."""
+    """The longest run from the start with no repeated id or key, so each can be judged against the store."""
     seen: set[str] = set()
     for count, (record, state) in enumerate(arrivals):
         names = {state.id, *(name for name in record.marks if name.startswith(UNIQUE))}
@@ -113,10 +113,10 @@ def _independent(arrivals: Sequence[tuple[ExportRecord, State]]) -> Sequence[tup
     return arrivals
 
 
-async def _admit_with_care(
+async def _admit_until_refused(
     log: Log, run: Sequence[tuple[ExportRecord, State]], moved: bool
 ) -> list[Admission]:
-    """Commit those before the first that is refused. If that is the very first, raise."""
+    """Commit the records before the first that is refused. If the very first is refused, raise."""
     while True:
         plans: list[tuple[Admission, Write | None]] = []
         for record, state in run:
@@ -143,7 +143,7 @@ async def _plan(log: Log, record: ExportRecord, state: State, moved: bool) -> tu
     here, later = loaded.state, record.events[shared:]
     marks = _marks(record, state)
     if here is not None:
-        marks = _news(marks if later else record.marks, state, loaded.marks, here)
+        marks = _missing_marks(marks if later else record.marks, state, loaded.marks, here)
         if not later and not marks:
             return "unchanged", None
     if state.stage in lifecycle.UNFINISHED and not moved:
@@ -167,8 +167,10 @@ def _marks(record: ExportRecord, state: State) -> dict[str, str]:
     return record.marks | {IMPORTED: str(state.version)}
 
 
-def _news(given: Mapping[str, str], state: State, present: Mapping[str, str], here: State) -> dict[str, str]:
-    """The marks to write. A retry issues a token or a claim with no event, so equal logs may differ here."""
+def _missing_marks(
+    given: Mapping[str, str], state: State, present: Mapping[str, str], here: State
+) -> dict[str, str]:
+    """The marks that the store lacks. A retry issues a token with no event, so equal logs may differ here."""
     news: dict[str, str] = {}
     for name, value in given.items():
         if name == TOKENS or (name == CLAIMS and state.attempt == here.attempt):

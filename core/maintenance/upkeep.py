@@ -18,7 +18,7 @@ from ..ports import LeftOut, Loaded, Log, Query, ReadsAhead, Row, Slice
 _PAGE = 100
 _MOST_NAMED = 5
 NEWER = "it is from a newer release, and was not checked"
-"""What `verify` says of such a continuation. It is not damage."""
+"""What `verify` says of a continuation from a newer release. It is not damage."""
 FINISHED = tuple(Slice(stage) for stage in lifecycle.SHOWN_AS if stage not in lifecycle.UNFINISHED)
 
 
@@ -78,7 +78,7 @@ async def _read_ahead(log: Log, ids: Sequence[str]) -> Mapping[str, tuple[Loaded
 async def each_whole(
     log: Log, wanted: Callable[[State], bool] = lambda _: True
 ) -> AsyncIterator[tuple[State, Mapping[str, str], list[Event]]]:
-    """Each head with its marks and log, oldest first. If any is from a newer release, it ends by refusing."""
+    """Yield each head with its marks and log, oldest first. Raises at the end if any is too new."""
     left_out: dict[str, LeftOut] = {}
     newer: list[str] = []
     async for batch in _ids_in_batches(state async for state in oldest_first(log, left_out) if wanted(state)):
@@ -100,7 +100,7 @@ async def each_whole(
 
 
 async def has_newer_event(log: Log, id: str) -> bool:
-    """A head does not show all that its log holds, so look before deleting. Damage is no reason to keep."""
+    """Whether its log has an event from a newer release, which its head may not show."""
     try:
         await log.events(id)
     except formats.Newer:

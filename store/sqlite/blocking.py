@@ -19,7 +19,7 @@ from .wakeup import WakeUp
 
 
 class _Connection:
-    """One thread's. It is closed when that thread ends."""
+    """One thread's connection. It is closed when that thread ends."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self.close = weakref.finalize(self, connection.close)
@@ -28,7 +28,7 @@ class _Connection:
 
 
 class _Database:
-    """What `SqliteLog` and `SqliteRecords` need of a `Database`."""
+    """What `SqliteLog` and `SqliteRecords` need of a `SqliteDatabase`, without an event loop."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -22,7 +22,7 @@ class TrackedConnection(sqlite3.Connection):
 
 
 class OpenConnections:
-    """Those of one open file. Every use of them is inside `with`."""
+    """The connections of one open file. Use them only inside `with`, which a fork waits for."""
 
     def __init__(self, path: Path) -> None:
         for other in list(_every):

@@ -48,7 +48,7 @@ class FileIdentity:
         self._file = self._file or _inode(self._path)
 
     def note_wal(self) -> None:
-        """Call it with a connection open that stays so, since the last to close deletes the WAL."""
+        """Remember the WAL. Keep a connection open from now on, since the last to close deletes the WAL."""
         wal, shm = _inode(self._wal), _inode(self._shm)
         self.require_file()
         self._beside = wal, shm
@@ -61,7 +61,7 @@ class FileIdentity:
                 pairing.write(text)
 
     def forget_pairing(self) -> None:
-        """The next WAL may get the inode of one that is gone."""
+        """Delete the pairing file if the WAL is gone, since the next WAL may get the same inode."""
         if _inode(self._wal) is None:
             with suppress(OSError):
                 self._pairing.unlink()
@@ -71,7 +71,7 @@ class FileIdentity:
             raise _gone(self._path)
 
     def require_all(self) -> int:
-        """With another WAL or index than its neighbours', a writer shares neither their commits nor locks.
+        """Check the file, its WAL and its index. A writer with others' would share neither commits nor locks.
 
         Returns the size of the WAL, which comes with its inode.
         """

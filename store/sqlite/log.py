@@ -76,7 +76,7 @@ class SqliteLog(BaseLog):
 
     async def search(self, search: Search) -> list[Match]:
         now = milliseconds(reading(self._clock))
-        search = replace(search, slices=paging.worth_a_look(self._database, search.slices, now))
+        search = replace(search, slices=paging.simplified_slices(self._database, search.slices, now))
         return await anyio.to_thread.run_sync(paging.search, self._database, search, now)
 
     async def due(self, limit: int) -> Sequence[str]:

@@ -31,7 +31,7 @@ class OpenFile:
         self.path = path
         self.wakeup = WakeUp(path)
         self.reader: sqlite3.Connection | None = None
-        """It also keeps the WAL in place. None until `attach` has succeeded, which a full disk can delay."""
+        """It also keeps the WAL in place. It is None until `attach`, which a full disk can delay."""
         self._attaching = threading.Lock()
         self._closed = False
         self.connections = forks.OpenConnections(path)
@@ -151,7 +151,7 @@ class OpenFile:
         return results
 
     def _checkpoint(self, cursor: sqlite3.Cursor) -> None:
-        """Under the write lock, which SQLite's own checkpoints do not take.
+        """Checkpoint under the write lock, which SQLite's own checkpoints do not take.
 
         Up to 3.51.2, one can lose pages if a writer restarts the WAL just then:
         https://sqlite.org/wal.html#walresetbug. If this one fails, the next commit tries again.
@@ -175,7 +175,7 @@ class OpenFile:
             ) from None
 
     def refusal(self, error: sqlite3.Error) -> Refusal:
-        """A file that has gone fails in many ways, and is the cause to name."""
+        """Turn an error into a refusal. If the file has gone, name that as the cause, whatever the error."""
         try:
             if not self._closed:
                 self._identity.require_all()
@@ -184,7 +184,7 @@ class OpenFile:
         return file.refusal(error, self.path)
 
     def close(self) -> None:
-        """After every other connection."""
+        """Call it once every other connection is closed."""
         with self._attaching:
             self._closed = True
             if self.reader is not None:

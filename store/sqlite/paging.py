@@ -35,8 +35,8 @@ def take_part(cursor: sqlite3.Cursor) -> list[Any]:
         cursor.execute("")  # An unfinished statement would keep its connection reading an old snapshot.
 
 
-def worth_a_look(database: SqliteDatabase, slices: Sequence[Slice], now: int) -> Sequence[Slice]:
-    """Usually nothing is overdue, and then no row needs its deadline looked at."""
+def simplified_slices(database: SqliteDatabase, slices: Sequence[Slice], now: int) -> Sequence[Slice]:
+    """Simplify the slices if nothing is overdue, which is usual, so that no deadline has to be compared."""
     if all(each.overdue is None for each in slices) or database.read(SQL["due"], (now, 1)):
         return slices
     return [Slice(each.stage) for each in slices if not each.overdue]
@@ -45,7 +45,7 @@ def worth_a_look(database: SqliteDatabase, slices: Sequence[Slice], now: int) ->
 def page(database: SqliteDatabase, query: Query, now: int) -> list[tuple[int, str]]:
     """SQLite's planner cannot know which filter is the narrow one, so each query names its index."""
     if query.slices:
-        query = replace(query, slices=worth_a_look(database, query.slices, now))
+        query = replace(query, slices=simplified_slices(database, query.slices, now))
     if query.slices is not None and not query.slices:
         return []  # No stage can match, and an empty condition is not valid SQL.
     given: dict[str, Any] = {
@@ -118,7 +118,7 @@ def page(database: SqliteDatabase, query: Query, now: int) -> list[tuple[int, st
 
 
 def search(database: SqliteDatabase, search: Search, now: int) -> list[Match]:
-    """For a thread. Each statement gives one row, since each row has to wait for the interpreter's lock."""
+    """Run it on a thread. Each statement gives one row, since every row waits for the interpreter's lock."""
     given: dict[str, Any] = {"now": now, "thread": search.thread, "before": 2**62}
     slices = [_slice(each, index, given) for index, each in enumerate(search.slices)]
     stages = ", ".join(f":stage{index}" for index in range(len(slices)))

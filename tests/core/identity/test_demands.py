@@ -195,7 +195,7 @@ async def test_revoking_a_person_ends_their_keys_sign_ins_and_pending_votes(agen
 async def test_a_revocation_that_was_cut_short_still_takes_the_vote(agent, as_, store):
     view = await agent.pause("Migrate?", action=action("migrate"))
     await as_("bob").resume(view.id, YES)
-    await people.bar(store, "bob@example.com")
+    await people.mark_revoked(store, "bob@example.com")
     after = await as_("cat").resume(view.id, YES)
     assert (after.status, [by["name"] for by in after.approved_by]) == ("pending", ["cat@example.com"])
     await refused("NOT_ALLOWED", as_("bob").resume(view.id, YES))
