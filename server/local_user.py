@@ -3,13 +3,18 @@
 import getpass
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ..core import Caller
-from ..core.identity.authority import LOCAL, TOKEN_HOLDER
 from ..core.text import visible
 
+if TYPE_CHECKING:
+    from ..core import Caller
 
-def person() -> Caller:
+
+def person() -> "Caller":
+    # The guard imports this module, and starts without Pydantic.
+    from ..core.identity.authority import LOCAL, TOKEN_HOLDER, Caller
+
     try:
         name = visible(getpass.getuser(), one_line=True)
     except (OSError, KeyError, ImportError):  # A container's user often has no name.

@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 from unittest import SkipTest
 
 import pytest
@@ -16,6 +17,9 @@ settings.load_profile("seeded")
 
 for name in [name for name in os.environ if name.startswith("PAUSEMESH_")]:
     del os.environ[name]
+# Without cached bytecode, each process that a test starts would compile all that it imports.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 os.environ["PAUSEMESH_OPEN_BROWSER"] = "false"
 # A run in a shell's background ignores SIGINT, and so would every child whose Ctrl-C is tested.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -13,7 +13,20 @@ concurrency:
   cancel-in-progress: true
 
 jobs:
-  check:
+  source:
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: astral-sh/setup-uv@v6
+        with:
+          python-version: "3.11"
+      - name: Check lint, types and packaging
+        run: bash .ci/run source
+
+  tests:
     strategy:
       fail-fast: false
       matrix:
@@ -57,12 +70,12 @@ jobs:
           chmod +x "$RUNNER_TEMP/bin/google-chrome"
           "$RUNNER_TEMP/bin/google-chrome" --version
           echo "$RUNNER_TEMP/bin" >> "$GITHUB_PATH"
-      - name: Run every check
+      - name: Run every test
         if: runner.os != 'Windows'
-        run: bash .ci/run
+        run: bash .ci/run tests
       # PostgreSQL will not run as the runner's administrator. Without CI, a test whose program is missing
       # is skipped and listed instead of failing.
-      - name: Run the checks that need no PostgreSQL, SeaweedFS, browser or real host
+      - name: Run the tests that need no PostgreSQL, SeaweedFS, browser or real host
         if: runner.os == 'Windows'
-        run: env -u CI bash .ci/run
+        run: env -u CI bash .ci/run tests
         shell: bash

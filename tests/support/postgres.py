@@ -1,5 +1,6 @@
 """A throwaway PostgreSQL cluster and pooler, from the system's programs. Both listen on loopback only."""
 
+import asyncio
 import itertools
 import os
 import shutil
@@ -7,11 +8,15 @@ import socket
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 
 import psutil
 import pytest
+
+from pausemesh.store.postgres import migrate
 
 from .programs import need
 
@@ -148,11 +153,19 @@ class Cluster:
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
-    def new_database(self):
-        """The address of an empty database, not migrated."""
+    def new_database(self, *, migrated=False):
+        """The address of an empty database. A migrated one is a copy of a template, which is quicker."""
         name = f"test_{next(self._numbers)}"
-        self.sql(f"CREATE DATABASE {name}")
+        self.sql(f"CREATE DATABASE {name}" + (f" TEMPLATE {self._template}" if migrated else ""))
         return self.url(name)
+
+    @cached_property
+    def _template(self):
+        self.sql("CREATE DATABASE migrated")
+        # In a thread, so that it serves tests with and without an event loop.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(asyncio.run, migrate(self.url("migrated"))).result()
+        return "migrated"
 
     def drop_database(self, url):
         self.sql(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
@@ -187,14 +200,6 @@ def cluster():
 @pytest.fixture
 def postgres_url(cluster):
     """The address of a new, migrated database."""
-    import asyncio
-    from concurrent.futures import ThreadPoolExecutor
-
-    from pausemesh.store.postgres import migrate
-
-    url = cluster.new_database()
-    # In a thread, so that it serves tests with and without an event loop.
-    with ThreadPoolExecutor(1) as thread:
-        thread.submit(asyncio.run, migrate(url)).result()
+    url = cluster.new_database(migrated=True)
     yield url
     cluster.drop_database(url)

@@ -255,7 +255,7 @@ async def test_a_wait_goes_in_pieces_and_past_a_proxys_time_out(bot, way, monkey
             await anyio.sleep(0.01)
     await bot.resume(paused.id, "eu", token=paused.token)
     assert (await waiting).answer == "eu"
-    assert {path.partition("?")[2] for path in way.seen} == {"", "wait=0.05"}
+    assert {path.partition("?")[2] for path in way.seen} == {"", "wait=0.05&until=settled"}
 
 
 async def test_a_wait_rides_out_a_killed_server_for_longer_than_other_calls(home, server):
