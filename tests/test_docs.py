@@ -42,50 +42,55 @@ LINK = re.compile(r'\]\(([^)\s]+)(?: "(\w+)")?\)')
 
 PYTHON = [
     ("README.md", "Use it"),
-    ("getting-started.md", "In Python"),
-    ("python.md", "Approve a function"),
-    ("python.md", "Ask a question"),
-    ("python.md", "Connect"),
-    ("a2a.md", "In your own agent"),
-    ("ag-ui.md", "In your own agent"),
+    ("guides/get-started.md", "In Python"),
+    ("guides/require-approval-for-a-function.md", "Add the decorator"),
+    ("guides/require-approval-for-a-function.md", "Keep tenants apart"),
+    ("guides/require-approval-for-a-function.md", "Ask for a value"),
+    ("reference/python.md", "Connect"),
+    ("reference/a2a.md", "In your own agent"),
+    ("reference/ag-ui.md", "In your own agent"),
 ]
 # What each must print.
 SHELL = {
     ("README.md", "Use it"): r"the hook.*\bask\b.*deployed",
-    ("hook.md", "The hook"): r"settings\.json.*\bask\b",
-    ("getting-started.md", "In a host"): r"Claude Code starts.*paused.*resumed",
-    ("getting-started.md", "For a team"): r"Deploy billing\?.*pproved",
-    ("cli.md", "The command line"): r"Which region\?.*eu",
-    ("cli.md", "Run a command once it is approved"): r"deployed --replicas 2",
-    ("install.md", "Connecting a host"): r"claude_desktop_config\.json.*stdio",
-    ("install.md", "A team's server"): r"config\.toml.*MCP_KEY_PAUSEMESH",
-    ("http.md", "Serving over HTTP"): r'"status": ?"pending"',
-    ("http.md", "API keys"): r"approver .* ops\n.*Revoked",
-    ("rest.md", "An approval, start to finish"): r"resumed\ntrue\ndone\n",
-    ("upkeep.md", "Retention"): r"Would remove 0",
-    ("workspaces.md", "Workspaces"): r"held",
+    ("guides/guard-a-coding-agent.md", "Install the hook"): r"settings\.json.*\bask\b",
+    ("guides/get-started.md", "In a host"): r"Claude Code starts.*paused.*resumed",
+    ("guides/get-started.md", "For a team"): r"Deploy billing\?.*pproved",
+    ("guides/answer-questions.md", "In a terminal"): r"Deploy billing\?.*pproved",
+    ("guides/choose-what-needs-approval.md", "Create a policy file"): r"policy\.toml.*force-push",
+    ("guides/get-notified.md", "Configure the destinations"): r"Did this reach you\?",
+    ("reference/cli.md", "Command line"): r"Which region\?.*eu",
+    ("guides/require-approval-for-a-command.md", "Wrap the command"): r"deployed --replicas 2",
+    ("guides/require-approval-for-a-command.md", "Ask for a value"): r"\neu\n$",
+    ("reference/install.md", "Install and doctor"): r"claude_desktop_config\.json.*stdio",
+    ("guides/connect-a-host.md", "Use a team's server"): r"config\.toml.*MCP_KEY_PAUSEMESH",
+    ("reference/http.md", "HTTP server"): r'"status": ?"pending"',
+    ("reference/access.md", "API keys"): r"approver .* ops\n.*Revoked",
+    ("reference/rest.md", "An approval, start to finish"): r"resumed\ntrue\ndone\n",
+    ("guides/back-up-and-move-a-store.md", "Remove old records"): r"Would remove 0",
+    ("guides/tie-an-approval-to-files.md", "Ask with a workspace"): r"held",
 }
 # The pages on speed and testing have commands that take minutes, or run this suite.
 LONG = {"performance.md", "testing.md"}
 CANNOT_RUN = {
     ("README.md", "PauseMesh", "sh"): "installs packages and runs this suite",
-    ("README.md", "Install", "sh"): "installs packages, as .ci/check_package.py does",
-    ("a2a.md", "The compatibility kit", "sh"): "needs a checkout of the kit",
-    ("ag-ui.md", "Example", "sh"): "only starts the server for the JavaScript",
-    ("client.md", "A team's server from the command line and Python", "sh"): "names your server",
-    ("getting-started.md", "Getting started", "sh"): "installs packages",
-    ("guard.md", "The guard", "sh"): "needs a server in the host's config",
-    ("inbox.md", "On your own computer", "sh"): "serves until Ctrl-C",
-    ("inbox.md", "On a phone", "sh"): "listens on the network",
-    ("mcp.md", "Over HTTP", "sh"): "only starts the server for the Python",
-    ("notices.md", "Webhook", "python"): "is a line of your request handler",
-    ("postgres.md", "PostgreSQL and replicas", "sh"): "names your database",
-    ("postgres.md", "Roles and grants", "sh"): "names your database",
-    ("postgres.md", "Backup and restore", "sh"): "names your database",
-    ("telemetry.md", "Telemetry", "sh"): "installs packages, and names your collector",
-    ("upkeep.md", "Moving to another store", "sh"): "names your database",
-    ("workspaces.md", "In a bucket", "sh"): "names your bucket",
-    ("workspaces.md", "Restoring", "sh"): "names your remote",
+    ("guides/answer-questions.md", "In the browser", "sh"): "serves until Ctrl-C",
+    ("guides/back-up-and-move-a-store.md", "Back up and restore PostgreSQL", "sh"): "names your database",
+    ("guides/back-up-and-move-a-store.md", "Move to another store", "sh"): "names your database",
+    ("guides/get-notified.md", "Receive a webhook", "python"): "is a line of your request handler",
+    ("guides/get-started.md", "Install", "sh"): "installs packages, as .ci/check_package.py does",
+    ("guides/guard-an-mcp-server.md", "Put the guard in front of a server", "sh"): "needs a server to wrap",
+    ("guides/run-a-server-for-a-team.md", "Connect people and agents", "sh"): "names your server",
+    ("guides/suspend-an-agent-run.md", "Try an example", "sh"): "installs packages",
+    ("guides/tie-an-approval-to-files.md", "Keep snapshots in a bucket", "sh"): "names your bucket",
+    ("guides/tie-an-approval-to-files.md", "Restore on another machine", "sh"): "names your remote",
+    ("guides/use-postgresql.md", "Create the tables and start the servers", "sh"): "names your database",
+    ("guides/use-postgresql.md", "Keep the servers from rewriting history", "sh"): "names your database",
+    ("reference/a2a.md", "The compatibility kit", "sh"): "needs a checkout of the kit",
+    ("reference/ag-ui.md", "Example", "sh"): "only starts the server for the JavaScript",
+    ("reference/inbox.md", "On a phone", "sh"): "listens on the network",
+    ("reference/mcp.md", "Over HTTP", "sh"): "only starts the server for the Python",
+    ("reference/telemetry.md", "Telemetry", "sh"): "installs packages, and names your collector",
 }
 
 
@@ -180,12 +185,13 @@ async def test_a_python_example_prints_what_it_says(page, heading, where):
 
 async def test_the_example_with_a_connection_pool_runs(postgres_url):
     cli("migrate", "--store", postgres_url)
-    await run_python(example("postgres.md", "With your own connection pool"), PAUSEMESH_STORE=postgres_url)
+    code = example("reference/postgres.md", "With your own connection pool")
+    await run_python(code, PAUSEMESH_STORE=postgres_url)
 
 
 async def test_the_traced_service_of_the_docs_pauses(store):
     names = {"store": store}
-    exec(example("telemetry.md", "In your own program"), names)
+    exec(example("reference/telemetry.md", "In your own program"), names)
     assert (await names["continuations"].pause("Which region?")).status == "pending"
 
 
@@ -196,11 +202,12 @@ def test_a_shell_example_runs(page, heading, reader):
 
 
 def test_the_audit_example_writes_its_file(reader):
-    assert "Deploy billing?" in reader(example("upkeep.md", "An audit for people", "sh") + "cat audit.csv")
+    assert "Deploy billing?" in reader(example("reference/upkeep.md", "The audit", "sh") + "cat audit.csv")
 
 
 def test_the_team_page_lets_only_on_call_approve_a_deploy(reader, home):
-    (home / "policy.toml").write_text(example("team.md", "Say who approves", "toml"), encoding="utf-8")
+    policy = example("guides/run-a-server-for-a-team.md", "Say who approves", "toml")
+    (home / "policy.toml").write_text(policy, encoding="utf-8")
     approve = """
     ID=$(PAUSEMESH_API_KEY=$BOB pausemesh list --for-me --json | jq -r '.items[0].id')
     ANN=$(PAUSEMESH_URL= pausemesh key add ann --role approver --for ann@example.com)
@@ -208,25 +215,48 @@ def test_the_team_page_lets_only_on_call_approve_a_deploy(reader, home):
     PAUSEMESH_API_KEY=$BOB pausemesh approve --yes $ID
     PAUSEMESH_API_KEY=$BOT pausemesh run "Deploy billing?" -k r42 -- ./deploy.sh production
     """
-    printed = reader(example("team.md", "Say who approves", "sh") + approve)
+    printed = reader(example("guides/run-a-server-for-a-team.md", "Say who approves", "sh") + approve)
     assert re.search("not Ann.*deployed production", printed, re.DOTALL), printed
     assert printed.count("deployed production") == 1
 
 
 def test_the_team_pages_settings_are_accepted(home):
-    settings = example("team.md", "Single sign-on", "toml") + example("team.md", "Slack", "toml")
+    settings = example("guides/set-up-single-sign-on.md", "Register PauseMesh with the provider", "toml")
+    settings += example("guides/approve-from-slack.md", "Create the Slack app", "toml")
     (home / "config.toml").write_text(settings, encoding="utf-8")
     assert cli_json("list")["items"] == []
 
 
-def test_the_readmes_lines_connect_every_host(reader):
-    reader(example("README.md", "Connect a host", "sh"))
+def test_the_policy_guides_rules_decide_as_it_says(reader, home):
+    rules = [
+        block.code for block in blocks("guides/choose-what-needs-approval.md") if block.language == "toml"
+    ]
+    (home / "policy.toml").write_text("".join(rules), encoding="utf-8")
+    code = example("guides/choose-what-needs-approval.md", "Test your rules", "sh")
+    assert re.findall(r"^(allow|ask|deny)$", reader(code), re.MULTILINE) == re.findall(r"# (\w+)", code)
+
+
+@pytest.mark.parametrize(
+    ("tool", "hint", "decision"),
+    [
+        ("files/create_directory", "--no-read-only", "allow"),
+        ("billing/export_customers", "--read-only", "ask"),
+    ],
+)
+def test_the_guard_guides_rules_outweigh_the_servers_hint(tool, hint, decision, home):
+    rules = example("guides/guard-an-mcp-server.md", "Choose which tools need approval", "toml")
+    (home / "policy.toml").write_text(rules, encoding="utf-8")
+    assert cli_json("policy", "explain", tool, hint)["decision"] == decision
+
+
+def test_the_guides_lines_connect_every_host(reader):
+    reader(example("guides/connect-a-host.md", "Add PauseMesh to the host", "sh"))
     checked = reader("pausemesh doctor")
     assert [host.title for host in HOSTS.values() if f"{host.title} starts" not in checked] == []
 
 
 def test_every_example_is_run_or_says_why_it_cannot_be():
-    named = re.findall(r'example\("([\w.-]+)", "([^"]+)"(?:, "(\w+)")?', sources_of_tests())
+    named = re.findall(r'example\("([\w./-]+)", "([^"]+)"(?:, "(\w+)")?', sources_of_tests())
     run = {(page, heading, language or "python") for page, heading, language in named}
     run |= {(*each, "python") for each in PYTHON} | {(*each, "sh") for each in SHELL}
     code = {block[:3] for block in BLOCKS if block.language in ("python", "sh", "bash", "js")}
@@ -247,7 +277,7 @@ def test_even_an_example_that_cannot_run_uses_real_commands_and_flags():
 
 
 def test_the_example_of_a_config_file_is_accepted(home):
-    (home / "config.toml").write_text(example("settings.md", "Settings", "toml"), encoding="utf-8")
+    (home / "config.toml").write_text(example("reference/settings.md", "Settings", "toml"), encoding="utf-8")
     assert cli_json("pause", "Which region?")["status"] == "pending"
 
 
@@ -279,14 +309,14 @@ def test_the_readme_links_every_page_and_example():
 
 
 def test_every_promise_links_a_test():
-    table = read("guarantees.md").split("## What is promised")[1].split("\n## ")[0]
-    promises = re.findall(r"^\| .*", table, re.MULTILINE)[1:]
+    section = read("guarantees.md").split("## What is promised")[1].split("\n## ")[0]
+    promises = section.split("\n### ")[1:]
     assert promises
-    assert [row for row in promises if not any(test for _, test in LINK.findall(row))] == []
+    assert [each for each in promises if not any(test for _, test in LINK.findall(each))] == []
 
 
 def test_the_settings_page_has_every_setting_and_no_other():
-    rows = set(re.findall(r"^\| `(\w+)`", read("settings.md"), re.MULTILINE))
+    rows = set(re.findall(r"^\| `(\w+)`", read("reference/settings.md"), re.MULTILINE))
     assert rows == set(Settings.model_fields) - {"home"}
     variables = set(re.findall(r"PAUSEMESH_([A-Z_]+)", "".join(read(page) for page in PAGES.keys() - LONG)))
     assert {"home"} <= {name.lower() for name in variables} <= set(Settings.model_fields)
@@ -294,21 +324,21 @@ def test_the_settings_page_has_every_setting_and_no_other():
 
 def test_the_command_line_page_has_every_command_and_flag():
     shared = {"--json", "--store", "--idempotency-key", "--if-version"}
-    rows = re.findall(r"^\| (`.*?) \|(.*)", read("cli.md").split("## Who you are")[0], re.MULTILINE)
+    rows = re.findall(r"^\| (`.*?) \|(.*)", read("reference/cli.md").split("## Who you are")[0], re.MULTILINE)
     for name, command in commands():
         (row,) = [rest for first, rest in rows if re.search(rf"`{name}[ `]", first)]
         for option in options(command):
             assert any(flag in shared or f"`{flag}`" in row for flag in option.opts), (name, option.opts)
 
 
-@pytest.mark.parametrize("page", ["guarantees.md", "rest.md"])
+@pytest.mark.parametrize("page", ["reference/errors.md", "reference/rest.md"])
 def test_every_error_code_is_explained(page):
     table = read(page).split("\n## Error")[1].split("\n## ")[0]
     assert set(re.findall(r"`([A-Z_]{4,})`", table)) == set(get_args(Code))
 
 
 def test_the_python_page_has_every_method_argument_and_field():
-    page = read("python.md")
+    page = read("reference/python.md")
     for name, method in inspect.getmembers(Operations, inspect.iscoroutinefunction):
         if name not in ("perform", "_perform"):
             (row,) = re.findall(rf"^\| `{name}\(.*", page, re.MULTILINE)

@@ -87,7 +87,7 @@ def test_a_role_that_does_not_exist_leaves_the_database_as_it_was(cluster):
 
 @pytest.fixture(scope="module")
 def two_roles(cluster):
-    """As docs/postgres.md sets it up: the owner's address, the server's, and a running server."""
+    """As in docs/guides/use-postgresql.md: the owner's address, the server's, and a running server."""
     for statement in ("ROLE migrating LOGIN", "ROLE serving LOGIN", "DATABASE two_roles OWNER migrating"):
         cluster.sql(f"CREATE {statement}")
     owner, runtime = (cluster.url("two_roles", role) for role in ("migrating", "serving"))

@@ -16,7 +16,11 @@ import anyio
 from support.programs import need
 
 ROOT = Path(__file__).parents[2]
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+DOCS = ROOT / "docs"
+PAGES = {"README.md": ROOT / "README.md"} | {
+    path.relative_to(DOCS).as_posix(): path for path in sorted(DOCS.rglob("*.md"))
+}
+"""Each page by its path below docs/, such as "reference/cli.md"."""
 ADDRESS = "http://127.0.0.1:8787"
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 _PART = re.compile(rf"{FENCE.pattern}|^#+ ([^\n]*)", FENCE.flags)

@@ -278,7 +278,7 @@ async def test_the_example_in_the_docs_runs(server, ops, monkeypatch, capsys):
     monkeypatch.setenv("PAUSEMESH_URL", server.url)
     monkeypatch.setenv("PAUSEMESH_API_KEY", server.bot)
     names = {"__name__": "example"}
-    exec(example("client.md", "Python"), names)
+    exec(example("reference/client.md", "Python"), names)
     running = asyncio.create_task(names["main"]())
     with anyio.fail_after(30):
         while not (found := (await ops.list(thread="release-42")).items):

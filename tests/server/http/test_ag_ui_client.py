@@ -57,7 +57,7 @@ async def test_the_javascript_example_of_the_docs_approves_with_an_edit(store, a
     view = await agent.pause("Deploy billing?", action=DEPLOY, thread="release-42")
     node = node_script("ag_ui.mjs")[0]
     async with serving(store, doors=["ag-ui"]) as server:
-        code = example("ag-ui.md", "Example", "js", url=server.url)
+        code = example("reference/ag-ui.md", "Example", "js", url=server.url)
         key = await server.key("ops", "approver")
         printed = await output([node, "--input-type=module", "-e", code], FOLDER, KEY=key)
     assert printed.splitlines() == ["tool_call Deploy billing?", "resumed { replicas: 1 }"]

@@ -79,7 +79,7 @@ async def test_a_server_that_is_stopping_is_alive_but_not_ready(agent):
 
 async def test_the_mounting_example_in_the_docs_works():
     names = {}
-    exec(example("http.md", "In your own ASGI app"), names)
+    exec(example("reference/http.md", "In your own ASGI app"), names)
     app, mesh = names["app"], names["mesh"]
     async with app.router.lifespan_context(app), client_of(app) as client:
         key = bearer((await keys.add(mesh.service.store, "bot", "agent"))[1])

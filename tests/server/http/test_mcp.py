@@ -228,7 +228,7 @@ async def test_sigterm_ends_waits_forms_and_streams_cleanly(home):
 
 
 async def test_the_example_in_the_docs_runs(server):
-    code = example("mcp.md", "Over HTTP", url=server.url)
+    code = example("reference/mcp.md", "Over HTTP", url=server.url)
     await run_python(code, KEY=await server.key("desk", "host"))
 
 

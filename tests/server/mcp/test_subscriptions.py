@@ -70,4 +70,4 @@ async def test_subscriptions_count_as_open_waits(store, agent, home):
 
 
 async def test_the_example_in_the_docs_hears_another_process():
-    await run_python(example("mcp.md", "Subscriptions"))
+    await run_python(example("reference/mcp.md", "Subscriptions"))

@@ -127,5 +127,5 @@ def test_doctor_names_a_missing_git_a_missing_root_and_a_pool_that_cannot_be_use
 
 
 async def test_the_python_example_in_the_docs_runs(repo, root):
-    await run_python(example("workspaces.md", "In Python"), cwd=repo)
+    await run_python(example("guides/tie-an-approval-to-files.md", "In Python"), cwd=repo)
     assert (root / "copy" / "app.py").read_bytes() == b"replicas = 2\n"

@@ -209,4 +209,4 @@ async def test_a_list_is_in_the_order_of_the_last_change_of_status(client, bot, 
 
 async def test_the_example_in_the_docs_runs(store):
     async with serving(store, doors=["a2a"], no_auth=True) as server:
-        await run_python(example("a2a.md", "Example", url=server.url))
+        await run_python(example("reference/a2a.md", "Example", url=server.url))
