@@ -58,7 +58,7 @@ async def _is_ready(runtime: Runtime, probe: Probe | None) -> bool:
     try:
         with anyio.fail_after(_READY_SECONDS):
             await runtime.service.store.check()
-            return (probe is None or await _passes(probe)) and not runtime.stopping.is_set()
+            return (probe is None or await _passes(probe)) and not runtime.shutdown.has_begun
     except Exception as error:
         logger.warning("the readiness check failed", exc_info=error)
         return False
@@ -196,7 +196,7 @@ class App:
     def stop(self) -> None:
         """End open waits and streams with what stands, and fail `/readyz`. Call it on the event loop."""
         if self._runtime is not None:
-            self._runtime.stopping.set()
+            self._runtime.shutdown.begin()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":

@@ -3,15 +3,13 @@
 That transport goes over a result several times in one turn of the event loop, where one pass will do.
 """
 
-import math
 import secrets
-from collections.abc import AsyncGenerator, Generator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncGenerator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
 
-import anyio
 import mcp_types as types
 from mcp import MCPError
 from mcp.server import CallNext, HandlerResult
@@ -29,7 +27,7 @@ from ...core import Caller, values
 from ..mcp.app import build_server, client_name
 from ..mcp.calls import Context
 from ..turns import Turn
-from ..web.runtime import CALLER, Runtime
+from ..web.runtime import CALLER, Runtime, Shutdown
 
 _TAKEN = "pausemesh.mcp_results"
 _LARGE = 256 * 1024
@@ -83,22 +81,17 @@ def _is_large(result: dict[str, Any]) -> bool:
 
 @asynccontextmanager
 async def mount_surface(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
-    shutdown = _Shutdown(runtime.stopping)
     server = await build_server(runtime.service, _caller_of, runtime.settings, partial(_Inbox, runtime))
-    server.middleware[:0] = [take_out, shutdown.end_call]
+    server.middleware[:0] = [take_out, partial(_end_at_shutdown, runtime.shutdown)]
     server.add_request_handler("prompts/list", types.PaginatedRequestParams, _list_prompts)
     # Not stateless and not plain JSON, since either would take forms away from the older revisions.
     # No security settings, since the middleware has checked Host and Origin.
     sessions = StreamableHTTPSessionManager(
         server, max_request_body_size=_BEYOND_THE_GATE * runtime.settings.max_request_bytes
     )
-    async with sessions.run(), anyio.create_task_group() as group:
-        group.start_soon(shutdown.watch)
-        endpoint = _Endpoint(runtime, sessions, shutdown)
-        try:
-            yield [Route("/mcp", endpoint), Route("/mcp/", endpoint)]
-        finally:
-            group.cancel_scope.cancel()
+    async with sessions.run():
+        endpoint = _Endpoint(runtime, sessions)
+        yield [Route("/mcp", endpoint), Route("/mcp/", endpoint)]
 
 
 def _caller_of(context: Context) -> Caller:
@@ -130,50 +123,25 @@ async def _list_prompts(context: Context, params: object) -> types.ListPromptsRe
     return types.ListPromptsResult(prompts=[])
 
 
-class _Shutdown:
-    """Ends what is open when the server stops. One task serves all, so an open wait costs no task."""
-
-    def __init__(self, stopping: anyio.Event) -> None:
-        self._stopping = stopping
-        self._open: dict[anyio.CancelScope, float] = {}
-
-    async def watch(self) -> None:
-        await self._stopping.wait()
-        for scope, grace in self._open.items():
-            scope.deadline = anyio.current_time() + grace
-
-    @contextmanager
-    def limit(self, grace: float) -> Generator[anyio.CancelScope]:
-        deadline = anyio.current_time() + grace if self._stopping.is_set() else math.inf
-        with anyio.CancelScope(deadline=deadline) as scope:
-            self._open[scope] = grace
-            try:
-                yield scope
-            finally:
-                del self._open[scope]
-
-    async def end_call(self, ctx: Context, call_next: CallNext) -> HandlerResult:
-        params = ctx.params or {}
-        waits = ctx.method == "tools/call" and params.get("name") == "wait"
-        listens = ctx.method == "subscriptions/listen"
-        with self.limit(0 if waits or listens else _GRACE_SECONDS):
-            return await call_next(ctx)
-        if listens:
-            return {
-                "resultType": "complete",
-                "_meta": {SUBSCRIPTION_ID_META_KEY: ctx.request_id},
-            }
-        if waits and isinstance(params.get("arguments"), dict):
-            just_read = {**params, "arguments": {**params["arguments"], "seconds": 0}}
-            return await call_next(replace(ctx, params=just_read))
-        raise MCPError(types.INTERNAL_ERROR, _STOPPING)
+async def _end_at_shutdown(shutdown: Shutdown, ctx: Context, call_next: CallNext) -> HandlerResult:
+    """At shutdown, `wait` returns the current state, a subscription ends, and any other call is refused."""
+    params = ctx.params or {}
+    waits = ctx.method == "tools/call" and params.get("name") == "wait"
+    listens = ctx.method == "subscriptions/listen"
+    with shutdown.interruptible(0 if waits or listens else _GRACE_SECONDS):
+        return await call_next(ctx)
+    if listens:
+        return {"resultType": "complete", "_meta": {SUBSCRIPTION_ID_META_KEY: ctx.request_id}}
+    if waits and isinstance(params.get("arguments"), dict):
+        just_read = {**params, "arguments": {**params["arguments"], "seconds": 0}}
+        return await call_next(replace(ctx, params=just_read))
+    raise MCPError(types.INTERNAL_ERROR, _STOPPING)
 
 
 @dataclass(frozen=True)
 class _Endpoint:
     runtime: Runtime
     sessions: StreamableHTTPSessionManager
-    shutdown: _Shutdown
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if refusal := _refusal(Request(scope)):
@@ -191,7 +159,7 @@ class _Endpoint:
             await send(message)
             last = message
 
-        with self.runtime.service_for(scope, None).watch(""), self.shutdown.limit(0):
+        with self.runtime.service_for(scope, None).watch(""), self.runtime.shutdown.interruptible():
             return await self.sessions.handle_request(scope, receive, noting)
         if last is None:
             await _error(503, _STOPPING, types.INTERNAL_ERROR)(scope, receive, send)

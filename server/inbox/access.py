@@ -9,7 +9,7 @@ from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from ...core import Caller, Refusal, Store
+from ...core import Caller, Continuations, Refusal, Store
 from ...core.credentials import is_loopback
 from ...core.identity import sign_ins
 from ...core.identity.authentication import Identity
@@ -28,6 +28,7 @@ _MOST_FIELDS = 20_000
 
 @dataclass(frozen=True, slots=True)
 class Visitor:
+    runtime: Runtime = field(repr=False)
     caller: Caller
     csrf: str = field(repr=False)
     """Goes into every form, as the field `csrf`."""
@@ -35,10 +36,14 @@ class Visitor:
     """A server without authentication has none."""
 
     @property
+    def service(self) -> Continuations:
+        return self.runtime.service.acting_as(self.caller)
+
+    @property
     def sign_in(self) -> str | None:
         return self.identity.sign_in if self.identity else None
 
-    async def stands(self) -> bool:
+    async def is_still_signed_in(self) -> bool:
         return self.identity is None or await self.identity.stands()
 
     @property
@@ -72,12 +77,12 @@ async def visitor(runtime: Runtime, request: Request) -> Visitor | None:
     try:
         seal = await seal_of(runtime.service.store)
         if runtime.no_auth:
-            return Visitor(Caller(LOCAL, "unchecked", "inbox"), seal.on("no-auth"))
+            return Visitor(runtime, Caller(LOCAL, "unchecked", "inbox"), seal.on("no-auth"))
         secret = request.cookies.get(seal.cookie)
         found = await runtime.authenticator.signed_in(runtime.service.store, secret) if secret else None
     except Refusal:
         raise store_is_unavailable() from None
-    return Visitor(found.caller, seal.on("signed-in", secret), found) if found and secret else None
+    return Visitor(runtime, found.caller, seal.on("signed-in", secret), found) if found and secret else None
 
 
 def to_sign_in(request: Request) -> Response:

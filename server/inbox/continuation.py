@@ -15,7 +15,6 @@ from starlette.responses import Response
 from ...core import Continuations, Event, Refusal, answers, credentials, lifecycle, listing, snapshots, values
 from ...core.fields import MAX_ROWS, shape_of
 from ...core.model import State
-from ..web.runtime import OpenRequests
 from . import editing, forms, overview, pages, wording, workspace
 from .access import Visitor
 
@@ -30,7 +29,6 @@ _NOT_SHOWN = "Not shown, since the history is long. `pausemesh history` has all 
 
 
 async def page(
-    requests: OpenRequests,
     request: Request,
     visitor: Visitor,
     *,
@@ -40,7 +38,7 @@ async def page(
     refused: str | None = None,
 ) -> Response:
     """`form` is what was sent and not carried out. It is shown again as it was typed."""
-    service = requests.runtime.service.acting_as(visitor.caller)
+    service = visitor.service
     given, filter = request.query_params, overview.filter_of(request, service)
     # One read gives both, so the timeline and the buttons can never be of different moments.
     state, events = await _read(service, request.path_params["id"])
@@ -87,7 +85,7 @@ async def page(
         once=secrets.token_urlsafe(16),
         permission=permission,
         host=urlsplit(state.url or "").hostname,
-        may_link=credentials.may_show(state.url or "", requests.runtime.settings.url_hosts),
+        may_link=credentials.may_show(state.url or "", visitor.runtime.settings.url_hosts),
         workspace=await workspace.sections(service, state, given.get("file")),
         claim_refused_at=await snapshots.refused_at(service.store.records, state),
         whole_file=given.get("file"),

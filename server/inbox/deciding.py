@@ -10,7 +10,6 @@ from starlette.responses import RedirectResponse, Response
 from ...core import Continuation, Continuations, Refusal, answers, schemas, values
 from ...core.fields import shape_of
 from ..web.problems import STATUS
-from ..web.runtime import OpenRequests
 from . import access, continuation, editing, forms, overview, pages, workspace
 from .forms import Reading, text_in
 
@@ -28,15 +27,15 @@ _TOO_LATE: Mapping[str, str] = {
 }
 
 
-async def submit(requests: OpenRequests, request: Request, visitor: access.Visitor) -> Response:
+async def submit(request: Request, visitor: access.Visitor) -> Response:
     form = await access.checked_form(request, visitor)
-    service = requests.runtime.service.acting_as(visitor.caller)
+    service = visitor.service
     view = await service.get(request.path_params["id"])
     reading = Reading()
 
     async def again(status: int, errors: Mapping[str, str], refused: str | None = None) -> Response:
         return await continuation.page(
-            requests, request, visitor, status=status, form=form, errors=errors, refused=refused
+            request, visitor, status=status, form=form, errors=errors, refused=refused
         )
 
     changes_rows = "add" in form or "remove" in form

@@ -104,7 +104,7 @@ class LocalInbox:
             async def app(scope: "Scope", receive: "Receive", send: "Send") -> None:
                 await middleware({**scope, "app": app, **opener}, receive, send)
 
-            async with listening(app, listener, runtime.stopping.set):
+            async with listening(app, listener, runtime.shutdown.begin):
                 yield
 
     async def _open(self, path: str) -> bool:

@@ -17,7 +17,6 @@ from ...core import Continuations, Refusal, formats, lifecycle, listing, values
 from ...core.model import Stage, State
 from ...core.ports import PART, Match, Query, Search
 from ..web.audit import audit_download
-from ..web.runtime import OpenRequests
 from . import access, pages
 from .access import Visitor
 from .forms import text_in
@@ -193,8 +192,8 @@ def filter_of(request: Request, service: Continuations) -> Filter:
     return Filter.of(request.query_params, service.limits.max_key_length)
 
 
-async def page(requests: OpenRequests, request: Request, visitor: Visitor) -> Response:
-    service = requests.runtime.service.acting_as(visitor.caller)
+async def page(request: Request, visitor: Visitor) -> Response:
+    service = visitor.service
     given, filter = request.query_params, filter_of(request, service)
     only, before = given.get("show") or None, given.get("before")
     if only not in (None, *SECTIONS):
@@ -223,14 +222,14 @@ async def page(requests: OpenRequests, request: Request, visitor: Visitor) -> Re
     )
 
 
-async def audit(requests: OpenRequests, request: Request, visitor: Visitor) -> Response:
-    return audit_download(requests.runtime.service.acting_as(visitor.caller), request.query_params)
+async def audit(request: Request, visitor: Visitor) -> Response:
+    return audit_download(visitor.service, request.query_params)
 
 
-async def settle_several(requests: OpenRequests, request: Request, visitor: Visitor) -> Response:
+async def settle_several(request: Request, visitor: Visitor) -> Response:
     """Each by itself, so that one which someone else has answered does not hold up the rest."""
     form = await access.checked_form(request, visitor)
-    service = requests.runtime.service.acting_as(visitor.caller)
+    service = visitor.service
     pressed, comment = text_in(form, "do"), text_in(form, "comment").strip()
     ids = list(dict.fromkeys(map(str, form.getlist("id"))))
     if pressed not in ("deny", "cancel"):

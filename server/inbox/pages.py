@@ -6,7 +6,6 @@ from functools import cache, partial
 from importlib.resources import files
 from itertools import groupby
 from typing import Any, cast
-from urllib.parse import quote
 
 import anyio.to_thread
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -17,6 +16,7 @@ from starlette.responses import HTMLResponse, Response
 from ...core.display import actions
 from ...core.display.diffs import DiffLine
 from ...core.text import shorten, visible
+from ..web.runtime import mount_path
 from . import message, wording
 
 HEADERS = {
@@ -44,7 +44,7 @@ STATIC = {
 
 def base_of(request: Request) -> str:
     """The inbox's path, under any mount or public prefix, as it goes into a URL."""
-    return quote(request.scope.get("root_path", "").rstrip("/")) + "/inbox"
+    return mount_path(request.scope) + "/inbox"
 
 
 def render(request: Request, template: str, status: int = 200, **context: Any) -> Response:

@@ -2,59 +2,56 @@
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 
-import anyio
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import BaseRoute, Route
 
 from ...core import Refusal
 from ..web.problems import STATUS
-from ..web.runtime import OpenRequests, Runtime
+from ..web.runtime import Runtime
 from . import access, continuation, deciding, live, overview, pages, signing_in
 
-Handler = Callable[[OpenRequests, Request, access.Visitor], Awaitable[Response]]
+Handler = Callable[[Request, access.Visitor], Awaitable[Response]]
 
 
 @asynccontextmanager
 async def mount_surface(runtime: Runtime) -> AsyncGenerator[Sequence[BaseRoute]]:
-    requests = OpenRequests(runtime)
+    signed_in = partial(_signed_in_route, runtime)
+    yield [
+        Route("/", _to_the_list),
+        *signing_in.routes(runtime),
+        *signing_in.sign_on_routes(runtime),
+        Route("/inbox/static/{name}", _static),
+        signed_in("/inbox", overview.page),
+        signed_in("/inbox", overview.settle_several, "POST"),
+        signed_in("/inbox/", overview.page),
+        signed_in("/inbox/audit", overview.audit),
+        signed_in("/inbox/changes", live.changes),
+        signed_in("/inbox/{id}", continuation.page),
+        signed_in("/inbox/{id}", deciding.submit, "POST"),
+    ]
 
-    def signed_in(path: str, handler: Handler, method: str = "GET") -> Route:
-        async def endpoint(request: Request) -> Response:
-            visitor = None
-            try:
-                visitor = await access.visitor(runtime, request)
-                if visitor is not None:
-                    return await handler(requests, request, visitor)
-                if method == "POST":
-                    return await signing_in.after_a_form(runtime, request)
-                # An event source that is refused stays closed, where one that is redirected would ask again.
-                return Response(status_code=401) if handler is live.changes else access.to_sign_in(request)
-            except Refusal as refusal:
-                shown = {"visitor": visitor, "refusal": refusal, "unsent": await access.typed_texts(request)}
-                return pages.render(request, "refused.html", STATUS[refusal.code], **shown)
 
-        return Route(path, endpoint, methods=[method])
+def _signed_in_route(runtime: Runtime, path: str, handler: Handler, method: str = "GET") -> Route:
+    """A route that calls `handler` only for a signed-in visitor, and shows a refusal as a page."""
 
-    async with anyio.create_task_group() as group:
-        group.start_soon(requests.release_on_stop)
+    async def endpoint(request: Request) -> Response:
+        visitor = None
         try:
-            yield [
-                Route("/", _to_the_list),
-                *signing_in.routes(runtime),
-                *signing_in.sign_on_routes(runtime),
-                Route("/inbox/static/{name}", _static),
-                signed_in("/inbox", overview.page),
-                signed_in("/inbox", overview.settle_several, "POST"),
-                signed_in("/inbox/", overview.page),
-                signed_in("/inbox/audit", overview.audit),
-                signed_in("/inbox/changes", live.changes),
-                signed_in("/inbox/{id}", continuation.page),
-                signed_in("/inbox/{id}", deciding.submit, "POST"),
-            ]
-        finally:
-            group.cancel_scope.cancel()
+            visitor = await access.visitor(runtime, request)
+            if visitor is not None:
+                return await handler(request, visitor)
+            if method == "POST":
+                return await signing_in.after_a_form(runtime, request)
+            # A browser's EventSource gives up after a 401, but would keep following a redirect.
+            return Response(status_code=401) if handler is live.changes else access.to_sign_in(request)
+        except Refusal as refusal:
+            shown = {"visitor": visitor, "refusal": refusal, "unsent": await access.typed_texts(request)}
+            return pages.render(request, "refused.html", STATUS[refusal.code], **shown)
+
+    return Route(path, endpoint, methods=[method])
 
 
 async def _to_the_list(request: Request) -> Response:

@@ -44,18 +44,15 @@ _HEADERS = {
 }
 
 
-def problem(
-    refusal: Refusal, status: int | None = None, headers: Mapping[str, str] | None = None
-) -> Response:
-    """`status` is for where HTTP has a more exact one than the code's, such as 415."""
-    status = status or STATUS[refusal.code]
+def problem(refusal: Refusal) -> Response:
+    status = STATUS[refusal.code]
     body = problem_body(status, refusal.code, refusal.message)
     if refusal.fields:
         body["fields"] = dict(refusal.fields)
     text = _encode(body)
     if refusal.continuation is not None:
         text = b'%s, "continuation": %s}' % (text[:-1], refusal.continuation.encode())
-    return _response(text, status, MEDIA_TYPE, {**retry_after(refusal), **(headers or {})})
+    return _response(text, status, MEDIA_TYPE, retry_after(refusal))
 
 
 def retry_after(refusal: Refusal) -> dict[str, str]:

@@ -1,6 +1,7 @@
-"""What every HTTP surface is given, and the requests that stay open until the client leaves or it stops."""
+"""The state that every HTTP surface is given, and how its long requests end."""
 
 import asyncio
+import math
 from collections.abc import Generator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,6 @@ from urllib.parse import quote
 
 import anyio
 from starlette.datastructures import Headers
-from starlette.requests import Request
 from starlette.types import Receive, Scope
 
 from ...core import Caller, Continuations, Via
@@ -20,11 +20,34 @@ if TYPE_CHECKING:
     from ...adapters.oidc.sign_on import SignOn
 
 CALLER = "pausemesh.caller"
-"""Where in the ASGI scope the middleware leaves the caller that it let in."""
+"""The key in the ASGI scope under which the middleware stores the authenticated caller."""
 
 
-PING_SECONDS = 5.0
-STALL_SECONDS = 30.0
+class Shutdown:
+    """Ends open waits and streams when the server stops. There may be thousands, so none gets a task."""
+
+    def __init__(self) -> None:
+        self.has_begun = False
+        self._grace_of: dict[anyio.CancelScope, float] = {}
+
+    def begin(self) -> None:
+        if not self.has_begun:
+            self.has_begun = True
+            for scope, grace in self._grace_of.items():
+                # anyio's clock needs a current task, which a signal handler does not have.
+                scope.deadline = asyncio.get_running_loop().time() + grace
+
+    @contextmanager
+    def interruptible(self, grace: float = 0) -> Generator[anyio.CancelScope]:
+        """Leave the block, without an error, `grace` seconds after the shutdown has begun."""
+        with anyio.CancelScope(
+            deadline=anyio.current_time() + grace if self.has_begun else math.inf
+        ) as scope:
+            self._grace_of[scope] = grace
+            try:
+                yield scope
+            finally:
+                del self._grace_of[scope]
 
 
 @dataclass(frozen=True)
@@ -32,61 +55,42 @@ class Runtime:
     settings: Settings
     service: Continuations
     no_auth: bool = False
-    stopping: anyio.Event = field(default_factory=anyio.Event)
-    """Set when the server begins to shut down. Waits and streams then end with what stands."""
+    shutdown: Shutdown = field(default_factory=Shutdown)
     authenticator: Authenticator = field(default_factory=StoreAuthenticator)
     sign_on: "SignOn | None" = None
 
     def service_for(self, scope: Scope, via: Via | None) -> Continuations:
+        """The service, acting as the caller of the request `scope`. Its events record `via`."""
         caller: Caller = scope[CALLER]
         return self.service.acting_as(replace(caller, via=via), inbox_url=self.inbox_url(scope))
 
     def inbox_url(self, scope: Scope) -> str:
-        """As this request's sender reaches it. The middleware has checked the Host."""
+        """The inbox's URL as this request's sender reaches it. The middleware has checked the Host header."""
         host = Headers(scope=scope).get("host", "localhost")
-        here = f"{scope['scheme']}://{host}{quote(scope.get('root_path', '').rstrip('/'))}"
+        here = f"{scope['scheme']}://{host}{mount_path(scope)}"
         return f"{self.settings.public_url or here}/inbox"
 
-
-class OpenRequests:
-    """The runtime, and the requests that are being held open on it."""
-
-    def __init__(self, runtime: Runtime) -> None:
-        self.runtime = runtime
-        self._held: set[anyio.CancelScope] = set()
-
-    def service(self, request: Request) -> Continuations:
-        return self.runtime.service_for(request.scope, "rest")
-
     @contextmanager
-    def keep_open(self, request: Request) -> Generator[None]:
-        """Leave the block quietly once there is no point in going on.
-
-        There may be thousands at once, so each costs one bare task, and all share one wait for the stop.
-        """
-        with anyio.CancelScope() as scope:
-            if self.runtime.stopping.is_set():
-                scope.cancel()
-            listener = asyncio.create_task(_cancel_on_leaving(request.receive, scope))
-            self._held.add(scope)
+    def keep_open(self, receive: Receive) -> Generator[None]:
+        """Leave the block, without an error, when the client of `receive` disconnects or the server stops."""
+        with self.shutdown.interruptible() as scope:
+            # A bare task is cheaper than a task group, and thousands of requests may be open.
+            listener = asyncio.create_task(_cancel_on_disconnect(receive, scope))
             try:
                 yield
             finally:
-                self._held.discard(scope)
                 listener.cancel()
 
-    async def release_on_stop(self) -> None:
-        try:
-            await self.runtime.stopping.wait()
-        finally:
-            for scope in self._held:
-                scope.cancel()
+
+def mount_path(scope: Scope) -> str:
+    """The path at which the app is mounted, quoted for use in a URL. It is empty at the root."""
+    return quote(scope.get("root_path", "").rstrip("/"))
 
 
-async def _cancel_on_leaving(receive: Receive, scope: anyio.CancelScope) -> None:
+async def _cancel_on_disconnect(receive: Receive, scope: anyio.CancelScope) -> None:
     try:
         while (await receive())["type"] != "http.disconnect":
             pass
-    except Exception:  # A connection that cannot be read is as good as gone.
+    except Exception:  # A connection that cannot be read counts as closed.
         pass
     scope.cancel()

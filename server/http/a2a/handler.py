@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, NoReturn
 
-import anyio
 from a2a.server.context import ServerCallContext
 from a2a.server.events import Event
 from a2a.server.request_handlers import RequestHandler
@@ -188,22 +187,9 @@ class Handler(RequestHandler):
 
     async def _end_of(self, service: Continuations, id: str) -> Continuation | None:
         """The continuation once it is settled, or None if the server stops first."""
-        outcome: Continuation | Refusal | None = None
-        async with anyio.create_task_group() as group:
-
-            async def until_stopping() -> None:
-                await self._runtime.stopping.wait()
-                group.cancel_scope.cancel()
-
-            group.start_soon(until_stopping)
-            try:
-                outcome = await service.wait(id)
-            except Refusal as refusal:
-                outcome = refusal  # Raised here, it would leave in an exception group.
-            group.cancel_scope.cancel()
-        if isinstance(outcome, Refusal):
-            raise outcome
-        return outcome
+        with self._runtime.shutdown.interruptible():
+            return await service.wait(id)
+        return None
 
     def _service(self, context: ServerCallContext) -> Continuations:
         return self._runtime.service_for(context.state["scope"], "a2a")

@@ -6,7 +6,6 @@ import re
 from collections.abc import AsyncIterator, Callable, Collection
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, cast
-from urllib.parse import quote
 
 import pydantic_core
 from starlette.requests import Request
@@ -15,7 +14,7 @@ from starlette.responses import Response, StreamingResponse
 from ....adapters import a2a, ag_ui, mcp
 from ....adapters.projection import Projection
 from ....adapters.rest import ONE, Access
-from ....core import Continuation, Page, Refusal, values
+from ....core import Continuation, Continuations, Page, Refusal, values
 from ....core.identity.authority import TOKEN_HOLDER
 from ....core.model import encode_events
 from ....core.operations import OPERATIONS, ViewOperation
@@ -23,7 +22,9 @@ from ....core.text import shorten
 from ....core.times import parse_duration
 from ....core.workspaces import Drift
 from ...turns import Turn
-from ...web.runtime import OpenRequests
+from ...web.audit import audit_download
+from ...web.problems import Rejection
+from ...web.runtime import Runtime, mount_path
 
 _JSON = re.compile(r"application/(?:[\w.-]+\+)?json")
 _QUOTED = re.compile(r'"((?:[^"\\]|\\["\\])*)"')
@@ -33,9 +34,8 @@ _QUOTED = re.compile(r'"((?:[^"\\]|\\["\\])*)"')
 _NAMING_THE_STORE = ("BUSY", "STORE_UNAVAILABLE", "UNSUPPORTED_VERSION")
 
 
-class NotJson(Refusal):
-    def __init__(self) -> None:
-        super().__init__("INVALID_REQUEST", "The body must be JSON. Send `Content-Type: application/json`.")
+def service_of(runtime: Runtime, request: Request) -> Continuations:
+    return runtime.service_for(request.scope, "rest")
 
 
 def query(request: Request, known: Collection[str]) -> dict[str, str]:
@@ -68,7 +68,9 @@ async def _body(request: Request) -> dict[str, Any]:
     if not raw:
         return {}
     if not _JSON.fullmatch(request.headers.get("content-type", "").partition(";")[0].strip().lower()):
-        raise NotJson
+        raise Rejection(
+            415, "INVALID_REQUEST", "The body must be JSON. Send `Content-Type: application/json`."
+        )
     try:
         # Windows PowerShell writes a byte order mark before UTF-8.
         raw = raw.removeprefix(b"\xef\xbb\xbf")
@@ -107,15 +109,10 @@ def _shown(result: Continuation | Page | Drift, status: int = 200) -> Response:
     return Response(text, status, media_type="application/json")
 
 
-def prefix(request: Request) -> str:
-    """Where the app is mounted, as it goes into a URL."""
-    return quote(request.scope.get("root_path", "").rstrip("/"))
-
-
-async def pause(requests: OpenRequests, request: Request) -> Response:
-    view = await requests.service(request).perform("pause", await arguments(request))
+async def pause(runtime: Runtime, request: Request) -> Response:
+    view = await service_of(runtime, request).perform("pause", await arguments(request))
     response = _shown(view, 201 if view.first else 200)
-    response.headers["location"] = prefix(request) + ONE.format(id=view.id)
+    response.headers["location"] = mount_path(request.scope) + ONE.format(id=view.id)
     return response
 
 
@@ -124,13 +121,13 @@ def parameters(operation: str) -> list[str]:
     return [each.name for each in fields(OPERATIONS[operation].arguments) if each.name != "id"]
 
 
-async def read(operation: str, requests: OpenRequests, request: Request) -> Response:
+async def read(operation: str, runtime: Runtime, request: Request) -> Response:
     given = query(request, parameters(operation)) | request.path_params
-    return _shown(await requests.service(request).perform(cast(ViewOperation, operation), given))
+    return _shown(await service_of(runtime, request).perform(cast(ViewOperation, operation), given))
 
 
-async def get(requests: OpenRequests, request: Request) -> Response:
-    service = requests.service(request)
+async def get(runtime: Runtime, request: Request) -> Response:
+    service = service_of(runtime, request)
     given: dict[str, Any] = query(request, ["wait", "until"]) | request.path_params
     try:
         seconds = parse_duration(given.pop("wait", 0))
@@ -138,16 +135,16 @@ async def get(requests: OpenRequests, request: Request) -> Response:
         raise Refusal("INVALID_REQUEST", f"`wait`: {error}.") from None
     view = None
     if seconds:
-        with requests.keep_open(request):
+        with runtime.keep_open(request.receive):
             view = await service.perform("wait", given | {"seconds": seconds})
     elif "until" in given:
         view = await service.perform("wait", given | {"seconds": 0})
     return _shown(view or await service.get(given["id"]))
 
 
-async def history(requests: OpenRequests, request: Request) -> Response:
+async def history(runtime: Runtime, request: Request) -> Response:
     query(request, ())
-    parts = requests.service(request).history_parts(request.path_params["id"])
+    parts = service_of(runtime, request).history_parts(request.path_params["id"])
     first, second = await anext(parts), await anext(parts, None)
     if second is None:
         return Response(b'{"events":[' + encode_events(first) + b"]}", media_type="application/json")
@@ -161,27 +158,31 @@ async def history(requests: OpenRequests, request: Request) -> Response:
     return StreamingResponse(body(), media_type="application/json")
 
 
-async def restore(requests: OpenRequests, request: Request) -> Response:
+async def restore(runtime: Runtime, request: Request) -> Response:
     given = await arguments(request)
     given.pop("idempotency_key", None)  # Some clients send one with every POST. A repeat is safe without.
-    return _shown(await requests.service(request).perform("restore", given))
+    return _shown(await service_of(runtime, request).perform("restore", given))
 
 
-async def access(requests: OpenRequests, request: Request) -> Response:
+async def access(runtime: Runtime, request: Request) -> Response:
     query(request, ())
-    service = requests.service(request)
+    service = service_of(runtime, request)
     caller = service.caller
     return reply(asdict(Access(caller.name, caller.role, service.limits.max_hold.total_seconds())))
 
 
-async def policy(requests: OpenRequests, request: Request) -> Response:
+async def policy(runtime: Runtime, request: Request) -> Response:
     query(request, ())
-    given = requests.service(request).policy
+    given = service_of(runtime, request).policy
     return reply({"policy": given and given.published()})
 
 
-async def change(operation: str, requests: OpenRequests, request: Request) -> Response:
-    service, given = requests.service(request), await arguments(request)
+async def audit(runtime: Runtime, request: Request) -> Response:
+    return audit_download(service_of(runtime, request), query(request, ("since", "until")))
+
+
+async def change(operation: str, runtime: Runtime, request: Request) -> Response:
+    service, given = service_of(runtime, request), await arguments(request)
     if service.caller.name == TOKEN_HOLDER and given.get("token") is None:
         raise Refusal(
             "UNAUTHENTICATED",
@@ -215,19 +216,18 @@ PROTOCOLS = {
 }
 
 
-async def project(protocol: Protocol, requests: OpenRequests, request: Request) -> Response:
+async def project(protocol: Protocol, runtime: Runtime, request: Request) -> Response:
     given = query(request, protocol.parameters)
     for name, value in given.items():
         if not value:
             raise Refusal("INVALID_REQUEST", f"`{name}` is empty. Give a value, or leave it out for ours.")
-    service = requests.service(request)
+    service = service_of(runtime, request)
     view = await service.get(request.path_params["id"])
     binding = replace(protocol.our_binding(view), **given)
-    url_hosts = requests.runtime.settings.url_hosts
 
     def body() -> bytes:
         """Piece by piece, since a projection may hold the view four times."""
-        projection = protocol.project(view, binding, url_hosts=url_hosts)
+        projection = protocol.project(view, binding, url_hosts=runtime.settings.url_hosts)
         text = io.BytesIO()
         text.writelines(piece.encode("utf-8") for piece in _ENCODER.iterencode(projection.to_json()))
         return text.getvalue()

@@ -15,8 +15,7 @@ from ....core import Continuation, arguments
 from ....core.model import Until
 from ....core.operations import OPERATIONS
 from ....core.workspaces import Changed
-from ...web.audit import audit_download
-from ...web.runtime import OpenRequests
+from ...web.runtime import Runtime
 from . import operations, stream
 
 
@@ -34,7 +33,7 @@ class Endpoint:
     path: str
     name: str
     summary: str
-    handle: Callable[[OpenRequests, Request], Awaitable[Response]]
+    handle: Callable[[Runtime, Request], Awaitable[Response]]
     result: type[Any] | None = Continuation
     """None is the event stream, and `str` is CSV."""
     body: type[arguments.Arguments] | None = None
@@ -68,10 +67,6 @@ def _endpoint(name: str) -> Endpoint:
     return replace(endpoint, **_OWN.get(name, {}))
 
 
-async def _audit(requests: OpenRequests, request: Request) -> Response:
-    return audit_download(requests.service(request), operations.query(request, ("since", "until")))
-
-
 ENDPOINTS = (
     # `get` serves `wait` too.
     *(_endpoint(name) for name in OPERATIONS if name != "wait"),
@@ -97,7 +92,13 @@ ENDPOINTS = (
         PublishedPolicy,
     ),
     Endpoint(
-        "GET", AUDIT, "audit", "Download the audit as CSV", _audit, str, query={"since": date, "until": date}
+        "GET",
+        AUDIT,
+        "audit",
+        "Download the audit as CSV",
+        operations.audit,
+        str,
+        query={"since": date, "until": date},
     ),
     Endpoint(
         "GET",

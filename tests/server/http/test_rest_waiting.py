@@ -124,7 +124,7 @@ async def test_a_slow_reader_is_dropped_and_can_continue(api, store, agent, monk
     made = [(await agent.pause("Big", note="x" * 900_000)).id for _ in range(16)]
     small_window = httpx.AsyncHTTPTransport(socket_options=[(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)])
     with monkeypatch.context() as patch:
-        patch.setattr(stream, "STALL_SECONDS", 0.2)
+        patch.setattr("pausemesh.server.web.event_stream._STALL_SECONDS", 0.2)
         async with (
             httpx.AsyncClient(transport=small_window, headers=api.ops.headers, timeout=30) as slow,
             slow.stream("GET", f"{api.server.url}/v1/events") as response,
