@@ -20,13 +20,13 @@ from ..core.text import visible
 from ..core.times import format_instant
 from ..core.values import encode
 
-COLUMNS = (
+_COLUMNS = (
     *("id", "thread", "kind", "asked_at", "asked_by", "asked_via", "message", "action"),
     *("answered_at", "answered_by", "answered_via", "answer", "approved_by"),
     *("status", "outcome", "attempts", "result", "reason", "finished_at", "finished_by"),
     *("scope", "acts_for", "rules", "demands", "vouched_by"),
 )
-_CALLERS_OWN = ("message", "action", "answer", "result", "reason", "scope")
+_MASKED_COLUMNS = ("message", "action", "answer", "result", "reason", "scope")
 _LONG_BYTES = 16 * 1024
 # Some spreadsheets take the full-width signs too.
 _FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
@@ -53,21 +53,21 @@ class Period(NamedTuple):
             raise Refusal("INVALID_REQUEST", "`since` is after `until`. Swap them.")
         return period
 
-    def has(self, state: State) -> bool:
+    def includes(self, state: State) -> bool:
         return self.since <= state.created_at.astimezone(UTC).date() <= self.until
 
 
 async def lines(
     log: Log, counted: Callable[[], None] = lambda: None, period: Period | None = None
 ) -> AsyncIterator[bytes]:
-    yield _line(COLUMNS)
-    async for state, _, events in upkeep.each_whole(log, (period or Period()).has):
+    yield _line(_COLUMNS)
+    async for state, _, events in upkeep.each_whole(log, (period or Period()).includes):
         if not events:
             raise Refusal("STORE_UNAVAILABLE", f"{state.id} has no log. Run: pausemesh doctor --verify")
         row = _row(state, events)
-        mask = partial(masked, {name: row[name] for name in _CALLERS_OWN})
+        mask = partial(masked, {name: row[name] for name in _MASKED_COLUMNS})
         row |= await anyio.to_thread.run_sync(mask) if len(encode(mask.args)) > _LONG_BYTES else mask()
-        yield _line(_cell(row[name]) for name in COLUMNS)
+        yield _line(_cell(row[name]) for name in _COLUMNS)
         counted()
 
 
@@ -125,8 +125,8 @@ def _approval(event: Event, events: Sequence[Event]) -> str:
     via = f" via {event.by['via']}" if event.by and "via" in event.by else ""
     voucher = f", vouched for by {event.data['vouched_by']}" if "vouched_by" in event.data else ""
     revoked = (each.data["person"] for each in events[event.version :] if each.type == "revoked")
-    struck = ", then revoked" if event.by and event.by["name"] in revoked else ""
-    return f"{_who(event.by)}{via} at {format_instant(event.at)}{voucher}{struck}"
+    note = ", then revoked" if event.by and event.by["name"] in revoked else ""
+    return f"{_who(event.by)}{via} at {format_instant(event.at)}{voucher}{note}"
 
 
 def _cell(value: object) -> str:

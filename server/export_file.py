@@ -14,8 +14,8 @@ from ..core.maintenance import export
 from ..core.maintenance.export import Admission, ExportRecord
 from ..core.model import State
 
-FORMAT = "pausemesh-export"
-VERSION = 2
+_FORMAT = "pausemesh-export"
+_VERSION = 2
 """Version 2 has the revoked people in its header. A file without any stays at 1."""
 MIB = 1024 * 1024
 LONGEST_LINE = 32 * MIB
@@ -32,14 +32,14 @@ def _line(body: object) -> bytes:
 async def lines(store: Store, counted: Callable[[], None] = lambda: None) -> AsyncIterator[bytes]:
     revoked = await people.revoked(store)
     yield _line(
-        {"format": FORMAT, **({"version": VERSION, "revoked": revoked} if revoked else {"version": 1})}
+        {"format": _FORMAT, **({"version": _VERSION, "revoked": revoked} if revoked else {"version": 1})}
     )
     count = 0
     async for record in export.records(store.log):
         yield _line(record.to_json())
         count += 1
         counted()
-    yield _line({"end": FORMAT, "continuations": count})
+    yield _line({"end": _FORMAT, "continuations": count})
 
 
 class Import:
@@ -99,27 +99,29 @@ class Import:
         for body, length in self._values(file):
             match body:
                 case {"format": "pausemesh-export", "version": int(version)} if count is None:
-                    if not 1 <= version <= VERSION:
-                        message = f"The file has format {version}, not {VERSION}. Upgrade PauseMesh."
+                    if not 1 <= version <= _VERSION:
+                        message = f"The file has format {version}, not {_VERSION}. Upgrade PauseMesh."
                         raise Refusal("UNSUPPORTED_VERSION", message)
                     self._to_revoke += _names(body.get("revoked", []))
                     count = 0
                 case _ if count is None:
-                    raise _bad("An export begins with its header. Give the output of `pausemesh export`.")
+                    raise _invalid("An export begins with its header. Give the output of `pausemesh export`.")
                 case {"format": _}:
-                    raise _bad("A header comes before the last export has ended. Export it again.")
+                    raise _invalid("A header comes before the last export has ended. Export it again.")
                 case {"end": "pausemesh-export", "continuations": int(expected)}:
                     if expected != count:
-                        raise _bad(f"The export had {expected:,}, but {count:,} are here. Export it again.")
+                        raise _invalid(
+                            f"The export had {expected:,}, but {count:,} are here. Export it again."
+                        )
                     count, ended = None, True
                 case _:
                     count += 1
                     if body is not None:
                         yield body, length
         if count is not None:
-            raise _bad("The file is cut off: its closing line is missing. Export or copy it again.")
+            raise _invalid("The file is cut off: its closing line is missing. Export or copy it again.")
         if not ended:
-            raise _bad("The file is empty. Give the output of `pausemesh export`.")
+            raise _invalid("The file is empty. Give the output of `pausemesh export`.")
 
     def _values(self, file: BinaryIO) -> Iterator[tuple[Any, int]]:
         stream: Any = file
@@ -140,7 +142,7 @@ class Import:
                         )
                     encoded = line.encode("utf-8")
                 except UnicodeError:
-                    raise _bad("It is not UTF-8. Give the export as it was written, unpacked.") from None
+                    raise _invalid("It is not UTF-8. Give the export as it was written, unpacked.") from None
                 if not line:
                     return
                 if line.strip():
@@ -150,7 +152,7 @@ class Import:
 def _names(given: Any) -> list[str]:
     names: list[Any] = cast("list[Any]", given) if isinstance(given, list) else [None]
     if not all(isinstance(each, str) and people.is_name(each) for each in names):
-        raise _bad("The header's list of revoked people is damaged. Export it again.")
+        raise _invalid("The header's list of revoked people is damaged. Export it again.")
     return names
 
 
@@ -159,9 +161,11 @@ def _parsed(line: bytes) -> Any:
         return pydantic_core.from_json(line, allow_inf_nan=False, cache_strings="keys")
     except ValueError:
         if not line.endswith(b"\n") and line.startswith(b"{"):
-            raise _bad("The file is cut off within this line. Export or copy it again.") from None
-        raise _bad("It is not one JSON value. Give the output of `pausemesh export`, unchanged.") from None
+            raise _invalid("The file is cut off within this line. Export or copy it again.") from None
+        raise _invalid(
+            "It is not one JSON value. Give the output of `pausemesh export`, unchanged."
+        ) from None
 
 
-def _bad(message: str) -> Refusal:
+def _invalid(message: str) -> Refusal:
     return Refusal("INVALID_REQUEST", message)

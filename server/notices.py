@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from ..adapters.notify.sender import NoticeSender
     from ..adapters.slack.channel import Channel
 
-LAST_TRY_SECONDS = 5.0
+_LAST_TRY_SECONDS = 5.0
 _SHORT_LIFE_SECONDS = 0.5
 _GIVEN_UP_SHOWN = timedelta(days=7)
 
@@ -59,16 +59,16 @@ def check(settings: Settings) -> None:
 
 @asynccontextmanager
 async def sending(
-    settings: Settings, service: Continuations, *, commands: bool = False, seconds: float = LAST_TRY_SECONDS
+    settings: Settings, service: Continuations, *, commands: bool = False, seconds: float = _LAST_TRY_SECONDS
 ) -> AsyncGenerator[None]:
     """Send while this lives, and for up to `seconds` as it ends. `commands` adds `on_settled` and Slack."""
-    async with _running(await _senders(settings, service, commands), 0, seconds, new_tries=True):
+    async with _run_senders(await _senders(settings, service, commands), 0, seconds, new_tries=True):
         yield
 
 
 @asynccontextmanager
 async def sending_in_passing(
-    settings: Settings, service: Continuations, owe: Callable[[float], None]
+    settings: Settings, service: Continuations, send_later: Callable[[float], None]
 ) -> AsyncGenerator[None]:
     """For a command, whose result must not wait for a destination.
 
@@ -81,7 +81,7 @@ async def sending_in_passing(
     began_at = await service.store.log.end()
     moved, ended = False, anyio.current_time()
     try:
-        async with _running(senders, _SHORT_LIFE_SECONDS, LAST_TRY_SECONDS, new_tries=False):
+        async with _run_senders(senders, _SHORT_LIFE_SECONDS, _LAST_TRY_SECONDS, new_tries=False):
             try:
                 yield
             finally:
@@ -90,7 +90,7 @@ async def sending_in_passing(
                     moved = await service.store.log.end() != began_at
     finally:
         if moved:
-            owe(LAST_TRY_SECONDS - (anyio.current_time() - ended))
+            send_later(_LAST_TRY_SECONDS - (anyio.current_time() - ended))
 
 
 async def backlog(settings: Settings, service: Continuations) -> list[Backlog]:
@@ -151,7 +151,7 @@ async def _senders(settings: Settings, service: Continuations, commands: bool) -
 
 
 @asynccontextmanager
-async def _running(
+async def _run_senders(
     senders: Sequence["NoticeSender"], delay: float, seconds: float, *, new_tries: bool
 ) -> AsyncGenerator[None]:
     if not senders:
@@ -210,7 +210,9 @@ def _destinations(settings: Settings, service: Continuations) -> list["Destinati
             name = f"notify {number} ({scheme_of(address)})"
             found.append(Destination("people", name, address, People(address, settings.public_url).deliver))
     if settings.on_settled:
-        run = partial(run_command, settings.on_settled, _environment(settings), settings.on_settled_timeout)
+        run = partial(
+            run_command, settings.on_settled, _command_environment(settings), settings.on_settled_timeout
+        )
         found.append(Destination("command", "on_settled", "\0".join(settings.on_settled), run))
     if settings.slack_channel:
         # Only `serve` posts, so no other process pays for importing the SDK.
@@ -223,7 +225,7 @@ def _destinations(settings: Settings, service: Continuations) -> list["Destinati
     return found
 
 
-def _environment(settings: Settings) -> dict[str, str]:
+def _command_environment(settings: Settings) -> dict[str, str]:
     """Ours without any setting or secret, but with what a `pausemesh` command needs to find the same file."""
     is_file = "://" not in settings.store_address
     secrets = {settings.webhook_url, settings.webhook_secret, settings.api_key, *settings.notify}

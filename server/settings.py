@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import fields
 from datetime import timedelta
 from difflib import get_close_matches
@@ -36,6 +37,13 @@ from .home import SettingsError as SettingsError
 from .home import home_path, read_config
 
 
+def _require_extra(extra: str, *modules: str) -> None:
+    with suppress(ModuleNotFoundError):  # `find_spec` raises this if a parent package is missing.
+        if all(map(find_spec, modules)):
+            return
+    raise ValueError(f"this needs an extra. Install pausemesh[{extra}]")
+
+
 def _positive_duration(given: object) -> timedelta:
     if not (duration := parse_duration(given)):
         raise ValueError("it must be above zero")
@@ -52,11 +60,11 @@ def _lower(given: object) -> object:
     return given.strip().lower() if isinstance(given, str) else given
 
 
-def _words(given: object) -> object:
+def _split_words(given: object) -> object:
     return given.replace(",", " ").split() if isinstance(given, str) else given
 
 
-def _paths(given: object) -> object:
+def _split_paths(given: object) -> object:
     if not isinstance(given, str):
         return given
     return [path for part in re.split(f"[,{os.pathsep}]", given) if (path := part.strip())]
@@ -71,13 +79,13 @@ def _expanded(given: str | Path) -> Path:
         raise ValueError("no home directory is known for its `~`. Give an absolute path") from None
 
 
-def _root(given: Path) -> Path:
+def _absolute_path(given: Path) -> Path:
     if not (root := _expanded(given)).is_absolute():
         raise ValueError("give absolute paths, since hosts start servers anywhere")
     return root
 
 
-def _under_home(given: str) -> str:
+def _relative_to_home(given: str) -> str:
     """As a path relative to the home directory, which is another on the machine that restores."""
     path, home = _expanded(given), _expanded("~")
     if path.is_relative_to(home):
@@ -94,8 +102,7 @@ def _pool_address(where: str) -> str:
         return str(folder)
     if not re.fullmatch(r"s3://[\w.-]+(/[^?#]*)?", where):
         raise ValueError("give `s3://BUCKET/PREFIX`, and the credentials in the AWS_ variables")
-    if find_spec("obstore") is None:
-        raise ValueError("this needs an extra. Install pausemesh[s3]")
+    _require_extra("s3", "obstore")
     return where
 
 
@@ -115,20 +122,14 @@ def _webhook_secret(given: str) -> str:
 def _apprise_addresses(given: object) -> object:
     from ..adapters.notify.people import split_addresses
 
-    if given and find_spec("apprise") is None:
-        raise ValueError("this needs an extra. Install pausemesh[notify]")
+    if given:
+        _require_extra("notify", "apprise")
     return split_addresses(given)
 
 
 def _telemetry(on: bool) -> bool:
-    try:
-        missing = on and not all(
-            find_spec(f"opentelemetry.{name}") for name in ("sdk", "exporter.otlp.proto.http")
-        )
-    except ModuleNotFoundError:
-        missing = True
-    if missing:
-        raise ValueError("this needs an extra. Install pausemesh[otel]")
+    if on:
+        _require_extra("otel", "opentelemetry.sdk", "opentelemetry.exporter.otlp.proto.http")
     return on
 
 
@@ -138,7 +139,7 @@ def _argument_list(given: object) -> tuple[str, ...]:
     return argument_list(given)
 
 
-def _names(given: object) -> object:
+def _split_names(given: object) -> object:
     """A group's name may hold spaces, and an address cannot."""
     if not isinstance(given, str):
         return given
@@ -146,7 +147,7 @@ def _names(given: object) -> object:
     return [name for names in parts for name in names if name]
 
 
-def _allowed(entry: str) -> str:
+def _allow_list_entry(entry: str) -> str:
     if not re.fullmatch(r"[^@*,]+|(\*|[^@*,\s]+)@[^@*,\s]+", entry := entry.strip()):
         raise ValueError("give addresses, `*@domain` or names, each by itself")
     return entry
@@ -155,20 +156,21 @@ def _allowed(entry: str) -> str:
 def _slack_token(prefix: str, given: str) -> str:
     if not re.fullmatch(f"{prefix}[!-~]+", given):
         raise ValueError(f"give the token that begins with {prefix}")
-    if find_spec("slack_sdk") is None or find_spec("aiohttp") is None:
-        raise ValueError("this needs an extra. Install pausemesh[slack]")
+    _require_extra("slack", "slack_sdk", "aiohttp")
     return given
 
 
 Trimmed = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-AllowList = Annotated[tuple[Annotated[str, AfterValidator(_allowed)], ...], BeforeValidator(_names)]
-Words = Annotated[tuple[str, ...], BeforeValidator(_words)]
+AllowList = Annotated[
+    tuple[Annotated[str, AfterValidator(_allow_list_entry)], ...], BeforeValidator(_split_names)
+]
+Words = Annotated[tuple[str, ...], BeforeValidator(_split_words)]
 """A list in `config.toml`; in a variable, separated by commas or spaces."""
 HostPattern = Annotated[str, AfterValidator(addresses.host_pattern)]
 Origin = Annotated[str, AfterValidator(addresses.whole_origin)]
 Duration = Annotated[timedelta, PlainValidator(_positive_duration)]
 _LIMITS = Limits()
-_NEEDS = {
+_REQUIRES = {
     "oidc_client_id": ("oidc_issuer", "public_url"),
     "oidc_approvers": ("oidc_client_id",),
     "oidc_agents": ("oidc_issuer", "public_url"),
@@ -195,13 +197,13 @@ class Settings(BaseSettings):
     allow_plain_http: bool = False
     retry_for: Annotated[timedelta, PlainValidator(parse_duration)] = timedelta(seconds=15)
     retention: Duration = timedelta(days=90)
-    policy: Annotated[Path, AfterValidator(_root)] | None = None
+    policy: Annotated[Path, AfterValidator(_absolute_path)] | None = None
 
     open_browser: bool = True
     url_hosts: Words = ()
     public_url: Annotated[str, AfterValidator(addresses.base_url)] | None = None
-    allowed_hosts: Annotated[tuple[HostPattern, ...], BeforeValidator(_words)] = ()
-    cors_origins: Annotated[tuple[Origin, ...], BeforeValidator(_words)] = ()
+    allowed_hosts: Annotated[tuple[HostPattern, ...], BeforeValidator(_split_words)] = ()
+    cors_origins: Annotated[tuple[Origin, ...], BeforeValidator(_split_words)] = ()
     max_failed_sign_ins: PositiveInt = 20
 
     oidc_issuer: Annotated[str, AfterValidator(addresses.secure_url)] | None = None
@@ -230,10 +232,10 @@ class Settings(BaseSettings):
     on_settled_timeout: Duration = timedelta(minutes=5)
 
     workspace_roots: Annotated[
-        tuple[Annotated[Path, AfterValidator(_root)], ...], BeforeValidator(_paths)
+        tuple[Annotated[Path, AfterValidator(_absolute_path)], ...], BeforeValidator(_split_paths)
     ] = ()
     snapshot_home: Annotated[
-        tuple[Annotated[str, AfterValidator(_under_home)], ...], BeforeValidator(_paths)
+        tuple[Annotated[str, AfterValidator(_relative_to_home)], ...], BeforeValidator(_split_paths)
     ] = ()
     snapshots: Annotated[str, AfterValidator(_pool_address)] | None = None
     max_file_bytes: PositiveInt = 10 * 2**20
@@ -311,7 +313,7 @@ def load_settings(**flags: Any) -> Settings:
     flags = {name: value for name, value in flags.items() if value is not None}
     home = find_home(flags.pop("home", None))
     file = home / "config.toml"
-    written = {k: v for k, v in _read(file).items() if not os.environ.get(PREFIX + k.upper())}
+    written = {k: v for k, v in _read_known_settings(file).items() if not os.environ.get(PREFIX + k.upper())}
     try:
         settings = Settings(**(written | flags), home=home)
     except ValidationError as error:
@@ -329,13 +331,13 @@ def load_settings(**flags: Any) -> Settings:
             f"{PREFIX}WEBHOOK_SECRET: a webhook is always signed. "
             "Set it to `whsec_` and then the output of `openssl rand -base64 32`."
         )
-    for name, others in _NEEDS.items():
+    for name, others in _REQUIRES.items():
         if getattr(settings, name) and (missing := [each for each in others if not getattr(settings, each)]):
             raise SettingsError(f"`{name}` needs `{missing[0]}`. Set that too, in {file} or as a variable.")
     return settings
 
 
-def _read(file: Path) -> dict[str, Any]:
+def _read_known_settings(file: Path) -> dict[str, Any]:
     written = read_config(str(file))
     known = [name for name in Settings.model_fields if name != "home"]
     for name in written:

@@ -82,26 +82,19 @@ def _service_class(settings: Settings) -> Callable[..., Continuations]:
 
 
 async def keep_sweeping(service: Continuations) -> None:
-    """Commit deadlines as they pass, and keep any gauges fresh, until cancelled."""
-    # Asked by name, since to import the class would load OpenTelemetry for everyone.
-    if (keep_measuring := getattr(service, "keep_measuring", None)) is None:
-        await _sweep(service)
-        return
+    """Commit deadlines as they pass, and keep any gauges of `service` up to date, until cancelled."""
     async with anyio.create_task_group() as group:
-        group.start_soon(keep_measuring)
-        await _sweep(service)
-
-
-async def _sweep(service: Continuations) -> None:
-    """A store that is unavailable is tried again."""
-    failing = False
-    while True:
-        try:
-            await service.sweep()
-            await service.store.records.purge()
-            failing = False
-        except Refusal as refusal:
-            if not failing:
-                logger.warning("the sweep failed", extra={"facts": {"code": refusal.code}})
-            failing = True
-        await anyio.sleep(_SWEEP_SECONDS)
+        # Looked up by name, because importing `TracedContinuations` would load OpenTelemetry for everyone.
+        if keep_measuring := getattr(service, "keep_measuring", None):
+            group.start_soon(keep_measuring)
+        failing = False
+        while True:
+            try:
+                await service.sweep()
+                await service.store.records.purge()
+                failing = False
+            except Refusal as refusal:
+                if not failing:
+                    logger.warning("the sweep failed", extra={"facts": {"code": refusal.code}})
+                failing = True
+            await anyio.sleep(_SWEEP_SECONDS)

@@ -1,6 +1,6 @@
 """PauseMesh over HTTP."""
 
 from ..settings import load_settings
-from .app import App, create_app
+from .app import create_app
 
-__all__ = ["App", "create_app", "load_settings"]
+__all__ = ["create_app", "load_settings"]

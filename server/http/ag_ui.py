@@ -21,8 +21,8 @@ from ...core import Continuation, Continuations, Limits, Refusal, listing, value
 from ...core.limits import check_json
 from ...core.text import shorten
 from ..turns import Turn
-from ..web.problems import STATUS, error_response, retry_after
-from ..web.runtime import Runtime
+from ..web.problems import Rejection, retry_after
+from ..web.runtime import Runtime, media_type_of
 
 RECEIPTS = "ag-ui-receipts"
 
@@ -31,9 +31,8 @@ _ENVELOPE_DEPTH = 3
 # A run issues no more interrupts than one request can answer, at about this many bytes each.
 _ENTRY_BYTES = 256
 _MOST_INTERRUPTS = 250
-_HEADERS = {"Cache-Control": "no-store"}
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 Json = dict[str, Any]
 
@@ -51,30 +50,23 @@ class _Run:
 async def mount_surface(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
     async def run_agent(request: Request) -> Response:
         service = runtime.service_for(request.scope, "ag-ui")
-        if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-            return _rejected(Refusal("INVALID_REQUEST", "Send the run's input as application/json."), 415)
-        try:
-            run = await service.run_in_thread(partial(_parse, await request.body(), service.limits))
-        except Refusal as refusal:
-            return _rejected(refusal, STATUS[refusal.code])
+        # The specification wants an HTTP error, not a stream, for whatever is refused before the run starts.
+        if media_type_of(request) != "application/json":
+            raise Rejection(415, "INVALID_REQUEST", "Send the run's input as application/json.")
+        run = await service.run_in_thread(partial(_parse, await request.body(), service.limits))
         events = [ag_ui.run_started(run.binding, run.parent_run_id)]
-        headers = _HEADERS
+        headers = None
         try:
-            events += await _carry_out(run, service, runtime.settings.url_hosts)
+            events += await _execute(run, service, runtime.settings.url_hosts)
         except Refusal as refusal:
-            _log.debug("An AG-UI run was refused: %s", refusal.code)
+            logger.debug("An AG-UI run was refused: %s", refusal.code)
             events.append(ag_ui.run_error(refusal))
-            headers = _HEADERS | retry_after(refusal)
+            headers = retry_after(refusal)
         # A run waits for nobody, so it is sent whole, after its commits. Clients cannot read CRLF.
         stream = b"".join(b"data: " + values.encode(event) + b"\n\n" for event in events)
         return Response(stream, media_type="text/event-stream", headers=headers)
 
     yield [Route(path, run_agent, methods=["POST"]) for path in ("/ag-ui", "/ag-ui/")]
-
-
-def _rejected(refusal: Refusal, status: int) -> Response:
-    """Before a run starts, the specification asks for an HTTP error and no stream."""
-    return error_response(ag_ui.run_error(refusal), status, "application/json", None)
 
 
 def _parse(raw: bytes, limits: Limits) -> _Run:
@@ -114,8 +106,8 @@ def _is_parts_for_text(where: tuple[int | str, ...], body: Json) -> bool:
             return False
 
 
-async def _carry_out(run: _Run, service: Continuations, url_hosts: Collection[str]) -> list[Json]:
-    batch = await _apply(run, service) if run.resume else {}
+async def _execute(run: _Run, service: Continuations, url_hosts: Collection[str]) -> list[Json]:
+    batch = await _apply_batch(run, service) if run.resume else {}
     pending = await _pending(run.binding.thread_id, service)
     if pending:
         receipt = ag_ui.receipt_for(pending, run.binding, service.caller.name)
@@ -129,19 +121,19 @@ async def _carry_out(run: _Run, service: Continuations, url_hosts: Collection[st
     ]
 
 
-async def _apply(run: _Run, service: Continuations) -> dict[str, Continuation | None]:
+async def _apply_batch(run: _Run, service: Continuations) -> dict[str, Continuation | None]:
     """Commit the batch, and give what stands for each of its members."""
     caller = service.caller.name
     ids: list[str] = [entry["interruptId"] for entry in run.resume]
     record = await service.store.records.get(RECEIPTS, ag_ui.receipt_name(caller, run.binding.thread_id, ids))
     receipt = None if record is None else ag_ui.InterruptReceipt.from_json(record.value)
-    views = await _still_kept(receipt.ids if receipt else (), service)
+    views = await _existing_views(receipt.ids if receipt else (), service)
     changes = ag_ui.check_batch(receipt, run.resume, views.values(), run.binding, caller, service.limits)
     views |= {view.id: view for view in await service.settle(changes)}
     return {id: views.get(id) for id in ids}
 
 
-async def _still_kept(ids: Iterable[str], service: Continuations) -> dict[str, Continuation]:
+async def _existing_views(ids: Iterable[str], service: Continuations) -> dict[str, Continuation]:
     views: dict[str, Continuation] = {}
     for id in ids:
         try:

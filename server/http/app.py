@@ -36,40 +36,10 @@ Probe = Callable[[], Awaitable[bool | None] | bool | None]
 _READY_SECONDS = 2.0
 
 Opener = Callable[[Runtime], AbstractAsyncContextManager[Sequence[BaseRoute]]]
-_ELSEWHERE = Paths(r".*", "open")
+_UNKNOWN_PATH = Paths(r".*", "open")
 _NOT_RUNNING = (
     "PauseMesh is not running. If it is mounted, enter its `lifespan()` from the app that mounts it."
 )
-
-
-def health_routes(runtime: Runtime | None, probe: Probe | None) -> list[Route]:
-    async def healthz(request: Request) -> Response:
-        return JSONResponse({"status": "ok"})
-
-    async def readyz(request: Request) -> Response:
-        if runtime is not None and await _is_ready(runtime, probe):
-            return JSONResponse({"status": "ready"})
-        return problem(Refusal("STORE_UNAVAILABLE", "The server is not ready. Try again shortly."))
-
-    return [Route("/healthz", healthz), Route("/readyz", readyz)]
-
-
-async def _is_ready(runtime: Runtime, probe: Probe | None) -> bool:
-    try:
-        with anyio.fail_after(_READY_SECONDS):
-            await runtime.service.store.check()
-            return (probe is None or await _passes(probe)) and not runtime.shutdown.has_begun
-    except Exception as error:
-        logger.warning("the readiness check failed", exc_info=error)
-        return False
-
-
-async def _passes(probe: Probe) -> bool:
-    # A plain function may block. An async one only makes its coroutine there.
-    verdict = await anyio.to_thread.run_sync(probe, abandon_on_cancel=True)
-    if inspect.isawaitable(verdict):
-        verdict = await verdict
-    return verdict is None or bool(verdict)
 
 
 @dataclass(frozen=True)
@@ -85,6 +55,12 @@ class Surface:
     @property
     def installed(self) -> bool:
         return all(find_spec(name) for name in self.needs)
+
+    def paths_for(self, method: str, path: str) -> Paths | None:
+        for paths in self.paths:
+            if paths.method in (None, method) and re.fullmatch(paths.path, path, re.DOTALL):
+                return paths
+        return None
 
     def opener(self) -> Opener:
         return import_module(self.module, __package__).mount_surface
@@ -115,14 +91,7 @@ SURFACES: Mapping[str, Surface] = {
 }
 
 
-def paths_for(surface: Surface, method: str, path: str) -> Paths | None:
-    for paths in surface.paths:
-        if paths.method in (None, method) and re.fullmatch(paths.path, path, re.DOTALL):
-            return paths
-    return None
-
-
-_HEALTH = Surface(".health", [Paths(f"/healthz|/readyz|{re.escape(oidc.METADATA)}", "open")])
+_HEALTH = Surface("", [Paths(f"/healthz|/readyz|{re.escape(oidc.METADATA)}", "open")])
 
 
 class App:
@@ -134,27 +103,27 @@ class App:
         service: Continuations | None,
         ready: Probe | None,
         no_auth: bool,
-        doors: Iterable[Surface],
-        notices: bool = True,
+        surfaces: Sequence[Surface],
+        notices: bool,
     ) -> None:
         self.settings = settings
         self._service = service
         self._ready = ready
         self._no_auth = no_auth
         self._notices = notices
-        self._surfaces = tuple(doors)
+        self._surfaces = surfaces
         self._prefix = unquote(urlsplit(settings.public_url or "").path)
         self._runtime: Runtime | None = None
-        self._running: Continuations | None = None
-        self._behind = self._while_closed()
+        self._running_service: Continuations | None = None
+        self._routers = self._routers_while_stopped()
         self._middleware = Middleware(settings, self._find_target)
 
     @property
     def service(self) -> Continuations:
         """The service behind the surfaces, while the app is running."""
-        if self._running is None:
+        if self._running_service is None:
             raise RuntimeError(_NOT_RUNNING)
-        return self._running
+        return self._running_service
 
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncGenerator[None]:
@@ -173,24 +142,28 @@ class App:
             runtime = Runtime(
                 self.settings, shared, self._no_auth, authenticator=authenticator, sign_on=sign_on
             )
-            behind = [(_HEALTH, self._health(runtime))]
+            routers = [(_HEALTH, self._health_router())]
             for surface in self._surfaces:
                 if surface.installed:
                     routes = await stack.enter_async_context(surface.opener()(runtime))
-                    behind.append((surface, Router(routes, redirect_slashes=False)))
+                    routers.append((surface, Router(routes, redirect_slashes=False)))
                 else:
                     message = f"This path needs an extra. On the server, install pausemesh[{surface.extra}]."
-                    behind.append((surface, _refusing(501, message)))
+                    routers.append((surface, _app_that_refuses(501, message)))
             group = await stack.enter_async_context(anyio.create_task_group())
             group.start_soon(keep_sweeping, service)
             if self._notices and (slack := slack_channel(self.settings, shared)):
                 group.start_soon(slack.take_clicks)
-            self._runtime, self._running, self._behind = runtime, service, behind
+            self._runtime, self._running_service, self._routers = runtime, service, routers
             try:
                 yield
             finally:
                 self.stop()
-                self._runtime, self._running, self._behind = None, None, self._while_closed()
+                self._runtime, self._running_service, self._routers = (
+                    None,
+                    None,
+                    self._routers_while_stopped(),
+                )
                 group.cancel_scope.cancel()
 
     def stop(self) -> None:
@@ -219,7 +192,7 @@ class App:
         path: str = scope["path"]
         # The prefix may itself be the name of a surface, such as /inbox.
         stripped = not path.startswith(self._prefix + "/") or any(
-            paths_for(surface, scope["method"], path) for surface, _ in self._behind
+            surface.paths_for(scope["method"], path) for surface, _ in self._routers
         )
         return {"root_path": self._prefix, "path": self._prefix + path if stripped else path}
 
@@ -227,28 +200,28 @@ class App:
         path, root = scope["path"], scope.get("root_path", "")
         if path.startswith(root + "/"):
             path = path.removeprefix(root)
-        for surface, app in self._behind:
-            if paths := paths_for(surface, scope["method"], path):
+        for surface, app in self._routers:
+            if paths := surface.paths_for(scope["method"], path):
                 return Target(paths, app, self._runtime)
-        return Target(_ELSEWHERE, Router(redirect_slashes=False), None)
+        return Target(_UNKNOWN_PATH, Router(redirect_slashes=False), None)
 
-    def _health(self, runtime: Runtime | None) -> ASGIApp:
-        return Router(
-            [*health_routes(runtime, self._ready), *oidc.routes(self.settings)], redirect_slashes=False
-        )
+    def _health_router(self) -> ASGIApp:
+        routes = [Route("/healthz", self._healthz), Route("/readyz", self._readyz)]
+        return Router([*routes, *oidc.routes(self.settings)], redirect_slashes=False)
 
-    def _while_closed(self) -> list[tuple[Surface, ASGIApp]]:
+    async def _healthz(self, request: Request) -> Response:
+        return JSONResponse({"status": "ok"})
+
+    async def _readyz(self, request: Request) -> Response:
+        if self._runtime is not None and await _is_ready(self._runtime, self._ready):
+            return JSONResponse({"status": "ready"})
+        return problem(Refusal("STORE_UNAVAILABLE", "The server is not ready. Try again shortly."))
+
+    def _routers_while_stopped(self) -> list[tuple[Surface, ASGIApp]]:
         return [
-            (_HEALTH, self._health(None)),
-            *((surface, _refusing(503, _NOT_RUNNING)) for surface in self._surfaces),
+            (_HEALTH, self._health_router()),
+            *((surface, _app_that_refuses(503, _NOT_RUNNING)) for surface in self._surfaces),
         ]
-
-
-def _refusing(status: int, message: str) -> ASGIApp:
-    async def refuse(scope: Scope, receive: Receive, send: Send) -> None:
-        raise Rejection(status, "STORE_UNAVAILABLE" if status == 503 else "INVALID_REQUEST", message)
-
-    return refuse
 
 
 def create_app(
@@ -275,3 +248,28 @@ def create_app(
     return App(
         settings or load_settings(), service, ready, no_auth, [SURFACES[name] for name in names], notices
     )
+
+
+def _app_that_refuses(status: int, message: str) -> ASGIApp:
+    async def refuse(scope: Scope, receive: Receive, send: Send) -> None:
+        raise Rejection(status, "STORE_UNAVAILABLE" if status == 503 else "INVALID_REQUEST", message)
+
+    return refuse
+
+
+async def _is_ready(runtime: Runtime, probe: Probe | None) -> bool:
+    try:
+        with anyio.fail_after(_READY_SECONDS):
+            await runtime.service.store.check()
+            return (probe is None or await _probe_passes(probe)) and not runtime.shutdown.has_begun
+    except Exception as error:
+        logger.warning("the readiness check failed", exc_info=error)
+        return False
+
+
+async def _probe_passes(probe: Probe) -> bool:
+    # A plain function may block. An async one only makes its coroutine there.
+    verdict = await anyio.to_thread.run_sync(probe, abandon_on_cancel=True)
+    if inspect.isawaitable(verdict):
+        verdict = await verdict
+    return verdict is None or bool(verdict)

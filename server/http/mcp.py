@@ -27,16 +27,16 @@ from ...core import Caller, values
 from ..mcp.app import build_server, client_name
 from ..mcp.calls import Context
 from ..turns import Turn
-from ..web.runtime import CALLER, Runtime, Shutdown
+from ..web.runtime import CALLER, Runtime, Shutdown, media_type_of
 
-_TAKEN = "pausemesh.mcp_results"
+_EXTRACTED = "pausemesh.mcp_results"
 _LARGE = 256 * 1024
 _PARTS = ("content", "contents", "structuredContent")
 
 
 _METHODS = ("GET", "POST", "DELETE")
 # The middleware holds bodies to the limit. The SDK's own, which answers in plain text, must never come first.
-_BEYOND_THE_GATE = 16
+_SDK_BODY_LIMIT_FACTOR = 16
 # Long enough for a call that waits on nobody to finish. A commit that takes longer is shielded anyway.
 _GRACE_SECONDS = 1.0
 _STOPPING = (
@@ -45,49 +45,15 @@ _STOPPING = (
 )
 
 
-async def take_out(ctx: Context, call_next: CallNext) -> HandlerResult:
-    result = await call_next(ctx)
-    if isinstance(result, dict) and _is_large(result):
-        taken: dict[bytes, bytes] = cast("Request", ctx.request).scope[_TAKEN]
-        ours = Turn()
-        for name in result.keys() & _PARTS:
-            mark = secrets.token_hex(16)
-            taken[f'"{mark}"'.encode()] = await ours.after(values.encode, result[name])
-            result[name] = mark
-    return result
-
-
-def putting_back(scope: Scope, send: Send) -> Send:
-    """The `send` for a request with this scope."""
-    taken = scope[_TAKEN] = dict[bytes, bytes]()
-
-    async def send_whole(message: Message) -> None:
-        if taken and message["type"] == "http.response.start":
-            message["headers"] = [each for each in message["headers"] if each[0] != b"content-length"]
-        elif taken:
-            for mark in [mark for mark in taken if mark in message.get("body", b"")]:
-                message["body"] = message["body"].replace(mark, taken.pop(mark), 1)
-        await send(message)
-
-    return send_whole
-
-
-def _is_large(result: dict[str, Any]) -> bool:
-    """Its text has all that its structure has."""
-    return any(
-        len(part.get("text", "")) > _LARGE for part in result.get("content") or result.get("contents") or ()
-    )
-
-
 @asynccontextmanager
 async def mount_surface(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
-    server = await build_server(runtime.service, _caller_of, runtime.settings, partial(_Inbox, runtime))
-    server.middleware[:0] = [take_out, partial(_end_at_shutdown, runtime.shutdown)]
+    server = await build_server(runtime.service, _caller_of, runtime.settings, partial(_HostedInbox, runtime))
+    server.middleware[:0] = [_extract_large_parts, partial(_end_at_shutdown, runtime.shutdown)]
     server.add_request_handler("prompts/list", types.PaginatedRequestParams, _list_prompts)
     # Not stateless and not plain JSON, since either would take forms away from the older revisions.
     # No security settings, since the middleware has checked Host and Origin.
     sessions = StreamableHTTPSessionManager(
-        server, max_request_body_size=_BEYOND_THE_GATE * runtime.settings.max_request_bytes
+        server, max_request_body_size=_SDK_BODY_LIMIT_FACTOR * runtime.settings.max_request_bytes
     )
     async with sessions.run():
         endpoint = _Endpoint(runtime, sessions)
@@ -100,7 +66,7 @@ def _caller_of(context: Context) -> Caller:
 
 
 @dataclass(frozen=True)
-class _Inbox:
+class _HostedInbox:
     """This server's own. Its browser is not the caller's, so nothing is opened here."""
 
     runtime: Runtime
@@ -144,23 +110,23 @@ class _Endpoint:
     sessions: StreamableHTTPSessionManager
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if refusal := _refusal(Request(scope)):
+        if refusal := _check_request(Request(scope)):
             return await refusal(scope, receive, send)
         scope = {**scope, "user": _session_owner(scope[CALLER])}
-        serve = self._stream_notices if scope["method"] == "GET" else self.sessions.handle_request
-        return await serve(scope, receive, putting_back(scope, send))
+        serve = self._stream_notifications if scope["method"] == "GET" else self.sessions.handle_request
+        return await serve(scope, receive, _reinserting_large_parts(scope, send))
 
-    async def _stream_notices(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _stream_notifications(self, scope: Scope, receive: Receive, send: Send) -> None:
         """A session's own stream belongs to no call, so nothing else would end it or count it as open."""
         last: Message | None = None
 
-        async def noting(message: Message) -> None:
+        async def send_and_remember(message: Message) -> None:
             nonlocal last
             await send(message)
             last = message
 
         with self.runtime.service_for(scope, None).watch(""), self.runtime.shutdown.interruptible():
-            return await self.sessions.handle_request(scope, receive, noting)
+            return await self.sessions.handle_request(scope, receive, send_and_remember)
         if last is None:
             await _error(503, _STOPPING, types.INTERNAL_ERROR)(scope, receive, send)
         elif last["type"] == "http.response.start" or last.get("more_body"):
@@ -177,7 +143,7 @@ def _session_owner(caller: Caller) -> AuthenticatedUser:
     return AuthenticatedUser(AccessToken(token="", client_id=caller.name, subject=caller.role, scopes=[]))
 
 
-def _refusal(request: Request) -> Response | None:
+def _check_request(request: Request) -> Response | None:
     """What the SDK would refuse in plain text, or with no word of why."""
     if request.method not in _METHODS:
         response = _error(405, "Send MCP messages with POST.")
@@ -185,7 +151,7 @@ def _refusal(request: Request) -> Response | None:
         return response
     if request.method != "POST":
         return None
-    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+    if media_type_of(request) != "application/json":
         return _error(415, "The body must be JSON. Send Content-Type: application/json.")
     if not all(check_accept_headers(request)):
         return _error(406, "A reply may be a stream. Send Accept: application/json, text/event-stream.")
@@ -194,3 +160,39 @@ def _refusal(request: Request) -> Response | None:
 
 def _error(status: int, message: str, code: int = types.INVALID_REQUEST) -> Response:
     return JSONResponse({"jsonrpc": "2.0", "id": None, "error": {"code": code, "message": message}}, status)
+
+
+async def _extract_large_parts(ctx: Context, call_next: CallNext) -> HandlerResult:
+    result = await call_next(ctx)
+    if isinstance(result, dict) and _is_large(result):
+        extracted: dict[bytes, bytes] = cast("Request", ctx.request).scope[_EXTRACTED]
+        turn = Turn()
+        for name in result.keys() & _PARTS:
+            placeholder = secrets.token_hex(16)
+            extracted[f'"{placeholder}"'.encode()] = await turn.after(values.encode, result[name])
+            result[name] = placeholder
+    return result
+
+
+def _reinserting_large_parts(scope: Scope, send: Send) -> Send:
+    """The `send` for a request with this scope."""
+    extracted = scope[_EXTRACTED] = dict[bytes, bytes]()
+
+    async def send_whole(message: Message) -> None:
+        if extracted and message["type"] == "http.response.start":
+            message["headers"] = [each for each in message["headers"] if each[0] != b"content-length"]
+        elif extracted:
+            for placeholder in [
+                placeholder for placeholder in extracted if placeholder in message.get("body", b"")
+            ]:
+                message["body"] = message["body"].replace(placeholder, extracted.pop(placeholder), 1)
+        await send(message)
+
+    return send_whole
+
+
+def _is_large(result: dict[str, Any]) -> bool:
+    """Its text has all that its structure has."""
+    return any(
+        len(part.get("text", "")) > _LARGE for part in result.get("content") or result.get("contents") or ()
+    )

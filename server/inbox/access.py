@@ -46,10 +46,6 @@ class Visitor:
     async def is_still_signed_in(self) -> bool:
         return self.identity is None or await self.identity.stands()
 
-    @property
-    def name(self) -> str:
-        return self.caller.name
-
 
 @dataclass(frozen=True, slots=True)
 class Seal:
@@ -57,59 +53,60 @@ class Seal:
 
     secret: str = field(repr=False)
 
-    def on(self, *parts: str) -> str:
+    def sign(self, *parts: str) -> str:
         message = "\n".join(parts).encode("utf-8", "replace")
         return hmac.new(self.secret.encode("ascii"), message, "sha256").hexdigest()
 
     @property
     def cookie(self) -> str:
         """Cookies ignore ports, so under one name two stores on a host would sign each other out."""
-        return f"pausemesh-{self.on('cookie')[:12]}"
+        return f"pausemesh-{self.sign('cookie')[:12]}"
+
+    @property
+    def form_cookie(self) -> str:
+        """The name of the cookie that ties a form to its browser before anyone has signed in."""
+        return f"{self.cookie}-form"
 
 
-async def seal_of(store: Store) -> Seal:
+async def load_seal(store: Store) -> Seal:
     return Seal(await sealing_key(store.records, "inbox", "seal"))
 
 
-async def visitor(runtime: Runtime, request: Request) -> Visitor | None:
+async def find_visitor(runtime: Runtime, request: Request) -> Visitor | None:
     if runtime.no_auth and request.client and not is_loopback(request.client.host):
         raise Refusal("NOT_ALLOWED", "Without keys, only loopback is served. Use keys.")
     try:
-        seal = await seal_of(runtime.service.store)
+        seal = await load_seal(runtime.service.store)
         if runtime.no_auth:
-            return Visitor(runtime, Caller(LOCAL, "unchecked", "inbox"), seal.on("no-auth"))
+            return Visitor(runtime, Caller(LOCAL, "unchecked", "inbox"), seal.sign("no-auth"))
         secret = request.cookies.get(seal.cookie)
         found = await runtime.authenticator.signed_in(runtime.service.store, secret) if secret else None
     except Refusal:
         raise store_is_unavailable() from None
-    return Visitor(runtime, found.caller, seal.on("signed-in", secret), found) if found and secret else None
+    return Visitor(runtime, found.caller, seal.sign("signed-in", secret), found) if found and secret else None
 
 
-def to_sign_in(request: Request) -> Response:
-    back = this_page(request)
+def redirect_to_sign_in(request: Request) -> Response:
+    back = return_path_of(request)
     return RedirectResponse(
         f"{base_of(request)}/sign-in{'?' + urlencode({'next': back}) if back else ''}", 303
     )
 
 
-def this_page(request: Request) -> str:
+def return_path_of(request: Request) -> str:
     """To come back to after signing in. A form is sent to the address of its page."""
     path = request.scope["path"].rpartition("/inbox")[2].rstrip("/")
     query = urlencode(request.query_params.multi_items())
-    return way_back(f"{path}?{query}") or way_back(path)
+    return safe_return_path(f"{path}?{query}") or safe_return_path(path)
 
 
-def way_back(given: object) -> str:
+def safe_return_path(given: object) -> str:
     """A path to append to the inbox's own. Whatever could lead anywhere else is the empty one."""
     return given if isinstance(given, str) and _RETURN.fullmatch(given) else ""
 
 
-async def checked_form(request: Request, visitor: Visitor) -> FormData:
-    return await form_with(request, visitor.csrf)
-
-
-async def form_with(request: Request, csrf: str | None) -> FormData:
-    if csrf and (form := await _own_form(request)):
+async def checked_form(request: Request, csrf: str | None) -> FormData:
+    if csrf and (form := await _same_origin_form(request)):
         given = form.get("csrf")
         if isinstance(given, str) and given.isascii() and hmac.compare_digest(given, csrf):
             return form
@@ -121,12 +118,12 @@ async def form_with(request: Request, csrf: str | None) -> FormData:
 
 async def typed_texts(request: Request) -> list[tuple[str, str]]:
     """Of a form that could not be taken, for its sender to copy. A short number may be an option's."""
-    found = (await _own_form(request)).multi_items() if request.method == "POST" else []
+    found = (await _same_origin_form(request)).multi_items() if request.method == "POST" else []
     texts = (str(text).strip() for name, text in found if _TYPED.fullmatch(name))
     return [("", text) for text in texts if not re.fullmatch(r"\d{0,2}( \d{1,2})*", text)]
 
 
-async def _own_form(request: Request) -> FormData:
+async def _same_origin_form(request: Request) -> FormData:
     # Another port of this host is `same-site`, and gets our cookies sent.
     if request.headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
         return FormData()

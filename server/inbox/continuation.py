@@ -39,9 +39,9 @@ async def page(
 ) -> Response:
     """`form` is what was sent and not carried out. It is shown again as it was typed."""
     service = visitor.service
-    given, filter = request.query_params, overview.filter_of(request, service)
+    given, filter = request.query_params, overview.Filter.of(request, service)
     # One read gives both, so the timeline and the buttons can never be of different moments.
-    state, events = await _read(service, request.path_params["id"])
+    state, events = await _read_history(service, request.path_params["id"])
     permission, limit = service.permission(state), service.limits.max_request_bytes
     fields = arguments = as_json = None
     if state.kind == "input" and (form or state.stage == "pending"):
@@ -58,7 +58,7 @@ async def page(
     if "after" in given:
         with suppress(Refusal):
             decided = await service.get(given["after"])
-    return await pages.render_long(
+    return await pages.render_in_thread(
         request,
         "continuation.html",
         status,
@@ -105,7 +105,7 @@ def _unsent(
             yield label, text
 
 
-async def _read(service: Continuations, id: str) -> tuple[State, list[Event]]:
+async def _read_history(service: Continuations, id: str) -> tuple[State, list[Event]]:
     """Only the latest reports and steers keep their content, since a history may be larger than memory."""
     state: State | None = None
     events: list[Event] = []

@@ -28,7 +28,7 @@ _TOO_LATE: Mapping[str, str] = {
 
 
 async def submit(request: Request, visitor: access.Visitor) -> Response:
-    form = await access.checked_form(request, visitor)
+    form = await access.checked_form(request, visitor.csrf)
     service = visitor.service
     view = await service.get(request.path_params["id"])
     reading = Reading()
@@ -48,7 +48,7 @@ async def submit(request: Request, visitor: access.Visitor) -> Response:
             return await again(200, {})
         return await again(422, _other_problems(view, given, reading) | reading.errors)
     goes_ahead = operation == "resume" and text_in(form, "do") != "deny"
-    if goes_ahead and await workspace.has_moved(service, view, text_in(form, "drift")):
+    if goes_ahead and await workspace.has_unseen_drift(service, view, text_in(form, "drift")):
         return await again(409, {}, "Its files changed while the page was open. Look again, then decide.")
     # The same press of the same page is the same request, however often it arrives.
     key = values.digest([once, given]) if (once := text_in(form, "once")) else None
@@ -63,7 +63,7 @@ async def submit(request: Request, visitor: access.Visitor) -> Response:
         if refusal.fields and "" in reading.places:
             return await again(422, forms.beside_fields(refusal.fields, reading.places))
         return await again(STATUS[refusal.code], {}, _TOO_LATE.get(refusal.code, refusal.message))
-    filter, target = overview.filter_of(request, service), None
+    filter, target = overview.Filter.of(request, service), None
     if operation in ("resume", "cancel"):
         ids = [each.id for each in (await overview.read_sections(service, filter, "pending"))[0].states]
         target = then if (then := text_in(form, "then")) in ids else next(iter(ids), None)

@@ -4,8 +4,6 @@ import asyncio
 import math
 import socket
 import time
-from collections.abc import AsyncGenerator
-from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Self
 from urllib.parse import urlencode
 
@@ -50,6 +48,14 @@ class LocalInbox:
                 if self._server is not None:
                     await self._server[1]
 
+    @property
+    def can_open(self) -> bool:
+        return browser.can_open(self._settings)
+
+    @property
+    def url(self) -> str | None:
+        return self._service.inbox_url
+
     async def link(self, id: str) -> str:
         """The page's plain URL, which signs nobody in. OSError if no loopback port can be had."""
         return f"{self._settings.public_url or await self.start()}/inbox/{id}"
@@ -67,24 +73,18 @@ class LocalInbox:
                 from ..web.listening import bind, url_of
 
                 listener, ready = bind("127.0.0.1", port), anyio.Event()
+                # It gets its own task, because the server outlives the call that needs it.
                 url, task = url_of(listener), asyncio.create_task(self._serve(listener, ready))
                 task.add_done_callback(lambda _: ready.set())
                 with anyio.CancelScope(shield=True):
                     await ready.wait()
                 if task.done():
+                    listener.close()
                     task.result()
                 self._server = url, task
             return self._server[0]
 
     async def _serve(self, listener: socket.socket, ready: anyio.Event) -> None:
-        # A task of its own, since the call that needs the server ends long before it does.
-        with listener:
-            async with self._listening(listener):
-                ready.set()
-                await self._closing.wait()
-
-    @asynccontextmanager
-    async def _listening(self, listener: socket.socket) -> AsyncGenerator[None]:
         """Only the inbox. A whole app would also sweep and send, which our process sees to."""
         from starlette.routing import Router
 
@@ -96,7 +96,7 @@ class LocalInbox:
 
         settings = self._settings.model_copy(update={"public_url": None, "allowed_hosts": ()})
         runtime = Runtime(settings, self._service)
-        opener = {OPENER: self._on_button} if browser.can_open(settings) else {}
+        opener = {OPENER: self._on_button} if self.can_open else {}
         async with mount_surface(runtime) as routes:
             target = Target(Paths(".*", "own"), Router(routes, redirect_slashes=False), runtime)
             middleware = Middleware(settings, lambda _: target)
@@ -105,10 +105,11 @@ class LocalInbox:
                 await middleware({**scope, "app": app, **opener}, receive, send)
 
             async with listening(app, listener, runtime.shutdown.begin):
-                yield
+                ready.set()
+                await self._closing.wait()
 
     async def _open(self, path: str) -> bool:
-        if not browser.can_open(self._settings):
+        if not self.can_open:
             return False
         try:
             url = await self.start()

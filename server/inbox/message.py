@@ -22,7 +22,7 @@ class RenderedMessage(NamedTuple):
     """Then the page also offers it as it was written."""
 
 
-def drawn(written: str) -> RenderedMessage:
+def render_message(written: str) -> RenderedMessage:
     text = written.replace("\r\n", "\n")
     if len(text) <= _LONGEST:
         # Before parsing, which would take a lone CR for a line break. Its `<U+…>` is no HTML tag.

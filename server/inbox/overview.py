@@ -21,11 +21,17 @@ from . import access, pages
 from .access import Visitor
 from .forms import text_in
 
+_PAGE_ROWS = 100
+_MOST_COUNTED = 1000
+_READ_WHOLE = 200
+_MOST_BYTES = 4 * listing.PAGE_SIZE
+_MOST_WORDS = 8
 _MOST_THREADS = 30
 _OUTCOMES = ("denied", "cancelled", "questions", "late")
+_NO_SUCH_PAGE = "This is not a page of the list. Start again from the inbox."
 
 
-class Section(NamedTuple):
+class _Section(NamedTuple):
     title: str
     stages: frozenset[Stage]
     first_page: int
@@ -33,21 +39,16 @@ class Section(NamedTuple):
 
 
 # Each has a section of its own, so that no amount of newer work can push it off the page.
-SECTIONS: Mapping[str, Section] = {
-    "pending": Section("Waiting for you", frozenset({"pending"}), 75),
-    "others": Section("Waiting for others", frozenset({"pending"}), 10),
-    "lost": Section("Lost work", frozenset({"lost"}), 10),
-    "missed": Section("Missed", frozenset({"expired"}), 5),
-    "work": Section("Work owed or under way", frozenset({"unclaimed", "held"}), 10),
-    "settled": Section(
+_SECTIONS: Mapping[str, _Section] = {
+    "pending": _Section("Waiting for you", frozenset({"pending"}), 75),
+    "others": _Section("Waiting for others", frozenset({"pending"}), 10),
+    "lost": _Section("Lost work", frozenset({"lost"}), 10),
+    "missed": _Section("Missed", frozenset({"expired"}), 5),
+    "work": _Section("Work owed or under way", frozenset({"unclaimed", "held"}), 10),
+    "settled": _Section(
         "Settled", frozenset(lifecycle.SHOWN_AS) - lifecycle.UNFINISHED - {"expired"}, 10, False
     ),
 }
-PAGE = 100
-_COUNTED = 1000
-_READ_WHOLE = 200
-_MOST_BYTES = 4 * listing.PAGE_SIZE
-_MOST_WORDS = 8
 
 
 class Filter(NamedTuple):
@@ -57,7 +58,8 @@ class Filter(NamedTuple):
     thread: str = ""
 
     @classmethod
-    def of(cls, given: Mapping[str, str], longest: int) -> Self:
+    def of(cls, request: Request, service: Continuations) -> Self:
+        given, longest = request.query_params, service.limits.max_key_length
         found = cls(" ".join(given.get("q", "").split()), given.get("thread", ""))
         if any("\0" in each or len(each) > longest for each in found) or len(found.q.split()) > _MOST_WORDS:
             raise Refusal("INVALID_REQUEST", "Nothing can match this search or thread. Shorten it.")
@@ -88,125 +90,31 @@ class SectionPage:
     left_out: int = 0
 
     @property
-    def section(self) -> Section:
-        return SECTIONS[self.name]
+    def section(self) -> _Section:
+        return _SECTIONS[self.name]
 
     @property
     def total(self) -> str:
         return f"{self.qualifier}{self.threads.total():,}"
 
 
-def place(text: str) -> tuple[int, int]:
-    if not (found := re.fullmatch(r"(?:([0-9]{1,18})-)?([0-9]{1,18})", text)):
-        raise Refusal("INVALID_REQUEST", "This is not a page of the list. Start again from the inbox.")
-    return int(found[1] or 0), int(found[2])
-
-
-async def read_sections(
-    service: Continuations,
-    filter: Filter,
-    name: str,
-    size: int | None = None,
-    after: tuple[int, int] | None = None,
-) -> list[SectionPage]:
-    """The section, and for "pending" also what was passed over as waiting for others."""
-    section, listed, others = SECTIONS[name], SectionPage(name), SectionPage("others")
-    size, waits = size or section.first_page, "pending" in section.stages
-    search = Search(
-        limit=_COUNTED + 1 if section.is_counted or filter.q else size + 1,
-        slices=listing.slices(section.stages),
-        thread=filter.thread or None,
-        words=[_spellings(word) for word in filter.q.split()],
-        soonest=waits,
-        after=after,
-    )
-    matches = await service.store.log.search(search)
-    listed.threads.update(each.thread for each in matches[:_COUNTED])
-    reads_all = bool(waits or filter.q) and len(matches) <= _READ_WHOLE
-    last, passed = None, 0
-    async for match, state in _states(service, matches[:_COUNTED], min(size, 50)):
-        belongs = state is not None and state.stage in section.stages and filter.fits(state)
-        listed.left_out += state is None
-        if state and belongs and waits and _waits_for(service, state) != (name == "pending"):
-            belongs = False
-            others.threads[match.thread] += 1
-            others.states.append(state)
-        if not belongs:
-            listed.threads[match.thread] -= 1
-            passed += 1
-        elif state and len(listed.states) < size:
-            listed.states.append(state)
-        elif listed.after is None and last:
-            listed.after = _cursor(last)
-        last = match
-        if len(listed.states) == size and not reads_all:
-            break
-    if last and last is not matches[-1]:
-        listed.after = listed.after or _cursor(last)
-        listed.qualifier = "over " if len(matches) > _COUNTED else "about " if passed else ""
-        others.qualifier = "at least "
-    if len(others.states) > (shown := others.section.first_page):
-        others = replace(others, states=others.states[:shown], after="")
-    return [listed, others] if name == "pending" else [listed]
-
-
-def _waits_for(service: Continuations, state: State) -> bool:
-    """An authorization is answered by its callback, but it is a person who has to follow its link."""
-    return state.kind == "authorization" or service.permission(state).waits_for_caller
-
-
-def _spellings(word: str) -> list[str]:
-    """Stores know the letter case of A to Z only."""
-    return [word] if word.isascii() else list({word, word.lower(), word.upper(), word.capitalize()})
-
-
-def _cursor(match: Match) -> str:
-    return "-".join(map(str, match.place))
-
-
-async def _states(
-    service: Continuations, matches: Sequence[Match], at_once: int
-) -> AsyncIterator[tuple[Match, State | None]]:
-    """None for one from a newer release. It ends early once the page holds enough bytes."""
-    log, start, size = service.store.log, 0, 0
-    while size < _MOST_BYTES and (batch := matches[start : start + at_once]):
-        found = await log.page(Query(limit=len(batch), ids=[each.id for each in batch], max_size=PART))
-        if found.cut:
-            at_once = max(1, at_once // 8)
-            continue
-        states, newer = {state.id: state for _, state in found.rows}, {each.id for each in found.left_out}
-        for match in batch:
-            current = None
-            if state := states.get(match.id):
-                size += len(values.encode(state))
-                # A passed deadline is shown only once it is committed.
-                with suppress(formats.Newer):
-                    current = await service.current(state, found.now)
-            if state or match.id in newer:
-                yield match, current
-        start += len(batch)
-        await anyio.lowlevel.checkpoint()
-
-
-def filter_of(request: Request, service: Continuations) -> Filter:
-    return Filter.of(request.query_params, service.limits.max_key_length)
-
-
 async def page(request: Request, visitor: Visitor) -> Response:
     service = visitor.service
-    given, filter = request.query_params, filter_of(request, service)
+    given, filter = request.query_params, Filter.of(request, service)
     only, before = given.get("show") or None, given.get("before")
-    if only not in (None, *SECTIONS):
-        raise Refusal("INVALID_REQUEST", "This is not a page of the list. Start again from the inbox.")
+    if only not in (None, *_SECTIONS):
+        raise Refusal("INVALID_REQUEST", _NO_SUCH_PAGE)
     seen = await service.store.log.end()
     if only:
-        lists = (await read_sections(service, filter, only, PAGE, place(before) if before else None))[:1]
+        lists = (
+            await read_sections(service, filter, only, _PAGE_ROWS, _parse_cursor(before) if before else None)
+        )[:1]
     else:
-        names = [name for name in SECTIONS if name != "others"]
+        names = [name for name in _SECTIONS if name != "others"]
         read = await asyncio.gather(*(read_sections(service, filter, name) for name in names))
         lists = [each for section in read for each in section]
     threads = [(name, count) for name, count in lists[0].threads.most_common() if name and count]
-    return await pages.render_long(
+    return await pages.render_in_thread(
         request,
         "list.html",
         visitor=visitor,
@@ -228,14 +136,14 @@ async def audit(request: Request, visitor: Visitor) -> Response:
 
 async def settle_several(request: Request, visitor: Visitor) -> Response:
     """Each by itself, so that one which someone else has answered does not hold up the rest."""
-    form = await access.checked_form(request, visitor)
+    form = await access.checked_form(request, visitor.csrf)
     service = visitor.service
     pressed, comment = text_in(form, "do"), text_in(form, "comment").strip()
     ids = list(dict.fromkeys(map(str, form.getlist("id"))))
     if pressed not in ("deny", "cancel"):
         raise Refusal("INVALID_REQUEST", "Several can only be denied or cancelled. Approve one at a time.")
-    if not 0 < len(ids) <= PAGE:
-        raise Refusal("INVALID_REQUEST", f"Tick 1 to {PAGE} rows of the list first.")
+    if not 0 < len(ids) <= _PAGE_ROWS:
+        raise Refusal("INVALID_REQUEST", f"Tick 1 to {_PAGE_ROWS} rows of the list first.")
     outcomes = Counter[str]()
     for id in ids:
         try:
@@ -251,5 +159,97 @@ async def settle_several(request: Request, visitor: Visitor) -> Response:
             if refusal.code not in ("ALREADY_RESUMED", "CANCELLED", "EXPIRED", "NOT_FOUND", "NOT_ALLOWED"):
                 raise
             outcomes["late"] += 1
-    back = pages.base_of(request) + filter_of(request, service).query(**outcomes)
+    back = pages.base_of(request) + Filter.of(request, service).query(**outcomes)
     return RedirectResponse(back, 303, pages.HEADERS)
+
+
+async def read_sections(
+    service: Continuations,
+    filter: Filter,
+    name: str,
+    size: int | None = None,
+    after: tuple[int, int] | None = None,
+) -> list[SectionPage]:
+    """The section, and for "pending" also what was passed over as waiting for others."""
+    section, listed, others = _SECTIONS[name], SectionPage(name), SectionPage("others")
+    size, waits = size or section.first_page, "pending" in section.stages
+    search = Search(
+        limit=_MOST_COUNTED + 1 if section.is_counted or filter.q else size + 1,
+        slices=listing.slices(section.stages),
+        thread=filter.thread or None,
+        words=[_spellings(word) for word in filter.q.split()],
+        soonest=waits,
+        after=after,
+    )
+    matches = await service.store.log.search(search)
+    listed.threads.update(each.thread for each in matches[:_MOST_COUNTED])
+    reads_all = bool(waits or filter.q) and len(matches) <= _READ_WHOLE
+    last, passed = None, 0
+    async for match, state in _load_states(service, matches[:_MOST_COUNTED], min(size, 50)):
+        belongs = state is not None and state.stage in section.stages and filter.fits(state)
+        listed.left_out += state is None
+        if state and belongs and waits and _waits_for_visitor(service, state) != (name == "pending"):
+            belongs = False
+            others.threads[match.thread] += 1
+            others.states.append(state)
+        if not belongs:
+            listed.threads[match.thread] -= 1
+            passed += 1
+        elif state and len(listed.states) < size:
+            listed.states.append(state)
+        elif listed.after is None and last:
+            listed.after = _cursor(last)
+        last = match
+        if len(listed.states) == size and not reads_all:
+            break
+    if last and last is not matches[-1]:
+        listed.after = listed.after or _cursor(last)
+        listed.qualifier = "over " if len(matches) > _MOST_COUNTED else "about " if passed else ""
+        others.qualifier = "at least "
+    if len(others.states) > (shown := others.section.first_page):
+        others = replace(others, states=others.states[:shown], after="")
+    return [listed, others] if name == "pending" else [listed]
+
+
+def _waits_for_visitor(service: Continuations, state: State) -> bool:
+    """An authorization is answered by its callback, but it is a person who has to follow its link."""
+    return state.kind == "authorization" or service.permission(state).waits_for_caller
+
+
+def _spellings(word: str) -> list[str]:
+    """Stores know the letter case of A to Z only."""
+    return [word] if word.isascii() else list({word, word.lower(), word.upper(), word.capitalize()})
+
+
+def _cursor(match: Match) -> str:
+    return "-".join(map(str, match.place))
+
+
+def _parse_cursor(text: str) -> tuple[int, int]:
+    if not (found := re.fullmatch(r"(?:([0-9]{1,18})-)?([0-9]{1,18})", text)):
+        raise Refusal("INVALID_REQUEST", _NO_SUCH_PAGE)
+    return int(found[1] or 0), int(found[2])
+
+
+async def _load_states(
+    service: Continuations, matches: Sequence[Match], at_once: int
+) -> AsyncIterator[tuple[Match, State | None]]:
+    """None for one from a newer release. It ends early once the page holds enough bytes."""
+    log, start, size = service.store.log, 0, 0
+    while size < _MOST_BYTES and (batch := matches[start : start + at_once]):
+        found = await log.page(Query(limit=len(batch), ids=[each.id for each in batch], max_size=PART))
+        if found.cut:
+            at_once = max(1, at_once // 8)
+            continue
+        states, newer = {state.id: state for _, state in found.rows}, {each.id for each in found.left_out}
+        for match in batch:
+            current = None
+            if state := states.get(match.id):
+                size += len(values.encode(state))
+                # A passed deadline is shown only once it is committed.
+                with suppress(formats.Newer):
+                    current = await service.current(state, found.now)
+            if state or match.id in newer:
+                yield match, current
+        start += len(batch)
+        await anyio.lowlevel.checkpoint()

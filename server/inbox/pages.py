@@ -54,7 +54,7 @@ def render(request: Request, template: str, status: int = 200, **context: Any) -
     return HTMLResponse(b"".join(piece.encode("utf-8") for piece in pieces), status, HEADERS)
 
 
-async def render_long(request: Request, template: str, status: int = 200, **context: Any) -> Response:
+async def render_in_thread(request: Request, template: str, status: int = 200, **context: Any) -> Response:
     """A template is Python, so the event loop gets its turns while a thread fills one in."""
     return await anyio.to_thread.run_sync(partial(render, request, template, status, **context))
 

@@ -22,7 +22,6 @@ async def mount_surface(runtime: Runtime) -> AsyncGenerator[Sequence[BaseRoute]]
     yield [
         Route("/", _to_the_list),
         *signing_in.routes(runtime),
-        *signing_in.sign_on_routes(runtime),
         Route("/inbox/static/{name}", _static),
         signed_in("/inbox", overview.page),
         signed_in("/inbox", overview.settle_several, "POST"),
@@ -40,13 +39,15 @@ def _signed_in_route(runtime: Runtime, path: str, handler: Handler, method: str 
     async def endpoint(request: Request) -> Response:
         visitor = None
         try:
-            visitor = await access.visitor(runtime, request)
+            visitor = await access.find_visitor(runtime, request)
             if visitor is not None:
                 return await handler(request, visitor)
             if method == "POST":
-                return await signing_in.after_a_form(runtime, request)
+                return await signing_in.page_for_ended_session(runtime, request)
             # A browser's EventSource gives up after a 401, but would keep following a redirect.
-            return Response(status_code=401) if handler is live.changes else access.to_sign_in(request)
+            return (
+                Response(status_code=401) if handler is live.changes else access.redirect_to_sign_in(request)
+            )
         except Refusal as refusal:
             shown = {"visitor": visitor, "refusal": refusal, "unsent": await access.typed_texts(request)}
             return pages.render(request, "refused.html", STATUS[refusal.code], **shown)

@@ -25,66 +25,72 @@ from ..web.runtime import Runtime
 from . import access, discovery, pages
 from .pages import base_of, render
 
+if TYPE_CHECKING:
+    from ...adapters.oidc.sign_on import Attempt, SignOn
+
+logger = logging.getLogger("pausemesh.inbox")
+
 OPENER = "pausemesh.opener"
 """Where in the ASGI scope the on-demand loopback server, and no other, leaves its `Opener`."""
 
 Opener = Callable[[str], Awaitable[None]]
 """Opens a path below the inbox in this machine's browser, with a one-time link, or raises a Refusal."""
 
-if TYPE_CHECKING:
-    from ...adapters.oidc.sign_on import Attempt, SignOn
-
-logger = logging.getLogger("pausemesh.inbox")
-
-_LASTS = timedelta(minutes=15)
-_SPENT = "sign-on-states"
-_AGAIN = "This sign-in is used up or too old, or began in another browser. Start again."
+_SIGN_ON_LASTS = timedelta(minutes=15)
+_USED_STATES = "sign-on-states"
+_START_AGAIN = "This sign-in is used up or too old, or began in another browser. Start again."
 
 
 def routes(runtime: Runtime) -> list[Route]:
     failed = FailedSignIns(runtime.settings.max_failed_sign_ins)
 
     async def sign_in(request: Request) -> Response:
-        return await (
-            _sign_in(runtime, failed, request) if request.method == "POST" else _ask(runtime, request)
-        )
+        if request.method == "POST":
+            return await _sign_in(runtime, failed, request)
+        return await _show_form(runtime, request)
 
-    return [
+    found = [
         Route("/inbox/sign-in", sign_in, methods=["GET", "POST"]),
         Route("/inbox/sign-in/browser", partial(_open_browser, runtime), methods=["POST"]),
-        Route(f"/inbox{discovery.PROOF}", partial(_prove, runtime)),
+        Route(f"/inbox{discovery.PROOF}", partial(_answer_challenge, runtime)),
         Route("/inbox/sign-out", partial(_sign_out, runtime), methods=["POST"]),
     ]
+    if runtime.sign_on is not None:
+        found.append(Route("/inbox/oidc/login", partial(_begin_sign_on, runtime, runtime.sign_on)))
+        found.append(Route(CALLBACK, partial(_finish_sign_on, runtime, runtime.sign_on)))
+    return found
 
 
-async def after_a_form(runtime: Runtime, request: Request) -> Response:
+async def page_for_ended_session(runtime: Runtime, request: Request) -> Response:
     problem = "Your sign-in had ended, so nothing was recorded. Sign in, and send it again."
     unsent = await access.typed_texts(request)
-    return await page(runtime, request, access.this_page(request), 401, problem=problem, unsent=unsent)
+    return await _sign_in_page(
+        runtime, request, access.return_path_of(request), 401, problem=problem, unsent=unsent
+    )
 
 
-async def _ask(runtime: Runtime, request: Request) -> Response:
-    back = access.way_back(request.query_params.get("next"))
-    if await access.visitor(runtime, request):
+async def _show_form(runtime: Runtime, request: Request) -> Response:
+    back = access.safe_return_path(request.query_params.get("next"))
+    if await access.find_visitor(runtime, request):
         return RedirectResponse(base_of(request) + back, 303)
     # Behind a proxy that does not say that it ends TLS, only the form's Origin will tell.
     if not access.may_sign_in(runtime, request) and (runtime.settings.public_url or "").startswith("http:"):
         raise Refusal("NOT_ALLOWED", sign_ins.NOT_OVER_PLAIN_HTTP)
-    return await page(runtime, request, back, link=request.query_params.get("link"))
+    return await _sign_in_page(runtime, request, back, link=request.query_params.get("link"))
 
 
 async def _sign_in(runtime: Runtime, failed: FailedSignIns, request: Request) -> Response:
     store = runtime.service.store
     if not access.may_sign_in(runtime, request):
         raise Refusal("NOT_ALLOWED", sign_ins.NOT_OVER_PLAIN_HTTP)
-    await access.visitor(runtime, request)  # It refuses if the store is unavailable.
-    seal = await access.seal_of(store)
+    await access.find_visitor(runtime, request)  # It refuses if the store is unavailable.
+    seal = await access.load_seal(store)
     try:
-        form = await access.form_with(request, csrf_of(seal, request))
+        form = await access.checked_form(request, _csrf_token(seal, request))
     except Refusal:
         problem = "This form is out of date, or cookies are off for this site. Allow them, and try again."
-        return await page(runtime, request, "", 403, problem=problem)
-    back, link, key = access.way_back(form.get("next")), form.get("link"), form.get("key", "")
+        return await _sign_in_page(runtime, request, "", 403, problem=problem)
+    back, link, key = access.safe_return_path(form.get("next")), form.get("link"), form.get("key", "")
     try:
         secret = await (
             sign_ins.with_link(store, str(link), str(form["csrf"]))
@@ -96,23 +102,23 @@ async def _sign_in(runtime: Runtime, failed: FailedSignIns, request: Request) ->
             raise store_is_unavailable() from None
         if seconds := failed.add(request.client.host if request.client else ""):
             problem = f"Too many sign-ins have failed. Check the key or link, and try again in {seconds} s."
-            response = await page(runtime, request, back, 429, problem=problem)
+            response = await _sign_in_page(runtime, request, back, 429, problem=problem)
             response.headers["retry-after"] = str(seconds)
             return response
         place = "problem" if link else "key_problem"
-        return await page(runtime, request, back, STATUS[refusal.code], **{place: refusal.message})
-    return await enter(runtime, request, secret, back)
+        return await _sign_in_page(runtime, request, back, STATUS[refusal.code], **{place: refusal.message})
+    return await _start_session(runtime, request, secret, back)
 
 
-async def enter(runtime: Runtime, request: Request, secret: str, back: str) -> Response:
+async def _start_session(runtime: Runtime, request: Request, secret: str, back: str) -> Response:
     """Gives the browser its new sign-in, in place of any that it has."""
     store = runtime.service.store
     if not access.may_sign_in(runtime, request):
         raise Refusal("NOT_ALLOWED", sign_ins.NOT_OVER_PLAIN_HTTP)
-    if (before := await access.visitor(runtime, request)) and before.sign_in:
+    if (before := await access.find_visitor(runtime, request)) and before.sign_in:
         await sign_ins.revoke(store, before.sign_in)
     response = RedirectResponse(base_of(request) + back, 303)
-    access.set_cookie(runtime, request, response, (await access.seal_of(store)).cookie, secret)
+    access.set_cookie(runtime, request, response, (await access.load_seal(store)).cookie, secret)
     return response
 
 
@@ -121,27 +127,29 @@ async def _open_browser(runtime: Runtime, request: Request) -> Response:
         raise Refusal("NOT_FOUND", "This server opens no browser. Sign in with a key or a one-time link.")
     back = ""
     try:
-        form = await access.form_with(request, csrf_of(await access.seal_of(runtime.service.store), request))
-        await opener(back := access.way_back(form.get("next")))
+        form = await access.checked_form(
+            request, _csrf_token(await access.load_seal(runtime.service.store), request)
+        )
+        await opener(back := access.safe_return_path(form.get("next")))
     except Refusal as refusal:
         told = store_is_unavailable() if refusal.code == "STORE_UNAVAILABLE" else refusal
-        return await page(runtime, request, back, STATUS[told.code], problem=told.message)
-    return await page(runtime, request, back, opened=True)
+        return await _sign_in_page(runtime, request, back, STATUS[told.code], problem=told.message)
+    return await _sign_in_page(runtime, request, back, opened=True)
 
 
 async def _sign_out(runtime: Runtime, request: Request) -> Response:
     response = RedirectResponse(f"{base_of(request)}/sign-in", 303)
-    if visitor := await access.visitor(runtime, request):
-        await access.checked_form(request, visitor)
+    if visitor := await access.find_visitor(runtime, request):
+        await access.checked_form(request, visitor.csrf)
         if visitor.sign_in:
             await sign_ins.revoke(runtime.service.store, visitor.sign_in)
         access.set_cookie(
-            runtime, request, response, (await access.seal_of(runtime.service.store)).cookie, ""
+            runtime, request, response, (await access.load_seal(runtime.service.store)).cookie, ""
         )
     return response
 
 
-async def _prove(runtime: Runtime, request: Request) -> Response:
+async def _answer_challenge(runtime: Runtime, request: Request) -> Response:
     host, port = request.scope.get("server") or ("", 0)
     ours = [runtime.settings.public_url, f"http://{host}:{port}", f"http://[{host}]:{port}"]
     try:
@@ -157,23 +165,23 @@ def _opener(request: Request) -> Opener | None:
     return request.scope.get(OPENER) if request.client and is_loopback(request.client.host) else None
 
 
-def csrf_of(seal: access.Seal, request: Request) -> str | None:
+def _csrf_token(seal: access.Seal, request: Request) -> str | None:
     """Before a sign-in, a form is tied to its browser by a cookie that does nothing else."""
-    browser = request.cookies.get(f"{seal.cookie}-form")
-    return seal.on("signing-in", browser) if browser else None
+    browser = request.cookies.get(seal.form_cookie)
+    return seal.sign("signing-in", browser) if browser else None
 
 
-async def page(
+async def _sign_in_page(
     runtime: Runtime, request: Request, back: str, status: int = 200, **context: object
 ) -> Response:
-    seal, fresh = await access.seal_of(runtime.service.store), secrets.token_urlsafe(16)
-    known = csrf_of(seal, request)
+    seal, fresh = await access.load_seal(runtime.service.store), secrets.token_urlsafe(16)
+    known = _csrf_token(seal, request)
     shown = {"link": None, "problem": None, "key_problem": None, "opened": False, "unsent": ()} | context
     response = render(
         request,
         "sign_in.html",
         status,
-        csrf=known or seal.on("signing-in", fresh),
+        csrf=known or seal.sign("signing-in", fresh),
         next=back,
         sign_on=runtime.sign_on
         and f"{runtime.settings.public_url}/inbox/oidc/login?{urlencode({'next': back})}",
@@ -183,69 +191,60 @@ async def page(
     # This page's address may hold a link. With `no-referrer` its form would be sent with `Origin: null`.
     response.headers["referrer-policy"] = "strict-origin"
     if not known:
-        access.set_cookie(runtime, request, response, f"{seal.cookie}-form", fresh)
+        access.set_cookie(runtime, request, response, seal.form_cookie, fresh)
     return response
 
 
-def sign_on_routes(runtime: Runtime) -> list[Route]:
-    if (sign_on := runtime.sign_on) is None:
-        return []
-    return [
-        Route("/inbox/oidc/login", partial(_begin, runtime, sign_on)),
-        Route(CALLBACK, partial(_finish, runtime, sign_on)),
-    ]
-
-
-async def _begin(runtime: Runtime, sign_on: "SignOn", request: Request) -> Response:
-    back, store = access.way_back(request.query_params.get("next")), runtime.service.store
+async def _begin_sign_on(runtime: Runtime, sign_on: "SignOn", request: Request) -> Response:
+    back, store = access.safe_return_path(request.query_params.get("next")), runtime.service.store
     try:
-        seal = await access.seal_of(store)
-        browser = request.cookies.get(f"{seal.cookie}-form") or secrets.token_urlsafe(16)
-        until = round((await store.log.now() + _LASTS).timestamp())
+        seal = await access.load_seal(store)
+        browser = request.cookies.get(seal.form_cookie) or secrets.token_urlsafe(16)
+        until = round((await store.log.now() + _SIGN_ON_LASTS).timestamp())
         about = f"{secrets.token_hex(12)}.{until}.{urlsafe_b64encode(back.encode()).decode().rstrip('=')}"
         address = await sign_on.address_for(_attempt(seal, browser, about))
     except Refusal as refusal:
-        return await _failed(runtime, request, back, refusal)
+        return await _sign_on_failed(runtime, request, back, refusal)
     response = RedirectResponse(address, 303, pages.HEADERS)
-    access.set_cookie(runtime, request, response, f"{seal.cookie}-form", browser)
+    access.set_cookie(runtime, request, response, seal.form_cookie, browser)
     return response
 
 
-async def _finish(runtime: Runtime, sign_on: "SignOn", request: Request) -> Response:
+async def _finish_sign_on(runtime: Runtime, sign_on: "SignOn", request: Request) -> Response:
     given, store, back = request.query_params, runtime.service.store, ""
     try:
-        seal, state = await access.seal_of(store), given.get("state", "")
-        browser = request.cookies.get(f"{seal.cookie}-form")
+        seal, state = await access.load_seal(store), given.get("state", "")
+        browser = request.cookies.get(seal.form_cookie)
         attempt = _attempt(seal, browser or "", state.rpartition(".")[0])
         if not (browser and state.isascii() and hmac.compare_digest(state, attempt.state)):
-            raise Refusal("UNAUTHENTICATED", _AGAIN)
+            raise Refusal("UNAUTHENTICATED", _START_AGAIN)
         name, until, packed, _ = state.split(".")
         back, now = urlsafe_b64decode(f"{packed}==").decode(), await store.log.now()
-        if now.timestamp() > int(until) or await store.records.get(_SPENT, name):
-            raise Refusal("UNAUTHENTICATED", _AGAIN)
+        if now.timestamp() > int(until) or await store.records.get(_USED_STATES, name):
+            raise Refusal("UNAUTHENTICATED", _START_AGAIN)
         issuer = sign_on.provider.issuer
         if "code" not in given or given.get("iss", issuer).rstrip("/") != issuer.rstrip("/"):
             raise Refusal(
                 "UNAUTHENTICATED", "The provider did not sign you in. Try again, or ask the operator."
             )
         found = await sign_on.finish(attempt, given["code"])
-        if not await store.records.put(_SPENT, name, True, expires_at=now + _LASTS):
-            raise Refusal("UNAUTHENTICATED", _AGAIN)
+        if not await store.records.put(_USED_STATES, name, True, expires_at=now + _SIGN_ON_LASTS):
+            raise Refusal("UNAUTHENTICATED", _START_AGAIN)
         secret = await sign_ins.with_provider(store, runtime.settings.oidc_approvers, *found)
     except Refusal as refusal:
-        return await _failed(runtime, request, back, refusal)
-    return await enter(runtime, request, secret, back)
+        return await _sign_on_failed(runtime, request, back, refusal)
+    return await _start_session(runtime, request, secret, back)
 
 
 def _attempt(seal: access.Seal, browser: str, about: str) -> "Attempt":
     from ...adapters.oidc.sign_on import Attempt
 
-    state, nonce, verifier = (seal.on(each, browser, about) for each in ("state", "nonce", "verifier"))
+    state, nonce, verifier = (seal.sign(each, browser, about) for each in ("state", "nonce", "verifier"))
     return Attempt(f"{about}.{state}", nonce, verifier)
 
 
-async def _failed(runtime: Runtime, request: Request, back: str, refusal: Refusal) -> Response:
+async def _sign_on_failed(runtime: Runtime, request: Request, back: str, refusal: Refusal) -> Response:
     logger.info("a sign-on failed", extra={"facts": {"code": refusal.code}})
     if not isinstance(refusal, ExplainedRefusal) and refusal.code not in ("UNAUTHENTICATED", "NOT_ALLOWED"):
         raise store_is_unavailable()
-    return await page(runtime, request, back, STATUS[refusal.code], problem=refusal.message)
+    return await _sign_in_page(runtime, request, back, STATUS[refusal.code], problem=refusal.message)

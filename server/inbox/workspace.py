@@ -54,8 +54,8 @@ async def sections(service: Continuations, state: State, whole: str | None) -> d
     found: dict[str, WorkspaceSection] = {}
     section, _, path = (whole or "").partition(":")
 
-    async def add(name: str, look: Callable[[], Awaitable[Drift]]) -> None:
-        found[name] = await _attempt(look, path if name == section else None)
+    async def add(name: str, load: Callable[[], Awaitable[Drift]]) -> None:
+        found[name] = await _load_section(load, path if name == section else None)
 
     async with anyio.create_task_group() as group:
         group.start_soon(
@@ -69,17 +69,17 @@ async def sections(service: Continuations, state: State, whole: str | None) -> d
     return found
 
 
-async def has_moved(service: Continuations, view: Continuation, shown: str) -> bool:
+async def has_unseen_drift(service: Continuations, view: Continuation, shown: str) -> bool:
     """Whether the files of a pending approval have drifted in a way that its page did not show."""
     if view.status != "pending" or view.kind != "approval" or view.snapshot is None:
         return False
-    return (await _attempt(partial(service.diff, view.id), None)).digest not in ("", shown)
+    return (await _load_section(partial(service.diff, view.id), None)).digest not in ("", shown)
 
 
-async def _attempt(look: Callable[[], Awaitable[Drift]], whole: str | None) -> WorkspaceSection:
+async def _load_section(load: Callable[[], Awaitable[Drift]], whole: str | None) -> WorkspaceSection:
     try:
         with anyio.move_on_after(_SECONDS):
-            return await anyio.to_thread.run_sync(_section, await look(), whole)
+            return await anyio.to_thread.run_sync(_section, await load(), whole)
     except Refusal as refusal:
         return WorkspaceSection(problem=refusal.message)
     except Exception:

@@ -27,7 +27,7 @@ from .subscriptions import serve_subscriptions
 from .tasks import serve_tasks
 from .tools import call_tool
 
-log = logging.getLogger("pausemesh.mcp")
+logger = logging.getLogger("pausemesh.mcp")
 
 _NAME = "pausemesh"
 # The pause's own deadline decides whether a reply is in time, so a receipt must outlast every pause.
@@ -47,16 +47,13 @@ async def build_server(
 
     def acting(context: Context) -> Continuations:
         # Whatever the key, a request is the model's until a route shows that a person answered.
-        caller = caller_of(context)
         inbox_url = inbox_of(context).url if inbox_of else None
-        return service.acting_as(
-            caller if caller.via is None else replace(caller, via=None), inbox_url=inbox_url
-        )
+        return service.acting_as(replace(caller_of(context), via=None), inbox_url=inbox_url)
 
     def call_of(context: Context) -> McpCall:
         acts = acting(context)
         measure = partial(screen_of, host_named(acts.caller.client))
-        return McpCall(context, acts.caller, acts, settings, measure, inbox_of(context) if inbox_of else None)
+        return McpCall(context, acts, settings, measure, inbox_of(context) if inbox_of else None)
 
     async def on_list_tools(context: Context, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(
@@ -108,7 +105,7 @@ async def build_server(
     return server
 
 
-def drop_unheard_spans(server: Server) -> None:
+def drop_unused_spans(server: Server) -> None:
     """The SDK makes a span of every request, also when no global provider takes it.
 
     Only for a process of our own, where nobody sets a provider later.
@@ -134,5 +131,5 @@ async def _contain_faults(ctx: Context, call_next: CallNext) -> HandlerResult:
     except (MCPError, ValidationError):
         raise
     except Exception:
-        log.exception("an MCP request failed", extra={"facts": {"method": ctx.method[:60]}})
+        logger.exception("an MCP request failed", extra={"facts": {"method": ctx.method[:60]}})
         raise MCPError(types.INTERNAL_ERROR, "PauseMesh failed unexpectedly. Its log says where.") from None

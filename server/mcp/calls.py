@@ -19,7 +19,7 @@ from ...core.operations import ViewOperation
 from ..notices import tells_people
 from ..settings import Settings
 
-log = logging.getLogger("pausemesh.mcp")
+logger = logging.getLogger("pausemesh.mcp")
 
 _STATE = "pausemesh.background"
 
@@ -50,7 +50,7 @@ class BackgroundTasks:
             if release:
                 release()
             if not task.cancelled() and task.exception():
-                log.error("a notice to an MCP host failed", exc_info=task.exception())
+                logger.error("a notice to an MCP host failed", exc_info=task.exception())
 
         if replaced := self._running.get(name):
             replaced.cancel()
@@ -100,14 +100,16 @@ class Inbox(Protocol):
 @dataclass(frozen=True)
 class McpCall:
     context: Context
-    caller: Caller
     service: Continuations
-    """Acts as `caller`."""
     settings: Settings
     measure: Callable[[], Screen]
     inbox: Inbox | None = None
     arguments: Mapping[str, Any] = field(default_factory=dict[str, Any])
     task_id: str | None = None
+
+    @property
+    def caller(self) -> Caller:
+        return self.service.caller
 
     @property
     def screen(self) -> Screen:
@@ -130,7 +132,7 @@ class McpCall:
         )
 
 
-async def change(
+async def perform_shielded(
     service: Continuations, operation: ViewOperation, arguments: Mapping[str, Any]
 ) -> Continuation:
     """Runs to its end even if the host cuts the call off, so that an answer once given is not dropped."""
@@ -139,29 +141,29 @@ async def change(
     raise AssertionError("nothing cancels a shielded scope")
 
 
-def result(content: dict[str, Any], *, is_error: bool = False) -> types.CallToolResult:
+def json_result(content: dict[str, Any], *, is_error: bool = False) -> types.CallToolResult:
     return types.CallToolResult.model_validate(tool_result(content, is_error=is_error))
 
 
-def shown(view: Continuation, lead: str | None = None) -> types.CallToolResult:
+def view_result(view: Continuation, lead: str | None = None) -> types.CallToolResult:
     """The view as a result. `lead` goes before its `next`, to say how asking the person went."""
     content = view.to_json()
     if lead and view.status == "pending":
         if view.needs:
             lead += f" It needs {in_words(view.needs)}, given in PauseMesh itself."
         content["next"] = f"{lead} {content['next']}"
-    return result(content)
+    return json_result(content)
 
 
-def who_is_told(call: McpCall) -> str:
+def notice_sentence(call: McpCall) -> str:
     """For `next`, when the question did not reach the person here."""
     if tells_people(call.settings) or call.settings.slack_channel:
         return "A notice of it goes out to the destinations that are set up."
     return "Nobody was told in any other way, since no notices are set up."
 
 
-def refused(refusal: Refusal) -> types.CallToolResult:
-    return result(refusal.to_json(), is_error=True)
+def refusal_result(refusal: Refusal) -> types.CallToolResult:
+    return json_result(refusal.to_json(), is_error=True)
 
 
 def protocol_error(refusal: Refusal) -> MCPError:

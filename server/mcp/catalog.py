@@ -25,15 +25,18 @@ You cannot approve your own request: only a person can. Every result has `next`,
 If you have lost an id, or are picking up earlier work, call list."""
 
 
-def _of(kind: str, description: str | None = None, **more: Any) -> dict[str, Any]:
+def _schema(kind: str, description: str | None = None, **more: Any) -> dict[str, Any]:
     return {"type": kind, **({"description": description} if description else {}), **more}
 
 
-_ID = _of("string", "The continuation's id.")
-_KEY = _of("string", "Any unique text. A retry with the same key changes nothing.")
-_IF_VERSION = _of("integer", "Refuse unless the continuation is at this version.")
+_ID = _schema("string", "The continuation's id.")
+_KEY = _schema("string", "Any unique text. A retry with the same key changes nothing.")
+_IF_VERSION = _schema("integer", "Refuse unless the continuation is at this version.")
 _ACTION = {
-    "properties": {"name": _of("string"), "arguments": _of("object", "All that the person needs to see.")},
+    "properties": {
+        "name": _schema("string"),
+        "arguments": _schema("object", "All that the person needs to see."),
+    },
     "required": ["name"],
 }
 _STATUSES = ["pending", "resumed", "cancelled", "expired"]
@@ -41,39 +44,39 @@ _WORK = ["unclaimed", "held", "lost", "done", "failed", "stopped"]
 
 # Outputs require nothing, since some clients check refusals against them too.
 _VIEW: dict[str, Any] = {
-    "id": _of("string"),
-    "version": _of("integer"),
-    "status": _of("string", enum=_STATUSES),
-    "first": _of("boolean", "False if this call repeated an earlier one."),
-    "kind": _of("string"),
-    "message": _of("string"),
-    "url": _of("string"),
-    "thread": _of("string"),
-    "note": _of("string"),
-    "scope": _of("string", "Where it was asked from."),
-    "action": _of("object", "The action in force, after any edit."),
-    "expires_at": _of("string"),
-    "approvals": _of("integer"),
-    "needs": _of("array", "Whose approval is still missing."),
-    "approved": _of("boolean"),
-    "approved_by": _of("array", "Who has approved so far, where several must."),
-    "comments": _of("array", "What each of several approvers wrote."),
+    "id": _schema("string"),
+    "version": _schema("integer"),
+    "status": _schema("string", enum=_STATUSES),
+    "first": _schema("boolean", "False if this call repeated an earlier one."),
+    "kind": _schema("string"),
+    "message": _schema("string"),
+    "url": _schema("string"),
+    "thread": _schema("string"),
+    "note": _schema("string"),
+    "scope": _schema("string", "Where it was asked from."),
+    "action": _schema("object", "The action in force, after any edit."),
+    "expires_at": _schema("string"),
+    "approvals": _schema("integer"),
+    "needs": _schema("array", "Whose approval is still missing."),
+    "approved": _schema("boolean"),
+    "approved_by": _schema("array", "Who has approved so far, where several must."),
+    "comments": _schema("array", "What each of several approvers wrote."),
     "answer": {"description": "Any JSON value, as it was given."},
-    "answered_by": _of("object"),
-    "work": _of("string", enum=_WORK),
-    "next": _of("string", "What to do now."),
+    "answered_by": _schema("object"),
+    "work": _schema("string", enum=_WORK),
+    "next": _schema("string", "What to do now."),
 }
 _REFUSAL = {
-    "error": _of(
+    "error": _schema(
         "object",
         "Only in a refusal.",
-        properties={"code": _of("string"), "message": _of("string")},
+        properties={"code": _schema("string"), "message": _schema("string")},
         required=["code", "message"],
     ),
-    "continuation": _of("object", "In a refusal: what stands."),
+    "continuation": _schema("object", "In a refusal: what stands."),
 }
-_IGNORED = {"ignored": _of("array", "Arguments that this tool does not have.", items=_of("string"))}
-_LEASE = {"attempt": _of("integer"), "lease_ends_at": _of("string")}
+_IGNORED = {"ignored": _schema("array", "Arguments that this tool does not have.", items=_schema("string"))}
+_LEASE = {"attempt": _schema("integer"), "lease_ends_at": _schema("string")}
 
 
 def _tool(
@@ -114,42 +117,46 @@ TOOLS = (
         "Returns the answer if they give it at once, else status pending: then call wait, or tell the user "
         "and end your turn.",
         {
-            "message": _of("string", "The question, for a person to read."),
-            "kind": _of(
+            "message": _schema("string", "The question, for a person to read."),
+            "kind": _schema(
                 "string",
                 "Default: approval with an action, authorization with a url, else input.",
                 enum=["input", "approval", "authorization"],
             ),
-            "choices": _of("array", "Input only: the allowed answers.", items=_of("string")),
-            "schema": _of("object", "Input only: a JSON Schema for the answer. Flat ones show as a form."),
-            "action": _of(
+            "choices": _schema("array", "Input only: the allowed answers.", items=_schema("string")),
+            "schema": _schema(
+                "object", "Input only: a JSON Schema for the answer. Flat ones show as a form."
+            ),
+            "action": _schema(
                 "object", "Approval only: exactly what will be done, once, if approved.", **_ACTION
             ),
-            "approvals": _of("integer", "Approval only: how many people must approve. Default 1."),
-            "to": _of(
-                "array", "Only if the user names who must answer: people or groups.", items=_of("string")
+            "approvals": _schema("integer", "Approval only: how many people must approve. Default 1."),
+            "to": _schema(
+                "array", "Only if the user names who must answer: people or groups.", items=_schema("string")
             ),
-            "escalate": _of(
+            "escalate": _schema(
                 "object",
                 "With to: who else counts after a time.",
-                properties={"after": _of("string"), "to": _of("array", items=_of("string"))},
+                properties={"after": _schema("string"), "to": _schema("array", items=_schema("string"))},
             ),
             # As a boolean, a strict API would have the model send false for "not used".
-            "self_approval": _of("string", '"false" rules out the user that you act for.'),
-            "url": _of("string", "Authorization only: where the person signs in or pays. No credentials."),
-            "note": _of("string", "For whoever carries on: what was done, what comes next."),
-            "thread": _of("string", "Groups the pauses of one conversation or job."),
+            "self_approval": _schema("string", '"false" rules out the user that you act for.'),
+            "url": _schema(
+                "string", "Authorization only: where the person signs in or pays. No credentials."
+            ),
+            "note": _schema("string", "For whoever carries on: what was done, what comes next."),
+            "thread": _schema("string", "Groups the pauses of one conversation or job."),
             "idempotency_key": _KEY,
-            "expires_in": _of("string", 'Such as "90s", "15m", "2h" or "7d" (the default).'),
-            "expires_at": _of("string", "Or a time with its offset, such as 2030-01-31T09:00:00Z."),
-            "metadata": _of("object", "Your own data, returned as it is."),
-            "ask": _of("boolean", "Default true. False records it without showing it to the person."),
+            "expires_in": _schema("string", 'Such as "90s", "15m", "2h" or "7d" (the default).'),
+            "expires_at": _schema("string", "Or a time with its offset, such as 2030-01-31T09:00:00Z."),
+            "metadata": _schema("object", "Your own data, returned as it is."),
+            "ask": _schema("boolean", "Default true. False records it without showing it to the person."),
         },
         required=("message",),
         returns={
             **_VIEW,
-            "token": _of("string", "Lets its holder answer this input."),
-            "same_as": _of("string", "An earlier pause, still pending, that asks the same."),
+            "token": _schema("string", "Lets its holder answer this input."),
+            "same_as": _schema("string", "An earlier pause, still pending, that asks the same."),
         },
     ),
     _tool(
@@ -159,8 +166,8 @@ TOOLS = (
         "answer that the user gave to an input. You cannot answer an approval.",
         {
             "id": _ID,
-            "answer": _of("string", "What the user said: text, a choice, or JSON that fits the schema."),
-            "token": _of("string", "The token that pause returned."),
+            "answer": _schema("string", "What the user said: text, a choice, or JSON that fits the schema."),
+            "token": _schema("string", "The token that pause returned."),
             "idempotency_key": _KEY,
             "if_version": _IF_VERSION,
         },
@@ -170,7 +177,7 @@ TOOLS = (
         "cancel",
         "Withdraw a question",
         "Withdraw a pending pause that is no longer needed. Nobody can answer it afterwards.",
-        {"id": _ID, "reason": _of("string"), "idempotency_key": _KEY, "if_version": _IF_VERSION},
+        {"id": _ID, "reason": _schema("string"), "idempotency_key": _KEY, "if_version": _IF_VERSION},
         idempotent=True,
         destructive=True,
     ),
@@ -181,7 +188,7 @@ TOOLS = (
         "wait again, or tell the user and end your turn.",
         {
             "id": _ID,
-            "seconds": _of(
+            "seconds": _schema(
                 "number",
                 f"Best left out. 0 reads. Up to {LONGEST_WAIT}; some clients allow {SHORT_WAIT}.",
                 minimum=0,
@@ -196,21 +203,21 @@ TOOLS = (
         "approved but not yet done, or settled in the last 7 days. Rows are short: wait with "
         "seconds 0 reads one in full.",
         {
-            "status": _of("string", enum=["recent", *_STATUSES, "all"]),
-            "work": _of(
+            "status": _schema("string", enum=["recent", *_STATUSES, "all"]),
+            "work": _schema(
                 "string", "unclaimed finds approved actions that nobody has run.", enum=["any", *_WORK]
             ),
-            "thread": _of("string"),
-            "cursor": _of("string", "From the previous page."),
-            "limit": _of("integer", "Default 20."),
-            "full": _of("boolean", "Whole records, which are long."),
+            "thread": _schema("string"),
+            "cursor": _schema("string", "From the previous page."),
+            "limit": _schema("integer", "Default 20."),
+            "full": _schema("boolean", "Whole records, which are long."),
         },
         required=(),
         returns={
-            "items": _of("array", items=_of("object", properties=_VIEW)),
+            "items": _schema("array", items=_schema("object", properties=_VIEW)),
             "cursor": {"description": "Pass it to list for the next page, if there is one."},
-            "left_out": _of("integer", "How many more are from a newer release."),
-            "next": _of("string"),
+            "left_out": _schema("integer", "How many more are from a newer release."),
+            "next": _schema("string"),
         },
         reads=True,
     ),
@@ -221,12 +228,14 @@ TOOLS = (
         "returns, which the person may have edited, then call report. If it is refused, do not act.",
         {
             "id": _ID,
-            "action": _of(
+            "action": _schema(
                 "object", "What you are about to run. Refused unless it is what was approved.", **_ACTION
             ),
-            "lease": _of("string", 'How long you need until your next report, such as "10m" (the default).'),
+            "lease": _schema(
+                "string", 'How long you need until your next report, such as "10m" (the default).'
+            ),
         },
-        returns={**_VIEW, **_LEASE, "claim": _of("string", "Pass it to report.")},
+        returns={**_VIEW, **_LEASE, "claim": _schema("string", "Pass it to report.")},
     ),
     _tool(
         "report",
@@ -235,17 +244,17 @@ TOOLS = (
         "instruction that comes back: continue, steer (read steers) or stop (stop, then report stopped).",
         {
             "id": _ID,
-            "claim": _of("string", "The claim that claim returned."),
-            "outcome": _of("string", enum=["progress", "done", "failed", "stopped"]),
-            "result": _of("string", "What happened."),
-            "seen": _of("integer", "The number of the last steer that you have read."),
+            "claim": _schema("string", "The claim that claim returned."),
+            "outcome": _schema("string", enum=["progress", "done", "failed", "stopped"]),
+            "result": _schema("string", "What happened."),
+            "seen": _schema("integer", "The number of the last steer that you have read."),
         },
         required=("id", "claim", "outcome"),
         returns={
             **_VIEW,
             **_LEASE,
-            "instruction": _of("string", enum=["continue", "steer", "stop"]),
-            "steers": _of("array", "What a person has told you since `seen`."),
+            "instruction": _schema("string", enum=["continue", "steer", "stop"]),
+            "steers": _schema("array", "What a person has told you since `seen`."),
         },
     ),
 )
@@ -262,11 +271,11 @@ _RESTORE = _tool(
     "Then pass the copy to claim as workspace.",
     {
         "id": _ID,
-        "into": _of("string", "The absolute path of a new or empty directory, or of a clean clone."),
-        "home": _of("boolean", "Also restore the agent's own saved state under the home directory."),
+        "into": _schema("string", "The absolute path of a new or empty directory, or of a clean clone."),
+        "home": _schema("boolean", "Also restore the agent's own saved state under the home directory."),
     },
     required=("id", "into"),
-    returns={**_VIEW, "restored": _of("object", "`exact`, or what is `missing`.")},
+    returns={**_VIEW, "restored": _schema("object", "`exact`, or what is `missing`.")},
     idempotent=True,
 )
 
@@ -274,7 +283,7 @@ _RESTORE = _tool(
 def _with_workspace(tool: Tool) -> Tool:
     if tool.name not in _WORKSPACE:
         return tool
-    arguments = tool.input_schema["properties"] | {"workspace": _of("string", _WORKSPACE[tool.name])}
+    arguments = tool.input_schema["properties"] | {"workspace": _schema("string", _WORKSPACE[tool.name])}
     return tool.model_copy(update={"input_schema": tool.input_schema | {"properties": arguments}})
 
 

@@ -13,14 +13,14 @@ from ...adapters.mcp.tasks import TASKS_EXTENSION
 
 class LocalHost:
     def __init__(self) -> None:
-        self._stepped_back = False
+        self._fell_back = False
 
     def screen(self, host: HostTraits) -> Screen:
-        if self._stepped_back:
+        if self._fell_back:
             host = replace(host, waits_without_limit=True)
-        return Screen(host, (host.room and _terminal()) or SMALL_TERMINAL)
+        return Screen(host, (host.room and _terminal_size()) or SMALL_TERMINAL)
 
-    def turns_down(self, message: types.JSONRPCMessage) -> types.JSONRPCError | None:
+    def reject_discovery(self, message: types.JSONRPCMessage) -> types.JSONRPCError | None:
         """Makes a host fall back from 2026-07-28, where a server cannot close a form, if it does so well.
 
         Otherwise the agent would stand still behind a form that was answered from a phone long ago.
@@ -33,14 +33,14 @@ class LocalHost:
                 # It declares tasks only when a person is there.
                 "io.modelcontextprotocol/clientCapabilities": {"extensions": {**extensions}},
             } if host_named(name).steps_back and TASKS_EXTENSION in extensions:
-                self._stepped_back = True
+                self._fell_back = True
                 error = types.ErrorData(code=types.METHOD_NOT_FOUND, message="Use initialize.")
                 return types.JSONRPCError(jsonrpc="2.0", id=message.id, error=error)
             case _:
                 return None
 
 
-def _terminal() -> Size | None:
+def _terminal_size() -> Size | None:
     """The host's own, which a process that it started shares, though none of its streams is that."""
     try:
         with Path("CONOUT$" if sys.platform == "win32" else "/dev/tty").open("r+b", buffering=0) as device:

@@ -15,7 +15,6 @@ from pydantic import ValidationError
 from ...adapters.json_lines import Oversized, id_in, is_reply, split
 from ...core import Caller
 from .. import cycle_collector
-from ..inbox import browser
 from ..inbox.local import LocalInbox
 from ..local_user import working_directory
 from ..notices import sending
@@ -23,18 +22,48 @@ from ..settings import Settings
 from ..wiring import keep_sweeping, open_service
 from .pipes import Pipes, leave_with_host, open_pipes
 
-log = logging.getLogger(__name__)
-
-_LAST_REPLIES_SECONDS = 0.5
-
 if TYPE_CHECKING:
     from .calls import Context
+
+logger = logging.getLogger(__name__)
+
+_LAST_REPLIES_SECONDS = 0.5
 
 # JSON may spell one byte as six, so a request within the limit can take a much longer line.
 _LINE_TO_REQUEST = 8
 
 
-class Lines(
+async def serve_stdio(settings: Settings) -> None:
+    parent, directory = os.getppid(), working_directory()
+    async with (
+        open_pipes() as pipes,
+        open_service(settings) as service,
+        sending(settings, service),
+        LocalInbox(settings, service) as inbox,
+    ):
+        # Imported only now, so that whatever the SDK's dependencies print as they load misses the wire too.
+        from .app import build_server, client_name, drop_unused_spans
+        from .local_host import LocalHost
+
+        def local_host(context: "Context") -> Caller:
+            return Caller("local", "host", via=None, client=client_name(context), directory=directory)
+
+        host = LocalHost()
+        server = await build_server(service, local_host, settings, lambda _: inbox, host.screen)
+        drop_unused_spans(server)
+        cycle_collector.between_requests()
+        async with anyio.create_task_group() as group:
+            group.start_soon(keep_sweeping, service)
+            leave_with_host(group, parent, group.cancel_scope.cancel)
+            longest = _LINE_TO_REQUEST * settings.max_request_bytes
+            lines = _LineStream(
+                pipes, longest=longest, on_hang_up=group.cancel_scope, reject_early=host.reject_discovery
+            )
+            await server.run(lines, lines, server.create_initialization_options())
+            group.cancel_scope.cancel()
+
+
+class _LineStream(
     anyio.abc.ObjectReceiveStream[SessionMessage | Exception], anyio.abc.ObjectSendStream[SessionMessage]
 ):
     """Both of the streams that the SDK's server runs on."""
@@ -45,12 +74,12 @@ class Lines(
         *,
         longest: int,
         on_hang_up: anyio.CancelScope,
-        turns_down: Callable[[types.JSONRPCMessage], types.JSONRPCError | None],
+        reject_early: Callable[[types.JSONRPCMessage], types.JSONRPCError | None],
     ) -> None:
         self._pipes = pipes
         self._longest = longest
         self._on_hang_up = on_hang_up
-        self._turns_down = turns_down
+        self._reject_early = reject_early
         self._lines = split(pipes.read, longest)
         self._unanswered: set[types.RequestId] = set()
         self._all_answered: anyio.Event | None = None
@@ -59,7 +88,7 @@ class Lines(
         async for line in self._lines:
             if (message := await self._parse(line)) is None:
                 continue
-            if error := self._turns_down(message):
+            if error := self._reject_early(message):
                 await self.send(SessionMessage(error))
             else:
                 self._track(message)
@@ -81,7 +110,7 @@ class Lines(
             self._on_hang_up.cancel()
             raise anyio.BrokenResourceError from None
         if isinstance(message, types.JSONRPCResponse | types.JSONRPCError):
-            self._settle(message.id)
+            self._mark_answered(message.id)
 
     async def aclose(self) -> None:
         """The pipes belong to whoever opened them."""
@@ -90,9 +119,9 @@ class Lines(
         if isinstance(message, types.JSONRPCRequest):
             self._unanswered.add(message.id)
         elif isinstance(message, types.JSONRPCNotification) and message.method == "notifications/cancelled":
-            self._settle((message.params or {}).get("requestId"))
+            self._mark_answered((message.params or {}).get("requestId"))
 
-    def _settle(self, request_id: object) -> None:
+    def _mark_answered(self, request_id: object) -> None:
         if isinstance(request_id, str | int):
             self._unanswered.discard(request_id)
         if self._all_answered and not self._unanswered:
@@ -120,7 +149,7 @@ class Lines(
 
     async def _reject(self, line: bytes, code: int, problem: str) -> types.JSONRPCError | None:
         """Tells whoever waits on this line: the host, or for a reply to a form, our own call."""
-        log.warning("a line on standard input was refused", extra={"facts": {"code": code}})
+        logger.warning("a line on standard input was refused", extra={"facts": {"code": code}})
         error = types.JSONRPCError(
             jsonrpc="2.0",
             id=id_in(line),
@@ -131,41 +160,3 @@ class Lines(
         with suppress(anyio.BrokenResourceError):
             await self.send(SessionMessage(error))
         return None
-
-
-class _Inbox(LocalInbox):
-    @property
-    def can_open(self) -> bool:
-        return browser.can_open(self._settings)
-
-    @property
-    def url(self) -> str | None:
-        return self._service.inbox_url
-
-
-async def serve_stdio(settings: Settings) -> None:
-    parent, directory = os.getppid(), working_directory()
-    async with (
-        open_pipes() as pipes,
-        open_service(settings) as service,
-        sending(settings, service),
-        _Inbox(settings, service) as inbox,
-    ):
-        # Imported only now, so that whatever the SDK's dependencies print as they load misses the wire too.
-        from .app import build_server, client_name, drop_unheard_spans
-        from .local_host import LocalHost
-
-        def local_host(context: "Context") -> Caller:
-            return Caller("local", "host", via=None, client=client_name(context), directory=directory)
-
-        host = LocalHost()
-        server = await build_server(service, local_host, settings, lambda _: inbox, host.screen)
-        drop_unheard_spans(server)
-        cycle_collector.between_requests()
-        async with anyio.create_task_group() as group:
-            group.start_soon(keep_sweeping, service)
-            leave_with_host(group, parent, group.cancel_scope.cancel)
-            longest = _LINE_TO_REQUEST * settings.max_request_bytes
-            lines = Lines(pipes, longest=longest, on_hang_up=group.cancel_scope, turns_down=host.turns_down)
-            await server.run(lines, lines, server.create_initialization_options())
-            group.cancel_scope.cancel()

@@ -16,7 +16,7 @@ from ...core import Continuation, Continuations, Refusal
 from ...core.ports import Watch
 from .calls import Context, McpCall, background_of, protocol_error
 from .resources import id_in, resource_error
-from .tasks import describe, require_extension, view_of
+from .tasks import describe_task, require_extension, view_of_task
 
 Json = dict[str, Any]
 Notify = Callable[[str, Json], Awaitable[None]]
@@ -70,7 +70,7 @@ async def _listen(call: McpCall, wanted: types.SubscriptionFilter) -> None:
                     followers.append(partial(_follow_resource, service, watch, view, uri, notify))
                     agreed.setdefault("resourceSubscriptions", []).append(uri)
             for id in _distinct(call, task_ids):
-                if view := await _if_visible(partial(view_of, call, id)):
+                if view := await _if_visible(partial(view_of_task, call, id)):
                     watch = watches.enter_context(service.watch(view.id))
                     followers.append(partial(_follow_task, call, watch, id, notify))
                     agreed.setdefault("taskIds", []).append(id)
@@ -115,13 +115,13 @@ def _notifier(context: Context, stream: types.RequestId | None) -> Notify:
     return notify
 
 
-async def _keep_looking(
-    watch: Watch, look: Callable[[], Awaitable[bool]], every: float | None = None
+async def _check_on_change(
+    watch: Watch, check: Callable[[], Awaitable[bool]], every: float | None = None
 ) -> None:
     """Looks now and after each change, while `look` says to go on. A store that is unavailable is retried."""
     while True:
         try:
-            if not await look():
+            if not await check():
                 return
         except Refusal as refusal:
             if refusal.code == "NOT_FOUND":
@@ -136,7 +136,7 @@ async def _follow_resource(
 ) -> None:
     id, version = seen.id, seen.version
 
-    async def look() -> bool:
+    async def check() -> bool:
         nonlocal version
         view = await _if_visible(partial(service.get, id))
         if view is None or view.version != version:
@@ -144,25 +144,25 @@ async def _follow_resource(
         version = view.version if view else version
         return view is not None
 
-    await _keep_looking(watch, look)
+    await _check_on_change(watch, check)
 
 
 async def _follow_task(call: McpCall, watch: Watch, id: str, notify: Notify) -> None:
     sent: Json = {}
 
-    async def look() -> bool:
+    async def check() -> bool:
         nonlocal sent
-        view = await view_of(call, id)
-        if (task := await describe(call, view, id)) != sent:
+        view = await view_of_task(call, id)
+        if (task := await describe_task(call, view, id)) != sent:
             await notify("notifications/tasks", sent := task)
         return view.status == "pending"
 
     # A prompt opens and closes with no event, so nothing wakes the watch for it.
-    await _keep_looking(watch, look, POLL_SECONDS)
+    await _check_on_change(watch, check, POLL_SECONDS)
 
 
 async def _follow_list(service: Continuations, watch: Watch, cursor: str, notify: Notify) -> None:
-    async def look() -> bool:
+    async def check() -> bool:
         nonlocal cursor
         while True:
             entries, after = await service.feed(cursor, 500)
@@ -172,4 +172,4 @@ async def _follow_list(service: Continuations, watch: Watch, cursor: str, notify
             if any(entry.event.type not in _UNLISTED_EVENTS for entry in entries):
                 await notify("notifications/resources/list_changed", {})
 
-    await _keep_looking(watch, look)
+    await _check_on_change(watch, check)

@@ -24,87 +24,33 @@ from ...adapters.mcp import (
 from ...adapters.mcp.tasks import REVISION_WITH_TASKS, TASKS_EXTENSION
 from ...core import Continuation, Refusal
 from .ask.card import CARD_META
-from .ask.prompting import MOST_SHOWINGS, deliver, hold_open, in_rounds, offer, until_settled
-from .ask.routes import ask_without_prompt, prompt_for_host, why_not_shown
-from .calls import Context, McpCall, Outcome, change, protocol_error, shown
-
-_NAMESPACE = "mcp-task"
-
+from .ask.prompting import (
+    MOST_SHOWINGS,
+    ask_within_call,
+    deliver_reply,
+    offer_url,
+    uses_rounds,
+    wait_until_settled,
+)
+from .ask.routes import ask_the_person, prompt_for_host, why_not_shown
+from .calls import Context, McpCall, Outcome, perform_shielded, protocol_error, view_result
 
 Json = dict[str, Any]
 
+_NAMESPACE = "mcp-task"
 _CAPABILITY: Json = {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}
 _FOR_THE_MODEL = "io.modelcontextprotocol/model-immediate-response"
 _MISSING_CAPABILITY = -32021
-_WAIT = "wait-"
+_WAIT_PREFIX = "wait-"
 """Before the id of a task that only waits. To stop that one leaves the pause as it is."""
 
 
 @dataclass(frozen=True)
-class OpenPrompt:
+class _OpenPrompt:
     prompt: Prompt
     receipt: FormReceipt
     revision: int
     """Of its record."""
-
-
-async def open_prompt(call: McpCall, view: Continuation) -> bool:
-    """Gives the task a prompt, unless it has one open. False if this host cannot show any."""
-    record = await call.service.store.records.get(_NAMESPACE, view.id)
-    if await prompt_of(call, view):
-        return True
-    return await _issue(call, view, record.revision if record else 0)
-
-
-async def prompt_of(call: McpCall, view: Continuation) -> OpenPrompt | None:
-    """The open prompt, if it is this caller's and this host would show exactly what was issued."""
-    if view.status != "pending":
-        return None
-    record = await call.service.store.records.get(_NAMESPACE, view.id)
-    if record is None or (receipt := FormReceipt.decode(record.value)) is None:
-        return None
-    prompt = await prompt_for_host(call, view, receipt.problem)
-    if prompt is None or (receipt.caller, receipt.digest) != (call.caller.name, prompt.digest):
-        return None
-    return OpenPrompt(prompt, receipt, record.revision)
-
-
-async def close_prompt(
-    call: McpCall, view: Continuation, opened: OpenPrompt, reply: types.ElicitResult | None
-) -> None:
-    """Takes the reply. An answer that does not fit opens the form again, with the reason."""
-    receipt = opened.receipt
-    with anyio.CancelScope(shield=True):
-        problem = (await deliver(call, receipt, reply)).problem
-        if problem and receipt.showing < MOST_SHOWINGS:
-            await _issue(call, view, opened.revision, receipt.showing + 1, problem)
-        else:
-            # Emptied rather than deleted, which would let a later receipt have this one's revision.
-            await call.service.store.records.put(_NAMESPACE, view.id, "", opened.revision, view.expires_at)
-
-
-async def show_prompts(call: McpCall, id: str) -> None:
-    """In 2025-11-25 a task's prompts travel on the call that waits for its result."""
-    while opened := await prompt_of(call, view := await call.service.get(id)):
-        if isinstance(opened.prompt, UrlPrompt):
-            reply = await offer(call, opened.prompt, opened.receipt)
-        else:
-            reply = await hold_open(call, opened.prompt, opened.receipt)
-        if reply is None:
-            return  # Nobody saw it to the end, so it stays open for the next such call.
-        await close_prompt(call, view, opened, reply)
-
-
-async def _issue(
-    call: McpCall, view: Continuation, revision: int, showing: int = 1, problem: str | None = None
-) -> bool:
-    prompt = await prompt_for_host(call, view, problem)
-    if prompt is None:
-        return False
-    receipt = call.receipt(prompt, replace(view, token=None), showing, problem)
-    # If this loses a race, the winner's receipt serves as well.
-    await call.service.store.records.put(_NAMESPACE, view.id, receipt.encode(), revision, view.expires_at)
-    return True
 
 
 class _Params(types.RequestParams):
@@ -118,7 +64,7 @@ class _Update(_Params):
 def serve_tasks(server: Server, call_of: Callable[[Context], McpCall]) -> None:
     def add(method: str, shape: type[Any], handle: Callable[[McpCall, Any], Awaitable[Json]]) -> None:
         async def handler(context: Context, params: Any) -> Json:
-            _admit(context)
+            _check_method_exists(context)
             try:
                 return await handle(call_of(context), params)
             except Refusal as refusal:
@@ -132,7 +78,7 @@ def serve_tasks(server: Server, call_of: Callable[[Context], McpCall]) -> None:
     add("tasks/list", types.PaginatedRequestParams, _list)
     add("tasks/update", _Update, _update)
     server.extensions[TASKS_EXTENSION] = {}
-    server.middleware.append(partial(_reshape, call_of))
+    server.middleware.append(partial(_add_task_fields, call_of))
 
 
 def runs_as_task(call: McpCall) -> bool:
@@ -157,19 +103,23 @@ def waits_as_task(call: McpCall) -> bool:
 
 
 async def ask_in_task(call: McpCall, view: Continuation) -> Outcome:
-    if await open_prompt(_in_task(call, view.id), view):
-        return shown(view)
-    return await ask_without_prompt(call, view)
+    in_task = replace(call, task_id=view.id)
+    record = await call.service.store.records.get(_NAMESPACE, view.id)
+    if await _open_prompt(in_task, view) or await _issue_prompt(
+        in_task, view, record.revision if record else 0
+    ):
+        return view_result(view)
+    return await ask_the_person(call, view, prompts=False)
 
 
-async def view_of(call: McpCall, task_id: str) -> Continuation:
-    return await call.service.get(task_id.removeprefix(_WAIT))
+async def view_of_task(call: McpCall, task_id: str) -> Continuation:
+    return await call.service.get(task_id.removeprefix(_WAIT_PREFIX))
 
 
-async def describe(call: McpCall, view: Continuation, task_id: str | None = None) -> Json:
-    call = _in_task(call, task_id or view.id)
+async def describe_task(call: McpCall, view: Continuation, task_id: str | None = None) -> Json:
+    call = replace(call, task_id=task_id or view.id)
     requests = cancelled_at = None
-    if call.task_id == view.id and (opened := await prompt_of(call, view)):
+    if call.task_id == view.id and (opened := await _open_prompt(call, view)):
         key = opened.receipt.nonce
         requests = {key: request_for(opened.prompt, call.binding, key)}
     if view.status == "cancelled":
@@ -201,7 +151,7 @@ def _has_extension(context: Context) -> bool:
     return context.protocol_version in MODERN_PROTOCOL_VERSIONS and TASKS_EXTENSION in (declared or {})
 
 
-def _admit(context: Context) -> None:
+def _check_method_exists(context: Context) -> None:
     method, revision = context.method, context.protocol_version
     if revision in MODERN_PROTOCOL_VERSIONS and method not in ("tasks/result", "tasks/list"):
         require_extension(context)
@@ -209,11 +159,9 @@ def _admit(context: Context) -> None:
         raise MCPError(types.METHOD_NOT_FOUND, f"MCP {revision} has no {method}.")
 
 
-def _in_task(call: McpCall, id: str) -> McpCall:
-    return replace(call, task_id=id)
-
-
-async def _reshape(call_of: Callable[[Context], McpCall], ctx: Context, call_next: CallNext) -> HandlerResult:
+async def _add_task_fields(
+    call_of: Callable[[Context], McpCall], ctx: Context, call_next: CallNext
+) -> HandlerResult:
     """The SDK knows no tasks, and would drop them from a handler's result. So they go in afterwards."""
     wire = await call_next(ctx)
     if not isinstance(wire, dict):
@@ -225,11 +173,11 @@ async def _reshape(call_of: Callable[[Context], McpCall], ctx: Context, call_nex
             if tool["name"] == "pause":
                 tool["execution"] = {"taskSupport": "optional"}
     elif ctx.method == "tools/call" and runs_as_task(call := call_of(ctx)):
-        return _created(wire, ctx.protocol_version, _WAIT if waits_as_task(call) else "")
+        return _as_task(wire, ctx.protocol_version, _WAIT_PREFIX if waits_as_task(call) else "")
     return wire
 
 
-def _created(result: Json, revision: str, prefix: str) -> Json:
+def _as_task(result: Json, revision: str, prefix: str) -> Json:
     """The result of a call, as the task that it began."""
     content = result["structuredContent"]
     if revision in MODERN_PROTOCOL_VERSIONS:
@@ -247,40 +195,91 @@ def _created(result: Json, revision: str, prefix: str) -> Json:
 
 
 async def _get(call: McpCall, params: _Params) -> Json:
-    return await describe(call, await view_of(call, params.task_id), params.task_id)
+    return await describe_task(call, await view_of_task(call, params.task_id), params.task_id)
 
 
 async def _list(call: McpCall, params: types.PaginatedRequestParams) -> Json:
     page = await call.service.list(status="all", cursor=params.cursor, full=True)
     more = {"nextCursor": page.cursor} if page.cursor else {}
-    return {"tasks": [await describe(call, view) for view in page.items], **more}
+    return {"tasks": [await describe_task(call, view) for view in page.items], **more}
 
 
 async def _cancel(call: McpCall, params: _Params) -> Json:
-    if in_rounds(call) and params.task_id.startswith(_WAIT):
-        await view_of(call, params.task_id)
+    if uses_rounds(call) and params.task_id.startswith(_WAIT_PREFIX):
+        await view_of_task(call, params.task_id)
         return {}
     try:
-        view = await change(call.service, "cancel", {"id": params.task_id})
+        view = await perform_shielded(call.service, "cancel", {"id": params.task_id})
     except Refusal as refusal:
         # The extension only acknowledges the wish, also when it comes too late.
-        if in_rounds(call) and refusal.code in ("ALREADY_RESUMED", "CANCELLED", "EXPIRED"):
+        if uses_rounds(call) and refusal.code in ("ALREADY_RESUMED", "CANCELLED", "EXPIRED"):
             return {}
         raise
-    return {} if in_rounds(call) else await describe(call, view)
+    return {} if uses_rounds(call) else await describe_task(call, view)
 
 
 async def _result(call: McpCall, params: _Params) -> Json:
-    call = _in_task(call, params.task_id)
-    await show_prompts(call, params.task_id)
-    await until_settled(call, params.task_id, patient=False)
+    call = replace(call, task_id=params.task_id)
+    await _show_prompts(call, params.task_id)
+    await wait_until_settled(call, params.task_id, retry=False)
     return task_result(await call.service.get(params.task_id), call.binding)
 
 
 async def _update(call: McpCall, params: _Update) -> Json:
-    call = _in_task(call, params.task_id)
-    view = await view_of(call, params.task_id)
-    opened = await prompt_of(call, view)
+    call = replace(call, task_id=params.task_id)
+    view = await view_of_task(call, params.task_id)
+    opened = await _open_prompt(call, view)
     if opened and (reply := params.input_responses.get(opened.receipt.nonce)) is not None:
-        await close_prompt(call, view, opened, types.ElicitResult.model_validate(reply))
+        await _close_prompt(call, view, opened, types.ElicitResult.model_validate(reply))
     return {}
+
+
+async def _open_prompt(call: McpCall, view: Continuation) -> _OpenPrompt | None:
+    """The open prompt, if it is this caller's and this host would show exactly what was issued."""
+    if view.status != "pending":
+        return None
+    record = await call.service.store.records.get(_NAMESPACE, view.id)
+    if record is None or (receipt := FormReceipt.decode(record.value)) is None:
+        return None
+    prompt = await prompt_for_host(call, view, receipt.problem)
+    if prompt is None or (receipt.caller, receipt.digest) != (call.caller.name, prompt.digest):
+        return None
+    return _OpenPrompt(prompt, receipt, record.revision)
+
+
+async def _issue_prompt(
+    call: McpCall, view: Continuation, revision: int, showing: int = 1, problem: str | None = None
+) -> bool:
+    prompt = await prompt_for_host(call, view, problem)
+    if prompt is None:
+        return False
+    receipt = call.receipt(prompt, replace(view, token=None), showing, problem)
+    # If this loses a race, the winner's receipt serves as well.
+    await call.service.store.records.put(_NAMESPACE, view.id, receipt.encode(), revision, view.expires_at)
+    return True
+
+
+async def _close_prompt(
+    call: McpCall, view: Continuation, opened: _OpenPrompt, reply: types.ElicitResult | None
+) -> None:
+    """Takes the reply. An answer that does not fit opens the form again, with the reason."""
+    receipt = opened.receipt
+    with anyio.CancelScope(shield=True):
+        problem = (await deliver_reply(call, receipt, reply)).problem
+        if problem and receipt.showing < MOST_SHOWINGS:
+            await _issue_prompt(call, view, opened.revision, receipt.showing + 1, problem)
+        else:
+            # Emptied rather than deleted, which would let a later receipt have this one's revision.
+            await call.service.store.records.put(_NAMESPACE, view.id, "", opened.revision, view.expires_at)
+
+
+async def _show_prompts(call: McpCall, id: str) -> None:
+    """In 2025-11-25 a task's prompts travel on the call that waits for its result."""
+    while opened := await _open_prompt(call, view := await call.service.get(id)):
+        if isinstance(opened.prompt, UrlPrompt):
+            reply = await offer_url(call, opened.prompt, opened.receipt)
+        else:
+            reply = await ask_within_call(call, opened.prompt, opened.receipt)
+        if reply is None:
+            return  # Nobody saw it to the end, so it stays open for the next such call.
+        await _close_prompt(call, view, opened, reply)

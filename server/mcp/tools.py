@@ -16,9 +16,9 @@ from ...core.times import parse_duration
 from ...core.values import encode
 from ..turns import Turn
 from .ask.card import CARD_HANDLERS, CARD_TOOLS, has_cards, with_display
-from .ask.prompting import in_rounds, until_settled
-from .ask.routes import ask_the_person, take_reply, via_for
-from .calls import McpCall, Outcome, change, refused, result, shown
+from .ask.prompting import take_reply, uses_rounds, wait_until_settled
+from .ask.routes import ask_the_person, via_for
+from .calls import McpCall, Outcome, json_result, perform_shielded, refusal_result, view_result
 from .catalog import LONGEST_WAIT, SHORT_WAIT, tools_for
 from .tasks import ask_in_task, runs_as_task, waits_as_task
 
@@ -40,13 +40,127 @@ _NEXT = (
 _READ_BY_THE_CARD = ("pause", "resume", "wait", *CARD_TOOLS)
 
 
-async def advice(call: McpCall, content: dict[str, Any], *, is_new: bool) -> dict[str, Any]:
+async def call_tool(call: McpCall, params: types.CallToolRequestParams) -> Outcome:
+    cards = has_cards(call)
+    tools = {tool.name: tool for tool in tools_for(call.settings)}
+    tool = (tools | CARD_TOOLS if cards else tools).get(params.name)
+    if tool is None:
+        names = ", ".join(tools)
+        raise MCPError(types.INVALID_PARAMS, f"No such tool. The tools are: {names}.")
+    outcome = await _perform(call, tool, params)
+    return with_display(outcome) if cards and params.name in _READ_BY_THE_CARD else outcome
+
+
+async def _perform(call: McpCall, tool: types.Tool, params: types.CallToolRequestParams) -> Outcome:
+    if params.name != "pause" and not uses_rounds(call) and runs_as_task(call):
+        raise MCPError(types.METHOD_NOT_FOUND, "Only pause runs as a task. Call this tool without `task`.")
+    try:
+        admitted = admit(tool.name, tool.input_schema, params.arguments or {})
+    except Refusal as refusal:
+        return refusal_result(refusal)
+    call, turn = replace(call, arguments=admitted.arguments), Turn()
+    try:
+        if params.request_state is not None or params.input_responses:
+            outcome = await take_reply(call, params)
+        elif handler := _HANDLERS.get(params.name):
+            outcome = await handler(call)
+        else:
+            outcome = view_result(
+                await perform_shielded(call.service, cast("ViewOperation", params.name), call.arguments)
+            )
+    except Refusal as refusal:
+        outcome = refusal_result(refusal)
+    if not isinstance(outcome, types.CallToolResult):
+        return outcome
+    await turn.yield_if_slow()
+    content: dict[str, Any] = outcome.structured_content
+    more: dict[str, Any] = {"ignored": admitted.ignored} if admitted.ignored else {}
+    if params.name in ("pause", "resume") and not outcome.is_error:
+        more |= await _advice(call, content, is_new=params.name == "pause")
+    if not more:
+        return outcome
+    again = await turn.after(json_result, content | more, is_error=outcome.is_error)
+    return again.model_copy(update={"meta": outcome.meta})
+
+
+async def _pause(call: McpCall) -> Outcome:
+    request = dict(call.arguments)
+    ask = request.pop("ask", True)
+    if ask not in (True, False):
+        raise Refusal("INVALID_REQUEST", "ask must be true or false.")
+    if not ask:
+        return view_result(await perform_shielded(call.service, "pause", request))
+    service = call.service.acting_as(call.caller, asks_via=lambda view: via_for(call, view))
+    view = await perform_shielded(service, "pause", request)
+    if view.status != "pending":
+        return view_result(view)
+    return await (ask_in_task if runs_as_task(call) else ask_the_person)(call, view)
+
+
+async def _resume(call: McpCall) -> Outcome:
+    if "answer" in call.arguments:
+        return view_result(await perform_shielded(call.service, "resume", call.arguments))
+    view = await call.service.perform("get", {"id": call.arguments.get("id")})
+    if str(call.arguments.get("if_version", view.version)) != str(view.version):
+        raise Refusal(
+            "STALE_VERSION",
+            f"It is at version {view.version} now. Look at it, and decide again.",
+            continuation=view,
+        )
+    if view.status == "pending":
+        return await ask_the_person(call, view)
+    if view.status == "resumed":
+        return view_result(replace(view, first=False))
+    raise Refusal("CANCELLED" if view.status == "cancelled" else "EXPIRED", view.next, continuation=view)
+
+
+async def _wait(call: McpCall) -> Outcome:
+    if call.host.waits_without_limit and "seconds" not in call.arguments:
+        await wait_until_settled(call, (await call.service.perform("get", call.arguments)).id, retry=False)
+    usual = LONGEST_WAIT if call.host.patient else SHORT_WAIT
+    try:
+        seconds = min(parse_duration(call.arguments.get("seconds", usual)).total_seconds(), LONGEST_WAIT)
+    except ValueError:
+        raise Refusal("INVALID_REQUEST", f"seconds must be a number from 0 to {LONGEST_WAIT}.") from None
+    if runs_as_task(call):
+        seconds = 0  # The task does the waiting.
+    return view_result(await call.service.perform("wait", {**call.arguments, "seconds": seconds}))
+
+
+async def _list(call: McpCall) -> Outcome:
+    page = await call.service.perform("list", call.arguments)
+    return json_result(
+        page.to_json() if call.arguments.get("full") is True else _short_page(page, call.caller)
+    )
+
+
+async def _report(call: McpCall) -> Outcome:
+    if "claim" not in call.arguments and "id" in call.arguments:
+        view = await call.service.perform("get", {"id": call.arguments["id"]})
+        said = "`claim` is required. If you no longer have it, do what the continuation's `next` says."
+        raise Refusal("INVALID_REQUEST", said, continuation=view)
+    return view_result(await perform_shielded(call.service, "report", call.arguments))
+
+
+_HANDLERS: dict[str, Callable[[McpCall], Awaitable[Outcome]]] = {
+    "pause": _pause,
+    "resume": _resume,
+    "wait": _wait,
+    "list": _list,
+    "report": _report,
+    **CARD_HANDLERS,
+}
+
+
+async def _advice(call: McpCall, content: dict[str, Any], *, is_new: bool) -> dict[str, Any]:
     """The fields to put into a result of `pause` or `resume`."""
     said: list[str] = []
     more: dict[str, Any] = {}
-    if is_new and content.get("first") and (twin := await _pending_twin(call, content)):
-        more["same_as"] = twin
-        said.append(f"The same question was already pending as {twin}. Unless you mean both, cancel one.")
+    if is_new and content.get("first") and (duplicate := await _waiting_duplicate(call, content)):
+        more["same_as"] = duplicate
+        said.append(
+            f"The same question was already pending as {duplicate}. Unless you mean both, cancel one."
+        )
     if content["status"] == "pending":
         if "token" in content and not asks_for_secret(content.get("schema")):
             said.append(_IN_THE_CHAT)
@@ -55,13 +169,13 @@ async def advice(call: McpCall, content: dict[str, Any], *, is_new: bool) -> dic
     return more | {"next": " ".join([*said, content["next"]])} if said else more
 
 
-async def _pending_twin(call: McpCall, content: dict[str, Any]) -> str | None:
+async def _waiting_duplicate(call: McpCall, content: dict[str, Any]) -> str | None:
     """A model that lost a result asks again. Two approvals of one action would run it twice."""
     if "idempotency_key" in call.arguments:
         return None
     directory = content.get("snapshot", {}).get("workspace")
     try:
-        twins = [
+        duplicates = [
             each.id
             async for each in call.service.newest_pending(call.arguments.get("thread"))
             if each.id != content["id"]
@@ -71,16 +185,16 @@ async def _pending_twin(call: McpCall, content: dict[str, Any]) -> str | None:
         ]
     except Refusal:
         return None  # The pause is recorded, and its result matters more.
-    return twins[-1] if twins else None
+    return duplicates[-1] if duplicates else None
 
 
-def short_page(page: Page, caller: Caller) -> dict[str, Any]:
+def _short_page(page: Page, caller: Caller) -> dict[str, Any]:
     body = Page([], page.cursor, page.left_out).to_json()
-    rows = [_row(view, caller) for view in page.items]
+    rows = [_short_row(view, caller) for view in page.items]
     return body | {"items": rows, "next": _NEXT} if rows else body
 
 
-def _row(view: Continuation, caller: Caller) -> dict[str, Any]:
+def _short_row(view: Continuation, caller: Caller) -> dict[str, Any]:
     """Text is cut short. Any other long value is left out whole, since part of an action would mislead."""
     row: dict[str, Any] = {name: value for name in _ALWAYS if (value := getattr(view, name)) is not None}
     truncated = [name for name in view.truncated or () if name in _IF_SHORT]
@@ -102,111 +216,3 @@ def _row(view: Continuation, caller: Caller) -> dict[str, Any]:
         row["scope"] = view.scope
     row["created_at"] = f"{view.created_at:%Y-%m-%dT%H:%MZ}"
     return row | {"truncated": list(dict.fromkeys(truncated))} if truncated else row
-
-
-async def call_tool(call: McpCall, params: types.CallToolRequestParams) -> Outcome:
-    cards = has_cards(call)
-    tools = {tool.name: tool for tool in tools_for(call.settings)}
-    tool = (tools | CARD_TOOLS if cards else tools).get(params.name)
-    if tool is None:
-        names = ", ".join(tools)
-        raise MCPError(types.INVALID_PARAMS, f"No such tool. The tools are: {names}.")
-    outcome = await _perform(call, tool, params)
-    return with_display(outcome) if cards and params.name in _READ_BY_THE_CARD else outcome
-
-
-async def _perform(call: McpCall, tool: types.Tool, params: types.CallToolRequestParams) -> Outcome:
-    if params.name != "pause" and not in_rounds(call) and runs_as_task(call):
-        raise MCPError(types.METHOD_NOT_FOUND, "Only pause runs as a task. Call this tool without `task`.")
-    try:
-        admitted = admit(tool.name, tool.input_schema, params.arguments or {})
-    except Refusal as refusal:
-        return refused(refusal)
-    call, ours = replace(call, arguments=admitted.arguments), Turn()
-    try:
-        if params.request_state is not None or params.input_responses:
-            outcome = await take_reply(call, params)
-        elif handler := _HANDLERS.get(params.name):
-            outcome = await handler(call)
-        else:
-            outcome = shown(await change(call.service, cast("ViewOperation", params.name), call.arguments))
-    except Refusal as refusal:
-        outcome = refused(refusal)
-    if not isinstance(outcome, types.CallToolResult):
-        return outcome
-    await ours.yield_if_slow()
-    content: dict[str, Any] = outcome.structured_content
-    more: dict[str, Any] = {"ignored": admitted.ignored} if admitted.ignored else {}
-    if params.name in ("pause", "resume") and not outcome.is_error:
-        more |= await advice(call, content, is_new=params.name == "pause")
-    if not more:
-        return outcome
-    again = await ours.after(result, content | more, is_error=outcome.is_error)
-    return again.model_copy(update={"meta": outcome.meta})
-
-
-async def _pause(call: McpCall) -> Outcome:
-    request = dict(call.arguments)
-    ask = request.pop("ask", True)
-    if ask not in (True, False):
-        raise Refusal("INVALID_REQUEST", "ask must be true or false.")
-    if not ask:
-        return shown(await change(call.service, "pause", request))
-    service = call.service.acting_as(call.caller, asks_via=lambda view: via_for(call, view))
-    view = await change(service, "pause", request)
-    if view.status != "pending":
-        return shown(view)
-    return await (ask_in_task if runs_as_task(call) else ask_the_person)(call, view)
-
-
-async def _resume(call: McpCall) -> Outcome:
-    if "answer" in call.arguments:
-        return shown(await change(call.service, "resume", call.arguments))
-    view = await call.service.perform("get", {"id": call.arguments.get("id")})
-    if str(call.arguments.get("if_version", view.version)) != str(view.version):
-        raise Refusal(
-            "STALE_VERSION",
-            f"It is at version {view.version} now. Look at it, and decide again.",
-            continuation=view,
-        )
-    if view.status == "pending":
-        return await ask_the_person(call, view)
-    if view.status == "resumed":
-        return shown(replace(view, first=False))
-    raise Refusal("CANCELLED" if view.status == "cancelled" else "EXPIRED", view.next, continuation=view)
-
-
-async def _wait(call: McpCall) -> Outcome:
-    if call.host.waits_without_limit and "seconds" not in call.arguments:
-        await until_settled(call, (await call.service.perform("get", call.arguments)).id, patient=False)
-    usual = LONGEST_WAIT if call.host.patient else SHORT_WAIT
-    try:
-        seconds = min(parse_duration(call.arguments.get("seconds", usual)).total_seconds(), LONGEST_WAIT)
-    except ValueError:
-        raise Refusal("INVALID_REQUEST", f"seconds must be a number from 0 to {LONGEST_WAIT}.") from None
-    if runs_as_task(call):
-        seconds = 0  # The task does the waiting.
-    return shown(await call.service.perform("wait", {**call.arguments, "seconds": seconds}))
-
-
-async def _list(call: McpCall) -> Outcome:
-    page = await call.service.perform("list", call.arguments)
-    return result(page.to_json() if call.arguments.get("full") is True else short_page(page, call.caller))
-
-
-async def _report(call: McpCall) -> Outcome:
-    if "claim" not in call.arguments and "id" in call.arguments:
-        view = await call.service.perform("get", {"id": call.arguments["id"]})
-        said = "`claim` is required. If you no longer have it, do what the continuation's `next` says."
-        raise Refusal("INVALID_REQUEST", said, continuation=view)
-    return shown(await change(call.service, "report", call.arguments))
-
-
-_HANDLERS: dict[str, Callable[[McpCall], Awaitable[Outcome]]] = {
-    "pause": _pause,
-    "resume": _resume,
-    "wait": _wait,
-    "list": _list,
-    "report": _report,
-    **CARD_HANDLERS,
-}

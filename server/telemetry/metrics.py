@@ -30,9 +30,9 @@ _ANSWER_SECONDS = [1, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 14_400, 43_200, 
 
 Readings = Mapping[str, Sequence[Observation]]
 
-_KEPT: tuple[Stage, ...] = ("pending", "held", "lost")
-_LEADS_TO_KEPT = {event for (_, event), stage in lifecycle.MOVES.items() if stage in _KEPT}
-_LEAVING = {event for _, event in lifecycle.MOVES} - _LEADS_TO_KEPT
+_COUNTED: tuple[Stage, ...] = ("pending", "held", "lost")
+_ENTERING = {event for (_, event), stage in lifecycle.MOVES.items() if stage in _COUNTED}
+_LEAVING = {event for _, event in lifecycle.MOVES} - _ENTERING
 _PAGE = 200
 # Retention can take events out of the feed before they are read, and a restored backup tells of nothing.
 _RECOUNT_AFTER = timedelta(hours=1)
@@ -67,29 +67,29 @@ class Gauges:
 
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._kept: dict[str, tuple[Stage, datetime | None]] = {}
-        self._place: tuple[str, datetime] | None = None
+        self._counted: dict[str, tuple[Stage, datetime | None]] = {}
+        self._position: tuple[str, datetime] | None = None
 
     async def take(self) -> Counter[Stage]:
         """An overdue row counts as if it had moved."""
         # Taken away meanwhile, so that a failure half way leads to a fresh count.
-        place, self._place = self._place, None
+        position, self._position = self._position, None
         now = await self._log.now()
-        if place is None or now - place[1] >= _RECOUNT_AFTER:
-            place = await self._log.end(), now
+        if position is None or now - position[1] >= _RECOUNT_AFTER:
+            position = await self._log.end(), now
             await self._read_heads()
-        self._place = await self._follow(place[0]), place[1]
+        self._position = await self._follow(position[0]), position[1]
         return Counter(
             lifecycle.MOVES[stage, lifecycle.ON_DEADLINE[stage]] if due and due <= now else stage
-            for stage, due in self._kept.values()
+            for stage, due in self._counted.values()
         )
 
     async def _read_heads(self) -> None:
-        self._kept.clear()
-        query = Query(limit=_PAGE, slices=[Slice(stage) for stage in _KEPT])
+        self._counted.clear()
+        query = Query(limit=_PAGE, slices=[Slice(stage) for stage in _COUNTED])
         while rows := (await self._log.page(query)).rows:
             for row in rows:
-                self._note(row.state.id, row.state)
+                self._track(row.state.id, row.state)
             query = replace(query, before=rows[-1].number)
             await anyio.lowlevel.checkpoint()
 
@@ -100,7 +100,7 @@ class Gauges:
             for _, event in entries:
                 if event.type in _LEAVING:
                     changed.discard(event.id)
-                    self._note(event.id, None)
+                    self._track(event.id, None)
                 else:
                     changed.add(event.id)
             await anyio.lowlevel.checkpoint()
@@ -109,14 +109,14 @@ class Gauges:
             cursor = after
         for id in changed:
             try:
-                self._note(id, (await self._log.load(id)).state)
+                self._track(id, (await self._log.load(id)).state)
             except formats.Newer:
-                self._note(id, None)
+                self._track(id, None)
             await anyio.lowlevel.checkpoint()
         return cursor
 
-    def _note(self, id: str, state: State | None) -> None:
-        if state is not None and state.stage in _KEPT:
-            self._kept[id] = state.stage, lifecycle.deadline(state)
+    def _track(self, id: str, state: State | None) -> None:
+        if state is not None and state.stage in _COUNTED:
+            self._counted[id] = state.stage, lifecycle.deadline(state)
         else:
-            self._kept.pop(id, None)
+            self._counted.pop(id, None)

@@ -40,7 +40,7 @@ _MEASURE_SECONDS = 15.0
 _FAULTS = ("BUSY", "STORE_UNAVAILABLE", "UNSUPPORTED_VERSION")
 
 
-class TracingLog:
+class _TracingLog:
     """Stands in for the log during one operation."""
 
     def __init__(self, log: Log, span: Span) -> None:
@@ -60,29 +60,25 @@ class TracingLog:
         return loaded
 
     async def commit(self, writes: Sequence[Write]) -> bool:
-        writes = [write if write.revision else self._marked(write) for write in writes]
+        writes = [write if write.revision else self._with_span_mark(write) for write in writes]
         if made := await self._log.commit(writes):
             self.committed += writes
         return made
 
-    def _marked(self, write: Write) -> Write:
+    def _with_span_mark(self, write: Write) -> Write:
         headers: dict[str, str] = {}
         _W3C.inject(headers, set_span_in_context(self._span))
         # Not `tracestate`, which is the caller's own text.
         return write._replace(marks={**write.marks, _MARK: headers[_MARK]}) if headers else write
 
 
-class _Trailed:
-    def __init__(self, store: Store, trail: TracingLog) -> None:
+class _StoreWithLog:
+    def __init__(self, store: Store, log: _TracingLog) -> None:
         self._store = store
-        self.log = trail
+        self.log = log
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._store, name)
-
-
-def with_log(store: Store, trail: TracingLog) -> Store:
-    return cast(Store, _Trailed(store, trail))
 
 
 class TracedContinuations(Continuations):
@@ -102,7 +98,7 @@ class TracedContinuations(Continuations):
         self._tracer = trace.get_tracer(SCOPE, tracer_provider=tracer_provider)
         self._instruments = instruments_of(meter_provider or metrics.get_meter_provider())
         self._backlog = backlog
-        self._census = Gauges(store.log)
+        self._gauges = Gauges(store.log)
 
     async def settle(
         self, batch: Sequence[tuple[Literal["resume", "cancel"], Mapping[str, Any]]]
@@ -123,12 +119,12 @@ class TracedContinuations(Continuations):
         # Left to itself, the SDK records an exception's text, which may quote an answer.
         with self._tracer.start_as_current_span(
             f"pausemesh.{operation}",
-            attributes=_present(role=self.caller.role, via=self.caller.via),
+            attributes=_attributes(role=self.caller.role, via=self.caller.via),
             record_exception=False,
             set_status_on_exception=False,
         ) as span:
-            service, trail = copy.copy(self), TracingLog(self.store.log, span)
-            service.store = with_log(self.store, trail)
+            service, log = copy.copy(self), _TracingLog(self.store.log, span)
+            service.store = cast(Store, _StoreWithLog(self.store, log))
             try:
                 yield span, service
             except Exception as error:
@@ -136,26 +132,26 @@ class TracedContinuations(Continuations):
                 raise
             finally:
                 if operation != "list":
-                    _link(span, trail)
-                self._time_answers(trail)
+                    _link_to_pauses(span, log)
+                self._record_answer_times(log)
 
-    def _time_answers(self, trail: TracingLog) -> None:
-        for state, event in ((write.state, event) for write in trail.committed for event in write.events):
+    def _record_answer_times(self, log: _TracingLog) -> None:
+        for state, event in ((write.state, event) for write in log.committed for event in write.events):
             if event.type == "resumed":
                 seconds = max((event.at - state.created_at).total_seconds(), 0)
                 via = event.by.get("via") if event.by else None
-                self._instruments.time_to_answer.record(seconds, _present(kind=state.kind, via=via))
+                self._instruments.time_to_answer.record(seconds, _attributes(kind=state.kind, via=via))
 
     async def measure(self) -> None:
         """Bring the gauges up to date. They count every owner's continuations."""
         try:
-            counts = await self._census.take()
+            counts = await self._gauges.take()
             backlogs = await self._backlog(self) if self._backlog else ()
             now = await self.store.log.now()
         except BaseException:
             self._instruments.readings = {}  # A gap is true, where an old number would not be.
             raise
-        named = [(each, _present(destination=each.destination)) for each in backlogs]
+        named = [(each, _attributes(destination=each.destination)) for each in backlogs]
         self._instruments.readings = {
             PENDING: [Observation(counts["pending"])],
             LOST: [Observation(counts["lost"])],
@@ -183,13 +179,13 @@ class TracedContinuations(Continuations):
             self._instruments.readings = {}
 
 
-def _present(**facts: str | int | None) -> dict[str, str | int]:
+def _attributes(**facts: str | int | None) -> dict[str, str | int]:
     return {f"pausemesh.{name}": value for name, value in facts.items() if value is not None}
 
 
 def _describe(span: Span, view: Continuation) -> None:
     span.set_attributes(
-        _present(
+        _attributes(
             id=view.id,
             kind=view.kind,
             status=view.status,
@@ -212,9 +208,9 @@ def _describe_failure(span: Span, error: Exception) -> None:
     span.set_status(StatusCode.ERROR)
 
 
-def _link(span: Span, trail: TracingLog) -> None:
-    for id, pause in trail.pauses.items():
+def _link_to_pauses(span: Span, log: _TracingLog) -> None:
+    for id, pause in log.pauses.items():
         if pause.is_valid:
-            span.add_link(pause, _present(id=id))
-        if len(trail.pauses) == 1:
+            span.add_link(pause, _attributes(id=id))
+        if len(log.pauses) == 1:
             span.set_attribute("pausemesh.id", id)

@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from ...core import Code, Refusal
 
-MEDIA_TYPE = "application/problem+json"
+_PROBLEM_JSON = "application/problem+json"
 
 STATUS: Mapping[Code, int] = {
     "INVALID_REQUEST": 400,
@@ -42,45 +42,17 @@ _HEADERS = {
     429: {"retry-after": "1"},
     503: {"retry-after": "1"},
 }
-
-
-def problem(refusal: Refusal) -> Response:
-    status = STATUS[refusal.code]
-    body = problem_body(status, refusal.code, refusal.message)
-    if refusal.fields:
-        body["fields"] = dict(refusal.fields)
-    text = _encode(body)
-    if refusal.continuation is not None:
-        text = b'%s, "continuation": %s}' % (text[:-1], refusal.continuation.encode())
-    return _response(text, status, MEDIA_TYPE, retry_after(refusal))
-
-
-def retry_after(refusal: Refusal) -> dict[str, str]:
-    return {"retry-after": str(refusal.retry_after)} if refusal.retry_after else {}
-
-
-def problem_body(status: int, code: Code | None, message: str) -> dict[str, Any]:
-    body = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "detail": message}
-    return body | {"code": code} if code else body
-
-
-def error_response(body: Any, status: int, media_type: str, headers: Mapping[str, str] | None) -> Response:
-    return _response(_encode(body), status, media_type, headers)
-
-
-def _encode(body: Any) -> bytes:
-    """Escaped to ASCII, since a message may quote text that UTF-8 cannot hold."""
-    return json.dumps(body).encode("ascii")
-
-
-def _response(text: bytes, status: int, media_type: str, headers: Mapping[str, str] | None) -> Response:
-    given = {name.lower(): value for name, value in (headers or {}).items()}
-    return Response(text, status, _HEADERS.get(status, {}) | given, media_type)
-
-
-def store_is_unavailable() -> Refusal:
-    """For a caller who is not known yet: the store's own message names its path."""
-    return Refusal("STORE_UNAVAILABLE", "The store cannot be read just now. Try again shortly.")
+_RPC_STATUS = {
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    408: "DEADLINE_EXCEEDED",
+    413: "RESOURCE_EXHAUSTED",
+    429: "RESOURCE_EXHAUSTED",
+    500: "INTERNAL",
+    501: "UNIMPLEMENTED",
+    503: "UNAVAILABLE",
+}
 
 
 class Rejection(Exception):
@@ -98,22 +70,34 @@ class Rejection(Exception):
 
 Shape = Callable[[Rejection], Response]
 
-_RPC_STATUS = {
-    401: "UNAUTHENTICATED",
-    403: "PERMISSION_DENIED",
-    404: "NOT_FOUND",
-    408: "DEADLINE_EXCEEDED",
-    413: "RESOURCE_EXHAUSTED",
-    429: "RESOURCE_EXHAUSTED",
-    500: "INTERNAL",
-    501: "UNIMPLEMENTED",
-    503: "UNAVAILABLE",
-}
+
+def problem(refusal: Refusal) -> Response:
+    status = STATUS[refusal.code]
+    body = _problem_body(status, refusal.code, refusal.message)
+    if refusal.fields:
+        body["fields"] = dict(refusal.fields)
+    text = _encode(body)
+    if refusal.continuation is not None:
+        text = b'%s, "continuation": %s}' % (text[:-1], refusal.continuation.encode())
+    return _response(text, status, _PROBLEM_JSON, retry_after(refusal))
+
+
+def retry_after(refusal: Refusal) -> dict[str, str]:
+    return {"retry-after": str(refusal.retry_after)} if refusal.retry_after else {}
+
+
+def json_error(body: Any, status: int, headers: Mapping[str, str] | None) -> Response:
+    return _response(_encode(body), status, "application/json", headers)
+
+
+def store_is_unavailable() -> Refusal:
+    """For a caller who is not known yet: the store's own message names its path."""
+    return Refusal("STORE_UNAVAILABLE", "The store cannot be read just now. Try again shortly.")
 
 
 def as_problem(rejection: Rejection) -> Response:
-    body = problem_body(rejection.status, rejection.code, rejection.message)
-    return error_response(body, rejection.status, MEDIA_TYPE, rejection.headers)
+    body = _problem_body(rejection.status, rejection.code, rejection.message)
+    return _response(_encode(body), rejection.status, _PROBLEM_JSON, rejection.headers)
 
 
 def as_mcp(rejection: Rejection) -> Response:
@@ -131,12 +115,13 @@ def as_a2a_rest(rejection: Rejection) -> Response:
         "message": rejection.message,
         "details": _error_info(rejection),
     }
-    return _json(rejection, {"error": error})
+    return json_error({"error": error}, rejection.status, rejection.headers)
 
 
 def as_ag_ui(rejection: Rejection) -> Response:
     event = {"type": "RUN_ERROR", "message": rejection.message}
-    return _json(rejection, event | {"code": rejection.code} if rejection.code else event)
+    body = event | {"code": rejection.code} if rejection.code else event
+    return json_error(body, rejection.status, rejection.headers)
 
 
 def _error_info(rejection: Rejection) -> list[dict[str, str]]:
@@ -148,8 +133,20 @@ def _error_info(rejection: Rejection) -> list[dict[str, str]]:
 
 def _json_rpc(rejection: Rejection, data: object) -> Response:
     error = {"code": -32603 if rejection.status >= 500 else -32600, "message": rejection.message}
-    return _json(rejection, {"jsonrpc": "2.0", "id": None, "error": error | ({"data": data} if data else {})})
+    body = {"jsonrpc": "2.0", "id": None, "error": error | ({"data": data} if data else {})}
+    return json_error(body, rejection.status, rejection.headers)
 
 
-def _json(rejection: Rejection, body: Any) -> Response:
-    return error_response(body, rejection.status, "application/json", rejection.headers)
+def _problem_body(status: int, code: Code | None, message: str) -> dict[str, Any]:
+    body = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "detail": message}
+    return body | {"code": code} if code else body
+
+
+def _encode(body: Any) -> bytes:
+    """Escaped to ASCII, since a message may quote text that UTF-8 cannot hold."""
+    return json.dumps(body).encode("ascii")
+
+
+def _response(text: bytes, status: int, media_type: str, headers: Mapping[str, str] | None) -> Response:
+    given = {name.lower(): value for name, value in (headers or {}).items()}
+    return Response(text, status, _HEADERS.get(status, {}) | given, media_type)

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 import anyio
 from starlette.datastructures import Headers
+from starlette.requests import Request
 from starlette.types import Receive, Scope
 
 from ...core import Caller, Continuations, Via
@@ -85,6 +86,11 @@ class Runtime:
 def mount_path(scope: Scope) -> str:
     """The path at which the app is mounted, quoted for use in a URL. It is empty at the root."""
     return quote(scope.get("root_path", "").rstrip("/"))
+
+
+def media_type_of(request: Request) -> str:
+    """The request's Content-Type in lower case, without its parameters."""
+    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
 async def _cancel_on_disconnect(receive: Receive, scope: anyio.CancelScope) -> None:

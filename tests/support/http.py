@@ -10,7 +10,8 @@ from pathlib import Path
 
 from pausemesh.core import Continuations
 from pausemesh.core.identity import keys
-from pausemesh.server.http import App, create_app, load_settings
+from pausemesh.server.http import create_app, load_settings
+from pausemesh.server.http.app import App
 from pausemesh.server.web.listening import bind, listening
 from support.cli import COMMAND, cli_json
 

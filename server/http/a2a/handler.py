@@ -47,48 +47,20 @@ OUTCOME = "pausemesh.a2a.outcome"
 """In the ASGI scope once a request has reached the handler: the code that it was refused with, or None."""
 HEADERS = "pausemesh.a2a.headers"
 """In the ASGI scope after a refusal: what its response should carry."""
-SETTLED: tuple[Code, ...] = ("ALREADY_RESUMED", "CANCELLED", "EXPIRED")
+_SETTLED: tuple[Code, ...] = ("ALREADY_RESUMED", "CANCELLED", "EXPIRED")
 
-_log = logging.getLogger("pausemesh.a2a")
+logger = logging.getLogger("pausemesh.a2a")
 _ERRORS: Mapping[Code, type[A2AError]] = {
     "NOT_FOUND": TaskNotFoundError,
     "NOT_ALLOWED": InvalidRequestError,
     "BUSY": InternalError,
     "STORE_UNAVAILABLE": InternalError,
     "UNSUPPORTED_VERSION": InternalError,
-    **dict.fromkeys(SETTLED, UnsupportedOperationError),
+    **dict.fromkeys(_SETTLED, UnsupportedOperationError),
 }
 
 
 _NO_PUSH = "This agent sends no push notifications. Subscribe to the task instead."
-
-
-def a2a_error(refusal: Refusal, kind: type[A2AError] | None = None) -> A2AError:
-    message = refusal.message
-    if refusal.code in ("STORE_UNAVAILABLE", "UNSUPPORTED_VERSION"):
-        # Its own message names the store's path, which is the operator's business.
-        _log.error("store refused", extra={"facts": {"code": refusal.code}})
-        message = "The store cannot be used just now. Try again, with the same message id."
-    data = {"code": refusal.code}
-    if refusal.continuation is not None:
-        data |= {"taskId": refusal.continuation.id, "status": refusal.continuation.status}
-    return (kind or _ERRORS.get(refusal.code, InvalidParamsError))(message, data)
-
-
-@contextmanager
-def as_a2a_errors(context: ServerCallContext) -> Generator[None]:
-    scope = context.state["scope"]
-    scope[OUTCOME] = None
-    try:
-        yield
-    except A2AError:
-        raise
-    except Refusal as refusal:
-        scope[OUTCOME], scope[HEADERS] = refusal.code, retry_after(refusal)
-        raise a2a_error(refusal) from None
-    except Exception:
-        _log.exception("request failed")
-        raise InternalError("The server failed. Its log has the place.") from None
 
 
 class Handler(RequestHandler):
@@ -96,7 +68,7 @@ class Handler(RequestHandler):
         self._runtime = runtime
 
     async def on_message_send(self, params: SendMessageRequest, context: ServerCallContext) -> Task:
-        with as_a2a_errors(context):
+        with _as_a2a_errors(context):
             service = self._service(context)
             validate_history_length(params.configuration)
             if params.configuration.HasField("task_push_notification_config"):
@@ -109,7 +81,7 @@ class Handler(RequestHandler):
                 reply = await Turn().after(check_reply, message, receipt_for(asked, our_binding(asked)))
                 view = await service.perform("resume", reply)
             else:
-                view = await _ask(service, message)
+                view = await _pause(service, message)
             return apply_history_length(await self._task(view, context), params.configuration)
 
     async def on_message_send_stream(
@@ -119,13 +91,13 @@ class Handler(RequestHandler):
         yield await self.on_message_send(params, context)
 
     async def on_get_task(self, params: GetTaskRequest, context: ServerCallContext) -> Task:
-        with as_a2a_errors(context):
+        with _as_a2a_errors(context):
             validate_history_length(params)
-            view = await self._service(context).get(_required(params.id))
+            view = await self._service(context).get(_required_id(params.id))
             return apply_history_length(await self._task(view, context), params)
 
     async def on_list_tasks(self, params: ListTasksRequest, context: ServerCallContext) -> ListTasksResponse:
-        with as_a2a_errors(context):
+        with _as_a2a_errors(context):
             service = self._service(context)
             validate_history_length(params)
             size = params.page_size if params.HasField("page_size") else listing.DEFAULT_PAGE_SIZE
@@ -136,24 +108,24 @@ class Handler(RequestHandler):
             )
 
     async def on_cancel_task(self, params: CancelTaskRequest, context: ServerCallContext) -> Task:
-        with as_a2a_errors(context):
-            given = {"id": _required(params.id), "reason": MessageToDict(params.metadata).get("reason")}
+        with _as_a2a_errors(context):
+            given = {"id": _required_id(params.id), "reason": MessageToDict(params.metadata).get("reason")}
             try:
                 return await self._task(await self._service(context).perform("cancel", given), context)
             except Refusal as refusal:
                 # A cancel has no message id, so its retry is known only by what stands.
                 if refusal.code == "CANCELLED" and refusal.continuation is not None:
                     return await self._task(refusal.continuation, context)
-                if refusal.code in SETTLED:
-                    raise a2a_error(refusal, TaskNotCancelableError) from None
+                if refusal.code in _SETTLED:
+                    raise _a2a_error(refusal, TaskNotCancelableError) from None
                 raise
 
     async def on_subscribe_to_task(
         self, params: SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
-        with as_a2a_errors(context):
+        with _as_a2a_errors(context):
             service = self._service(context)
-            view = await service.get(_required(params.id))
+            view = await service.get(_required_id(params.id))
             if view.status != "pending":
                 raise UnsupportedOperationError(
                     "This task has ended. Get it to see how.", {"taskId": view.id, "status": view.status}
@@ -162,7 +134,7 @@ class Handler(RequestHandler):
                 pass  # One wait too many is refused here, before the response has begun.
             yield await self._task(view, context)
             del view  # A long question need not stay in memory for days.
-            if (ended := await self._end_of(service, params.id)) is None:
+            if (ended := await self._wait_until_settled(service, params.id)) is None:
                 return
             task = await self._task(ended, context)
             for artifact in task.artifacts:
@@ -185,7 +157,7 @@ class Handler(RequestHandler):
     on_list_task_push_notification_configs = on_create_task_push_notification_config
     on_delete_task_push_notification_config = on_create_task_push_notification_config
 
-    async def _end_of(self, service: Continuations, id: str) -> Continuation | None:
+    async def _wait_until_settled(self, service: Continuations, id: str) -> Continuation | None:
         """The continuation once it is settled, or None if the server stops first."""
         with self._runtime.shutdown.interruptible():
             return await service.wait(id)
@@ -202,7 +174,35 @@ class Handler(RequestHandler):
         return await self._service(context).run_in_thread(convert)
 
 
-async def _ask(service: Continuations, message: dict[str, Any]) -> Continuation:
+def _a2a_error(refusal: Refusal, kind: type[A2AError] | None = None) -> A2AError:
+    message = refusal.message
+    if refusal.code in ("STORE_UNAVAILABLE", "UNSUPPORTED_VERSION"):
+        # Its own message names the store's path, which is the operator's business.
+        logger.error("store refused", extra={"facts": {"code": refusal.code}})
+        message = "The store cannot be used just now. Try again, with the same message id."
+    data = {"code": refusal.code}
+    if refusal.continuation is not None:
+        data |= {"taskId": refusal.continuation.id, "status": refusal.continuation.status}
+    return (kind or _ERRORS.get(refusal.code, InvalidParamsError))(message, data)
+
+
+@contextmanager
+def _as_a2a_errors(context: ServerCallContext) -> Generator[None]:
+    scope = context.state["scope"]
+    scope[OUTCOME] = None
+    try:
+        yield
+    except A2AError:
+        raise
+    except Refusal as refusal:
+        scope[OUTCOME], scope[HEADERS] = refusal.code, retry_after(refusal)
+        raise _a2a_error(refusal) from None
+    except Exception:
+        logger.exception("request failed")
+        raise InternalError("The server failed. Its log has the place.") from None
+
+
+async def _pause(service: Continuations, message: dict[str, Any]) -> Continuation:
     request = await Turn().after(read_request, message)
     if "thread" in request and is_only_text(message):
         key = key_of("pause", service.caller, request)
@@ -213,7 +213,7 @@ async def _ask(service: Continuations, message: dict[str, Any]) -> Continuation:
     return await service.perform("pause", request)
 
 
-def _required(id: str) -> str:
+def _required_id(id: str) -> str:
     if not id:
         raise Refusal("INVALID_REQUEST", "`id` is required. Give the task's.")
     return id

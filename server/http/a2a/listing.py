@@ -20,7 +20,7 @@ from ....core.ports import PART, Query, Slice
 DEFAULT_PAGE_SIZE = 50
 MAX_PAGE_SIZE = 100
 # The store keeps no counts, and one page should not cost a reading of all of it.
-_COUNTED = 1000
+_MOST_COUNTED = 1000
 _ROWS_AT_ONCE = 500
 # The SDK converts a whole page at once, and slowly.
 _PAGE_WEIGHT = listing.PAGE_SIZE // 8
@@ -29,7 +29,7 @@ _TICK = timedelta(microseconds=1)
 _TOKEN = re.compile(r"t(-?[0-9]{1,18})n([0-9]{1,18})")
 
 
-class _Place(NamedTuple):
+class _Position(NamedTuple):
     since: int
     number: int
     id: str = ""
@@ -46,15 +46,15 @@ async def find(service: Continuations, request: ListTasksRequest, size: int) -> 
         raise Refusal("INVALID_REQUEST", f"`pageSize` is from 1 to {MAX_PAGE_SIZE}. Change it.")
     if request.status not in TaskState.values():
         raise Refusal("INVALID_REQUEST", "`status` is not a task state. Give one, or leave it out.")
-    places, total = await _newest(service, request, size + 1)
+    positions, total = await _newest(service, request, size + 1)
     views: list[Continuation] = []
     weight = 0
-    for index, place in enumerate(places):
+    for index, position in enumerate(positions):
         if index == size or weight >= _PAGE_WEIGHT:
-            last = places[index - 1]
+            last = positions[index - 1]
             return TaskPage(views, f"t{last.since}n{last.number}", total)
         try:
-            view = await service.get(place.id)
+            view = await service.get(position.id)
         except Refusal as refusal:
             if refusal.code != "NOT_FOUND" and not isinstance(refusal, formats.Newer):
                 raise
@@ -66,17 +66,19 @@ async def find(service: Continuations, request: ListTasksRequest, size: int) -> 
     return TaskPage(views, "", total)
 
 
-async def _newest(service: Continuations, request: ListTasksRequest, count: int) -> tuple[list[_Place], int]:
+async def _newest(
+    service: Continuations, request: ListTasksRequest, count: int
+) -> tuple[list[_Position], int]:
     """The first places after the page token, and how many tasks match on all pages."""
-    start = _start(request.page_token)
-    newest: list[_Place] = []
+    start = _parse_token(request.page_token)
+    newest: list[_Position] = []
     total = 0
 
-    def take(place: _Place) -> None:
+    def take(position: _Position) -> None:
         nonlocal total
         total += 1
-        if start is None or place < start:
-            (heapq.heappush if len(newest) < count else heapq.heappushpop)(newest, place)
+        if start is None or position < start:
+            (heapq.heappush if len(newest) < count else heapq.heappushpop)(newest, position)
 
     owner, thread = authority.only_owner(service.caller), request.context_id or None
     every = Query(limit=_ROWS_AT_ONCE, max_size=PART, owner=owner, thread=thread)
@@ -87,47 +89,49 @@ async def _newest(service: Continuations, request: ListTasksRequest, count: int)
         stages: list[Stage] = [stage for stage, shown in lifecycle.SHOWN_AS.items() if shown[0] == status]
         every = replace(every, slices=listing.slices(stages))
         if status == "pending":
-            async for place in _places(service, request, every):
-                take(place)
-            return sorted(newest, reverse=True), min(total, _COUNTED)
+            async for position in _positions(service, request, every):
+                take(position)
+            return sorted(newest, reverse=True), min(total, _MOST_COUNTED)
 
     # The default list has every status of the last days but that of abandoned work, and an index finds it.
     # A minute is taken off, so that nothing leaves that list while it is read.
-    recent = _ticks(await service.store.log.now() - lifecycle.RECENT + timedelta(minutes=1))
+    recent = _microseconds(await service.store.log.now() - lifecycle.RECENT + timedelta(minutes=1))
     abandoned: set[int] = set()
-    async for place in _places(service, request, replace(every, slices=[Slice("abandoned")])):
-        if place.since >= recent:
-            abandoned.add(place.number)
-            take(place)
-    async for place in _places(service, request, replace(every, slices=None, listed=True)):
-        if place.since >= recent and place.number not in abandoned:
-            take(place)
+    async for position in _positions(service, request, replace(every, slices=[Slice("abandoned")])):
+        if position.since >= recent:
+            abandoned.add(position.number)
+            take(position)
+    async for position in _positions(service, request, replace(every, slices=None, listed=True)):
+        if position.since >= recent and position.number not in abandoned:
+            take(position)
     is_full = len(newest) == count
-    if _after(request) < recent and not (is_full and total >= _COUNTED):
-        async with aclosing(_places(service, request, every)) as places:
-            async for place in places:
-                if place.since < recent:
-                    take(place)
-                if is_full and total >= _COUNTED:
+    if _after(request) < recent and not (is_full and total >= _MOST_COUNTED):
+        async with aclosing(_positions(service, request, every)) as positions:
+            async for position in positions:
+                if position.since < recent:
+                    take(position)
+                if is_full and total >= _MOST_COUNTED:
                     break
-    return sorted(newest, reverse=True), min(total, _COUNTED)
+    return sorted(newest, reverse=True), min(total, _MOST_COUNTED)
 
 
-async def _places(service: Continuations, request: ListTasksRequest, query: Query) -> AsyncGenerator[_Place]:
+async def _positions(
+    service: Continuations, request: ListTasksRequest, query: Query
+) -> AsyncGenerator[_Position]:
     log, after = service.store.log, _after(request)
     wanted = TaskState.Name(request.status) if request.status else None
     while rows := (found := await log.page(query)).rows:
         for number, state in rows:
-            name, since = _standing(state, found.now)
-            if wanted in (None, name) and (ticks := _ticks(since)) >= after:
-                yield _Place(ticks, number, state.id)
+            name, since = _task_status(state, found.now)
+            if wanted in (None, name) and (ticks := _microseconds(since)) >= after:
+                yield _Position(ticks, number, state.id)
         if not found.cut and len(rows) < query.limit:
             return
         query = replace(query, before=rows[-1].number)
         await anyio.lowlevel.checkpoint()
 
 
-def _standing(state: State, now: datetime) -> tuple[str, datetime]:
+def _task_status(state: State, now: datetime) -> tuple[str, datetime]:
     """Its task's state and since when, with a deadline that has passed counted as committed."""
     if state.stage == "pending" and state.expires_at <= now:
         return "TASK_STATE_FAILED", state.expires_at
@@ -137,17 +141,17 @@ def _standing(state: State, now: datetime) -> tuple[str, datetime]:
     ), state.settled_at or state.created_at
 
 
-def _start(token: str) -> _Place | None:
+def _parse_token(token: str) -> _Position | None:
     if not token:
         return None
     if (match := _TOKEN.fullmatch(token)) is None:
         raise Refusal("INVALID_REQUEST", "This `pageToken` did not come from a list. Leave it out.")
-    return _Place(int(match[1]), int(match[2]))
+    return _Position(int(match[1]), int(match[2]))
 
 
 def _after(request: ListTasksRequest) -> int:
     return request.status_timestamp_after.ToMicroseconds()
 
 
-def _ticks(instant: datetime) -> int:
+def _microseconds(instant: datetime) -> int:
     return (instant - _EPOCH) // _TICK

@@ -40,12 +40,12 @@ from starlette.routing import BaseRoute, Route
 from ....adapters.a2a.tasks import MOST_VALUES, walk
 from ....core import Code
 from ...turns import Turn
-from ...web.problems import error_response
-from ...web.runtime import Runtime
+from ...web.problems import json_error
+from ...web.runtime import Runtime, media_type_of
 from .handler import HEADERS, OUTCOME, Handler
 
-JSONRPC_PATH = "/a2a"
-REST_PATH = "/a2a/rest"
+_JSONRPC_PATH = "/a2a"
+_REST_PATH = "/a2a/rest"
 
 _MODES = ["text/plain", "application/json"]
 _SKILLS = [
@@ -74,7 +74,7 @@ _SKILLS = [
 ]
 
 
-Endpoint = Callable[[Request], Awaitable[Response]]
+_Endpoint = Callable[[Request], Awaitable[Response]]
 
 # The Python client gives up after 5 s of silence.
 _PING_SECONDS = 3
@@ -93,7 +93,31 @@ _STATUS: Mapping[Code, tuple[int, str]] = {
 }
 
 
-def remove_legacy_spans() -> None:
+@asynccontextmanager
+async def mount_surface(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
+    _remove_sdk_spans()
+    handler, contexts = Handler(runtime), _Contexts()
+    (rpc,) = create_jsonrpc_routes(handler, _JSONRPC_PATH, context_builder=contexts, enable_v0_3_compat=True)
+    rest = create_rest_routes(handler, contexts, enable_v0_3_compat=True, path_prefix=_REST_PATH)
+    yield [
+        _card_route(runtime),
+        *(Route(_JSONRPC_PATH + end, _checked_jsonrpc(rpc.endpoint), methods=["POST"]) for end in ("", "/")),
+        # What is not a Route is the SDK's mount for tenants, which would catch every path of the server.
+        *(
+            Route(route.path + end, _checked_rest(route.endpoint), methods=route.methods)
+            for route in rest
+            if isinstance(route, Route)
+            for end in ("", "/")
+        ),
+        Route(
+            _REST_PATH + "/{unknown:path}",
+            _unknown_operation,
+            methods=["GET", "POST", "PUT", "PATCH", "DELETE"],
+        ),
+    ]
+
+
+def _remove_sdk_spans() -> None:
     for dispatcher in (JsonRpcDispatcher, RestDispatcher, REST03Handler):
         for name, method in list(vars(dispatcher).items()):
             # By where the wrapper was written, since the SDK's other decorators check requests and must stay.
@@ -101,7 +125,7 @@ def remove_legacy_spans() -> None:
                 setattr(dispatcher, name, vars(method)["__wrapped__"])
 
 
-def card_route(runtime: Runtime) -> Route:
+def _card_route(runtime: Runtime) -> Route:
     release, started = version("pausemesh"), formatdate(usegmt=True)
     issuer = runtime.settings.oidc_issuer if runtime.settings.oidc_agents else None
 
@@ -127,7 +151,7 @@ def _card(base: str, release: str, *, keys: bool, issuer: str | None) -> dict[st
         "supportedInterfaces": [
             {"url": base + path, "protocolBinding": binding, "protocolVersion": protocol}
             for protocol in ("1.0", "0.3")
-            for binding, path in (("JSONRPC", JSONRPC_PATH), ("HTTP+JSON", REST_PATH))
+            for binding, path in (("JSONRPC", _JSONRPC_PATH), ("HTTP+JSON", _REST_PATH))
         ],
         "capabilities": {"streaming": True, "pushNotifications": False, "extendedAgentCard": False},
         "defaultInputModes": _MODES,
@@ -152,37 +176,17 @@ class _Contexts(ServerCallContextBuilder):
         return ServerCallContext(state={"scope": request.scope, "headers": {"a2a-version": version}})
 
 
-@asynccontextmanager
-async def mount_surface(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
-    remove_legacy_spans()
-    handler, contexts = Handler(runtime), _Contexts()
-    (rpc,) = create_jsonrpc_routes(handler, JSONRPC_PATH, context_builder=contexts, enable_v0_3_compat=True)
-    rest = create_rest_routes(handler, contexts, enable_v0_3_compat=True, path_prefix=REST_PATH)
-    yield [
-        card_route(runtime),
-        *(Route(JSONRPC_PATH + end, _jsonrpc(rpc.endpoint), methods=["POST"]) for end in ("", "/")),
-        # What is not a Route is the SDK's mount for tenants, which would catch every path of the server.
-        *(
-            Route(route.path + end, _rest(route.endpoint), methods=route.methods)
-            for route in rest
-            if isinstance(route, Route)
-            for end in ("", "/")
-        ),
-        Route(REST_PATH + "/{unknown:path}", _unknown, methods=["GET", "POST", "PUT", "PATCH", "DELETE"]),
-    ]
-
-
-def _jsonrpc(endpoint: Endpoint) -> Endpoint:
+def _checked_jsonrpc(endpoint: _Endpoint) -> _Endpoint:
     async def serve(request: Request) -> Response:
         body: Any = None
         try:
-            body = await _read(request)
+            body = await _read_json(request)
             _check_fits_protobuf(body)
         except A2AError as error:
             return _jsonrpc_error(error, body)
         response = await endpoint(request)
         response.headers.update(request.scope.get(HEADERS, {}))
-        return _kept_alive(response)
+        return _with_stream_timeouts(response)
 
     return serve
 
@@ -194,11 +198,11 @@ def _jsonrpc_error(error: A2AError, body: Any) -> Response:
     return JSONResponse(build_error_response(id if type(id) in (str, int) else None, said))
 
 
-def _rest(endpoint: Endpoint) -> Endpoint:
+def _checked_rest(endpoint: _Endpoint) -> _Endpoint:
     async def serve(request: Request) -> Response:
         try:
             if await request.body():
-                _check_fits_protobuf(await _read(request))
+                _check_fits_protobuf(await _read_json(request))
         except ContentTypeNotSupportedError as error:
             return _rest_error(error, 415)
         except A2AError as error:
@@ -213,13 +217,13 @@ def _rest(endpoint: Endpoint) -> Endpoint:
         if response.status_code >= 400 and (known := _STATUS.get(request.scope.get(OUTCOME, ""))):
             payload = pydantic_core.from_json(bytes(response.body))
             payload["error"] |= {"code": known[0], "status": known[1]}
-            return error_response(payload, known[0], "application/json", request.scope.get(HEADERS))
-        return _kept_alive(response)
+            return json_error(payload, known[0], request.scope.get(HEADERS))
+        return _with_stream_timeouts(response)
 
     return serve
 
 
-async def _unknown(request: Request) -> Response:
+async def _unknown_operation(request: Request) -> Response:
     return _rest_error(MethodNotFoundError("A2A has no such operation. Check the path and the method."), 404)
 
 
@@ -229,8 +233,8 @@ def _rest_error(error: A2AError, status: int) -> Response:
     return JSONResponse(payload, status)
 
 
-async def _read(request: Request) -> Any:
-    if request.headers.get("content-type", "").partition(";")[0].strip().lower() not in _JSON:
+async def _read_json(request: Request) -> Any:
+    if media_type_of(request) not in _JSON:
         raise ContentTypeNotSupportedError("The body must be JSON. Send Content-Type: application/json.")
     try:
         raw = await request.body()
@@ -255,7 +259,7 @@ def _check_fits_protobuf(body: Any) -> None:
             raise InvalidParamsError("A number is too large for A2A. Send that field as JSON text.")
 
 
-def _kept_alive(response: Response) -> Response:
+def _with_stream_timeouts(response: Response) -> Response:
     if isinstance(response, EventSourceResponse):
         response.ping_interval = _PING_SECONDS
         response.send_timeout = _SLOW_READER_SECONDS

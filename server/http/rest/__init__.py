@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 from ....core import Refusal
 from ...web.problems import problem
 from ...web.runtime import Runtime, mount_path
-from .operations import reply
+from .operations import json_response
 from .table import ENDPOINTS, Endpoint
 
 
@@ -44,4 +44,4 @@ def _openapi(request: Request) -> Response:
     """Not async, so that the first call imports FastAPI and builds the document off the event loop."""
     from .openapi import document
 
-    return reply(document() | {"servers": [{"url": mount_path(request.scope) or "/"}]})
+    return json_response(document() | {"servers": [{"url": mount_path(request.scope) or "/"}]})

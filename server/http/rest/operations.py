@@ -24,7 +24,7 @@ from ....core.workspaces import Drift
 from ...turns import Turn
 from ...web.audit import audit_download
 from ...web.problems import Rejection
-from ...web.runtime import Runtime, mount_path
+from ...web.runtime import Runtime, media_type_of, mount_path
 
 _JSON = re.compile(r"application/(?:[\w.-]+\+)?json")
 _QUOTED = re.compile(r'"((?:[^"\\]|\\["\\])*)"')
@@ -57,9 +57,9 @@ async def arguments(request: Request) -> dict[str, Any]:
     query(request, ())
     given = await _body(request)
     for value in request.headers.getlist("idempotency-key"):
-        _add(given, "idempotency_key", _key(value), "The Idempotency-Key header")
+        _add_argument(given, "idempotency_key", _idempotency_key(value), "The Idempotency-Key header")
     if "id" in request.path_params:
-        _add(given, "id", request.path_params["id"], "The id in the path")
+        _add_argument(given, "id", request.path_params["id"], "The id in the path")
     return given
 
 
@@ -67,7 +67,7 @@ async def _body(request: Request) -> dict[str, Any]:
     raw = await request.body()
     if not raw:
         return {}
-    if not _JSON.fullmatch(request.headers.get("content-type", "").partition(";")[0].strip().lower()):
+    if not _JSON.fullmatch(media_type_of(request)):
         raise Rejection(
             415, "INVALID_REQUEST", "The body must be JSON. Send `Content-Type: application/json`."
         )
@@ -84,7 +84,7 @@ async def _body(request: Request) -> dict[str, Any]:
     return cast("dict[str, Any]", body)
 
 
-def _key(header: str) -> str:
+def _idempotency_key(header: str) -> str:
     """The IETF draft quotes the key, and most clients do not. Both spellings are one key."""
     try:
         key = header.encode("latin-1").decode("utf-8")
@@ -94,24 +94,24 @@ def _key(header: str) -> str:
     return re.sub(r"\\(.)", r"\1", quoted[1]) if quoted else key
 
 
-def _add(given: dict[str, Any], name: str, value: str, source: str) -> None:
+def _add_argument(given: dict[str, Any], name: str, value: str, source: str) -> None:
     if given.get(name) not in (None, value):
         raise Refusal("INVALID_REQUEST", f"{source} differs from the `{name}` also given. Send only one.")
     given[name] = value
 
 
-def reply(body: dict[str, Any]) -> Response:
+def json_response(body: dict[str, Any]) -> Response:
     return Response(values.encode(body), media_type="application/json")
 
 
-def _shown(result: Continuation | Page | Drift, status: int = 200) -> Response:
+def _result_response(result: Continuation | Page | Drift, status: int = 200) -> Response:
     text = result.encode() if isinstance(result, Continuation) else values.encode(result.to_json())
     return Response(text, status, media_type="application/json")
 
 
 async def pause(runtime: Runtime, request: Request) -> Response:
     view = await service_of(runtime, request).perform("pause", await arguments(request))
-    response = _shown(view, 201 if view.first else 200)
+    response = _result_response(view, 201 if view.first else 200)
     response.headers["location"] = mount_path(request.scope) + ONE.format(id=view.id)
     return response
 
@@ -123,7 +123,7 @@ def parameters(operation: str) -> list[str]:
 
 async def read(operation: str, runtime: Runtime, request: Request) -> Response:
     given = query(request, parameters(operation)) | request.path_params
-    return _shown(await service_of(runtime, request).perform(cast(ViewOperation, operation), given))
+    return _result_response(await service_of(runtime, request).perform(cast(ViewOperation, operation), given))
 
 
 async def get(runtime: Runtime, request: Request) -> Response:
@@ -139,7 +139,7 @@ async def get(runtime: Runtime, request: Request) -> Response:
             view = await service.perform("wait", given | {"seconds": seconds})
     elif "until" in given:
         view = await service.perform("wait", given | {"seconds": 0})
-    return _shown(view or await service.get(given["id"]))
+    return _result_response(view or await service.get(given["id"]))
 
 
 async def history(runtime: Runtime, request: Request) -> Response:
@@ -161,20 +161,20 @@ async def history(runtime: Runtime, request: Request) -> Response:
 async def restore(runtime: Runtime, request: Request) -> Response:
     given = await arguments(request)
     given.pop("idempotency_key", None)  # Some clients send one with every POST. A repeat is safe without.
-    return _shown(await service_of(runtime, request).perform("restore", given))
+    return _result_response(await service_of(runtime, request).perform("restore", given))
 
 
 async def access(runtime: Runtime, request: Request) -> Response:
     query(request, ())
     service = service_of(runtime, request)
     caller = service.caller
-    return reply(asdict(Access(caller.name, caller.role, service.limits.max_hold.total_seconds())))
+    return json_response(asdict(Access(caller.name, caller.role, service.limits.max_hold.total_seconds())))
 
 
 async def policy(runtime: Runtime, request: Request) -> Response:
     query(request, ())
     given = service_of(runtime, request).policy
-    return reply({"policy": given and given.published()})
+    return json_response({"policy": given and given.published()})
 
 
 async def audit(runtime: Runtime, request: Request) -> Response:
@@ -189,7 +189,7 @@ async def change(operation: str, runtime: Runtime, request: Request) -> Response
             "Send `Authorization: Bearer KEY`, or put the `token` that pause returned in the body.",
         )
     try:
-        return _shown(await service.perform(cast(ViewOperation, operation), given))
+        return _result_response(await service.perform(cast(ViewOperation, operation), given))
     except Refusal as refusal:
         if service.caller.name == TOKEN_HOLDER and refusal.code in _NAMING_THE_STORE:
             raise Refusal(refusal.code, "The store cannot be used just now. Try again shortly.") from None

@@ -42,7 +42,7 @@ class Endpoint:
 
 
 # Where a route does more than pass its arguments on and return the result.
-_OWN: dict[str, dict[str, Any]] = {
+_OVERRIDES: dict[str, dict[str, Any]] = {
     "pause": {"handle": operations.pause},
     "get": {
         "handle": operations.get,
@@ -64,7 +64,7 @@ def _endpoint(name: str) -> Endpoint:
     else:
         types = get_type_hints(operation.arguments, include_extras=True)
         endpoint = replace(endpoint, query={each: types[each] for each in operations.parameters(name)})
-    return replace(endpoint, **_OWN.get(name, {}))
+    return replace(endpoint, **_OVERRIDES.get(name, {}))
 
 
 ENDPOINTS = (

@@ -14,8 +14,8 @@ from ....adapters.mcp.cards import Card, answer_on, card_for, display_of, proble
 from ....core import Continuation, Refusal, Via
 from ....core.fields import NONE_OF_THESE, is_a_choice
 from ...sealing import sealing_key
-from ..calls import McpCall, Outcome, change, refused, shown
-from .prompting import in_rounds
+from ..calls import McpCall, Outcome, perform_shielded, refusal_result, view_result
+from .prompting import uses_rounds
 
 APPS_EXTENSION = "io.modelcontextprotocol/ui"
 CARD_META = "pausemesh/card"
@@ -68,13 +68,13 @@ class CardRoute:
     def fits(self, call: McpCall, view: Continuation) -> bool:
         # A card is drawn from the call's result, and a task has none until it is over.
         in_task = call.task_id or (
-            not in_rounds(call) and (call.context.params or {}).get("task") is not None
+            not uses_rounds(call) and (call.context.params or {}).get("task") is not None
         )
         return has_cards(call) and not in_task and _card(call, view) is not None
 
     async def ask(self, call: McpCall, view: Continuation) -> Outcome | None:
         other_way = f"If they see no card, they can run `pausemesh inbox` or `pausemesh show {view.id}`."
-        return _with(shown(view, f"{_SHOWN} {other_way}"), await _contents(call, view))
+        return _with_card(view_result(view, f"{_SHOWN} {other_way}"), await _card_contents(call, view))
 
 
 def has_cards(call: McpCall) -> bool:
@@ -103,52 +103,56 @@ def with_display(outcome: Outcome) -> Outcome:
         return outcome
     content: dict[str, Any] = outcome.structured_content or {}
     body = content.get("continuation") if outcome.is_error else content
-    return _with(outcome, display_of(Continuation.from_json(body))) if body else outcome
+    return _with_card(outcome, display_of(Continuation.from_json(body))) if body else outcome
 
 
 async def _load_card(call: McpCall) -> types.CallToolResult:
     """Some hosts hand a card only the text of a result, but the whole result of the card's own calls."""
     view = await call.service.perform("get", {"id": call.arguments.get("id")})
-    return _with(shown(view), await _contents(call, view))
+    return _with_card(view_result(view), await _card_contents(call, view))
 
 
 async def _answer_card(call: McpCall) -> types.CallToolResult:
     receipt, content = call.arguments.get("receipt"), call.arguments.get("content")
     if not isinstance(receipt, str) or not receipt.isascii() or not isinstance(content, dict):
         raise _not_from_the_card()
-    view = await change(call.service, "get", {"id": call.arguments.get("id")})
+    entered = cast("dict[str, Any]", content)
+    view = await perform_shielded(call.service, "get", {"id": call.arguments.get("id")})
     nonce = receipt.partition(".")[0]
     if view.status != "pending":
-        return _after_the_answer(call, view, cast("dict[str, Any]", content))
+        return _late_click_result(call, view, entered)
     card = _card(call, view)
     if card is None or not hmac.compare_digest(receipt, await _receipt(call, card, nonce)):
         raise _not_from_the_card()
+    person = call.service.acting_as(replace(call.caller, via=_VIA))
+    arguments = {"id": view.id, "idempotency_key": f"card-{nonce}"}
+    instead = str(entered.get("instead") or "").strip()
     try:
-        person, entered = (
-            call.service.acting_as(replace(call.caller, via=_VIA)),
-            cast("dict[str, Any]", content),
-        )
-        arguments = {"id": view.id, "idempotency_key": f"card-{nonce}"}
         if entered.get("decision") == "none" and is_a_choice(view):
-            reason = str(entered.get("instead") or "").strip() or NONE_OF_THESE
-            return shown(await change(person, "cancel", arguments | {"reason": reason}))
-        if str(entered.get("instead") or "").strip():
+            return view_result(
+                await perform_shielded(person, "cancel", arguments | {"reason": instead or NONE_OF_THESE})
+            )
+        if instead:
             said = 'Press "None of these" to send that, or clear it to send your choice.'
             raise Refusal("INVALID_ANSWER", said)
-        return shown(await change(person, "resume", arguments | {"answer": answer_on(card, entered)}))
+        return view_result(
+            await perform_shielded(person, "resume", arguments | {"answer": answer_on(card, entered)})
+        )
     except Refusal as refusal:
         if refusal.continuation and refusal.continuation.status != "pending":
-            return _after_the_answer(call, refusal.continuation, cast("dict[str, Any]", content))
-        return _with(refused(refusal), {**display_of(view), "problems": problems_on(card, refusal)})
+            return _late_click_result(call, refusal.continuation, entered)
+        return _with_card(
+            refusal_result(refusal), {**display_of(view), "problems": problems_on(card, refusal)}
+        )
 
 
-def _after_the_answer(call: McpCall, view: Continuation, content: dict[str, Any]) -> types.CallToolResult:
+def _late_click_result(call: McpCall, view: Continuation, content: dict[str, Any]) -> types.CallToolResult:
     """The click did not count, unless it repeats the very answer that stands."""
     by, is_repeat = view.answered_by, False
     if by and (by["name"], by.get("via")) == (call.caller.name, _VIA) and (card := _card(call, view)):
         with suppress(Refusal):
             is_repeat = answer_on(card, content) == view.answer
-    return _with(shown(replace(view, first=False)), {**display_of(view), "late": not is_repeat})
+    return _with_card(view_result(replace(view, first=False)), {**display_of(view), "late": not is_repeat})
 
 
 CARD_HANDLERS = {_LOAD.name: _load_card, _ANSWER.name: _answer_card}
@@ -158,7 +162,7 @@ def _card(call: McpCall, view: Continuation) -> Card | None:
     return card_for(view, replace(call.caller, via=_VIA))
 
 
-async def _contents(call: McpCall, view: Continuation) -> dict[str, Any]:
+async def _card_contents(call: McpCall, view: Continuation) -> dict[str, Any]:
     """For `_meta` alone: with the receipt, a model that was shown the card's tools could answer."""
     card = _card(call, view) if view.status == "pending" else None
     if card is None:
@@ -187,5 +191,5 @@ def _not_from_the_card() -> Refusal:
     )
 
 
-def _with(result: types.CallToolResult, card: dict[str, Any]) -> types.CallToolResult:
+def _with_card(result: types.CallToolResult, card: dict[str, Any]) -> types.CallToolResult:
     return result.model_copy(update={"meta": {**(result.meta or {}), CARD_META: card}})

@@ -30,23 +30,19 @@ from ....adapters.mcp.prompts import REVISION_WITH_URLS
 from ....core import Continuation, Refusal, Via
 from ....core.display.summaries import outcome_sentence
 from ....core.identity.answering import permission
-from ..calls import McpCall, Outcome, background_of, change, shown, who_is_told
+from ..calls import McpCall, Outcome, background_of, notice_sentence, perform_shielded, view_result
+
+logger = logging.getLogger("pausemesh.mcp")
 
 HEARTBEAT_SECONDS = 15
-_REPLY = "answer"
-
-
 MOST_SHOWINGS = 3
+_REPLY = "answer"
 _VIA = "mcp-form"
 _NOT_ANSWERED = "The form brought no valid answer, which is neither a yes nor a no."
 _DECLINED = "The form was declined, which approves nothing and denies nothing. Do not go ahead."
 _AGAIN = "If the user wants the form again, call resume with only the id."
 _BOTH = "Either choose an answer or say what you want instead, not both."
 _TOO_LATE = "The user's answer in the form came after this was settled, and did not count. Tell them."
-
-
-log = logging.getLogger("pausemesh.mcp")
-
 _ON_THE_PAGE = "Open the page to read it all, and answer there."
 _OPENED = "The person agreed to open the page, which does not mean that they have finished there."
 _NOT_OPENED = (
@@ -55,43 +51,46 @@ _NOT_OPENED = (
 )
 
 
-def in_rounds(call: McpCall) -> bool:
+def uses_rounds(call: McpCall) -> bool:
     return call.context.protocol_version in MODERN_PROTOCOL_VERSIONS
 
 
-def modes_of(call: McpCall) -> types.ElicitationCapability | None:
+def _elicitation_modes(call: McpCall) -> types.ElicitationCapability | None:
     """The prompts that the host takes, if one can reach it from this call."""
     session = call.context.session
-    if session.client_capabilities and (in_rounds(call) or session.can_send_request):
+    if session.client_capabilities and (uses_rounds(call) or session.can_send_request):
         return session.client_capabilities.elicitation
     return None
 
 
-def first_round(call: McpCall, prompt: Prompt, receipt: FormReceipt) -> types.InputRequiredResult:
-    return types.InputRequiredResult(
-        input_requests={_REPLY: _request(call, prompt, receipt)}, request_state=receipt.encode()
-    )
-
-
-def second_round(params: types.CallToolRequestParams) -> tuple[FormReceipt, types.ElicitResult | None]:
-    """The reply to a prompt that any process issued. The SDK has already unsealed the receipt."""
-    receipt = FormReceipt.decode(params.request_state or "")
+async def take_reply(call: McpCall, params: types.CallToolRequestParams) -> Outcome:
+    """Handle the second round of a call. Any process may have issued the prompt."""
+    receipt = FormReceipt.decode(params.request_state or "")  # The SDK has already unsealed it.
     if receipt is None:
         raise Refusal(
             "INVALID_REQUEST",
             "A form's reply counts only with the requestState that came with the form. Call again without "
             "inputResponses to get the form.",
         )
-    reply = (params.input_responses or {}).get(_REPLY)
-    return receipt, reply if isinstance(reply, types.ElicitResult) else None
+    if receipt.mode == "notice":
+        return await _too_late_result(call, receipt)
+    response = (params.input_responses or {}).get(_REPLY)
+    reply = response if isinstance(response, types.ElicitResult) else None
+    return await (_take_form_reply if receipt.mode == "form" else _take_url_reply)(call, receipt, reply)
 
 
-async def hold_open(call: McpCall, prompt: Prompt, receipt: FormReceipt) -> types.ElicitResult | None:
+def _first_round(call: McpCall, prompt: Prompt, receipt: FormReceipt) -> types.InputRequiredResult:
+    return types.InputRequiredResult(
+        input_requests={_REPLY: _request(call, prompt, receipt)}, request_state=receipt.encode()
+    )
+
+
+async def ask_within_call(call: McpCall, prompt: Prompt, receipt: FormReceipt) -> types.ElicitResult | None:
     """The reply; None if the host fails, or if the pause is settled first, which withdraws the prompt."""
     reply = None
 
     async def close_when_settled() -> None:
-        await until_settled(call, receipt.id)
+        await wait_until_settled(call, receipt.id)
         group.cancel_scope.cancel()
 
     async with anyio.create_task_group() as group:
@@ -108,7 +107,7 @@ async def hold_open(call: McpCall, prompt: Prompt, receipt: FormReceipt) -> type
     return reply
 
 
-async def until_settled(call: McpCall, id: str, *, progress: bool = True, patient: bool = True) -> None:
+async def wait_until_settled(call: McpCall, id: str, *, progress: bool = True, retry: bool = True) -> None:
     """Also returns if the continuation is deleted. Unless `patient`, a refusal to wait is raised."""
     for beat in itertools.count(1):
         try:
@@ -117,14 +116,14 @@ async def until_settled(call: McpCall, id: str, *, progress: bool = True, patien
         except Refusal as refusal:
             if refusal.code == "NOT_FOUND":
                 return
-            if not patient:
+            if not retry:
                 raise
             await anyio.sleep(HEARTBEAT_SECONDS)  # A busy store is no reason to take a prompt away.
         if progress:  # Many hosts restart their time-out on progress.
             await call.context.session.report_progress(beat, message="Waiting for the person to answer")
 
 
-def as_asked(view: Continuation, receipt: FormReceipt) -> Continuation:
+def _with_first_call_fields(view: Continuation, receipt: FormReceipt) -> Continuation:
     """The present view, with what the call that opened the prompt had still to hand over."""
     if view.status == "pending":
         return replace(view, first=receipt.first, token=receipt.token)
@@ -146,7 +145,7 @@ class FormRoute:
         return _form(call, view, problem)
 
     async def ask(self, call: McpCall, view: Continuation) -> Outcome:
-        return await _show(call, view)
+        return await _show_form(call, view)
 
 
 @dataclass(frozen=True)
@@ -158,9 +157,9 @@ class Delivered:
     """The person answered, but it had been settled."""
 
 
-async def deliver(call: McpCall, receipt: FormReceipt, reply: types.ElicitResult | None) -> Delivered:
+async def deliver_reply(call: McpCall, receipt: FormReceipt, reply: types.ElicitResult | None) -> Delivered:
     """Resumes with the reply, if it is an answer to exactly the form of the receipt."""
-    view = await change(call.service, "get", {"id": receipt.id})
+    view = await perform_shielded(call.service, "get", {"id": receipt.id})
     answer = reply and check_reply(
         receipt, view, call.caller.name, call.binding, reply.model_dump(), call.screen
     )
@@ -168,9 +167,11 @@ async def deliver(call: McpCall, receipt: FormReceipt, reply: types.ElicitResult
         # After an approver's edit the form is no longer the one that would be shown.
         filled = reply is not None and reply.action == "accept" and bool(reply.content)
         is_other = form_issued(receipt, view, call.caller.name, call.binding.revision, call.screen) is None
-        return Delivered(as_asked(view, receipt), late=filled and is_other and view.status != "pending")
+        return Delivered(
+            _with_first_call_fields(view, receipt), late=filled and is_other and view.status != "pending"
+        )
     if answer.instead and answer.value is not None and view.status == "pending":
-        return Delivered(as_asked(view, receipt), _BOTH)
+        return Delivered(_with_first_call_fields(view, receipt), _BOTH)
     operation, given = (
         ("cancel", {"reason": answer.instead}) if answer.instead else ("resume", {"answer": answer.value})
     )
@@ -178,9 +179,11 @@ async def deliver(call: McpCall, receipt: FormReceipt, reply: types.ElicitResult
     if call.arguments.get("if_version") is not None:
         arguments["if_version"] = call.arguments["if_version"]
     try:
-        view = await change(call.service.acting_as(replace(call.caller, via=_VIA)), operation, arguments)
+        view = await perform_shielded(
+            call.service.acting_as(replace(call.caller, via=_VIA)), operation, arguments
+        )
     except Refusal as refusal:
-        view = as_asked(await call.service.get(receipt.id), receipt)
+        view = _with_first_call_fields(await call.service.get(receipt.id), receipt)
         if view.status != "pending":
             return Delivered(view, late=True)
         if refusal.code == "INVALID_ANSWER":
@@ -189,24 +192,24 @@ async def deliver(call: McpCall, receipt: FormReceipt, reply: types.ElicitResult
     return Delivered(replace(view, first=view.first and receipt.first is not False))
 
 
-async def take_form(call: McpCall, receipt: FormReceipt, reply: types.ElicitResult | None) -> Outcome:
-    delivered = await deliver(call, receipt, reply)
+async def _take_form_reply(call: McpCall, receipt: FormReceipt, reply: types.ElicitResult | None) -> Outcome:
+    delivered = await deliver_reply(call, receipt, reply)
     if delivered.problem:
-        return await _show(call, delivered.view, receipt.showing + 1, delivered.problem)
-    if delivered.late and call.host.keeps_forms_open and in_rounds(call):
+        return await _show_form(call, delivered.view, receipt.showing + 1, delivered.problem)
+    if delivered.late and call.host.keeps_forms_open and uses_rounds(call):
         notice = notice_form(
             f"Your answer did not count: it came too late.\n{outcome_sentence(delivered.view)}"
         )
-        return first_round(call, notice, replace(receipt, mode="notice"))
+        return _first_round(call, notice, replace(receipt, mode="notice"))
     if delivered.late:
-        return await take_notice(call, receipt, None)
+        return await _too_late_result(call, receipt)
     why = _DECLINED if reply is not None and reply.action == "decline" else _NOT_ANSWERED
-    return shown(delivered.view, f"{why} {_AGAIN} {who_is_told(call)}")
+    return view_result(delivered.view, f"{why} {_AGAIN} {notice_sentence(call)}")
 
 
-async def take_notice(call: McpCall, receipt: FormReceipt, reply: types.ElicitResult | None) -> Outcome:
-    view = as_asked(await call.service.get(receipt.id), receipt)
-    return shown(replace(view, next=f"{_TOO_LATE} {view.next}"))
+async def _too_late_result(call: McpCall, receipt: FormReceipt) -> Outcome:
+    view = _with_first_call_fields(await call.service.get(receipt.id), receipt)
+    return view_result(replace(view, next=f"{_TOO_LATE} {view.next}"))
 
 
 def _form(call: McpCall, view: Continuation, problem: str | None = None) -> Form | None:
@@ -214,40 +217,36 @@ def _form(call: McpCall, view: Continuation, problem: str | None = None) -> Form
 
 
 def _has_forms(call: McpCall) -> bool:
-    modes = modes_of(call)
-    if modes is None:
-        return False
+    modes = _elicitation_modes(call)
     # A capability that names no mode means forms.
-    return modes.form is not None or modes.url is None
+    return modes is not None and (modes.form is not None or modes.url is None)
 
 
-async def _show(call: McpCall, view: Continuation, showing: int = 1, problem: str | None = None) -> Outcome:
+async def _show_form(
+    call: McpCall, view: Continuation, showing: int = 1, problem: str | None = None
+) -> Outcome:
     form = _form(call, view, problem)
     if form is None or showing > MOST_SHOWINGS:
-        return shown(view, f"{_NOT_ANSWERED} {_AGAIN} {who_is_told(call)}")
+        return view_result(view, f"{_NOT_ANSWERED} {_AGAIN} {notice_sentence(call)}")
     receipt = call.receipt(form, view, showing, problem)
-    if in_rounds(call):
-        return first_round(call, form, receipt)
-    return await take_form(call, receipt, await hold_open(call, form, receipt))
+    if uses_rounds(call):
+        return _first_round(call, form, receipt)
+    return await _take_form_reply(call, receipt, await ask_within_call(call, form, receipt))
 
 
 class _UrlRoute(ABC):
     @abstractmethod
-    async def url(self, call: McpCall, view: Continuation) -> str | None:
-        """Where to send the person, if anywhere. It answers for the URL being safe to show."""
-
     async def prompt(self, call: McpCall, view: Continuation, problem: str | None = None) -> UrlPrompt | None:
-        url = await self.url(call, view)
-        return url_prompt_for(view, url, call.binding.revision) if url else None
+        """The link to show, if there is one. The subclass must make sure that its URL is safe to show."""
 
     async def ask(self, call: McpCall, view: Continuation) -> Outcome | None:
         prompt = await self.prompt(call, view)
         if prompt is None:
             return None
         receipt = call.receipt(prompt, view)
-        if in_rounds(call):
-            return first_round(call, prompt, receipt)
-        return await take_consent(call, receipt, await offer(call, prompt, receipt))
+        if uses_rounds(call):
+            return _first_round(call, prompt, receipt)
+        return await _take_url_reply(call, receipt, await offer_url(call, prompt, receipt))
 
 
 class AuthorizationRoute(_UrlRoute):
@@ -256,8 +255,9 @@ class AuthorizationRoute(_UrlRoute):
     def fits(self, call: McpCall, view: Continuation) -> bool:
         return _has_urls(call) and authorization_url(view, call.settings.url_hosts) is not None
 
-    async def url(self, call: McpCall, view: Continuation) -> str | None:
-        return authorization_url(view, call.settings.url_hosts)
+    async def prompt(self, call: McpCall, view: Continuation, problem: str | None = None) -> UrlPrompt | None:
+        url = authorization_url(view, call.settings.url_hosts)
+        return url_prompt_for(view, url, call.binding.revision) if url else None
 
 
 class InboxRoute(_UrlRoute):
@@ -266,40 +266,38 @@ class InboxRoute(_UrlRoute):
     def fits(self, call: McpCall, view: Continuation) -> bool:
         return _has_urls(call) and view.kind != "authorization" and call.inbox is not None
 
-    async def url(self, call: McpCall, view: Continuation) -> str | None:
-        try:
-            return await call.inbox.link(view.id) if call.inbox else None
-        except OSError:
-            log.exception("the inbox could not be started")
-            return None
-
     async def prompt(self, call: McpCall, view: Continuation, problem: str | None = None) -> UrlPrompt | None:
-        prompt = await super().prompt(call, view)
+        try:
+            url = await call.inbox.link(view.id) if call.inbox else None
+        except OSError:
+            logger.exception("the inbox could not be started")
+            return None
+        prompt = url_prompt_for(view, url, call.binding.revision) if url else None
         return prompt and replace(prompt, message=f"{_ON_THE_PAGE}\n{prompt.message}")
 
 
 def _has_urls(call: McpCall) -> bool:
-    modes = None if call.host.drops_links else modes_of(call)
+    modes = None if call.host.drops_links else _elicitation_modes(call)
     return modes is not None and modes.url is not None and call.binding.revision >= REVISION_WITH_URLS
 
 
-async def offer(call: McpCall, prompt: UrlPrompt, receipt: FormReceipt) -> types.ElicitResult | None:
+async def offer_url(call: McpCall, prompt: UrlPrompt, receipt: FormReceipt) -> types.ElicitResult | None:
     """Shows the prompt within the call, and later tells the host when the person's visit is over."""
 
     async def notify() -> None:
-        await until_settled(call, receipt.id, progress=False)
+        await wait_until_settled(call, receipt.id, progress=False)
         params = {"elicitationId": receipt.nonce, **call.binding.related}
         await call.context.session.send_notification(
             types.ElicitCompleteNotification.model_validate({"params": params})
         )
 
-    reply = await hold_open(call, prompt, receipt)
+    reply = await ask_within_call(call, prompt, receipt)
     if reply is None or reply.action == "accept":
         background_of(call.context).start(f"completion {receipt.nonce}", notify)
     return reply
 
 
-async def take_consent(call: McpCall, receipt: FormReceipt, reply: types.ElicitResult | None) -> Outcome:
-    view = as_asked(await call.service.get(receipt.id), receipt)
+async def _take_url_reply(call: McpCall, receipt: FormReceipt, reply: types.ElicitResult | None) -> Outcome:
+    view = _with_first_call_fields(await call.service.get(receipt.id), receipt)
     agreed = reply is not None and reply.action == "accept"
-    return shown(view, _OPENED if agreed else f"{_NOT_OPENED} {who_is_told(call)}")
+    return view_result(view, _OPENED if agreed else f"{_NOT_OPENED} {notice_sentence(call)}")

@@ -3,23 +3,17 @@
 from datetime import timedelta
 from typing import Protocol
 
-import mcp_types as types
-
 from ....adapters.mcp import Prompt, authorization_url
 from ....core import Continuation, Via
-from ..calls import McpCall, Outcome, shown, who_is_told
+from ..calls import McpCall, Outcome, notice_sentence, view_result
 from .card import CardRoute
 from .prompting import (
     AuthorizationRoute,
     FormRoute,
     InboxRoute,
-    second_round,
-    take_consent,
-    take_form,
-    take_notice,
 )
 
-REOPEN_AFTER = timedelta(minutes=2)
+_REOPEN_AFTER = timedelta(minutes=2)
 
 _NAMESPACE = "mcp-browser"
 _OPENED = "The question was opened in the user's browser, for them to answer there."
@@ -39,28 +33,6 @@ _NO_URL_MODE = (
 )
 
 
-class BrowserRoute:
-    via: Via | None = "inbox"
-
-    def fits(self, call: McpCall, view: Continuation) -> bool:
-        return view.kind != "authorization" and call.inbox is not None and call.inbox.can_open
-
-    async def ask(self, call: McpCall, view: Continuation) -> Outcome | None:
-        # Noted in the store, since a host may start several processes, and before the browser is, so that
-        # of calls that race only one opens it.
-        records, now = call.service.store.records, (await call.service.store.log.now()).timestamp()
-        last = await records.get(_NAMESPACE, view.id)
-        asked_again = view.first is None  # A repeated `pause` is a retry, and only `resume` a wish.
-        if last and not (asked_again and now - last.value >= REOPEN_AFTER.total_seconds()):
-            return shown(view, _OPENED_EARLIER)
-        if not await records.put(_NAMESPACE, view.id, now, last.revision if last else 0, view.expires_at):
-            return shown(view, _OPENED_EARLIER)
-        if call.inbox and await call.inbox.open(view.id):
-            return shown(view, _OPENED)
-        await records.delete(_NAMESPACE, view.id)
-        return None
-
-
 class AskRoute(Protocol):
     @property
     def via(self) -> Via | None: ...
@@ -74,13 +46,35 @@ class AskRoute(Protocol):
         ...
 
 
+class BrowserRoute:
+    via: Via | None = "inbox"
+
+    def fits(self, call: McpCall, view: Continuation) -> bool:
+        return view.kind != "authorization" and call.inbox is not None and call.inbox.can_open
+
+    async def ask(self, call: McpCall, view: Continuation) -> Outcome | None:
+        # Noted in the store, since a host may start several processes, and before the browser is, so that
+        # of calls that race only one opens it.
+        records, now = call.service.store.records, (await call.service.store.log.now()).timestamp()
+        last = await records.get(_NAMESPACE, view.id)
+        asked_again = view.first is None  # A repeated `pause` is a retry, and only `resume` a wish.
+        if last and not (asked_again and now - last.value >= _REOPEN_AFTER.total_seconds()):
+            return view_result(view, _OPENED_EARLIER)
+        if not await records.put(_NAMESPACE, view.id, now, last.revision if last else 0, view.expires_at):
+            return view_result(view, _OPENED_EARLIER)
+        if call.inbox and await call.inbox.open(view.id):
+            return view_result(view, _OPENED)
+        await records.delete(_NAMESPACE, view.id)
+        return None
+
+
 _PROMPTS = (FormRoute(), AuthorizationRoute(), InboxRoute())
 _OTHERS = (CardRoute(), BrowserRoute())
-ROUTES: tuple[AskRoute, ...] = (*_PROMPTS, *_OTHERS)
+_ROUTES: tuple[AskRoute, ...] = (*_PROMPTS, *_OTHERS)
 
 
 def via_for(call: McpCall, view: Continuation) -> Via | None:
-    return next((route.via for route in ROUTES if route.fits(call, view)), None)
+    return next((route.via for route in _ROUTES if route.fits(call, view)), None)
 
 
 async def prompt_for_host(call: McpCall, view: Continuation, problem: str | None = None) -> Prompt | None:
@@ -93,26 +87,11 @@ def why_not_shown(call: McpCall, view: Continuation) -> str:
     why = _NO_ROUTE
     if view.kind == "authorization":
         why = _NO_URL_MODE if authorization_url(view, call.settings.url_hosts) else _HOST_NOT_LISTED
-    return f"{why} {who_is_told(call)}"
+    return f"{why} {notice_sentence(call)}"
 
 
-async def ask_the_person(call: McpCall, view: Continuation) -> Outcome:
-    return await _first_of(ROUTES, call, view)
-
-
-async def ask_without_prompt(call: McpCall, view: Continuation) -> Outcome:
-    return await _first_of(_OTHERS, call, view)
-
-
-async def _first_of(routes: tuple[AskRoute, ...], call: McpCall, view: Continuation) -> Outcome:
-    for route in routes:
+async def ask_the_person(call: McpCall, view: Continuation, *, prompts: bool = True) -> Outcome:
+    for route in _ROUTES if prompts else _OTHERS:
         if route.fits(call, view) and (outcome := await route.ask(call, view)):
             return outcome
-    return shown(view, why_not_shown(call, view))
-
-
-async def take_reply(call: McpCall, params: types.CallToolRequestParams) -> Outcome:
-    receipt, reply = second_round(params)
-    return await {"form": take_form, "url": take_consent, "notice": take_notice}[receipt.mode](
-        call, receipt, reply
-    )
+    return view_result(view, why_not_shown(call, view))

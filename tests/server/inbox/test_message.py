@@ -2,11 +2,13 @@
 
 import pytest
 
-from pausemesh.server.inbox.message import drawn
+from pausemesh.server.inbox.message import render_message
 
 
 def test_headings_lists_emphasis_code_and_tables_are_drawn():
-    html = drawn("# Plan\n\n- **a** *b* `c`\n\n7. d\n9. e\n\n| f |\n|---|\n| g |\n\n```sql\n<h>\n```").html
+    html = render_message(
+        "# Plan\n\n- **a** *b* `c`\n\n7. d\n9. e\n\n| f |\n|---|\n| g |\n\n```sql\n<h>\n```"
+    ).html
     for part in (
         "<h3>Plan",
         "<li><strong>a</strong> <em>b</em> <code>c",
@@ -29,11 +31,11 @@ def test_headings_lists_emphasis_code_and_tables_are_drawn():
     ],
 )
 def test_what_markdown_would_hide_or_change_stays_as_written(written):
-    assert drawn(written).html.striptags() == " ".join(written.split())
+    assert render_message(written).html.striptags() == " ".join(written.split())
 
 
 def test_a_link_shows_its_address_and_nothing_is_fetched():
-    html = drawn(
+    html = render_message(
         '[bank.com](https://evil.example/x "t") ![i](https://e.example/p) [j](javascript:x) [k](/inbox)'
     ).html
     assert 'bank.com (<a href="https://evil.example/x"' in html
