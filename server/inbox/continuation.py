@@ -21,7 +21,7 @@ from .access import Visitor
 _TYPED = {
     "comment": "Comment",
     "reason": "Reason",
-    "text": "Steer",
+    "text": "Note",
     "json": "Answer",
     "arguments": "Arguments",
 }
@@ -64,7 +64,6 @@ async def page(
         status,
         visitor=visitor,
         state=state,
-        standing=wording.standing(state),
         timeline=wording.timeline(events),
         now=await service.store.log.now(),
         filter=filter,

@@ -17,12 +17,12 @@ Operation = tuple[Literal["resume", "cancel", "steer", "stop"], dict[str, Any]]
 
 # `core` words these for an agent. The page goes on to say what stands.
 _TOO_LATE: Mapping[str, str] = {
-    "ALREADY_RESUMED": "It had been answered already, and that answer stands.",
+    "ALREADY_RESUMED": "It had been answered already, and the first answer counts.",
     "CANCELLED": "It had been cancelled.",
     "EXPIRED": "It had expired.",
     "ALREADY_CLAIMED": "The work had ended already.",
     "STOPPED": "The work had been stopped already.",
-    "OUTCOME_UNKNOWN": "Its worker has gone silent, so there is nobody to reach.",
+    "OUTCOME_UNKNOWN": "Its worker has stopped reporting, so it cannot be reached.",
     "STALE_CLAIM": "Another attempt began after you opened the page. Look again, then decide.",
 }
 
@@ -77,7 +77,9 @@ async def _stop(service: Continuations, view: Continuation, given: dict[str, Any
         is_the_attempt = given["attempt"] == str(view.attempt)
         if is_the_attempt and not view.stop_requested and view.work == ("held" if was_lost else "lost"):
             said = (
-                "Its worker is back." if was_lost else "Its worker has gone silent since you opened the page."
+                "Its worker is back."
+                if was_lost
+                else "Its worker has stopped reporting since you opened the page."
             )
             raise Refusal("STALE_VERSION", f"{said} Look again, then decide.")
         try:

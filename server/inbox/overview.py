@@ -43,10 +43,10 @@ _SECTIONS: Mapping[str, _Section] = {
     "pending": _Section("Waiting for you", frozenset({"pending"}), 75),
     "others": _Section("Waiting for others", frozenset({"pending"}), 10),
     "lost": _Section("Lost work", frozenset({"lost"}), 10),
-    "missed": _Section("Missed", frozenset({"expired"}), 5),
-    "work": _Section("Work owed or under way", frozenset({"unclaimed", "held"}), 10),
+    "missed": _Section("Expired", frozenset({"expired"}), 5),
+    "work": _Section("Running or ready to run", frozenset({"unclaimed", "held"}), 10),
     "settled": _Section(
-        "Settled", frozenset(lifecycle.SHOWN_AS) - lifecycle.UNFINISHED - {"expired"}, 10, False
+        "Finished", frozenset(lifecycle.SHOWN_AS) - lifecycle.UNFINISHED - {"expired"}, 10, False
     ),
 }
 

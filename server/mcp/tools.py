@@ -159,7 +159,7 @@ async def _advice(call: McpCall, content: dict[str, Any], *, is_new: bool) -> di
     if is_new and content.get("first") and (duplicate := await _waiting_duplicate(call, content)):
         more["same_as"] = duplicate
         said.append(
-            f"The same question was already pending as {duplicate}. Unless you mean both, cancel one."
+            f"The same question was already waiting as {duplicate}. Unless you mean both, cancel one."
         )
     if content["status"] == "pending":
         if "token" in content and not asks_for_secret(content.get("schema")):

@@ -21,7 +21,7 @@ LAG = "pausemesh.notices.lag"
 
 _GAUGES = {
     PENDING: ("{continuation}", "Questions that wait for an answer."),
-    LOST: ("{continuation}", "Work whose holder went silent, and that nobody has stopped."),
+    LOST: ("{continuation}", "Work whose worker stopped reporting, and that nobody has stopped."),
     WAITING: ("{notice}", "Notices that are due and not delivered."),
     LAG: ("s", "How long the oldest notice has been due."),
 }

@@ -305,5 +305,5 @@ def _rejection_for(error: BaseException) -> Rejection | None:
         case _:
             logger.error("a request failed", exc_info=error)
             return Rejection(
-                500, None, "The server failed, and has logged where. Read what stands, then retry."
+                500, None, "The server failed, and has logged where. Read the current state, then retry."
             )

@@ -199,7 +199,7 @@ def _as_a2a_errors(context: ServerCallContext) -> Generator[None]:
         raise _a2a_error(refusal) from None
     except Exception:
         logger.exception("request failed")
-        raise InternalError("The server failed. Its log has the place.") from None
+        raise InternalError("The server failed. Its log says where.") from None
 
 
 async def _pause(service: Continuations, message: dict[str, Any]) -> Continuation:

@@ -124,7 +124,7 @@ async def test_edited_arguments_are_what_is_claimed_and_the_history_keeps_both(v
     assert (await agent.claim(pause.id)).action["arguments"] == {"replicas": 5}
     for text in ('"replicas": 2', '"replicas": 5', "Claimed by local"):
         await expect(page.locator(".timeline")).to_contain_text(text)
-    await expect(page.get_by_label("Steer attempt 1")).to_be_visible()
+    await expect(page.get_by_label("Note for attempt 1")).to_be_visible()
 
 
 async def test_the_list_follows_the_store_without_a_reload(visit, agent):

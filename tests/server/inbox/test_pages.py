@@ -301,7 +301,7 @@ async def test_the_page_says_truly_what_became_of_a_run(client, agent, person, c
     press = await opened(client, held)
     clock.advance(minutes=30)
     assert re.search(
-        "Nothing was changed. Its worker has gone silent.*still be running", words(await press("stop"))
+        "Nothing was changed. Its worker has stopped reporting.*still be running", words(await press("stop"))
     )
     await agent.report(held.id, claim=held.claim, outcome="progress")
     await press("stop")

@@ -43,7 +43,7 @@ async def test_the_page_follows_the_workspace_from_the_question_to_its_eviction(
     assert "\u202e" not in text
     with pytest.raises(Refusal, match="WORKSPACE_CHANGED"):
         await agent.claim(approved)
-    assert "claim was refused for changed files" in await page()
+    assert "not allowed to start, because files had changed" in await page()
     held = await agent.claim(approved, accept_drift=True)
     repos.write(repo, {"built.txt": "v2\n"})
     (repo / "built.txt").chmod(0o755)
@@ -52,7 +52,7 @@ async def test_the_page_follows_the_workspace_from_the_question_to_its_eviction(
     assert all(part in text for part in ("Accepted drift", "What the work changed", "+v2"))
     assert sys.platform == "win32" or "mode 100755" in text
     await agent.evict(approved)
-    assert "Its snapshots were evicted" in await page()
+    assert "Its snapshots were removed" in await page()
 
 
 async def test_a_pause_from_outside_the_roots_still_shows_what_it_is_about(client, agent, root):
