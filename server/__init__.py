@@ -1,1 +1,1 @@
-"""Settings, the building of a service, notices, and the MCP and HTTP servers."""
+"""Loads the settings, builds the service from them, and serves it over MCP and HTTP."""

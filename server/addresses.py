@@ -1,4 +1,4 @@
-"""Host names, origins and the public URL: checked, and put into the one spelling that is compared."""
+"""Validates host names, origins and URLs, and normalises them so that they can be compared."""
 
 import ipaddress
 import re
@@ -10,7 +10,7 @@ _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 def origin_of(url: str) -> str | None:
-    """As a browser would send it. None if there is none."""
+    """The origin of `url` as a browser would send it, or None if it has no valid origin."""
     try:
         parts = urlsplit(url)
         host, port = parts.hostname or "", parts.port
@@ -49,7 +49,10 @@ def base_url(given: str) -> str:
 
 
 def secure_url(given: str) -> str:
-    """For a service that is sent a secret. It stays as it was written, since an issuer is compared so."""
+    """Validate the URL of a service that receives a secret.
+
+    The URL is not normalised, because an OIDC issuer is compared exactly as it was written.
+    """
     base_url(given := given.strip())
     if not is_secure(given):
         raise ValueError("give an https:// address. Only loopback may be http://")

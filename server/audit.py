@@ -1,4 +1,4 @@
-"""The audit: one CSV row for each continuation, for people and their spreadsheets."""
+"""The audit as CSV, with one row for each continuation. It is safe to open in a spreadsheet."""
 
 import csv
 import io
@@ -28,18 +28,20 @@ _COLUMNS = (
 )
 _MASKED_COLUMNS = ("message", "action", "answer", "result", "reason", "scope")
 _LONG_BYTES = 16 * 1024
-# Some spreadsheets take the full-width signs too.
+# A cell that starts with one of these would run as a formula. Some spreadsheets accept the full-width signs
+# too.
 _FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
 class Period(NamedTuple):
-    """When it was asked. Both days count, in UTC."""
+    """A range of days on which continuations were created, in UTC. Both ends are included."""
 
     since: date = date.min
     until: date = date.max
 
     @classmethod
     def of(cls, since: str | None, until: str | None) -> Self:
+        """Parse two days such as 2027-01-31. None leaves that end open."""
         try:
             period = cls(
                 date.fromisoformat((since or "0001-01-01").strip()),
@@ -60,6 +62,12 @@ class Period(NamedTuple):
 async def lines(
     log: Log, counted: Callable[[], None] = lambda: None, period: Period | None = None
 ) -> AsyncIterator[bytes]:
+    """Yield the header, then one CSV line for each continuation in `log`, with credentials masked.
+
+    Args:
+        counted: Called after each row, to show progress.
+        period: Limits the rows to continuations created in these days.
+    """
     yield _line(_COLUMNS)
     async for state, _, events in upkeep.each_whole(log, (period or Period()).includes):
         if not events:
@@ -89,7 +97,7 @@ def _row(state: State, events: Sequence[Event]) -> dict[str, object]:
         "asked_by": _who(state.requested_by),
         "asked_via": state.asked_via or state.requested_by.get("via"),
         "message": state.message,
-        # As it was asked: an edit is in the answer.
+        # The action as it was first asked. An approver's edit is in `answer`.
         "action": events[0].data.get("action"),
         "answered_at": state.settled_at if resumed else None,
         "answered_by": _who(state.answered_by),

@@ -1,11 +1,11 @@
-"""Keeps Python's cycle collector off what imports build, and out of the middle of a request."""
+"""Tunes Python's cycle collector so that it slows down neither start-up nor a request."""
 
 import gc
 from collections.abc import Generator
 from contextlib import contextmanager
 
 _USUAL = gc.get_threshold()
-# More objects than a start makes. A long command is still collected, only less often.
+# This is more objects than start-up creates. A long command is still collected, only less often.
 _WHILE_STARTING = 200_000
 _WHILE_SERVING = 1_000_000
 _EVERY_SECONDS = 0.5
@@ -13,19 +13,20 @@ _EVERY_SECONDS = 0.5
 
 @contextmanager
 def sparingly() -> Generator[None]:
-    """Around a whole command."""
+    """Collect rarely inside this block, which should enclose a whole command."""
     gc.set_threshold(_WHILE_STARTING)
     try:
         yield
     finally:
-        # Python collects several times as it leaves, only to free what the system is about to take back.
+        # At exit Python would collect several times, to free memory that the system takes back anyway.
         gc.freeze()
 
 
 def between_requests() -> None:
-    """For a server that has started: it collects only what is new, and in turns of the event loop of its own.
+    """Collect on a timer instead of during requests. Call it once a server has started.
 
-    Left to itself, Python goes through a large request's JSON again and again while it is being decoded.
+    By default, Python would scan a large request's JSON again and again while it is being decoded. This does
+    nothing outside `sparingly`, so a program that embeds the server keeps its own settings.
     """
     if gc.get_threshold()[0] == _WHILE_STARTING:
         gc.freeze()

@@ -1,4 +1,4 @@
-"""The export file: a header, one line for each continuation, and a last line that counts them."""
+"""Writes and reads the export file: a header, one JSON line for each continuation, and a closing count."""
 
 import io
 import json
@@ -16,20 +16,21 @@ from ..core.model import State
 
 _FORMAT = "pausemesh-export"
 _VERSION = 2
-"""Version 2 has the revoked people in its header. A file without any stays at 1."""
+"""Version 2 lists revoked people in its header. A file with none is still written as version 1."""
 MIB = 1024 * 1024
 LONGEST_LINE = 32 * MIB
-# What shares one commit. It bounds memory, and how long other writers are kept out.
+# The limits of one commit during an import. They bound memory, and how long other writers must wait.
 _BATCH_LINES = 200
 _BATCH_SIZE = MIB
 
 
 def _line(body: object) -> bytes:
-    # Escaped to ASCII, it survives a shell that recodes it, and cannot drive a terminal.
+    # ASCII survives a shell that re-encodes its output, and contains no terminal control codes.
     return json.dumps(body, separators=(",", ":")).encode("ascii") + b"\n"
 
 
 async def lines(store: Store, counted: Callable[[], None] = lambda: None) -> AsyncIterator[bytes]:
+    """Yield an export of `store`, line by line. `counted` is called after each continuation."""
     revoked = await people.revoked(store)
     yield _line(
         {"format": _FORMAT, **({"version": _VERSION, "revoked": revoked} if revoked else {"version": 1})}
@@ -43,19 +44,25 @@ async def lines(store: Store, counted: Callable[[], None] = lambda: None) -> Asy
 
 
 class Import:
-    """One reading of a file into a store. `tally` has what is durable, also after a refusal."""
+    """Imports one file into a store. `tally` counts what was committed, even after a refusal.
+
+    Args:
+        moved: Whether unfinished continuations may be imported, because the old store is no longer in use.
+        longest_line: A line with more characters than this is refused.
+    """
 
     def __init__(self, *, moved: bool, longest_line: int = LONGEST_LINE) -> None:
         self.tally: Counter[Admission] = Counter()
         self.line = 0
-        """The line being read; after a refusal, the one that it is about."""
+        """The number of the line being read. After a refusal, it is the line that was refused."""
         self.revoked: list[str] = []
-        """The people whom this reading has revoked."""
+        """The people whom this import has revoked."""
         self._to_revoke: list[str] = []
         self._moved = moved
         self._longest = longest_line
 
     async def run(self, store: Store, file: BinaryIO, counted: Callable[[], None] = lambda: None) -> None:
+        """Read `file` into `store`. `counted` is called after each continuation."""
         try:
             for batch in self._batches(file):
                 await self._revoke(store)
@@ -69,14 +76,14 @@ class Import:
             await self._revoke(store)
 
     async def _revoke(self, store: Store) -> None:
-        """Before any continuation comes in that one of them could approve."""
+        """Revoke the people in the header, before importing anything that they could approve."""
         while self._to_revoke:
             if not await people.is_revoked(store, name := self._to_revoke.pop()):
                 await revoking.revoke_person(Continuations(store), demands.person(name))
                 self.revoked.append(name)
 
     def _batches(self, file: BinaryIO) -> Iterator[dict[int, tuple[ExportRecord, State]]]:
-        """What came before a bad line is handed over first, so that it stands whatever the batch size."""
+        """Yield the lines before a bad one first, so that the outcome does not depend on the batch size."""
         batch: dict[int, tuple[ExportRecord, State]] = {}
         size = 0
         try:
@@ -94,7 +101,7 @@ class Import:
             yield batch
 
     def _continuations(self, file: BinaryIO) -> Iterator[tuple[object, int]]:
-        count: int | None = None  # None outside of an export. Several may follow one another.
+        count: int | None = None  # None between exports. A file may hold several in a row.
         ended = False
         for body, length in self._values(file):
             match body:
@@ -126,7 +133,8 @@ class Import:
     def _values(self, file: BinaryIO) -> Iterator[tuple[Any, int]]:
         stream: Any = file
         buffered: io.BufferedReader = stream if hasattr(stream, "peek") else io.BufferedReader(stream)
-        # Windows PowerShell's `>` writes UTF-16. Bad bytes are let through, to be refused on their own line.
+        # Windows PowerShell's `>` writes UTF-16. Bad bytes are decoded for now, so that the error can name
+        # their line.
         wide = buffered.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff")
         encoding, errors = ("utf-16", "surrogatepass") if wide else ("utf-8-sig", "surrogateescape")
         with io.TextIOWrapper(buffered, encoding, errors) as text:

@@ -1,4 +1,4 @@
-"""The PauseMesh home and the text of its `config.toml`. The hook reads these without loading the settings."""
+"""Finds the PauseMesh home and reads its `config.toml`. The hook uses this without loading the settings."""
 
 import os
 import tomllib
@@ -6,15 +6,17 @@ from typing import Any
 
 PREFIX = "PAUSEMESH_"
 DEFAULT_HOME = "~/.pausemesh"
-# Not PAUSEMESH_API_KEY: that is often the person's own key, with which a model could approve its own action.
+# This is not PAUSEMESH_API_KEY, which often holds the person's own key. With that key, a model could approve
+# its own action.
 KEY_VARIABLE = "MCP_KEY_PAUSEMESH"
 
 
 class SettingsError(Exception):
-    """One line that names the wrong setting, and never its value."""
+    """A setting is invalid. The message is one line that names the setting, and never shows its value."""
 
 
 def absolute(given: str | os.PathLike[str], setting: str) -> str:
+    """Expand `~` in the path `given`. Raise `SettingsError`, naming `setting`, unless it is then absolute."""
     if "\0" in (path := os.fspath(given)):
         raise SettingsError(f"{setting}: a path cannot hold the character U+0000.")
     if (path := os.path.expanduser(path)).startswith("~"):
@@ -25,10 +27,12 @@ def absolute(given: str | os.PathLike[str], setting: str) -> str:
 
 
 def home_path(given: str | os.PathLike[str] | None = None) -> str:
+    """The PauseMesh home: `given`, or else `PAUSEMESH_HOME`, or else the default."""
     return absolute(given or os.environ.get(PREFIX + "HOME") or DEFAULT_HOME, PREFIX + "HOME")
 
 
 def read_config(file: str) -> dict[str, Any]:
+    """Parse the TOML in `file`. A missing file counts as empty."""
     try:
         with open(file, encoding="utf-8-sig") as opened:
             return tomllib.loads(opened.read())

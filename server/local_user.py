@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 
 def person() -> "Caller":
+    """The OS user, as an unverified approver."""
     # The guard imports this module, and starts without Pydantic.
     from ..core.identity.authority import LOCAL, TOKEN_HOLDER, Caller
 
@@ -22,13 +23,13 @@ def person() -> "Caller":
     if not name or not name.isprintable():
         name = "os-user"
     elif name in (LOCAL, TOKEN_HOLDER):
-        # Under the agent's name, this person could approve nothing that the agent asks.
+        # These names belong to agents, and nobody may approve a request made under their own name.
         name = f"os-user:{name}"
     return Caller(name, "approver", "cli", verified=False)
 
 
 def working_directory() -> str | None:
-    """None where it says nothing: desktop hosts start their servers in the root."""
+    """The current directory, or None if it is the root, where desktop hosts start their servers."""
     try:
         here = Path.cwd()
     except OSError:

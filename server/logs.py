@@ -1,7 +1,7 @@
-"""JSON logs on standard error, which hold no token, key, question or answer.
+"""JSON logs on standard error, which never contain a token, key, question or answer.
 
-Our own loggers are under `pausemesh`. They log a fixed message, with facts such as ids and codes in
-`extra={"facts": {...}}`. Libraries put anything into their messages, so of theirs only the place is kept.
+Our own loggers are under `pausemesh`. They log a fixed message, and put ids and codes in `extra={"facts":
+{...}}`. A library's message could contain anything, so only its file and line are logged.
 """
 
 import json
@@ -39,6 +39,7 @@ def _place(path: str, line: int | None) -> str:
 
 
 def configure_logs(level: str) -> None:
+    """Log from `level` up. Libraries never log below `warning`."""
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_Formatter())
     ours = logging.getLevelNamesMapping()[level.upper()]

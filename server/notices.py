@@ -1,4 +1,8 @@
-"""The destinations that the settings name, and their senders for as long as a process lives."""
+"""Turns the settings into notice destinations, and runs a sender for each.
+
+Each destination has a cursor in the store's feed, so any process can send what another left unsent. The
+adapters are imported only when a destination is configured, to keep start-up fast.
+"""
 
 import os
 from collections.abc import AsyncGenerator, Callable, Sequence
@@ -26,22 +30,24 @@ _GIVEN_UP_SHOWN = timedelta(days=7)
 
 @dataclass(frozen=True, slots=True)
 class Backlog:
+    """The notices that are waiting to be delivered to one destination."""
+
     destination: str
-    """A name without secrets."""
+    """Its name, which contains no secret."""
     waiting: int = 0
     oldest: datetime | None = None
-    """When the first notice that waits fell due."""
+    """When the oldest waiting notice became due."""
     last_error: str | None = None
-    """Why that one failed; or else which notice was given up in the last 7 days, and why."""
+    """Why that notice failed. Otherwise, which notice was given up in the last 7 days, and why."""
     given_up: int = 0
     gone_at: datetime | None = None
-    """When the receiver replied 410, which switched it off."""
+    """When the receiver replied 410, which switched the destination off."""
     not_before: datetime | None = None
-    """The end of the wait that the receiver asked for."""
+    """When the receiver's `Retry-After` ends."""
 
 
 def tells_people(settings: Settings) -> bool:
-    """Whether a new pause is sent anywhere."""
+    """Whether a new pause is sent to a webhook or an Apprise address."""
     return bool(settings.webhook_url or settings.notify)
 
 
@@ -61,7 +67,12 @@ def check(settings: Settings) -> None:
 async def sending(
     settings: Settings, service: Continuations, *, commands: bool = False, seconds: float = _LAST_TRY_SECONDS
 ) -> AsyncGenerator[None]:
-    """Send while this lives, and for up to `seconds` as it ends. `commands` adds `on_settled` and Slack."""
+    """Send the notices of `service` during the block, and make a last attempt when it ends.
+
+    Args:
+        commands: Whether to also run `on_settled` and post to Slack.
+        seconds: How long the last attempt may take.
+    """
     async with _run_senders(await _senders(settings, service, commands), 0, seconds, new_tries=True):
         yield
 
@@ -70,10 +81,13 @@ async def sending(
 async def sending_in_passing(
     settings: Settings, service: Continuations, send_later: Callable[[float], None]
 ) -> AsyncGenerator[None]:
-    """For a command, whose result must not wait for a destination.
+    """Send notices during a command, without making its result wait for a destination.
 
-    It sends only if the command lives on. If events came meanwhile, `owe` is given the seconds that are
-    left for a last `sending`, to be done once the result is out.
+    Sending starts only if the command runs for more than a moment.
+
+    Args:
+        send_later: Called at the end if new events were committed. It is given the seconds that are left for
+            a last `sending`, which the caller runs after printing its result.
     """
     if not (senders := await _senders(settings, service, False)):
         yield
@@ -94,13 +108,13 @@ async def sending_in_passing(
 
 
 async def backlog(settings: Settings, service: Continuations) -> list[Backlog]:
-    """One for each destination that is set. It writes nothing."""
+    """The backlog in the store of `service` for each destination in `settings`. This writes nothing."""
     check(settings)
     return [await _backlog_of(destination, service) for destination in _destinations(settings, service)]
 
 
 async def switch_on(settings: Settings, service: Continuations) -> None:
-    """Let a webhook that replied 410 or `Retry-After` be sent what waits for it."""
+    """Resume sending to any webhook that replied with 410 or `Retry-After`."""
     from ..adapters.notify import cursor
 
     for destination in _destinations(settings, service):
@@ -131,14 +145,14 @@ async def _backlog_of(destination: "Destination", service: Continuations) -> Bac
 
 
 async def _senders(settings: Settings, service: Continuations, commands: bool) -> list["NoticeSender"]:
-    """Each destination has its position in the feed by the time this returns, so no later event is missed."""
+    """Give each destination its cursor in the feed before returning, so that no later event is missed."""
     if not (destinations := _destinations(settings, service)):
         return []
     from ..adapters.notify import cursor
     from ..adapters.notify.sender import NoticeSender
 
     store = service.store
-    # An address that has a record was checked before, which spares most commands the import of Apprise.
+    # An address with a cursor was checked before. Skipping it spares most commands the import of Apprise.
     if any([each.kind == "people" and not await cursor.read(store, each) for each in destinations]):
         check(settings)
     for each in destinations:
@@ -160,7 +174,7 @@ async def _run_senders(
     ending = anyio.Event()
 
     async def run(sender: "NoticeSender") -> None:
-        # Shielded, so that a process which is told to stop still makes its last try. `leave` bounds it.
+        # Shielded, so that a stopping process still makes its last attempt. `leave` limits the time.
         with anyio.CancelScope(shield=True):
             with anyio.move_on_after(delay):
                 await ending.wait()
@@ -172,7 +186,7 @@ async def _run_senders(
             group.start_soon(run, sender)
         try:
             yield
-        except Exception as error:  # Raised outside of the group, which would wrap it.
+        except Exception as error:  # Raised after the task group, which would wrap it.
             failure = error
         finally:
             for sender in senders:
@@ -184,6 +198,7 @@ async def _run_senders(
 
 
 def slack_channel(settings: Settings, service: Continuations) -> "Channel | None":
+    """The Slack channel in `settings`, where clicks go to `service`, or None if Slack is not set up."""
     if not (settings.slack_bot_token and settings.slack_app_token and settings.slack_channel):
         return None
     from ..adapters.slack.api import Api
@@ -226,7 +241,10 @@ def _destinations(settings: Settings, service: Continuations) -> list["Destinati
 
 
 def _command_environment(settings: Settings) -> dict[str, str]:
-    """Ours without any setting or secret, but with what a `pausemesh` command needs to find the same file."""
+    """The environment for `on_settled`: ours, without settings or secrets.
+
+    The home and a SQLite store's path are kept, so that a `pausemesh` command finds the same store.
+    """
     is_file = "://" not in settings.store_address
     secrets = {settings.webhook_url, settings.webhook_secret, settings.api_key, *settings.notify}
     secrets |= {settings.oidc_client_secret, settings.slack_bot_token, settings.slack_app_token}

@@ -1,4 +1,4 @@
-"""Settings: flags, then the environment, then `config.toml` in the PauseMesh home."""
+"""The settings. Flags override the environment, which overrides `config.toml` in the PauseMesh home."""
 
 import os
 import re
@@ -86,7 +86,7 @@ def _absolute_path(given: Path) -> Path:
 
 
 def _relative_to_home(given: str) -> str:
-    """As a path relative to the home directory, which is another on the machine that restores."""
+    """Make the path relative to the home directory, which may differ on the machine that restores it."""
     path, home = _expanded(given), _expanded("~")
     if path.is_relative_to(home):
         path = path.relative_to(home)
@@ -140,7 +140,7 @@ def _argument_list(given: object) -> tuple[str, ...]:
 
 
 def _split_names(given: object) -> object:
-    """A group's name may hold spaces, and an address cannot."""
+    """Split at commas. Only addresses are also split at spaces, because a group's name may contain them."""
     if not isinstance(given, str):
         return given
     parts = (part.split() if "@" in part else [part.strip()] for part in given.split(","))
@@ -165,7 +165,7 @@ AllowList = Annotated[
     tuple[Annotated[str, AfterValidator(_allow_list_entry)], ...], BeforeValidator(_split_names)
 ]
 Words = Annotated[tuple[str, ...], BeforeValidator(_split_words)]
-"""A list in `config.toml`; in a variable, separated by commas or spaces."""
+"""A list in `config.toml`. In an environment variable, the items are separated by commas or spaces."""
 HostPattern = Annotated[str, AfterValidator(addresses.host_pattern)]
 Origin = Annotated[str, AfterValidator(addresses.whole_origin)]
 Duration = Annotated[timedelta, PlainValidator(_positive_duration)]
@@ -181,7 +181,7 @@ _REQUIRES = {
 
 
 class Settings(BaseSettings):
-    """Each field is a key in `config.toml`, and in capitals after `PAUSEMESH_` a variable."""
+    """Each field is a key in `config.toml`, and also an environment variable: `url` is `PAUSEMESH_URL`."""
 
     model_config = SettingsConfigDict(
         env_prefix=PREFIX, env_ignore_empty=True, enable_decoding=False, frozen=True, validate_default=False
@@ -265,7 +265,7 @@ class Settings(BaseSettings):
     @field_validator("*", mode="before")
     @classmethod
     def _no_boolean_for_a_number(cls, given: object, info: ValidationInfo) -> object:
-        # Strict mode would refuse it too, but also a variable's digits.
+        # Pydantic's strict mode would do this, but would also refuse a number in an environment variable.
         kind: Any = cls.model_fields[info.field_name or ""].annotation
         if isinstance(given, bool) and (kind is int or kind is float):
             raise ValueError("give a number, not true or false")
@@ -280,6 +280,7 @@ class Settings(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
+        # The other two sources are not used, and reading them would slow down every command.
         return init_settings, env_settings
 
     @property
@@ -309,7 +310,11 @@ def find_home(given: str | Path | None = None) -> Path:
 
 
 def load_settings(**flags: Any) -> Settings:
-    """`flags` are settings given on the command line; None counts as not given."""
+    """Read the settings, or raise `SettingsError`.
+
+    Args:
+        flags: Values that override the environment and `config.toml`. None counts as not given.
+    """
     flags = {name: value for name, value in flags.items() if value is not None}
     home = find_home(flags.pop("home", None))
     file = home / "config.toml"

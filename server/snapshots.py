@@ -1,4 +1,4 @@
-"""Workspaces as the settings describe them. Nothing of them is imported or opened until it is used."""
+"""Workspace snapshots as the settings configure them. Nothing is imported or opened until first use."""
 
 from collections.abc import AsyncGenerator, Callable
 from contextlib import asynccontextmanager
@@ -11,11 +11,11 @@ from ..store import is_postgres
 from .settings import Settings
 
 OnProgress = Callable[[str, int, int], None]
-"""Is told the stage, how much of it is done, and how much there is."""
+"""Called with the name of the stage, the amount done, and the total."""
 
 
 def own_paths(settings: Settings) -> tuple[Path, ...]:
-    """PauseMesh's home, store and pool, as far as they are on this machine."""
+    """The local paths of PauseMesh's home, store and snapshot pool."""
     paths = [settings.home]
     if (store := settings.store_address) != "memory:" and not is_postgres(store):
         paths.append(Path(store).expanduser())
@@ -25,13 +25,19 @@ def own_paths(settings: Settings) -> tuple[Path, ...]:
 
 
 def _require_absolute(name: str, path: str | None, caller: Caller) -> None:
-    """A server's working directory is wherever its host started it, which no caller can mean."""
+    """A remote caller cannot know the server's working directory, so it must give an absolute path."""
     if path is not None and caller.via not in ("cli", "python") and not Path(path).is_absolute():
         raise Refusal("INVALID_REQUEST", f"`{name}` is a path on the server. Give an absolute one.")
 
 
 class Snapshots:
-    """The `workspaces` of a service."""
+    """The `Workspaces` port, backed by git and the snapshot pool.
+
+    Args:
+        settings: Gives the workspace roots, the pool's address and the size limits.
+        service: The pool evicts old snapshots through it.
+        progress: Called as a capture or restore advances.
+    """
 
     def __init__(
         self, settings: Settings, service: Continuations, progress: OnProgress | None = None
@@ -71,7 +77,7 @@ class Snapshots:
 
     @asynccontextmanager
     async def _opened(self) -> AsyncGenerator[Workspaces]:
-        """For each use, since a context must be left by the task that entered it."""
+        """Open the pool anew for each use, because a context must be left by the task that entered it."""
         from ..adapters.workspace import GitWorkspaces, WorkspacePolicy
         from ..store.pool import open_pool
 

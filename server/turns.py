@@ -1,4 +1,4 @@
-"""Keeps a surface from holding the event loop for long while it parses or encodes large JSON."""
+"""Keeps a request from blocking the event loop for long while it parses or encodes large JSON."""
 
 import time
 from collections.abc import Callable
@@ -13,7 +13,7 @@ _SLOW_SECONDS = 0.005
 
 
 class Turn:
-    """One request's stretch on the loop, timed from when this object is made."""
+    """Times how long a request has run on the event loop, starting when this object is created."""
 
     def __init__(self) -> None:
         self._began = time.monotonic()
@@ -24,7 +24,7 @@ class Turn:
             self._began = time.monotonic()
 
     async def after(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Call `work`, and then let others run if it was slow, even if it raised."""
+        """Call `work`, then yield to the event loop if it was slow, even if it raised."""
         try:
             return work(*args, **kwargs)
         finally:

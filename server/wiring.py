@@ -1,4 +1,4 @@
-"""Puts a service together from the settings, and runs the expiry sweep."""
+"""Builds a service or a REST client from the settings, and runs the expiry sweep."""
 
 import logging
 from collections.abc import AsyncGenerator, Callable
@@ -28,9 +28,16 @@ _SWEEP_SECONDS = 1.0
 async def open_service(
     settings: Settings, *, clock: Clock | None = None, progress: OnProgress | None = None
 ) -> AsyncGenerator[Continuations]:
-    """The service, as the agent `local`. A surface calls `acting_as` for each of its callers."""
+    """Open the store in `settings`, and yield a service that acts as the agent `local`.
+
+    Use the service's `acting_as` for any other caller.
+
+    Args:
+        clock: Replaces the store's clock, for tests.
+        progress: Called as a workspace is captured or restored.
+    """
     async with open_store(settings.store_address, clock=clock) as store:
-        # The pool evicts snapshots through a service, for which the store and the limits are enough.
+        # The pool evicts snapshots through a service of its own, which needs only the store and the limits.
         yield build_service(
             settings, store, Snapshots(settings, Continuations(store, limits=settings.limits), progress)
         )
@@ -39,7 +46,12 @@ async def open_service(
 def build_service(
     settings: Settings, store: Store, workspaces: Workspaces, scheduler: Scheduler | None = None
 ) -> Continuations:
-    """The one place where the settings become a service."""
+    """Build the service that `settings` describe, on a `store` that is already open.
+
+    Args:
+        workspaces: Captures, compares and restores directories.
+        scheduler: Decides how long work shares the event loop.
+    """
     return _service_class(settings)(
         store,
         limits=settings.limits,
@@ -54,6 +66,12 @@ def build_service(
 def client_of(
     settings: Settings, *, retry: bool = True, on_retry: Callable[[Refusal], None] | None = None
 ) -> "Client":
+    """A REST client for the server in `settings`.
+
+    Args:
+        retry: Whether to retry a failed request for as long as `settings.retry_for`.
+        on_retry: Called with the refusal that causes a retry.
+    """
     from ..adapters.client import Client
 
     return Client(

@@ -1,4 +1,4 @@
-"""The AG-UI agent: a run applies the answers that it brings, then shows what is pending in its thread."""
+"""The AG-UI agent. A run applies the answers that it brings, then shows what is waiting in its thread."""
 
 import logging
 from collections import deque
@@ -26,7 +26,7 @@ from ..web.runtime import Runtime, media_type_of
 
 RECEIPTS = "ag-ui-receipts"
 
-# The body, `resume` and an entry stand around an answer, which may itself be as deep as the limit.
+# An answer may be as deep as the limit, and is nested in the body, its `resume` list and an entry.
 _ENVELOPE_DEPTH = 3
 # A run issues no more interrupts than one request can answer, at about this many bytes each.
 _ENTRY_BYTES = 256
@@ -62,7 +62,7 @@ async def mount_surface(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
             logger.debug("An AG-UI run was refused: %s", refusal.code)
             events.append(ag_ui.run_error(refusal))
             headers = retry_after(refusal)
-        # A run waits for nobody, so it is sent whole, after its commits. Clients cannot read CRLF.
+        # A run never waits for a person, so all its events are sent at once. Clients cannot parse CRLF.
         stream = b"".join(b"data: " + values.encode(event) + b"\n\n" for event in events)
         return Response(stream, media_type="text/event-stream", headers=headers)
 
@@ -98,7 +98,10 @@ def _parse(raw: bytes, limits: Limits) -> _Run:
 
 
 def _is_parts_for_text(where: tuple[int | str, ...], body: Json) -> bool:
-    """Content is text or parts, and a list with an unknown part is also reported for not being text."""
+    """Whether this error only says that a list of parts is not text.
+
+    Content may be either, so Pydantic reports that too when a list has an unknown part.
+    """
     match where:
         case ("messages", int(index), _, "content", "str"):
             return isinstance(body["messages"][index]["content"], list)
@@ -122,7 +125,7 @@ async def _execute(run: _Run, service: Continuations, url_hosts: Collection[str]
 
 
 async def _apply_batch(run: _Run, service: Continuations) -> dict[str, Continuation | None]:
-    """Commit the batch, and give what stands for each of its members."""
+    """Commit the run's answers together. Return each one's continuation, or None if it was deleted."""
     caller = service.caller.name
     ids: list[str] = [entry["interruptId"] for entry in run.resume]
     record = await service.store.records.get(RECEIPTS, ag_ui.receipt_name(caller, run.binding.thread_id, ids))
@@ -146,7 +149,7 @@ async def _existing_views(ids: Iterable[str], service: Continuations) -> dict[st
 
 
 async def _pending(thread: str, service: Continuations) -> list[Continuation]:
-    """Oldest first, and no more than one commit can settle quickly. The rest follow in later runs."""
+    """The thread's oldest waiting pauses, as many as one commit can answer. Later runs show the rest."""
     most = max(1, min(_MOST_INTERRUPTS, service.limits.max_request_bytes // _ENTRY_BYTES))
     found: deque[tuple[Continuation, int]] = deque()
     weight = 0

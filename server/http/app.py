@@ -1,4 +1,12 @@
-"""The ASGI app: every surface behind one middleware, to serve by itself or to mount in another app."""
+"""The ASGI app, which can be served by itself or mounted in another app.
+
+A surface is one way in: REST, MCP, A2A, AG-UI or the inbox. `SURFACES` lists the paths of each, and who may
+call them. `App.lifespan` opens the store, imports each surface and asks its `mount_surface` for its routes,
+and starts the sweep and the notice senders.
+
+Every request goes through one `Middleware`, which checks it and passes it to the router of the surface that
+owns its path. Outside the lifespan the surfaces reply 503, while `/healthz` still works.
+"""
 
 import asyncio
 import inspect
@@ -31,7 +39,7 @@ from ..wiring import keep_sweeping, open_service
 logger = logging.getLogger("pausemesh.http")
 
 Probe = Callable[[], Awaitable[bool | None] | bool | None]
-"""Says "not ready" by raising, by returning False or by taking too long."""
+"""A readiness check. It fails by raising, by returning False or by taking too long."""
 
 _READY_SECONDS = 2.0
 
@@ -45,12 +53,12 @@ _NOT_RUNNING = (
 @dataclass(frozen=True)
 class Surface:
     module: str
-    """Has `mount_surface`. It is imported only when the server starts."""
+    """The module that defines `mount_surface`. It is imported only when the server starts."""
     paths: Sequence[Paths]
-    """The first that fits counts."""
+    """The first match is used."""
     extra: str | None = None
     needs: Sequence[str] = ()
-    """The top-level modules that the extra brings."""
+    """The top-level modules that the extra installs."""
 
     @property
     def installed(self) -> bool:
@@ -95,7 +103,7 @@ _HEALTH = Surface("", [Paths(f"/healthz|/readyz|{re.escape(oidc.METADATA)}", "op
 
 
 class App:
-    """Made by `create_app`."""
+    """The ASGI app. Create one with `create_app`."""
 
     def __init__(
         self,
@@ -127,7 +135,10 @@ class App:
 
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncGenerator[None]:
-        """Open the store, sweep deadlines and send notices. It fits FastAPI's `lifespan=`."""
+        """Open the store, sweep deadlines and send notices during the block.
+
+        `app` is ignored. It is accepted so that this method can be passed as FastAPI's `lifespan=`.
+        """
         if self._runtime is not None:
             raise RuntimeError("This app is running already. Enter its lifespan once.")
         async with AsyncExitStack() as stack:
@@ -167,13 +178,16 @@ class App:
                 group.cancel_scope.cancel()
 
     def stop(self) -> None:
-        """End open waits and streams with what stands, and fail `/readyz`. Call it on the event loop."""
+        """End open waits and streams with the current state, and fail `/readyz`.
+
+        Call it on the event loop.
+        """
         if self._runtime is not None:
             self._runtime.shutdown.begin()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
-            # With an `app`, routers raise their 404 and 405, which the middleware then words.
+            # With an `app` in the scope, routers raise their 404 and 405, so the middleware can format them.
             scope = {**scope, "app": self, **self._under_prefix(scope)}
             scope.pop("starlette.exception_handlers", None)
             await self._middleware(scope, receive, send)
@@ -183,9 +197,10 @@ class App:
             await send({"type": "websocket.close"})
 
     def _under_prefix(self, scope: Scope) -> dict[str, str]:
-        """As if mounted at the path of `public_url`, whether or not a proxy took it off.
+        """The scope fields that make the app behave as if it were mounted at the path of `public_url`.
 
-        No header tells a proxy from a direct visitor, so links always have the prefix, and both paths work.
+        A proxy may or may not strip that prefix, and no header tells a proxy from a direct visitor. So links
+        always have the prefix, and requests work with or without it.
         """
         if not self._prefix or scope.get("root_path"):
             return {}
@@ -233,14 +248,18 @@ def create_app(
     doors: Iterable[str] | None = None,
     notices: bool = True,
 ) -> App:
-    """Every HTTP path of PauseMesh as one ASGI app.
+    """Create one ASGI app that serves every HTTP path of PauseMesh.
 
-    `settings` are by default those of the environment and `config.toml`. `service` is an open one of your
-    own, which stays yours to close; without it the app opens the store that the settings name. `ready` is
-    asked by `/readyz` after the store. `no_auth` lets every loopback caller do everything. `doors` names the
-    surfaces to serve, by default all. Without `notices` it sends none, and runs no `on_settled`.
+    Frameworks do not pass their lifespan on to a mounted app, so enter `app.lifespan()` from your own.
 
-    Frameworks do not pass their lifespan on to a mounted app: enter `app.lifespan()` from your own.
+    Args:
+        settings: By default, those of the environment and `config.toml`.
+        service: An open service of your own, which you must close. By default, the app opens the store that
+            the settings name.
+        ready: An extra check for `/readyz`, which runs after the store's.
+        no_auth: Lets every loopback caller do everything, without a key.
+        doors: The names of the surfaces to serve. By default, all of them.
+        notices: Whether to send notices and run `on_settled`.
     """
     names = list(SURFACES if doors is None else doors)
     if unknown := [name for name in names if name not in SURFACES]:
@@ -268,7 +287,7 @@ async def _is_ready(runtime: Runtime, probe: Probe | None) -> bool:
 
 
 async def _probe_passes(probe: Probe) -> bool:
-    # A plain function may block. An async one only makes its coroutine there.
+    # A plain function may block, so it runs on a thread. An async one only creates its coroutine there.
     verdict = await anyio.to_thread.run_sync(probe, abandon_on_cancel=True)
     if inspect.isawaitable(verdict):
         verdict = await verdict

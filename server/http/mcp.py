@@ -1,6 +1,7 @@
-"""MCP over streamable HTTP: the server that stdio has, with each request made by its own key's holder.
+"""MCP over streamable HTTP. It is the same server as on stdio, but each request acts as its key's holder.
 
-That transport goes over a result several times in one turn of the event loop, where one pass will do.
+The SDK's transport walks a result several times without yielding to the event loop. So the large parts of a
+result are encoded once and replaced by placeholders, which are swapped back as the response is sent.
 """
 
 import secrets
@@ -32,12 +33,10 @@ from ..web.runtime import CALLER, Runtime, Shutdown, media_type_of
 _EXTRACTED = "pausemesh.mcp_results"
 _LARGE = 256 * 1024
 _PARTS = ("content", "contents", "structuredContent")
-
-
 _METHODS = ("GET", "POST", "DELETE")
-# The middleware holds bodies to the limit. The SDK's own, which answers in plain text, must never come first.
+# Our middleware enforces the body limit. The SDK's limit, whose error is plain text, is set far above it.
 _SDK_BODY_LIMIT_FACTOR = 16
-# Long enough for a call that waits on nobody to finish. A commit that takes longer is shielded anyway.
+# Long enough for a call that waits for nobody to finish. A slower commit is shielded from cancellation.
 _GRACE_SECONDS = 1.0
 _STOPPING = (
     "PauseMesh is shutting down. Every pause is kept: once it is back, find yours with list, "
@@ -50,8 +49,8 @@ async def mount_surface(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
     server = await build_server(runtime.service, _caller_of, runtime.settings, partial(_HostedInbox, runtime))
     server.middleware[:0] = [_extract_large_parts, partial(_end_at_shutdown, runtime.shutdown)]
     server.add_request_handler("prompts/list", types.PaginatedRequestParams, _list_prompts)
-    # Not stateless and not plain JSON, since either would take forms away from the older revisions.
-    # No security settings, since the middleware has checked Host and Origin.
+    # Stateless mode and plain JSON replies stay off, because either would disable forms in the older
+    # revisions. The SDK's security settings are not needed, because the middleware checks Host and Origin.
     sessions = StreamableHTTPSessionManager(
         server, max_request_body_size=_SDK_BODY_LIMIT_FACTOR * runtime.settings.max_request_bytes
     )
@@ -67,7 +66,7 @@ def _caller_of(context: Context) -> Caller:
 
 @dataclass(frozen=True)
 class _HostedInbox:
-    """This server's own. Its browser is not the caller's, so nothing is opened here."""
+    """This server's inbox. It never opens a browser, because the caller is on another machine."""
 
     runtime: Runtime
     context: Context
@@ -117,7 +116,10 @@ class _Endpoint:
         return await serve(scope, receive, _reinserting_large_parts(scope, send))
 
     async def _stream_notifications(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """A session's own stream belongs to no call, so nothing else would end it or count it as open."""
+        """Serve a session's GET stream.
+
+        It belongs to no call, so it is counted as an open wait and ended at shutdown here.
+        """
         last: Message | None = None
 
         async def send_and_remember(message: Message) -> None:
@@ -135,16 +137,17 @@ class _Endpoint:
 
 
 def _session_owner(caller: Caller) -> AuthenticatedUser:
-    """The SDK shows a session only to the user who opened it.
+    """The user that the SDK binds a session to, so that nobody else can use it.
 
-    That is the name, so that a rotated key keeps its sessions; and the role, since a reply to a form counts
-    for the call that it answers, and a name that came back as an agent must not give one.
+    It includes the name rather than the key, so that sessions survive a key's rotation. It includes the role,
+    because a form's reply counts with the role of the call that showed the form: a name that was recreated as
+    an agent must not be able to send one.
     """
     return AuthenticatedUser(AccessToken(token="", client_id=caller.name, subject=caller.role, scopes=[]))
 
 
 def _check_request(request: Request) -> Response | None:
-    """What the SDK would refuse in plain text, or with no word of why."""
+    """A JSON-RPC error for a request that the SDK would refuse in plain text or without a reason."""
     if request.method not in _METHODS:
         response = _error(405, "Send MCP messages with POST.")
         response.headers["Allow"] = ", ".join(_METHODS)
@@ -163,6 +166,7 @@ def _error(status: int, message: str, code: int = types.INVALID_REQUEST) -> Resp
 
 
 async def _extract_large_parts(ctx: Context, call_next: CallNext) -> HandlerResult:
+    """Encode the large parts of a result now, and leave placeholders for the transport to handle."""
     result = await call_next(ctx)
     if isinstance(result, dict) and _is_large(result):
         extracted: dict[bytes, bytes] = cast("Request", ctx.request).scope[_EXTRACTED]
@@ -175,7 +179,7 @@ async def _extract_large_parts(ctx: Context, call_next: CallNext) -> HandlerResu
 
 
 def _reinserting_large_parts(scope: Scope, send: Send) -> Send:
-    """The `send` for a request with this scope."""
+    """Wrap `send` so that it replaces the placeholders in this request's response."""
     extracted = scope[_EXTRACTED] = dict[bytes, bytes]()
 
     async def send_whole(message: Message) -> None:
@@ -192,7 +196,7 @@ def _reinserting_large_parts(scope: Scope, send: Send) -> Send:
 
 
 def _is_large(result: dict[str, Any]) -> bool:
-    """Its text has all that its structure has."""
+    """Only the text is measured, because it repeats everything in the structured content."""
     return any(
         len(part.get("text", "")) > _LARGE for part in result.get("content") or result.get("contents") or ()
     )

@@ -22,7 +22,12 @@ _SPARE_FILES, _FEWEST_SPARE_FILES = 4096, 64
 async def serve_http(
     settings: Settings, listener: socket.socket, no_auth: bool, announce: Callable[[str, bool], None]
 ) -> None:
-    """`announce` is given the URL, and whether any key exists, once requests are answered."""
+    """Serve every surface on `listener` until SIGINT or SIGTERM.
+
+    Args:
+        no_auth: Lets every loopback caller do everything, without a key.
+        announce: Called once the server is ready, with its URL and whether any key exists.
+    """
     app = create_app(_fitted_to_open_files(settings), no_auth=no_auth)
     with told_to_stop() as told:
         async with (
@@ -38,12 +43,13 @@ async def serve_http(
 
 @contextmanager
 def told_to_stop() -> Generator[asyncio.Event]:
+    """Yield an event that is set when the process gets a signal to stop."""
     loop, told = asyncio.get_running_loop(), asyncio.Event()
 
     def tell(*_: object) -> None:
         loop.call_soon_threadsafe(told.set)
 
-    # Not the loop's own signal handlers, which Windows lacks.
+    # Windows lacks `loop.add_signal_handler`.
     numbers = [signal.SIGINT, signal.SIGTERM]
     if sys.platform == "win32":
         numbers.append(signal.SIGBREAK)
@@ -56,7 +62,7 @@ def told_to_stop() -> Generator[asyncio.Event]:
 
 
 def _fitted_to_open_files(settings: Settings) -> Settings:
-    """If waits could take every file, another key could not even connect."""
+    """Lower `max_open_waits` if waits could use up every file descriptor and keep other callers out."""
     files = _allow_open_files(2 * settings.max_open_waits + _SPARE_FILES)
     fitting = max(1, int((files - _FEWEST_SPARE_FILES) / (1 + settings.key_wait_share)))
     if fitting >= settings.max_open_waits:
@@ -66,7 +72,10 @@ def _fitted_to_open_files(settings: Settings) -> Settings:
 
 
 def _allow_open_files(wanted: int) -> int:
-    """Each wait holds a socket, and the usual soft limit is 1,024, or 256 on macOS."""
+    """Try to raise the limit on open files to `wanted`, and return the limit.
+
+    Each wait needs a socket, and the usual soft limit is 1,024, or 256 on macOS.
+    """
     if sys.platform != "win32":
         import resource
 

@@ -1,1 +1,1 @@
-"""The inbox: the web pages where people answer, and how this machine's user reaches them."""
+"""The inbox: the web pages where people answer, and a loopback server that shows them to the local user."""

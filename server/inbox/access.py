@@ -1,4 +1,12 @@
-"""Who is visiting the inbox, and whether a form really came from one of its pages."""
+"""Decides who is visiting the inbox, and whether a form really came from one of its pages.
+
+Signing in sets a cookie that holds a random secret, and `find_visitor` looks that secret up on every request.
+Each form carries a `csrf` field, which is the secret signed with the store's `Seal`. `checked_form` accepts a
+form only with that field, and only if the browser does not report it as coming from another origin. All of
+this lives in the store, so any process can serve any request.
+
+A server without authentication treats every loopback visitor as signed in, but still checks forms.
+"""
 
 import hmac
 import re
@@ -21,7 +29,7 @@ from .pages import base_of
 
 _RETURN = re.compile(r"(?!/sign-|/oidc)(/[0-9a-z-]{1,64}){0,4}(\?[\w%=&+.~-]{1,4000})?", re.ASCII)
 _TYPED = re.compile(r"comment|reason|text|json|arguments|[af](\.\d+)*")
-# The middleware has bounded the body. The parser's own limits are lower, and would refuse a long form.
+# The middleware already limits the body. The form parser's own limits are lower, and would refuse long forms.
 _UNBOUNDED = 2**31
 _MOST_FIELDS = 20_000
 
@@ -33,7 +41,7 @@ class Visitor:
     csrf: str = field(repr=False)
     """Goes into every form, as the field `csrf`."""
     identity: Identity | None = None
-    """A server without authentication has none."""
+    """None on a server without authentication."""
 
     @property
     def service(self) -> Continuations:
@@ -49,7 +57,7 @@ class Visitor:
 
 @dataclass(frozen=True, slots=True)
 class Seal:
-    """A store's own random value. Every process on the store has the same one."""
+    """A random key that signs forms. Every process on the same store has the same one."""
 
     secret: str = field(repr=False)
 
@@ -59,7 +67,11 @@ class Seal:
 
     @property
     def cookie(self) -> str:
-        """Cookies ignore ports, so under one name two stores on a host would sign each other out."""
+        """The session cookie's name.
+
+        It differs by store, because cookies ignore ports: two stores on one host would otherwise sign each
+        other out.
+        """
         return f"pausemesh-{self.sign('cookie')[:12]}"
 
     @property
@@ -73,6 +85,7 @@ async def load_seal(store: Store) -> Seal:
 
 
 async def find_visitor(runtime: Runtime, request: Request) -> Visitor | None:
+    """The signed-in person behind `request`, or None."""
     if runtime.no_auth and request.client and not is_loopback(request.client.host):
         raise Refusal("NOT_ALLOWED", "Without keys, only loopback is served. Use keys.")
     try:
@@ -94,18 +107,19 @@ def redirect_to_sign_in(request: Request) -> Response:
 
 
 def return_path_of(request: Request) -> str:
-    """To come back to after signing in. A form is sent to the address of its page."""
+    """The page of `request`, to return to after signing in. Forms post to the address of their own page."""
     path = request.scope["path"].rpartition("/inbox")[2].rstrip("/")
     query = urlencode(request.query_params.multi_items())
     return safe_return_path(f"{path}?{query}") or safe_return_path(path)
 
 
 def safe_return_path(given: object) -> str:
-    """A path to append to the inbox's own. Whatever could lead anywhere else is the empty one."""
+    """`given` if it is a path inside the inbox, to append to the inbox's URL. Otherwise an empty string."""
     return given if isinstance(given, str) and _RETURN.fullmatch(given) else ""
 
 
 async def checked_form(request: Request, csrf: str | None) -> FormData:
+    """The form in `request`, which is refused unless it came from our own page and carries `csrf`."""
     if csrf and (form := await _same_origin_form(request)):
         given = form.get("csrf")
         if isinstance(given, str) and given.isascii() and hmac.compare_digest(given, csrf):
@@ -117,34 +131,40 @@ async def checked_form(request: Request, csrf: str | None) -> FormData:
 
 
 async def typed_texts(request: Request) -> list[tuple[str, str]]:
-    """Of a form that could not be taken, for its sender to copy. A short number may be an option's."""
+    """The texts in a form that was refused, so that its sender can copy them.
+
+    Short numbers are left out, because they may be the indexes of options.
+    """
     found = (await _same_origin_form(request)).multi_items() if request.method == "POST" else []
     texts = (str(text).strip() for name, text in found if _TYPED.fullmatch(name))
     return [("", text) for text in texts if not re.fullmatch(r"\d{0,2}( \d{1,2})*", text)]
 
 
 async def _same_origin_form(request: Request) -> FormData:
-    # Another port of this host is `same-site`, and gets our cookies sent.
+    # `same-site` is not enough: it includes other ports of this host, to which our cookies are also sent.
     if request.headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
         return FormData()
     return await request.form(max_files=0, max_fields=_MOST_FIELDS, max_part_size=_UNBOUNDED)
 
 
 def set_cookie(runtime: Runtime, request: Request, response: Response, name: str, value: str) -> None:
-    """An empty value removes it. Lax, not Strict: a link in a notice must open signed in."""
+    """Set the cookie `name` on `response`, or remove it if `value` is empty.
+
+    SameSite is Lax rather than Strict, so that a link in a notice opens signed in.
+    """
     age = int(sign_ins.LASTS.total_seconds()) if value else 0
     secure = _is_https(runtime, request)
     response.set_cookie(name, value, age, path=base_of(request), secure=secure, httponly=True, samesite="lax")
 
 
 def may_sign_in(runtime: Runtime, request: Request) -> bool:
-    """Over plain HTTP, anyone on the network could read the cookie, and approve with it."""
+    """Whether the connection is safe. Over plain HTTP, anyone on the network could steal the cookie."""
     is_local = is_loopback(request.url.hostname or "")
     return is_local or runtime.settings.allow_plain_http or _is_https(runtime, request)
 
 
 def _is_https(runtime: Runtime, request: Request) -> bool:
-    """A proxy that ends TLS may not say so. The public URL does, and so does the browser's Origin."""
+    """A proxy that terminates TLS may not say so, so also consult the public URL and the Origin header."""
     public = urlsplit(runtime.settings.public_url or "")
     return (
         request.url.scheme == "https"

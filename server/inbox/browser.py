@@ -1,4 +1,4 @@
-"""Opens a URL in this machine's graphical browser, which gets none of our streams or settings."""
+"""Opens a URL in this machine's graphical browser, without passing on our streams or settings."""
 
 import os
 import re
@@ -10,7 +10,7 @@ import anyio
 
 from ..settings import PREFIX, Settings
 
-# In this process `webbrowser` would hand the browser our standard output, which may be a host's wire.
+# This runs in a child process. In ours, the browser would inherit a standard output that may carry MCP.
 _OPEN = "import sys, webbrowser; sys.exit(not webbrowser.open(sys.stdin.read(), 2))"
 _TEXT_BROWSER = re.compile(r"(.*/)?(lynx|w3m|e?links2?|www-browser)(\s.*)?")
 _FAILS_WITHIN_SECONDS = 3
@@ -24,6 +24,7 @@ def can_open(settings: Settings) -> bool:
 
 
 async def open_url(url: str) -> bool:
+    """Open `url`, and return whether a browser seems to have started."""
     # Without TERM, `webbrowser` does not fall back on a text browser that nobody would see.
     env = {
         name: value for name, value in os.environ.items() if not name.startswith(PREFIX) and name != "TERM"
@@ -39,7 +40,7 @@ async def open_url(url: str) -> bool:
         )
     except OSError:
         return False
-    # Not the event loop's own child, which it would kill on closing: the browser outlives us.
+    # An asyncio subprocess would be killed when the loop closes, and the browser must outlive us.
     threading.Thread(target=process.communicate, args=[url.encode("utf-8")], daemon=True).start()
     with anyio.move_on_after(_FAILS_WITHIN_SECONDS):
         while process.returncode is None:  # noqa: ASYNC110

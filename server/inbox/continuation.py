@@ -37,10 +37,16 @@ async def page(
     errors: Mapping[str, str] | None = None,
     refused: str | None = None,
 ) -> Response:
-    """`form` is what was sent and not carried out. It is shown again as it was typed."""
+    """Render the page of the continuation whose id is in the path.
+
+    Args:
+        form: A submitted form that was not carried out. Its fields are shown again as they were typed.
+        errors: A message for each invalid field, by the field's name.
+        refused: Why the whole form was refused.
+    """
     service = visitor.service
     given, filter = request.query_params, overview.Filter.of(request, service)
-    # One read gives both, so the timeline and the buttons can never be of different moments.
+    # Both come from one read, so that the timeline and the buttons always agree.
     state, events = await _read_history(service, request.path_params["id"])
     permission, limit = service.permission(state), service.limits.max_request_bytes
     fields = arguments = as_json = None
@@ -95,7 +101,7 @@ async def page(
 def _unsent(
     form: FormData, fields: forms.InboxField | None, arguments: list[editing.Argument]
 ) -> Iterator[tuple[str, str]]:
-    """What was typed, for a page that no longer has its fields."""
+    """The labels and texts that were typed, to show when the page no longer has their fields."""
     if fields and not fields.is_untouched:
         yield from forms.typed_in(fields)
     yield from ((each.label, forms.text_in(form, each.name)) for each in editing.changed(arguments, form))
@@ -105,7 +111,10 @@ def _unsent(
 
 
 async def _read_history(service: Continuations, id: str) -> tuple[State, list[Event]]:
-    """Only the latest reports and steers keep their content, since a history may be larger than memory."""
+    """The state and its events.
+
+    Only the latest reports and notes keep their content, because a whole history may not fit in memory.
+    """
     state: State | None = None
     events: list[Event] = []
     whole: deque[tuple[int, int]] = deque()

@@ -1,4 +1,4 @@
-"""What a page's forms send, turned into an operation."""
+"""Turns the form on a continuation's page into an operation, and carries it out."""
 
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -15,7 +15,7 @@ from .forms import Reading, text_in
 
 Operation = tuple[Literal["resume", "cancel", "steer", "stop"], dict[str, Any]]
 
-# `core` words these for an agent. The page goes on to say what stands.
+# `core` words these refusals for an agent. The page shows these instead, above the current state.
 _TOO_LATE: Mapping[str, str] = {
     "ALREADY_RESUMED": "It had been answered already, and the first answer counts.",
     "CANCELLED": "It had been cancelled.",
@@ -50,7 +50,7 @@ async def submit(request: Request, visitor: access.Visitor) -> Response:
     goes_ahead = operation == "resume" and text_in(form, "do") != "deny"
     if goes_ahead and await workspace.has_unseen_drift(service, view, text_in(form, "drift")):
         return await again(409, {}, "Its files changed while the page was open. Look again, then decide.")
-    # The same press of the same page is the same request, however often it arrives.
+    # `once` is unique to each rendering of the page, so a double click has the same idempotency key.
     key = values.digest([once, given]) if (once := text_in(form, "once")) else None
     try:
         if operation == "stop":
@@ -72,7 +72,10 @@ async def submit(request: Request, visitor: access.Visitor) -> Response:
 
 
 async def _stop(service: Continuations, view: Continuation, given: dict[str, Any], *, was_lost: bool) -> None:
-    """Stopping lost work closes it for good, so that must be what the page offered."""
+    """Stop the work, unless it was lost or came back since the page was shown.
+
+    Stopping lost work closes it for good, so the person must have seen which of the two they are doing.
+    """
     while True:
         is_the_attempt = given["attempt"] == str(view.attempt)
         if is_the_attempt and not view.stop_requested and view.work == ("held" if was_lost else "lost"):
@@ -131,7 +134,7 @@ def _verdict(
     if not isinstance(arguments, dict):
         reading.errors.setdefault(place, "The arguments must be a JSON object, in { and }.")
     elif values.digest(arguments) != values.digest(view.action["arguments"]):
-        # Once it is settled, the action in force may be an edited one, and `core` says what stands.
+        # After an answer, `view.action` may be the edited one, so leave the refusal to `core`.
         if pressed == "approve" and view.status == "pending":
             reading.errors[place] = "You edited this. Press “Approve with edits”, or undo the edit."
         answer["arguments"] = arguments
@@ -142,7 +145,7 @@ def _verdict(
 
 
 def _other_problems(view: Continuation, given: Mapping[str, Any], reading: Reading) -> dict[str, str]:
-    """So that one unreadable field does not hide what is wrong with the others."""
+    """Validate the rest of the answer, so that one unreadable field does not hide the others' errors."""
     if view.schema is None or reading.places.get("") in (None, *reading.errors):
         return {}
     try:
@@ -160,5 +163,5 @@ def _json(form: FormData, name: str, reading: Reading) -> Any:
 
 
 def _attempt(form: FormData) -> str:
-    """The one that the page showed. `core` refuses what is not a number, and so also a form without it."""
+    """The attempt that the page showed. If the field is missing, `core` refuses the empty string."""
     return text_in(form, "attempt")

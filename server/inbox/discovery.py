@@ -1,4 +1,8 @@
-"""Finds a server that runs on this very store. No other may be handed a one-time link."""
+"""Finds a running server that uses this same store, because no other may be sent a one-time link.
+
+Each server lists its URL in the store. To check one, we store a random challenge with its answer and ask the
+server for that answer, which it can know only by reading the same store.
+"""
 
 import hmac
 import secrets
@@ -23,7 +27,7 @@ _ANSWER_SECONDS = 3
 
 @asynccontextmanager
 async def listed(store: Store, url: str) -> AsyncGenerator[None]:
-    """Say where this process serves. It is only a hint, so a store that is unavailable stops nothing."""
+    """List `url` in `store` during the block. The list is only a hint, so a failure to write is ignored."""
     key = secrets.token_hex(8)
     with suppress(Refusal):
         await store.records.put(_SERVERS, key, url)
@@ -35,7 +39,12 @@ async def listed(store: Store, url: str) -> AsyncGenerator[None]:
 
 
 async def find(store: Store, public_url: str | None, allow_plain_http: bool = False) -> str | None:
-    """The URL of one that has just proved itself and may be sent a sign-in. The public one comes first."""
+    """The URL of a server that has just proved that it uses `store`, or None.
+
+    Args:
+        public_url: Tried before the listed servers.
+        allow_plain_http: Also accept plain HTTP beyond loopback.
+    """
 
     def is_safe(url: str) -> bool:
         return allow_plain_http or is_secure(url)
@@ -53,13 +62,19 @@ async def find(store: Store, public_url: str | None, allow_plain_http: bool = Fa
 
 
 async def answer(store: Store, challenge: str, addresses: Collection[str | None]) -> str | None:
-    """A server's side. It answers only for its own addresses, so a stranger cannot pass the challenge on."""
+    """The server's answer to `challenge`, if that was issued for one of its own `addresses`.
+
+    Checking the address keeps another program from relaying the challenge to a real server.
+    """
     record = await store.records.get(_CHALLENGES, hash_of(challenge)) if challenge.isascii() else None
     return record.value["answer"] if record and record.value["url"] in addresses else None
 
 
 async def _proves_itself(store: Store, url: str) -> bool | None:
-    """None if nothing listens there. The answer is written just now, so a copy of the store lacks it."""
+    """Whether the server at `url` answers a new challenge, or None if nothing listens there.
+
+    The challenge is new each time, so a server on a copy of the store fails.
+    """
     import httpx2
 
     challenge, expected = secrets.token_hex(16), secrets.token_hex(16)

@@ -1,4 +1,4 @@
-"""An action's arguments as fields to edit, and the arguments that those spell."""
+"""Turns an action's arguments into editable fields, and the submitted fields back into arguments."""
 
 from collections.abc import Iterator
 from copy import deepcopy
@@ -33,13 +33,16 @@ class Argument(NamedTuple):
 
 
 def offered(action: Action, schema: dict[str, Any] | None, limit: int) -> tuple[list[Argument], str | None]:
-    """The arguments as fields and as JSON, each if a request could carry it back."""
+    """The arguments as fields and as JSON. Each is left out if it would not fit in `limit` bytes."""
     text = as_json(action["arguments"])
     return fields_of(action, schema, limit), text if fits(text, limit) else None
 
 
 def fields_of(action: Action, schema: dict[str, Any] | None, limit: int) -> list[Argument]:
-    """None of them if they would not fit in a request. They travel with Approve and Deny too."""
+    """A field for each editable argument, or none if they would not fit in a request of `limit` bytes.
+
+    The fields are submitted with Approve and Deny too, so oversized ones would block those buttons.
+    """
     properties: Any = (schema or {}).get("properties", {})
     fixed = {name for name, its in properties.items() if isinstance(its, dict) and "const" in its}
     given = {name: value for name, value in action["arguments"].items() if name not in fixed}
@@ -61,7 +64,7 @@ def changed(fields: list[Argument], form: FormData) -> list[Argument]:
 
 
 def edited(action: Action, fields: list[Argument], form: FormData, reading: Reading) -> dict[str, Any]:
-    """A field that was left alone keeps its very value, whatever a browser does to text."""
+    """The arguments after the edits in `form`. An untouched field keeps its exact original value."""
     arguments = deepcopy(action["arguments"])
     reading.places.update({schemas.pointer(["arguments", *each.path]): each.name for each in fields})
     for each in changed(fields, form):
@@ -89,7 +92,7 @@ def _leaves(path: Path, value: Any) -> Iterator[tuple[Path, Any]]:
 def _field(name: str, path: Path, value: Any) -> Argument:
     if isinstance(value, str):
         text = value.replace("\r\n", "\n") if (crlf := has_crlf(value)) else value
-        # A text field would lose or hide some characters, which JSON can spell.
+        # A text field would lose or hide some characters, so a value with those is edited as JSON.
         if visible(text) == text:
             return Argument(name, path, "text", text, crlf)
     control = "switch" if isinstance(value, bool) else "number" if isinstance(value, int | float) else "json"

@@ -1,7 +1,7 @@
-"""A form's fields with what is typed in them, and the answer that they spell.
+"""Builds a form's fields from a schema, and reads the submitted fields back into an answer.
 
-Fields are named by their place, such as `f.0.2`, and options by their number, so no name or value from a
-schema has to survive a browser. Whether an answer fits is for `core` to say.
+Fields are named by position, such as `f.0.2`, and options by index, so no name or value from a schema has to
+pass through a browser unchanged. `core` decides whether the answer is valid.
 """
 
 import re
@@ -39,14 +39,14 @@ class InboxField:
     parts: Mapping[str, "InboxField"] = field(default_factory=dict[str, "InboxField"])
     """An object's members by key, or an array's rows by number."""
     zone: str = "+00:00"
-    """A time's offset."""
+    """The UTC offset of a time."""
     start: Any = MISSING
     """The default that it was filled in with."""
     is_untouched: bool = True
 
     @property
     def input(self) -> str | None:
-        """The type of its `input`. Free text has none: Enter and a paste must keep their line breaks."""
+        """The `type` of its `<input>`, or None for free text, which needs a textarea to keep line breaks."""
         schema = self.shape.schema
         if self.shape.control == "number":
             return "text"
@@ -66,7 +66,7 @@ class InboxField:
 
     @property
     def keyboard(self) -> str | None:
-        """A phone's number pad has no minus sign."""
+        """The `inputmode`. A phone's number pad has no minus sign, so it is used only if none is needed."""
         schema = self.shape.schema
         least = schema.get("minimum", schema.get("exclusiveMinimum", -1))
         if self.shape.control != "number" or not isinstance(least, int | float) or least < 0:
@@ -76,20 +76,22 @@ class InboxField:
 
 @dataclass(frozen=True, slots=True)
 class Reading:
+    """Collects errors while a form is read, and remembers which field each value came from."""
+
     errors: dict[str, str] = field(default_factory=dict[str, str])
-    """By field name."""
+    """The message for each invalid field, by the field's name."""
     places: dict[str, str] = field(default_factory=dict[str, str])
     """The name of the field that each JSON Pointer into the answer came from."""
 
 
 def text_in(form: FormData, name: str) -> str:
-    """Browsers send every line break as CR LF."""
+    """The text of the field `name`, with the CR LF that browsers send turned back into LF."""
     given = form.get(name)
     return given.replace("\r\n", "\n") if isinstance(given, str) else ""
 
 
 def fields_of(shape: Shape, form: FormData | None) -> InboxField:
-    """Filled in from a form that was sent, or else with the schema's defaults."""
+    """The fields for `shape`, filled in from a submitted `form`, or else with the schema's defaults."""
     return _field(shape, "f", shape.title or "Your answer", True, form, MISSING)
 
 
@@ -140,7 +142,7 @@ def _filled_in(made: InboxField, start: Any) -> InboxField:
 
 
 def typed_in(part: InboxField) -> Iterator[tuple[str, str]]:
-    """Each label with what stands in its field, if anything does."""
+    """The label and text of each field in `part` that is not empty."""
     picked = [each.label for at, each in enumerate(part.shape.options) if str(at) in part.chosen]
     if text := ", ".join(picked) or part.text:
         yield part.label, text
@@ -167,9 +169,9 @@ def _rows(
 
 
 def read(part: InboxField, reading: Reading, pointer: str = "") -> Any:
-    """The value of a field, or MISSING if it is left out.
+    """The value of the field `part`, or MISSING if it is left out. Errors go into `reading`.
 
-    Left out, a field with a default would get that back. So one that was emptied is sent as empty.
+    A field that is left out gets its default, so a field whose default was erased is sent as empty.
     """
     shape, is_blank = part.shape, _is_blank(part)
     was_emptied = not part.is_untouched and part.start is not MISSING
@@ -237,7 +239,7 @@ def _is_blank(part: InboxField) -> bool:
 
 
 def beside_fields(problems: Mapping[str, str], places: Mapping[str, str]) -> dict[str, str]:
-    """Put each of `core`'s problems beside its field, or the nearest one that holds it."""
+    """Map `problems` from JSON Pointers to field names, using the nearest enclosing field in `places`."""
     errors: dict[str, str] = {}
     for pointer, problem in problems.items():
         place = pointer

@@ -1,4 +1,4 @@
-"""Tells an open page that it is out of date. The page then fetches itself, so no content travels here."""
+"""Tells an open page that it is out of date. The page then reloads its content, so none is sent here."""
 
 import anyio
 from starlette.requests import Request

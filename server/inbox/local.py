@@ -22,13 +22,13 @@ _BUTTON_SECONDS = 10
 
 
 async def one_time_link(store: Store, url: str, path: str = "") -> str:
-    """Signs the OS user in at the server at `url`, and leads on to a path below its inbox."""
+    """A link that signs the OS user in to the server at `url`, and then opens `path` in its inbox."""
     query = {"link": await sign_ins.new_link(store, person().name)} | ({"next": path} if path else {})
     return f"{url}/inbox/sign-in?{urlencode(query, safe='/')}"
 
 
 class LocalInbox:
-    """An async context manager. Any task may use it while it is open."""
+    """Serves the inbox of `service` on demand. Enter it with `async with`, then use it from any task."""
 
     def __init__(self, settings: Settings, service: Continuations) -> None:
         self._settings = settings
@@ -57,15 +57,18 @@ class LocalInbox:
         return self._service.inbox_url
 
     async def link(self, id: str) -> str:
-        """The page's plain URL, which signs nobody in. OSError if no loopback port can be had."""
+        """The URL of the page for `id`, which signs nobody in. Raises `OSError` if no port can be bound."""
         return f"{self._settings.public_url or await self.start()}/inbox/{id}"
 
     async def open(self, id: str) -> bool:
-        """Show the page in the local browser, with a one-time sign-in that only the browser is given."""
+        """Open the page for `id` in the browser, and return whether that worked.
+
+        The one-time sign-in link goes only to the browser, never to the caller.
+        """
         return await self._open(f"/{id}")
 
     async def start(self, port: int = 0) -> str:
-        """The URL of the loopback server, which is started unless it runs."""
+        """Start the loopback server on `port` unless it is already running, and return its URL."""
         async with self._starting:
             if self._closing.is_set():
                 raise RuntimeError("This LocalInbox is closed.")
@@ -85,7 +88,10 @@ class LocalInbox:
             return self._server[0]
 
     async def _serve(self, listener: socket.socket, ready: anyio.Event) -> None:
-        """Only the inbox. A whole app would also sweep and send, which our process sees to."""
+        """Serve only the inbox.
+
+        The full app would also sweep and send notices, as our process already does.
+        """
         from starlette.routing import Router
 
         from ..web.listening import listening
@@ -118,7 +124,7 @@ class LocalInbox:
         return await browser.open_url(await one_time_link(self._service.store, url, path))
 
     async def _on_button(self, path: str) -> None:
-        # Any program on this machine can press it, and must not be able to bury the screen in tabs.
+        # Any local program can press this button, so limit how often it opens a tab.
         if (seconds := math.ceil(max(self._button_free_at - time.monotonic(), 0))) > 0:
             raise Refusal("BUSY", f"A tab was opened a moment ago. Look for it, or try again in {seconds} s.")
         self._button_free_at = time.monotonic() + _BUTTON_SECONDS

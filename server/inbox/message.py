@@ -1,4 +1,4 @@
-"""An agent's message as HTML. Its Markdown is drawn, and nothing in it is hidden or fetched."""
+"""Renders an agent's Markdown as HTML, without hiding any of its text or fetching anything."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -19,17 +19,18 @@ _TAGS = {"h1": "h3", "h2": "h3", "h4": "h3", "h5": "h3", "h6": "h3"}
 class RenderedMessage(NamedTuple):
     html: Markup
     has_markup: bool
-    """Then the page also offers it as it was written."""
+    """If true, the page also offers the message as it was written."""
 
 
 def render_message(written: str) -> RenderedMessage:
     text = written.replace("\r\n", "\n")
     if len(text) <= _LONGEST:
-        # Before parsing, which would take a lone CR for a line break. Its `<U+…>` is no HTML tag.
+        # `visible` comes first, because the parser would treat a lone CR as a line break. The `<U+…>` that it
+        # writes is not parsed as an HTML tag.
         tokens = _parser().parse(text := visible(text))
         html = Markup("".join(_blocks(tokens)))
         numbers = "".join(each.info for each in tokens if each.type == "list_item_open")
-        # Markdown drops some text, such as a table's surplus cells. Then none of it is drawn.
+        # Markdown drops some text, such as a table's extra cells. In that case, fall back to plain text.
         if _letters(html.striptags() + numbers) >= _letters(text):
             marked = (each for block in tokens for each in (block, *(block.children or ())))
             return RenderedMessage(html, any(each.markup or each.tag in ("table", "a") for each in marked))
@@ -37,14 +38,14 @@ def render_message(written: str) -> RenderedMessage:
 
 
 def in_one_line(written: str) -> str:
-    """For a list, without the commonest marks."""
+    """The message on one line, without the most common Markdown marks, for use in a list."""
     return " ".join(re.sub(r"(?m)^ *(#+|[-*>]) |\*\*|`", "", written[:1000]).split())
 
 
 @cache
 def _parser() -> MarkdownIt:
     parser = MarkdownIt("commonmark", {"html": False}).enable("table")
-    # Each of these hides characters, or shows others than were written.
+    # Each of these rules hides characters, or shows different ones from those that were written.
     parser.disable(["image", "reference", "entity", "escape", "autolink", "lheading"])
     vars(parser)["normalizeLink"] = str
     return parser
@@ -93,7 +94,7 @@ def _tag(token: Token) -> str:
 
 
 def _address(href: str, title: str) -> Markup:
-    """Only the address itself is the link, so that no words can stand for another one."""
+    """Only the address itself is made a link, so that link text cannot disguise where it leads."""
     shown = escape(href)
     if re.fullmatch(r"https?://[A-Za-z0-9.:-]+([/?#][!-~]*)?", href):
         shown = Markup('<a href="{0}" target="_blank" rel="noreferrer noopener">{0}</a>').format(href)

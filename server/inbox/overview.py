@@ -38,7 +38,8 @@ class _Section(NamedTuple):
     is_counted: bool = True
 
 
-# Each has a section of its own, so that no amount of newer work can push it off the page.
+# Each kind of row has its own section, so that newer rows of another kind cannot push it off the page. The
+# keys appear in URLs, as `?show=`.
 _SECTIONS: Mapping[str, _Section] = {
     "pending": _Section("Waiting for you", frozenset({"pending"}), 75),
     "others": _Section("Waiting for others", frozenset({"pending"}), 10),
@@ -52,7 +53,7 @@ _SECTIONS: Mapping[str, _Section] = {
 
 
 class Filter(NamedTuple):
-    """What the visitor has narrowed the list to. It stays in the address from page to page."""
+    """The visitor's search words and thread. They are carried in the URL from page to page."""
 
     q: str = ""
     thread: str = ""
@@ -82,12 +83,13 @@ class SectionPage:
     name: str
     states: list[State] = field(default_factory=list[State])
     threads: Counter[str | None] = field(default_factory=Counter[str | None])
-    """How many there are, also beyond this page."""
+    """The number of rows in each thread, including those beyond this page."""
     qualifier: str = ""
-    """Says so if not all could be counted."""
+    """A word such as "over" to put before the total, if that is not exact."""
     after: str | None = None
-    """Where the next page begins."""
+    """The cursor of the next page, if there is one."""
     left_out: int = 0
+    """How many rows could not be read because a newer release wrote them."""
 
     @property
     def section(self) -> _Section:
@@ -135,7 +137,7 @@ async def audit(request: Request, visitor: Visitor) -> Response:
 
 
 async def settle_several(request: Request, visitor: Visitor) -> Response:
-    """Each by itself, so that one which someone else has answered does not hold up the rest."""
+    """Deny or cancel the ticked rows one by one, so that a row answered elsewhere does not block the rest."""
     form = await access.checked_form(request, visitor.csrf)
     service = visitor.service
     pressed, comment = text_in(form, "do"), text_in(form, "comment").strip()
@@ -170,7 +172,12 @@ async def read_sections(
     size: int | None = None,
     after: tuple[int, int] | None = None,
 ) -> list[SectionPage]:
-    """The section, and for "pending" also what was passed over as waiting for others."""
+    """Read one page of the section `name`. For "pending", also return the rows that wait for other people.
+
+    Args:
+        size: The most rows to return. By default, as many as the section shows on the front page.
+        after: The position of the last row of the previous page.
+    """
     section, listed, others = _SECTIONS[name], SectionPage(name), SectionPage("others")
     size, waits = size or section.first_page, "pending" in section.stages
     search = Search(
@@ -212,12 +219,12 @@ async def read_sections(
 
 
 def _waits_for_visitor(service: Continuations, state: State) -> bool:
-    """An authorization is answered by its callback, but it is a person who has to follow its link."""
+    """An authorization is answered by its callback, but it counts, because a person must follow its link."""
     return state.kind == "authorization" or service.permission(state).waits_for_caller
 
 
 def _spellings(word: str) -> list[str]:
-    """Stores know the letter case of A to Z only."""
+    """The spellings to search for, because the stores ignore letter case only for A to Z."""
     return [word] if word.isascii() else list({word, word.lower(), word.upper(), word.capitalize()})
 
 
@@ -234,7 +241,10 @@ def _parse_cursor(text: str) -> tuple[int, int]:
 async def _load_states(
     service: Continuations, matches: Sequence[Match], at_once: int
 ) -> AsyncIterator[tuple[Match, State | None]]:
-    """None for one from a newer release. It ends early once the page holds enough bytes."""
+    """Yield each match with its state, or with None if a newer release wrote it.
+
+    This stops early once `_MOST_BYTES` have been read.
+    """
     log, start, size = service.store.log, 0, 0
     while size < _MOST_BYTES and (batch := matches[start : start + at_once]):
         found = await log.page(Query(limit=len(batch), ids=[each.id for each in batch], max_size=PART))

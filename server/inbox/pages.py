@@ -1,4 +1,4 @@
-"""Turns a template into a response, under the inbox's content policy."""
+"""Renders the inbox's templates into responses, with its security headers."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,7 @@ HEADERS = {
         "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     ),
     "x-frame-options": "DENY",
-    # Under `no-referrer` a browser posts our own forms with `Origin: null`, which the middleware turns away.
+    # With `no-referrer`, browsers would post our own forms with `Origin: null`, which the middleware refuses.
     "referrer-policy": "same-origin",
     "cross-origin-opener-policy": "same-origin",
     "cross-origin-resource-policy": "same-origin",
@@ -43,19 +43,19 @@ STATIC = {
 
 
 def base_of(request: Request) -> str:
-    """The inbox's path, under any mount or public prefix, as it goes into a URL."""
+    """The inbox's path, including any mount or public prefix, quoted for use in a URL."""
     return mount_path(request.scope) + "/inbox"
 
 
 def render(request: Request, template: str, status: int = 200, **context: Any) -> Response:
-    """With a `visitor` in the context, the page's header has their name and a way to sign out."""
+    """Render `template` with `context`. If that has a `visitor`, the header shows their name and Sign out."""
     given = {"base": base_of(request), "visitor": None, "stamp": _stamp()} | context
     pieces = _templates().get_template(template).generate(given)
     return HTMLResponse(b"".join(piece.encode("utf-8") for piece in pieces), status, HEADERS)
 
 
 async def render_in_thread(request: Request, template: str, status: int = 200, **context: Any) -> Response:
-    """A template is Python, so the event loop gets its turns while a thread fills one in."""
+    """Like `render`, but on a thread, so that a long page does not block the event loop."""
     return await anyio.to_thread.run_sync(partial(render, request, template, status, **context))
 
 
@@ -66,19 +66,19 @@ def static_file(name: str) -> bytes:
 
 @cache
 def _stamp() -> str:
-    """Goes in the static files' addresses, so that browsers may keep them until they change."""
+    """A hash for the static files' URLs, so that browsers can cache the files until they change."""
     return hashlib.sha256(b"".join(map(static_file, STATIC))).hexdigest()[:12]
 
 
 def _as_text(value: Any) -> Any:
-    """Everything that a template prints passes here before it is escaped, so none can forget to."""
+    """Reveal hidden characters. Jinja calls this on everything that it prints, so no template can forget."""
     if isinstance(value, str) and not isinstance(value, Markup):
         return visible(value.replace("\r\n", "\n"))
     return value
 
 
 def _folded(lines: Sequence[DiffLine]) -> Iterator[tuple[bool, Sequence[DiffLine]]]:
-    """Runs of a diff's lines, each with whether it is far from any change."""
+    """Split a diff into runs of lines, each with whether to fold it because it is far from any change."""
     runs = [(same, list(run)) for same, run in groupby(lines, lambda line: line.tone == "same")]
     for index, (same, run) in enumerate(runs):
         start, end = _CONTEXT * (index > 0), len(run) - _CONTEXT * (index < len(runs) - 1)

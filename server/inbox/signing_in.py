@@ -1,4 +1,9 @@
-"""Signing in and out, also by single sign-on. A GET only shows a form, so a prefetch spends no link."""
+"""Signing in and out: with a key, with a one-time link, or by single sign-on.
+
+A GET of the sign-in page only shows a form, so a link scanner or a prefetch cannot use up a one-time link.
+Single sign-on stores nothing until it succeeds: its state, nonce and PKCE verifier are all derived from the
+store's seal and a cookie, so any process can finish what another began.
+"""
 
 import hmac
 import logging
@@ -31,7 +36,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("pausemesh.inbox")
 
 OPENER = "pausemesh.opener"
-"""Where in the ASGI scope the on-demand loopback server, and no other, leaves its `Opener`."""
+"""The key in the ASGI scope under which `LocalInbox` stores its `Opener`. Other servers have none."""
 
 Opener = Callable[[str], Awaitable[None]]
 """Opens a path below the inbox in this machine's browser, with a one-time link, or raises a Refusal."""
@@ -62,6 +67,10 @@ def routes(runtime: Runtime) -> list[Route]:
 
 
 async def page_for_ended_session(runtime: Runtime, request: Request) -> Response:
+    """The sign-in page for someone who submitted a form after their session ended.
+
+    It shows what they typed.
+    """
     problem = "Your sign-in had ended, so nothing was recorded. Sign in, and send it again."
     unsent = await access.typed_texts(request)
     return await _sign_in_page(
@@ -73,7 +82,8 @@ async def _show_form(runtime: Runtime, request: Request) -> Response:
     back = access.safe_return_path(request.query_params.get("next"))
     if await access.find_visitor(runtime, request):
         return RedirectResponse(base_of(request) + back, 303)
-    # Behind a proxy that does not say that it ends TLS, only the form's Origin will tell.
+    # Refuse now only if the public URL is plain HTTP. Behind a proxy that terminates TLS without saying so,
+    # only the Origin of the submitted form shows whether HTTPS is in use.
     if not access.may_sign_in(runtime, request) and (runtime.settings.public_url or "").startswith("http:"):
         raise Refusal("NOT_ALLOWED", sign_ins.NOT_OVER_PLAIN_HTTP)
     return await _sign_in_page(runtime, request, back, link=request.query_params.get("link"))
@@ -83,7 +93,7 @@ async def _sign_in(runtime: Runtime, failed: FailedSignIns, request: Request) ->
     store = runtime.service.store
     if not access.may_sign_in(runtime, request):
         raise Refusal("NOT_ALLOWED", sign_ins.NOT_OVER_PLAIN_HTTP)
-    await access.find_visitor(runtime, request)  # It refuses if the store is unavailable.
+    await access.find_visitor(runtime, request)  # Called only to refuse if the store is unavailable.
     seal = await access.load_seal(store)
     try:
         form = await access.checked_form(request, _csrf_token(seal, request))
@@ -111,7 +121,7 @@ async def _sign_in(runtime: Runtime, failed: FailedSignIns, request: Request) ->
 
 
 async def _start_session(runtime: Runtime, request: Request, secret: str, back: str) -> Response:
-    """Gives the browser its new sign-in, in place of any that it has."""
+    """Set the new session's cookie, revoke any earlier session of this browser, and redirect to `back`."""
     store = runtime.service.store
     if not access.may_sign_in(runtime, request):
         raise Refusal("NOT_ALLOWED", sign_ins.NOT_OVER_PLAIN_HTTP)
@@ -166,7 +176,7 @@ def _opener(request: Request) -> Opener | None:
 
 
 def _csrf_token(seal: access.Seal, request: Request) -> str | None:
-    """Before a sign-in, a form is tied to its browser by a cookie that does nothing else."""
+    """The token for forms that are sent before signing in, which is tied to a cookie of its own."""
     browser = request.cookies.get(seal.form_cookie)
     return seal.sign("signing-in", browser) if browser else None
 
@@ -188,7 +198,8 @@ async def _sign_in_page(
         opens_browser=_opener(request) is not None,
         **shown,
     )
-    # This page's address may hold a link. With `no-referrer` its form would be sent with `Origin: null`.
+    # Keep a one-time link in this page's URL out of the Referer. `no-referrer` would do that too, but the
+    # form would then be sent with `Origin: null`.
     response.headers["referrer-policy"] = "strict-origin"
     if not known:
         access.set_cookie(runtime, request, response, seal.form_cookie, fresh)

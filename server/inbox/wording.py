@@ -1,4 +1,4 @@
-"""Stages, events and times in words for a person."""
+"""The words that the inbox shows for statuses, events and times."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
@@ -73,7 +73,7 @@ def needs(state: State) -> str:
 
 
 def short_scope(scope: str) -> str:
-    """A long path is told from others by its end."""
+    """Shorten `scope` from the start, because long paths differ at their ends."""
     return scope if len(scope) <= 40 else f"…{scope[-39:]}"
 
 
@@ -90,7 +90,10 @@ class TimelineEntry(NamedTuple):
 
 
 def timeline(events: Sequence[Event]) -> list[TimelineEntry]:
-    """A run of progress reports is shown as its last one, with the others folded away."""
+    """The entries of a history.
+
+    Consecutive progress reports become one entry, with the earlier ones folded.
+    """
     entries: list[TimelineEntry] = []
     for type, group in groupby(events, lambda event: event.type):
         run = list(group)
@@ -133,7 +136,7 @@ def _entry(event: Event, asked: Event) -> TimelineEntry:
 
 
 def time_between(one: datetime, other: datetime) -> str:
-    """How far apart they are, roughly."""
+    """The approximate time between two instants, such as "3 hours"."""
     seconds = abs((one - other).total_seconds())
     for unit, size, start in (("days", 86_400, 171_000), ("hours", 3_600, 7_170), ("minutes", 60, 90)):
         if seconds >= start:

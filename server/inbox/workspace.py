@@ -23,7 +23,7 @@ MAX_FILES = 100
 _SECTION_LINES = 1_500
 _SECTION_CHARACTERS = 100_000
 _SECONDS = 8.0
-# While a worker holds it, changes are the work itself.
+# Drift is not shown while the work is running, because the changes are then the work itself.
 _MAY_DRIFT = ("pending", "unclaimed", "lost")
 
 
@@ -48,7 +48,10 @@ class WorkspaceSection:
 
 
 async def sections(service: Continuations, state: State, whole: str | None) -> dict[str, WorkspaceSection]:
-    """Each that applies. `whole` names one file to show uncut. Never raises: the question comes first."""
+    """The diffs that apply to `state`, by section. `whole` names one file to show uncut, as `section:path`.
+
+    This never raises, because the question must be shown even if its workspace cannot be.
+    """
     if state.snapshot is None or state.snapshot.get("evicted"):
         return {}
     found: dict[str, WorkspaceSection] = {}
@@ -70,7 +73,7 @@ async def sections(service: Continuations, state: State, whole: str | None) -> d
 
 
 async def has_unseen_drift(service: Continuations, view: Continuation, shown: str) -> bool:
-    """Whether the files of a pending approval have drifted in a way that its page did not show."""
+    """Whether a waiting approval's files have changed in a way that differs from the digest `shown`."""
     if view.status != "pending" or view.kind != "approval" or view.snapshot is None:
         return False
     return (await _load_section(partial(service.diff, view.id), None)).digest not in ("", shown)
@@ -94,7 +97,7 @@ def _section(drift: Drift, whole: str | None) -> WorkspaceSection:
     for changed in drift.changes[:MAX_FILES]:
         patch = changed.patch or ""
         every = (patch.replace("\r\n", "\n") if _is_all_crlf(patch) else patch).removesuffix("\n").split("\n")
-        # Of the header, the modes matter. The rest only repeats the path.
+        # Keep the file modes from the header. Its other lines only repeat the path.
         start = next((n for n, line in enumerate(every) if line.startswith("@@")), len(every))
         every[:start] = [line for line in every[:start] if line and not line.startswith(("--- ", "+++ "))]
         shown = every
@@ -112,5 +115,5 @@ def _section(drift: Drift, whole: str | None) -> WorkspaceSection:
 
 
 def _is_all_crlf(patch: str) -> bool:
-    """Otherwise a CR is spelled out, since it may be the very change."""
+    """Whether every line ends in CR LF. If only some do, each CR is shown, since it may be the change."""
     return not re.search(r"(?m)^(?!--- |\+\+\+ )[ +-].*(?<!\r)\n", patch)

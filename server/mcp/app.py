@@ -1,4 +1,13 @@
-"""The MCP server, for any transport."""
+"""The MCP server, which stdio and HTTP share.
+
+`build_server` registers handlers on the SDK's low-level server. Each handler wraps its request in an
+`McpCall`, whose service acts as the caller. `catalog.py` describes the tools and `tools.py` runs them, `ask/`
+shows a question to the person, and `resources.py`, `subscriptions.py` and `tasks.py` serve the rest of the
+protocol.
+
+Three revisions are served: 2025-06-18, 2025-11-25 and 2026-07-28. Every pause, and every key that signs a
+receipt, is in the store, so another process can take over at any point.
+"""
 
 import logging
 import sys
@@ -30,7 +39,7 @@ from .tools import call_tool
 logger = logging.getLogger("pausemesh.mcp")
 
 _NAME = "pausemesh"
-# The pause's own deadline decides whether a reply is in time, so a receipt must outlast every pause.
+# The pause's deadline decides whether a reply is in time, so the SDK must never expire a receipt first.
 _RECEIPT_SECONDS = 100 * 365 * 86400
 
 
@@ -41,12 +50,17 @@ async def build_server(
     inbox_of: Callable[[Context], Inbox] | None = None,
     screen_of: Callable[[HostTraits], Screen] = Screen,
 ) -> Server:
-    """`caller_of` says who makes each request: on stdio always the same host, over HTTP its key's holder."""
+    """Build an MCP server for `service`.
 
+    Args:
+        caller_of: Says who made a request. On stdio that is always the host, and over HTTP the key's holder.
+        inbox_of: Gives the inbox that the person behind a request can reach. Without it, none is offered.
+        screen_of: Says how much of a form a host can show at this moment.
+    """
     tools = tools_for(settings)
 
     def acting(context: Context) -> Continuations:
-        # Whatever the key, a request is the model's until a route shows that a person answered.
+        # Whatever its key, a request counts as the model's. `via` is set only once a person has answered.
         inbox_url = inbox_of(context).url if inbox_of else None
         return service.acting_as(replace(caller_of(context), via=None), inbox_url=inbox_url)
 
@@ -61,7 +75,7 @@ async def build_server(
         )
 
     async def on_call_tool(context: Context, params: types.CallToolRequestParams) -> Any:
-        """The SDK takes a dict too. It would make that and check it in one turn."""
+        """Dump the result here, because the SDK would dump and validate it without yielding in between."""
         outcome = await call_tool(call_of(context), params)
         return await Turn().after(outcome.model_dump, by_alias=True, mode="json", exclude_none=True)
 
@@ -106,9 +120,9 @@ async def build_server(
 
 
 def drop_unused_spans(server: Server) -> None:
-    """The SDK makes a span of every request, also when no global provider takes it.
+    """Stop the SDK from creating a span for every request, unless a global provider would record it.
 
-    Only for a process of our own, where nobody sets a provider later.
+    Use this only in PauseMesh's own process, where no provider can be set later.
     """
     trace = sys.modules.get("opentelemetry.trace")  # The SDK depends on it, and our base install does not.
     if trace and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
@@ -122,11 +136,11 @@ def client_name(context: Context) -> str | None:
 
 
 async def _contain_faults(ctx: Context, call_next: CallNext) -> HandlerResult:
-    """The SDK would send the host an unexpected exception's text, which may hold anything."""
+    """Replace an unexpected exception, whose text could contain anything and would be sent to the host."""
     try:
         began = Turn()
         result = await call_next(ctx)
-        await began.yield_if_slow()  # The SDK has gone over the result, as the transport will.
+        await began.yield_if_slow()  # The SDK has just walked the result, and the transport is about to.
         return result
     except (MCPError, ValidationError):
         raise

@@ -1,4 +1,4 @@
-"""One tool call: who makes it, what goes back, and work that outlasts it."""
+"""What the MCP handlers share: the current call, its result, and tasks that outlive it."""
 
 import asyncio
 import logging
@@ -28,7 +28,10 @@ Outcome = types.CallToolResult | types.InputRequiredResult
 
 
 class BackgroundTasks:
-    """Plain asyncio tasks, since a task group cannot be entered by one request and left by another."""
+    """The named tasks of one connection.
+
+    They are plain asyncio tasks, because a task group cannot be entered by one request and left by another.
+    """
 
     def __init__(self) -> None:
         self._running: dict[str, asyncio.Task[None]] = {}
@@ -42,7 +45,10 @@ class BackgroundTasks:
         work: Callable[[], Coroutine[None, None, None]],
         release: Callable[[], None] | None = None,
     ) -> None:
-        """`release` runs however it ends, even if it is stopped before it began."""
+        """Run `work`, replacing any task called `name`.
+
+        `release` always runs when it ends, even unstarted.
+        """
 
         def ended(task: asyncio.Task[None]) -> None:
             if self._running.get(name) is task:
@@ -85,20 +91,22 @@ class Inbox(Protocol):
 
     @property
     def url(self) -> str | None:
-        """Where it is always to be found, if anywhere."""
+        """Its permanent URL, if it has one."""
         ...
 
     async def link(self, id: str) -> str:
-        """The continuation's page. The address signs nobody in."""
+        """The URL of the continuation's page, which signs nobody in."""
         ...
 
     async def open(self, id: str) -> bool:
-        """Shows the page in the browser of this machine."""
+        """Open the page in this machine's browser, and return whether that worked."""
         ...
 
 
 @dataclass(frozen=True)
 class McpCall:
+    """One MCP request. Its `service` acts as the caller."""
+
     context: Context
     service: Continuations
     settings: Settings
@@ -113,7 +121,7 @@ class McpCall:
 
     @property
     def screen(self) -> Screen:
-        """As it is now: a window may be made smaller while a form is open."""
+        """Measured each time, because the window may be resized while a form is open."""
         return self.measure()
 
     @property
@@ -135,7 +143,7 @@ class McpCall:
 async def perform_shielded(
     service: Continuations, operation: ViewOperation, arguments: Mapping[str, Any]
 ) -> Continuation:
-    """Runs to its end even if the host cuts the call off, so that an answer once given is not dropped."""
+    """Perform `operation` to its end even if the host cancels the call, so that no answer is dropped."""
     with anyio.CancelScope(shield=True):
         return await service.perform(operation, arguments)
     raise AssertionError("nothing cancels a shielded scope")
@@ -146,7 +154,10 @@ def json_result(content: dict[str, Any], *, is_error: bool = False) -> types.Cal
 
 
 def view_result(view: Continuation, lead: str | None = None) -> types.CallToolResult:
-    """The view as a result. `lead` goes before its `next`, to say how asking the person went."""
+    """`view` as a tool result.
+
+    While it is waiting, `lead` is put before its `next` to say how asking went.
+    """
     content = view.to_json()
     if lead and view.status == "pending":
         if view.needs:
@@ -156,7 +167,7 @@ def view_result(view: Continuation, lead: str | None = None) -> types.CallToolRe
 
 
 def notice_sentence(call: McpCall) -> str:
-    """For `next`, when the question did not reach the person here."""
+    """A sentence for `next` that says whether a notice goes out, for when the person was not reached here."""
     if tells_people(call.settings) or call.settings.slack_channel:
         return "A notice of it goes out to the destinations that are set up."
     return "Nobody was told in any other way, since no notices are set up."
@@ -167,7 +178,7 @@ def refusal_result(refusal: Refusal) -> types.CallToolResult:
 
 
 def protocol_error(refusal: Refusal) -> MCPError:
-    """A refusal outside a tool call, where there is no result to carry it."""
+    """`refusal` as a JSON-RPC error, for a request that has no tool result to carry it."""
     ours = refusal.code in ("BUSY", "STORE_UNAVAILABLE", "UNSUPPORTED_VERSION")
     code = types.INTERNAL_ERROR if ours else types.INVALID_PARAMS
     return MCPError(code, refusal.message, {"code": refusal.code})

@@ -42,7 +42,7 @@ _ACTION = {
 _STATUSES = ["pending", "resumed", "cancelled", "expired"]
 _WORK = ["unclaimed", "held", "lost", "done", "failed", "stopped"]
 
-# Outputs require nothing, since some clients check refusals against them too.
+# No output field is required, because some clients validate refusals against the output schema too.
 _VIEW: dict[str, Any] = {
     "id": _schema("string"),
     "version": _schema("integer"),
@@ -96,7 +96,7 @@ def _tool(
         name=name,
         title=title,
         description=description,
-        # Each property has one type, and nothing has `additionalProperties`: some model APIs take no other.
+        # Some model APIs accept only schemas with one type per property and no `additionalProperties`.
         input_schema={"type": "object", "properties": arguments, **needed},
         output_schema={"type": "object", "properties": {**returns, **_REFUSAL, **_IGNORED}},
         annotations=ToolAnnotations(
@@ -291,5 +291,5 @@ _WITH_WORKSPACES = (*map(_with_workspace, TOOLS), _RESTORE)
 
 
 def tools_for(settings: Settings) -> tuple[Tool, ...]:
-    """Without roots, a model is not told of what it could never use."""
+    """The tools to list. Workspaces are left out unless `settings` has roots in which they can be used."""
     return _WITH_WORKSPACES if settings.workspace_roots else TOOLS

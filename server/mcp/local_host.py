@@ -1,4 +1,4 @@
-"""The one host that started a stdio server: the size of its terminal, and the revision that it speaks."""
+"""Adapts to the host that started a stdio server: its terminal's size, and the revision that it speaks."""
 
 import os
 import sys
@@ -16,21 +16,23 @@ class LocalHost:
         self._fell_back = False
 
     def screen(self, host: HostTraits) -> Screen:
+        """What `host` can show in its terminal right now."""
         if self._fell_back:
             host = replace(host, waits_without_limit=True)
         return Screen(host, (host.room and _terminal_size()) or SMALL_TERMINAL)
 
     def reject_discovery(self, message: types.JSONRPCMessage) -> types.JSONRPCError | None:
-        """Makes a host fall back from 2026-07-28, where a server cannot close a form, if it does so well.
+        """An error for `server/discover` if the host should fall back to 2025-11-25, and otherwise None.
 
-        Otherwise the agent would stand still behind a form that was answered from a phone long ago.
+        In 2026-07-28 a server cannot close a form, so the agent would stay blocked on a form that was long
+        since answered elsewhere. Only hosts that are known to fall back well get the error.
         """
         if not isinstance(message, types.JSONRPCRequest) or message.method != "server/discover":
             return None
         match (message.params or {}).get("_meta"):
             case {
                 "io.modelcontextprotocol/clientInfo": {"name": str(name)},
-                # It declares tasks only when a person is there.
+                # Such a host declares tasks only in an interactive session.
                 "io.modelcontextprotocol/clientCapabilities": {"extensions": {**extensions}},
             } if host_named(name).steps_back and TASKS_EXTENSION in extensions:
                 self._fell_back = True
@@ -41,7 +43,7 @@ class LocalHost:
 
 
 def _terminal_size() -> Size | None:
-    """The host's own, which a process that it started shares, though none of its streams is that."""
+    """The size of the controlling terminal, which we share with the host although our streams are pipes."""
     try:
         with Path("CONOUT$" if sys.platform == "win32" else "/dev/tty").open("r+b", buffering=0) as device:
             size = Size(*os.get_terminal_size(device.fileno()))

@@ -22,9 +22,9 @@ _PARENT_CHECK_SECONDS = 2
 @dataclass(frozen=True)
 class Pipes:
     read: Callable[[], Awaitable[bytes]]
-    """The next bytes from the host; none once it has left."""
+    """Returns the next bytes from the host, or no bytes once it has closed the pipe."""
     write: Callable[[bytes], Awaitable[None]]
-    """Writes all of it or, if cancelled first, none. Raises `OSError` once the host has left."""
+    """Writes all the bytes, or none if it is cancelled first. Raises `OSError` once the host has gone."""
 
 
 @asynccontextmanager
@@ -38,7 +38,7 @@ async def open_pipes() -> AsyncGenerator[Pipes]:
 
 
 def leave_with_host(group: anyio.abc.TaskGroup, parent: int, leave: Callable[[], object]) -> None:
-    """Calls `leave` at SIGTERM, or once the process `parent` has died."""
+    """Start tasks in `group` that call `leave` at SIGTERM, or once the process `parent` has died."""
 
     async def when_terminated() -> None:
         with anyio.open_signal_receiver(signal.SIGTERM) as signals:
@@ -57,7 +57,10 @@ def leave_with_host(group: anyio.abc.TaskGroup, parent: int, leave: Callable[[],
 
 
 def _take_over() -> tuple[int, int]:
-    """Moves the wire to private descriptors. It is never moved back: a print at exit would land on it."""
+    """Move standard input and output to private descriptors, and point descriptor 1 at standard error.
+
+    This is never undone, because anything printed at exit would then reach the host.
+    """
     source, sink = os.dup(0), os.dup(1)
     nothing = os.open(os.devnull, os.O_RDWR)
     os.dup2(nothing, 0)
@@ -85,7 +88,7 @@ async def _polled(source: int, sink: int) -> AsyncGenerator[Pipes]:
     outgoing, protocol = await loop.connect_write_pipe(
         lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), os.fdopen(sink, "wb", buffering=0)
     )
-    # With no allowance, `drain` means written, so nothing is left behind at exit.
+    # With no write buffer, `drain` returns only once everything is written, so nothing is lost at exit.
     outgoing.set_write_buffer_limits(0)
     writer = asyncio.StreamWriter(outgoing, protocol, None, loop)
 

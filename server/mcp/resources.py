@@ -66,7 +66,7 @@ async def read_resource(service: Continuations, uri: str, revision: str) -> type
 
 
 async def _history(service: Continuations, id: str, after: int) -> str:
-    """A resource is one message, so a very long history names the resource that goes on from it."""
+    """A resource must fit in one message, so a very long history ends with the URI of its next part."""
     parts: list[bytes] = []
     more = ""
     async for part in service.history_parts(id, after):

@@ -1,4 +1,4 @@
-"""`pausemesh mcp`: serves the host that started this process, one message a line, and leaves when it does."""
+"""`pausemesh mcp`: serves the host that started this process, and exits when that host does."""
 
 import logging
 import os
@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 _LAST_REPLIES_SECONDS = 0.5
 
-# JSON may spell one byte as six, so a request within the limit can take a much longer line.
+# JSON can escape one byte as six, so a request within the size limit can take a much longer line.
 _LINE_TO_REQUEST = 8
 
 
@@ -41,7 +41,7 @@ async def serve_stdio(settings: Settings) -> None:
         sending(settings, service),
         LocalInbox(settings, service) as inbox,
     ):
-        # Imported only now, so that whatever the SDK's dependencies print as they load misses the wire too.
+        # Imported after the pipes are taken over, so that nothing printed during import reaches the host.
         from .app import build_server, client_name, drop_unused_spans
         from .local_host import LocalHost
 
@@ -66,7 +66,7 @@ async def serve_stdio(settings: Settings) -> None:
 class _LineStream(
     anyio.abc.ObjectReceiveStream[SessionMessage | Exception], anyio.abc.ObjectSendStream[SessionMessage]
 ):
-    """Both of the streams that the SDK's server runs on."""
+    """The read and write streams that the SDK's server runs on, with one JSON-RPC message per line."""
 
     def __init__(
         self,
@@ -148,7 +148,10 @@ class _LineStream(
         return message
 
     async def _reject(self, line: bytes, code: int, problem: str) -> types.JSONRPCError | None:
-        """Tells whoever waits on this line: the host, or for a reply to a form, our own call."""
+        """Send the host an error.
+
+        If the bad line was a reply to our form, return the error to our own call.
+        """
         logger.warning("a line on standard input was refused", extra={"facts": {"code": code}})
         error = types.JSONRPCError(
             jsonrpc="2.0",

@@ -1,4 +1,4 @@
-"""Notices of changes. They come from the store, so it does not matter which process made the change."""
+"""Resource and task notifications. They come from the store, so they cover changes made by any process."""
 
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import ExitStack
@@ -54,12 +54,15 @@ def serve_subscriptions(server: Server, call_of: Callable[[Context], McpCall]) -
 
 
 async def _listen(call: McpCall, wanted: types.SubscriptionFilter) -> None:
-    """Runs until the host ends it. What the caller may not see is left out, as if it did not exist."""
+    """Notify until the host ends the request.
+
+    What the caller may not see is treated as if it did not exist.
+    """
     service, notify = call.service, _notifier(call.context, call.context.request_id)
     task_ids = _TASK_IDS.validate_python((wanted.model_extra or {}).get("taskIds") or [])
     if task_ids:
         require_extension(call.context)
-    # The tools never change, so that promise costs nothing.
+    # The tools never change, so agreeing to this costs nothing.
     agreed: Json = {"toolsListChanged": True} if wanted.tools_list_changed else {}
     followers: list[Follower] = []
     with ExitStack() as watches:
@@ -105,7 +108,7 @@ async def _if_visible(read: Callable[[], Awaitable[Continuation]]) -> Continuati
 
 
 def _notifier(context: Context, stream: types.RequestId | None) -> Notify:
-    """Sends on the stream of a `subscriptions/listen` request, or with None on the connection's own."""
+    """Notifications go on the `subscriptions/listen` request `stream`, or on the connection if it is None."""
     meta = {} if stream is None else {"_meta": {SUBSCRIPTION_ID_META_KEY: stream}}
 
     async def notify(method: str, params: Json) -> None:
@@ -118,7 +121,10 @@ def _notifier(context: Context, stream: types.RequestId | None) -> Notify:
 async def _check_on_change(
     watch: Watch, check: Callable[[], Awaitable[bool]], every: float | None = None
 ) -> None:
-    """Looks now and after each change, while `look` says to go on. A store that is unavailable is retried."""
+    """Call `check` now and after each change, until it returns False.
+
+    Retry while the store is unavailable.
+    """
     while True:
         try:
             if not await check():
@@ -157,7 +163,7 @@ async def _follow_task(call: McpCall, watch: Watch, id: str, notify: Notify) -> 
             await notify("notifications/tasks", sent := task)
         return view.status == "pending"
 
-    # A prompt opens and closes with no event, so nothing wakes the watch for it.
+    # Opening or closing a prompt adds no event to wake the watch, so poll as well.
     await _check_on_change(watch, check, POLL_SECONDS)
 
 

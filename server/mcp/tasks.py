@@ -1,4 +1,8 @@
-"""Tasks, in the form of 2025-11-25 and as the extension of 2026-07-28. The task is the continuation."""
+"""MCP tasks, both as 2025-11-25 defines them and as the extension of 2026-07-28.
+
+A task is a continuation, and has the same id. The only extra state is the receipt of the task's open prompt,
+which is kept in the store so that any process can accept the reply.
+"""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
@@ -42,7 +46,7 @@ _CAPABILITY: Json = {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}
 _FOR_THE_MODEL = "io.modelcontextprotocol/model-immediate-response"
 _MISSING_CAPABILITY = -32021
 _WAIT_PREFIX = "wait-"
-"""Before the id of a task that only waits. To stop that one leaves the pause as it is."""
+"""Starts the id of a task that only waits. Cancelling such a task does not cancel the pause."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class _OpenPrompt:
     prompt: Prompt
     receipt: FormReceipt
     revision: int
-    """Of its record."""
+    """The revision of the receipt's record, for compare-and-swap."""
 
 
 class _Params(types.RequestParams):
@@ -62,6 +66,8 @@ class _Update(_Params):
 
 
 def serve_tasks(server: Server, call_of: Callable[[Context], McpCall]) -> None:
+    """Add the task methods to `server`. `call_of` turns a request's context into its call."""
+
     def add(method: str, shape: type[Any], handle: Callable[[McpCall, Any], Awaitable[Json]]) -> None:
         async def handler(context: Context, params: Any) -> Json:
             _check_method_exists(context)
@@ -82,7 +88,7 @@ def serve_tasks(server: Server, call_of: Callable[[Context], McpCall]) -> None:
 
 
 def runs_as_task(call: McpCall) -> bool:
-    """Whether this tool call is to return a task. In 2025-11-25 the host decides, and later the server."""
+    """Whether this tool call returns a task. In 2025-11-25 the host decides, and in 2026-07-28 the server."""
     params = call.context.params or {}
     if call.context.protocol_version == REVISION_WITH_TASKS:
         return params.get("task") is not None
@@ -98,11 +104,12 @@ def runs_as_task(call: McpCall) -> bool:
 
 
 def waits_as_task(call: McpCall) -> bool:
-    """Then an answer in the form is the result of `pause` itself, and only `wait` runs in the background."""
+    """Whether `wait` runs as a task instead of `pause`, so that a form's answer is the result of `pause`."""
     return call.host.tasks_run_aside and _has_extension(call.context)
 
 
 async def ask_in_task(call: McpCall, view: Continuation) -> Outcome:
+    """Give the task a prompt unless it has one open. If the host can show none, ask in another way."""
     in_task = replace(call, task_id=view.id)
     record = await call.service.store.records.get(_NAMESPACE, view.id)
     if await _open_prompt(in_task, view) or await _issue_prompt(
@@ -117,6 +124,7 @@ async def view_of_task(call: McpCall, task_id: str) -> Continuation:
 
 
 async def describe_task(call: McpCall, view: Continuation, task_id: str | None = None) -> Json:
+    """`view` as a task, with its open prompt. `task_id` is by default the continuation's id."""
     call = replace(call, task_id=task_id or view.id)
     requests = cancelled_at = None
     if call.task_id == view.id and (opened := await _open_prompt(call, view)):
@@ -140,7 +148,7 @@ def require_extension(context: Context) -> None:
 
 
 def _waiting_at_url(call: McpCall, view: Continuation) -> str:
-    """While a task runs, the model reads no `next`, so this is all that tells of the link."""
+    """The model sees no `next` while a task runs, so the status message has to carry the link."""
     url = authorization_url(view, call.settings.url_hosts)
     return f"Waiting for the person to finish at {url}" if url else why_not_shown(call, view)
 
@@ -162,7 +170,7 @@ def _check_method_exists(context: Context) -> None:
 async def _add_task_fields(
     call_of: Callable[[Context], McpCall], ctx: Context, call_next: CallNext
 ) -> HandlerResult:
-    """The SDK knows no tasks, and would drop them from a handler's result. So they go in afterwards."""
+    """Add the task fields to a result after the SDK has serialised it, because the SDK would drop them."""
     wire = await call_next(ctx)
     if not isinstance(wire, dict):
         return wire
@@ -178,10 +186,10 @@ async def _add_task_fields(
 
 
 def _as_task(result: Json, revision: str, prefix: str) -> Json:
-    """The result of a call, as the task that it began."""
+    """Convert a tool result into the task that the call started."""
     content = result["structuredContent"]
     if revision in MODERN_PROTOCOL_VERSIONS:
-        # A card that takes the answer must be drawn now, and not when a task has ended.
+        # A card that can be answered must be shown now, not after a task has ended.
         if content.get("status") != "pending" or "receipt" in result.get("_meta", {}).get(CARD_META, {}):
             return result
         task = task_for(Continuation.from_json(content), Binding(revision, prefix + content["id"]))
@@ -211,7 +219,7 @@ async def _cancel(call: McpCall, params: _Params) -> Json:
     try:
         view = await perform_shielded(call.service, "cancel", {"id": params.task_id})
     except Refusal as refusal:
-        # The extension only acknowledges the wish, also when it comes too late.
+        # In the extension, a cancel is only acknowledged, even if it comes too late.
         if uses_rounds(call) and refusal.code in ("ALREADY_RESUMED", "CANCELLED", "EXPIRED"):
             return {}
         raise
@@ -254,7 +262,7 @@ async def _issue_prompt(
     if prompt is None:
         return False
     receipt = call.receipt(prompt, replace(view, token=None), showing, problem)
-    # If this loses a race, the winner's receipt serves as well.
+    # If another process wins this write, its receipt works just as well.
     await call.service.store.records.put(_NAMESPACE, view.id, receipt.encode(), revision, view.expires_at)
     return True
 
@@ -262,24 +270,24 @@ async def _issue_prompt(
 async def _close_prompt(
     call: McpCall, view: Continuation, opened: _OpenPrompt, reply: types.ElicitResult | None
 ) -> None:
-    """Takes the reply. An answer that does not fit opens the form again, with the reason."""
+    """Deliver the reply. An invalid answer opens the form again, with the reason."""
     receipt = opened.receipt
     with anyio.CancelScope(shield=True):
         problem = (await deliver_reply(call, receipt, reply)).problem
         if problem and receipt.showing < MOST_SHOWINGS:
             await _issue_prompt(call, view, opened.revision, receipt.showing + 1, problem)
         else:
-            # Emptied rather than deleted, which would let a later receipt have this one's revision.
+            # The record is emptied, not deleted, so that a later receipt cannot reuse this one's revision.
             await call.service.store.records.put(_NAMESPACE, view.id, "", opened.revision, view.expires_at)
 
 
 async def _show_prompts(call: McpCall, id: str) -> None:
-    """In 2025-11-25 a task's prompts travel on the call that waits for its result."""
+    """Show the task's prompts during `tasks/result`, which is how 2025-11-25 delivers them."""
     while opened := await _open_prompt(call, view := await call.service.get(id)):
         if isinstance(opened.prompt, UrlPrompt):
             reply = await offer_url(call, opened.prompt, opened.receipt)
         else:
             reply = await ask_within_call(call, opened.prompt, opened.receipt)
         if reply is None:
-            return  # Nobody saw it to the end, so it stays open for the next such call.
+            return  # There was no reply, so it stays open for the next `tasks/result`.
         await _close_prompt(call, view, opened, reply)

@@ -1,4 +1,4 @@
-"""Each tool call as an operation of the service, with short results and advice for the model."""
+"""Runs each tool call as an operation of the service, and adds advice for the model to its result."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -41,6 +41,7 @@ _READ_BY_THE_CARD = ("pause", "resume", "wait", *CARD_TOOLS)
 
 
 async def call_tool(call: McpCall, params: types.CallToolRequestParams) -> Outcome:
+    """Run the tool that `params` names. A refusal is returned as an error result."""
     cards = has_cards(call)
     tools = {tool.name: tool for tool in tools_for(call.settings)}
     tool = (tools | CARD_TOOLS if cards else tools).get(params.name)
@@ -170,7 +171,10 @@ async def _advice(call: McpCall, content: dict[str, Any], *, is_new: bool) -> di
 
 
 async def _waiting_duplicate(call: McpCall, content: dict[str, Any]) -> str | None:
-    """A model that lost a result asks again. Two approvals of one action would run it twice."""
+    """The id of another waiting pause that asks the same question, if there is one.
+
+    A model that lost a result asks again, and two approvals of one action would run it twice.
+    """
     if "idempotency_key" in call.arguments:
         return None
     directory = content.get("snapshot", {}).get("workspace")
@@ -195,7 +199,10 @@ def _short_page(page: Page, caller: Caller) -> dict[str, Any]:
 
 
 def _short_row(view: Continuation, caller: Caller) -> dict[str, Any]:
-    """Text is cut short. Any other long value is left out whole, since part of an action would mislead."""
+    """A short row for `list`.
+
+    Long text is cut, and any other long value is left out, because part of an action would mislead.
+    """
     row: dict[str, Any] = {name: value for name in _ALWAYS if (value := getattr(view, name)) is not None}
     truncated = [name for name in view.truncated or () if name in _IF_SHORT]
     for name in _IF_SHORT:

@@ -1,4 +1,4 @@
-"""The metrics, and the counts behind the gauges, whose cost follows what changed and not the store's size."""
+"""The metrics, and the counts behind the gauges."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,7 @@ _GAUGES = {
     WAITING: ("{notice}", "Notices that are due and not delivered."),
     LAG: ("s", "How long the oldest notice has been due."),
 }
-# People take from a second to a week, where the usual buckets end within hours.
+# People take from a second to a week to answer, and the default buckets end within hours.
 _ANSWER_SECONDS = [1, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 14_400, 43_200, 86_400, 259_200, 604_800]
 
 Readings = Mapping[str, Sequence[Observation]]
@@ -34,7 +34,7 @@ _COUNTED: tuple[Stage, ...] = ("pending", "held", "lost")
 _ENTERING = {event for (_, event), stage in lifecycle.MOVES.items() if stage in _COUNTED}
 _LEAVING = {event for _, event in lifecycle.MOVES} - _ENTERING
 _PAGE = 200
-# Retention can take events out of the feed before they are read, and a restored backup tells of nothing.
+# The feed can miss changes: retention may delete unread events, and restoring a backup adds none.
 _RECOUNT_AFTER = timedelta(hours=1)
 
 
@@ -42,7 +42,7 @@ class Instruments:
     def __init__(self, provider: MeterProvider) -> None:
         meter = provider.get_meter(SCOPE)
         self.readings: Readings = {}
-        """Replaced whole. The exporter's thread reads it, and so never waits for the store."""
+        """Always replaced whole. The exporter's thread reads this, so it never waits for the store."""
         self.time_to_answer = meter.create_histogram(
             "pausemesh.time_to_answer",
             "s",
@@ -58,12 +58,15 @@ class Instruments:
 
 @cache
 def instruments_of(provider: MeterProvider) -> Instruments:
-    """One for each provider, since it keeps only the first callback that a gauge is given."""
+    """Cached, because a provider keeps only the first callback that is registered for a gauge."""
     return Instruments(provider)
 
 
 class Gauges:
-    """It reads the unfinished heads once, and then follows the feed. It writes nothing."""
+    """Counts unfinished continuations by stage, without writing to the store.
+
+    It reads them all once and then follows the feed, so a count costs only as much as what has changed.
+    """
 
     def __init__(self, log: Log) -> None:
         self._log = log
@@ -71,8 +74,8 @@ class Gauges:
         self._position: tuple[str, datetime] | None = None
 
     async def take(self) -> Counter[Stage]:
-        """An overdue row counts as if it had moved."""
-        # Taken away meanwhile, so that a failure half way leads to a fresh count.
+        """Return the current counts. A continuation past its deadline counts in the stage it will move to."""
+        # Cleared until this succeeds, so that a failure half way leads to a full recount.
         position, self._position = self._position, None
         now = await self._log.now()
         if position is None or now - position[1] >= _RECOUNT_AFTER:

@@ -1,7 +1,7 @@
-"""Where spans and metrics go: the embedding program's providers, or else our own, over OTLP.
+"""Chooses where spans and metrics go: to the embedding program's providers, or else to ours, over OTLP.
 
-Ours never become the global ones. So a program can still set its own, and the libraries in this process,
-whose spans quote the text of errors, export nothing through us.
+Ours are never made global. A program can therefore still set its own, and other libraries, whose spans may
+quote error messages, export nothing through us.
 """
 
 import atexit
@@ -30,9 +30,9 @@ _last_exports: list[threading.Thread] = []
 
 
 def providers() -> tuple[trace.TracerProvider, metrics.MeterProvider]:
-    """A program that has set either provider gets no exporter of ours, for the other signal either."""
+    """The global providers if the program has set either of them, and otherwise our own."""
     tracers, meters = trace.get_tracer_provider(), metrics.get_meter_provider()
-    # The API has no public name for the stand-in that it gives until a meter provider is set.
+    # The API has no public name for the placeholder that it returns until a meter provider is set.
     if isinstance(tracers, trace.ProxyTracerProvider) and type(meters).__name__ == "_ProxyMeterProvider":
         return _our_own()
     return tracers, meters
@@ -89,7 +89,11 @@ def _resource() -> Resource:
 
 
 def _at_exit(shut_down: Callable[[], object]) -> None:
-    """The SDK's own hook would wait out every retry. The thread starts now, since at exit none may."""
+    """Run `shut_down` at exit, with a time limit.
+
+    The SDK's own exit hook would wait for every retry. The thread starts now, because Python allows no new
+    threads at exit.
+    """
 
     def last_export() -> None:
         _exiting.wait()

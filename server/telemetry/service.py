@@ -1,7 +1,8 @@
-"""`Continuations` with a span around each operation. An attribute is an id, a number or a word of ours.
+"""`Continuations` with a span around each operation. Attributes never contain a caller's text.
 
-The span is a mark in the pause's own commit, and comes back with the load that an answer makes anyway. So it
-costs no trip to the store, any process finds it at once, and it moves and leaves with the continuation.
+A later operation links to the span of its pause. That span's id is stored as a mark in the pause's own
+commit, and is read by the load that the operation makes anyway. So the link costs no extra query, works from
+any process, and is exported and deleted with the continuation.
 """
 
 import builtins
@@ -36,18 +37,18 @@ _W3C = TraceContextTextMapPropagator()
 logger = logging.getLogger("pausemesh.telemetry")
 
 _MEASURE_SECONDS = 15.0
-# Any other refusal is the service doing its job, as when an answer loses a race.
+# Only these mark a span as failed. Other refusals are normal, as when an answer loses a race.
 _FAULTS = ("BUSY", "STORE_UNAVAILABLE", "UNSUPPORTED_VERSION")
 
 
 class _TracingLog:
-    """Stands in for the log during one operation."""
+    """Wraps the log during one operation, to store a pause's span and to record what was read and written."""
 
     def __init__(self, log: Log, span: Span) -> None:
         self._log = log
         self._span = span
         self.pauses: dict[str, SpanContext] = {}
-        """By the id of each continuation that was loaded. It is not valid if the pause had no span."""
+        """The span of each loaded continuation's pause, by id. It is invalid if the pause had no span."""
         self.committed: list[Write] = []
 
     def __getattr__(self, name: str) -> Any:
@@ -68,7 +69,7 @@ class _TracingLog:
     def _with_span_mark(self, write: Write) -> Write:
         headers: dict[str, str] = {}
         _W3C.inject(headers, set_span_in_context(self._span))
-        # Not `tracestate`, which is the caller's own text.
+        # `tracestate` is not stored, because it is the caller's own text.
         return write._replace(marks={**write.marks, _MARK: headers[_MARK]}) if headers else write
 
 
@@ -82,7 +83,14 @@ class _StoreWithLog:
 
 
 class TracedContinuations(Continuations):
-    """The providers are by default the global ones. Other arguments are those of `Continuations`."""
+    """A `Continuations` that records OpenTelemetry spans and metrics.
+
+    Args:
+        tracer_provider: By default, the global one.
+        meter_provider: By default, the global one.
+        backlog: Returns the undelivered notices, for the two notice gauges.
+        options: Passed on to `Continuations`, like `store` and `caller`.
+    """
 
     def __init__(
         self,
@@ -116,7 +124,7 @@ class TracedContinuations(Continuations):
 
     @contextmanager
     def _traced(self, operation: str) -> Generator[tuple[Span, Self]]:
-        # Left to itself, the SDK records an exception's text, which may quote an answer.
+        # By default the SDK records an exception's text, which may quote an answer.
         with self._tracer.start_as_current_span(
             f"pausemesh.{operation}",
             attributes=_attributes(role=self.caller.role, via=self.caller.via),
@@ -149,7 +157,7 @@ class TracedContinuations(Continuations):
             backlogs = await self._backlog(self) if self._backlog else ()
             now = await self.store.log.now()
         except BaseException:
-            self._instruments.readings = {}  # A gap is true, where an old number would not be.
+            self._instruments.readings = {}  # Report nothing rather than an outdated number.
             raise
         named = [(each, _attributes(destination=each.destination)) for each in backlogs]
         self._instruments.readings = {
@@ -163,7 +171,7 @@ class TracedContinuations(Continuations):
         }
 
     async def keep_measuring(self) -> None:
-        """Until cancelled. No failure here stops the server."""
+        """Update the gauges until cancelled. A failure is logged, and does not stop the server."""
         failing = False
         try:
             while True:

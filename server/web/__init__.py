@@ -1,1 +1,1 @@
-"""What every HTTP surface shares, the inbox included: the middleware, errors and open requests."""
+"""What the HTTP surfaces and the inbox share: the middleware, error responses and long requests."""

@@ -12,7 +12,10 @@ _CHUNK = 64 * 1024
 
 
 def audit_download(service: Continuations, query: Mapping[str, str]) -> Response:
-    """If the store fails half way, the connection is cut, so that no part passes for the whole."""
+    """Stream the audit to an approver. `query` may limit it with the days `since` and `until`.
+
+    If the store fails half way, the connection is cut, so that a partial file cannot look complete.
+    """
     if not service.caller.is_approver:
         raise Refusal("NOT_ALLOWED", "Only an approver may read the audit. Use a key with that role.")
     period = audit.Period.of(query.get("since"), query.get("until"))

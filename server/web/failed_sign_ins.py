@@ -14,7 +14,10 @@ _MOST_SOURCES = 10_000
 
 
 class FailedSignIns:
-    """Asked only after a key has failed, so a neighbour's failures never lock a good key out."""
+    """Allows each source `allowed` failures a minute.
+
+    It is consulted only after a key has failed, so failures from the same address never lock out a valid key.
+    """
 
     def __init__(self, allowed: int, clock: Callable[[], float] = time.monotonic) -> None:
         self._allowed = allowed
@@ -25,7 +28,7 @@ class FailedSignIns:
         return len(self._windows)
 
     def add(self, address: str) -> int | None:
-        """Count one. If it is one too many, the seconds until this source may try again."""
+        """Count a failure from `address`. If it is over the limit, return the seconds until it may retry."""
         now, source = self._clock(), _source(address)
         ends, count = self._windows.pop(source, (now, 0))
         if ends <= now:

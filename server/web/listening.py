@@ -25,9 +25,9 @@ _GRACE_SECONDS = 5
 
 
 def bind(host: str, port: int) -> socket.socket:
-    """A listening socket, or OSError. Port 0 takes a free one."""
+    """Open a listening socket on `host`, or raise `OSError`. If `port` is 0, a free one is chosen."""
     found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM, proto=socket.IPPROTO_TCP)
-    # Of a name's addresses, the IPv4 one is the one that every client tries.
+    # Prefer a name's IPv4 address, which every client tries.
     family, kind, protocol, _, address = min(found, key=lambda each: each[0] != socket.AF_INET)
     # asyncio turns Nagle's algorithm off only on a socket that names its protocol.
     listener = socket.socket(family, kind, protocol)
@@ -43,24 +43,25 @@ def bind(host: str, port: int) -> socket.socket:
 
 
 def url_of(listener: socket.socket) -> str:
-    """Where a client on this machine reaches it."""
+    """The URL at which a client on this machine reaches `listener`."""
     bound, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(bound) or str(bound)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 class _Server(uvicorn.Server):
-    """It accepts for itself, and closes connections that bring no request, which uvicorn keeps for ever.
+    """A uvicorn server with its own accept loop, which also closes idle connections.
 
-    asyncio's own accepting logs thousands of errors a second once files run out, and on Windows it ends for
-    good when a client resets at the wrong moment.
+    uvicorn would keep a connection that sends no request for ever. asyncio's accept loop logs thousands of
+    errors a second when file descriptors run out, and on Windows it stops for good if a client resets at the
+    wrong moment.
     """
 
     def __init__(self, config: uvicorn.Config, listener: socket.socket) -> None:
         super().__init__(config)
         self._listener = listener
         self._idle: dict[Any, tuple[object, int]] = {}
-        """By connection: its last request, and for how many seconds it has been seen with no other."""
+        """For each connection: its last request, and for how many seconds it has been idle since."""
         self._out_of_files = False
         self._warn_at = 0.0
 
@@ -111,7 +112,7 @@ class _Server(uvicorn.Server):
         return await super().on_tick(counter)
 
     def _close_idle(self) -> None:
-        """Seconds are counted in ticks, so that a loop that was held up blames no client."""
+        """Time is counted in ticks, so that a blocked event loop does not make clients look idle."""
         patience = _IDLE_SECONDS_WHEN_FULL if self._out_of_files else _IDLE_SECONDS
         before, self._idle, self._out_of_files = self._idle, {}, False
         for connection in list(cast("set[Any]", self.server_state.connections)):
@@ -122,14 +123,16 @@ class _Server(uvicorn.Server):
                 if seconds >= _UNREAD_SECONDS:
                     connection.transport.abort()
                 elif seconds >= patience:
-                    connection.transport.close()  # It first sends what is left of a response.
+                    connection.transport.close()  # This still sends the rest of a response.
 
 
 @asynccontextmanager
 async def listening(app: ASGIApp, listener: socket.socket, stop: Callable[[], None]) -> AsyncGenerator[str]:
-    """Serve an app whose lifespan the caller has entered, and yield its URL.
+    """Serve `app` on `listener` during the block, and yield its URL. The caller runs the app's lifespan.
 
-    On the way out, `stop` ends the waits and streams, and requests under way get a few seconds to finish.
+    Args:
+        stop: Called when the block ends, to end open waits and streams. Other requests then get a few seconds
+            to finish.
     """
     config = uvicorn.Config(
         app,
@@ -152,7 +155,8 @@ async def listening(app: ASGIApp, listener: socket.socket, stop: Callable[[], No
         server.should_exit = True
         with anyio.CancelScope(shield=True), listener:
             await serving
-            # uvicorn cancels the requests that outstay the grace, but neither waits for them nor hangs up.
+            # uvicorn cancels requests that outlast the grace period, but neither waits for them nor closes
+            # their connections.
             for connection in list(server.server_state.connections):
                 connection.transport.abort()
             if late := server.server_state.tasks:

@@ -1,4 +1,12 @@
-"""What every request passes: Host, Origin, CORS, the key and the size of the body, in this order."""
+"""The checks that every HTTP request passes before it reaches a route.
+
+`find_target` says which app serves the path, who may call it, and in which protocol's shape its errors are
+sent. The middleware then checks the Host header, the Origin header, CORS, the key and the size of the body,
+in this order. It reads the whole body first, and leaves the caller in the ASGI scope under `CALLER`.
+
+A wait or a stream can outlive its key, so `_Reply` checks the key again before it sends. Any exception from a
+route becomes an error response, unless the response has already begun.
+"""
 
 import logging
 import re
@@ -38,17 +46,25 @@ _LINGER_SECONDS = 2.0
 
 _METHODS = ("GET", "POST", "DELETE")
 _EXPOSED = ("Mcp-Session-Id", "Mcp-Protocol-Version", "Location", "Retry-After", "WWW-Authenticate", "ETag")
-# A change that is answered sooner than this is not worth a second look at its key.
+# A POST or DELETE that is answered within this time does not have its key checked again.
 _FRESH_SECONDS = 0.05
 
 
 Policy = Literal["key", "key-or-token", "open", "own"]
-"""`key-or-token` lets a caller with no key in as the token holder. With `own` the surface signs people in
-itself, and since a browser sends its cookies unasked, no other origin gets in, not even a listed one."""
+"""Who may call a path.
+
+- `key`: a caller with a valid key.
+- `key-or-token`: also a caller with no key, who then acts as the holder of a pause's token.
+- `open`: anyone.
+- `own`: the surface signs people in itself. Browsers send cookies automatically, so every other origin is
+  refused, even one in `cors_origins`.
+"""
 
 
 @dataclass(frozen=True)
 class Paths:
+    """A group of paths, who may call them, and the shape of their errors."""
+
     path: str
     """A regular expression for the whole path."""
     policy: Policy = "key"
@@ -58,7 +74,7 @@ class Paths:
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """Where a request is headed. `runtime` is None while the app is not running."""
+    """The app that serves a request. `runtime` is None while the server is not running."""
 
     paths: Paths
     app: ASGIApp
@@ -66,7 +82,7 @@ class Target:
 
 
 class Middleware:
-    """Pure ASGI middleware. Whatever goes wrong behind it, the caller gets its own protocol's error."""
+    """ASGI middleware. `find_target` is given each request's scope, and says where the request goes."""
 
     def __init__(self, settings: Settings, find_target: Callable[[Scope], Target]) -> None:
         self._settings = settings
@@ -120,12 +136,12 @@ class Middleware:
     async def _authenticate(
         self, runtime: Runtime, policy: Policy, scope: Scope, headers: Headers
     ) -> Identity | None:
-        """Leaves the caller in the scope. None if it has shown no key or token."""
+        """Put the caller in the scope. Return the identity behind its key, or None if no key was needed."""
         if policy in ("open", "own"):
             return None
         address: str | None = scope["client"][0] if scope.get("client") else None
         if runtime.no_auth:
-            # Mounted in another app, or behind a proxy, the address that we are bound to proves nothing.
+            # Binding to loopback is not enough, because we may be mounted in another app or behind a proxy.
             if address is not None and not is_loopback(address):
                 raise Rejection(403, "NOT_ALLOWED", "Without keys, only loopback is served. Use keys.")
             scope[CALLER] = Caller(LOCAL, "unchecked", None)
@@ -159,7 +175,7 @@ def _check_host(scope: Scope, headers: Headers, settings: Settings) -> None:
     if match is None:
         raise Rejection(400, "INVALID_REQUEST", "The Host header is missing or malformed. Send one.")
     host = (match[1] or match[2]).removesuffix(".")
-    # The address that the connection came in on is no name, so nobody can have rebound it.
+    # The server's own IP address is safe, because DNS rebinding needs a name.
     if is_loopback(host) or host == (scope.get("server") or [None])[0]:
         return
     for name in settings.host_names:
@@ -175,7 +191,7 @@ def _check_origin(scope: Scope, headers: Headers, settings: Settings, *, cors: b
     if not given:
         return
     host = headers["host"]
-    # A proxy that ends TLS may not say so, hence https too.
+    # A proxy that terminates TLS may not say so, so https is allowed too.
     ours = [f"{scope.get('scheme', 'http')}://{host}", f"https://{host}", settings.public_url or ""]
     allowed = {*map(origin_of, ours), *(settings.cors_origins if cors else ())} - {None}
     if any(origin_of(origin) not in allowed for origin in given):
@@ -184,7 +200,7 @@ def _check_origin(scope: Scope, headers: Headers, settings: Settings, *, cors: b
 
 
 class _Body:
-    """Is the `receive` that a surface is given, once `read` has returned."""
+    """Reads a request's body within the limits, and then serves as the route's `receive`."""
 
     __slots__ = ("_content", "_declared", "_receive", "_unread")
 
@@ -229,7 +245,7 @@ class _Body:
         )
         await send({"type": "http.response.body", "body": response.body, "more_body": self._unread})
         if self._unread:
-            # Closing on unread bytes resets the connection, and the client would never see why.
+            # Closing with unread bytes resets the connection, and the client would never see the error.
             with anyio.move_on_after(_LINGER_SECONDS):
                 while (await self._receive()).get("more_body"):
                     pass
@@ -241,7 +257,7 @@ def _too_large(limit: int) -> Rejection:
 
 
 class _Reply:
-    """A route's `send`. Waits and streams outlive the sign-in, so it checks the key again."""
+    """A route's `send`. It checks the key again, because waits and streams can outlive it."""
 
     __slots__ = ("_began", "_is_key_valid", "_method", "_send", "cancel_scope", "started", "streaming")
 
@@ -255,6 +271,7 @@ class _Reply:
         self.streaming = False
 
     def tie_to(self, identity: Identity | None) -> None:
+        """Make the request end when `identity` expires or is revoked."""
         self._is_key_valid = identity and identity.stands
         if identity and identity.seconds_left is not None:
             self.cancel_scope.deadline = anyio.current_time() + identity.seconds_left
@@ -264,7 +281,9 @@ class _Reply:
         return anyio.current_time() - self._began > _FRESH_SECONDS
 
     async def recheck_key(self) -> bool:
-        # If the store is unavailable, the route reads nothing new either, and may have a commit to report.
+        """Return whether the request may go on, and cancel it if its key is no longer valid."""
+        # If the store is unavailable, go on: the route cannot read anything new either, and it may have a
+        # commit to report.
         with suppress(Refusal):
             if self._is_key_valid is not None and not await self._is_key_valid():
                 self.cancel_scope.cancel()
@@ -287,7 +306,7 @@ class _Reply:
 
 
 def _rejection_for(error: BaseException) -> Rejection | None:
-    """None if there is nobody left to tell."""
+    """The error to send for an exception, or None if the client has disconnected."""
     match error := innermost(error):
         case Rejection():
             return error

@@ -1,4 +1,4 @@
-"""The identity provider of the settings, and the metadata that leads an OAuth client to it."""
+"""Sets up the OIDC provider from the settings, and serves the metadata that leads OAuth clients to it."""
 
 from typing import TYPE_CHECKING
 
@@ -17,6 +17,7 @@ CALLBACK = "/inbox/oidc/callback"
 
 
 def from_settings(settings: Settings) -> "tuple[Authenticator, SignOn | None]":
+    """The authenticator for requests, and the inbox's single sign-on if `settings` configure one."""
     if not settings.oidc_issuer:
         return StoreAuthenticator(), None
     from ...adapters.oidc.provider import Provider
@@ -35,11 +36,12 @@ def from_settings(settings: Settings) -> "tuple[Authenticator, SignOn | None]":
 
 
 def audience(settings: Settings) -> str:
+    """The audience that an access token must name."""
     return settings.oidc_audience or f"{settings.public_url}/mcp"
 
 
 def challenge(settings: Settings) -> dict[str, str]:
-    """For a 401."""
+    """The headers that tell an OAuth client, in a 401, where to get a token."""
     where = f'Bearer realm="pausemesh", resource_metadata="{settings.public_url}{METADATA}"'
     return {"www-authenticate": where} if settings.oidc_agents else {}
 

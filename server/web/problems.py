@@ -1,4 +1,4 @@
-"""Refusals over HTTP: as RFC 9457 problem details, or in the shape that another protocol's clients read."""
+"""HTTP error responses: RFC 9457 problem details, or the shape that another protocol's clients expect."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -56,7 +56,7 @@ _RPC_STATUS = {
 
 
 class Rejection(Exception):
-    """A refusal at the level of HTTP. Only a fault of the server itself has no `code`."""
+    """An error with its own HTTP status. `code` is None only for an unexpected failure of the server."""
 
     def __init__(
         self, status: int, code: Code | None, message: str, headers: Mapping[str, str] | None = None
@@ -69,9 +69,11 @@ class Rejection(Exception):
 
 
 Shape = Callable[[Rejection], Response]
+"""Formats a rejection for one protocol. Each `as_…` function below is one."""
 
 
 def problem(refusal: Refusal) -> Response:
+    """`refusal` as problem details, with its field errors and the continuation's current state."""
     status = STATUS[refusal.code]
     body = _problem_body(status, refusal.code, refusal.message)
     if refusal.fields:
@@ -91,7 +93,7 @@ def json_error(body: Any, status: int, headers: Mapping[str, str] | None) -> Res
 
 
 def store_is_unavailable() -> Refusal:
-    """For a caller who is not known yet: the store's own message names its path."""
+    """The refusal for an unauthenticated caller, since the store's own message would reveal its path."""
     return Refusal("STORE_UNAVAILABLE", "The store cannot be read just now. Try again shortly.")
 
 

@@ -1,4 +1,4 @@
-"""A2A's operations, carried out on continuations. There is no task store beside the log."""
+"""Carries out A2A's operations on continuations. A task is a continuation, so there is no task store."""
 
 import logging
 from collections.abc import AsyncGenerator, Generator, Mapping
@@ -44,9 +44,9 @@ from ...web.runtime import Runtime
 from . import listing
 
 OUTCOME = "pausemesh.a2a.outcome"
-"""In the ASGI scope once a request has reached the handler: the code that it was refused with, or None."""
+"""A key in the ASGI scope, set once a request reaches the handler. It holds the refusal's code, or None."""
 HEADERS = "pausemesh.a2a.headers"
-"""In the ASGI scope after a refusal: what its response should carry."""
+"""A key in the ASGI scope, set after a refusal. It holds the headers for the response."""
 _SETTLED: tuple[Code, ...] = ("ALREADY_RESUMED", "CANCELLED", "EXPIRED")
 
 logger = logging.getLogger("pausemesh.a2a")
@@ -58,8 +58,6 @@ _ERRORS: Mapping[Code, type[A2AError]] = {
     "UNSUPPORTED_VERSION": InternalError,
     **dict.fromkeys(_SETTLED, UnsupportedOperationError),
 }
-
-
 _NO_PUSH = "This agent sends no push notifications. Subscribe to the task instead."
 
 
@@ -87,7 +85,7 @@ class Handler(RequestHandler):
     async def on_message_send_stream(
         self, params: SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
-        """The task has ended or needs input at once, and either closes the stream of a send."""
+        """Yield one event. The task has at once either ended or needs input, and both close this stream."""
         yield await self.on_message_send(params, context)
 
     async def on_get_task(self, params: GetTaskRequest, context: ServerCallContext) -> Task:
@@ -113,7 +111,7 @@ class Handler(RequestHandler):
             try:
                 return await self._task(await self._service(context).perform("cancel", given), context)
             except Refusal as refusal:
-                # A cancel has no message id, so its retry is known only by what stands.
+                # A cancel has no message id, so a retry is recognised by the task being cancelled already.
                 if refusal.code == "CANCELLED" and refusal.continuation is not None:
                     return await self._task(refusal.continuation, context)
                 if refusal.code in _SETTLED:
@@ -131,7 +129,7 @@ class Handler(RequestHandler):
                     "This task has ended. Get it to see how.", {"taskId": view.id, "status": view.status}
                 )
             with service.watch(view.id):
-                pass  # One wait too many is refused here, before the response has begun.
+                pass  # Too many open waits are refused here, before the response has begun.
             yield await self._task(view, context)
             del view  # A long question need not stay in memory for days.
             if (ended := await self._wait_until_settled(service, params.id)) is None:
@@ -177,7 +175,7 @@ class Handler(RequestHandler):
 def _a2a_error(refusal: Refusal, kind: type[A2AError] | None = None) -> A2AError:
     message = refusal.message
     if refusal.code in ("STORE_UNAVAILABLE", "UNSUPPORTED_VERSION"):
-        # Its own message names the store's path, which is the operator's business.
+        # The store's own message would reveal its path.
         logger.error("store refused", extra={"facts": {"code": refusal.code}})
         message = "The store cannot be used just now. Try again, with the same message id."
     data = {"code": refusal.code}

@@ -1,4 +1,8 @@
-"""ListTasks: by the time of each status, newest first. The store has no such order, so heads are read."""
+"""A2A's ListTasks, which orders tasks by the time of their last change of status, newest first.
+
+The store has no index for that order. So this scans the continuations, the recent ones first, and keeps the
+newest page of them in a heap.
+"""
 
 import heapq
 import re
@@ -19,7 +23,7 @@ from ....core.ports import PART, Query, Slice
 
 DEFAULT_PAGE_SIZE = 50
 MAX_PAGE_SIZE = 100
-# The store keeps no counts, and one page should not cost a reading of all of it.
+# The total stops at this number, because an exact one would mean reading the whole store for each page.
 _MOST_COUNTED = 1000
 _ROWS_AT_ONCE = 500
 # The SDK converts a whole page at once, and slowly.
@@ -42,6 +46,7 @@ class TaskPage(NamedTuple):
 
 
 async def find(service: Continuations, request: ListTasksRequest, size: int) -> TaskPage:
+    """One page of at most `size` of the caller's tasks that match `request`."""
     if not 1 <= size <= MAX_PAGE_SIZE:
         raise Refusal("INVALID_REQUEST", f"`pageSize` is from 1 to {MAX_PAGE_SIZE}. Change it.")
     if request.status not in TaskState.values():
@@ -69,7 +74,7 @@ async def find(service: Continuations, request: ListTasksRequest, size: int) -> 
 async def _newest(
     service: Continuations, request: ListTasksRequest, count: int
 ) -> tuple[list[_Position], int]:
-    """The first places after the page token, and how many tasks match on all pages."""
+    """The first `count` positions after the page token, and the number of matching tasks on all pages."""
     start = _parse_token(request.page_token)
     newest: list[_Position] = []
     total = 0
@@ -93,8 +98,8 @@ async def _newest(
                 take(position)
             return sorted(newest, reverse=True), min(total, _MOST_COUNTED)
 
-    # The default list has every status of the last days but that of abandoned work, and an index finds it.
-    # A minute is taken off, so that nothing leaves that list while it is read.
+    # The default list is indexed, and has every recently changed continuation except abandoned work. The
+    # window is shortened by a minute, so that nothing drops out of that list while it is being read.
     recent = _microseconds(await service.store.log.now() - lifecycle.RECENT + timedelta(minutes=1))
     abandoned: set[int] = set()
     async for position in _positions(service, request, replace(every, slices=[Slice("abandoned")])):
@@ -132,7 +137,7 @@ async def _positions(
 
 
 def _task_status(state: State, now: datetime) -> tuple[str, datetime]:
-    """Its task's state and since when, with a deadline that has passed counted as committed."""
+    """The task's state and when it began. A deadline that has passed counts even if it is not committed."""
     if state.stage == "pending" and state.expires_at <= now:
         return "TASK_STATE_FAILED", state.expires_at
     status = lifecycle.SHOWN_AS[state.stage][0]

@@ -1,8 +1,4 @@
-"""The agent card and the SDK's routes, with the checks of a request and the care of a stream that they lack.
-
-Its spans record the text of every error, and that can quote a question or an answer. The SDK's own switch is
-read once, on import, so it comes too late in a program that has imported the SDK before us.
-"""
+"""The agent card, and the A2A SDK's routes with added request checks and stream timeouts."""
 
 import hashlib
 import sys
@@ -83,7 +79,7 @@ _DEEPEST_BODY = 28
 _ENVELOPE_VALUES = 100
 _A2A_JSON = "application/a2a+json"
 _JSON = ("application/json", _A2A_JSON)
-# A2A has no error of its own for these, and leaves them to HTTP.
+# A2A has no errors of its own for these, so HTTP+JSON reports them by status.
 _STATUS: Mapping[Code, tuple[int, str]] = {
     "NOT_ALLOWED": (403, "PERMISSION_DENIED"),
     "TOO_LARGE": (413, "INVALID_ARGUMENT"),
@@ -102,7 +98,7 @@ async def mount_surface(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
     yield [
         _card_route(runtime),
         *(Route(_JSONRPC_PATH + end, _checked_jsonrpc(rpc.endpoint), methods=["POST"]) for end in ("", "/")),
-        # What is not a Route is the SDK's mount for tenants, which would catch every path of the server.
+        # Skip the SDK's mount for tenants, which is not a Route and would match every path of the server.
         *(
             Route(route.path + end, _checked_rest(route.endpoint), methods=route.methods)
             for route in rest
@@ -118,9 +114,13 @@ async def mount_surface(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
 
 
 def _remove_sdk_spans() -> None:
+    """Unwrap the SDK's tracing, whose spans record error messages that may quote a question or an answer.
+
+    The SDK has a switch for this, but reads it only on import, which may have happened before we are loaded.
+    """
     for dispatcher in (JsonRpcDispatcher, RestDispatcher, REST03Handler):
         for name, method in list(vars(dispatcher).items()):
-            # By where the wrapper was written, since the SDK's other decorators check requests and must stay.
+            # Match on the wrapper's module, because the SDK's other decorators check requests and must stay.
             if isinstance(method, FunctionType) and method.__globals__["__name__"] == "a2a.utils.telemetry":
                 setattr(dispatcher, name, vars(method)["__wrapped__"])
 
@@ -171,7 +171,7 @@ def _card(base: str, release: str, *, keys: bool, issuer: str | None) -> dict[st
 
 class _Contexts(ServerCallContextBuilder):
     def build(self, request: Request) -> ServerCallContext:
-        """Of the headers it keeps only the version, so that the key goes no further than the middleware."""
+        """Pass on only the version header, so that the API key never reaches the SDK."""
         version = request.headers.get("a2a-version") or request.query_params.get("A2A-Version", "")
         return ServerCallContext(state={"scope": request.scope, "headers": {"a2a-version": version}})
 
@@ -212,7 +212,7 @@ def _checked_rest(endpoint: _Endpoint) -> _Endpoint:
             # Some clients know only the plain type, and all of them can read it.
             response.headers["content-type"] = "application/json"
         if OUTCOME not in request.scope and response.status_code == 500:
-            # The SDK stumbled while it read the request.
+            # The SDK failed while parsing the request, before it reached our handler.
             return _rest_error(InvalidRequestError("This is not a valid A2A request. Check its fields."), 400)
         if response.status_code >= 400 and (known := _STATUS.get(request.scope.get(OUTCOME, ""))):
             payload = pydantic_core.from_json(bytes(response.body))

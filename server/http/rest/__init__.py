@@ -25,7 +25,7 @@ async def mount_surface(runtime: Runtime) -> AsyncGenerator[list[BaseRoute]]:
 
 
 class _Path:
-    """One path with all of its methods, so that a 405 names them all."""
+    """Serves every method of one path, so that a 405 can list them all."""
 
     def __init__(self, runtime: Runtime, methods: dict[str, Endpoint]) -> None:
         self._runtime = runtime

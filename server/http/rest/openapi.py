@@ -161,7 +161,7 @@ def document() -> dict[str, Any]:
     for endpoint in ENDPOINTS:
         operation = built["paths"][endpoint.path][endpoint.method.lower()]
         for status, response in operation["responses"].items():
-            # FastAPI files every response under the route's own media type.
+            # FastAPI lists every response under the route's own media type, but errors are problem details.
             if not status.startswith("2"):
                 response["content"] = {"application/problem+json": {"schema": {"$ref": _SCHEMAS + "Problem"}}}
         if endpoint.name == "resume":

@@ -1,4 +1,4 @@
-"""The routes under /v1/continuations. Each reads raw arguments, and `core` checks their meaning."""
+"""The REST handlers. Each collects the raw arguments of a request, and `core` validates them."""
 
 import io
 import json
@@ -28,9 +28,7 @@ from ...web.runtime import Runtime, media_type_of, mount_path
 
 _JSON = re.compile(r"application/(?:[\w.-]+\+)?json")
 _QUOTED = re.compile(r'"((?:[^"\\]|\\["\\])*)"')
-
-
-# Their messages say where the store is, which is not for a caller without a key.
+# These messages may reveal the store's path, which a caller without a key must not see.
 _NAMING_THE_STORE = ("BUSY", "STORE_UNAVAILABLE", "UNSUPPORTED_VERSION")
 
 
@@ -39,7 +37,11 @@ def service_of(runtime: Runtime, request: Request) -> Continuations:
 
 
 def query(request: Request, known: Collection[str]) -> dict[str, str]:
-    """A misspelt filter or a misplaced `if_version` must not pass as if it had been obeyed."""
+    """The query parameters of `request`.
+
+    Any that is not in `known` is refused, so that a misspelt filter or a misplaced `if_version` is never
+    silently ignored.
+    """
     given: dict[str, str] = {}
     for name, value in request.query_params.multi_items():
         if name not in known:
@@ -53,7 +55,7 @@ def query(request: Request, known: Collection[str]) -> dict[str, str]:
 
 
 async def arguments(request: Request) -> dict[str, Any]:
-    """The body, with the path's id and the header's idempotency key."""
+    """The arguments in the request's body, plus the id from its path and its Idempotency-Key header."""
     query(request, ())
     given = await _body(request)
     for value in request.headers.getlist("idempotency-key"):
@@ -85,7 +87,7 @@ async def _body(request: Request) -> dict[str, Any]:
 
 
 def _idempotency_key(header: str) -> str:
-    """The IETF draft quotes the key, and most clients do not. Both spellings are one key."""
+    """The IETF draft puts the key in quotes, and most clients do not. Both spellings mean the same key."""
     try:
         key = header.encode("latin-1").decode("utf-8")
     except UnicodeError:
@@ -117,7 +119,7 @@ async def pause(runtime: Runtime, request: Request) -> Response:
 
 
 def parameters(operation: str) -> list[str]:
-    """What the query of a read may hold."""
+    """The names of the query parameters that a read-only `operation` accepts."""
     return [each.name for each in fields(OPERATIONS[operation].arguments) if each.name != "id"]
 
 
@@ -160,7 +162,8 @@ async def history(runtime: Runtime, request: Request) -> Response:
 
 async def restore(runtime: Runtime, request: Request) -> Response:
     given = await arguments(request)
-    given.pop("idempotency_key", None)  # Some clients send one with every POST. A repeat is safe without.
+    # Some clients send one with every POST. A restore is safe to repeat without it.
+    given.pop("idempotency_key", None)
     return _result_response(await service_of(runtime, request).perform("restore", given))
 
 
@@ -226,7 +229,7 @@ async def project(protocol: Protocol, runtime: Runtime, request: Request) -> Res
     binding = replace(protocol.our_binding(view), **given)
 
     def body() -> bytes:
-        """Piece by piece, since a projection may hold the view four times."""
+        """Encode in pieces, because a projection may contain the view four times."""
         projection = protocol.project(view, binding, url_hosts=runtime.settings.url_hosts)
         text = io.BytesIO()
         text.writelines(piece.encode("utf-8") for piece in _ENCODER.iterencode(projection.to_json()))

@@ -62,7 +62,7 @@ async def _follow(
 
 
 def _frame(entry: FeedEntry) -> str:
-    """In ASCII, since some clients also split lines at U+0085 and U+2028."""
+    """The JSON is escaped to ASCII, because some clients also split lines at U+0085 and U+2028."""
     cursor, event = entry
     data = json.dumps(event.to_json(), separators=(",", ":"))
     return f"id: {cursor}\nevent: {event.type}\ndata: {data}\n\n"

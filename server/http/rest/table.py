@@ -1,4 +1,4 @@
-"""Every route under /v1, once: the router and the OpenAPI document are both made from this."""
+"""The table of routes under /v1, from which both the router and the OpenAPI document are built."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -35,13 +35,13 @@ class Endpoint:
     summary: str
     handle: Callable[[Runtime, Request], Awaitable[Response]]
     result: type[Any] | None = Continuation
-    """None is the event stream, and `str` is CSV."""
+    """The type of the result. None stands for the event stream, and `str` for CSV."""
     body: type[arguments.Arguments] | None = None
     query: Mapping[str, Any] = field(default_factory=dict[str, Any])
     """The type of each parameter."""
 
 
-# Where a route does more than pass its arguments on and return the result.
+# The routes that do more than pass on their arguments and return the result.
 _OVERRIDES: dict[str, dict[str, Any]] = {
     "pause": {"handle": operations.pause},
     "get": {
@@ -68,7 +68,7 @@ def _endpoint(name: str) -> Endpoint:
 
 
 ENDPOINTS = (
-    # `get` serves `wait` too.
+    # `wait` has no route of its own: it is `get` with `?wait=`.
     *(_endpoint(name) for name in OPERATIONS if name != "wait"),
     *(
         Endpoint(

@@ -32,7 +32,7 @@ function nameTheButton() {
 
 sessionStorage.removeItem(`draft ${document.getElementById("decided")?.dataset.id}`);
 if (form) {
-  // A page that comes back from a form has its typing already, and a steer that was sent is no draft.
+  // Restore a draft only for a waiting pause. A page that shows a form's errors already has the typed text.
   const keeps = document.getElementById("live").dataset.stage === "pending";
   const kept = keeps && !document.querySelector("[role=alert]") && JSON.parse(sessionStorage.getItem(draft));
   for (const field of fields.filter((each) => kept && keyOf(each) in kept)) {

@@ -1,4 +1,4 @@
-// The keyboard. A decision takes a letter and then Enter, so that no stray key makes one.
+// Keyboard shortcuts. A decision takes a letter and then Enter, so that a stray key cannot make one.
 
 const $ = (id) => document.getElementById(id);
 const TYPING_MS = 700; // A letter that soon after another is part of a word, typed outside any field.

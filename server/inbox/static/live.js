@@ -54,7 +54,7 @@ function draw(page) {
       swap(part, page.getElementById(part.id) ?? document.createElement("div"));
     }
   } else if (was.page && (typing || was.stage === "pending" || ![now.attempt, "0"].includes(was.attempt))) {
-    // A button must not come to mean another worker under someone's finger, and what they typed must stay.
+    // Do not redraw: a button about to be pressed could then act on another attempt, and typed text would be lost.
     frozen = true;
     hangUp();
     say(`This has changed. ${page.getElementById("verdict").textContent.trim()}`);

@@ -1,4 +1,9 @@
-"""Asking through an MCP Apps card, which answers with a tool and a receipt that the model never sees."""
+"""Asks the person on an MCP Apps card, which is `card.html` shown in the chat.
+
+The card loads the question with the tool `load_card`, and answers with `answer_card`. Some hosts show those
+tools to the model too. So an answer also needs a signed receipt, which travels only in a result's `_meta`,
+where the model never sees it.
+"""
 
 import hmac
 import json
@@ -23,7 +28,7 @@ CARD_URI = "ui://pausemesh/card.html"
 
 _VIA = "mcp-app"
 _MIME_TYPE = "text/html;profile=mcp-app"
-# card.html looks for these words, to learn from the text alone that this route was taken.
+# card.html searches the result's text for part of this sentence, to learn that it should offer its buttons.
 _SHOWN = "The question is on a card in this chat, for the user to answer there."
 _PAGE_META = {"ui": {"prefersBorder": True}}
 
@@ -78,7 +83,7 @@ class CardRoute:
 
 
 def has_cards(call: McpCall) -> bool:
-    """Whether the host declares Apps, and what it sends from a card counts as a person's answer."""
+    """Whether the host supports MCP Apps, and this caller's answer on a card would count as a person's."""
     capabilities = call.context.session.client_capabilities
     declared = (capabilities.extensions or {}).get(APPS_EXTENSION) if capabilities else None
     kinds = declared.get("mimeTypes") if declared else None
@@ -86,6 +91,7 @@ def has_cards(call: McpCall) -> bool:
 
 
 def with_card_tools(tools: tuple[types.Tool, ...]) -> list[types.Tool]:
+    """`tools`, with `pause` and `resume` linked to the card, plus the card's own two tools."""
     drawn = {"meta": {"ui": {"resourceUri": CARD_URI}, "ui/resourceUri": CARD_URI}}
     listed = [tool.model_copy(update=drawn) if tool.name in ("pause", "resume") else tool for tool in tools]
     return [*listed, *CARD_TOOLS.values()]
@@ -98,7 +104,7 @@ def card_page() -> types.ReadResourceResult:
 
 
 def with_display(outcome: Outcome) -> Outcome:
-    """The host draws a card whichever route was taken, so each result says what that card is to show."""
+    """Add what the card should show to `outcome`. The host draws a card whichever route was taken."""
     if not isinstance(outcome, types.CallToolResult) or CARD_META in (outcome.meta or {}):
         return outcome
     content: dict[str, Any] = outcome.structured_content or {}
@@ -107,7 +113,7 @@ def with_display(outcome: Outcome) -> Outcome:
 
 
 async def _load_card(call: McpCall) -> types.CallToolResult:
-    """Some hosts hand a card only the text of a result, but the whole result of the card's own calls."""
+    """Some hosts give a card only the text of the model's result, so the card fetches the rest itself."""
     view = await call.service.perform("get", {"id": call.arguments.get("id")})
     return _with_card(view_result(view), await _card_contents(call, view))
 
@@ -147,7 +153,10 @@ async def _answer_card(call: McpCall) -> types.CallToolResult:
 
 
 def _late_click_result(call: McpCall, view: Continuation, content: dict[str, Any]) -> types.CallToolResult:
-    """The click did not count, unless it repeats the very answer that stands."""
+    """The result of a click after the pause ended.
+
+    It is marked late unless it repeats the recorded answer.
+    """
     by, is_repeat = view.answered_by, False
     if by and (by["name"], by.get("via")) == (call.caller.name, _VIA) and (card := _card(call, view)):
         with suppress(Refusal):
@@ -163,7 +172,7 @@ def _card(call: McpCall, view: Continuation) -> Card | None:
 
 
 async def _card_contents(call: McpCall, view: Continuation) -> dict[str, Any]:
-    """For `_meta` alone: with the receipt, a model that was shown the card's tools could answer."""
+    """The card's data. It must go only in `_meta`, because a model that saw the receipt could answer."""
     card = _card(call, view) if view.status == "pending" else None
     if card is None:
         return display_of(view)
@@ -177,7 +186,7 @@ async def _card_contents(call: McpCall, view: Continuation) -> dict[str, Any]:
 
 
 async def _receipt(call: McpCall, card: Card, nonce: str) -> str:
-    """Signed rather than stored, so that any process can take the answer and showing writes nothing."""
+    """A receipt is signed, not stored, so any process can check it and showing a card writes nothing."""
     key = await sealing_key(call.service.store.records, "mcp", "card-key")
     bound = json.dumps([card.view.id, call.caller.name, card.digest, nonce])
     return f"{nonce}.{hmac.digest(key.encode(), bound.encode(), 'sha256').hex()}"

@@ -1,4 +1,12 @@
-"""Asking through the host: its own form, or a link. From 2026-07-28 that takes two rounds of the call."""
+"""Asks the person through the host's own prompts: a form, or a link to open.
+
+Before 2026-07-28, the server sends the prompt during the tool call and waits for the reply. It withdraws the
+prompt if the pause is answered elsewhere first. From 2026-07-28, the call takes two rounds: the first returns
+the prompt, and the host calls again with the reply, possibly on another process.
+
+Either way, a receipt records who was shown exactly what, and a reply counts only if it matches its receipt.
+Dismissing a form, or agreeing to open a link, is never an answer.
+"""
 
 import itertools
 import logging
@@ -52,11 +60,12 @@ _NOT_OPENED = (
 
 
 def uses_rounds(call: McpCall) -> bool:
+    """Whether the host speaks 2026-07-28, where a prompt's reply comes in a second call."""
     return call.context.protocol_version in MODERN_PROTOCOL_VERSIONS
 
 
 def _elicitation_modes(call: McpCall) -> types.ElicitationCapability | None:
-    """The prompts that the host takes, if one can reach it from this call."""
+    """The kinds of prompt that the host supports, or None if this call cannot send it one."""
     session = call.context.session
     if session.client_capabilities and (uses_rounds(call) or session.can_send_request):
         return session.client_capabilities.elicitation
@@ -86,7 +95,10 @@ def _first_round(call: McpCall, prompt: Prompt, receipt: FormReceipt) -> types.I
 
 
 async def ask_within_call(call: McpCall, prompt: Prompt, receipt: FormReceipt) -> types.ElicitResult | None:
-    """The reply; None if the host fails, or if the pause is settled first, which withdraws the prompt."""
+    """Send `prompt` and wait for the reply.
+
+    Return None if the host fails, or if the pause ends first, which withdraws the prompt.
+    """
     reply = None
 
     async def close_when_settled() -> None:
@@ -108,7 +120,12 @@ async def ask_within_call(call: McpCall, prompt: Prompt, receipt: FormReceipt) -
 
 
 async def wait_until_settled(call: McpCall, id: str, *, progress: bool = True, retry: bool = True) -> None:
-    """Also returns if the continuation is deleted. Unless `patient`, a refusal to wait is raised."""
+    """Return once the continuation `id` is no longer waiting, or has been deleted.
+
+    Args:
+        progress: Whether to send the host a progress notification at each heartbeat.
+        retry: Whether to try again if the wait is refused, instead of raising.
+    """
     for beat in itertools.count(1):
         try:
             if (await call.service.wait(id, seconds=HEARTBEAT_SECONDS)).status != "pending":
@@ -124,7 +141,7 @@ async def wait_until_settled(call: McpCall, id: str, *, progress: bool = True, r
 
 
 def _with_first_call_fields(view: Continuation, receipt: FormReceipt) -> Continuation:
-    """The present view, with what the call that opened the prompt had still to hand over."""
+    """Add `first` and `token` to `view`, which the call that opened the prompt has not yet returned."""
     if view.status == "pending":
         return replace(view, first=receipt.first, token=receipt.token)
     return replace(view, first=bool(receipt.first))
@@ -152,13 +169,13 @@ class FormRoute:
 class Delivered:
     view: Continuation
     problem: str | None = None
-    """Why the answer did not fit, if that is what left it pending."""
+    """Why the answer was invalid, if that is why the pause is still waiting."""
     late: bool = False
-    """The person answered, but it had been settled."""
+    """Whether the person answered after the pause had already ended."""
 
 
 async def deliver_reply(call: McpCall, receipt: FormReceipt, reply: types.ElicitResult | None) -> Delivered:
-    """Resumes with the reply, if it is an answer to exactly the form of the receipt."""
+    """Answer or cancel the pause with `reply`, provided that it is for exactly the form in `receipt`."""
     view = await perform_shielded(call.service, "get", {"id": receipt.id})
     answer = reply and check_reply(
         receipt, view, call.caller.name, call.binding, reply.model_dump(), call.screen
@@ -282,7 +299,7 @@ def _has_urls(call: McpCall) -> bool:
 
 
 async def offer_url(call: McpCall, prompt: UrlPrompt, receipt: FormReceipt) -> types.ElicitResult | None:
-    """Shows the prompt within the call, and later tells the host when the person's visit is over."""
+    """Show a link prompt during the call, and notify the host later, when the pause has ended."""
 
     async def notify() -> None:
         await wait_until_settled(call, receipt.id, progress=False)

@@ -1,4 +1,16 @@
-"""The ways to reach the person, in the order that they are tried."""
+"""Chooses how to show a question to the person behind an MCP host.
+
+A route is one way of asking. They are tried in this order, and the first that fits and works is used:
+
+1. A form in the host.
+2. A link prompt in the host, to an authorization's own URL.
+3. A link prompt in the host, to the question's page in the inbox.
+4. An MCP Apps card in the chat.
+5. The inbox page, opened in this machine's browser.
+
+The first three are in `prompting.py`, and the card is in `card.py`. If none works, the result tells the model
+where the person can answer. Whatever happens, the pause keeps waiting until someone answers it.
+"""
 
 from datetime import timedelta
 from typing import Protocol
@@ -38,11 +50,11 @@ class AskRoute(Protocol):
     def via(self) -> Via | None: ...
 
     def fits(self, call: McpCall, view: Continuation) -> bool:
-        """Whether this host can be asked this question this way. It runs before the pause is recorded."""
+        """Whether this route can show `view` in this host. It is also called before the pause is stored."""
         ...
 
     async def ask(self, call: McpCall, view: Continuation) -> Outcome | None:
-        """None if it turns out not to work, and the next route is tried."""
+        """Show the question. Return None if that fails, so that the next route is tried."""
         ...
 
 
@@ -53,11 +65,11 @@ class BrowserRoute:
         return view.kind != "authorization" and call.inbox is not None and call.inbox.can_open
 
     async def ask(self, call: McpCall, view: Continuation) -> Outcome | None:
-        # Noted in the store, since a host may start several processes, and before the browser is, so that
-        # of calls that race only one opens it.
+        # The time is kept in the store, because a host may start several processes. It is written before the
+        # browser opens, so that only one of several racing calls opens it.
         records, now = call.service.store.records, (await call.service.store.log.now()).timestamp()
         last = await records.get(_NAMESPACE, view.id)
-        asked_again = view.first is None  # A repeated `pause` is a retry, and only `resume` a wish.
+        asked_again = view.first is None  # Only `resume` asks again. A repeated `pause` is just a retry.
         if last and not (asked_again and now - last.value >= _REOPEN_AFTER.total_seconds()):
             return view_result(view, _OPENED_EARLIER)
         if not await records.put(_NAMESPACE, view.id, now, last.revision if last else 0, view.expires_at):
@@ -74,6 +86,7 @@ _ROUTES: tuple[AskRoute, ...] = (*_PROMPTS, *_OTHERS)
 
 
 def via_for(call: McpCall, view: Continuation) -> Via | None:
+    """The surface on which `view` will be asked, to record as its `asked_via`."""
     return next((route.via for route in _ROUTES if route.fits(call, view)), None)
 
 
@@ -91,6 +104,7 @@ def why_not_shown(call: McpCall, view: Continuation) -> str:
 
 
 async def ask_the_person(call: McpCall, view: Continuation, *, prompts: bool = True) -> Outcome:
+    """Show `view` by the first route that works. Without `prompts`, skip the host's forms and links."""
     for route in _ROUTES if prompts else _OTHERS:
         if route.fits(call, view) and (outcome := await route.ask(call, view)):
             return outcome
