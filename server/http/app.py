@@ -170,11 +170,8 @@ class App:
                 yield
             finally:
                 self.stop()
-                self._runtime, self._running_service, self._routers = (
-                    None,
-                    None,
-                    self._routers_while_stopped(),
-                )
+                self._runtime = self._running_service = None
+                self._routers = self._routers_while_stopped()
                 group.cancel_scope.cancel()
 
     def stop(self) -> None:
