@@ -11,7 +11,7 @@ class Cycle:
         self.itself = self
 
 
-async def test_a_started_server_collects_between_requests_and_not_in_one(monkeypatch):
+async def test_server_collects_only_between_requests(monkeypatch):
     monkeypatch.setattr(cycle_collector, "_EVERY_SECONDS", 0.01)
     usual = gc.get_threshold()
     try:

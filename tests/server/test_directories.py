@@ -11,7 +11,7 @@ from support.cli import cli, cli_process
 from support.mcp import call, command, connect
 
 
-async def test_list_says_which_directory_asked_and_warns_another(home, tmp_path):
+async def test_pause_from_another_directory_is_marked(home, tmp_path):
     billing, shop = (tmp_path.resolve() / name for name in ("billing", "shop"))
     billing.mkdir(), shop.mkdir()
     asked = cli_process("--json", "pause", "Deploy?", "--action", '{"name": "deploy"}', cwd=billing)

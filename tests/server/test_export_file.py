@@ -56,7 +56,7 @@ async def cancelled(agent, count):
 
 
 @pytest.mark.parametrize(("source", "target"), list(product(KINDS, KINDS)))
-async def test_tokens_claims_keys_and_order_survive_a_move(opened, source, target):
+async def test_export_round_trip_preserves_everything(opened, source, target):
     agent, person = await opened(source)
     await cancelled(agent, 12)
     pending = await agent.pause("Région\u2028?", schema={}, idempotency_key="k")
@@ -82,7 +82,7 @@ async def test_tokens_claims_keys_and_order_survive_a_move(opened, source, targe
     assert pending.token.encode() not in b"".join(lines)
 
 
-async def test_many_share_commits_and_keep_their_order(opened, monkeypatch):
+async def test_batched_import_keeps_the_order(opened, monkeypatch):
     (agent, _), (there, _) = await opened(), await opened("sqlite")
     ids = await cancelled(agent, 450)
     commits, commit = [], there.store.log.commit
@@ -92,7 +92,7 @@ async def test_many_share_commits_and_keep_their_order(opened, monkeypatch):
     assert len(commits) == 3
 
 
-async def test_an_unfinished_one_needs_moved_and_stops_the_import_at_its_line(opened):
+async def test_unfinished_continuation_needs_moved(opened):
     (agent, _), (there, _) = await opened(), await opened()
     before = await cancelled(agent, 2)
     await agent.pause("Open?")
@@ -104,7 +104,7 @@ async def test_an_unfinished_one_needs_moved_and_stops_the_import_at_its_line(op
     assert await imported(there, lines) == {"unchanged": 2, "added": 2}
 
 
-async def test_a_later_export_brings_new_events_and_an_earlier_one_undoes_nothing(opened):
+async def test_repeated_import_only_adds_events(opened):
     (agent, _), (there, _) = await opened(), await opened()
     paused = await agent.pause("Region?")
     early = await exported(agent)
@@ -180,7 +180,7 @@ def changed(change):
         (changed(lambda body: body["marks"].update(imported="x")), 3, 1, "whole"),
     ],
 )
-async def test_a_bad_line_is_named_and_what_came_before_stands(opened, spoil, line, standing, said):
+async def test_import_stops_at_a_bad_line(opened, spoil, line, standing, said):
     (agent, _), (there, _) = await opened(), await opened()
     await cancelled(agent, 3)
     *where, message = await stopped("INVALID_REQUEST", there, spoil(await exported(agent)))

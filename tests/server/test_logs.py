@@ -59,7 +59,7 @@ def test_no_token_question_or_answer_is_logged_even_at_debug(run):
     assert run.stdout.strip()[4:] not in run.stderr
 
 
-def test_of_libraries_and_warnings_only_the_place_is_kept(lines):
+def test_library_messages_are_withheld(lines):
     theirs = [line for line in lines if not line["logger"].startswith("pausemesh")]
     assert {"library", "py.warnings"} <= {line["logger"] for line in theirs}
     assert all(line["message"] == "withheld" and line["at"] for line in theirs)

@@ -18,7 +18,7 @@ def names(view):
     return [each["name"] for each in view["approved_by"]]
 
 
-async def test_the_command_line_shows_the_count_and_can_only_deny(where):
+async def test_command_line_can_only_deny(where):
     id = cli_json("pause", "Go?", "--kind", "approval", "--approvals", "2")["id"]
     async with open_store(where) as store:
         await Continuations(store, Caller("ana", "approver")).resume(id, YES)
@@ -34,7 +34,7 @@ async def test_the_command_line_shows_the_count_and_can_only_deny(where):
     assert cli_json("deny", id)["approved"] is False
 
 
-async def test_rest_counts_each_key_once_and_takes_no_edit(store):
+async def test_rest_counts_each_approver_once(store):
     async with rest(store) as api:
         _, path = await pause(api.bot, action=DEPLOY, approvals=2)
         edit = {"answer": YES | {"arguments": {}}}
@@ -70,7 +70,7 @@ async def test_an_a2a_task_needs_input_until_the_last_person_answers(store, appr
             assert task["status"]["state"] == f"TASK_STATE_{end}"
 
 
-async def test_an_ag_ui_interrupt_stays_open_and_the_same_batch_succeeds_again(store, agent):
+async def test_ag_ui_interrupt_stays_open_until_the_last_approval(store, agent):
     id = (await agent.pause("Go?", action=DEPLOY, approvals=2, thread="t")).id
     async with serving(store, doors=["ag-ui"]) as server:
         ops, ana = [await server.key(name, "approver") for name in ("ops", "ana")]

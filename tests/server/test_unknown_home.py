@@ -31,7 +31,7 @@ def test_the_home_setting_is_named():
 
 
 @pytest.mark.anyio
-async def test_it_is_neither_a_store_nor_a_pool():
+async def test_unknown_home_is_refused_as_store_or_pool():
     with pytest.raises(Refusal, match="is not a store"):
         async with open_store(PATH):
             pass

@@ -62,7 +62,7 @@ async def test_a_run_with_nothing_pending_succeeds(run):
     }
 
 
-async def test_snapshots_keep_the_clients_own_data_and_come_before_the_end(run, pause):
+async def test_snapshots_preserve_client_data(run, pause):
     id = await pause(action=DEPLOY)
     hello = {"id": "m1", "role": "user", "content": "Hello\u2028\r\n"}
     events = await run(messages=[hello], state={"mine": None})
@@ -76,7 +76,7 @@ async def test_snapshots_keep_the_clients_own_data_and_come_before_the_end(run, 
     assert again[-2] == messages
 
 
-async def test_a_batch_answers_edits_denies_and_cancels(run, pause, agent):
+async def test_batch_applies_every_kind_of_entry(run, pause, agent):
     text, edit, deny, drop = [await pause(**a) for a in ({}, {"action": DEPLOY}, {"kind": "approval"}, {})]
     assert ids(await run()) == [text, edit, deny, drop]
     edited = YES | {"editedArgs": {"replicas": 1}}
@@ -93,7 +93,7 @@ async def test_a_batch_answers_edits_denies_and_cancels(run, pause, agent):
 
 
 @pytest.mark.parametrize("wrong", ["missing", "unknown", "doubled", "invalid", "silent", "edit", "both"])
-async def test_one_wrong_member_changes_nothing(run, pause, agent, wrong):
+async def test_invalid_entry_fails_the_whole_batch(run, pause, agent, wrong):
     one, two = await pause(), await pause(action=DEPLOY)
     await run()
     rest, code = {
@@ -124,7 +124,7 @@ async def test_a_receipt_is_bound_to_its_caller_and_thread(server, key, run, pau
     assert ids(await run()) == [id]
 
 
-async def test_a_resume_sent_again_or_under_an_old_run_id_adds_no_event(run, pause, agent):
+async def test_repeated_resume_adds_no_event(run, pause, agent):
     one, two = await pause(action=DEPLOY), await pause()
     await run(runId="old")
     batch = resolved(one, YES), cancelled(two)
@@ -143,7 +143,7 @@ async def test_a_reloaded_page_is_shown_the_same_interrupt(run, pause):
     assert interrupts(after) == interrupts(before)
 
 
-async def test_of_racing_batches_one_wins_whole(run, pause):
+async def test_racing_batches_have_one_winner(run, pause):
     members = [await pause() for _ in range(3)]
     await run()
     results = []
@@ -158,7 +158,7 @@ async def test_of_racing_batches_one_wins_whole(run, pause):
     assert sorted(sum(view["first"] for view in result) for result in results) == [0, 0, 0, 0, 0, 3]
 
 
-async def test_members_that_ended_meanwhile_do_not_fail_the_rest(run, pause, person, store, clock):
+async def test_entries_that_ended_meanwhile_do_not_fail_the_batch(run, pause, person, store, clock):
     taken, gone, fine = await pause(), await pause(), await pause()
     late, dropped = await pause(expires_in="1m"), await pause(expires_in="1m")
     await run()
@@ -187,7 +187,7 @@ async def test_a_receipt_outlives_its_members_by_thirty_days(run, pause, clock):
     assert error(await run(cancelled(id)))["code"] == "INVALID_REQUEST"
 
 
-async def test_a_later_pause_is_not_owed_but_comes_in_the_runs_own_interrupts(run, pause):
+async def test_later_pause_is_not_required_in_an_earlier_batch(run, pause):
     early = await pause()
     await run()
     later = await pause()
@@ -195,7 +195,7 @@ async def test_a_later_pause_is_not_owed_but_comes_in_the_runs_own_interrupts(ru
     assert ids(await run(resolved(later, "b"))) == []
 
 
-async def test_a_resolved_authorization_stays_open_and_can_be_cancelled(run, pause, agent):
+async def test_resolving_does_not_answer_an_authorization(run, pause, agent):
     listed, other = await pause(url="https://login.example.com/a"), await pause(url="https://example.org/b")
     shown = await run()
     assert [each["metadata"]["pausemesh"].get("url") for each in interrupts(shown)] == [
@@ -209,7 +209,7 @@ async def test_a_resolved_authorization_stays_open_and_can_be_cancelled(run, pau
     assert (await agent.get(listed)).version == 1
 
 
-async def test_an_approvers_thread_spans_owners_and_an_agents_does_not(server, run, pause, store):
+async def test_only_an_approver_sees_other_owners_in_a_thread(server, run, pause, store):
     ours = await pause()
     theirs = (await Continuations(store, Caller("bot")).pause("Go?", thread="t")).id
     assert ids(await run()) == [ours, theirs]
@@ -217,7 +217,7 @@ async def test_an_approvers_thread_spans_owners_and_an_agents_does_not(server, r
 
 
 @pytest.mark.parametrize("role", ["agent", "host"])
-async def test_an_agent_cannot_approve_and_answers_an_input_only_with_its_token(server, store, role):
+async def test_agent_can_only_answer_an_input_with_its_token(server, store, role):
     bot = Continuations(store, Caller("bot", role))
     asked, approval = await bot.pause("Which?"), await bot.pause("Go?", action=DEPLOY)
     run = partial(ag_ui.run, server.url, await server.key("bot", role))
@@ -256,7 +256,7 @@ async def test_another_process_takes_the_batch(run, key, pause, home, agent):
     assert (await agent.get(id)).answer == "eu"
 
 
-async def test_a_store_that_fails_gives_a_run_error_and_the_retry_succeeds(run, pause, store, monkeypatch):
+async def test_run_can_be_retried_after_a_store_failure(run, pause, store, monkeypatch):
     id = await pause()
     await run()
 

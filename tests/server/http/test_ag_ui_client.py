@@ -20,7 +20,7 @@ async def output(command, cwd=None, **env):
     return done.stdout.decode("utf-8")
 
 
-async def test_the_official_client_reloads_is_refused_answers_and_repeats(store, agent):
+async def test_official_client_completes_an_interrupt(store, agent):
     deploy = (await agent.pause("Deploy?", action=DEPLOY, thread="t")).id
     limit = (await agent.pause("Limit?", schema={"type": ["integer", "null"]}, thread="t")).id
     sign_in = (await agent.pause("Sign in", url="https://login.example.com/", thread="t")).id

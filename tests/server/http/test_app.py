@@ -31,7 +31,7 @@ async def running(service, settings=None, doors=(), **options):
         yield app, client
 
 
-async def test_liveness_never_touches_the_store_and_readiness_fails_closed(store, agent):
+async def test_broken_store_fails_only_readiness(store, agent):
     async with running(agent) as (_, client):
         assert (await client.get("/readyz")).status_code == 200
         with patch.object(type(store), "check", side_effect=Refusal("STORE_UNAVAILABLE", "hidden")) as check:
@@ -102,7 +102,7 @@ async def test_a_mounted_app_without_its_lifespan_says_so():
     assert "lifespan()" in response.json()["detail"]
 
 
-async def test_by_itself_the_app_follows_the_asgi_lifespan():
+async def test_standalone_app_follows_the_asgi_lifespan():
     app, asked, seen = create_app(doors=()), ["lifespan.shutdown", "lifespan.startup"], []
 
     async def receive():
@@ -116,14 +116,14 @@ async def test_by_itself_the_app_follows_the_asgi_lifespan():
     assert seen == [("lifespan.startup.complete", 200), ("lifespan.shutdown.complete", 503)]
 
 
-async def test_a_users_own_service_is_served_and_left_open(agent):
+async def test_supplied_service_is_left_open(agent):
     paused = await agent.pause("Which?")
     async with running(agent, doors=["rest"], no_auth=True) as (_, client):
         assert (await client.get(f"/v1/continuations/{paused.id}")).json()["message"] == "Which?"
     assert (await agent.cancel(paused.id)).status == "cancelled"
 
 
-async def test_without_keys_a_caller_from_elsewhere_is_refused(agent):
+async def test_no_auth_refuses_remote_callers(agent):
     async with running(agent, doors=["rest"], no_auth=True) as (app, _), client_of(app, "192.0.2.1") as far:
         assert (await far.get("/v1/continuations")).status_code == 403
 
@@ -138,7 +138,7 @@ async def test_a_surface_whose_extra_is_missing_names_it(agent, monkeypatch):
             assert f"pausemesh[{extra}]" in response.text
 
 
-async def test_a_surface_with_its_own_sign_in_needs_no_key_and_takes_no_other_origin(agent, monkeypatch):
+async def test_own_sign_in_surface_allows_only_its_own_origin(agent, monkeypatch):
     @asynccontextmanager
     async def mount_surface(runtime):
         yield [Route("/page", PlainTextResponse("Sign in"))]

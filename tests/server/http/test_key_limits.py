@@ -54,7 +54,7 @@ async def test_a_key_at_a_limit_is_refused_on_every_surface(store, limit, status
     assert len((await Continuations(store, Caller("bot")).list()).items) == 1
 
 
-async def test_the_client_comes_back_when_it_is_told_to(store, monkeypatch):
+async def test_client_obeys_retry_after(store, monkeypatch):
     monkeypatch.setattr("pausemesh.core.quotas._LONGEST_HOLD", 0)
     async with serving(store, doors=["rest"], max_key_changes_per_second=10) as server:
         told = []
@@ -66,7 +66,7 @@ async def test_the_client_comes_back_when_it_is_told_to(store, monkeypatch):
     assert time.monotonic() - at >= refusal.retry_after >= 1
 
 
-async def test_another_key_can_wait_though_one_has_taken_every_wait(store, person):
+async def test_one_key_cannot_use_up_all_waits(store, person):
     async with rest(store, max_open_waits=1) as api, api.bot.stream("GET", "/v1/events"):
         assert refused(await api.bot.get("/v1/events")) == (429, "BUSY")
         view, path = await pause(api.other)
@@ -76,7 +76,7 @@ async def test_another_key_can_wait_though_one_has_taken_every_wait(store, perso
         assert (await waiting).json()["answer"] == "eu"
 
 
-async def test_a_stream_that_skips_the_events_of_others_misses_none_of_its_own(store, monkeypatch):
+async def test_stream_skipping_other_owners_misses_nothing(store, monkeypatch):
     monkeypatch.setattr(stream, "PING_SECONDS", 0.002)
     async with rest(store) as api, api.bot.stream("GET", "/v1/events") as response:
         lines, ids = response.aiter_lines(), []

@@ -18,7 +18,7 @@ from support.rest import pause, rest, until_watching
 HEAD = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n"
 
 
-async def test_connections_that_stall_are_closed_and_a_long_wait_is_not(store, person, monkeypatch):
+async def test_only_stalled_connections_are_closed(store, person, monkeypatch):
     monkeypatch.setattr(listening, "_IDLE_SECONDS", 1)
     monkeypatch.setattr(middleware, "_STALL_SECONDS", 0.5)
     monkeypatch.setattr(middleware, "_LINGER_SECONDS", 0.1)
@@ -68,7 +68,7 @@ async def test_a_reset_during_accept_does_not_end_the_listener(store, monkeypatc
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such limit")
-def test_more_silent_sockets_than_files_are_closed_with_few_words(home, monkeypatch):
+def test_running_out_of_files_closes_idle_sockets_quietly(home, monkeypatch):
     monkeypatch.setattr(http, "COMMAND", ["sh", "-c", 'ulimit -n 256; exec "$@"', "sh", *http.COMMAND])
     with http.serve_process(home) as server, ExitStack() as stack:
         address = "127.0.0.1", urlsplit(server.url).port

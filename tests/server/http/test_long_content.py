@@ -46,7 +46,7 @@ async def test_rest_sends_a_long_history_whole(store, agent, reported):
     assert response.json() == {"events": [event.to_json() for event in await agent.history(reported)]}
 
 
-async def test_a_long_history_over_mcp_names_the_resource_that_goes_on(store, agent, reported):
+async def test_long_mcp_history_links_to_its_next_part(store, agent, reported):
     pages, uri = [], f"pausemesh://continuations/{reported}/history"
     async with serving(store, doors=["mcp"], no_auth=True) as server, connect_http(server.url) as client:
         while uri:
@@ -57,7 +57,7 @@ async def test_a_long_history_over_mcp_names_the_resource_that_goes_on(store, ag
 
 
 @pytest.mark.parametrize("revision", REVISIONS)
-async def test_a_long_mcp_result_arrives_whole_as_text_and_as_structure(store, revision):
+async def test_long_mcp_result_arrives_whole(store, revision):
     given = {"note": 'é "\\1" \n' * 25_000, "metadata": {"none": None, "rows": [[0.5]] * 1000}}
     async with (
         serving(store, doors=["mcp"], no_auth=True) as server,
@@ -87,7 +87,7 @@ async def test_the_inbox_links_to_the_rest_of_a_list_of_long_rows(store, long_ro
     assert re.findall(r'id="to-(\w+)"', first + second) == long_rows
 
 
-async def test_ag_ui_shows_the_oldest_long_rows_and_then_the_rest(store, long_rows):
+async def test_ag_ui_pages_long_rows_oldest_first(store, long_rows):
     runs, resume = [], []
     async with serving(store, doors=["ag-ui"], no_auth=True) as server:
         while shown := ag_ui.interrupts(await ag_ui.run(server.url, None, "t", *resume)):
@@ -96,7 +96,7 @@ async def test_ag_ui_shows_the_oldest_long_rows_and_then_the_rest(store, long_ro
     assert runs == [long_rows[n : n + 2] for n in range(0, 7, 2)]
 
 
-async def test_a2a_pages_long_rows_and_still_sees_a_stray_reply_to_the_oldest(store, long_rows):
+async def test_a2a_reaches_every_long_row(store, long_rows):
     async with serving(store, doors=["a2a"], no_auth=True) as server, a2a_client(server.url) as client:
         pages = [await client.list_tasks(ListTasksRequest())]
         while token := pages[-1].next_page_token:

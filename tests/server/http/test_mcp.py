@@ -77,7 +77,7 @@ async def test_a_form_on_a_host_key_is_the_persons_answer(server, revision):
 
 
 @every_revision
-async def test_an_agent_key_gets_no_form_and_cannot_approve(server, revision):
+async def test_agent_key_cannot_approve_by_form(server, revision):
     eager = Person(APPROVE, APPROVE)
     async with connect_http(server.url, await server.key("bot", "agent"), revision, person=eager) as client:
         view = await call(client, "pause", message="Deploy?", action=DEPLOY)
@@ -87,7 +87,7 @@ async def test_an_agent_key_gets_no_form_and_cannot_approve(server, revision):
 
 
 @every_revision
-async def test_an_approver_key_in_a_models_hands_reads_but_never_approves(server, agent, revision):
+async def test_model_with_an_approver_key_cannot_approve(server, agent, revision):
     view, eager = await agent.pause("Deploy?", action=DEPLOY), Person(APPROVE)
     key = await server.key("ops", "approver")
     async with connect_http(server.url, key, revision, person=eager) as client:
@@ -132,7 +132,7 @@ async def test_an_answer_from_elsewhere_ends_a_call_whose_form_was_open(server, 
     assert (view["approved"], view["answered_by"]["name"]) == (False, "ops")
 
 
-async def test_a_forms_receipt_serves_its_own_key_on_any_server(server, store):
+async def test_form_receipt_works_for_its_key_on_any_server(server, store):
     key, arguments = await server.key("desk", "host"), {"message": "Deploy?", "action": DEPLOY}
     async with connect_http(server.url, key, person=Person()) as client:
         asked = await client.session.call_tool("pause", arguments, allow_input_required=True)
@@ -152,7 +152,7 @@ async def test_a_session_does_not_exist_for_another_name(server, method):
         assert (await http.post("/mcp", json=PING)).status_code == 200
 
 
-async def test_a_session_outlives_a_rotation_but_not_a_revocation_or_a_new_role(server, store):
+async def test_session_survives_only_key_rotation(server, store):
     async with session(server.url, await server.key("desk", "host")) as http:
         rotated = bearer(await server.key("desk", "host"))
         assert (await http.post("/mcp", json=PING)).status_code == 401
@@ -194,7 +194,7 @@ async def test_a_trailing_slash_is_not_redirected(server):
 
 
 @posix_only
-async def test_sigterm_ends_waits_forms_and_streams_cleanly(home):
+async def test_sigterm_ends_open_requests_cleanly(home):
     with serve_process(home, "--no-auth") as server:
         async with (
             session(server.url, capabilities={"elicitation": {}}) as http,
@@ -232,7 +232,7 @@ async def test_the_example_in_the_docs_runs(server):
     await run_python(code, KEY=await server.key("desk", "host"))
 
 
-async def test_a_sessions_stream_tells_of_a_change_and_of_a_finished_sign_in(store, person):
+async def test_session_stream_carries_notifications(store, person):
     async with (
         serving(store, url_hosts=("login.example.com",)) as server,
         session(server.url, await server.key("desk", "host"), {"elicitation": {"url": {}}}) as http,

@@ -48,7 +48,7 @@ async def open_server():
 
 
 @pytest.mark.parametrize("revision", REVISIONS)
-async def test_a_typescript_host_asks_in_forms_and_acts(store, revision):
+async def test_typescript_host_completes_an_approval(store, revision):
     async with serving(store) as server:
         command = node_script("mcp_host.mjs", f"{server.url}/mcp", revision)
         env = os.environ | {"HOST_KEY": await server.key("desk", "host")}
@@ -72,7 +72,7 @@ async def test_a_typescript_host_asks_in_forms_and_acts(store, revision):
 @pytest.mark.parametrize(
     ("revision", "scenario"), [(revision, name) for revision, names in SCENARIOS.items() for name in names]
 )
-async def test_it_passes_the_conformance_scenario(open_server, tmp_path, revision, scenario):
+async def test_conformance_scenario_passes(open_server, tmp_path, revision, scenario):
     flags = ["--url", f"{open_server.url}/mcp", "--scenario", scenario, "--spec-version", revision]
     done = await anyio.run_process(node_script(CONFORMANCE, "server", *flags, "-o", tmp_path), check=False)
     reports = list(tmp_path.rglob("checks.json"))

@@ -73,7 +73,7 @@ def test_every_code_has_a_status():
     assert set(STATUS) == set(get_args(Code))
 
 
-async def test_only_health_the_card_and_openapi_are_open(store):
+async def test_only_public_paths_need_no_key(store):
     async with visiting(store, None) as (_, client):
         assert [(await client.get(path)).status_code for path in OPEN] == [200] * 4
         for path in GUARDED:
@@ -91,7 +91,7 @@ async def test_host_and_origin_are_checked_on_every_path(store):
                 assert (response.status_code, code_of(response)) == (403, "NOT_ALLOWED")
 
 
-async def test_the_hosts_let_in_are_loopback_the_listed_and_the_public_one(store):
+async def test_only_allowed_hosts_are_served(store):
     settings = {"allowed_hosts": "Pause.test, *.inside.test", "public_url": "https://public.test/pm/"}
     expected = {
         **dict.fromkeys(["localhost:1", "[::1]:8", "pause.test:81", "a.inside.test", "PUBLIC.test."], 200),
@@ -111,7 +111,7 @@ async def test_cors_is_off_unless_origins_are_listed(store):
         assert (await client.get("/healthz", headers={"Origin": "http://127.0.0.1:1"})).status_code == 403
 
 
-async def test_a_listed_origin_gets_its_preflight_and_can_read_refusals(store):
+async def test_listed_origin_gets_cors_headers(store):
     origin = {"Origin": "https://app.test"}
     asks = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "authorization"}
     async with visiting(store, cors_origins="https://App.test:443/") as (_, client):
@@ -140,7 +140,7 @@ async def test_a_token_without_a_key_opens_only_its_own_resume(store, agent):
         assert (await client.post(resume, json=body)).json()["answered_by"]["via"] == "token"
 
 
-async def test_owners_are_kept_apart_and_an_approver_sees_all(store):
+async def test_only_an_approver_sees_other_owners(store):
     async with visiting(store) as (server, client):
         one, two = [bearer(await server.key(name, "agent")) for name in ("one", "two")]
         id = (await client.post(LIST, json={"message": "Which?"}, headers=one)).json()["id"]
@@ -196,7 +196,7 @@ async def test_too_many_failed_sign_ins_get_429_but_a_good_key_gets_in(store):
         assert (await client.get(LIST, headers=bearer(await server.key("bot", "agent")))).status_code == 200
 
 
-def test_failures_are_counted_by_source_forgotten_and_bounded():
+def test_failed_sign_ins_are_counted_by_source():
     now = 0
     failed = FailedSignIns(1, lambda: now)
     assert [failed.add(each) for each in ("2001:db8::1", "2001:db8::2", "192.0.2.1")] == [None, 60, None]
@@ -237,7 +237,7 @@ async def test_a_body_of_exactly_the_limit_is_taken(store):
         assert (await client.post(LIST, content=content, headers=json_type)).status_code == 201
 
 
-async def test_a_body_that_stalls_is_given_up_on(store, monkeypatch):
+async def test_stalled_body_times_out(store, monkeypatch):
     monkeypatch.setattr(middleware, "_ARRIVAL_SECONDS", 0.05)
     async with (
         serving(store, True, doors=["rest"]) as server,
@@ -257,7 +257,7 @@ async def test_an_unknown_path_or_method_is_a_problem(store):
 @pytest.mark.parametrize(
     ("fault", "status"), [(Refusal("STORE_UNAVAILABLE", "/srv/hidden.db"), 503), (KeyError("hidden"), 500)]
 )
-async def test_a_fault_lets_nobody_in_and_tells_no_internals(store, caplog, fault, status):
+async def test_authentication_fault_fails_closed(store, caplog, fault, status):
     async with visiting(store) as (server, client):
         key = bearer(await server.key("bot", "agent"))
         with patch.object(type(store.records), "get", side_effect=fault):

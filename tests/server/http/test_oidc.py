@@ -51,7 +51,7 @@ async def http(server):
         yield client
 
 
-async def test_a_person_signs_on_lands_on_their_pause_and_counts_by_their_group(server, browser, clock):
+async def test_single_sign_on_lets_a_group_member_approve(server, browser, clock):
     agent = server.service
     agent.team = server.app.settings.team
     pause = await agent.pause("Deploy?", action=DEPLOY, to=["leads"])
@@ -74,7 +74,7 @@ async def test_a_person_signs_on_lands_on_their_pause_and_counts_by_their_group(
     assert "/sign-in" in page.url
 
 
-async def test_nobody_else_gets_in(server, browser):
+async def test_single_sign_on_refuses_everyone_else(server, browser):
     async def told(name):
         await oidc.sign_on(page := await oidc.new_page(browser), f"{server.url}/inbox", name)
         return page, await page.locator("main").inner_text()
@@ -90,9 +90,7 @@ async def test_nobody_else_gets_in(server, browser):
     assert "revoked" in (await told("ann"))[1]
 
 
-async def test_the_sdks_client_gets_from_its_first_401_to_a_pause_which_its_person_token_cannot_approve(
-    server, browser, http
-):
+async def test_sdk_oauth_client_signs_in_as_an_agent(server, browser, http):
     page, tokens = await oidc.new_page(browser), []
 
     async def note(request):
@@ -127,7 +125,7 @@ async def test_the_sdks_client_gets_from_its_first_401_to_a_pause_which_its_pers
     assert "revoked" in (await http.get(ALL, headers=hers)).text
 
 
-async def test_a_robot_needs_no_person_and_its_token_works_on_every_surface(server, provider, http):
+async def test_client_credentials_token_works_on_every_surface(server, provider, http):
     auth = ClientCredentialsAuth(
         f"{server.url}/mcp", issuer=provider.url, client_id="robot", client_secret="secret", scopes=[]
     )
@@ -146,7 +144,7 @@ async def test_a_robot_needs_no_person_and_its_token_works_on_every_surface(serv
         assert (reply.status_code, "oidc:robot" in reply.text) == (200, True)
 
 
-async def test_a_wrong_token_is_refused_with_its_cause_and_locks_nobody_out(server, provider, http):
+async def test_bad_token_is_explained_without_lockout(server, provider, http):
     head, body, signature = provider.token().split(".")
     unsigned = base64.urlsafe_b64encode(json.dumps({"alg": "none"}).encode()).decode().rstrip("=")
     for token, status, said in (
@@ -182,7 +180,7 @@ async def test_an_id_token_is_no_access_token_even_for_the_same_audience(
     assert (reply.status_code, "no access token" in reply.text) == (401, True)
 
 
-async def test_an_open_wait_ends_with_its_token_and_keys_rotate_with_no_restart(server, provider, http):
+async def test_tokens_follow_expiry_and_key_rotation(server, provider, http):
     brief = bearer(provider.token("brief"))
     id = (await http.post(ALL, json={"message": "Which?"}, headers=brief)).json()["id"]
     assert (await http.get(f"{ALL}/{id}?wait=25", headers=brief)).status_code == 401
@@ -195,7 +193,7 @@ async def test_an_open_wait_ends_with_its_token_and_keys_rotate_with_no_restart(
     ]
 
 
-async def test_while_the_provider_hangs_keys_work(store, provider):
+async def test_api_keys_work_while_the_provider_hangs(store, provider):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         settings = provider.settings | {"oidc_issuer": f"http://127.0.0.1:{silent.getsockname()[1]}"}
         async with (
@@ -228,7 +226,7 @@ async def test_while_the_provider_hangs_keys_work(store, provider):
         ({"email": "a@b.c", "email_verified": True, "iss": "https://accounts.google.com"}, None, []),
     ],
 )
-def test_each_providers_way_of_saying_it_is_read(given, address, groups):
+def test_each_providers_claim_format_is_read(given, address, groups):
     assert (sign_on.verified_address(given), sign_on.groups_in(given, "g")) == (address, groups)
     assert (
         sign_on.groups_in({"https://a.example/g": ["x"]}, "https://a.example/g")

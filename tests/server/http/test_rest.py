@@ -67,7 +67,7 @@ async def test_a_token_opens_only_the_resume_route_of_its_own_continuation(api):
     assert (await api.nobody.post(f"{path}/resume", json=body)).json()["answered_by"]["via"] == "token"
 
 
-async def test_refusals_say_what_stands(api, clock):
+async def test_refusals_include_the_current_state(api, clock):
     _, path = await pause(api.bot, choices=["eu", "us"])
     assert refused(await api.ops.post(f"{path}/resume", json={"answer": "x"})) == (422, "INVALID_ANSWER")
     assert refused(await api.bot.post(f"{path}/cancel", json={"if_version": 9}))[1] == "STALE_VERSION"

@@ -15,7 +15,7 @@ def where():
     return "memory:"
 
 
-async def test_the_document_is_open_and_describes_what_is_sent(store):
+async def test_openapi_document_matches_the_responses(store):
     async with rest(store) as api:
         document = (await api.nobody.get("/openapi.json")).json()
         view, path = await pause(api.bot, choices=["eu"])
@@ -53,7 +53,7 @@ async def test_the_document_is_open_and_describes_what_is_sent(store):
         jsonschema_rs.validate(schema | {"components": document["components"]}, response.json())
 
 
-async def test_a_seeded_schemathesis_run_finds_no_500_and_nothing_undocumented(store, agent, tmp_path):
+async def test_schemathesis_finds_no_violation(store, agent, tmp_path):
     # A settled id takes the fuzzer past NOT_FOUND, and no `wait` on it can block.
     settled = await agent.pause("Which region?")
     await agent.resume(settled.id, "eu", token=settled.token)

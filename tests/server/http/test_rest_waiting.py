@@ -16,7 +16,7 @@ async def api(store):
         yield opened
 
 
-async def test_a_long_poll_returns_the_answer_or_else_what_stands(api, store, person):
+async def test_long_poll_returns_the_answer_or_current_state(api, store, person):
     view, path = await pause(api.bot)
     assert (await api.bot.get(f"{path}?wait=0.01")).json()["status"] == "pending"
     waiting = asyncio.create_task(api.bot.get(f"{path}?wait=5m"))
@@ -41,7 +41,7 @@ async def test_too_many_waits_are_busy_until_their_clients_leave(api, store):
     assert (await api.bot.get(f"{path}?wait=0.01")).json()["status"] == "pending"
 
 
-async def test_stopping_the_server_ends_waits_and_streams_cleanly(store):
+async def test_shutdown_ends_open_requests_cleanly(store):
     async with httpx.AsyncClient(trust_env=False, timeout=30) as client:
         async with rest(store) as api:
             _, path = await pause(api.bot)
@@ -79,7 +79,7 @@ async def test_an_idle_stream_pings_until_its_key_is_revoked(api, store, monkeyp
     assert "\r" not in text
 
 
-async def test_reconnecting_among_writes_leaves_no_gap_and_no_repeat(store):
+async def test_reconnecting_stream_sees_each_event_once(store):
     bot, other = (Continuations(store, Caller(name)) for name in ("bot", "other"))
 
     async def write():
@@ -112,7 +112,7 @@ async def test_a_stream_from_now_names_its_starting_point(api):
         assert (await next_event(response.aiter_lines()))[1]["id"] == view["id"]
 
 
-async def test_a_bad_cursor_is_a_problem_and_head_holds_nothing_open(api, store):
+async def test_bad_cursor_or_head_opens_no_stream(api, store):
     for cursor in ["x", "-1", "999"]:
         response = await api.bot.get("/v1/events", headers={"last-event-id": cursor})
         assert refused(response) == (400, "INVALID_REQUEST")
@@ -120,7 +120,7 @@ async def test_a_bad_cursor_is_a_problem_and_head_holds_nothing_open(api, store)
     await until_watching(store, 0)
 
 
-async def test_a_slow_reader_is_dropped_and_can_continue(api, store, agent, monkeypatch):
+async def test_dropped_slow_reader_can_resume(api, store, agent, monkeypatch):
     made = [(await agent.pause("Big", note="x" * 900_000)).id for _ in range(16)]
     small_window = httpx.AsyncHTTPTransport(socket_options=[(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)])
     with monkeypatch.context() as patch:

@@ -83,7 +83,7 @@ async def test_from_a_notice_to_an_approval_is_two_clicks(visit, server, agent):
     await expect(page.locator("#stands")).to_contain_text("Approved by dana")
 
 
-async def test_a_nested_form_keeps_what_was_typed_and_needs_no_javascript(visit, agent):
+async def test_nested_form_works_without_javascript(visit, agent):
     pause = await agent.pause("Your order?", schema=ORDER)
     page = await visit(pause, java_script_enabled=False)
     await page.get_by_label("name").fill('"Ann" <b>\u200d')
@@ -113,7 +113,7 @@ async def test_a_nested_form_keeps_what_was_typed_and_needs_no_javascript(visit,
     }
 
 
-async def test_edited_arguments_are_what_is_claimed_and_the_history_keeps_both(visit, agent):
+async def test_edited_arguments_replace_the_action(visit, agent):
     pause = await agent.pause("Deploy?", action=DEPLOY)
     page = await visit(pause)
     await page.get_by_text("Edit the arguments").click()
@@ -140,9 +140,7 @@ async def test_the_list_follows_the_store_without_a_reload(visit, agent):
     await expect(page.get_by_label("Ticked?")).to_be_checked()
 
 
-async def test_a_weekend_of_sixty_pauses_is_cleared_in_eighty_clicks_with_the_urgent_first(
-    visit, server, agent
-):
+async def test_sixty_pauses_are_cleared_in_eighty_clicks(visit, server, agent):
     ids, urgent = await weekend.leave(agent)
     page, decided = await visit(viewport=DESKTOP), []
     # The wait that keeps a double click off the next pause would only slow this down.
@@ -176,7 +174,7 @@ async def test_a_double_click_decides_only_the_pause_that_was_read(visit, agent)
     assert (await page.locator("#approve").evaluate(taken), second.id in page.url) == ("none", True)
 
 
-async def test_keys_move_and_decide_but_no_stray_key_or_word_does(visit, agent):
+async def test_only_deliberate_shortcuts_decide(visit, agent):
     first, second, third = [await agent.pause("Deploy?", action=DEPLOY) for _ in range(3)]
     page = await visit()
 
@@ -201,7 +199,7 @@ async def test_keys_move_and_decide_but_no_stray_key_or_word_does(visit, agent):
     assert (await agent.get(third.id)).status == "cancelled"
 
 
-async def test_a_form_has_the_right_controls_and_its_typing_outlasts_back(visit, server, agent):
+async def test_form_controls_keep_their_values_after_back(visit, server, agent):
     pause = await agent.pause("When?", schema=weekend.WINDOW)
     page = await visit(pause, viewport=PHONE, timezone_id="Europe/Berlin")
     await page.get_by_label("Starts").fill("2027-07-01T09:30")
@@ -218,7 +216,7 @@ async def test_a_form_has_the_right_controls_and_its_typing_outlasts_back(visit,
     assert (await agent.get(pause.id)).answer == answer
 
 
-async def test_on_a_phone_a_long_edit_shows_its_change_and_its_buttons_at_once(visit, agent):
+async def test_long_edit_is_usable_on_a_phone(visit, agent):
     page = await visit(await agent.pause(**weekend.KINDS["edit"]), viewport=PHONE)
     await expect(page.locator(".minus mark")).to_have_text("not")
     for part in (".minus", "#approve", "#deny", "#comment"):
@@ -227,9 +225,7 @@ async def test_on_a_phone_a_long_edit_shows_its_change_and_its_buttons_at_once(v
     assert edge["y"] + edge["height"] <= bar["y"]
 
 
-async def test_an_open_page_tells_of_a_takeover_and_its_buttons_keep_their_attempt(
-    visit, agent, person, clock
-):
+async def test_open_page_keeps_its_attempt_after_a_takeover(visit, agent, person, clock):
     pause = await agent.pause("Deploy?", action=DEPLOY)
     await person.resume(pause.id, {"approved": True})
     page = await visit(await agent.claim(pause.id))
@@ -242,7 +238,7 @@ async def test_an_open_page_tells_of_a_takeover_and_its_buttons_keep_their_attem
     assert not (await agent.get(pause.id)).stop_requested
 
 
-async def test_hostile_text_is_shown_as_text_and_approved_unchanged(visit, agent):
+async def test_hostile_text_is_treated_as_text(visit, agent):
     action = {"name": HOSTILE, "arguments": {HOSTILE: HOSTILE, "script": "a\r\nb\u200b"}}
     pause = await agent.pause(HOSTILE, action=action, note=HOSTILE, thread=HOSTILE[:99], metadata=action)
     page = await visit(viewport=PHONE)
@@ -261,9 +257,7 @@ async def test_hostile_text_is_shown_as_text_and_approved_unchanged(visit, agent
 @pytest.mark.parametrize(
     ("viewport", "scheme"), [(PHONE, "dark"), (DESKTOP, "light")], ids=["phone", "desktop"]
 )
-async def test_pages_fit_and_have_no_serious_axe_finding(
-    visit, server, agent, person, clock, viewport, scheme
-):
+async def test_pages_are_accessible(visit, server, agent, person, clock, viewport, scheme):
     lost, held = [await agent.pause("Deploy?", action=DEPLOY, thread="release") for _ in range(2)]
     for view in (lost, held):
         clock.advance(hours=1)

@@ -17,7 +17,7 @@ async def test_a_server_of_this_store_is_found_while_it_is_listed(store):
         assert await discovery.find(store, server.url) == server.url
 
 
-async def test_a_server_of_another_store_is_not(store):
+async def test_server_of_another_store_is_not_found(store):
     async with (
         open_store("memory:") as other,
         serving(other, doors=["inbox"]) as server,
@@ -26,7 +26,7 @@ async def test_a_server_of_another_store_is_not(store):
         assert await discovery.find(store, server.url) is None
 
 
-async def test_a_program_that_says_yes_to_everything_is_not(store):
+async def test_impostor_server_is_not_found(store):
     async with listening(PlainTextResponse("0" * 32), bind("127.0.0.1", 0), lambda: None) as url:
         assert await discovery.find(store, url) is None
 

@@ -21,7 +21,7 @@ def opened(tmp_path, monkeypatch):
     return urls
 
 
-async def test_one_server_starts_on_demand_with_only_the_inbox_and_outlives_its_caller(agent):
+async def test_one_inbox_server_starts_on_demand(agent):
     links = []
 
     async def ask():
@@ -41,7 +41,7 @@ async def test_a_link_is_under_the_public_url_if_there_is_one(agent):
         assert await local.link("abc") == "https://pause.example.com/x/inbox/abc"
 
 
-async def test_the_browser_gets_a_one_time_link_and_none_of_our_streams(agent, opened, capfd):
+async def test_browser_gets_only_a_one_time_link(agent, opened, capfd):
     pause = await agent.pause("Which region?")
     async with LocalInbox(load_settings(open_browser=True), agent) as local, httpx.AsyncClient() as client:
         assert await local.open(pause.id) is True
@@ -62,7 +62,7 @@ async def test_nothing_opens_when_that_is_turned_off(agent, opened):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a browser")
 @pytest.mark.parametrize("command", ["", "/usr/bin/lynx", "false"])
-async def test_a_missing_textual_or_failing_browser_does_not_count(agent, monkeypatch, command):
+async def test_open_fails_without_a_working_graphical_browser(agent, monkeypatch, command):
     monkeypatch.setenv("BROWSER", command)
     monkeypatch.delenv("DISPLAY", raising=False)
     monkeypatch.delenv("WAYLAND_DISPLAY", raising=False)
@@ -70,7 +70,7 @@ async def test_a_missing_textual_or_failing_browser_does_not_count(agent, monkey
         assert await local.open("abc") is False
 
 
-async def test_the_button_gives_the_link_only_to_the_browser_and_not_twice_in_a_row(agent, opened):
+async def test_open_button_is_rate_limited_and_reveals_no_link(agent, opened):
     async with LocalInbox(load_settings(open_browser=True), agent) as local, httpx.AsyncClient() as client:
         page = await client.get(await local.link("abc"), follow_redirects=True)
         assert "Open in my browser" in page.text

@@ -5,7 +5,7 @@ import pytest
 from pausemesh.server.inbox.message import render_message
 
 
-def test_headings_lists_emphasis_code_and_tables_are_drawn():
+def test_common_markdown_is_rendered():
     html = render_message(
         "# Plan\n\n- **a** *b* `c`\n\n7. d\n9. e\n\n| f |\n|---|\n| g |\n\n```sql\n<h>\n```"
     ).html
@@ -34,7 +34,7 @@ def test_what_markdown_would_hide_or_change_stays_as_written(written):
     assert render_message(written).html.striptags() == " ".join(written.split())
 
 
-def test_a_link_shows_its_address_and_nothing_is_fetched():
+def test_links_are_shown_as_their_address():
     html = render_message(
         '[bank.com](https://evil.example/x "t") ![i](https://e.example/p) [j](javascript:x) [k](/inbox)'
     ).html

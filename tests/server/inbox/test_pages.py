@@ -62,7 +62,7 @@ async def test_no_get_or_head_decides_anything(client, agent):
     assert "Approve" in (await client.get(page.url)).text
 
 
-async def test_a_stranger_sees_nothing_and_a_form_needs_its_csrf_field(server, client, agent):
+async def test_unauthenticated_requests_are_refused(server, client, agent):
     pause = await agent.pause("A secret plan?", action=DEPLOY)
     async with httpx.AsyncClient(base_url=server.url, trust_env=False) as stranger:
         for path in ("/inbox", f"/inbox/{pause.id}"):
@@ -87,7 +87,7 @@ async def test_every_page_is_html_under_the_content_policy(client, path, status)
     assert response.headers["referrer-policy"] == "same-origin"
 
 
-async def test_a_stale_page_changes_nothing_and_shows_who_answered_what(client, agent, person):
+async def test_stale_page_shows_the_earlier_answer(client, agent, person):
     pause = await agent.pause("Deploy?", action=DEPLOY)
     press = await opened(client, pause)
     stands = await person.resume(pause.id, {"approved": False, "comment": "Not on a Friday"})
@@ -109,7 +109,7 @@ async def test_a_page_submitted_after_its_deadline_says_that_it_expired(client, 
 
 
 @pytest.mark.parametrize(("do", "replicas"), [("approve", 2), ("approve-edited", 2), ("approve-edited", 5)])
-async def test_a_double_click_is_one_answer_and_no_error(client, agent, do, replicas):
+async def test_double_click_is_one_answer(client, agent, do, replicas):
     pause = await agent.pause("Deploy?", action=DEPLOY)
     press = await opened(client, pause)
     for _ in range(2):
@@ -138,7 +138,7 @@ async def test_one_person_who_clicks_twice_counts_once(server, client, agent):
         ("approve", '{"replicas": 9}', "You edited this"),
     ],
 )
-async def test_doubtful_arguments_approve_nothing_and_are_kept(client, agent, do, typed, error):
+async def test_invalid_edit_returns_the_form(client, agent, do, typed, error):
     pause = await agent.pause("Deploy?", action=DEPLOY)
     response = await (await opened(client, pause))(do, arguments=typed, comment="Careful")
     assert response.status_code == 422
@@ -157,7 +157,7 @@ async def test_cancel_records_its_reason(client, agent):
     ]
 
 
-async def test_a_steer_arrives_once_and_a_stop_reaches_the_holder(client, agent, person):
+async def test_steer_and_stop_reach_the_worker(client, agent, person):
     held = await agent.claim((await approved(agent, person)).id)
     press = await opened(client, held)
     assert (await press("steer", text=" ")).status_code == 422
@@ -168,7 +168,7 @@ async def test_a_steer_arrives_once_and_a_stop_reaches_the_holder(client, agent,
     assert ([each["text"] for each in report.steers], report.instruction) == (["Slowly"], "stop")
 
 
-async def test_a_steer_or_stop_never_reaches_a_later_holder(client, agent, person, clock):
+async def test_steer_or_stop_never_reaches_a_later_attempt(client, agent, person, clock):
     view = await approved(agent, person)
     before_any = await opened(client, view)
     await agent.claim(view.id)
@@ -181,7 +181,7 @@ async def test_a_steer_or_stop_never_reaches_a_later_holder(client, agent, perso
     assert (await agent.get(view.id)).version == second.version
 
 
-async def test_the_list_sorts_by_what_stands_and_counts_passed_deadlines(client, agent, person, clock):
+async def test_list_groups_rows_by_status(client, agent, person, clock):
     lost, closed = [await agent.claim((await approved(agent, person)).id) for _ in range(2)]
     owed, expired = await approved(agent, person), await agent.pause("Quick?", expires_in="1m")
     waiting, other = await agent.pause("Region?", thread="a & b"), await agent.pause("Size?")
@@ -209,7 +209,7 @@ async def test_older_rows_follow_with_no_gap(client, agent):
     assert "There are no more" in words(await client.get(second.url))
 
 
-async def test_a_search_looks_in_the_question_the_action_and_the_thread_and_says_what_it_found(client, agent):
+async def test_search_covers_question_action_and_thread(client, agent):
     action = {"name": "sql", "arguments": {"query": 'DROP TABLE "Kunden_München"'}}
     drop = await agent.pause("Clean up?", action=action, thread="release-42", note="unrelated")
     await agent.cancel((old := await agent.pause("Clean the cache?")).id)
@@ -240,7 +240,7 @@ async def test_after_a_decision_the_next_in_the_filter_opens(client, agent):
     assert "Nothing else in this filter is waiting" in words(await decide(first, "cancel"))
 
 
-async def test_several_are_denied_or_cancelled_at_once_but_never_approved(client, agent, person):
+async def test_bulk_actions_never_approve(client, agent, person):
     one, two, late = [await agent.pause("Go?", action=DEPLOY) for _ in range(3)]
     question = await agent.pause("Which?")
     form = hidden_fields((await client.get("/inbox")).text) | {"id": [one.id, two.id, late.id, question.id]}
@@ -253,7 +253,7 @@ async def test_several_are_denied_or_cancelled_at_once_but_never_approved(client
     assert [(await agent.get(each.id)).status for each in (late, question)] == ["resumed", "cancelled"]
 
 
-async def test_what_waits_for_others_stands_apart_and_offers_no_approve(server, client, agent):
+async def test_pause_for_other_approvers_is_set_apart(server, client, agent):
     await server.key("lee", "approver")
     theirs, ours = [await agent.pause("Go?", action=DEPLOY, to=[name]) for name in ("lee", "dana")]
     assert sections(await client.get("/inbox")) == {"pending": [ours.id], "others": [theirs.id]}
@@ -261,7 +261,7 @@ async def test_what_waits_for_others_stands_apart_and_offers_no_approve(server, 
     assert ("Still needed: 1 approval by lee" in words(page), 'value="approve"' in page.text) == (True, False)
 
 
-async def test_typing_that_comes_too_late_is_shown_again(client, agent, person):
+async def test_late_form_shows_the_typed_text(client, agent, person):
     pause = await agent.pause("Reply?", schema={"properties": {"body": {"type": "string"}}})
     press, typed = await opened(client, pause), {"f.0": "Dear Ann"}
     assert "Dear Ann" in words(await press("answer", csrf="old", **typed))
@@ -290,7 +290,7 @@ async def test_an_edit_in_fields_changes_only_what_was_edited(client, agent):
     assert (await agent.get(pause.id)).action["arguments"] == action["arguments"] | edited
 
 
-async def test_the_page_says_truly_what_became_of_a_run(client, agent, person, clock):
+async def test_page_describes_a_run_accurately(client, agent, person, clock):
     pause = await agent.pause("Run?", action={"name": "run", "arguments": {"argv": ["./deploy"], "cwd": "/"}})
     held = await agent.claim((await person.resume(pause.id, {"approved": True})).id)
     for step in ("built", "tested", "shipped"):
@@ -309,7 +309,7 @@ async def test_the_page_says_truly_what_became_of_a_run(client, agent, person, c
     assert "It was told to stop, and finished." in words(await client.get(f"/inbox/{held.id}"))
 
 
-async def test_only_a_listed_host_is_linked_and_no_form_answers_an_authorization(client, agent):
+async def test_authorization_page_offers_only_a_listed_link(client, agent):
     listed = await agent.pause("Pay", url="https://pay.example.com/1")
     assert 'href="https://pay.example.com/1"' in (await client.get(f"/inbox/{listed.id}")).text
     unlisted = await agent.pause("Pay", url="https://other.example.org/1")
@@ -380,7 +380,7 @@ async def test_the_stream_ends_when_the_visitor_signs_out(client, agent):
             assert "secret" not in "".join([line async for line in lines])
 
 
-async def test_arguments_too_long_to_send_back_are_shown_in_full_and_can_be_approved(client, agent):
+async def test_oversized_arguments_can_still_be_approved(client, agent):
     pause = await agent.pause("Write it?", action={"name": "write", "arguments": {"text": "é" * 200_000}})
     page = await client.get(f"/inbox/{pause.id}")
     assert "é" * 200_000 in page.text

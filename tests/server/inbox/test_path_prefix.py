@@ -26,7 +26,7 @@ class Proxy(httpx.AsyncHTTPTransport):
 @pytest.mark.parametrize(
     ("prefix", "proxied"), [("/tools/pause", True), ("/inbox", True), ("/a%20b", True), ("/pause", False)]
 )
-async def test_links_redirects_and_cookies_stay_under_the_public_prefix(store, agent, prefix, proxied):
+async def test_inbox_stays_under_the_public_prefix(store, agent, prefix, proxied):
     public, paused = f"https://pause.example.com{prefix}", await agent.pause("Region?")
     async with (
         serving(store, doors=["inbox", "rest"], public_url=public) as server,

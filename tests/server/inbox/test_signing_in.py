@@ -38,7 +38,7 @@ async def is_in(client):
     return (await client.get("/inbox")).status_code == 200
 
 
-async def test_a_scanner_spends_no_link_and_decides_nothing(server, client, store, agent):
+async def test_link_scanner_changes_nothing(server, client, store, agent):
     pause = await agent.pause("Deploy?", action={"name": "deploy", "arguments": {}})
     link = await one_time_link(store, server.url, f"/{pause.id}")
     for method in ("HEAD", "GET", "GET"):
@@ -57,7 +57,7 @@ async def test_a_scanner_spends_no_link_and_decides_nothing(server, client, stor
     assert await is_in(client)
 
 
-async def test_a_link_works_once_and_not_after_ten_minutes(client, store, clock):
+async def test_sign_in_link_works_once_within_ten_minutes(client, store, clock):
     first, second = await sign_ins.new_link(store, "ops"), await sign_ins.new_link(store, "ops")
     assert (await submit(client, link=first)).status_code == 303
     client.cookies.clear()
@@ -96,7 +96,7 @@ async def test_a_sign_in_ends(server, client, store, clock, end):
 
 
 @pytest.mark.parametrize("https", [False, True])
-async def test_the_cookie_is_http_only_lax_and_secure_under_https(server, client, https):
+async def test_session_cookie_has_safe_attributes(server, client, https):
     headers = {"origin": server.url.replace("http:", "https:")} if https else None
     response = await submit(client, headers, key=await server.key("ops", "approver"))
     _, *flags = response.headers["set-cookie"].lower().split("; ")
@@ -111,7 +111,7 @@ async def test_two_stores_on_one_host_keep_their_sign_ins_apart(server, client):
         assert (await client.get(f"{neighbour.url}/inbox")).status_code == 200
 
 
-async def test_signing_in_needs_the_token_of_this_browser_and_our_own_page(server, client, store):
+async def test_sign_in_is_protected_against_csrf(server, client, store):
     link = await sign_ins.new_link(store, "ops")
     async with httpx.AsyncClient(base_url=server.url) as other:
         theirs = hidden_fields((await other.get(SIGN_IN)).text)["csrf"]
@@ -123,7 +123,7 @@ async def test_signing_in_needs_the_token_of_this_browser_and_our_own_page(serve
     assert (await submit(client, link=link)).status_code == 303
 
 
-async def test_the_way_back_stays_inside_the_inbox(server, client):
+async def test_return_path_stays_inside_the_inbox(server, client):
     asked = await client.get("/inbox", params={"thread": "a b/é"}, follow_redirects=True)
     form = hidden_fields(asked.text) | {"key": await server.key("ops", "approver")}
     assert (await client.post(SIGN_IN, data=form)).headers["location"] == "/inbox?thread=a+b%2F%C3%A9"
@@ -156,7 +156,7 @@ async def test_a_team_server_opens_no_browser(client):
     assert (await client.post(f"{SIGN_IN}/browser", data=hidden_fields(page.text))).status_code == 404
 
 
-async def test_without_authentication_nobody_signs_in_but_forms_need_their_token(store):
+async def test_no_auth_forms_still_need_csrf(store):
     async with (
         serving(store, True, doors=["inbox"]) as server,
         httpx.AsyncClient(base_url=server.url) as client,
@@ -165,7 +165,7 @@ async def test_without_authentication_nobody_signs_in_but_forms_need_their_token
         assert (await client.post("/inbox/sign-out")).status_code == 403
 
 
-async def test_in_a_browser_a_link_leads_to_its_pause_and_into_no_referer(server, store, agent):
+async def test_sign_in_link_opens_its_pause_without_leaking(server, store, agent):
     pause, requests = await agent.pause("Which region?"), []
     async with chromium() as browser:
         page = await (await browser.new_context(java_script_enabled=False)).new_page()
@@ -186,7 +186,7 @@ async def test_in_a_browser_a_link_leads_to_its_pause_and_into_no_referer(server
         await sign_in(page, server)
 
 
-async def test_under_a_mount_the_way_back_and_the_cookie_keep_the_prefix(server):
+async def test_mounted_sign_in_keeps_the_prefix(server):
     transport = httpx.ASGITransport(Router([Mount("/pauses", server.app)]))
     async with httpx.AsyncClient(transport=transport, base_url="https://localhost") as client:
         asked = await client.get("/pauses/inbox/abc", follow_redirects=True)
@@ -196,7 +196,7 @@ async def test_under_a_mount_the_way_back_and_the_cookie_keep_the_prefix(server)
         assert {"Path=/pauses/inbox", "Secure"} <= set(response.headers["set-cookie"].split("; "))
 
 
-async def test_the_sign_in_page_and_its_error_are_accessible_at_both_widths(server):
+async def test_sign_in_page_is_accessible(server):
     node_script("")
     axe = (FOLDER / "node_modules/axe-core/axe.min.js").read_text(encoding="utf-8")
     async with chromium() as browser:
@@ -213,7 +213,7 @@ async def test_the_sign_in_page_and_its_error_are_accessible_at_both_widths(serv
 
 
 @pytest.mark.parametrize("allowed", [False, True])
-async def test_nobody_signs_in_over_plain_http_beyond_loopback_unless_that_is_allowed(store, allowed):
+async def test_remote_sign_in_over_plain_http_needs_opt_in(store, allowed):
     settings = {"public_url": "http://desk.example", "allow_plain_http": allowed}
     async with (
         serving(store, doors=["inbox"], **settings) as server,

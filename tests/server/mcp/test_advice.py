@@ -18,7 +18,7 @@ async def client(server):
         yield client
 
 
-async def test_an_edit_and_a_condition_are_pointed_out_until_the_claim(client, approver):
+async def test_next_mentions_edits_until_the_claim(client, approver):
     id = (await call(client, "pause", **DEPLOY))["id"]
     await approver.resume(id, {"approved": True, "comment": "After six.", "arguments": {"replicas": 2}})
     for tool in ("wait", "claim"):
@@ -34,7 +34,7 @@ async def test_a_denial_points_to_its_reason(client, approver):
 
 
 @pytest.mark.parametrize("pinned", [False, True])
-async def test_the_first_of_several_approvers_is_heard(client, store, pinned):
+async def test_first_approvers_comment_reaches_the_model(client, store, pinned):
     id = (await call(client, "pause", **DEPLOY, approvals=2))["id"]
     ann, bob = (Continuations(store, Caller(name, "approver")) for name in ("ann", "bob"))
     await ann.pin(id, pinned=pinned)
@@ -88,7 +88,7 @@ async def test_a_gates_question_is_not_listed_shown_or_claimed(client, agent, ap
     assert (await agent.claim(gated.id)).work == "held"
 
 
-async def test_switches_and_fixed_words_are_read_in_any_letter_case(client):
+async def test_enum_and_boolean_arguments_ignore_case(client):
     paused = await call(client, "pause", message="Go?", kind="Approval", ask="False")
     assert (paused["kind"], len((await call(client, "list", status="PENDING"))["items"])) == ("approval", 1)
 
@@ -106,7 +106,7 @@ async def test_the_rows_of_a_list_are_short(client):
     assert json.loads(short)["items"][0]["action"] == DEPLOY["action"]
 
 
-async def test_a_model_that_has_lost_its_claim_is_told_a_way_out(client, approver):
+async def test_lost_claim_refusal_says_what_to_do(client, approver):
     id = (await call(client, "pause", **DEPLOY))["id"]
     await approver.resume(id, {"approved": True})
     await call(client, "claim", id=id)
@@ -119,7 +119,7 @@ async def test_a_model_that_has_lost_its_claim_is_told_a_way_out(client, approve
 
 
 @pytest.mark.parametrize("revision", REVISIONS)
-async def test_a_person_can_decline_a_choice_with_a_comment_that_the_model_gets(server, revision):
+async def test_declined_choice_passes_its_comment_to_the_model(server, revision):
     person = Person({"answer": "eu", "instead": "Use ap."}, {"instead": "Use ap."})
     async with connect(server, revision, person=person) as client:
         view = await call(client, "pause", message="Region?", choices=["eu", "us"])

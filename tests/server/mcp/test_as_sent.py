@@ -27,12 +27,12 @@ def essence(view):
 
 
 @pytest.mark.parametrize("meant", [{"action": DROP}, {"kind": "approval"}, {"choices": ["eu", "us"]}])
-async def test_filled_in_fields_count_as_left_out(client, meant):
+async def test_placeholder_values_count_as_omitted(client, meant):
     clean = await call(client, "pause", message="Go?", **meant)
     assert essence(await strictly(client, "pause", message="Go?", **meant)) == essence(clean)
 
 
-async def test_every_tool_works_with_filled_in_fields(client, approver):
+async def test_every_tool_accepts_placeholder_values(client, approver):
     id, other = [(await strictly(client, "pause", message=m, action=DROP, approvals=1))["id"] for m in "ab"]
     assert (await strictly(client, "resume", id=id))["status"] == "pending"
     assert (await strictly(client, "wait", id=id))["status"] == "pending"
@@ -45,7 +45,7 @@ async def test_every_tool_works_with_filled_in_fields(client, approver):
 
 
 @pytest.mark.parametrize("answer", ["", None, 0, [], {"a": 1}])
-async def test_an_empty_schema_and_an_empty_answer_with_a_token_keep_their_meaning(client, answer):
+async def test_meaningful_empty_values_are_kept(client, answer):
     view = await strictly(client, "pause", message="Anything?", approvals=1)
     assert view["schema"] == {}
     assert (await strictly(client, "resume", id=view["id"], token=view["token"], answer=answer))[
@@ -61,12 +61,12 @@ async def test_resume_with_only_nulls_asks_the_person(server):
 
 
 @pytest.mark.parametrize("word", ["null", "None", "undefined", " "])
-async def test_a_word_for_nothing_is_no_key(client, word):
+async def test_null_like_word_is_not_an_idempotency_key(client, word):
     views = [await call(client, "pause", message=m, idempotency_key=word, thread=word) for m in "ab"]
     assert [view["thread"] == view["id"] for view in views] == [True, True]
 
 
-async def test_what_the_host_adds_is_ignored_and_named(client):
+async def test_unknown_arguments_are_reported_as_ignored(client):
     view = await call(client, "pause", message="Go?", toolCallId="call_1")
     assert view["ignored"] == ["toolCallId"]
     assert (await call(client, "list", toolCallId="call_2"))["ignored"] == ["toolCallId"]
@@ -77,12 +77,12 @@ async def test_what_the_host_adds_is_ignored_and_named(client):
     ("name", "said"),
     [("aprovals", "mean approvals"), ("idempotencyKey", "mean idempotency_key"), ("arguments", "takes")],
 )
-async def test_a_near_miss_is_refused(client, name, said):
+async def test_misspelt_argument_is_refused(client, name, said):
     refused = await refusal(client, "pause", "INVALID_REQUEST", message="Go?", action=DROP, **{name: 2})
     assert said in refused["error"]["message"]
 
 
-async def test_described_choices_are_offered_and_stored_as_a_schema(server):
+async def test_described_choices_become_a_schema(server):
     person = Person({"answer": "ice"})
     async with connect(server, person=person) as client:
         view = await call(client, "pause", message="Drink?", choices=DRINKS)
@@ -91,7 +91,7 @@ async def test_described_choices_are_offered_and_stored_as_a_schema(server):
     assert (view["answer"], "choices" in view) == ("ice", False)
 
 
-async def test_blank_choices_are_dropped_and_numbers_stay_numbers(client):
+async def test_choices_are_normalised(client):
     assert (await call(client, "pause", message="?", choices=["a", "  ", {"label": "b"}]))["choices"] == [
         *"ab"
     ]
@@ -119,7 +119,7 @@ async def test_no_refusal_shows_pydantics_internals(client, wrong):
     ]
 
 
-async def test_blank_form_fields_are_left_out_and_a_blank_form_is_no_answer(server):
+async def test_blank_form_fields_count_as_omitted(server):
     schema = {"type": "object", "properties": {"name": {"type": "string"}, "age": {"type": "integer"}}}
     person = Person(
         {"name": "Ann", "age": ""}, {"name": " ", "age": "3"}, {"name": "", "age": ""}, {"answer": ""}

@@ -90,7 +90,7 @@ async def test_a_host_that_fails_to_show_the_form_leaves_the_pause_pending(serve
     ],
     ids=["nested", "urls only", "not asked"],
 )
-async def test_no_form_is_sent_that_should_not_be(server, revision, request_, modes):
+async def test_unsuitable_question_gets_no_form(server, revision, request_, modes):
     person = Person()
     async with connect(server, revision, person=person, elicitation_capabilities=modes) as client:
         view = await call(client, "pause", message="Which?", **request_)
@@ -124,7 +124,7 @@ async def test_a_caller_whose_forms_do_not_count_is_sent_none(server_for, revisi
 
 
 @every_revision
-async def test_an_answer_that_does_not_fit_is_asked_again_with_the_reason(server, revision):
+async def test_invalid_answer_is_asked_again_with_the_reason(server, revision):
     person = Person({"ticket": "seven"}, {"ticket": "T-7"})
     async with connect(server, revision, person=person) as client:
         view = await call(client, "pause", message="Ticket?", schema=TICKET)
@@ -133,7 +133,7 @@ async def test_an_answer_that_does_not_fit_is_asked_again_with_the_reason(server
 
 
 @every_revision
-async def test_asking_again_has_an_end(server, revision):
+async def test_form_is_shown_a_limited_number_of_times(server, revision):
     person = Person(*[{"ticket": "seven"}] * 9)
     async with connect(server, revision, person=person) as client:
         view = await call(client, "pause", message="Ticket?", schema=TICKET)
@@ -176,7 +176,7 @@ async def test_a_form_closes_when_settled_elsewhere(server, revision, approver, 
 
 
 @pytest.mark.parametrize("revision", OLDER)
-async def test_a_form_stays_open_and_keeps_the_call_alive(server, revision, monkeypatch):
+async def test_open_form_sends_progress(server, revision, monkeypatch):
     monkeypatch.setattr("pausemesh.server.mcp.ask.prompting.HEARTBEAT_SECONDS", 0.01)
     long_enough = anyio.Event()
 
@@ -194,7 +194,7 @@ async def test_a_form_stays_open_and_keeps_the_call_alive(server, revision, monk
 
 
 @pytest.mark.parametrize("revision", OLDER)
-async def test_a_call_cut_off_while_its_form_is_open_leaves_the_pause_pending(server, revision):
+async def test_cancelled_call_leaves_the_pause_waiting(server, revision):
     async def cut_off():
         scope.cancel()
         await anyio.sleep_forever()
@@ -260,7 +260,7 @@ async def test_a_reply_counts_only_with_the_receipt_of_its_own_form(server, serv
     assert [view.status for view in (await approver.list()).items] == ["pending", "pending"]
 
 
-async def test_a_reply_to_a_form_that_would_now_look_different_does_not_count(server, monkeypatch):
+async def test_reply_to_an_outdated_form_does_not_count(server, monkeypatch):
     request = {"message": "Deploy?", "action": DEPLOY}
     async with connect(server, MODERN, person=Person()) as client:
         form = await round_of(client, "pause", request)

@@ -28,7 +28,7 @@ async def shown(host, **request):
 
 
 @pytest.mark.parametrize("revision", REVISIONS)
-async def test_the_receipt_is_only_in_meta_and_works_in_another_process(server, server_for, revision):
+async def test_receipt_from_meta_works_in_another_process(server, server_for, revision):
     async with host_of(server, revision, APPS) as host:
         tools = {each["name"]: each for each in (await host.ask("tools/list"))["tools"]}
         assert URI in [each["uri"] for each in (await host.ask("resources/list"))["resources"]]
@@ -47,7 +47,7 @@ async def test_the_receipt_is_only_in_meta_and_works_in_another_process(server, 
 
 
 @pytest.mark.parametrize(("role", "capabilities"), [("host", {}), ("agent", APPS)])
-async def test_only_a_host_that_declares_apps_is_offered_any_of_it(server, server_for, role, capabilities):
+async def test_cards_need_the_apps_capability(server, server_for, role, capabilities):
     async with host_of(server, MODERN, APPS) as host:
         sent = await shown(host, **DEPLOY) | {"content": APPROVE}
     async with host_of(await server_for(Caller("local", role)), MODERN, capabilities) as host:
@@ -99,7 +99,7 @@ async def test_no_receipt_is_issued_for_what_a_card_may_not_ask(server, request_
     assert "asked_via" not in result["structuredContent"]
 
 
-async def test_a_card_is_never_held_back_by_a_task(server, approver):
+async def test_card_is_never_delayed_by_a_task(server, approver):
     async with host_of(server, MODERN, {"extensions": APPS["extensions"] | TASKS["extensions"]}) as host:
         assert (await approver.get((await shown(host, **DEPLOY))["id"])).asked_via == "mcp-app"
     async with host_of(server, "2025-11-25", APPS) as host:

@@ -93,7 +93,7 @@ async def serious_findings(page):
     return [each["id"] for each in found if each["impact"] in ("serious", "critical")]
 
 
-async def test_one_click_approves_and_the_model_is_told_to_carry_on(card_of, page, approver, tmp_path):
+async def test_approving_prompts_the_model_to_continue(card_of, page, approver, tmp_path):
     async with card_of(message="Deploy billing?", action=DEPLOY) as (card, id):
         await expect(card.locator("#arguments")).to_contain_text('"replicas": 2')
         await card.get_by_label("Comment").fill("go")
@@ -214,7 +214,7 @@ async def test_an_approval_with_an_edit_shows_what_will_run(card_of, approver):
         await expect(card.locator("#arguments")).to_contain_text('"replicas": 9')
 
 
-async def test_a_card_that_may_call_no_tools_names_the_other_way(card_of, page, tmp_path):
+async def test_card_without_tool_access_points_to_the_inbox(card_of, page, tmp_path):
     async with card_of({}, message="Deploy?", action=DEPLOY) as (card, id):
         await expect(card.get_by_text("cannot load")).to_be_visible()
         await expect(card.get_by_text(f"pausemesh show {id}")).to_be_visible()
@@ -222,7 +222,7 @@ async def test_a_card_that_may_call_no_tools_names_the_other_way(card_of, page, 
         await page.screenshot(path=tmp_path / "card.png")
 
 
-async def test_a_card_whose_call_fails_says_so_and_loads_once_it_can(card_of):
+async def test_card_retries_a_failed_load(card_of):
     async with card_of(failures=1, message="Deploy?", action=DEPLOY) as (card, id):
         await expect(card.get_by_text("could not load")).to_be_visible()
         await expect(card.get_by_text(f"pausemesh show {id}")).to_be_visible()
@@ -231,7 +231,7 @@ async def test_a_card_whose_call_fails_says_so_and_loads_once_it_can(card_of):
 
 
 @pytest.mark.parametrize("sandbox", ["", "allow-scripts"], ids=["scripts off", "a silent host"])
-async def test_a_card_that_is_told_nothing_names_the_other_way(page, sandbox):
+async def test_card_without_a_result_points_to_the_inbox(page, sandbox):
     await page.evaluate(
         "given => document.body.replaceChildren(Object.assign(document.createElement('iframe'), given))",
         {"sandbox": sandbox, "srcdoc": card_page().contents[0].text},
@@ -246,7 +246,7 @@ async def test_the_card_of_a_refused_call_says_that_nothing_was_asked(card_of):
         await expect(card.get_by_text("Nothing was asked.")).to_be_visible()
 
 
-async def test_a_late_click_is_told_that_it_did_not_count_and_an_edit_is_a_diff(card_of, page, approver):
+async def test_late_click_on_an_edit_card_does_not_count(card_of, page, approver):
     edit = {"name": "edit", "arguments": {"old_string": "if not paid:", "new_string": "if paid:"}}
     async with card_of(message="Edit?", action=edit) as (card, id):
         await expect(card.locator("#parts mark")).to_have_text("not")

@@ -27,7 +27,7 @@ APPROVE = {"decision": "approve"}
     st.dictionaries(st.text(max_size=5), st.text('ab 漢\n"\u202e', max_size=60), max_size=3),
     st.text(min_size=1),
 )
-def test_a_form_that_is_offered_holds_the_whole_action_within_its_room(arguments, question):
+def test_offered_form_shows_the_whole_action(arguments, question):
     view = assemble(Continuation, {"message": question, "action": {"name": "run", "arguments": arguments}})
     message = message_for(view, Size(54, 4))
     if message is None:
@@ -42,7 +42,7 @@ def test_a_form_that_is_offered_holds_the_whole_action_within_its_room(arguments
 
 
 @pytest.mark.parametrize("name", [CLAUDE, CODEX, "any other"])
-async def test_what_does_not_fit_gets_no_form_where_it_would_be_cut(server, name):
+async def test_action_that_would_be_cut_gets_no_form(server, name):
     person = Person(*[APPROVE] * 3)
     async with connect(server, person=person, name=name) as client:
         asked = [SHORT, LONG, {"message": "Agree? " * 200, "kind": "approval"}]
@@ -98,7 +98,7 @@ async def test_in_codex_a_comment_is_kept(server):
 
 
 @pytest.mark.parametrize("first", [{"approved": False}, {"approved": True, "arguments": {"query": "x"}}])
-async def test_whoever_answers_too_late_is_told_and_so_is_the_model(server, approver, first):
+async def test_late_answer_is_reported_to_person_and_model(server, approver, first):
     async def too_late():
         await approver.resume((await approver.list()).items[0].id, first)
         return APPROVE
@@ -110,7 +110,7 @@ async def test_whoever_answers_too_late_is_told_and_so_is_the_model(server, appr
     assert (view["answer"], "did not count" in view["next"]) == (first, True)
 
 
-async def test_in_claude_code_only_wait_is_a_task_and_stopping_it_keeps_the_pause(server, approver):
+async def test_claude_code_runs_only_wait_as_a_task(server, approver):
     async with host_of(server, MODERN, TASKS | PROMPTS, CLAUDE) as host:
         form = await host.ask("tools/call", name="pause", arguments=SHORT)
         reply = {"requestState": form["requestState"], "inputResponses": {"answer": {"action": "decline"}}}

@@ -22,7 +22,7 @@ def parts(schema):
         yield from parts(part)
 
 
-def test_names_descriptions_and_input_schemas_stay_under_8_kb():
+def test_tool_definitions_stay_under_8_kb():
     read = [{"name": t.name, "description": t.description, "inputSchema": t.input_schema} for t in TOOLS]
     assert len(json.dumps(read).encode()) < 8000
 
@@ -40,7 +40,7 @@ def test_the_strict_conversion_leaves_one_type_on_every_property(tool):
     assert all(isinstance(part.get("type"), str) for part in parts(strict))
 
 
-async def test_the_agents_sdk_keeps_arguments_open_and_outlasts_a_wait():
+async def test_agents_sdk_can_use_the_tools():
     program, *args = command()
     async with MCPServerStdio(
         {"command": program, "args": args, "env": dict(os.environ)}, client_session_timeout_seconds=60

@@ -89,7 +89,7 @@ async def test_retries_and_waits_open_no_more_tabs(server_at, clock):
     assert desk.tabs == [id, id]
 
 
-async def test_a_browser_that_failed_is_admitted_and_tried_again(server_at):
+async def test_failed_browser_is_tried_again(server_at):
     desk = Desk(works=False)
     async with connect(await server_at(desk)) as client:
         view = await call(client, "pause", **DEPLOY)
@@ -134,7 +134,7 @@ async def test_over_http_the_link_is_the_servers_own_page(store, revision, publi
     assert (view["status"], person.forms[0].url) == ("pending", f"{public or server.url}/inbox/{view['id']}")
 
 
-async def test_on_stdio_the_link_is_served_and_signs_nobody_in(home):
+async def test_stdio_link_signs_nobody_in(home):
     person = Person("accept")
     async with spawn(home, person=person) as client, httpx2.AsyncClient(trust_env=False) as http:
         view = await call(client, "pause", **BY_TWO)

@@ -81,7 +81,7 @@ def process(request, tmp_path_factory):
 
 
 @pytest.mark.parametrize("revision", REVISIONS)
-async def test_a_pause_survives_a_kill_and_is_acted_on_once(tmp_path, revision):
+async def test_approval_runs_once_across_a_kill(tmp_path, revision):
     request = {"message": "Deploy sesame?", "action": DEPLOY, "idempotency_key": "k", "note": "Tag it after."}
     async with spawn(tmp_path, revision) as client:
         before = await call(client, "pause", **request)
@@ -114,7 +114,7 @@ async def test_the_second_round_may_reach_another_process(tmp_path):
         assert len((await call(client, "list"))["items"]) == 1
 
 
-async def test_of_twenty_answers_from_several_processes_one_stands(tmp_path):
+async def test_racing_processes_record_one_answer(tmp_path):
     results = []
 
     async def answer(client, text):
@@ -178,7 +178,7 @@ BAD_LINES = {
 
 
 @pytest.mark.parametrize("name", BAD_LINES)
-def test_a_bad_line_gets_an_error_and_the_next_is_served(process, name):
+def test_bad_line_does_not_stop_the_server(process, name):
     data, id, code = BAD_LINES[name]
     reply = exchange(process, data)
     assert (reply["id"], reply["error"]["code"]) == (id, code)
@@ -203,7 +203,7 @@ def test_a_broken_reply_to_a_form_leaves_the_pause_pending(process, result):
 
 
 @pytest.mark.parametrize("prelude", ["", THREADS], ids=["pipes", "threads"])
-def test_the_server_leaves_with_its_host_even_with_a_form_open(tmp_path, prelude):
+def test_server_exits_with_its_host_despite_an_open_form(tmp_path, prelude):
     with raw(tmp_path, prelude, capabilities={"elicitation": {}}) as process:
         assert exchange(process, tool_line(1, "pause", message="Region?"))["method"] == "elicitation/create"
         process.stdin.close()
@@ -211,7 +211,7 @@ def test_the_server_leaves_with_its_host_even_with_a_form_open(tmp_path, prelude
     assert "Traceback" not in (tmp_path / "stderr").read_text("utf-8")
 
 
-def test_the_server_leaves_when_nobody_reads_it(tmp_path):
+def test_server_exits_when_its_output_closes(tmp_path):
     with raw(tmp_path) as process:
         process.stdout.close()
         send(process, line(1, "ping"))
@@ -219,7 +219,7 @@ def test_the_server_leaves_when_nobody_reads_it(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows does not give orphans a new parent")
-def test_the_server_leaves_when_its_host_is_killed_but_the_pipe_stays_open(tmp_path):
+def test_server_exits_when_orphaned(tmp_path):
     launcher = [sys.executable, "-c", "import subprocess, sys; subprocess.run(sys.argv[1:])", *command()]
     with subprocess.Popen(
         launcher, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment(tmp_path)
@@ -229,7 +229,7 @@ def test_the_server_leaves_when_its_host_is_killed_but_the_pipe_stays_open(tmp_p
         assert host.stdout.read() == b""
 
 
-def test_requests_from_a_file_are_answered_before_the_server_leaves(tmp_path):
+def test_requests_from_a_file_are_answered_before_exit(tmp_path):
     (tmp_path / "requests").write_bytes(line(0, "initialize", **HELLO) + b"\n" + tool_line(1, "list"))
     with (tmp_path / "requests").open("rb") as requests:
         done = subprocess.run(

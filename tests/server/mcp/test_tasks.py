@@ -37,7 +37,7 @@ async def test_each_revision_is_offered_only_its_own_tasks(server):
         assert (await host.error("tasks/list"))["code"] == -32601
 
 
-async def test_the_form_of_a_task_comes_with_its_result_call_on_any_server(server, server_for):
+async def test_task_form_is_sent_during_tasks_result(server, server_for):
     async with host_of(server, OLD, PROMPTS) as host:
         task = await host.pause_as_task(**DEPLOY)
         id = task["taskId"]
@@ -69,10 +69,14 @@ async def test_the_result_call_outlasts_a_declined_form(server, approver):
         assert (await host.ask("tasks/result", taskId=id))["structuredContent"]["answer"] is None
 
 
-async def test_a_task_hands_the_model_its_token_and_a_refused_pause_makes_none(server, agent):
+async def test_refused_pause_creates_no_task(server):
     async with host_of(server, OLD, PROMPTS) as host:
         error = await host.error("tools/call", name="pause", arguments={"message": " "}, task={})
         assert (error["code"], error["data"]) == (-32602, {"code": "INVALID_REQUEST"})
+
+
+async def test_task_gives_the_model_its_token(server, agent):
+    async with host_of(server, OLD, PROMPTS) as host:
         created = await host.ask("tools/call", name="pause", arguments={"message": "Name?"}, task={})
     view = json.loads(created["_meta"]["io.modelcontextprotocol/model-immediate-response"])
     assert view["token"] not in (await agent.store.records.get("mcp-task", view["id"])).value
@@ -88,7 +92,7 @@ async def test_tasks_are_listed_in_pages(server, agent):
         assert (await host.error("tasks/list", cursor="x"))["code"] == -32602
 
 
-async def test_an_update_answers_once_and_only_under_the_issued_key(server, server_for, agent):
+async def test_update_needs_the_issued_key(server, server_for, agent):
     async with host_of(server, MODERN, TASKS | PROMPTS) as host:
         task = await host.pause_as_task(**DEPLOY)
         assert (task["resultType"], task["ttlMs"]) == ("task", None)
@@ -106,7 +110,7 @@ async def test_an_update_answers_once_and_only_under_the_issued_key(server, serv
 
 
 @pytest.mark.parametrize("reply", [{"action": "decline"}, {"action": "accept", "content": {}}])
-async def test_a_dismissed_form_leaves_the_task_working_and_spends_its_key(server, reply):
+async def test_dismissed_task_form_cannot_be_answered_later(server, reply):
     async with host_of(server, MODERN, TASKS | PROMPTS) as host:
         id = (await host.pause_as_task(**DEPLOY, idempotency_key="k"))["taskId"]
         key = await only_key(host, id)
@@ -117,7 +121,7 @@ async def test_a_dismissed_form_leaves_the_task_working_and_spends_its_key(serve
         assert await only_key(host, id) != key
 
 
-async def test_a_misfit_opens_the_form_again_three_forms_in_all(server):
+async def test_invalid_answer_shows_the_form_at_most_three_times(server):
     async with host_of(server, MODERN, TASKS | PROMPTS) as host:
         id = (await host.pause_as_task(message="Tag?", schema={"type": "string", "pattern": "^v"}))["taskId"]
         keys = set()

@@ -26,7 +26,7 @@ async def approved(client, approver):
     return view["id"]
 
 
-async def test_the_tools_are_few_small_and_plain(client):
+async def test_tool_schemas_stay_simple(client):
     tools = (await client.list_tools()).tools
     assert [tool.name for tool in tools] == ["pause", "resume", "cancel", "wait", "list", "claim", "report"]
     read = json.dumps(
@@ -86,7 +86,7 @@ async def test_a_model_cannot_pass_what_is_not_listed(client, approved, tool, ex
     assert [item["work"] for item in (await call(client, "list"))["items"]] == ["unclaimed"]
 
 
-async def test_bad_arguments_are_refused_and_change_nothing(client):
+async def test_bad_arguments_change_nothing(client):
     for tool, code, arguments in [
         ("pause", "INVALID_REQUEST", {}),
         ("pause", "INVALID_REQUEST", {"message": "x", "ask": "perhaps"}),
@@ -104,9 +104,12 @@ async def test_bad_arguments_are_refused_and_change_nothing(client):
     assert (await call(client, "list", status="all"))["items"] == []
 
 
-async def test_objects_sent_as_json_strings_and_nulls_for_nothing_are_understood(client):
+async def test_stringified_action_with_null_arguments_is_accepted(client):
     view = await call(client, "pause", message="Delete?", action=json.dumps(DELETE), note=None, choices=None)
     assert view["action"] == DELETE
+
+
+async def test_answer_is_decoded_only_where_its_schema_needs_it(client):
     for schema, sent, answer in [
         ({"type": "object"}, '{"a": 1}', {"a": 1}),
         ({"type": "string"}, "123", "123"),
@@ -145,7 +148,7 @@ async def test_wait_never_outlasts_45_seconds(client, monkeypatch):
     assert asked == [4, 45, 45, 2]
 
 
-async def test_list_finds_each_chats_pause_with_its_note_and_answer(client):
+async def test_list_finds_pauses_from_other_chats(client):
     views = {
         chat: await call(client, "pause", message="Region?", thread=chat, note=f"for {chat}") for chat in "ab"
     }
@@ -159,7 +162,7 @@ async def test_list_finds_each_chats_pause_with_its_note_and_answer(client):
     assert [item["thread"] for item in page["items"] + rest["items"]] == ["b", "a"]
 
 
-async def test_an_action_is_handed_out_once_and_can_be_steered(client, approved, approver):
+async def test_claim_steer_report_flow(client, approved, approver):
     await refusal(
         client, "claim", "ACTION_CHANGED", id=approved, action={**DELETE, "arguments": {"path": "src"}}
     )

@@ -18,7 +18,7 @@ async def server(server_for):
 
 @pytest.mark.parametrize("revision", [OLD, MODERN])
 @pytest.mark.parametrize(("reply", "said"), [({"answer": "done"}, "agreed"), ("decline", "did not open")])
-async def test_consent_never_resumes(server, approver, revision, reply, said):
+async def test_opening_a_link_never_answers(server, approver, revision, reply, said):
     person = Person(reply, reply)
     async with connect(server, revision, person=person) as client:
         view = await call(client, "pause", **SIGN_IN)
@@ -65,7 +65,7 @@ async def test_the_host_is_told_when_the_callback_has_come(server, approver, as_
     assert notice.get("_meta") == ({RELATED: {"taskId": view.id}} if as_task else None)
 
 
-async def test_consent_leaves_a_task_working(server):
+async def test_opening_a_link_leaves_the_task_working(server):
     async with host_of(server, MODERN, TASKS | PROMPTS) as host:
         id = (await host.pause_as_task(**SIGN_IN))["taskId"]
         ((key, request),) = (await host.ask("tasks/get", taskId=id))["inputRequests"].items()

@@ -33,7 +33,7 @@ async def flush(settings, service, seconds=20):
 
 
 @pytest.mark.parametrize("where", ["sqlite", "postgres"], indirect=True)
-async def test_a_burst_is_one_notice_and_so_are_its_reminders(told, receiver, agent, clock):
+async def test_burst_is_sent_as_one_notice(told, receiver, agent, clock):
     async with sending(told, agent):
         for _ in range(10):
             await many(agent, 50, expires_in="8h")
@@ -49,9 +49,7 @@ async def test_a_burst_is_one_notice_and_so_are_its_reminders(told, receiver, ag
     assert titles(receiver)[1:] == ["500 pauses expire soon"]
 
 
-async def test_a_lone_pause_is_told_while_the_sender_lives_with_its_scope_and_no_arguments(
-    told, receiver, agent
-):
+async def test_single_pause_notice_shows_scope_but_no_arguments(told, receiver, agent):
     async with sending(told, agent):
         await agent.pause("Pay?", scope="acme", action={"name": "pay", "arguments": {"iban": "DE89"}})
         await until(lambda: receiver.posts)
@@ -59,7 +57,7 @@ async def test_a_lone_pause_is_told_while_the_sender_lives_with_its_scope_and_no
     assert b"DE89" not in receiver.posts[0].body
 
 
-async def test_much_lost_work_is_one_notice(told, receiver, agent, person, clock):
+async def test_burst_of_lost_work_is_one_notice(told, receiver, agent, person, clock):
     for each in await many(agent, 6, scope="acme", action={"name": "pay", "arguments": {"iban": "DE89"}}):
         await person.resume(each.id, answer={"approved": True})
         await agent.claim(each.id)
@@ -72,9 +70,7 @@ async def test_much_lost_work_is_one_notice(told, receiver, agent, person, clock
     assert b"DE89" not in post.body
 
 
-async def test_a_burst_outlives_a_sender_that_stopped_while_waiting_or_failed(
-    told, receiver, agent, monkeypatch
-):
+async def test_burst_survives_a_stopped_or_failed_sender(told, receiver, agent, monkeypatch):
     monkeypatch.setitem(bursts._QUIET_SECONDS, "paused", 60)
     async with sending(told, agent, seconds=0):
         paused = await many(agent, 6)

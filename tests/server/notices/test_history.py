@@ -5,7 +5,7 @@ from pausemesh.core import lifecycle
 
 
 @pytest.mark.parametrize("stride", [1, 5], ids=["one sender", "taking turns"])
-async def test_late_notices_of_interleaved_reports_read_no_long_log_twice(agent, person, monkeypatch, stride):
+async def test_late_notices_read_each_log_once(agent, person, monkeypatch, stride):
     log, claims = agent.store.log, {}
     for _ in range(2):
         owed = await agent.pause("Go?", action={"name": "go", "arguments": {}})

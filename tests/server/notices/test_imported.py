@@ -26,7 +26,7 @@ async def move(source, target):
     await export_file.Import(moved=True).run(target.store, io.BytesIO(b"".join(lines)))
 
 
-async def test_imported_history_is_not_told_but_what_follows_is(source, agent, receiver):
+async def test_only_events_after_an_import_are_sent(source, agent, receiver):
     settings = load_settings(webhook_url=receiver.url, webhook_secret=SECRET, on_settled=[sys.executable])
     await source.cancel((await source.pause("Old?")).id)
     paused = await source.pause("Open?")

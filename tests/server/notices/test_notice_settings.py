@@ -19,7 +19,7 @@ from support.cli import cli, cli_json, cli_process
         ("ON_SETTLED", '["hunter2", 1]', "ON_SETTLED"),
     ],
 )
-def test_a_wrong_destination_stops_the_start_with_one_line_and_no_secret(name, value, names):
+def test_bad_destination_fails_without_showing_secrets(name, value, names):
     (line,) = cli("pause", "Region?", exits=2, env={f"PAUSEMESH_{name}": value}).stderr.splitlines()
     assert f"PAUSEMESH_{names}" in line
     assert "hunter2" not in line

@@ -18,7 +18,7 @@ os.replace(sys.argv[1] + ".part", sys.argv[1])
 """
 
 
-async def test_the_server_runs_it_for_what_settled_while_it_was_down(agent, tmp_path, monkeypatch):
+async def test_on_settled_catches_up_after_downtime(agent, tmp_path, monkeypatch):
     for name in ("PAUSEMESH_WEBHOOK_SECRET", "PAUSEMESH_KEY", "PGPASSWORD", "A_COPY"):
         monkeypatch.setenv(name, SECRET)
     monkeypatch.setenv("THEIRS", "kept")
@@ -49,7 +49,7 @@ async def test_on_windows_its_program_is_found_by_pathext(agent, tmp_path, monke
         await until((tmp_path / "told").exists)
 
 
-async def test_one_that_overruns_is_killed_and_still_owed(agent, caplog):
+async def test_timed_out_command_is_killed_but_stays_due(agent, caplog):
     command = [sys.executable, "-c", "import time; time.sleep(99)"]
     settings = load_settings(on_settled=command, on_settled_timeout="0.2s")
     async with sending(settings, agent, commands=True):

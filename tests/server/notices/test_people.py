@@ -38,9 +38,7 @@ async def test_a_question_mentions_nobody_on_slack(receiver, agent, monkeypatch)
     assert not set(text) & set("<>@|")
 
 
-async def test_one_reminder_goes_across_restarts_and_none_for_what_is_settled(
-    mailed, mailbox, agent, clock, where
-):
+async def test_waiting_pause_gets_one_reminder_across_restarts(mailed, mailbox, agent, clock, where):
     async with sending(mailed, agent):
         settled = await agent.pause("Settled?", expires_in="8h")
         await agent.pause("Open?", expires_in="8h")

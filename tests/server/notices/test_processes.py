@@ -9,7 +9,7 @@ def hook(url):
     return {"PAUSEMESH_WEBHOOK_URL": url, "PAUSEMESH_WEBHOOK_SECRET": SECRET}
 
 
-async def test_a_receiver_that_was_down_across_a_restart_gets_the_same_delivery_id(home, agent):
+async def test_delivery_id_survives_a_restart(home, agent):
     port = free_port()
     env = hook(f"http://127.0.0.1:{port}/private-path")
     with serve_process(home, env=env) as first:
@@ -50,7 +50,7 @@ async def test_a_command_that_only_reads_leaves_the_backlog_alone(receiver, agen
     assert [post.id for post in receiver.posts] == [f"{paused.id}_1", f"{paused.id}_2"]
 
 
-def test_a_mail_server_that_never_replies_does_not_keep_a_command_from_ending():
+def test_hanging_mail_server_does_not_block_exit():
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = mail_address(silent.getsockname()[1]) + "&cto=600&rto=600"
         done = cli_process("pause", "Region?", env={"PAUSEMESH_NOTIFY": address})

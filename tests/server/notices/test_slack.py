@@ -57,9 +57,7 @@ def server(agent, slack):
     return serve
 
 
-async def test_a_pause_is_posted_as_text_answered_there_and_followed_to_the_end_of_its_work(
-    agent, slack, server
-):
+async def test_slack_message_follows_a_pause_to_its_end(agent, slack, server):
     async with server():
         slack.busy = 1
         pause = await agent.pause("<@U1> *Ship* it?", action=DEPLOY, to=["ann@example.com"])
@@ -92,9 +90,7 @@ async def test_a_pause_is_posted_as_text_answered_there_and_followed_to_the_end_
     assert len(slack.messages) == 1
 
 
-async def test_one_answer_stands_through_a_race_a_second_click_a_dropped_socket_and_a_restart(
-    agent, slack, server
-):
+async def test_slack_records_one_answer_despite_faults(agent, slack, server):
     async with server():
         race, twice, dropped, restarted = [await agent.pause("Go?", action=DEPLOY) for _ in range(4)]
         message = await slack.message(race.id)
@@ -128,7 +124,7 @@ async def test_one_answer_stands_through_a_race_a_second_click_a_dropped_socket_
     ],
     ids=range(4),
 )
-async def test_what_cannot_be_read_there_has_only_deny_and_a_link(
+async def test_action_not_shown_in_slack_cannot_be_approved_there(
     agent, slack, server, asked, settings, said
 ):
     async with server(**settings):
@@ -142,7 +138,7 @@ async def test_what_cannot_be_read_there_has_only_deny_and_a_link(
     assert (await agent.get(pause.id)).status == "pending"
 
 
-async def test_choices_are_buttons_and_an_answer_elsewhere_shows(agent, slack, server):
+async def test_choices_are_buttons_until_answered(agent, slack, server):
     async with server():
         region, free = await agent.pause("Region?", choices=["eu", "us"]), await agent.pause("Name?")
         await slack.click(await slack.message(region.id), "us", "ann")
@@ -152,7 +148,7 @@ async def test_choices_are_buttons_and_an_answer_elsewhere_shows(agent, slack, s
         assert "a secret" not in words(await slack.message(free.id, "Answered by ops."))
 
 
-async def test_an_escalation_calls_on_those_who_were_added_and_a_revoked_person_is_out(agent, slack, server):
+async def test_escalation_admits_only_current_approvers(agent, slack, server):
     async with server():
         demand = {"to": ["ann@example.com", "bob@example.com"], "escalate": {"after": 2, "to": ["leads"]}}
         pause = await agent.pause("Go?", action=DEPLOY, approvals=2, **demand)
@@ -173,7 +169,7 @@ async def test_an_escalation_calls_on_those_who_were_added_and_a_revoked_person_
         await slack.message(pause.id, "Approved by ann@example.com, cat@example.com.")
 
 
-async def test_a_slack_that_hangs_delays_neither_the_start_nor_a_pause(agent, server):
+async def test_hanging_slack_blocks_nothing(agent, server):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         async with server(slack_api_url=f"http://127.0.0.1:{silent.getsockname()[1]}"):
             pause = await agent.pause("Which?")
@@ -189,14 +185,14 @@ async def test_a_slack_that_hangs_delays_neither_the_start_nor_a_pause(agent, se
         ({"slack_app_token": "xoxb-test"}, "begins with xapp-"),
     ],
 )
-async def test_doctor_checks_slack_and_posts_nothing(slack, wrong, said, monkeypatch):
+async def test_doctor_checks_slack_without_posting(slack, wrong, said, monkeypatch):
     monkeypatch.setattr(command, "CHECKS", [command.CHECKS[0], ("slack", team.check_slack)])
     env = {f"PAUSEMESH_{name.upper()}": value for name, value in (slack.settings | wrong).items()}
     assert said in str(await anyio.to_thread.run_sync(lambda: cli_json("doctor", env=env, exits=bool(wrong))))
     assert slack.messages == {}
 
 
-async def test_a_credential_is_masked_and_the_action_is_then_not_approved_here(agent, slack, server):
+async def test_masked_action_cannot_be_approved_in_slack(agent, slack, server):
     async with server():
         action = {"name": "shell", "arguments": {"command": "PGPASSWORD=hunter2 psql"}}
         message = await slack.message((await agent.pause("Migrate?", action=action)).id)

@@ -73,7 +73,7 @@ async def test_a_redirect_is_not_followed(hooked, receiver, agent):
 
 
 @pytest.mark.parametrize(("status", "tries", "hours"), [(422, 5, 0), (500, 12, 24), (401, 12, 24)])
-async def test_a_notice_that_never_goes_is_given_up(hooked, receiver, agent, clock, status, tries, hours):
+async def test_undeliverable_notice_is_given_up(hooked, receiver, agent, clock, status, tries, hours):
     receiver.reply = lambda post: status if b"Poison" in post.body else 200
     await one_last_try(hooked, agent)
     poison, good = await agent.pause("Poison?"), await agent.pause("Good?")
@@ -88,7 +88,7 @@ async def test_a_notice_that_never_goes_is_given_up(hooked, receiver, agent, clo
     assert await backlog(hooked, agent) == [Backlog("webhook", 0, None, error, 1)]
 
 
-async def test_two_senders_send_each_event_once_and_in_order(hooked, receiver, agent, where, clock):
+async def test_two_senders_deliver_exactly_once_in_order(hooked, receiver, agent, where, clock):
     async with open_store(where, clock=clock) as second:
         other = Continuations(second)
         async with sending(hooked, agent), sending(hooked, other):
@@ -115,17 +115,21 @@ async def test_a_sender_with_nothing_to_send_writes_nothing(hooked, agent, store
     assert await store.records.scan("notices") == before != []
 
 
-async def test_the_last_try_is_made_after_a_refusal_and_after_a_cancellation(hooked, receiver, agent):
+async def test_last_try_is_made_after_a_refusal(hooked, receiver, agent):
     with pytest.raises(Refusal):  # noqa: PT012
         async with sending(hooked, agent):
             await agent.pause("One?")
             await agent.get("missing")
+    assert [post.verified()["data"]["message"] for post in receiver.posts] == ["One?"]
+
+
+async def test_last_try_is_made_after_a_cancellation(hooked, receiver, agent):
     with anyio.CancelScope() as scope:
         async with sending(hooked, agent):
             await agent.pause("Two?")
             scope.cancel()
             await anyio.sleep_forever()
-    assert [post.verified()["data"]["message"] for post in receiver.posts] == ["One?", "Two?"]
+    assert [post.verified()["data"]["message"] for post in receiver.posts] == ["Two?"]
 
 
 @pytest.mark.parametrize(
@@ -173,9 +177,7 @@ async def test_410_switches_it_off_until_doctor_switches_it_on(hooked, receiver,
     assert [post.id for post in receiver.posts[1:]] == [f"{one.id}_1", f"{two.id}_1"]
 
 
-async def test_credentials_are_masked_in_what_is_reported_and_whole_for_the_approver_and_the_worker(
-    hooked, receiver, agent, person
-):
+async def test_credentials_are_masked_only_in_reports(hooked, receiver, agent, person):
     action = {"name": "shell", "arguments": {"command": "PGPASSWORD=hunter2 psql"}}
     await one_last_try(hooked, agent)
     id = (await agent.pause("Fetch https://ann:hunter2@db.example?", action=action)).id

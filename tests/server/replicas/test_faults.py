@@ -45,7 +45,7 @@ async def insist(clients, path, troubles, **body):
     raise AssertionError("no replica was given")
 
 
-async def test_under_load_a_killed_replica_and_a_killed_database_lose_and_repeat_nothing(mortal):
+async def test_crashes_under_load_lose_or_repeat_nothing(mortal):
     url = migrated(mortal)
     key, done, troubles, enough = add_key(url, "bot", "agent"), {}, Counter(), anyio.Event()
 
@@ -95,7 +95,7 @@ async def test_under_load_a_killed_replica_and_a_killed_database_lose_and_repeat
     cli("doctor", "--verify", "--store", url)
 
 
-async def test_the_sweep_notices_waits_and_streams_outlive_the_database(mortal):
+async def test_background_work_survives_a_database_restart(mortal):
     url = migrated(mortal)
     key = add_key(url, "bot", "agent")
     with (
@@ -150,7 +150,7 @@ async def behind_proxy(postgres_url):
             proxy.flowing.set()
 
 
-async def test_a_commit_whose_reply_is_lost_is_settled_by_a_retry_with_its_key(behind_proxy):
+async def test_retry_recovers_a_commit_whose_reply_was_lost(behind_proxy):
     proxy, bot = behind_proxy
     request = {"message": "Pay the invoice?", "idempotency_key": "invoice-7"}
     proxy.cut_the_reply_to(request["message"])
@@ -168,7 +168,7 @@ async def test_a_commit_whose_reply_is_lost_is_settled_by_a_retry_with_its_key(b
     assert len((await bot.get(ALL, params={"status": "all"})).json()["items"]) == 1
 
 
-async def test_a_database_that_falls_silent_is_reported_and_found_again(behind_proxy):
+async def test_replica_recovers_from_an_unresponsive_database(behind_proxy):
     proxy, bot = behind_proxy
     _, path = await pause(bot)
     proxy.flowing.clear()

@@ -59,7 +59,7 @@ async def test_twenty_racing_pauses_with_one_key_make_one_continuation(bots):
     assert len({reply.json()["id"] for reply in replies}) == 1
 
 
-async def test_an_action_is_handed_out_once_and_reported_on_the_other(team, bots):
+async def test_claim_is_shared_between_replicas(team, bots):
     _, path = await pause(bots[0], action=DEPLOY)
     async with client(team.two, team.ops) as ops:
         assert (await ops.post(f"{path}/resume", json={"answer": {"approved": True}})).is_success
@@ -70,7 +70,7 @@ async def test_an_action_is_handed_out_once_and_reported_on_the_other(team, bots
     assert (await bots[1 - won % 2].post(f"{path}/report", json=report)).json()["work"] == "done"
 
 
-async def test_a_wait_on_one_wakes_on_a_callback_to_the_other(team, bots):
+async def test_wait_wakes_on_an_answer_to_another_replica(team, bots):
     view, path = await pause(bots[0])
     waiting = asyncio.create_task(bots[0].get(path, params={"wait": 600}))
     # A later, shorter wait has run out, so the first one is asleep by now.
@@ -82,7 +82,7 @@ async def test_a_wait_on_one_wakes_on_a_callback_to_the_other(team, bots):
         assert (await waiting).json()["answer"] == "eu"
 
 
-async def test_a_key_works_on_both_until_it_is_revoked(team):
+async def test_key_works_on_every_replica_until_revoked(team):
     key = add_key(team.url, "visitor", "agent")
     async with client(team.one, key) as one, client(team.two, key) as two:
         _, path = await pause(one)
@@ -91,7 +91,7 @@ async def test_a_key_works_on_both_until_it_is_revoked(team):
         assert [refused(await each.get(path)) for each in (one, two)] == [(401, "UNAUTHENTICATED")] * 2
 
 
-async def test_the_inbox_takes_the_sign_in_and_the_forms_of_the_other(team, bots):
+async def test_inbox_session_works_across_replicas(team, bots):
     view, path = await pause(bots[0], action=DEPLOY)
     one, two, page = team.one.url, team.two.url, f"/inbox/{view['id']}"
     async with client(team.one) as browser:
@@ -107,7 +107,7 @@ async def test_the_inbox_takes_the_sign_in_and_the_forms_of_the_other(team, bots
         assert (await stale.get("/inbox")).status_code == 303
 
 
-async def test_a_form_shown_by_one_is_answered_to_the_other(team):
+async def test_mcp_form_works_across_replicas(team):
     arguments = {"message": "Deploy?", "action": DEPLOY}
     async with connect_http(team.one.url, team.desk, person=Person()) as host:
         asked = await host.session.call_tool("pause", arguments, allow_input_required=True)
@@ -124,7 +124,7 @@ async def test_a_form_shown_by_one_is_answered_to_the_other(team):
     assert [(view["approved"], view["first"]) for view in views] == [(True, True), (True, False)]
 
 
-async def test_an_ag_ui_batch_is_settled_on_the_other_whole_or_not_at_all(team, bots):
+async def test_ag_ui_batch_is_atomic_across_replicas(team, bots):
     asked = [await pause(bots[0], thread="batch", choices=["eu", "us"]) for _ in range(2)]
     ids = [each["id"] for each in ag_ui.interrupts(await ag_ui.run(team.one.url, team.ops, "batch"))]
     assert ids == [view["id"] for view, _ in asked]
@@ -137,7 +137,7 @@ async def test_an_ag_ui_batch_is_settled_on_the_other_whole_or_not_at_all(team, 
     assert await after("eu", "us") == ["eu", "us"]
 
 
-async def test_the_event_stream_continues_on_the_other_with_no_gap_and_no_repeat(team):
+async def test_event_stream_resumes_on_another_replica(team):
     key = add_key(team.url, "reader", "agent")
     async with client(team.one, key) as one, client(team.two, key) as two:
 
@@ -157,7 +157,7 @@ async def test_the_event_stream_continues_on_the_other_with_no_gap_and_no_repeat
         assert [id for id in seen if id in ids] == ids
 
 
-async def test_each_notice_is_sent_once_by_the_two(team, bots):
+async def test_replicas_send_each_notice_once(team, bots):
     made = [view["id"] for view, _ in await asyncio.gather(*(pause(bots[n % 2]) for n in range(10)))]
     last, _ = await pause(bots[0])
     posts = team.receiver.posts

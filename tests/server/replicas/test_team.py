@@ -31,7 +31,7 @@ self_approval = false
 """
 
 
-async def test_two_of_on_call_approve_a_gated_command_and_one_person_counts_once(cluster, tmp_path):
+async def test_gated_command_needs_two_distinct_approvers(cluster, tmp_path):
     store = migrated(cluster)
     (policy := tmp_path / "policy.toml").write_text(POLICY, encoding="utf-8")
 

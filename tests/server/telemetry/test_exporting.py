@@ -53,13 +53,13 @@ async def test_a_server_links_its_answer_to_the_pause_of_a_command(home, collect
     assert (b"private" in exported, paused["token"].encode() in exported) == (False, False)
 
 
-def test_a_collector_that_never_replies_does_not_keep_a_command_from_ending(collector):
+def test_hanging_collector_does_not_block_exit(collector):
     collector.reply = lambda post: None
     done = cli_process("pause", "Region?", env=collector.env | {"OTEL_EXPORTER_OTLP_TIMEOUT": "600000"})
     assert (b"Region?" in done.stdout, done.stderr, bool(collector.posts)) == (True, b"", True)
 
 
-def test_unless_it_is_switched_on_nothing_is_imported_or_sent(collector):
+def test_telemetry_is_off_by_default(collector):
     env = collector.env | {"PAUSEMESH_OTEL": "", "PYTHONPROFILEIMPORTTIME": "1"}
     imported = cli_process("pause", "Region?", env=env).stderr
     assert (b"aiosqlite" in imported, b"telemetry" in imported, collector.posts) == (True, False, [])
@@ -68,7 +68,7 @@ def test_unless_it_is_switched_on_nothing_is_imported_or_sent(collector):
 @pytest.mark.parametrize(
     ("name", "value"), [("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc"), ("OTEL_BSP_MAX_QUEUE_SIZE", "-1")]
 )
-def test_a_variable_that_cannot_be_used_is_one_line(collector, name, value):
+def test_bad_otel_variable_gives_a_one_line_error(collector, name, value):
     (line,) = cli_process("list", env=collector.env | {name: value}, exits=2).stderr.splitlines()
     assert b"OTEL_" in line
 
@@ -79,7 +79,7 @@ def test_a_missing_extra_is_named(monkeypatch):
         load_settings(otel=True)
 
 
-def test_a_program_keeps_its_provider_and_no_sdk_puts_content_in_it(collector):
+def test_programs_own_provider_gets_no_content(collector):
     env = os.environ | collector.env | {"PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run([sys.executable, "-m", "support.traced_program"], env=env, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()

@@ -53,7 +53,7 @@ def ids(*spans):
     return [(span.context.trace_id, span.context.span_id) for span in spans]
 
 
-async def test_every_operation_has_a_span_and_none_has_content(one):
+async def test_every_operation_has_a_span_without_content(one):
     action = {"name": "private", "arguments": {"private": "private"}}
     texts = dict.fromkeys(("note", "thread", "idempotency_key"), "private")
     id = (await one.agent.pause("private?", action=action, metadata={"private": 1}, **texts)).id
@@ -100,7 +100,7 @@ async def test_a_refusal_shows_only_its_code(one):
         assert (span.status.status_code, "private" in span.to_json()) == (StatusCode.UNSET, False)
 
 
-async def test_a_store_that_is_unavailable_is_an_error_and_a_gap_in_the_gauges(where):
+async def test_unavailable_store_shows_in_telemetry(where):
     async with open_store(where) as store:
         one = Replica(store)
         assert await one.gauges() == [0, 0]
@@ -123,7 +123,7 @@ async def test_time_to_answer_counts_the_winning_answer_once(one, clock):
     assert point.attributes == {"pausemesh.kind": "input", "pausemesh.via": "token"}
 
 
-async def test_gauges_follow_other_writers_and_count_overdue_rows_as_moved(one, store, agent, person, clock):
+async def test_gauges_track_the_store(one, store, agent, person, clock):
     await agent.pause("Soon?", expires_in="1m")
     work = await agent.pause("Deploy?", action={"name": "deploy", "arguments": {}})
     assert await one.gauges() == [2, 0]
@@ -139,7 +139,7 @@ async def test_gauges_follow_other_writers_and_count_overdue_rows_as_moved(one, 
     assert await one.gauges() == await Replica(store).gauges() == [1, 0]
 
 
-async def test_the_count_goes_past_a_page_and_reads_no_head_twice(monkeypatch):
+async def test_gauges_read_each_continuation_once(monkeypatch):
     async with open_store("memory:") as store:
         one = Replica(store)
         for _ in range(450):

@@ -17,7 +17,7 @@ def ask(repo):
     return cli_json("pause", "Ship this?", "--kind", "approval", "--workspace", str(repo))["id"]
 
 
-def test_a_person_sees_the_snapshot_its_gaps_and_what_changed(repo, monkeypatch):
+def test_cli_describes_the_snapshot(repo, monkeypatch):
     monkeypatch.chdir(repo)
     id = ask(".")
     for command in ("show", "history"):
@@ -37,7 +37,7 @@ def test_a_person_sees_the_snapshot_its_gaps_and_what_changed(repo, monkeypatch)
     assert "accepted drift: app.py" in cli("history", id).stdout
 
 
-def test_a_copy_is_restored_claimed_and_its_outcome_shown(repo, root, monkeypatch):
+def test_cli_runs_work_in_a_restored_copy(repo, root, monkeypatch):
     id = ask(repo)
     cli("approve", id, "--yes")
     monkeypatch.chdir(root)
@@ -114,7 +114,7 @@ def test_restore_shows_progress_only_on_a_terminal(repo, root):
     assert drawn.endswith(b" \r")
 
 
-def test_doctor_names_a_missing_git_a_missing_root_and_a_pool_that_cannot_be_used(home, root, monkeypatch):
+def test_doctor_reports_workspace_problems(home, root, monkeypatch):
     monkeypatch.setattr(doctor, "CHECKS", [each for each in doctor.CHECKS if each[0] in ("git", "pool")])
 
     def statuses(exits=0, **env):

@@ -28,9 +28,7 @@ async def client(server):
         yield opened
 
 
-async def test_the_page_follows_the_workspace_from_the_question_to_its_eviction(
-    client, agent, approved, repo
-):
+async def test_page_shows_the_workspace_at_each_stage(client, agent, approved, repo):
     async def page():
         return re.sub("</?mark>", "", (await client.get(f"/inbox/{approved}")).text)
 
@@ -63,7 +61,7 @@ async def test_a_pause_from_outside_the_roots_still_shows_what_it_is_about(clien
     assert "no longer as it was" not in text
 
 
-async def test_a_huge_change_makes_a_small_page_that_says_what_it_leaves_out(client, agent, repo):
+async def test_huge_diff_is_truncated(client, agent, repo):
     repos.write(repo, {f"gen/{n}": f"{'x' * 700}\n" * 40 for n in range(120)})
     text = (await client.get(f"/inbox/{(await agent.pause('Ship?', workspace=repo)).id}")).text
     assert len(text) < 200_000
@@ -91,7 +89,7 @@ async def test_a_commit_that_is_not_pushed_is_shown_with_its_diff(client, agent,
         assert "+two" in (await client.get(f"/inbox/{id}")).text
 
 
-async def test_approve_looks_again_at_files_that_changed_while_the_page_was_open(client, agent, repo):
+async def test_approve_rechecks_changed_files(client, agent, repo):
     id = (await agent.pause("Ship?", kind="approval", workspace=repo)).id
     page = await client.get(f"/inbox/{id}")
     repos.write(repo, {"app.py": "replicas = 9\n"})
@@ -109,7 +107,7 @@ async def test_a_broken_pool_does_not_take_the_page_away(client, agent, repo, ho
     assert (await agent.get(id)).approved is False
 
 
-async def test_it_fits_a_phone_and_a_redraw_leaves_a_file_unfolded(server, agent, person, repo):
+async def test_workspace_section_is_usable_on_a_phone(server, agent, person, repo):
     id = (await agent.pause("Ship?", kind="approval", workspace=repo)).id
     repos.write(repo, {"app.py": "replicas = " + "3" * 200 + "\n"})
     async with chromium() as browser:

@@ -21,7 +21,7 @@ async def refused(call, code):
     return raised.value.message
 
 
-async def test_an_answered_pause_with_a_workspace_is_owed_and_a_denied_one_is_not(agent, person, repo):
+async def test_workspace_pause_has_work_unless_denied(agent, person, repo):
     asked = await agent.pause("Which region?", workspace=repo)
     assert (asked.snapshot["workspace"], asked.snapshot["branch"]) == (str(repo), "main")
     assert [gap["path"] for gap in asked.snapshot["gaps"]] == [".env"]
@@ -49,7 +49,7 @@ async def test_drift_is_refused_with_its_paths_until_it_is_accepted(agent, appro
     assert (claimed["accept_drift"], sorted(claimed["drift"])) == (True, ["README", "app.py", "new.txt"])
 
 
-async def test_work_goes_on_in_a_restored_copy_and_its_outcome_can_be_fetched(agent, approved, repo, root):
+async def test_work_can_finish_in_a_restored_copy(agent, approved, repo, root):
     shutil.rmtree(repo)
     await refused(agent.claim(approved), "WORKSPACE_CHANGED")
     restored = (await agent.restore(approved, root / "copy")).restored
@@ -66,9 +66,7 @@ async def test_work_goes_on_in_a_restored_copy_and_its_outcome_can_be_fetched(ag
 
 
 @pytest.mark.parametrize("broken", ["workspace", "pool", "scratch"])
-async def test_a_report_stands_when_its_snapshot_cannot_be_taken(
-    agent, approved, repo, home, broken, monkeypatch
-):
+async def test_report_succeeds_without_its_snapshot(agent, approved, repo, home, broken, monkeypatch):
     held = await agent.claim(approved)
     if broken == "scratch":
         monkeypatch.setattr(tempfile, "tempdir", str(home / "pausemesh.db" / "no-folder"))
@@ -81,7 +79,7 @@ async def test_a_report_stands_when_its_snapshot_cannot_be_taken(
     assert "could not be taken" in await refused(agent.diff(approved, outcome=True), "NOT_FOUND")
 
 
-async def test_only_finished_work_is_evicted_and_its_history_says_so(agent, approved, root):
+async def test_only_finished_work_is_evicted(agent, approved, root):
     assert not await agent.evict(approved)
     await agent.report(approved, claim=(await agent.claim(approved)).claim, outcome="done")
     assert await agent.evict(approved)
@@ -90,7 +88,7 @@ async def test_only_finished_work_is_evicted_and_its_history_says_so(agent, appr
 
 
 @pytest.mark.parametrize("holds", ["store", "pool", "home", "user"])
-async def test_a_workspace_that_holds_our_files_or_is_the_home_directory_is_refused(repo, monkeypatch, holds):
+async def test_unsafe_workspace_is_refused(repo, monkeypatch, holds):
     if holds == "user":
         monkeypatch.setenv("HOME", str(repo))
         monkeypatch.setenv("USERPROFILE", str(repo))
@@ -102,7 +100,7 @@ async def test_a_workspace_that_holds_our_files_or_is_the_home_directory_is_refu
         assert not (await service.list()).items
 
 
-def test_a_pause_without_a_workspace_imports_nothing_of_them(home):
+def test_workspace_code_is_imported_lazily(home):
     program = (
         "import sys\nfrom pausemesh.cli.group import pausemesh\n"
         "pausemesh.main(['pause', 'Ship?'], standalone_mode=False)\n"

@@ -28,7 +28,7 @@ async def test_without_roots_a_model_is_not_offered_workspaces(agent, repo):
             await client.call_tool("restore", {"id": "a", "into": str(repo)})
 
 
-async def test_a_model_restores_and_claims_but_cannot_accept_drift(agent, person, repo, root, monkeypatch):
+async def test_model_cannot_accept_drift(agent, person, repo, root, monkeypatch):
     monkeypatch.chdir(root)
     outside = repos.repository(root.parent / "outside", {"a": "a"})
     async with await host_of(agent, workspace_roots=[root]) as client:
@@ -49,7 +49,7 @@ async def test_a_model_restores_and_claims_but_cannot_accept_drift(agent, person
         assert (await call(client, "claim", id=id, workspace=copy))["work"] == "held"
 
 
-async def test_rest_keeps_to_its_document_its_roots_and_each_owner(agent, repo, root):
+async def test_workspaces_work_over_rest(agent, repo, root):
     async with rest(agent) as api:
         document = (await api.nobody.get("/openapi.json")).json()
         view, path = await pause(api.bot, workspace=str(repo))
@@ -74,7 +74,7 @@ async def test_rest_keeps_to_its_document_its_roots_and_each_owner(agent, repo, 
             assert protocol == "mcp" or view["snapshot"]["digest"] in json.dumps(projection["payload"])
 
 
-async def test_the_client_gives_what_the_service_does(agent, person, repo, root):
+async def test_client_matches_the_service(agent, person, repo, root):
     async with rest(agent) as api, Client(api.server.url, await api.server.key("ci", "agent")) as client:
         id = (await client.pause("Ship?", kind="approval", workspace=repo)).id
         await person.resume(id, {"approved": True})

@@ -33,7 +33,7 @@ def sending(part):
     return json.dumps(rpc("SendMessage", message=message(part)))
 
 
-async def test_the_card_is_open_cacheable_and_claims_only_what_works(store):
+async def test_agent_card_is_public(store):
     async with serving(store, doors=["a2a"]) as server, httpx.AsyncClient(base_url=server.url) as http:
         response = await http.get(CARD)
         card = response.json()
@@ -50,7 +50,7 @@ async def test_the_card_is_open_cacheable_and_claims_only_what_works(store):
         assert (await http.get("/a2a/rest/tasks")).status_code == 401
 
 
-async def test_paths_work_with_and_without_a_trailing_slash(http):
+async def test_trailing_slash_is_optional(http):
     for end in ("", "/"):
         assert (await http.post("/a2a" + end, json=rpc("ListTasks"))).json()["result"]["tasks"] == []
         assert (await http.get("/a2a/rest/tasks" + end)).json()["tasks"] == []
@@ -71,7 +71,7 @@ async def test_the_card_gives_the_public_url(store):
         assert (await http.get(CARD)).json()["url"] == "https://pause.example/mesh/a2a"
 
 
-async def test_the_card_and_its_interfaces_work_under_a_prefix(store):
+async def test_a2a_works_under_a_path_prefix(store):
     async with serving(store, doors=["a2a"], no_auth=True) as server:
         outer = httpx.ASGITransport(Starlette(routes=[Mount("/mesh", server.app)]))
         async with httpx.AsyncClient(transport=outer, headers={"A2A-Version": "1.0"}) as http:
@@ -92,7 +92,7 @@ async def test_a_streamed_body_past_the_limit_is_refused(http, path, code):
     assert (response.status_code, response.json()["error"]["code"]) == (413, code)
 
 
-async def test_bad_json_rpc_gets_the_protocols_own_error(http, agent):
+async def test_malformed_json_rpc_gets_a2a_error(http, agent):
     cases = [
         ("{", -32700),
         (b"\xff", -32700),
@@ -124,7 +124,7 @@ async def test_bad_json_rpc_gets_the_protocols_own_error(http, agent):
 
 
 @pytest.mark.parametrize(("path", "version"), [("/a2a/rest", "1.0"), ("/a2a/rest/v1", "0.3")])
-async def test_bad_http_json_gets_the_protocols_own_error(http, path, version):
+async def test_malformed_http_json_gets_a2a_error(http, path, version):
     http.headers["A2A-Version"] = version
     bodies = ("", "{", b"\xff", "[]", "7", "{}", '{"message": 7}', '{"message": {"role": 9}}', "[" * 100_000)
     for operation in ("send", "stream"):
@@ -140,7 +140,7 @@ async def test_bad_http_json_gets_the_protocols_own_error(http, path, version):
     assert (await http.get(f"{path}/nothing")).json()["error"]["code"] == 404
 
 
-async def test_one_subscription_too_many_is_told_to_come_back(http, agent):
+async def test_subscription_over_the_limit_is_busy(http, agent):
     id = (await agent.pause("?")).id
     with agent.watch(id):
         response = await http.post(f"/a2a/rest/tasks/{id}:subscribe")
@@ -165,7 +165,7 @@ async def test_a_failing_store_tells_the_client_no_internals(http, store, monkey
     assert "private" not in over_rpc.text + over_rest.text
 
 
-def test_a_stopping_server_ends_a_subscription_cleanly_and_the_task_stays_open(home):
+def test_shutdown_ends_a_subscription_cleanly(home):
     with (
         serve_process(home, "--no-auth") as server,
         httpx.Client(base_url=server.url, headers={"A2A-Version": "1.0"}, timeout=60) as http,

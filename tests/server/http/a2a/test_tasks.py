@@ -38,7 +38,7 @@ def bot(store):
 
 @pytest.mark.parametrize("streaming", [False, True])
 @pytest.mark.parametrize(("binding", "version"), INTERFACES)
-async def test_every_interface_asks_answers_gets_and_cancels(server, key, bot, binding, version, streaming):
+async def test_task_lifecycle_on_every_interface(server, key, bot, binding, version, streaming):
     async with a2a_client(server.url, key, binding, version, streaming) as client:
         request = {"message": "How many?", "schema": {"type": "integer"}}
         task = await send(client, request, contextId="job")
@@ -71,7 +71,7 @@ async def test_a_subscriber_gets_the_end_state_when_another_process_answers(
     assert status["statusUpdate"]["status"]["state"] == "TASK_STATE_COMPLETED"
 
 
-async def test_a_quiet_subscription_is_pinged_and_its_wait_ends_with_the_connection(server, key, bot, store):
+async def test_idle_subscription_is_pinged_until_disconnect(server, key, bot, store):
     view = await bot.pause("Which region?")
     before = store.log.watching
     headers = {"Authorization": f"Bearer {key}", "A2A-Version": "1.0"}
@@ -99,7 +99,7 @@ async def test_a_message_id_makes_a_retry_safe(client, bot):
     assert [event.type for event in await bot.history(task["id"])] == ["paused", "resumed"]
 
 
-async def test_an_invalid_answer_leaves_the_task_open_and_a_late_one_changes_nothing(client, bot):
+async def test_invalid_or_late_answer_changes_nothing(client, bot):
     id = (await send(client, {"message": "Which region?", "choices": ["eu", "us"]}))["id"]
     with pytest.raises(errors.InvalidParamsError, match="must be one of"):
         await send(client, "mars", taskId=id)
@@ -113,7 +113,7 @@ async def test_an_invalid_answer_leaves_the_task_open_and_a_late_one_changes_not
     assert (await bot.get(id)).answer == "eu"
 
 
-async def test_an_expired_task_has_failed_and_takes_no_subscriber(server, key, clock):
+async def test_expired_task_is_failed(server, key, clock):
     async with a2a_client(server.url, key, streaming=True) as client:
         id = (await send(client, {"message": "Now?", "expires_in": "1m"}))["id"]
         clock.advance(minutes=2)
@@ -139,7 +139,7 @@ async def test_a_message_never_answers_an_authorization(client):
         await send(client, {"answer": {}}, taskId=task["id"])
 
 
-async def test_an_unknown_task_or_another_owners_is_not_found_and_never_created(client, agent):
+async def test_unknown_or_foreign_task_is_not_found(client, agent):
     for id in ("nosuchtask", (await agent.pause("Someone else's")).id):
         with pytest.raises(errors.TaskNotFoundError):
             await send(client, "eu", taskId=id)
@@ -174,7 +174,7 @@ async def test_a_list_is_filtered_and_paged(server, key, bot, person, clock, bin
                 await listed(**bad)
 
 
-async def test_a_list_is_in_the_order_of_the_last_change_of_status(client, bot, person, clock):
+async def test_list_is_ordered_by_status_time(client, bot, person, clock):
     async def later(change, **delay):
         clock.advance(**delay or {"minutes": 1})
         return (await change).id

@@ -37,7 +37,7 @@ def bot(store):
         (DEPLOY, "Yes"),
     ],
 )
-async def test_an_answer_is_refused_with_its_task_id_and_asks_nothing(client, bot, question, text):
+async def test_answer_without_a_task_id_is_refused(client, bot, question, text):
     view = await bot.pause("Which?", thread="job", **question)
     with pytest.raises(InvalidParamsError, match=f"{view.id}.*taskId"):
         await send(client, text, contextId="job")
