@@ -122,7 +122,7 @@ async def test_edited_arguments_replace_the_action(visit, agent):
     await page.locator("#approve").click()
     await expect(page.locator("#stands")).to_contain_text("with edited arguments")
     assert (await agent.claim(pause.id)).action["arguments"] == {"replicas": 5}
-    for text in ('"replicas": 2', '"replicas": 5', "Claimed by local"):
+    for text in ('"replicas": 2', '"replicas": 5', "Started by local"):
         await expect(page.locator(".timeline")).to_contain_text(text)
     await expect(page.get_by_label("Note for attempt 1")).to_be_visible()
 

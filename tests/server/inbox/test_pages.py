@@ -247,7 +247,7 @@ async def test_bulk_actions_never_approve(client, agent, person):
     await person.resume(late.id, {"approved": True})
     assert (await client.post("/inbox", data=form | {"do": "approve"})).status_code == 400
     said = words(await client.post("/inbox", data=form | {"do": "deny", "comment": "No"}))
-    assert re.search("2 denied. 1 left open.* 1 left alone", said)
+    assert re.search("2 denied. 1 left waiting.* 1 left unchanged", said)
     assert (await agent.get(two.id)).answer == {"approved": False, "comment": "No"}
     await client.post("/inbox", data=form | {"do": "cancel"})
     assert [(await agent.get(each.id)).status for each in (late, question)] == ["resumed", "cancelled"]
