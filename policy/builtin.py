@@ -5,7 +5,6 @@ has not allowed a force-push, and someone who allows `git push --force-with-leas
 """
 
 import os
-import pathlib
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -25,7 +24,7 @@ _WORDS_BEFORE_TARGETS = {"rm": 1, "shred": 1, "git": 3}
 
 
 def packaged_text(name: str) -> str:
-    with pathlib.Path(os.path.join(os.path.dirname(__file__), name)).open(encoding="utf-8") as file:
+    with open(os.path.join(os.path.dirname(__file__), name), encoding="utf-8") as file:
         return file.read()
 
 

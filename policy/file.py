@@ -1,7 +1,6 @@
 """The policy file, which is read again for each call."""
 
 import os
-import pathlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -23,17 +22,13 @@ class PolicyFile:
     def read(self) -> Policy | None:
         """Raises `PolicyError`. The text is compared, since two saves can share a time and a size."""
         try:
-            with pathlib.Path(self.path).open(encoding="utf-8-sig") as file:
+            with open(self.path, encoding="utf-8-sig") as file:
                 text = file.read()
         except UnicodeDecodeError as error:
             line = error.object.count(b"\n", 0, error.start) + 1
             raise PolicyError(f"{self.path}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
         except OSError as error:
-            if (
-                self._optional
-                and isinstance(error, FileNotFoundError)
-                and not pathlib.Path(self.path).is_symlink()
-            ):
+            if self._optional and isinstance(error, FileNotFoundError) and not os.path.islink(self.path):
                 return None
             raise PolicyError(f"{self.path} cannot be read: {error.strerror}.") from None
         if self._last is None or self._last[0] != text:

@@ -1,7 +1,6 @@
 """Splits a call into the parts that are judged one by one: each command, and each file."""
 
 import os
-import pathlib
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -100,9 +99,9 @@ def with_files_searched(call: Subject, globs: Iterable[str]) -> Subject:
 
 def _searched(path: str) -> tuple[str, list[str]] | None:
     """The folder, and the filter that the path itself gives if it is a glob."""
-    if pathlib.Path(path).is_dir():
+    if os.path.isdir(path):
         return path, []
-    if pathlib.Path(path).exists() or not (wild := re.search(r"[*?\[{]", path)):
+    if os.path.exists(path) or not (wild := re.search(r"[*?\[{]", path)):
         return None
     folder = os.path.dirname(path[: wild.start()])
     return folder, [path[len(folder) :].lstrip("/\\")]

@@ -1,7 +1,6 @@
 """Where a name leads, and whether a path fits a glob."""
 
 import os
-import pathlib
 import re
 import sys
 from collections.abc import Callable, Iterable
@@ -62,7 +61,7 @@ class Files:
         self._parts += sum(count + count * count // 100 for count in parts) + sum(map(len, paths)) // 100
         if self.too_many:
             return NamedFile()
-        known = known and (self._sure_where or pathlib.Path(name).is_absolute())
+        known = known and (self._sure_where or os.path.isabs(name))
         return NamedFile(tuple(map(os.path.abspath, paths)), tuple(map(os.path.realpath, paths)), known)
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import pathlib
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -52,15 +51,15 @@ class HookReceipts:
     def keep(self, receipt: HookReceipt) -> None:
         from tempfile import NamedTemporaryFile
 
-        pathlib.Path(os.path.dirname(self._folder)).mkdir(mode=0o700, exist_ok=True, parents=True)
-        pathlib.Path(self._folder).mkdir(mode=0o700, exist_ok=True, parents=True)
+        os.makedirs(os.path.dirname(self._folder), mode=0o700, exist_ok=True)
+        os.makedirs(self._folder, mode=0o700, exist_ok=True)
         with NamedTemporaryFile("w", encoding="ascii", dir=self._folder, delete=False) as file:
             json.dump(receipt._asdict(), file)
-        pathlib.Path(file.name).replace(os.path.join(self._folder, receipt.name))
+        os.replace(file.name, os.path.join(self._folder, receipt.name))
 
     def remove(self, receipt: HookReceipt) -> None:
         with suppress(FileNotFoundError):
-            pathlib.Path(os.path.join(self._folder, receipt.name)).unlink()
+            os.remove(os.path.join(self._folder, receipt.name))
 
     def _names(self) -> list[str]:
         try:
@@ -69,10 +68,7 @@ class HookReceipts:
             return []
 
     def _read(self, name: str) -> HookReceipt | None:
-        with (
-            suppress(OSError, ValueError, TypeError),
-            pathlib.Path(os.path.join(self._folder, name)).open("rb") as file,
-        ):
+        with suppress(OSError, ValueError, TypeError), open(os.path.join(self._folder, name), "rb") as file:
             fields: dict[str, Any] = json.load(file)
             return HookReceipt(**fields)
         return None

@@ -2,7 +2,6 @@
 
 import json
 import os
-import pathlib
 import sys
 import tomllib
 from collections.abc import Iterator
@@ -108,7 +107,7 @@ def _folders(event: HookEvent) -> Iterator[str]:
 
 def _read(path: str) -> Any:
     try:
-        with pathlib.Path(path).open(encoding="utf-8-sig") as file:
+        with open(path, encoding="utf-8-sig") as file:
             return (tomllib.loads if path.endswith(".toml") else json.loads)(file.read())
     except (OSError, ValueError):
         return {}
