@@ -11,7 +11,7 @@ from zlib import crc32
 from ..policy.builtin import NO_FILE
 from ..policy.file import policy_file
 from ..policy.judging import Verdict, judge
-from ..policy.parsing import from_document
+from ..policy.parsing import policy_from_document
 from ..policy.rules import Policy, PolicyError
 from ..server.home import PREFIX, absolute, home_path, read_config
 
@@ -48,7 +48,7 @@ class Policies:
         if (document := self._teams_document()) is None:
             return [local]
         if self._teams is None or self._teams[0] != document:
-            self._teams = document, from_document(document, f"the policy of {self.url}")
+            self._teams = document, policy_from_document(document, f"the policy of {self.url}")
         return [local, self._teams[1]]
 
     def _teams_document(self) -> dict[str, Any] | None:

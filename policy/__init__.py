@@ -1,4 +1,5 @@
-"""The policy: which calls pass, which wait for a person, and which are refused.
+"""The policy, which says which calls pass, which wait for a person, and which are refused.
 
-The hook imports this for every tool call, so whatever is slow to import is imported where it is needed.
+Start reading at `judging.py`. The hook imports this package for every tool call, so anything that is slow to
+import, even `pathlib`, is avoided or imported inside the function that needs it.
 """

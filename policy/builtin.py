@@ -10,40 +10,41 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 
 from .matching import Matcher
-from .parsing import from_text
-from .parts import Subject
+from .parsing import parse_policy
+from .parts import ParsedCall
 from .rules import Policy, Rule
-from .shell.line import Word, program
-from .words import arguments, like
+from .shell.line import Word, program_name
+from .words import argument_words, matches_glob
 
 SOURCE = "the built-in rules"
 NO_FILE = Policy(SOURCE)
-"""The policy of someone who has written none."""
-# `rm FILE…`, and `git push REMOTE BRANCH…`. Other programs' further words are seldom a list of targets.
+"""The policy that applies when the user has no policy file."""
+# How many words come before the list of targets, as in `rm FILE…` and `git push REMOTE BRANCH…`. Other
+# programs are left out, because their remaining words are seldom a list of targets.
 _WORDS_BEFORE_TARGETS = {"rm": 1, "shred": 1, "git": 3}
 
 
-def packaged_text(name: str) -> str:
+def read_packaged_file(name: str) -> str:
     with open(os.path.join(os.path.dirname(__file__), name), encoding="utf-8") as file:
         return file.read()
 
 
 @cache
-def every_rule() -> tuple[Rule, ...]:
-    return from_text(packaged_text("builtin.toml"), SOURCE).rules
+def all_rules() -> tuple[Rule, ...]:
+    return parse_policy(read_packaged_file("builtin.toml"), SOURCE).rules
 
 
-def in_force(policy: Policy) -> list[Rule]:
-    return [rule for rule in every_rule() if policy.builtin and rule.name not in policy.disabled]
+def enabled_rules(policy: Policy) -> list[Rule]:
+    return [rule for rule in all_rules() if policy.builtin and rule.name not in policy.disabled]
 
 
-def copies_in(policy: Policy) -> list[str]:
-    """The names of built-in rules that the policy repeats, as the file that `policy init` once wrote does."""
-    ours = {(rule.name, rule.message) for rule in every_rule()}
+def copied_rule_names(policy: Policy) -> list[str]:
+    """The built-in rules that the policy repeats. Earlier releases of `policy init` wrote such copies."""
+    ours = {(rule.name, rule.message) for rule in all_rules()}
     return [rule.name for rule in policy.rules if (rule.name, rule.message) in ours]
 
 
-def is_lifted(rule: Rule, part: int, policy: Policy, call: Subject, matcher: Matcher) -> bool:
+def is_lifted(rule: Rule, part: int, policy: Policy, call: ParsedCall, matcher: Matcher) -> bool:
     """Whether the policy's `allow` rules name every reason for which a built-in rule matches this part."""
     allows = [each for each in policy.rules if each.decision == "allow"]
     if not rule.matchers.command:
@@ -52,7 +53,7 @@ def is_lifted(rule: Rule, part: int, policy: Policy, call: Subject, matcher: Mat
     named = [
         words
         for each in allows
-        for words in _words_for(each, part, call, matcher)
+        for words in _allowed_words(each, part, call, matcher)
         if each.matchers.operands or not _has_other_targets(words, given)
     ]
     return all(
@@ -61,32 +62,32 @@ def is_lifted(rule: Rule, part: int, policy: Policy, call: Subject, matcher: Mat
 
 
 def names_tools(allow: Rule, tool: str | None = None) -> bool:
-    """Whether it names a server or a tool, and not just every tool."""
-    globs = [glob for glob in allow.matchers.tool if tool is None or like(tool, glob)]
-    return allow.matchers.read_only is False or any(map(_names_something, globs))
+    """Whether an `allow` rule names a particular server or tool, rather than matching every tool."""
+    globs = [glob for glob in allow.matchers.tool if tool is None or matches_glob(tool, glob)]
+    return allow.matchers.read_only is False or any(map(_is_specific, globs))
 
 
 def names_command(allowed: Sequence[str], asked_about: Sequence[str]) -> bool:
-    """Both are a rule's words for the same program."""
-    given = [word for word in allowed[1:] if _names_something(word)]
-    literal = arguments([Word(word) for word in given])
+    """Whether an `allow` rule's command has every word of a built-in rule's command for the same program."""
+    given = [word for word in allowed[1:] if _is_specific(word)]
+    literal = argument_words([Word(word) for word in given])
     return bool(allowed) and (
-        all(literal.has(word) or any(like(word, glob) for glob in given) for word in asked_about[1:])
-        and (len(asked_about) > 1 or _names_something(allowed[0]))
+        all(literal.has(word) or any(matches_glob(word, glob) for glob in given) for word in asked_about[1:])
+        and (len(asked_about) > 1 or _is_specific(allowed[0]))
     )
 
 
 def _has_other_targets(allowed: Sequence[str], given: Sequence[str]) -> bool:
-    """Someone who allows `rm -rf out` has named what may go, and has not allowed `rm -rf out ~`."""
+    """Whether the command has extra targets. Allowing `rm -rf out` does not allow `rm -rf out ~`."""
     named, further = (
         [word for word in words if not word.startswith("-")] for words in (allowed, given[len(allowed) :])
     )
-    before_targets = _WORDS_BEFORE_TARGETS.get(program(given[0]))
+    before_targets = _WORDS_BEFORE_TARGETS.get(program_name(given[0]))
     return before_targets is not None and len(named) > before_targets and bool(further)
 
 
-def _words_for(allow: Rule, part: int, call: Subject, matcher: Matcher) -> Iterator[Sequence[str]]:
-    """What it says of this part's command, also by way of a wrapper: `npx prisma migrate reset`."""
+def _allowed_words(allow: Rule, part: int, call: ParsedCall, matcher: Matcher) -> Iterator[Sequence[str]]:
+    """The rule's words for this part, also behind a wrapper, as in `npx prisma migrate reset`."""
     words = call.parts[part].words
     for index in matcher.parts(allow):
         outer = call.parts[index].words
@@ -94,5 +95,5 @@ def _words_for(allow: Rule, part: int, call: Subject, matcher: Matcher) -> Itera
             yield from (each[len(outer) - len(words) :] for each in matcher.commands(allow, index))
 
 
-def _names_something(glob: str) -> bool:
+def _is_specific(glob: str) -> bool:
     return bool(re.search(r"[^\s*?/-]", re.sub(r"\[.*\]", "", glob)))

@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, cast
 
 from . import builtin
-from .judging import matching
+from .judging import matching_rules
 from .matching import Matcher
-from .parts import Subject, subject
+from .parts import LOCAL_TOOLS, SHELL_TOOLS, ParsedCall, parse_call
 from .rules import Policy, Rule
-from .shell.line import program
-from .words import like
+from .shell.line import program_name
+from .words import matches_glob
 
-_FORMS = 'give a shell line, a path, \'TOOL {"name": "value"}\', or a table of tool, arguments and read_only'
-
-_SHELL = ("shell", "run")
+_EXAMPLE_FORMS = (
+    'give a shell line, a path, \'TOOL {"name": "value"}\', or a table of tool, arguments and read_only'
+)
 
 
 class FailedExample(NamedTuple):
@@ -25,41 +25,40 @@ class FailedExample(NamedTuple):
     why: str
 
 
-def failures(policy: Policy, cwd: str) -> Iterator[FailedExample]:
+def failed_examples(policy: Policy, cwd: str) -> Iterator[FailedExample]:
     for rule in policy.rules:
         for key, examples in (("matches", rule.matches), ("misses", rule.misses)):
             for example in examples:
                 shown = example if isinstance(example, str) else json.dumps(example, default=str)
                 try:
-                    call = _call(example, rule, cwd)
+                    call = _example_call(example, rule, cwd)
                 except ValueError as error:
                     yield FailedExample(rule.name, key, shown, f"{error}.")
                     continue
-                if (matched := bool(matching(policy, [rule], call, Matcher(call))[0])) != (key == "matches"):
-                    doubts = f" The line is in doubt: {'; '.join(call.doubts)}." if call.doubts else ""
+                if (matched := bool(matching_rules(policy, [rule], call, Matcher(call))[0])) != (
+                    key == "matches"
+                ):
+                    doubts = (
+                        f" The line cannot be read with certainty: {'; '.join(call.doubts)}."
+                        if call.doubts
+                        else ""
+                    )
                     why = "the rule matches it." if matched else "the rule does not match it."
                     yield FailedExample(rule.name, key, shown, why + doubts)
 
 
-def _call(example: Any, rule: Rule, cwd: str) -> Subject:
-    table = _from_text(example.strip(), rule) if isinstance(example, str) else example
-    if not isinstance(table, dict):
-        raise ValueError(_FORMS)
-    rest = dict(cast("dict[str, Any]", table))
-    tool, arguments, read_only = (
-        rest.pop("tool", None),
-        rest.pop("arguments", {}),
-        rest.pop("read_only", None),
-    )
-    if rest or not (
-        isinstance(tool, str) and isinstance(arguments, dict) and isinstance(read_only, bool | None)
-    ):
-        raise ValueError(_FORMS)
-    place: dict[str, Any] = {"cwd": cwd} if tool in ("shell", "run", "edit", "read") else {}
-    return subject(tool, place | cast("dict[str, Any]", arguments), read_only)
+def _example_call(example: Any, rule: Rule, cwd: str) -> ParsedCall:
+    table = _example_from_text(example.strip(), rule) if isinstance(example, str) else example
+    rest = dict(cast("dict[str, Any]", table)) if isinstance(table, dict) else {}
+    tool, arguments, hint = rest.pop("tool", None), rest.pop("arguments", {}), rest.pop("read_only", None)
+    if rest or not (isinstance(tool, str) and isinstance(arguments, dict) and isinstance(hint, bool | None)):
+        raise ValueError(_EXAMPLE_FORMS)
+    place: dict[str, Any] = {"cwd": cwd} if tool in LOCAL_TOOLS else {}
+    return parse_call(tool, place | cast("dict[str, Any]", arguments), hint)
 
 
-def _from_text(text: str, rule: Rule) -> dict[str, Any]:
+def _example_from_text(text: str, rule: Rule) -> dict[str, Any]:
+    """Work out from the rule's matchers whether the text is a tool call, a path or a shell line."""
     tools, commands, paths = rule.matchers.tool, rule.matchers.command, rule.matchers.path
     if not commands and (called := re.fullmatch(r"(?s)(\S+)\s+(\{.*)", text)):
         try:
@@ -81,7 +80,7 @@ class Override(NamedTuple):
 
     @classmethod
     def of(cls, allow: Rule, by: Rule) -> "Override":
-        return cls(allow.name, by.name, by.decision, any(by is each for each in builtin.every_rule()))
+        return cls(allow.name, by.name, by.decision, any(by is each for each in builtin.all_rules()))
 
     def __str__(self) -> str:
         if self.is_builtin:
@@ -92,17 +91,17 @@ class Override(NamedTuple):
         return f'Rule "{self.allow}" is overridden where rule "{self.by}" says {self.decision}.'
 
 
-def overrides(policy: Policy) -> Iterator[Override]:
-    """Judged by the rules' own words, so it finds those that are plain to see."""
+def find_overrides(policy: Policy) -> Iterator[Override]:
+    """Compare the text of the rules with each other. This finds the obvious overlaps, but not every one."""
     stricter = [rule for rule in policy.rules if rule.decision != "allow"]
     for allow in (rule for rule in policy.rules if rule.decision == "allow"):
         yield from (Override.of(allow, rule) for rule in stricter if _overlap(allow, rule))
-        for rule in builtin.in_force(policy):
-            if _overlap(allow, rule) and not _names(allow, rule):
+        for rule in builtin.enabled_rules(policy):
+            if _overlap(allow, rule) and not _lifts(allow, rule):
                 yield Override.of(allow, rule)
 
 
-def _names(allow: Rule, rule: Rule) -> bool:
+def _lifts(allow: Rule, rule: Rule) -> bool:
     if not rule.matchers.command:
         return builtin.names_tools(allow)
     return bool(allow.matchers.command) and all(
@@ -120,7 +119,7 @@ def _overlap(allow: Rule, rule: Rule) -> bool:
     ours, theirs = allow.matchers, rule.matchers
     if None not in (ours.read_only, theirs.read_only) and ours.read_only != theirs.read_only:
         return False
-    if not any(_globs_overlap(one, other) for one in _tools(allow) for other in _tools(rule)):
+    if not any(_globs_overlap(one, other) for one in _tool_globs(allow) for other in _tool_globs(rule)):
         return False
     if bool(ours.path) != bool(theirs.path) and (ours.command or theirs.command):
         return False
@@ -133,22 +132,22 @@ def _overlap(allow: Rule, rule: Rule) -> bool:
     return True
 
 
-def _tools(rule: Rule) -> tuple[str, ...]:
+def _tool_globs(rule: Rule) -> tuple[str, ...]:
     matchers = rule.matchers
     if matchers.tool:
         return matchers.tool
     if matchers.read_only is not None:
         return ("*/*",)
-    return _SHELL if matchers.command else ("edit", "read", *_SHELL) if matchers.path else ("*",)
+    return SHELL_TOOLS if matchers.command else LOCAL_TOOLS if matchers.path else ("*",)
 
 
 def _commands_overlap(allowed: tuple[str, ...], asked: tuple[str, ...]) -> bool:
-    """The same program, and one of the two has only words that the other has too."""
-    return _globs_overlap(program(allowed[0]), program(asked[0])) and (
+    """Whether both name the same program, and the words of one are all among the words of the other."""
+    return _globs_overlap(program_name(allowed[0]), program_name(asked[0])) and (
         builtin.names_command(allowed, asked)
         or all(any(_globs_overlap(word, other) for other in asked[1:]) for word in allowed[1:])
     )
 
 
 def _globs_overlap(one: str, other: str) -> bool:
-    return like(one, other) or like(other, one)
+    return matches_glob(one, other) or matches_glob(other, one)

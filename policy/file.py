@@ -4,15 +4,15 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .judging import restricting
-from .parsing import from_text
+from .judging import restricting_rules
+from .parsing import parse_policy
 from .rules import Policy, PolicyError, Rule
 
 _NOT_PUBLISHED = ("groups", "matches", "misses")
 
 
 class PolicyFile:
-    """Give one to `Continuations` as its `policy`. With `optional`, no file means no policy."""
+    """Pass one to `Continuations` as its `policy`. With `optional`, a missing file means no policy."""
 
     def __init__(self, path: str | os.PathLike[str], *, optional: bool = False) -> None:
         self.path = os.fspath(path)
@@ -20,7 +20,10 @@ class PolicyFile:
         self._last: tuple[str, Policy] | None = None
 
     def read(self) -> Policy | None:
-        """Raises `PolicyError`. The text is compared, since two saves can share a time and a size."""
+        """Return the policy as it is now, or raise `PolicyError`.
+
+        Changes are detected by comparing the text, because two saves can have the same time and size.
+        """
         try:
             with open(self.path, encoding="utf-8-sig") as file:
                 text = file.read()
@@ -32,18 +35,18 @@ class PolicyFile:
                 return None
             raise PolicyError(f"{self.path} cannot be read: {error.strerror}.") from None
         if self._last is None or self._last[0] != text:
-            self._last = text, from_text(text, self.path)
+            self._last = text, parse_policy(text, self.path)
         return self._last[1]
 
     def rules_for(self, action: Mapping[str, Any]) -> Sequence[Rule]:
-        policy = self._for_the_service()
-        return restricting(policy, action["name"], action["arguments"]) if policy else ()
+        policy = self._read_or_refuse()
+        return restricting_rules(policy, action["name"], action["arguments"]) if policy else ()
 
     def groups(self) -> Mapping[str, Sequence[str]]:
-        return policy.groups if (policy := self._for_the_service()) else {}
+        return policy.groups if (policy := self._read_or_refuse()) else {}
 
     def named(self) -> list[str]:
-        demands = [rule.demands for rule in policy.rules] if (policy := self._for_the_service()) else []
+        demands = [rule.demands for rule in policy.rules] if (policy := self._read_or_refuse()) else []
         return [
             name
             for each in demands
@@ -52,28 +55,28 @@ class PolicyFile:
         ]
 
     def published(self) -> dict[str, Any] | None:
-        if (policy := self._for_the_service()) is None:
+        if (policy := self._read_or_refuse()) is None:
             return None
-        rules = [_published(rule) for rule in policy.document.get("rule", ())]
-        return _published(policy.document) | {"rule": rules}
+        rules = [_without_private_keys(rule) for rule in policy.document.get("rule", ())]
+        return _without_private_keys(policy.document) | {"rule": rules}
 
-    def _for_the_service(self) -> Policy | None:
+    def _read_or_refuse(self) -> Policy | None:
         try:
             return self.read()
         except PolicyError as error:
             from ..core import Refusal
 
-            raise Refusal("NOT_ALLOWED", unreadable(error)) from None
+            raise Refusal("NOT_ALLOWED", unreadable_message(error)) from None
 
 
-def unreadable(error: PolicyError) -> str:
-    return f"The policy cannot be read, so this is blocked until a person mends it. {error}"
+def unreadable_message(error: PolicyError) -> str:
+    return f"The policy cannot be read, so this is blocked until a person fixes it. {error}"
 
 
-def _published(table: Mapping[str, Any]) -> dict[str, Any]:
+def _without_private_keys(table: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in table.items() if key not in _NOT_PUBLISHED}
 
 
 def policy_file(home: str | os.PathLike[str], setting: str | os.PathLike[str] | None) -> PolicyFile:
-    """Never one from the working directory, which the agent writes."""
+    """The file that the settings name. Never one from the working directory, which an agent can write."""
     return PolicyFile(setting or os.path.join(home, "policy.toml"), optional=not setting)

@@ -1,30 +1,42 @@
-"""The decision on one call, with its reasons. It changes nothing, and asks the disk only for names."""
+"""Decides whether one call is allowed, must be asked about, or is denied.
+
+A call is first split into parts (`parts.py`): each command of a shell line, and each file that it names.
+Every rule is then matched against every part (`matching.py`). Four things contribute a decision, and the
+strictest wins, whatever the order of the rules:
+
+- each of the user's rules that matches a part, and the policy's `default` if some part matches none;
+- each built-in rule that matches a part, unless an `allow` rule lifts it there (`builtin.py`);
+- `protect`, which denies an agent the means to approve its own calls (`protection.py`);
+- any doubt about what a shell line will run, which makes the decision at least "ask".
+
+Judging changes nothing. It uses the disk only to follow links and to list folders.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from . import builtin, protection
 from .matching import Matcher
-from .parts import Subject, subject
+from .parts import ParsedCall, add_searched_files, parse_call
 from .rules import DECISIONS, Decision, Policy, Rule
 
 
 class Verdict(NamedTuple):
     decision: Decision
     rules: tuple[Rule, ...] = ()
-    """Those that matched and have this decision."""
+    """The rules that matched and have this decision."""
     doubts: tuple[str, ...] = ()
     """Why a shell line cannot be read with certainty."""
     by_default: bool = False
     """Whether `default` gave this decision to some part of the call."""
     overridden: tuple[tuple[Rule, Rule], ...] = ()
-    """Each `allow` rule that matched in vain, with the stricter rule that matched the same part."""
+    """Each `allow` rule that was overridden, with the stricter rule that matched the same part."""
     searches: bool = False
-    """Whether a rule matched a file that the call would search, and does not name."""
+    """Whether a rule matched a file that the call would search without naming it."""
 
     @property
     def reasons(self) -> list[str]:
-        """A sentence for each, for a person or a model."""
+        """The reasons for the decision, as sentences for a person or a model."""
         reasons = [
             f'Rule "{rule.name}"' + (f": {rule.message}" if rule.message else ".") for rule in self.rules
         ]
@@ -48,12 +60,13 @@ def judge(
     protected: Sequence[str] = (),
     host_name: str | None = None,
 ) -> Verdict:
-    """For the hook and the guard: the strictest that any policy says of any part of the call.
+    """Return the strictest decision that any of the policies gives to any part of the call.
 
-    Each policy is judged by itself, together with the built-in rules that it leaves in force. `read_only` is
-    None unless the guard asks. `protected` are the PauseMesh home and the policy file.
+    Each policy is judged separately, together with the built-in rules that it leaves enabled. `read_only` is
+    the tool's hint, which only the guard knows. `protected` holds the paths of the PauseMesh home and the
+    policy file. `host_name` is the host's own name for the tool, if rules may match that too.
     """
-    call = _with_searches(subject(tool, arguments, read_only)._replace(host_name=host_name), policies)
+    call = _add_searched_files(parse_call(tool, arguments, read_only)._replace(host_name=host_name), policies)
     matcher = Matcher(call)
     rules: list[Rule] = []
     overridden: list[tuple[Rule, Rule]] = []
@@ -61,7 +74,7 @@ def judge(
     doubts: dict[str, None] = {}
     for policy in policies:
         trusted = call.line.strip() in policy.trusted_lines
-        matched, all_covered = matching(policy, policy.rules, call, matcher)
+        matched, all_covered = matching_rules(policy, policy.rules, call, matcher)
         stricter = [(rule, matcher.parts(rule)) for rule in matched if rule.decision != "allow"]
         stricter += _builtin_matches(policy, call, matcher)
         for rule in (*matched, *(rule for rule, _ in stricter)):
@@ -75,27 +88,27 @@ def judge(
         ]
         if policy.protect and not any(rule.name == "protect" and rule.decision == "deny" for rule in rules):
             doubted = bool(call.doubts) and not trusted
-            rules += filter(None, [protection.violation(call, matcher, protected, doubted=doubted)])
+            rules += filter(None, [protection.find_violation(call, matcher, protected, doubted=doubted)])
         if not trusted:
             doubts |= dict.fromkeys([*call.doubts, *matcher.doubts(policy.rules)])
             defaults.update(() if all_covered else [policy.default])
-    said: list[Decision] = ["ask" if doubts else "allow", *defaults, *(rule.decision for rule in rules)]
-    decision = max(said, key=DECISIONS.index)
+    decisions: list[Decision] = ["ask" if doubts else "allow", *defaults, *(rule.decision for rule in rules)]
+    decision = max(decisions, key=DECISIONS.index)
     deciding = tuple(rule for rule in rules if rule.decision == decision)
     searches = call.searches and decision != "allow"
     return Verdict(decision, deciding, tuple(doubts), decision in defaults, tuple(overridden), searches)
 
 
-def _builtin_matches(policy: Policy, call: Subject, matcher: Matcher) -> Iterator[tuple[Rule, list[int]]]:
-    """Each with the parts for which it is not lifted. `default` still applies to those."""
-    for rule in matching(policy, builtin.in_force(policy), call, matcher)[0]:
+def _builtin_matches(policy: Policy, call: ParsedCall, matcher: Matcher) -> Iterator[tuple[Rule, list[int]]]:
+    """Each built-in rule that matches, with the parts for which no `allow` rule lifts it."""
+    for rule in matching_rules(policy, builtin.enabled_rules(policy), call, matcher)[0]:
         parts = matcher.parts(rule)
         left = [part for part in parts if not builtin.is_lifted(rule, part, policy, call, matcher)]
         if left or not parts:
             yield rule, left
 
 
-def _with_searches(call: Subject, policies: Sequence[Policy]) -> Subject:
+def _add_searched_files(call: ParsedCall, policies: Sequence[Policy]) -> ParsedCall:
     if call.tool != "read":
         return call
     about_files = [
@@ -104,28 +117,24 @@ def _with_searches(call: Subject, policies: Sequence[Policy]) -> Subject:
     globs = [
         glob
         for rule in about_files
-        if Matcher(call).call_fits(rule.matchers, wide=True)
+        if Matcher(call).matches_whole_call(rule.matchers, loose=True)
         for glob in rule.matchers.path
     ]
-    if not globs:
-        return call
-    from .parts import with_files_searched
-
-    return with_files_searched(call, globs)
+    return add_searched_files(call, globs) if globs else call
 
 
-def restricting(policy: Policy, tool: str, arguments: Mapping[str, Any]) -> list[Rule]:
-    """For the service: the `ask` and `deny` rules that match."""
+def restricting_rules(policy: Policy, tool: str, arguments: Mapping[str, Any]) -> list[Rule]:
+    """The `ask` and `deny` rules that match. The service applies these to every pause that has an action."""
     if not (rules := [rule for rule in policy.rules if rule.decision != "allow"]):
         return []
-    call = subject(tool, arguments)
-    return matching(policy, rules, call, Matcher(call))[0]
+    call = parse_call(tool, arguments)
+    return matching_rules(policy, rules, call, Matcher(call))[0]
 
 
-def matching(
-    policy: Policy, rules: Iterable[Rule], call: Subject, matcher: Matcher
+def matching_rules(
+    policy: Policy, rules: Iterable[Rule], call: ParsedCall, matcher: Matcher
 ) -> tuple[list[Rule], bool]:
-    """The rules that match, and whether they leave no part to the default."""
+    """The rules that match the call, and whether together they cover every part of it."""
     doubted = call.doubts and call.line.strip() not in policy.trusted_lines
     matched: list[Rule] = []
     covered: set[int] = set()

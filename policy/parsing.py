@@ -1,4 +1,8 @@
-"""From the text of `policy.toml` to a policy. What could be misread is refused, with its line."""
+"""Parses `policy.toml`. Anything that could be misread is refused, with the number of its line.
+
+Each small function below reads one kind of value, and raises `ValueError` with advice if it is wrong. `_get`
+adds the key to the error, and the path of keys is finally turned into a line number.
+"""
 
 import re
 import shlex
@@ -13,14 +17,14 @@ from .rules import DECISIONS, Decision, Matchers, Policy, PolicyError, Rule
 
 T = TypeVar("T")
 
-_TOP = ("default", "protect", "builtin", "disable", "trusted_lines", "groups", "rule")
+_POLICY_KEYS = ("default", "protect", "builtin", "disable", "trusted_lines", "groups", "rule")
 _MATCHERS = Matchers._fields
 _DEMANDS = ("to", "approvals", "escalate", "self_approval", "via")
 _SURFACES = ("inbox", "slack", "cli", "rest", "python", "mcp-form", "mcp-app", "a2a", "ag-ui")
-_ONLY_ASK = ("expires_in", "claim_within", *_DEMANDS)
-_OF_A_RULE = ("name", "decision", *_MATCHERS, "unless", "message", *_ONLY_ASK, "matches", "misses")
-_MOST_ALTERNATIVES = 1000
-_HOST_NAMES = {
+_ASK_ONLY_KEYS = ("expires_in", "claim_within", *_DEMANDS)
+_RULE_KEYS = ("name", "decision", *_MATCHERS, "unless", "message", *_ASK_ONLY_KEYS, "matches", "misses")
+_MAX_ALTERNATIVES = 1000
+_HOST_TOOL_NAMES = {
     "shell": ("bash", "run_shell_command"),
     "edit": ("write", "multiedit", "notebookedit", "apply_patch", "write_file", "replace"),
     "read": ("read_file",),
@@ -28,38 +32,38 @@ _HOST_NAMES = {
 }
 
 
-class _Wrong(Exception):
+class _InvalidPolicy(Exception):
     def __init__(self, why: str, *keys: str | int) -> None:
         self.why, self.keys = why, keys
 
 
-def from_text(text: str, source: str) -> Policy:
+def parse_policy(text: str, source: str) -> Policy:
     try:
         document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        why, line = (
-            re.subn(r" \(at (line \d+|end of document).*", "", str(error))[0],
-            _syntax_line(error, text),
-        )
-        hint = " Use straight quotes." if re.search("[\u2018\u2019\u201c\u201d]", _line(text, line)) else ""
+        why = re.sub(r" \(at (line \d+|end of document).*", "", str(error))
+        found = re.search(r"\(at line (\d+)", str(error))
+        line = int(found[1]) if found else text.rstrip().count("\n") + 1
+        source_line = "".join(text.split("\n")[line - 1 : line])
+        hint = " Use straight quotes." if re.search("[\u2018\u2019\u201c\u201d]", source_line) else ""
         raise PolicyError(f"{source}, line {line}: this is not valid TOML ({why}).{hint}") from None
     try:
         return _policy(document, source)
-    except _Wrong as wrong:
-        raise PolicyError(f"{source}, line {_line_of(text, wrong.keys)}: {wrong.why}") from None
+    except _InvalidPolicy as invalid:
+        raise PolicyError(f"{source}, line {_line_of(text, invalid.keys)}: {invalid.why}") from None
 
 
-def from_document(document: Mapping[str, Any], source: str) -> Policy:
+def policy_from_document(document: Mapping[str, Any], source: str) -> Policy:
     try:
         return _policy(document, source)
-    except _Wrong as wrong:
+    except _InvalidPolicy as invalid:
         raise PolicyError(
-            f"{source}: {wrong.why} It may be from a newer release: upgrade PauseMesh."
+            f"{source}: {invalid.why} It may be from a newer release: upgrade PauseMesh."
         ) from None
 
 
 def _policy(document: Mapping[str, Any], source: str) -> Policy:
-    _known(document, _TOP, "a policy")
+    _check_keys(document, _POLICY_KEYS, "a policy")
     rules = _get(document, "rule", _rules, ())
     return Policy(
         source,
@@ -78,24 +82,24 @@ def _get(table: Mapping[str, Any], key: str, read: Callable[[Any], T], default: 
     try:
         return read(table[key]) if key in table else default
     except ValueError as error:
-        raise _Wrong(f"`{key}`: {error}.", key) from None
-    except _Wrong as wrong:
-        raise _Wrong(wrong.why, key, *wrong.keys) from None
+        raise _InvalidPolicy(f"`{key}`: {error}.", key) from None
+    except _InvalidPolicy as invalid:
+        raise _InvalidPolicy(invalid.why, key, *invalid.keys) from None
 
 
-def _known(table: Mapping[str, Any], keys: Collection[str], what: str) -> None:
+def _check_keys(table: Mapping[str, Any], keys: Collection[str], what: str) -> None:
     for key in table:
         if key in keys:
             continue
         from difflib import get_close_matches
 
-        if key in _TOP:
+        if key in _POLICY_KEYS:
             advice = "Move it to the top of the file, above every [table]."
         elif close := get_close_matches(key.lower().strip(), keys, 1):
             advice = f"Did you mean `{close[0]}`?"
         else:
-            advice = f"There are: {', '.join(keys)}."
-        raise _Wrong(f"`{key}` is no part of {what}. {advice}", key)
+            advice = f"Choose from: {', '.join(keys)}."
+        raise _InvalidPolicy(f"`{key}` is not part of {what}. {advice}", key)
 
 
 def _rules(given: Any) -> tuple[Rule, ...]:
@@ -106,21 +110,23 @@ def _rules(given: Any) -> tuple[Rule, ...]:
         try:
             rule = _rule(_table(each), f"rule {index + 1}")
             if rules.setdefault(rule.name, rule) is not rule:
-                raise _Wrong(f'two rules are named "{rule.name}". Rename one.', "name")
-        except _Wrong as wrong:
-            raise _Wrong(wrong.why, index, *wrong.keys) from None
+                raise _InvalidPolicy(f'two rules are named "{rule.name}". Rename one.', "name")
+        except _InvalidPolicy as invalid:
+            raise _InvalidPolicy(invalid.why, index, *invalid.keys) from None
     return tuple(rules.values())
 
 
 def _rule(table: Mapping[str, Any], unnamed: str) -> Rule:
-    _known(table, _OF_A_RULE, "a rule")
+    _check_keys(table, _RULE_KEYS, "a rule")
     if "decision" not in table:
-        raise _Wrong('this rule has no `decision`. Add decision = "ask", "allow" or "deny".')
+        raise _InvalidPolicy('this rule has no `decision`. Add decision = "ask", "allow" or "deny".')
     decision: Decision = _get(table, "decision", _decision, "ask")
-    if decision != "ask" and (idle := next((key for key in _ONLY_ASK if key in table), None)):
-        raise _Wrong(f'`{idle}` has no effect unless the decision is "ask". Change one of the two.', idle)
+    if decision != "ask" and (unused := next((key for key in _ASK_ONLY_KEYS if key in table), None)):
+        raise _InvalidPolicy(
+            f'`{unused}` has no effect unless the decision is "ask". Change one of the two.', unused
+        )
     if "escalate" in table and "to" not in table:
-        raise _Wrong("`escalate` adds people to those of `to`. Add `to`, or remove it.", "escalate")
+        raise _InvalidPolicy("`escalate` adds people to those in `to`. Add `to`, or remove it.", "escalate")
     demands = {
         "to": _get(table, "to", _people, None),
         "approvals": _get(table, "approvals", _approvals, None),
@@ -131,63 +137,67 @@ def _rule(table: Mapping[str, Any], unnamed: str) -> Rule:
     return Rule(
         _get(table, "name", _name, unnamed),
         decision,
-        _matchers(table, wide=decision != "allow"),
+        _matchers(table, loose=decision != "allow"),
         _get(table, "unless", _unless, None),
         _get(table, "message", _text, None),
         _get(table, "expires_in", _duration, None),
         _get(table, "claim_within", _duration, None),
         {key: value for key, value in demands.items() if value is not None},
-        _get(table, "matches", _several, ()),
-        _get(table, "misses", _several, ()),
-        {key: table[key] for key in (*_MATCHERS, "unless", *_ONLY_ASK) if key in table},
+        _get(table, "matches", _as_tuple, ()),
+        _get(table, "misses", _as_tuple, ()),
+        {key: table[key] for key in (*_MATCHERS, "unless", *_ASK_ONLY_KEYS) if key in table},
     )
 
 
 def _builtin_names(given: Any) -> frozenset[str]:
-    from .builtin import every_rule
+    from .builtin import all_rules
 
-    names, known = [name.lower() for name in _people(given, least=0)], [rule.name for rule in every_rule()]
+    names, known = [name.lower() for name in _people(given, least=0)], [rule.name for rule in all_rules()]
     for name in names:
         if name == "protect":
             raise ValueError("`protect` is not among the built-in rules. It has a setting of its own")
         if name not in known:
-            raise ValueError(f'no built-in rule is named "{name}". There are: {", ".join(known)}')
+            raise ValueError(f'no built-in rule is named "{name}". Choose from: {", ".join(known)}')
     return frozenset(names)
 
 
 def _unless(given: Any) -> Matchers:
-    _known(table := _table(given), _MATCHERS, "`unless`")
-    return _matchers(table, wide=False)
+    _check_keys(table := _table(given), _MATCHERS, "`unless`")
+    return _matchers(table, loose=False)
 
 
-def _matchers(table: Mapping[str, Any], *, wide: bool) -> Matchers:
+def _matchers(table: Mapping[str, Any], *, loose: bool) -> Matchers:
     if table.keys().isdisjoint(_MATCHERS):
-        raise _Wrong(f'this matches on nothing. Give {", ".join(_MATCHERS)}, or for every call tool = "*".')
-    if "operands" in table and (wide or "command" not in table):
-        raise _Wrong('`operands` narrows the `command` of an `unless`, or of an "allow" rule.', "operands")
+        raise _InvalidPolicy(
+            f'this matches on nothing. Give {", ".join(_MATCHERS)}, or for every call tool = "*".'
+        )
+    if "operands" in table and (loose or "command" not in table):
+        raise _InvalidPolicy(
+            '`operands` narrows the `command` of an `unless`, or of an "allow" rule.', "operands"
+        )
     return Matchers(
         _get(table, "tool", lambda given: tuple(map(_tool, _texts(given))), ()),
-        _get(table, "command", lambda given: tuple(map(_words, _spelled_out(given))), ()),
+        _get(table, "command", lambda given: tuple(map(_words, _expand_braces(given))), ()),
         _get(table, "path", lambda given: tuple(map(str.strip, _texts(given))), ()),
-        _get(table, "when", partial(_when, wide=wide), ()),
+        _get(table, "when", partial(_when, loose=loose), ()),
         _get(table, "read_only", _boolean, None),
-        _get(table, "operands", _spelled_out, ()),
+        _get(table, "operands", _expand_braces, ()),
     )
 
 
-def _spelled_out(given: Any) -> tuple[str, ...]:
-    """`git {push,pull}` is two."""
+def _expand_braces(given: Any) -> tuple[str, ...]:
+    """Expand `git {push,pull}` into `git push` and `git pull`."""
     done: list[str] = []
-    ahead = list(reversed(_texts(given)))
-    while ahead:
-        if found := re.search(r"\{([^{},]*,[^{}]*)\}", text := ahead.pop()):
+    remaining = list(reversed(_texts(given)))
+    while remaining:
+        if found := re.search(r"\{([^{},]*,[^{}]*)\}", text := remaining.pop()):
             before, after = text[: found.start()], text[found.end() :]
-            ahead += [before + each.strip() + after for each in reversed(found[1].split(","))]
+            remaining += [before + each.strip() + after for each in reversed(found[1].split(","))]
         else:
             done.append(_text(text).strip())
-        if len(done) > _MOST_ALTERNATIVES:
+        if len(done) > _MAX_ALTERNATIVES:
             raise ValueError(
-                f"this makes over {_MOST_ALTERNATIVES:,} alternatives. Use a glob, or several rules"
+                f"this makes over {_MAX_ALTERNATIVES:,} alternatives. Use a glob, or several rules"
             )
     return tuple(done)
 
@@ -196,8 +206,8 @@ def _tool(given: str) -> str:
     name = given.strip()
     if name.startswith("mcp__"):
         raise ValueError("name an MCP tool as SERVER/TOOL")
-    for ours, theirs in _HOST_NAMES.items():
-        # In lower case these may well be a pause's action.
+    for ours, theirs in _HOST_TOOL_NAMES.items():
+        # A lower-case name is left alone, because it may be the name of a pause's action.
         if name != name.lower() and name.lower() in (ours, *theirs):
             raise ValueError(f'on every host, {name} is called "{ours}". Write that')
     return name
@@ -215,18 +225,18 @@ def _words(given: str) -> tuple[str, ...]:
     return words
 
 
-def _when(given: Any, *, wide: bool) -> tuple[Callable[[Any], bool], ...]:
-    from .when import compiled
+def _when(given: Any, *, loose: bool) -> tuple[Callable[[Any], bool], ...]:
+    from .when import compile_when
 
-    if not (schemas := _several(given)):
+    if not (schemas := _as_tuple(given)):
         raise ValueError("the list is empty. Fill it, or remove it")
-    return tuple(compiled(_table(each), wide=wide) for each in schemas)
+    return tuple(compile_when(_table(each), loose=loose) for each in schemas)
 
 
 def _groups(given: Any) -> dict[str, tuple[str, ...]]:
     table = _table(given)
-    if misplaced := next((key for key in table if key in _TOP), None):
-        raise _Wrong(f"`{misplaced}` would be a group here. Move it above [groups].", misplaced)
+    if misplaced := next((key for key in table if key in _POLICY_KEYS), None):
+        raise _InvalidPolicy(f"`{misplaced}` would be a group here. Move it above [groups].", misplaced)
     return {name: tuple(_get(table, name, partial(_people, least=0), list[str]())) for name in table}
 
 
@@ -241,7 +251,7 @@ def _people(given: Any, least: int = 1) -> list[str]:
 
 
 def _escalate(given: Any) -> dict[str, Any]:
-    _known(table := _table(given), ("after", "to"), "`escalate`")
+    _check_keys(table := _table(given), ("after", "to"), "`escalate`")
     if len(table) < 2:
         raise ValueError('give both, as in { after = "15m", to = ["leads"] }')
     return {
@@ -287,12 +297,12 @@ def _text(given: Any) -> str:
 
 
 def _texts(given: Any, least: int = 1) -> tuple[str, ...]:
-    if len(texts := tuple(map(_text, _several(given)))) < least:
+    if len(texts := tuple(map(_text, _as_tuple(given)))) < least:
         raise ValueError("the list is empty. Fill it, or remove it")
     return texts
 
 
-def _several(given: Any) -> tuple[Any, ...]:
+def _as_tuple(given: Any) -> tuple[Any, ...]:
     return tuple(cast("list[Any]", given)) if isinstance(given, list) else (given,)
 
 
@@ -302,17 +312,8 @@ def _table(given: Any) -> dict[str, Any]:
     return cast("dict[str, Any]", given)
 
 
-def _line(text: str, number: int) -> str:
-    return "".join(text.split("\n")[number - 1 : number])
-
-
-def _syntax_line(error: Exception, text: str) -> int:
-    found = re.search(r"\(at line (\d+)", str(error))
-    return int(found[1]) if found else text.rstrip().count("\n") + 1
-
-
 def _line_of(text: str, keys: tuple[str | int, ...]) -> int:
-    """`tomllib` keeps no positions, so each key is looked for after the one that holds it."""
+    """Find the line of a nested key. `tomllib` keeps no positions, so each key is sought after its parent."""
     at = 0
     for key in keys:
         if isinstance(key, int):

@@ -1,4 +1,4 @@
-"""A policy, once it has been read."""
+"""The data types of a parsed policy."""
 
 from collections.abc import Callable, Mapping
 from datetime import timedelta
@@ -6,15 +6,15 @@ from typing import Any, Literal, NamedTuple
 
 Decision = Literal["allow", "ask", "deny"]
 DECISIONS: tuple[Decision, ...] = ("allow", "ask", "deny")
-"""The strictest is last."""
+"""In order of strictness."""
 
 
 class PolicyError(Exception):
-    """The policy cannot be read. One line that says where, why, and the way out."""
+    """The policy cannot be read. The message is one line that says where, why, and how to fix it."""
 
 
 class Matchers(NamedTuple):
-    """All that are given must match. Of each one's alternatives, one is enough."""
+    """A call must match every field that is given. Within a field, any one of the alternatives is enough."""
 
     tool: tuple[str, ...] = ()
     command: tuple[tuple[str, ...], ...] = ()
@@ -35,8 +35,8 @@ class Rule(NamedTuple):
     demands: Mapping[str, Any] = {}
     matches: tuple[Any, ...] = ()
     misses: tuple[Any, ...] = ()
-    written: Mapping[str, Any] = {}
-    """Its matchers and demands as they were written, for `policy show`."""
+    as_written: Mapping[str, Any] = {}
+    """The rule's matchers and demands as the user wrote them, for `policy show`."""
 
     @property
     def demand(self) -> Mapping[str, Any]:
@@ -45,7 +45,7 @@ class Rule(NamedTuple):
 
 class Policy(NamedTuple):
     source: str
-    """Where it is from, for a person."""
+    """Where the policy came from, in words for a person."""
     rules: tuple[Rule, ...] = ()
     default: Decision = "allow"
     protect: bool = True
@@ -55,4 +55,4 @@ class Policy(NamedTuple):
     trusted_lines: frozenset[str] = frozenset()
     groups: Mapping[str, tuple[str, ...]] = {}
     document: Mapping[str, Any] = {}
-    """As it was written."""
+    """The parsed TOML, which a team's server publishes to its hooks and guards."""

@@ -10,9 +10,9 @@ from ...core import Refusal
 from ...core.text import visible
 from ...gate.policies import Policies
 from ...policy import builtin
-from ...policy.checks import Override, failures, overrides
-from ...policy.file import unreadable
-from ...policy.protection import COMMANDS, FILES
+from ...policy.checks import Override, failed_examples, find_overrides
+from ...policy.file import unreadable_message
+from ...policy.protection import PROTECTED_COMMANDS, PROTECTED_FILES
 from ...policy.rules import DECISIONS, Policy, PolicyError, Rule
 from .. import invocation, options
 from ..ui import terminal
@@ -33,7 +33,7 @@ def init(force: bool) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     try:
         with path.open("w" if force else "x", encoding="utf-8") as file:
-            file.write(builtin.packaged_text("example.toml"))
+            file.write(builtin.read_packaged_file("example.toml"))
     except FileExistsError:
         raise invocation.CommandFailed(
             f"{path} is there already. Edit it, or replace it with --force."
@@ -53,8 +53,8 @@ def check() -> None:
         read = file.read() or builtin.NO_FILE
     except PolicyError as error:
         raise Refusal("NOT_ALLOWED", str(error)) from None
-    checked = read._replace(rules=builtin.every_rule()) if read is builtin.NO_FILE else read
-    wrong, overridden = list(failures(checked, str(Path.cwd()))), list(overrides(read))
+    checked = read._replace(rules=builtin.all_rules()) if read is builtin.NO_FILE else read
+    wrong, overridden = list(failed_examples(checked, str(Path.cwd()))), list(find_overrides(read))
     rules, examples = len(checked.rules), sum(len(rule.matches) + len(rule.misses) for rule in checked.rules)
     if invocation.wants_json():
         print_json(
@@ -69,7 +69,7 @@ def check() -> None:
             _say(f'Rule "{each.rule}", `{each.key}`: {each.example}: {each.why}')
         for each in overridden:
             _say(str(each))
-        if copies := builtin.copies_in(read):
+        if copies := builtin.copied_rule_names(read):
             _say(f"These rules are built in now, so delete your copies of them: {', '.join(copies)}.")
         outcome = f"{len(wrong)} wrong" if wrong else "none wrong"
         _say(f"Checked {read.source}: {_count(rules, 'rule')}, {_count(examples, 'example')}, {outcome}.")
@@ -86,16 +86,16 @@ def show() -> None:
     try:
         current = Policies().current()
     except PolicyError as error:
-        raise Refusal("NOT_ALLOWED", unreadable(error)) from None
+        raise Refusal("NOT_ALLOWED", unreadable_message(error)) from None
     rules = [rule for each in current for rule in each.rules]
     rules += [
-        rule for rule in builtin.every_rule() if any(rule in builtin.in_force(each) for each in current)
+        rule for rule in builtin.all_rules() if any(rule in builtin.enabled_rules(each) for each in current)
     ]
-    rules += [COMMANDS, FILES] if any(each.protect for each in current) else []
+    rules += [PROTECTED_COMMANDS, PROTECTED_FILES] if any(each.protect for each in current) else []
     default = max((each.default for each in current), key=DECISIONS.index)
     if invocation.wants_json():
         listed = [
-            {"name": rule.name, **rule.written, "decision": rule.decision, "message": rule.message}
+            {"name": rule.name, **rule.as_written, "decision": rule.decision, "message": rule.message}
             | {"sources": _sources(rule, current)}
             for rule in rules
         ]
@@ -105,7 +105,7 @@ def show() -> None:
         _say(f"{rule.name}: {rule.decision} ({', '.join(_sources(rule, current))})")
         if rule.message:
             _say(f"  {rule.message}")
-        for key, value in rule.written.items():
+        for key, value in rule.as_written.items():
             _say(f"  {key} = {json.dumps(value, ensure_ascii=False)}")
     _say(f"Anything else: {default}")
 
@@ -132,7 +132,7 @@ def explain(
         current = policies.current()
         verdict = policies.judge({"name": name, "arguments": given}, read_only=read_only)
     except PolicyError as error:
-        raise Refusal("NOT_ALLOWED", unreadable(error)) from None
+        raise Refusal("NOT_ALLOWED", unreadable_message(error)) from None
     sources = [_sources(rule, current) for rule in verdict.rules]
     overridden = list(dict.fromkeys(Override.of(*each) for each in verdict.overridden))
     if invocation.wants_json():

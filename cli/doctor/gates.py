@@ -76,7 +76,7 @@ def check_settings(
     if settings and (home != settings.home or bool(url) != bool(settings.url)):
         said = f"{who} has another home or server than this shell, so you may not see its pauses here."
         yield warning(said, f"Give {PREFIX}HOME and {PREFIX}URL the same values here and in its entry.")
-    if copies := builtin.copies_in(policy):
+    if copies := builtin.copied_rule_names(policy):
         said = f"{policy.source} repeats built-in rules, so no `allow` can lift them: {', '.join(copies)}."
         yield warning(said, "Delete those rules from it. The built-in rules apply without a copy.")
     if not url:
@@ -146,7 +146,7 @@ def _gaps(name: str, group: Data, hook: Data) -> Iterator[str]:
 def _hook_rules(who: str, policy: Policy) -> Iterator[Finding]:
     asking = [
         rule
-        for rule in (*policy.rules, *builtin.in_force(policy))
+        for rule in (*policy.rules, *builtin.enabled_rules(policy))
         if rule.decision != "allow" and rule.matchers.read_only is None
     ]
     if policy.default == "allow" and not asking:
@@ -290,13 +290,13 @@ def _server(
 
 
 def _guard_rules(who: str, name: str, policy: Policy) -> Iterator[Finding]:
-    in_force = builtin.in_force(policy)
-    if policy is not builtin.NO_FILE and any(rule.name == "guarded-tools" for rule in in_force):
+    enabled_rules = builtin.enabled_rules(policy)
+    if policy is not builtin.NO_FILE and any(rule.name == "guarded-tools" for rule in enabled_rules):
         yield ok(
             f"{who} asks before every tool that is not read-only, by a built-in rule. If such tools should "
             'pass unless a rule of yours names them, add disable = ["guarded-tools"] to the policy.'
         )
-    rules = [rule.matchers for rule in (*policy.rules, *in_force) if rule.decision != "allow"]
+    rules = [rule.matchers for rule in (*policy.rules, *enabled_rules) if rule.decision != "allow"]
     globs = [glob for each in rules if not (each.command or each.path) for glob in each.tool or ("*",)]
     if policy.default == "allow" and not any(fnmatch(name, g.rsplit("/", 1)[0]) for g in globs):
         said = f"{who} has every call let through: no rule of the policy asks about its tools."

@@ -18,7 +18,7 @@ import anyio.to_thread
 
 from ...core.masking import MASK, masked
 from ...core.text import shorten, visible
-from ...policy.file import unreadable
+from ...policy.file import unreadable_message
 from ...policy.judging import Verdict
 from ...policy.rules import PolicyError
 from ...server import cycle_collector
@@ -148,7 +148,7 @@ class Guard:
             if not self.relay.host_has_left:
                 await self._ask(call, verdict)
         except PolicyError as error:
-            await self.relay.refuse(call, f"Not run. {unreadable(error)}")
+            await self.relay.refuse(call, f"Not run. {unreadable_message(error)}")
         except SettingsError as error:
             await self.relay.refuse(call, f"Not run: a setting of PauseMesh is wrong. Tell the user. {error}")
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from ...policy.file import unreadable
+from ...policy.file import unreadable_message
 from ...policy.rules import PolicyError
 from ...server.home import KEY_VARIABLE, PREFIX, SettingsError, home_path
 from . import wire
@@ -106,7 +106,7 @@ def _reason(error: BaseException, host: str) -> str:
         case UnreadableEvent():
             return f"Not run: `pausemesh hook {host}` cannot read the host's event: {error}. {DOCTOR}"
         case PolicyError():
-            return f"Not run. {unreadable(error)} Tell the user to run `pausemesh policy check`."
+            return f"Not run. {unreadable_message(error)} Tell the user to run `pausemesh policy check`."
         case SettingsError():
             return f"Not run: a setting of PauseMesh is wrong. {error} {DOCTOR}"
         case _:

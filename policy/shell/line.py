@@ -1,42 +1,48 @@
-"""A shell line once it has been read: its commands, and their words with how each was quoted."""
+"""The data types of a parsed shell line: its commands, their words, and how each word was quoted."""
 
 import re
 from typing import NamedTuple
 
 QUOTED, ONE_VALUE, ANY_VALUES = "\x01", "\x02", "\x03"
-"""In a mask: literal text; an expansion that stays one word; one that may become several, or none."""
+"""The marks in a token's mask.
+
+They stand for quoted text, an expansion that stays one word, and an expansion that may become any number of
+words.
+"""
 
 _UNKNOWN = re.compile(r"[\x02\x03*?]|\[[^\[\]]*+\]|\[\]|\{[^{}]*\.\.|^~[-+\d]")
 _ESCAPE = r"(?s)\\(?:([0-7]{1,3})|(x[\da-fA-F]{1,2}|u[\da-fA-F]{1,4}|U[\da-fA-F]{1,8})|c([^\\])|(.))"
 _LETTERS = dict(zip("abeEfnrtv\\'\"?", "\a\b\x1b\x1b\f\n\r\t\v\\'\"?", strict=True))
 
-LONGEST = 100_000
-"""In characters. A longer line is not read, since the server reads on its event loop."""
+MAX_LINE_LENGTH = 100_000
+"""In characters. A longer line is not parsed, because the server parses on its event loop."""
 
 
 class Word(NamedTuple):
     text: str
-    """Without its quotes. A variable or a substitution stays as it was written."""
+    """The word without its quotes. A variable or a substitution stays as it was written."""
     known: bool = True
-    """False if it is known only when the line runs."""
+    """False if the word's value is known only when the line runs."""
 
 
 class Command(NamedTuple):
     words: tuple[Word, ...]
-    """The program and its arguments, without leading assignments. None at all in `> file`."""
+    """The program and its arguments, without leading assignments. Empty for a bare `> file`."""
     writes: tuple[Word, ...] = ()
-    """The files that it, or a group around it, redirects into. Not descriptors, nor /dev/null."""
+    """The files that the command, or a group around it, redirects into. Descriptors and /dev/null are left
+    out.
+    """
 
 
 class ShellLine(NamedTuple):
     commands: tuple[Command, ...]
-    """In the order of the text. A wrapper such as `sudo` is one, and what it starts is another."""
+    """In the order of the text. A wrapper such as `sudo` is one command, and what it starts is another."""
     doubts: tuple[str, ...] = ()
-    """Why there may be more, each as a clause for a person, such as "a variable names the program"."""
+    """Why the line may run other commands too, as clauses such as "a variable names the program"."""
 
 
-def program(word: str) -> str:
-    """As macOS and Windows find it: in any folder and letter case."""
+def program_name(word: str) -> str:
+    """The name without its folder, letter case or extension, since macOS and Windows find it without them."""
     name = word.replace("\\", "/").rpartition("/")[2].lower()
     return name[:-4] if name.endswith((".exe", ".cmd", ".bat")) else name
 
@@ -44,7 +50,7 @@ def program(word: str) -> str:
 class Token(NamedTuple):
     text: str
     mask: str
-    """As long as `text`: its character where that is bare, else one of the three marks."""
+    """One character for each of `text`: the same one where it is unquoted, and otherwise one of the marks."""
     written: str = ""
 
     @property
@@ -67,8 +73,8 @@ def unknown(text: str, mark: str = ANY_VALUES) -> Token:
     return Token(text, mark * len(text))
 
 
-def alternatives(token: Token) -> list[Token] | None:
-    """What the first `{a,b}` in it makes of it, if it has one."""
+def expand_braces(token: Token) -> list[Token] | None:
+    """The tokens that the first `{a,b}` in this token expands to. None if it has no such braces."""
     text, mask, written = token
     if not (found := "{" in mask and re.search(r"\{[^{},]*+,[^{}]*+\}", mask)):
         return None
@@ -82,8 +88,8 @@ def alternatives(token: Token) -> list[Token] | None:
     return [each for each in made if each.text] if len(made) <= 64 else [unknown(text)]
 
 
-def unescaped(text: str) -> str:
-    """The inside of `$'…'`."""
+def decode_ansi_c(text: str) -> str:
+    """Decode the backslash escapes in the text between the quotes of `$'…'`."""
 
     def character(found: re.Match[str]) -> str:
         octal, hexadecimal, control, other = found.groups()

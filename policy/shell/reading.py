@@ -1,21 +1,31 @@
-"""Reads a shell line, or an argument list, into its commands, and says what it cannot know."""
+"""Reads a shell line or an argument list into its commands, and records a doubt for what it cannot know."""
 
 import re
 from collections.abc import Callable, Sequence
 
-from .line import ANY_VALUES, LONGEST, ONE_VALUE, Command, ShellLine, Token, Word, literal, program
-from .syntax import ASSIGNMENT, KEYWORDS, NO_PARSE, TOO_MUCH, Findings, UnreadableLine, parse
+from .line import (
+    ANY_VALUES,
+    MAX_LINE_LENGTH,
+    ONE_VALUE,
+    Command,
+    ShellLine,
+    Token,
+    Word,
+    literal,
+    program_name,
+)
+from .syntax import ASSIGNMENT, DOES_NOT_PARSE, KEYWORDS, TOO_LONG_TO_READ, ParseState, UnreadableLine, parse
 from .wrappers import started_by
 
-_MOST_COMMANDS = 400
+_MAX_COMMANDS = 400
 
-_WINDOWS = "it may be for PowerShell or cmd, which are not read"
+_MAY_BE_WINDOWS = "it may be for PowerShell or cmd, which are not read"
 _OTHER_SHELLS = {
     *("powershell", "pwsh", "cmd", "wsl", "fish", "csh", "tcsh", "nu", "parallel", "at", "batch"),
     *("iex", "icm", "saps", "sajb", "sal", "start", "call", "forfiles", "foreach", "try", "%"),
     *("invoke-expression", "invoke-command", "invoke-item", "start-process", "start-job", "set-alias"),
 }
-# Each with what an argument has if the builtin will run text, or give a program another name.
+# Builtins that can run text or give a program another name, with a pattern for the arguments that do so.
 _REDEFINING = {
     "alias": "=",
     "hash": r"^-\w*p",
@@ -29,7 +39,7 @@ _REDEFINING = {
     "fc": r"^(?!-l)",
 }
 _DECLARING = ("declare", "typeset", "local", "export", "readonly")
-_NAMING = (*_DECLARING, "read", "unset", "printf", "test", "[", "wait")
+_TAKES_VARIABLE_NAMES = (*_DECLARING, "read", "unset", "printf", "test", "[", "wait")
 _RUN_BY_THE_SHELL = ("BASH_ENV=", "BASH_FUNC_", "BASH_CMDS", "BASH_ALIASES", "PROMPT_COMMAND", "PS0=", "PS4=")
 _SET_BY_THE_SHELL = ("_", "REPLY", "OPTARG", "MAPFILE", "BASH_REMATCH", "BASH_COMMAND", "IFS")
 _GIVES_A_NUMBER = (
@@ -40,15 +50,15 @@ _ONLY_IN_BASH = r"\[\[\s|(?<!\$)\(\(|\$['\[]|&>>? *[^\s;&|]{1,200}[ \t]+[^\s;&|]
 
 
 def read_line(text: str) -> ShellLine:
-    if len(text) > LONGEST:
-        return ShellLine((), (TOO_MUCH,))
+    if len(text) > MAX_LINE_LENGTH:
+        return ShellLine((), (TOO_LONG_TO_READ,))
     reader = _Reader(text)
     return reader.line(lambda: reader.script(text, ()))
 
 
 def read_arguments(argv: Sequence[str]) -> ShellLine:
-    if len(argv) > LONGEST or len(text := " ".join(argv)) > LONGEST:
-        return ShellLine((), (TOO_MUCH,))
+    if len(argv) > MAX_LINE_LENGTH or len(text := " ".join(argv)) > MAX_LINE_LENGTH:
+        return ShellLine((), (TOO_LONG_TO_READ,))
     reader = _Reader(text)
     return reader.line(lambda: reader.command([literal(each) for each in argv[:5001]], (), None))
 
@@ -56,10 +66,10 @@ def read_arguments(argv: Sequence[str]) -> ShellLine:
 class _Reader:
     def __init__(self, text: str) -> None:
         self._text = text
-        self._findings = Findings()
-        self._doubt = self._findings.doubt
+        self._state = ParseState()
+        self._doubt = self._state.doubt
         self._commands: list[Command] = []
-        self._room = _MOST_COMMANDS
+        self._commands_left = _MAX_COMMANDS
         self._values: list[tuple[str, str]] = []
 
     def line(self, read: Callable[[], None]) -> ShellLine:
@@ -68,49 +78,49 @@ class _Reader:
             self._check_arithmetic()
         except UnreadableLine as why:
             self._doubt(str(why))
-        return ShellLine(tuple(self._commands), tuple(self._findings.doubts))
+        return ShellLine(tuple(self._commands), tuple(self._state.doubts))
 
     def script(self, text: str, writes: tuple[Word, ...]) -> None:
         if "\0" in text:
-            self._doubt(NO_PARSE)
-        for simple in parse(text, self._findings):
+            self._doubt(DOES_NOT_PARSE)
+        for simple in parse(text, self._state):
             for token in simple.assignments:
-                self._assigned(token)
+                self._check_assignment(token)
             if any(re.search(r"[\w.]\\[\w.]", token.written) for token in simple.writes):
-                self._doubt(_WINDOWS)
+                self._doubt(_MAY_BE_WINDOWS)
             self.command(simple.words, (*writes, *(token.word for token in simple.writes)), simple.input)
 
-    def command(self, words: Sequence[Token], writes: tuple[Word, ...], given: Token | None) -> None:
-        """`given` is its standard input, where the line holds that."""
-        self._room -= max(len(writes), bool(words))
-        if self._room < 0:
-            raise UnreadableLine(TOO_MUCH)
+    def command(self, words: Sequence[Token], writes: tuple[Word, ...], stdin: Token | None) -> None:
+        """Record a command and any that it starts. `stdin` is its input, if the line contains that."""
+        self._commands_left -= max(len(writes), bool(words))
+        if self._commands_left < 0:
+            raise UnreadableLine(TOO_LONG_TO_READ)
         if words or writes:
             self._commands.append(Command(tuple(token.word for token in words), writes))
         if not words:
             return
-        # Once the steps are spent, what was parsed is still listed, but nothing more is opened.
-        if TOO_MUCH in self._findings.doubts:
+        # Once the budget of steps is spent, parsed commands are still listed, but no wrapper is opened.
+        if TOO_LONG_TO_READ in self._state.doubts:
             return
-        self._findings.spend((len(words) + len(writes)) // 2 + sum(len(each.text) for each in words) // 256)
-        name = program(words[0].text)
+        self._state.spend((len(words) + len(writes)) // 2 + sum(len(each.text) for each in words) // 256)
+        name = program_name(words[0].text)
         self._check_program(name, words)
         self._check_builtin(name, words[1:])
         for kind, started in started_by(name, words[1:]):
-            self._findings.spend()
+            self._state.spend()
             if kind == "command":
-                inner = None if name == "xargs" else given
-                self._findings.deeper(lambda words=started, inner=inner: self.command(words, writes, inner))
+                inner = None if name == "xargs" else stdin
+                self._state.nested(lambda words=started, inner=inner: self.command(words, writes, inner))
             elif kind == "doubt":
                 self._doubt(started[0].text)
             elif kind == "skipped":
-                self._skipped(started[0])
-            elif kind == "script" or given:
-                self._handed_over(name, [given] if kind == "input" and given else started, writes)
+                self._check_wrapper_word(started[0])
+            elif kind == "script" or stdin:
+                self._read_nested_script(name, [stdin] if kind == "input" and stdin else started, writes)
             else:
                 self._doubt("a shell reads its commands from a pipe or a file")
 
-    def _handed_over(self, to: str, words: Sequence[Token], writes: tuple[Word, ...]) -> None:
+    def _read_nested_script(self, to: str, words: Sequence[Token], writes: tuple[Word, ...]) -> None:
         text = " ".join(token.text for token in words)
         if to == "eval":
             self._doubt("`eval` runs text as a command")
@@ -118,11 +128,11 @@ class _Reader:
             self._doubt("a variable or a substitution gives a shell its commands")
         elif to not in ("bash", "zsh", "trap") and re.search(_ONLY_IN_BASH, text):
             self._doubt("it gives bash's syntax to a shell that may read it otherwise")
-        self._findings.deeper(lambda: self.script(text, writes))
+        self._state.nested(lambda: self.script(text, writes))
 
-    def _skipped(self, token: Token) -> None:
+    def _check_wrapper_word(self, token: Token) -> None:
         if ASSIGNMENT.match(token.text) or token.text.startswith(_RUN_BY_THE_SHELL):
-            self._assigned(token)
+            self._check_assignment(token)
         if not self._is_one_word(token):
             self._doubt("a variable or a glob gives the arguments of a wrapper")
 
@@ -138,7 +148,7 @@ class _Reader:
         elif text.startswith(("/dev/", "/proc/")):
             self._doubt("a shell reads its commands from a pipe or a file")
         elif mask in KEYWORDS or (text.startswith("-") and text != "-"):
-            self._doubt(NO_PARSE)
+            self._doubt(DOES_NOT_PARSE)
         if name in _OTHER_SHELLS:
             self._doubt(f"what `{name}` runs is not read")
         elif (
@@ -148,16 +158,19 @@ class _Reader:
             or any("\r" in token.mask for token in words)
             or (re.fullmatch(r"[a-z]+-object|where|sort|select", name) and any("{" in w.mask for w in words))
         ):
-            self._doubt(_WINDOWS)
+            self._doubt(_MAY_BE_WINDOWS)
 
     def _is_one_word(self, token: Token) -> bool:
-        """`$JAVA_HOME/bin/java` is, unless the line may give that variable a value with a space."""
+        """Whether the token expands to exactly one word.
+
+        `$JAVA_HOME/bin/java` does, unless the line itself may give that variable a value with a space in it.
+        """
         if token.known:
             return True
         if not Token("", token.mask.replace(ONE_VALUE, "x").replace(ANY_VALUES, "x")).known:
             return False
         for found in re.finditer(f"{ANY_VALUES}+", token.mask):
-            self._findings.spend(1 + len(self._text) // 256)
+            self._state.spend(1 + len(self._text) // 256)
             variable = re.fullmatch(
                 r"\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)\}", token.text[slice(*found.span())]
             )
@@ -178,32 +191,32 @@ class _Reader:
         ):
             self._doubt(f"`{name}` can make another command of a word")
         if name == "let":
-            self._findings.arithmetic += [token.text for token in arguments]
+            self._state.arithmetic += [token.text for token in arguments]
         if name in ("printf", "test", "[") and not any(token.text.startswith("-v") for token in arguments):
             return
-        for token in arguments if name in _NAMING else ():
+        for token in arguments if name in _TAKES_VARIABLE_NAMES else ():
             target = token.text.partition("=")[0]
             if name in _DECLARING and re.fullmatch(r"-\w*[in]\w*", target):
-                self._findings.arithmetic += [self._text]
+                self._state.arithmetic += [self._text]
             if name in _DECLARING and re.search(r"=\x01", token.mask) and re.search(r"=\(", token.text):
                 self._doubt(f"`{name}` runs text as a command")
             if "[" in target or (name != "printf" and re.search("[$`]", target)):
-                self._findings.arithmetic.append(target)
-            self._assigned(token)
+                self._state.arithmetic.append(target)
+            self._check_assignment(token)
 
-    def _assigned(self, token: Token) -> None:
+    def _check_assignment(self, token: Token) -> None:
         if token.text.startswith(_RUN_BY_THE_SHELL):
             self._doubt("it sets a variable that the shell runs")
         if found := ASSIGNMENT.match(token.text):
-            self._findings.arithmetic += filter(None, [found[2]])
+            self._state.arithmetic += filter(None, [found[2]])
             if not token.known:
                 self._values.append((found[1], token.text[found.end() :]))
 
     def _check_arithmetic(self) -> None:
-        """Bash evaluates a value's own text too, and runs a substitution in any subscript of it."""
-        if not (evaluated := " ".join(dict.fromkeys(self._findings.arithmetic))):
+        """In arithmetic, bash also evaluates a variable's value, and runs substitutions in subscripts."""
+        if not (evaluated := " ".join(dict.fromkeys(self._state.arithmetic))):
             return
-        self._findings.spend((len(evaluated) + sum(len(value) for _, value in self._values)) // 16)
+        self._state.spend((len(evaluated) + sum(len(value) for _, value in self._values)) // 16)
         substituted: set[str] = set()
 
         def may_be_any_text(text: str) -> bool:
@@ -213,7 +226,5 @@ class _Reader:
             )
 
         substituted.update(name for name, value in self._values if may_be_any_text(value))
-        if may_be_any_text(evaluated) or (
-            self._findings.holds_subscript and re.search("[A-Za-z_$]", evaluated)
-        ):
+        if may_be_any_text(evaluated) or (self._state.holds_subscript and re.search("[A-Za-z_$]", evaluated)):
             self._doubt("it does arithmetic on text that may hold a command")

@@ -1,19 +1,25 @@
-"""Bash's syntax, as far as it takes to find every simple command and redirect.
+"""A recursive-descent parser for as much of bash as it takes to find every simple command and redirect.
 
-`tree-sitter-bash` will not do: it reports no error while it misses commands (after an indented end of a
+It builds no tree. `_Parser` moves through the text with regular expressions, and appends each simple command
+to one flat list, however deeply it is nested in loops, groups or substitutions. Each word becomes a `Token`,
+whose mask says which characters were quoted or expanded. All work counts against a budget in `ParseState`.
+When that runs out, or the text is not valid bash, parsing stops with a doubt, and the commands found so far
+are kept.
+
+We do not use `tree-sitter-bash`. It misses commands without reporting an error (after an indented end of a
 here-document, in `${x#$(…)}`, on a line that begins with a backslash), and a long pipeline takes it minutes.
 """
 
 import re
 from collections.abc import Callable
 
-from .line import ANY_VALUES, ONE_VALUE, Token, alternatives, literal, unescaped, unknown
+from .line import ANY_VALUES, ONE_VALUE, Token, decode_ansi_c, expand_braces, literal, unknown
 
-# A step is a word, a piece of one, or 64 characters that are read again.
-_MOST_STEPS = 5000
-_DEEPEST = 40
-NO_PARSE = "it does not parse as bash"
-TOO_MUCH = "it is too long to read"
+# One step is a word, a piece of a word, or 64 characters that are parsed a second time.
+_MAX_STEPS = 5000
+_MAX_DEPTH = 40
+DOES_NOT_PARSE = "it does not parse as bash"
+TOO_LONG_TO_READ = "it is too long to read"
 
 KEYWORDS = "if then elif else fi while until do done for select case esac function coproc ! { } [[".split()  # noqa: SIM905
 _ENDS = r"(?=[ \t\n;&|()<>]|\Z)"
@@ -24,7 +30,7 @@ _REDIRECT = re.compile(r"([0-9]*+|\{\w+\})([<>]&[ \t]*-|<<<|<<-?|<>|[<>]&|>>|>\|
 _BARE = re.compile(r"[^ \t\n;&|()<>\\'\"$`]+")
 _PARAMETER = re.compile(r"\$(?:[A-Za-z_]\w*|[0-9@*#?$!-]|\{\w+\})", re.ASCII)
 _IN_QUOTES = re.compile(r'(?s)(?>(?:[^"\\$`]+|\\.)+)')
-_IN_DOCUMENT = re.compile(r"(?s)(?>(?:[^\\$`]+|\\.|\$\$|\$\{\w+\}|\$(?![({\[]))*)")
+_IN_HEREDOC = re.compile(r"(?s)(?>(?:[^\\$`]+|\\.|\$\$|\$\{\w+\}|\$(?![({\[]))*)")
 _IN_BRACKETS = re.compile(r"[^\\$`'\"()\[\]}<>]*")
 ASSIGNMENT = re.compile(r"(?s)([A-Za-z_]\w*)(\[.*\])?\+?=", re.ASCII)
 _CLOSED_BY = {"if": "fi", "while": "done", "until": "done", "{": "}", "(": ")"}
@@ -32,10 +38,10 @@ _WITHIN = {"fi": ("then", "elif", "else"), "done": ("do",)}
 
 
 class UnreadableLine(Exception):
-    """Ends the reading, with a doubt. What was found until then stands."""
+    """Stops the parsing and becomes a doubt. The commands that were found until then are kept."""
 
 
-class Simple:
+class SimpleCommand:
     def __init__(self) -> None:
         self.assignments: list[Token] = []
         self.words: list[Token] = []
@@ -44,8 +50,8 @@ class Simple:
         """A here-document or here-string that is its standard input."""
 
 
-class Findings:
-    """Shared by a line and all the text that it hands to other shells."""
+class ParseState:
+    """The doubts and the budget of one line, shared with all the text that it passes to other shells."""
 
     def __init__(self) -> None:
         self.doubts: dict[str, None] = {}
@@ -60,10 +66,10 @@ class Findings:
 
     def spend(self, steps: int = 1) -> None:
         self._steps += steps
-        if self._steps > _MOST_STEPS or self.depth > _DEEPEST:
-            raise UnreadableLine(TOO_MUCH)
+        if self._steps > _MAX_STEPS or self.depth > _MAX_DEPTH:
+            raise UnreadableLine(TOO_LONG_TO_READ)
 
-    def deeper(self, read: Callable[[], object]) -> None:
+    def nested(self, read: Callable[[], object]) -> None:
         self.depth += 1
         try:
             self.spend()
@@ -72,34 +78,34 @@ class Findings:
             self.depth -= 1
 
 
-def parse(text: str, findings: Findings) -> list[Simple]:
-    found: list[Simple] = []
+def parse(text: str, state: ParseState) -> list[SimpleCommand]:
+    found: list[SimpleCommand] = []
     try:
-        _Parser(text, findings, found).commands()
+        _Parser(text, state, found).commands()
     except UnreadableLine as why:
-        findings.doubt(str(why))
+        state.doubt(str(why))
     return found
 
 
 class _Parser:
-    def __init__(self, text: str, findings: Findings, found: list[Simple]) -> None:
-        findings.spend(len(text) // 64)
-        self._text, self._at, self._findings, self._found = text, 0, findings, found
-        self._documents: list[tuple[Simple | None, Token, bool]] = []
+    def __init__(self, text: str, state: ParseState, found: list[SimpleCommand]) -> None:
+        state.spend(len(text) // 64)
+        self._text, self._at, self._state, self._found = text, 0, state, found
+        self._heredocs: list[tuple[SimpleCommand | None, Token, bool]] = []
         self._substituting = False
 
     def commands(self, *closers: str) -> str:
-        """Up to one of `closers`, which it returns, or with none to the end."""
+        """Parse commands up to one of `closers`, and return that one. With no closers, parse to the end."""
         ended = unfinished = False
-        while self._more():
-            self._findings.spend()
+        while self._skip_blanks():
+            self._state.spend()
             if operator := self._take(_OPERATOR):
                 if operator in closers and not unfinished:
                     return operator
                 if operator == "\n":
-                    self._read_documents()
+                    self._read_heredocs()
                 elif not ended or operator in (")", ";;", ";&", ";;&"):
-                    raise UnreadableLine(NO_PARSE)
+                    raise UnreadableLine(DOES_NOT_PARSE)
                 else:
                     unfinished = operator not in (";", "&")
                 ended = False
@@ -110,31 +116,31 @@ class _Parser:
             if keyword in _WITHIN.get(closers[0] if closers else "", ()):
                 ended = False
             elif ended:
-                raise UnreadableLine(NO_PARSE)
+                raise UnreadableLine(DOES_NOT_PARSE)
             else:
                 ended, unfinished = self._command(keyword), False
-        if closers or unfinished or self._documents:
-            raise UnreadableLine(NO_PARSE)
+        if closers or unfinished or self._heredocs:
+            raise UnreadableLine(DOES_NOT_PARSE)
         return ""
 
     def _command(self, keyword: str) -> bool:
-        """False if that was only what leads up to one."""
+        """Parse one command. Return False if there was only a prefix, such as `!`, `time` or `function f`."""
         if not keyword:
             return self._simple()
         if keyword == "function":
-            self._needed_word()
+            self._require_word()
             self._take(r"[ \t]*\([ \t]*\)")
         elif keyword == "coproc":
             self._take(rf"[ \t]+\w+[ \t]+(?=\(|(?:\{{|if|while|until|for|case|\[\[){_ENDS})")
         elif keyword != "!" and not keyword.startswith("time"):
-            first, around = len(self._found), Simple()
-            self._findings.deeper(lambda: self._compound(keyword))
+            first, around = len(self._found), SimpleCommand()
+            self._state.nested(lambda: self._compound(keyword))
             self._found.append(around)
             inside = [each for each in self._found[first:] if each.words]
-            while self._more() and self._redirect(around):
+            while self._skip_blanks() and self._redirect(around):
                 pass
             for each in inside if around.writes else ():
-                self._findings.spend(len(around.writes))
+                self._state.spend(len(around.writes))
                 each.writes += around.writes
             if inside:
                 around.writes = []
@@ -155,48 +161,50 @@ class _Parser:
         elif keyword == "[[":
             self._condition()
         else:
-            raise UnreadableLine(NO_PARSE)
+            raise UnreadableLine(DOES_NOT_PARSE)
 
     def _loop(self) -> None:
         if self._take(r"[ \t]*\(\("):
-            self._need(self._arithmetic())
+            self._require(self._arithmetic())
         else:
-            name, loop = self._needed_word().text + "=", Simple()
-            self._need(ASSIGNMENT.fullmatch(name))
+            name, loop = self._require_word().text + "=", SimpleCommand()
+            self._require(ASSIGNMENT.fullmatch(name))
             self._found.append(loop)
-            if self._next(f"in{_ENDS}"):
-                while self._more() and (value := self._word()):
+            if self._take_after_newlines(f"in{_ENDS}"):
+                while self._skip_blanks() and (value := self._word()):
                     loop.assignments.append(Token(name + value.text, name + value.mask))
-        self._next(";")
-        self.commands("done" if self._need(self._next(rf"(?:do|\{{){_ENDS}")) == "do" else "}")
+        self._take_after_newlines(";")
+        self.commands(
+            "done" if self._require(self._take_after_newlines(rf"(?:do|\{{){_ENDS}")) == "do" else "}"
+        )
 
     def _case(self) -> None:
-        self._needed_word()
-        self._need(self._next(f"in{_ENDS}"))
-        while not self._next(f"esac{_ENDS}"):
+        self._require_word()
+        self._require(self._take_after_newlines(f"in{_ENDS}"))
+        while not self._take_after_newlines(f"esac{_ENDS}"):
             self._take(r"\(")
-            self._needed_word()
-            while self._need(self._next("[|)]")) == "|":
-                self._needed_word()
+            self._require_word()
+            while self._require(self._take_after_newlines("[|)]")) == "|":
+                self._require_word()
             if self.commands(";;", ";&", ";;&", "esac") == "esac":
                 return
 
     def _condition(self) -> None:
         words = [""]
-        while not self._next(rf"\]\]{_ENDS}"):
+        while not self._take_after_newlines(rf"\]\]{_ENDS}"):
             if word := self._word():
                 words.append(word.text)
             else:
                 # In a regular expression `#` begins no comment.
-                self._need(self._take(r"[()<>|&](?![ \t]*#)"))
+                self._require(self._take(r"[()<>|&](?![ \t]*#)"))
         for index, text in enumerate(words):
             if text in ("-eq", "-ne", "-lt", "-le", "-gt", "-ge", "-v"):
-                self._findings.arithmetic += words[index - 1 : index + 2 : 2]
+                self._state.arithmetic += words[index - 1 : index + 2 : 2]
 
     def _simple(self) -> bool:
-        self._found.append(command := Simple())
+        self._found.append(command := SimpleCommand())
         start = self._at
-        while self._more():
+        while self._skip_blanks():
             if self._redirect(command):
                 continue
             if not (token := self._word()):
@@ -204,73 +212,71 @@ class _Parser:
             if not command.words and ASSIGNMENT.match(token.mask):
                 command.assignments.append(token)
             else:
-                command.words += self._expanded(token, is_program=not command.words)
-        self._need(self._at > start)
+                command.words += self._brace_expansions(token, is_program=not command.words)
+        self._require(self._at > start)
         if len(command.words) == 1 and self._take(r"\([ \t]*\)"):
             command.words = []
             return False
         return True
 
-    def _expanded(self, token: Token, *, is_program: bool = False) -> list[Token]:
+    def _brace_expansions(self, token: Token, *, is_program: bool = False) -> list[Token]:
         done: list[Token] = []
-        ahead = [token]
-        while ahead:
-            if (several := alternatives(each := ahead.pop())) is None:
+        remaining = [token]
+        while remaining:
+            if (several := expand_braces(each := remaining.pop())) is None:
                 done.append(each)
                 continue
             if is_program:
-                self._findings.doubt("braces name a program")
-            self._findings.spend(len(several) * (1 + len(each.text) // 64))
-            ahead += reversed(several)
+                self._state.doubt("braces name a program")
+            self._state.spend(len(several) * (1 + len(each.text) // 64))
+            remaining += reversed(several)
         return done
 
-    def _redirect(self, command: Simple) -> bool:
+    def _redirect(self, command: SimpleCommand) -> bool:
         if not (found := _REDIRECT.match(self._text, self._at)):
             return False
         self._at, operator = found.end(), found[2] or found[0]
-        self._findings.spend()
+        self._state.spend()
         if is_input := operator[0] == "<" and not found[1].strip("0"):
             command.input = None
-            self._findings.spend(len(self._documents))
-            self._documents = [
-                (None if to is command else to, end, tabs) for to, end, tabs in self._documents
-            ]
+            self._state.spend(len(self._heredocs))
+            self._heredocs = [(None if to is command else to, end, tabs) for to, end, tabs in self._heredocs]
         if "&" in operator and operator.endswith("-"):
             return True
-        target = self._needed_word()
+        target = self._require_word()
         if operator in ("<<", "<<-"):
-            self._findings.spend(20)
-            self._documents.append((command if is_input else None, target, operator == "<<-"))
+            self._state.spend(20)
+            self._heredocs.append((command if is_input else None, target, operator == "<<-"))
         elif operator == "<<<":
             if is_input:
                 command.input = target if {ONE_VALUE, ANY_VALUES} & set(target.mask) else literal(target.text)
         elif ">" in operator and not (operator == ">&" and re.fullmatch("[0-9]+-?|-", target.text)):
             no_file = r"/dev/(null|stdout|stderr|tty|fd/[0-9]+)"
             if not (re.fullmatch(no_file, target.text) or target.written.startswith(">(")):
-                command.writes += self._expanded(target)
+                command.writes += self._brace_expansions(target)
             if operator == ">&" and re.search("[$`]", target.text) and target.known:
-                self._findings.doubt("bash expands the name after `>&` twice")
+                self._state.doubt("bash expands the name after `>&` twice")
         return True
 
-    def _read_documents(self) -> None:
-        documents, self._documents = self._documents, []
-        for command, delimiter, strips_tabs in documents:
-            self._need(re.fullmatch(r"[^\n$`]{0,100}", delimiter.text))
+    def _read_heredocs(self) -> None:
+        heredocs, self._heredocs = self._heredocs, []
+        for command, delimiter, strips_tabs in heredocs:
+            self._require(re.fullmatch(r"[^\n$`]{0,100}", delimiter.text))
             tabs, closing = r"\t*" * strips_tabs, r"|.*\)" * self._substituting
             last_line = re.compile(rf"(?m)^{tabs}{re.escape(delimiter.text)}(?=${closing})")
             if not (end := last_line.search(self._text, self._at)):
                 raise UnreadableLine("a here-document does not end")
             body, self._at = self._text[self._at : end.start()], end.end()
-            self._need(self._take("\n") or self._text[self._at : self._at + 1] in ("", ")"))
+            self._require(self._take("\n") or self._text[self._at : self._at + 1] in ("", ")"))
             expands = not re.search(r"['\"]|\\(?!\n)", delimiter.written)
             if expands and "\\\n" in body:
                 body = "".join(filter(None, re.split(r"(\\\\)|\\\n", body)))
-                self._need(body.endswith("\n") and not last_line.search(body, 0, len(body) - 1))
+                self._require(body.endswith("\n") and not last_line.search(body, 0, len(body) - 1))
             if strips_tabs:
                 body = re.sub(r"(?m)^\t+", "", body)
             token = literal(body)
             if expands:
-                self._inner(body)._document()
+                self._subparser(body)._heredoc_body()
                 token = literal(_without_backslashes(body, r"$`\\"))
                 if re.search(r"`|\$[\w({\[@*#?$!-]", re.sub(r"(?s)\\.", "", body)):
                     token = unknown(token.text)
@@ -278,9 +284,9 @@ class _Parser:
             if command:
                 command.input = token
 
-    def _document(self) -> None:
-        while self._take(_IN_DOCUMENT) or self._at < len(self._text):
-            self._findings.spend()
+    def _heredoc_body(self) -> None:
+        while self._take(_IN_HEREDOC) or self._at < len(self._text):
+            self._state.spend()
             if not self._expansion(quoted=True):
                 self._at += 1
 
@@ -288,7 +294,7 @@ class _Parser:
         start, text = self._at, self._text
         pieces: list[Token] = []
         while True:
-            self._findings.spend()
+            self._state.spend()
             if bare := self._take(_BARE):
                 pieces.append(Token(bare, bare))
             first, second = text[self._at : self._at + 1], text[self._at + 1 : self._at + 2]
@@ -298,9 +304,9 @@ class _Parser:
                 self._at = min(self._at + 2, len(text))
                 pieces.append(literal((second or first).strip("\n")))
             elif first == "'":
-                pieces.append(literal(self._need(self._take("'[^']*'"))[1:-1]))
+                pieces.append(literal(self._require(self._take("'[^']*'"))[1:-1]))
             elif first + second == "$'":
-                pieces.append(literal(self._escaped()))
+                pieces.append(literal(self._ansi_c_string()))
             elif first == '"' or first + second == '$"':
                 self._at += 1 + (first == "$")
                 pieces += self._double_quoted()
@@ -311,7 +317,7 @@ class _Parser:
                 pieces.append(literal("$"))
             elif first == "(" and ASSIGNMENT.fullmatch("".join(piece.mask for piece in pieces)):
                 opened = self._at
-                self._findings.deeper(self._array)
+                self._state.nested(self._array)
                 pieces.append(unknown(text[opened : self._at]))
             else:
                 break
@@ -326,69 +332,69 @@ class _Parser:
             )
         return token
 
-    def _escaped(self) -> str:
-        inside = self._need(self._take(r"(?s)\$'(?>(?:[^'\\]+|\\.)*)'"))[2:-1]
-        self._findings.spend(inside.count("\\") // 4)
-        return unescaped(inside)
+    def _ansi_c_string(self) -> str:
+        inside = self._require(self._take(r"(?s)\$'(?>(?:[^'\\]+|\\.)*)'"))[2:-1]
+        self._state.spend(inside.count("\\") // 4)
+        return decode_ansi_c(inside)
 
     def _array(self) -> None:
         self._at += 1
-        while not self._next(r"\)"):
-            if subscript := re.match(r"(?s)\[(.*)\]\+?=", self._needed_word().text):
-                self._findings.arithmetic.append(subscript[1])
+        while not self._take_after_newlines(r"\)"):
+            if subscript := re.match(r"(?s)\[(.*)\]\+?=", self._require_word().text):
+                self._state.arithmetic.append(subscript[1])
 
     def _double_quoted(self) -> list[Token]:
         pieces: list[Token] = []
         while not self._text.startswith('"', self._at):
-            self._findings.spend()
+            self._state.spend()
             if plain := self._take(_IN_QUOTES):
                 pieces.append(literal(_without_backslashes(plain, r'$`"\\')))
             elif expansion := self._expansion(quoted=True, within='"'):
                 pieces.append(unknown(expansion, ANY_VALUES if "@" in expansion else ONE_VALUE))
             else:
-                pieces.append(literal(self._need(self._take(r"\$"))))
+                pieces.append(literal(self._require(self._take(r"\$"))))
         self._at += 1
         return pieces
 
     def _expansion(self, *, quoted: bool, within: str = "") -> str:
-        """The variable or substitution that begins here, as it is written, if one does."""
+        """Parse the variable or substitution that begins here and return its text, or "" if there is none."""
         start = self._at
         if not self._take(_PARAMETER):
-            self._need(not self._text.startswith("$\\\n", start))
+            self._require(not self._text.startswith("$\\\n", start))
             opener = self._take(r"\$[({\[]|`" if quoted else r"\$[({\[]|`|[<>]\(")
             if opener:
-                self._findings.deeper(lambda: self._opened(opener, within))
+                self._state.nested(lambda: self._expansion_body(opener, within))
         return self._text[start : self._at]
 
-    def _opened(self, opener: str, within: str) -> None:
+    def _expansion_body(self, opener: str, within: str) -> None:
         start = self._at
         if opener == "`":
-            inside = self._need(self._take(r"(?s)(?>(?:[^`\\]+|\\.)*)`"))[:-1]
-            self._inner(_without_backslashes(inside, rf"$`\\{within}")).commands()
+            inside = self._require(self._take(r"(?s)(?>(?:[^`\\]+|\\.)*)`"))[:-1]
+            self._subparser(_without_backslashes(inside, rf"$`\\{within}")).commands()
         elif opener == "$[":
-            self._findings.arithmetic.append(self._up_to("]", "["))
+            self._state.arithmetic.append(self._up_to("]", "["))
         elif opener == "${":
             inside = self._up_to("}")
             if inside.endswith("@P") or not re.match(r"[\w@*#?$!-]", inside):
-                self._findings.doubt("an expansion runs text as a command")
+                self._state.doubt("an expansion runs text as a command")
             if evaluated := re.match(r"(?s)(?=!)(.*)|#?[\w@*]+((?:\[|:[^-=?+]).*)", inside):
-                self._findings.arithmetic.append(evaluated[1] or re.sub(r"^\[[@*]\]", "", evaluated[2]))
+                self._state.arithmetic.append(evaluated[1] or re.sub(r"^\[[@*]\]", "", evaluated[2]))
             if re.match(r"\w+:?=.*(\$\(|`)", inside):
-                self._found.append(assigning := Simple())
+                self._found.append(assigning := SimpleCommand())
                 assigning.assignments.append(Token(*[inside.replace(":=", "=", 1)] * 2))
         elif not (opener == "$(" and self._take(r"\(") and self._arithmetic()):
-            outer = self._documents, self._substituting
-            self._at, self._documents, self._substituting = start, [], True
+            outer = self._heredocs, self._substituting
+            self._at, self._heredocs, self._substituting = start, [], True
             self.commands(")")
-            self._need(not self._documents)
-            self._documents, self._substituting = outer
+            self._require(not self._heredocs)
+            self._heredocs, self._substituting = outer
 
     def _arithmetic(self) -> bool:
-        """After `((`. False, with nothing read, if those are two parentheses."""
+        """Parse arithmetic after `((`. If those were two subshells' parentheses, go back and return False."""
         start, before = self._at, len(self._found)
         inside = self._up_to(")", "(")
         if self._take(r"\)"):
-            self._findings.arithmetic.append(inside)
+            self._state.arithmetic.append(inside)
             return True
         self._at = start
         del self._found[before:]
@@ -397,7 +403,7 @@ class _Parser:
     def _up_to(self, closer: str, opener: str = "") -> str:
         start, depth = self._at, 1
         while depth:
-            self._findings.spend()
+            self._state.spend()
             self._take(_IN_BRACKETS)
             if self._take('"'):
                 begun = self._at
@@ -405,22 +411,22 @@ class _Parser:
                 self._note_subscript(self._text[begun : self._at].replace("\\", ""))
             elif quoted := self._take("'[^']*'"):
                 # Whether these quotes count depends on the operator, the quotes around it and the shell.
-                self._need(closer not in quoted and '"' not in quoted)
-                self._inner(quoted)._document()
+                self._require(closer not in quoted and '"' not in quoted)
+                self._subparser(quoted)._heredoc_body()
             elif self._text.startswith("$'", self._at):
-                self._inner(self._escaped())._document()
+                self._subparser(self._ansi_c_string())._heredoc_body()
             elif not self._expansion(quoted=closer != "}"):
-                character = self._need(self._take(r"(?s)\\.|[^']"))
+                character = self._require(self._take(r"(?s)\\.|[^']"))
                 depth += (character == opener) - (character == closer)
-                self._findings.holds_subscript |= character in ("\\$", "\\`")
+                self._state.holds_subscript |= character in ("\\$", "\\`")
         return self._text[start : self._at - 1]
 
     def _note_subscript(self, text: str) -> None:
         if re.search(r"\[(?<=\w\[)[^\[\]]*?(\$\(|`)", text):
-            self._findings.holds_subscript = True
+            self._state.holds_subscript = True
 
-    def _inner(self, text: str) -> "_Parser":
-        return _Parser(text, self._findings, self._found)
+    def _subparser(self, text: str) -> "_Parser":
+        return _Parser(text, self._state, self._found)
 
     def _take(self, pattern: str | re.Pattern[str]) -> str:
         compiled = re.compile(pattern) if isinstance(pattern, str) else pattern
@@ -429,27 +435,28 @@ class _Parser:
         self._at = found.end()
         return found[0]
 
-    def _more(self) -> bool:
+    def _skip_blanks(self) -> bool:
+        """Skip spaces and a comment, and return whether any text is left."""
         self._take(_BLANK)
         return self._at < len(self._text)
 
-    def _next(self, pattern: str) -> str:
-        """Takes it if it comes next, also on a later line."""
-        self._findings.spend()
-        while self._more() and self._take("\n"):
-            self._findings.spend()
-            self._read_documents()
+    def _take_after_newlines(self, pattern: str) -> str:
+        """Consume the pattern if it comes next, on this line or a later one."""
+        self._state.spend()
+        while self._skip_blanks() and self._take("\n"):
+            self._state.spend()
+            self._read_heredocs()
         return self._take(pattern)
 
-    def _needed_word(self) -> Token:
-        self._more()
+    def _require_word(self) -> Token:
+        self._skip_blanks()
         if (token := self._word()) is None:
-            raise UnreadableLine(NO_PARSE)
+            raise UnreadableLine(DOES_NOT_PARSE)
         return token
 
-    def _need(self, found: object) -> str:
+    def _require(self, found: object) -> str:
         if not found:
-            raise UnreadableLine(NO_PARSE)
+            raise UnreadableLine(DOES_NOT_PARSE)
         return found if isinstance(found, str) else ""
 
 

@@ -1,4 +1,4 @@
-"""Programs that start another, and where among their arguments that one is."""
+"""Programs that start another program, and how to find that program among their arguments."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,24 +9,33 @@ from .line import ONE_VALUE, Token, literal, unknown
 
 class Started(NamedTuple):
     kind: Literal["command", "script", "input", "skipped", "doubt"]
-    """Words to run; text for a shell; a shell that reads standard input; its own words; a reason."""
+    """What `words` holds.
+
+    - command: a program and its arguments.
+    - script: text that a shell will parse.
+    - input: nothing. A shell reads its commands from standard input.
+    - skipped: one of the wrapper's own options or operands.
+    - doubt: the reason why the wrapper cannot be read with certainty.
+    """
     words: Sequence[Token] = ()
 
 
 class _Wrapper(NamedTuple):
-    valued: str = ""
+    with_value: str = ""
     """Options that take a value. `-ab` stands for `-a` and `-b`, here and below."""
     operands: int = 0
     """How many words come between the options and the command."""
     then: Literal["command", "package", "joined", "script", "file", "nothing"] = "command"
-    """What the rest is. A `script` is one word, and a `file` is what a shell is given."""
+    """How the remaining words are run. A `script` is one word of shell text, and a `file` is a shell's
+    script.
+    """
     script: str = ""
     """Options whose value is text for a shell."""
-    idle: str = ""
+    starts_nothing: str = ""
     """Options with which it starts nothing."""
     shell: str = ""
     """Options with which it starts a shell if it is given no command. `*` if it always does."""
-    enters: str = ""
+    chdir: str = ""
     """Options whose value is the directory to start in."""
 
 
@@ -40,18 +49,18 @@ _DOCKER = "-euwfpH --env --env-file --user --workdir --file --project-name --pro
 _SHELL = _Wrapper("-oO --rcfile --init-file", then="file")
 _GROUPS = {
     "bash sh zsh dash ash ksh mksh rbash": _SHELL,
-    "command": _Wrapper(idle="-vV"),
+    "command": _Wrapper(starts_nothing="-vV"),
     "builtin nohup setsid busybox noglob nocorrect chronic unbuffer winpty": _Wrapper(),
     "source .": _Wrapper("-p"),
     "exec": _Wrapper("-a"),
     "eval": _Wrapper(then="joined"),
-    "trap": _Wrapper(then="script", idle="-lp"),
-    "env cross-env": _Wrapper("-uaP --unset --argv0", script="-S --split-string", enters="-C --chdir"),
+    "trap": _Wrapper(then="script", starts_nothing="-lp"),
+    "env cross-env": _Wrapper("-uaP --unset --argv0", script="-S --split-string", chdir="-C --chdir"),
     "sudo": _Wrapper(
         "-ughpCRrtTU --user --group --host --prompt --close-from --chroot --role --type --command-timeout",
-        idle="-lve --list --validate --edit",
+        starts_nothing="-lve --list --validate --edit",
         shell="-is --login --shell",
-        enters="-D --chdir",
+        chdir="-D --chdir",
     ),
     "doas pkexec": _Wrapper("-uCa --user", shell="-s"),
     "su runuser": _Wrapper(
@@ -72,14 +81,14 @@ _GROUPS = {
         "-adEIJLnPsRS --arg-file --delimiter --max-args --max-procs --max-chars --process-slot-var"
     ),
     "watch": _Wrapper("-nq --interval --equexit", then="joined"),
-    "ssh": _Wrapper("-BbcDEeFIiJLlmoPpRSw", 1, "joined", idle="-NVGQOW", shell="*"),
+    "ssh": _Wrapper("-BbcDEeFIiJLlmoPpRSw", 1, "joined", starts_nothing="-NVGQOW", shell="*"),
     "sshpass": _Wrapper("-pfdP"),
-    "python py pypy": _Wrapper("-WXm --check-hash-based-pycs", then="nothing", idle="-c"),
-    "uvx uv:run uv:tool:run pipx:run": _Wrapper(_UV, then="package", enters="--directory"),
+    "python py pypy": _Wrapper("-WXm --check-hash-based-pycs", then="nothing", starts_nothing="-c"),
+    "uvx uv:run uv:tool:run pipx:run": _Wrapper(_UV, then="package", chdir="--directory"),
     "npx bunx pnpx npm:exec npm:x bun:x": _Wrapper(_NODE, then="package", script="-c --call"),
     "pnpm:exec pnpm:dlx yarn:exec yarn:dlx": _Wrapper(_NODE, then="package", script="-c --shell-mode"),
     "poetry:run pipenv:run pdm:run hatch:run pixi:run bundle:exec": _Wrapper("-CPe --directory --project"),
-    "conda:run mamba:run micromamba:run": _Wrapper("-np --name --prefix", enters="--cwd"),
+    "conda:run mamba:run micromamba:run": _Wrapper("-np --name --prefix", chdir="--cwd"),
     "direnv:exec": _Wrapper(operands=1),
     "docker:exec podman:exec docker:compose:exec docker-compose:exec": _Wrapper(_DOCKER, 1),
     "kubectl:exec": _Wrapper("-cn --container --namespace --context --kubeconfig", 1),
@@ -88,39 +97,45 @@ _GROUPS = {
 }
 _WRAPPERS = {name: wrapper for names, wrapper in _GROUPS.items() for name in names.split()}
 _WITH_SUBCOMMANDS = {name.partition(":")[0]: wrapper for name, wrapper in _WRAPPERS.items() if ":" in name}
-_LEADING_TO_ONE = {name.rpartition(":")[0] for name in _WRAPPERS if ":" in name}
+_SUBCOMMAND_PREFIXES = {name.rpartition(":")[0] for name in _WRAPPERS if ":" in name}
 _FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 
 
 def started_by(name: str, arguments: Sequence[Token]) -> Iterator[Started]:
     if name == "find":
-        yield from _found(arguments)
+        yield from _find_actions(arguments)
         return
     if name.startswith(("python", "pypy")):
         name = name.rstrip("0123456789.")
     rest, options = list(reversed(arguments)), dict[str, Token]()
     if before := _WITH_SUBCOMMANDS.get(name):
-        while rest and name not in _WRAPPERS and (":" not in name or name in _LEADING_TO_ONE):
-            yield from _options(before, rest, options)
+        while rest and name not in _WRAPPERS and (":" not in name or name in _SUBCOMMAND_PREFIXES):
+            yield from _take_options(before, rest, options)
             name += ":" + (rest.pop().text if rest else "")
     if not (wrapper := _WRAPPERS.get(name)):
         return
-    yield from _options(wrapper, rest, options)
+    yield from _take_options(wrapper, rest, options)
     for _ in range(wrapper.operands if rest and not (name == "runuser" and "-u" in options) else 0):
         yield Started("skipped", [operand := rest.pop()])
-        yield from _options(wrapper, rest, options)
+        yield from _take_options(wrapper, rest, options)
         if name == "ssh" and operand.text.startswith("git@"):
             return
-    if any(_is(option, f"{wrapper.idle} --help --version", exactly=True) for option in options):
+    if any(
+        _is_among(option, f"{wrapper.starts_nothing} --help --version", exactly=True) for option in options
+    ):
         return
-    assigns = name in ("env", "cross-env", "sudo") and not any(_is(each, wrapper.script) for each in options)
+    assigns = name in ("env", "cross-env", "sudo") and not any(
+        _is_among(each, wrapper.script) for each in options
+    )
     while assigns and rest and "=" in rest[-1].text.partition("$")[0]:
         yield Started("skipped", [rest.pop()])
-    yield from _rest(name, wrapper, options, rest[::-1])
+    yield from _started_by_rest(name, wrapper, options, rest[::-1])
 
 
-def _rest(name: str, wrapper: _Wrapper, options: dict[str, Token], words: list[Token]) -> Iterator[Started]:
-    scripts = [value for option, value in options.items() if _is(option, wrapper.script)]
+def _started_by_rest(
+    name: str, wrapper: _Wrapper, options: dict[str, Token], words: list[Token]
+) -> Iterator[Started]:
+    scripts = [value for option, value in options.items() if _is_among(option, wrapper.script)]
     if scripts and name == "env":
         if re.search(r"[\\$#<>;&|()`\n\r\v\f]", scripts[0].text):
             yield Started("doubt", [literal("`env -S` splits its text by rules of its own")])
@@ -135,11 +150,11 @@ def _rest(name: str, wrapper: _Wrapper, options: dict[str, Token], words: list[T
         else:
             yield Started("command", words) if words and "-s" not in options else Started("input")
     elif not words:
-        if wrapper.shell == "*" or any(_is(option, wrapper.shell) for option in options):
+        if wrapper.shell == "*" or any(_is_among(option, wrapper.shell) for option in options):
             yield Started("input")
     elif name == "xargs":
-        marks = [v.text or "{}" for o, v in options.items() if _is(o, "-IJi --replace")]
-        yield Started("command", [*(_filled(word, marks) for word in words), unknown("…")])
+        marks = [v.text or "{}" for o, v in options.items() if _is_among(o, "-IJi --replace")]
+        yield Started("command", [*(_mark_placeholder(word, marks) for word in words), unknown("…")])
     elif wrapper.then == "package":
         package = re.fullmatch(r"(?:@[\w.-]+/)?([\w.-]+)(?:[@=<>~\[].*)", words[0].text)
         yield Started("command", [literal(package[1]) if package else words[0], *words[1:]])
@@ -149,9 +164,9 @@ def _rest(name: str, wrapper: _Wrapper, options: dict[str, Token], words: list[T
         yield Started("script", words if wrapper.then == "joined" else words[:1])
 
 
-def _options(wrapper: _Wrapper, rest: list[Token], options: dict[str, Token]) -> Iterator[Started]:
-    """Takes them off `rest`, whose next word is its last."""
-    valued = f"{wrapper.valued} {wrapper.script} {wrapper.enters}"
+def _take_options(wrapper: _Wrapper, rest: list[Token], options: dict[str, Token]) -> Iterator[Started]:
+    """Move the leading options from `rest` to `options`. `rest` is reversed, so its next word is the last."""
+    with_value = f"{wrapper.with_value} {wrapper.script} {wrapper.chdir}"
     while rest and rest[-1].text.startswith(("-", "+") if wrapper is _SHELL else "-"):
         if wrapper.then == "nothing" and (options.keys() & {"-m", "-c"} or rest[-1].text == "-"):
             return
@@ -162,39 +177,40 @@ def _options(wrapper: _Wrapper, rest: list[Token], options: dict[str, Token]) ->
         taken: list[tuple[str, Token | None]] = []
         if text.startswith("--"):
             option, equals, _ = text.partition("=")
-            needs_value = not equals and _is(option, valued)
+            needs_value = not equals and _is_among(option, with_value)
             taken.append((option, None if needs_value else token.after(len(option) + 1)))
         for at, letter in enumerate("" if taken else text[1:20], 2):
             option = f"-{letter}"
-            # These two of xargs take a value only if it is attached, and a shell's never do.
+            # xargs's -i and -e take a value only if it is attached. A shell's options never take an attached
+            # one.
             attached = wrapper is _WRAPPERS["xargs"] and letter in "ie"
-            if attached or (_is(option, valued) and wrapper is not _SHELL and text[at:]):
+            if attached or (_is_among(option, with_value) and wrapper is not _SHELL and text[at:]):
                 taken.append((option, token.after(at)))
                 break
-            taken.append((option, None if _is(option, valued) else literal("")))
+            taken.append((option, None if _is_among(option, with_value) else literal("")))
         if not token.known and not (taken and taken[-1][1] and not taken[-1][1].known):
             yield Started("doubt", [literal("a variable gives the options of a wrapper")])
         for option, value in taken:
             options[option] = given = value or (rest.pop() if rest else literal(""))
             yield Started("skipped", [given])
-            if _is(option, wrapper.enters):
+            if _is_among(option, wrapper.chdir):
                 yield Started("command", [literal("cd"), given])
             if option == "-o" and re.match(r"(?i)\w+command\b", given.text):
                 yield Started("doubt", [literal("an option holds a command")])
-            if wrapper is _WRAPPERS["env"] and _is(option, wrapper.script):
+            if wrapper is _WRAPPERS["env"] and _is_among(option, wrapper.script):
                 return
 
 
-def _is(option: str, among: str, *, exactly: bool = False) -> bool:
+def _is_among(option: str, among: str, *, exactly: bool = False) -> bool:
     if not option.startswith("--"):
         return any(option[1] in each[1:] for each in among.split() if each[:2] != "--" and each != "*")
-    # GNU's programs take any start of a long option. Those of uv and npm, with their many flags, do not.
+    # GNU programs accept any prefix of a long option. uv, npm and docker need the whole name.
     if exactly or among.startswith((_UV, _NODE, _DOCKER)):
         return option in among.split()
     return any(each.startswith(option) for each in among.split())
 
 
-def _found(arguments: Sequence[Token]) -> Iterator[Started]:
+def _find_actions(arguments: Sequence[Token]) -> Iterator[Started]:
     words: list[Token] | None = None
     for token in arguments:
         if words is None:
@@ -203,12 +219,12 @@ def _found(arguments: Sequence[Token]) -> Iterator[Started]:
             yield Started("command", words)
             words = None
         else:
-            words.append(_filled(token, ["{}"]))
+            words.append(_mark_placeholder(token, ["{}"]))
     if words:
         yield Started("command", words)
 
 
-def _filled(token: Token, marks: Sequence[str]) -> Token:
+def _mark_placeholder(token: Token, marks: Sequence[str]) -> Token:
     return unknown(token.text, ONE_VALUE) if any(mark in token.text for mark in marks) else token
 
 

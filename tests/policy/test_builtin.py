@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from pausemesh.policy.builtin import NO_FILE, every_rule
-from pausemesh.policy.checks import failures
+from pausemesh.policy.builtin import NO_FILE, all_rules
+from pausemesh.policy.checks import failed_examples
 from pausemesh.policy.judging import judge
-from pausemesh.policy.parsing import from_text
+from pausemesh.policy.parsing import parse_policy
 from pausemesh.policy.rules import PolicyError
 
 
@@ -24,8 +24,8 @@ def test_it_asks_about_at_most_two_of_two_hundred_everyday_commands():
 
 
 def test_each_rule_has_a_message_and_examples_that_hold():
-    assert all(rule.message and rule.matches and rule.misses for rule in every_rule())
-    assert not list(failures(NO_FILE._replace(rules=every_rule()), "/home/me/app"))
+    assert all(rule.message and rule.matches and rule.misses for rule in all_rules())
+    assert not list(failed_examples(NO_FILE._replace(rules=all_rules()), "/home/me/app"))
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def test_deleting_what_can_be_rebuilt_excuses_nothing_beside_it(line):
 
 
 def under(*policies, line=None, tool="shell", **more):
-    read = [from_text(text, "policy.toml") for text in policies]
+    read = [parse_policy(text, "policy.toml") for text in policies]
     return judge(read, tool, {"command": line, "cwd": "/app"} if line else {}, protected=["/mesh"], **more)
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from pausemesh.policy.judging import judge
-from pausemesh.policy.parsing import from_text
+from pausemesh.policy.parsing import parse_policy
 
 
 def rule(decision, body):
@@ -9,7 +9,7 @@ def rule(decision, body):
 
 
 def verdict(text, tool, arguments, **more):
-    return judge([from_text(f"builtin = false\n{text}", "policy.toml")], tool, arguments, **more)
+    return judge([parse_policy(f"builtin = false\n{text}", "policy.toml")], tool, arguments, **more)
 
 
 def shell(text, line, cwd="/app", **more):

@@ -11,15 +11,15 @@ from collections import Counter
 import pytest
 
 from pausemesh.policy.judging import judge
-from pausemesh.policy.parsing import from_text
+from pausemesh.policy.parsing import parse_policy
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the wrappers' options are GNU's")
 
 CASES = int(os.environ.get("SHELL_CASES", "600"))
 SEED = int(os.environ.get("SHELL_SEED", "13"))
 POLICIES = {
-    "ran": from_text('protect = false\n[[rule]]\ndecision = "ask"\ncommand = "standin"', "ran"),
-    "watched": from_text('protect = false\n[[rule]]\ndecision = "ask"\npath = "watched"', "watched"),
+    "ran": parse_policy('protect = false\n[[rule]]\ndecision = "ask"\ncommand = "standin"', "ran"),
+    "watched": parse_policy('protect = false\n[[rule]]\ndecision = "ask"\npath = "watched"', "watched"),
 }
 # A line can reach no other program.
 PROGRAMS = "bash sh env nice nohup timeout stdbuf setsid flock xargs find cat time".split()  # noqa: SIM905
