@@ -1,4 +1,4 @@
-"""The policies that the hook and the guard apply: this machine's, and with a `url` the team's too."""
+"""The policies that the hook and the guard apply: this machine's, and the team's too if `url` is set."""
 
 import json
 import os
@@ -14,13 +14,14 @@ from ..policy.judging import Verdict, judge
 from ..policy.parsing import policy_from_document
 from ..policy.rules import Policy, PolicyError
 from ..server.home import PREFIX, absolute, home_path, read_config
+from .json_data import save_atomically
 
-_KEPT_SECONDS = 60
+_CACHE_SECONDS = 60
 _FETCH_SECONDS = 3
 
 
 class Policies:
-    """Raises `SettingsError`, and each method `PolicyError`. Either must block the call."""
+    """Creating it may raise `SettingsError`, and its methods `PolicyError`. Either must block the call."""
 
     def __init__(self) -> None:
         self.home = home_path()
@@ -29,12 +30,12 @@ class Policies:
             str(os.environ.get(PREFIX + name.upper()) or written.get(name, "")) for name in ("policy", "url")
         )
         self.file = policy_file(self.home, given and absolute(given, PREFIX + "POLICY"))
-        self._teams: tuple[Any, Policy] | None = None
+        self._team_policy: tuple[Any, Policy] | None = None
 
     def judge(
         self, action: Mapping[str, Any], *, read_only: bool | None = None, host_name: str | None = None
     ) -> Verdict:
-        """Once a minute it waits for the team's server, so call it on a thread that runs no event loop."""
+        """Once a minute this waits for the team's server, so do not call it on an event loop's thread."""
         name, arguments, protected = action["name"], action["arguments"], (self.home, self.file.path)
         return judge(
             self.current(), name, arguments, read_only=read_only, protected=protected, host_name=host_name
@@ -44,44 +45,46 @@ class Policies:
         local = self.file.read() or NO_FILE
         if not self.url:
             return [local]
-        local = _with_groups_spelled_out(local)
-        if (document := self._teams_document()) is None:
+        local = _with_groups_expanded(local)
+        if (document := self._team_document()) is None:
             return [local]
-        if self._teams is None or self._teams[0] != document:
-            self._teams = document, policy_from_document(document, f"the policy of {self.url}")
-        return [local, self._teams[1]]
+        if self._team_policy is None or self._team_policy[0] != document:
+            self._team_policy = document, policy_from_document(document, f"the policy of {self.url}")
+        return [local, self._team_policy[1]]
 
-    def _teams_document(self) -> dict[str, Any] | None:
-        copy = os.path.join(self.home, f"policy-{crc32(self.url.encode('utf-8', 'replace')):08x}.json")
-        kept: dict[str, Any] = {}
-        with suppress(OSError, ValueError), open(copy, encoding="utf-8") as file:
-            kept = json.load(file)
-        if kept.get("url") != self.url or not 0 <= time.time() - kept["tried_at"] < _KEPT_SECONDS:
+    def _team_document(self) -> dict[str, Any] | None:
+        """Fetch the team's policy, or use the cached copy if it is recent or the server is down."""
+        cache_file = os.path.join(self.home, f"policy-{crc32(self.url.encode('utf-8', 'replace')):08x}.json")
+        cached: dict[str, Any] = {}
+        with suppress(OSError, ValueError), open(cache_file, encoding="utf-8") as file:
+            cached = json.load(file)
+        if cached.get("url") != self.url or not 0 <= time.time() - cached["tried_at"] < _CACHE_SECONDS:
             from ..core import Refusal
 
             try:
-                kept = {"url": self.url, "policy": _fetch()}
+                cached = {"url": self.url, "policy": _fetch()}
             except Refusal as refusal:
-                if kept.get("url") != self.url or refusal.code not in ("STORE_UNAVAILABLE", "BUSY"):
+                if cached.get("url") != self.url or refusal.code not in ("STORE_UNAVAILABLE", "BUSY"):
                     raise PolicyError(f"The team's policy could not be fetched. {refusal}") from None
-            _keep(copy, kept | {"tried_at": time.time()})
-        return kept["policy"]
+            with suppress(OSError):  # Without the copy, the next call just fetches the policy again.
+                save_atomically(cache_file, cached | {"tried_at": time.time()})
+        return cached["policy"]
 
 
-def _with_groups_spelled_out(policy: Policy) -> Policy:
-    """The server does not know this machine's groups."""
+def _with_groups_expanded(policy: Policy) -> Policy:
+    """Replace each group in the rules by its members, because the team's server does not know our groups."""
 
-    def spelled(part: Mapping[str, Any]) -> dict[str, Any]:
+    def expanded(part: Mapping[str, Any]) -> dict[str, Any]:
         from ..core.identity.demands import Roster, person
 
         roster = Roster({person(name): members for name, members in policy.groups.items()})
-        later = {"escalate": spelled(part["escalate"])} if "escalate" in part else {}
+        later = {"escalate": expanded(part["escalate"])} if "escalate" in part else {}
         return {**part, "to": sorted(roster.members(part["to"])), **later}
 
     if not policy.groups:
         return policy
     rules = (
-        rule._replace(demands=spelled(rule.demands)) if "to" in rule.demands else rule
+        rule._replace(demands=expanded(rule.demands)) if "to" in rule.demands else rule
         for rule in policy.rules
     )
     return policy._replace(rules=tuple(rules))
@@ -103,12 +106,6 @@ def _fetch() -> dict[str, Any] | None:
     return anyio.run(fetch)
 
 
-def _keep(path: str, copy: Mapping[str, Any]) -> None:
-    """Hooks run side by side, so each writes a file of its own, and renames it. Without it, the next asks."""
-    from tempfile import NamedTemporaryFile
-
-    with suppress(OSError):
-        os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
-        with NamedTemporaryFile("w", encoding="utf-8", dir=os.path.dirname(path), delete=False) as file:
-            json.dump(copy, file)
-        os.replace(file.name, path)
+def denial_message(verdict: Verdict) -> str:
+    """What the model is told when the policy denies its call."""
+    return f"Not run: the policy denies it. {' '.join(verdict.reasons)} Tell the user, and try no other way."

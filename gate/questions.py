@@ -11,11 +11,11 @@ from ..library.call import GatedCall
 from ..policy.judging import Verdict
 
 _WANTS_TO = {"shell": "run a command", "edit": "change files", "read": "read a file", "fetch": "fetch a page"}
-_LONGEST_DESCRIPTION = 300
-_LONGEST_EDIT_TOLD = 4000
+_MAX_DESCRIPTION_LENGTH = 300
+_MAX_EDIT_LENGTH = 4000
 
 
-def gated_call(
+def build_gated_call(
     verdict: Verdict,
     action: Action,
     *,
@@ -26,23 +26,23 @@ def gated_call(
     exact_form: object = None,
     **fields: Any,
 ) -> GatedCall:
-    """`asker` names the host. `description` is the model's own, which is shown and is no part of the call.
+    """Build the question about a tool call.
 
-    `exact_form` tells apart calls that the action shows alike. `fields` are more arguments of `pause`. The
-    rules go along, since the service may not have this policy, and cannot see a tool's hints or this
-    machine's links.
+    `asker` names the host. `description` is the model's own, which is shown but does not identify the call.
+    `exact_form` tells apart two calls whose actions look the same. `fields` are further arguments of `pause`.
     """
     name = action["name"]
     wants = f"{asker} wants to {_WANTS_TO.get(name) or f'call {name}'}."
     remark = None
     if description and description.strip():
-        remark = f"The model says: {shorten(visible(' '.join(description.split())), _LONGEST_DESCRIPTION)}"
+        remark = f"The model says: {shorten(visible(' '.join(description.split())), _MAX_DESCRIPTION_LENGTH)}"
     for time in ("expires_in", "claim_within"):
         fields[time] = min((each for rule in verdict.rules if (each := getattr(rule, time))), default=None)
+    # The service may not have this policy, and cannot see a tool's hints or this machine's links.
     fields["demands"] = [dict(rule.demand) for rule in verdict.rules] or None
     return GatedCall(
         message="\n\n".join([wants, *verdict.reasons]),
-        # Without the reasons, so that a stricter rule ends the open question and leaves none behind.
+        # The reasons are left out, so that a stricter rule replaces the open question instead of adding one.
         question=[wants, exact_form],
         remark=remark,
         origin=origin,
@@ -53,8 +53,8 @@ def gated_call(
     )
 
 
-def objection(verdict: Verdict, claimed: Continuation) -> str | None:
-    """Why an approved call may not run after all, by the verdict on it as it is now, with any edit."""
+def reason_to_refuse(verdict: Verdict, claimed: Continuation) -> str | None:
+    """Why an approved call must not run after all. `verdict` is a fresh one, of the call with any edit."""
     if verdict.decision == "deny":
         return f"the policy denies it. {' '.join(verdict.reasons)}"
     for rule in verdict.rules if verdict.decision == "ask" else ():
@@ -63,19 +63,19 @@ def objection(verdict: Verdict, claimed: Continuation) -> str | None:
     return None
 
 
-def told_of_approval(claimed: Continuation, was_edited: bool) -> str:
-    """For the model: the edit and the comments. Empty if there were none."""
-    said: list[str] = []
+def approval_notes(claimed: Continuation, was_edited: bool) -> str:
+    """Tell the model of the approver's edit and comments. Empty if there were none."""
+    notes: list[str] = []
     if was_edited and claimed.action:
-        arguments = shorten(json.dumps(claimed.action["arguments"], ensure_ascii=False), _LONGEST_EDIT_TOLD)
-        said.append(f"The person who approved this call edited the arguments to: {arguments}")
+        arguments = shorten(json.dumps(claimed.action["arguments"], ensure_ascii=False), _MAX_EDIT_LENGTH)
+        notes.append(f"The person who approved this call edited the arguments to: {arguments}")
     comments = [each["text"] for each in claimed.comments or ()] or [claimed.answer.get("comment")]
-    said += [f"The approver's comment: {comment}" for comment in comments if comment]
-    return "\n".join(said)
+    notes += [f"The approver's comment: {comment}" for comment in comments if comment]
+    return "\n".join(notes)
 
 
-def not_run(refusal: Refusal) -> str:
-    """For the model."""
+def refusal_message(refusal: Refusal) -> str:
+    """Tell the model why its call did not run, and what to do next."""
     view = refusal.continuation
     match refusal.code:
         case "STILL_PENDING":
@@ -92,11 +92,9 @@ def not_run(refusal: Refusal) -> str:
                 "Not run: the same call was approved once, and another caller has taken it. Do not repeat it."
             )
         case "EXPIRED" | "CANCELLED" | "STOPPED":
-            return (
-                f"Not run: its approval was not given, or no longer stands ({refusal.code}). Tell the user."
-            )
+            return f"Not run: it was not approved, or the approval has ended ({refusal.code}). Tell the user."
         case "TOO_LARGE":
-            return f"Not run: it is too large to put before a person. Split it into smaller calls. {refusal}"
+            return f"Not run: it is too large to show to a person. Split it into smaller calls. {refusal}"
         case "STORE_UNAVAILABLE" | "BUSY" | "UNAUTHENTICATED" | "UNSUPPORTED_VERSION":
             return f"Not run: nobody could be asked. Tell the user to run `pausemesh doctor`. {refusal}"
         case _:

@@ -3,8 +3,7 @@
 import os
 import re
 from contextlib import suppress
-from functools import partial
-from typing import TYPE_CHECKING
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import click
@@ -15,9 +14,6 @@ from ...gate.hook.hosts import FORMATS
 from ...server.home import PREFIX
 from ..invocation import CommandFailed, Misuse
 from ..ui import terminal
-
-if TYPE_CHECKING:
-    from ...server.settings import Settings
 
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+)=([A-Za-z_]\w*)", re.ASCII)
 
@@ -85,25 +81,24 @@ def guard(
 
     import anyio
 
-    from ...gate.guard.serving import GuardedServer, Options, serve
-    from ...server.local_user import working_directory
+    from ...gate.guard.serving import GuardedServer, GuardOptions, serve
     from ...server.logs import configure_logs
 
     configure_logs("warning")
     if url is None:
         from ...gate.guard.process import open_process, server_environment
 
-        server = GuardedServer(name, command, working_directory(), server_environment())
+        server = GuardedServer(name, command, _working_directory(), server_environment())
         opening = open_process(command)
     else:
         url, headers = checked_url(url), _headers(header_env, bearer_env)
         from ...gate.guard.remote import open_remote
 
         opening = open_remote(url, headers, lambda text: terminal.tell(f"pausemesh: {text}"))
-        server = GuardedServer(name, [url], working_directory(), headers)
+        server = GuardedServer(name, [url], _working_directory(), headers)
     store = click.get_current_context().meta.get("pausemesh.store")
     try:
-        host_left = anyio.run(serve, Options(server, wait, partial(_settings, store)), opening)
+        host_left = anyio.run(serve, GuardOptions(server, wait, store), opening)
     except OSError as error:
         raise CommandFailed(f"The server {name} could not be started: {error}. Check its command.") from None
     if not host_left:
@@ -112,10 +107,11 @@ def guard(
         )
 
 
-def _settings(store: str | None) -> "Settings":
-    from ...library.connection import settings_for
-
-    return settings_for(store, None, None, None)
+def _working_directory() -> str | None:
+    """Like `local_user.working_directory`, whose module loads Pydantic. The guard must start without that."""
+    with suppress(OSError):
+        return None if (here := Path.cwd()) == here.parent else str(here)
+    return None
 
 
 def checked_url(url: str) -> str:

@@ -1,4 +1,4 @@
-"""`pausemesh guard`: it relays between a host and an MCP server, and acts only on tool calls.
+"""`pausemesh guard`, which applies the policy to the tool calls of another MCP server. Start at `relay.py`.
 
-A host waits for it to start, so the store and the SDK are imported only when they are needed.
+A host waits for the guard to start, so the store and the MCP SDK are imported only when they are needed.
 """

@@ -1,7 +1,13 @@
-"""A tool call that needs a person: ask, wait, claim, and hand it to its run."""
+"""Handles a tool call that needs a person: asks, waits, claims the approval, and starts the run.
+
+From revision 2026-07-28, a server cannot send the host a request. It returns `input_required` with a
+`requestState`, and the host repeats the call with the answer. Each such request is called a round here. Both
+the guard and the server may need rounds, so the guard gives the host its own state, and remembers the
+server's.
+"""
 
 import secrets
-import time
+from contextlib import aclosing
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -12,99 +18,99 @@ import anyio.lowlevel
 from ...adapters.mcp import FormReceipt
 from ...core import Caller, Continuation, Refusal, schemas
 from ...library.call import Gate, GatedCall, is_outdated
-from ...library.connection import AsyncConnection, where_to_answer
+from ...library.connection import AsyncConnection, settings_for, where_to_answer
 from ...policy.judging import Verdict
 from ...policy.rules import PolicyError
 from ...server.home import SettingsError
 from ...server.logs import configure_logs
-from ..questions import gated_call, not_run, objection
-from .approved import Run, with_round
-from .asking import Asking, InputRequired
-from .messages import Message, as_stored, encode, table
+from ..json_data import dict_at
+from ..questions import build_gated_call, reason_to_refuse, refusal_message
+from .approved import ROUND_FIELDS, ApprovedRun
+from .asking import InputRequired, Prompter
+from .messages import Message, as_stored, encode, pick
 from .relay import RelayedCall
-from .serving import STATE, Guard
+from .serving import STATE_PREFIX, Guard
 
 # Short, so that the call of a guard that was killed soon shows as lost, and can be asked again.
 _LEASE = timedelta(minutes=1)
 _CLAIM_SECONDS = 10
 _OPENING_SECONDS = 30
-_MOST_ROUNDS = 1000
+_MAX_ROUNDS = 1000
 _REPLY = "answer"
 
 
 @dataclass(frozen=True)
 class _Round:
-    """What we must know when the host repeats a call, as it does from 2026-07-28 to bring an answer."""
+    """What the guard must remember until the host repeats a call."""
 
     call: RelayedCall
-    first: Message
-    """The server's own state, if the call had one when it first came."""
-    follows: FormReceipt | Run
+    server_state: Message
+    """The server's own `requestState` and answers, if the call had them when it first came."""
+    follows: FormReceipt | ApprovedRun
 
 
 class GuardApprovals:
     def __init__(self, guard: Guard) -> None:
         self._guard, self._relay = guard, guard.relay
-        self._asking: Asking | None = None
+        self._prompter: Prompter | None = None
         self._opening = anyio.Lock()
         self._origin = {"gate": "guard"}
         self._rounds: dict[str, _Round] = {}
 
-    async def take(self, call: RelayedCall, verdict: Verdict, wait: float) -> None:
-        deadline = time.monotonic() + wait
+    async def handle(self, call: RelayedCall, verdict: Verdict, deadline: float) -> None:
         state = str(call.params.get("requestState"))
-        first = {} if state.startswith(STATE) else with_round({}, call.params)
+        server_state = {} if state.startswith(STATE_PREFIX) else pick(call.params, *ROUND_FIELDS)
         last = self._rounds.pop(state, None)
-        if last and not _are_alike(last.call, call):
+        if last and not _is_same_call(last.call, call):
             self._rounds[state], last = last, None
-        if last and isinstance(run := last.follows, Run) and not run.is_over:
-            await run.go(call, lambda: self._remember(call, {}, run), None)
+        if last and isinstance(run := last.follows, ApprovedRun) and not run.is_over:
+            await run.send_round(call, lambda: self._remember(call, {}, run), None)
             return
-        await self._abandon_runs_like(call)
+        await self.abandon_runs(like=call)
         receipt = last.follows if last and isinstance(last.follows, FormReceipt) else None
-        first = last.first if last else first
+        server_state = last.server_state if last else server_state
         try:
-            asking = await self._open(call)
-            view = await self._settled(asking, call, verdict, deadline, receipt)
-            run = await self._claim(asking.mesh, call, view)
+            prompter = await self._open(call)
+            view = await self._wait_for_answer(prompter, call, verdict, deadline, receipt)
+            run = await self._claim(prompter.mesh, call, view)
         except InputRequired as asked:
-            state = self._remember(call, first, asked.receipt)
+            state = self._remember(call, server_state, asked.receipt)
             result = {"inputRequests": {_REPLY: asked.request}, "requestState": state}
             await self._relay.answer(call, {"result": {"resultType": "input_required", **result}})
             return
         except Refusal as refusal:
             if is_outdated(refusal) and refusal.code == "STOPPED":
                 verdict = await self._guard.judge(call, call.arguments)
-                await self.take(call, verdict, max(deadline - time.monotonic(), 0))
+                await self.handle(call, verdict, deadline)
                 return
-            text = not_run(refusal)
-            if refusal.code == "STILL_PENDING" and refusal.continuation and self._asking:
-                text += f"\n{where_to_answer(self._asking.mesh.settings, refusal.continuation, False)}"
+            text = refusal_message(refusal)
+            if refusal.code == "STILL_PENDING" and refusal.continuation and self._prompter:
+                text += f"\n{where_to_answer(self._prompter.mesh.settings, refusal.continuation, False)}"
             await self._relay.refuse(call, text)
             return
         if run is not None:
-            await run.go(call, lambda: self._remember(call, {}, run), first)
+            await run.send_round(call, lambda: self._remember(call, {}, run), server_state)
 
-    async def _settled(
+    async def _wait_for_answer(
         self,
-        asking: Asking,
+        prompter: Prompter,
         call: RelayedCall,
         verdict: Verdict,
         deadline: float,
         receipt: FormReceipt | None,
     ) -> Continuation:
-        """Still pending if the time ran out, or the person declined to answer now."""
-        worker = asking.mesh.gate.worker
-        async with asking.during(call, waits=self._guard.options.wait > 0) as visit:
+        """The result is still pending if the time ran out, or the person declined to answer now."""
+        worker = prompter.mesh.gate.worker
+        async with prompter.prompting(call, waits=self._guard.options.wait > 0) as prompt:
             if receipt is None:
-                return await Gate(worker, visit.reach).settled(self._question(call, verdict), deadline)
-            # It has joined that question, and gets its ending, whatever has been asked since.
-            view = await visit.resume(receipt, table(call.params, "inputResponses", _REPLY))
+                return await Gate(worker, prompt.reach).settled(self._question(call, verdict), deadline)
+            # This call belongs to that question, and gets its answer even if a newer one has been asked.
+            view = await prompt.resume(receipt, dict_at(call.params, "inputResponses", _REPLY))
             return await worker.wait(view, deadline)
-        return await asking.mesh.get(visit.id)
+        return await prompter.mesh.get(prompt.id)
 
     def _question(self, call: RelayedCall, verdict: Verdict) -> GatedCall:
-        schema = table(self._relay.tools.named(call.name), "inputSchema")
+        schema = dict_at(self._relay.tools.named(call.name), "inputSchema")
         try:
             schemas.check_schema(schema)
         except (Refusal, ValueError, RecursionError):
@@ -113,10 +119,10 @@ class GuardApprovals:
         # A number that is shown as text would not fit the schema, although nobody has edited it.
         as_text = {name: value for name, value in stored.items() if value != call.arguments[name]}
         if schema and as_text:
-            own = table(schema, "properties")
+            own = dict_at(schema, "properties")
             kept = {name: {"anyOf": [own[name], {"const": as_text[name]}]} for name in as_text.keys() & own}
             schema = schema | {"properties": own | kept}
-        return gated_call(
+        return build_gated_call(
             verdict,
             self._guard.action(call, stored),
             scope=self._guard.options.server.scope,
@@ -126,18 +132,20 @@ class GuardApprovals:
             arguments_schema=schema or None,
         )
 
-    async def _claim(self, mesh: AsyncConnection, call: RelayedCall, view: Continuation) -> Run | None:
-        """None if it is not to run after all, and the model has been told."""
+    async def _claim(
+        self, mesh: AsyncConnection, call: RelayedCall, view: Continuation
+    ) -> ApprovedRun | None:
+        """Claim the approval and judge the call again. None if it must not run, and the model was told."""
         lease, claimed = min(_LEASE, mesh.settings.max_hold), None
         await anyio.lowlevel.checkpoint_if_cancelled()
-        # A claim that is cut off may still be made, and nobody would report on it.
+        # Shielded, because a cancelled claim may still be recorded, and nobody would report on it.
         with anyio.move_on_after(_CLAIM_SECONDS, shield=True):
             claimed = await mesh.gate.claim(view, lease=lease)
         if claimed is None:
             raise Refusal("STORE_UNAVAILABLE", "The approval could not be claimed in time.")
-        run = Run(self._relay, mesh.gate.worker, claimed, lease, call.arguments)
+        run = ApprovedRun(self._relay, mesh.gate.worker, claimed, lease, call.arguments)
         try:
-            why = objection(await self._guard.judge(call, run.arguments), claimed)
+            why = reason_to_refuse(await self._guard.judge(call, run.arguments), claimed)
             await anyio.lowlevel.checkpoint_if_cancelled()
         except BaseException as error:
             broken = isinstance(error, PolicyError | SettingsError)
@@ -150,46 +158,47 @@ class GuardApprovals:
         await self._relay.refuse(call, f"{edited}Not run, although it was approved: {why} Tell the user.")
         return None
 
-    def _remember(self, call: RelayedCall, first: Message, follows: FormReceipt | Run) -> str:
-        """A guard has one host, so nothing need be sealed. After a restart the call just begins again."""
-        if len(self._rounds) >= _MOST_ROUNDS:
+    def _remember(self, call: RelayedCall, server_state: Message, follows: FormReceipt | ApprovedRun) -> str:
+        """A guard has one host, so the state needs no signature. After a restart the call starts over."""
+        if len(self._rounds) >= _MAX_ROUNDS:
             del self._rounds[next(iter(self._rounds))]
-        state = STATE + secrets.token_hex(16)
-        self._rounds[state] = _Round(call, first, follows)
+        state = STATE_PREFIX + secrets.token_hex(16)
+        self._rounds[state] = _Round(call, server_state, follows)
         return state
 
-    async def _abandon_runs_like(self, call: RelayedCall) -> None:
-        """The host has begun again without answering the server, and would be told that it is running."""
+    async def abandon_runs(self, like: RelayedCall | None = None) -> None:
+        """Stop the runs that wait for another round: all of them, or those of the same call as `like`.
+
+        A host that starts a call over without answering the server would otherwise hear that it is running.
+        """
         for state, each in list(self._rounds.items()):
-            if isinstance(each.follows, Run) and _are_alike(each.call, call):
+            if isinstance(each.follows, ApprovedRun) and (like is None or _is_same_call(each.call, like)):
                 self._rounds.pop(state, None)
                 await each.follows.abandon()
 
-    async def _open(self, call: RelayedCall) -> Asking:
-        """A store that cannot be opened is tried again for the next call."""
+    async def _open(self, call: RelayedCall) -> Prompter:
+        """Open the store on first use. If that fails, the next call tries again."""
 
-        async def hold(task_status: anyio.abc.TaskStatus[None]) -> None:
-            settings = self._guard.options.settings()
+        async def keep_open(task_status: anyio.abc.TaskStatus[None]) -> None:
+            settings = settings_for(self._guard.options.store, None, None, None)
             configure_logs(settings.log_level)
             self._origin["environment"] = self._guard.options.server.digest(settings.home)
             caller = Caller("local", "host", via="cli", client=call.client)
-            async with AsyncConnection(settings, caller) as mesh, Asking(self._relay, mesh) as self._asking:
+            async with (
+                AsyncConnection(settings, caller) as mesh,
+                aclosing(Prompter(self._relay, mesh)) as self._prompter,
+            ):
                 task_status.started()
                 await anyio.sleep_forever()
 
         async with self._opening:
-            if self._asking is None:
+            if self._prompter is None:
                 with anyio.move_on_after(_OPENING_SECONDS, shield=True):
-                    await self._relay.group.start(hold)
-        if self._asking is None:
+                    await self._relay.group.start(keep_open)
+        if self._prompter is None:
             raise Refusal("STORE_UNAVAILABLE", "The store could not be opened in time.")
-        return self._asking
-
-    async def close(self) -> None:
-        for each in list(self._rounds.values()):
-            if isinstance(each.follows, Run):
-                await each.follows.abandon()
+        return self._prompter
 
 
-def _are_alike(one: RelayedCall, other: RelayedCall) -> bool:
+def _is_same_call(one: RelayedCall, other: RelayedCall) -> bool:
     return (one.name, one.arguments) == (other.name, other.arguments)

@@ -1,4 +1,4 @@
-"""An approved tool call, from its claim to its report. It is `done` only on the server's own word."""
+"""Runs an approved tool call, from its claim to its report. It is `done` only if the server says so."""
 
 from collections.abc import Callable
 from datetime import timedelta
@@ -11,58 +11,24 @@ from ...adapters.mcp.hosts import host_named
 from ...core import Claimed, Outcome, Refusal, values
 from ...core.earlier_runs import NOT_RUN
 from ...library.worker import Lease, Worker
-from ..questions import told_of_approval
-from .messages import Message, as_stored, table, with_edits
+from ..json_data import dict_at
+from ..questions import approval_notes
+from .messages import Message, as_stored, pick, with_edits
 from .relay import Relay, RelayedCall
+
+ROUND_FIELDS = ("requestState", "inputResponses")
+"""The parameters with which a host repeats a call, from revision 2026-07-28."""
 
 _MEMBER = "pausemesh"
 _URI = "pausemesh://approval"
-
-
-_ROUND = ("requestState", "inputResponses")
 _REPORT_SECONDS = 3
 _NEXT_ROUND_SECONDS = 15 * 60
 _POLL_SECONDS = 1
 _TASK_ENDS: dict[str, Outcome] = {"completed": "done", "failed": "failed", "cancelled": "stopped"}
 
 
-def add_to_reply(reply: Message, told: str, tool: Message, client: str | None) -> None:
-    """`reply` has a tool's `result` or an `error`, and is changed in place. `tool` is that tool's listing."""
-    if isinstance(text := table(reply, "error").get("message"), str):
-        reply["error"]["message"] = f"{text}\n{told}"
-    result = table(reply, "result")
-    if not result or not isinstance(content := result.setdefault("content", []), list):
-        return
-    blocks = cast("list[Any]", content)
-    blocks.append({"type": "text", "text": told})
-    # Some hosts show the model no text of a result that has structured content. Others refuse a result that
-    # does not fit the tool's output schema.
-    if (structured := result.get("structuredContent")) is None:
-        return
-    has_room = host_named(client).shows_only_structured or _takes_another_member(tool)
-    if has_room and isinstance(structured, dict) and _MEMBER not in structured:
-        structured[_MEMBER] = told
-    else:
-        blocks.append({"type": "resource", "resource": {"uri": _URI, "mimeType": "text/plain", "text": told}})
-
-
-def _takes_another_member(tool: Message) -> bool:
-    """Only where that is certain."""
-    schema = table(tool, "outputSchema")
-    harmless = {"type", "properties", "required", "title", "description", "$schema", "$defs", "definitions"}
-    rest = {name: value for name, value in schema.items() if name not in harmless}
-    is_open = rest in ({}, {"additionalProperties": True}, {"additionalProperties": {}})
-    return bool(tool) and is_open and _MEMBER not in table(schema, "properties")
-
-
-def with_round(params: Message, of: Message) -> Message:
-    """`params`, with the members by which 2026-07-28 repeats a call taken from `of`."""
-    kept = {name: value for name, value in params.items() if name not in _ROUND}
-    return kept | {name: of[name] for name in _ROUND if name in of}
-
-
-class Run:
-    """It outlasts one request when the server asks for input, since the host then repeats the call."""
+class ApprovedRun:
+    """One claimed call. It spans several requests if the server asks for input and the host repeats it."""
 
     def __init__(
         self, relay: Relay, worker: Worker, claimed: Claimed, lease: timedelta, given: Message
@@ -72,15 +38,15 @@ class Run:
         approved = claimed.action["arguments"] if claimed.action else {}
         self.arguments: Message = with_edits(given, approved)
         self.is_edited = values.digest(approved) != values.digest(as_stored(given))
-        self._told = told_of_approval(claimed, self.is_edited)
-        self._keeping, self._working = anyio.CancelScope(), anyio.CancelScope()
-        self._state: Message = {}
+        self._notes = approval_notes(claimed, self.is_edited)
+        self._renewing, self._working = anyio.CancelScope(), anyio.CancelScope()
+        self._server_state: Message = {}
         self._idle_since: float | None = None
         self.is_over = False
-        relay.group.start_soon(self._keep)
+        relay.group.start_soon(self._keep_lease)
 
-    async def _keep(self) -> None:
-        with self._keeping:
+    async def _keep_lease(self) -> None:
+        with self._renewing:
             while True:
                 await anyio.sleep(self._lease.interval)
                 await self._lease.renew_if_due()
@@ -97,12 +63,14 @@ class Run:
     async def abandon(self) -> None:
         await self._report("stopped", {"reason": self._lease.stop or "The server's question got no answer."})
 
-    async def go(self, call: RelayedCall, state_for_host: Callable[[], str], first: Message | None) -> None:
-        """One round. `first` has what the first one repeats, if anything; None in a later round."""
-        repeats = first if first is not None else with_round({}, call.params)
-        if first is None:
-            repeats = {name: value for name, value in repeats.items() if name != "requestState"} | self._state
-        params = with_round(call.params, repeats)
+    async def send_round(
+        self, call: RelayedCall, state_for_host: Callable[[], str], first_round: Message | None
+    ) -> None:
+        """Send the call once. `first_round` has the `ROUND_FIELDS` to send, and is None in later rounds."""
+        params = {name: value for name, value in call.params.items() if name not in ROUND_FIELDS}
+        params |= (
+            self._server_state | pick(call.params, "inputResponses") if first_round is None else first_round
+        )
         if self.arguments or call.arguments:
             params["arguments"] = self.arguments
         self._working, self._idle_since = anyio.CancelScope(), None
@@ -123,36 +91,36 @@ class Run:
 
     async def _exchange(self, call: RelayedCall, params: Message, state_for_host: Callable[[], str]) -> None:
         reply = await self._relay.run_call(call, params)
-        result = table(reply, "result")
-        if call.envelope and result.get("resultType") == "input_required":
-            self._state = {name: result[name] for name in ("requestState",) if name in result}
+        result = dict_at(reply, "result")
+        if call.request_meta and result.get("resultType") == "input_required":
+            self._server_state = pick(result, "requestState")
             self._idle_since = anyio.current_time()
             result["requestState"] = state_for_host()
             await self._relay.answer(call, reply)
             return
-        task = result if result.get("resultType") == "task" else table(result, "task")
+        task = result if result.get("resultType") == "task" else dict_at(result, "task")
         if "taskId" in task:
-            if self._told:
-                self._relay.amend_task(task["taskId"], partial(self._tell, call))
+            if self._notes:
+                self._relay.amend_task(task["taskId"], partial(self._add_notes, call))
             await self._relay.answer(call, reply)
-            await self._follow(call, task["taskId"])
+            await self._follow_task(call, task["taskId"])
             return
-        await self._report(*_ending(reply))
-        self._tell(call, reply)
+        await self._report(*_outcome_of(reply))
+        self._add_notes(call, reply)
         await self._relay.answer(call, reply)
 
-    def _tell(self, call: RelayedCall, reply: Message) -> None:
-        if self._told:
-            add_to_reply(reply, self._told, self._relay.tools.named(call.name), call.client)
+    def _add_notes(self, call: RelayedCall, reply: Message) -> None:
+        if self._notes:
+            _add_to_reply(reply, self._notes, self._relay.tools.named(call.name), call.client)
 
-    async def _follow(self, call: RelayedCall, id: object) -> None:
+    async def _follow_task(self, call: RelayedCall, id: object) -> None:
         try:
             while True:
                 reply = await self._relay.ask_server(call, "tasks/get", {"taskId": id})
-                if not (task := table(reply, "result")):
-                    return await self._report(*_ending(reply))
+                if not (task := dict_at(reply, "result")):
+                    return await self._report(*_outcome_of(reply))
                 if outcome := _TASK_ENDS.get(str(task.get("status"))):
-                    ending = _ending(task) if outcome == "done" and "result" in task else (outcome, None)
+                    ending = _outcome_of(task) if outcome == "done" and "result" in task else (outcome, None)
                     return await self._report(*ending)
                 await anyio.sleep(_POLL_SECONDS)
         finally:
@@ -161,11 +129,11 @@ class Run:
                     await self._relay.ask_server(call, "tasks/cancel", {"taskId": id})
 
     async def _report(self, outcome: Outcome, result: Message | None) -> None:
-        """A repeat of the call should find it recorded, but a slow store holds back no reply for long."""
+        """Record the outcome before replying, so that a repeat finds it, unless the store is slow."""
         if self.is_over:
             return
         self.is_over, reported = True, anyio.Event()
-        self._keeping.cancel()
+        self._renewing.cancel()
 
         async def report() -> None:
             try:
@@ -179,10 +147,41 @@ class Run:
             await reported.wait()
 
 
-def _ending(reply: Message) -> tuple[Outcome, Message | None]:
-    """What the tool returned is not stored: nobody has seen it, and it may hold anything."""
+def _outcome_of(reply: Message) -> tuple[Outcome, Message | None]:
+    """The tool's result is not stored, because nobody has reviewed it and it may contain anything."""
     if "error" in reply or not isinstance(reply.get("result"), dict):
         return "failed", {"error": "The server replied with an error, or ended before it replied."}
     if reply["result"].get("isError"):
         return "failed", {"error": "The tool reported an error."}
     return "done", None
+
+
+def _add_to_reply(reply: Message, notes: str, tool: Message, client: str | None) -> None:
+    """Add the approver's notes to a tool's `result` or `error`, in place. `tool` is the tool's listing."""
+    if isinstance(text := dict_at(reply, "error").get("message"), str):
+        reply["error"]["message"] = f"{text}\n{notes}"
+    result = dict_at(reply, "result")
+    if not result or not isinstance(content := result.setdefault("content", []), list):
+        return
+    blocks = cast("list[Any]", content)
+    blocks.append({"type": "text", "text": notes})
+    # If a result has structured content, some hosts show the model none of its text. Others refuse a result
+    # that does not fit the tool's output schema.
+    if (structured := result.get("structuredContent")) is None:
+        return
+    has_room = host_named(client).shows_only_structured or _allows_extra_member(tool)
+    if has_room and isinstance(structured, dict) and _MEMBER not in structured:
+        structured[_MEMBER] = notes
+    else:
+        blocks.append(
+            {"type": "resource", "resource": {"uri": _URI, "mimeType": "text/plain", "text": notes}}
+        )
+
+
+def _allows_extra_member(tool: Message) -> bool:
+    """Whether the tool's output schema certainly allows one more member."""
+    schema = dict_at(tool, "outputSchema")
+    harmless = {"type", "properties", "required", "title", "description", "$schema", "$defs", "definitions"}
+    rest = {name: value for name, value in schema.items() if name not in harmless}
+    is_open = rest in ({}, {"additionalProperties": True}, {"additionalProperties": {}})
+    return bool(tool) and is_open and _MEMBER not in dict_at(schema, "properties")

@@ -1,4 +1,8 @@
-"""JSON-RPC messages as plain JSON. A host's is understood only if no server could read it another way."""
+"""Parses and writes JSON-RPC messages.
+
+A host's message is accepted only if no server could read it differently from the guard. Otherwise the guard
+might judge one call while the server runs another. For the same reason, numbers keep all of their digits.
+"""
 
 import json
 import re
@@ -8,12 +12,14 @@ from decimal import Decimal, InvalidOperation
 from itertools import chain, repeat
 from typing import Any, NoReturn, cast
 
+from ..json_data import dict_at
+
 Message = dict[str, Any]
 Id = int | str
 
 PARSE_ERROR, INVALID_REQUEST, INVALID_PARAMS, INTERNAL_ERROR = -32700, -32600, -32602, -32603
-LONGEST_LINE = 256 * 2**20
-TOO_LONG = f"TOO_LARGE: the line is longer than {LONGEST_LINE} bytes. Send less."
+MAX_LINE_BYTES = 256 * 2**20
+TOO_LONG = f"TOO_LARGE: the line is longer than {MAX_LINE_BYTES} bytes. Send less."
 
 REVISION = "io.modelcontextprotocol/protocolVersion"
 CLIENT = "io.modelcontextprotocol/clientInfo"
@@ -25,7 +31,7 @@ _MEMBERS = ("jsonrpc", "id", "method", "params", "result", "error")
 _ONE_OBJECT = 'Not a JSON-RPC 2.0 message. Send one object with "jsonrpc", "id" and "method", and no batch.'
 
 
-class NotUnderstood(Exception):
+class RejectedMessage(Exception):
     def __init__(self, code: int, problem: str) -> None:
         super().__init__(problem)
         self.code = code
@@ -33,7 +39,7 @@ class NotUnderstood(Exception):
 
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> Message:
     if len(members := dict(pairs)) < len(pairs):
-        raise NotUnderstood(INVALID_REQUEST, "An object has the same key twice. Give each key once.")
+        raise RejectedMessage(INVALID_REQUEST, "An object has the same key twice. Give each key once.")
     return members
 
 
@@ -41,22 +47,22 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(name)
 
 
-class Number(float):
-    """A number that Python would write in another way, and perhaps with fewer digits. It keeps its text."""
+class ExactNumber(float):
+    """A number that keeps its original text, because Python would write it differently or drop digits."""
 
     text: str
 
     @property
-    def is_exact(self) -> bool:
+    def fits_a_float(self) -> bool:
         try:
             return Decimal(self.text) == Decimal(repr(float(self)))
         except InvalidOperation:
             return False
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, Number) and self.text == other.text:
+        if isinstance(other, ExactNumber) and self.text == other.text:
             return True
-        return self.is_exact and float(self) == other
+        return self.fits_a_float and float(self) == other
 
     def __ne__(self, other: object) -> bool:
         return not self == other
@@ -67,26 +73,26 @@ class Number(float):
 def _number(text: str) -> float:
     if repr(plain := float(text)) == text:
         return plain
-    number = Number(plain)
+    number = ExactNumber(plain)
     number.text = text
     return number
 
 
-def _with_numbers(value: Any, replace: Callable[[Number], Any]) -> Any:
+def _map_numbers(value: Any, replace: Callable[[ExactNumber], Any]) -> Any:
     if isinstance(value, dict):
-        return {name: _with_numbers(each, replace) for name, each in cast("Message", value).items()}
+        return {name: _map_numbers(each, replace) for name, each in cast("Message", value).items()}
     if isinstance(value, list):
-        return [_with_numbers(each, replace) for each in cast("list[Any]", value)]
-    return replace(value) if isinstance(value, Number) else value
+        return [_map_numbers(each, replace) for each in cast("list[Any]", value)]
+    return replace(value) if isinstance(value, ExactNumber) else value
 
 
 def as_stored(value: Any) -> Any:
-    """As it is judged, stored and shown. A number with more digits than a float holds becomes text."""
-    return _with_numbers(value, lambda number: float(number) if number.is_exact else number.text)
+    """The value as it is judged, stored and shown. A number that does not fit a float becomes a string."""
+    return _map_numbers(value, lambda number: float(number) if number.fits_a_float else number.text)
 
 
 def with_edits(given: Any, approved: Any) -> Any:
-    """What was approved, with each part that nobody edited exactly as the host gave it."""
+    """The approved value, in which every part that nobody edited is exactly as the host gave it."""
     if isinstance(given, dict) and isinstance(approved, dict):
         ours, theirs = cast("Message", given), cast("Message", approved)
         return {name: with_edits(ours.get(name), each) for name, each in theirs.items()}
@@ -94,7 +100,9 @@ def with_edits(given: Any, approved: Any) -> Any:
         return list(
             map(with_edits, chain(cast("list[Any]", given), repeat(None)), cast("list[Any]", approved))
         )
-    is_kept = isinstance(given, Number) and not isinstance(approved, bool) and as_stored(given) == approved
+    is_kept = (
+        isinstance(given, ExactNumber) and not isinstance(approved, bool) and as_stored(given) == approved
+    )
     return cast("Any", given if is_kept else approved)
 
 
@@ -104,26 +112,26 @@ _STRICT = json.JSONDecoder(
 
 
 def from_host(line: bytes) -> Message:
-    """Raises `NotUnderstood`."""
+    """Parse and check a line from the host. Raises `RejectedMessage`."""
     try:
-        message = table(_STRICT.decode(line.decode("utf-8")))
+        message = dict_at(_STRICT.decode(line.decode("utf-8")))
     except (ValueError, RecursionError):
-        raise NotUnderstood(PARSE_ERROR, "Not JSON. Send one JSON-RPC message a line, in UTF-8.") from None
+        raise RejectedMessage(PARSE_ERROR, "Not JSON. Send one JSON-RPC message a line, in UTF-8.") from None
     if message.get("jsonrpc") != "2.0" or sum(each in message for each in ("method", "result", "error")) != 1:
-        raise NotUnderstood(INVALID_REQUEST, _ONE_OBJECT)
+        raise RejectedMessage(INVALID_REQUEST, _ONE_OBJECT)
     _require_spelling(message, _MEMBERS)
     if "method" not in message:
         return message
     method, params = message["method"], message.get("params")
     if not isinstance(method, str) or not isinstance(params, dict | None):
-        raise NotUnderstood(INVALID_REQUEST, _ONE_OBJECT)
+        raise RejectedMessage(INVALID_REQUEST, _ONE_OBJECT)
     if not (is_id(message["id"]) if "id" in message else method.startswith("notifications/")):
-        raise NotUnderstood(INVALID_REQUEST, "A request needs an id: a string or an integer.")
+        raise RejectedMessage(INVALID_REQUEST, "A request needs an id: a string or an integer.")
     _require_spelling([method], ["tools/call"])
     if method == "tools/call":
-        _require_spelling(params := table(message, "params"), ("name", "arguments"))
+        _require_spelling(params := dict_at(message, "params"), ("name", "arguments"))
         if not isinstance(params.get("name"), str) or not isinstance(params.get("arguments"), dict | None):
-            raise NotUnderstood(INVALID_PARAMS, "A tool call needs a `name`, and `arguments` as an object.")
+            raise RejectedMessage(INVALID_PARAMS, "A tool call needs a `name`, and `arguments` as an object.")
     return message
 
 
@@ -131,22 +139,19 @@ def _require_spelling(given: Collection[str], known: Collection[str]) -> None:
     """Some servers, such as those that use Go's decoder, read "Method" as "method"."""
     for name in given:
         if name not in known and (meant := name.strip().casefold()) in known:
-            raise NotUnderstood(INVALID_REQUEST, f'Spell "{meant}" exactly so, and give it once.')
+            raise RejectedMessage(INVALID_REQUEST, f'Spell "{meant}" exactly so, and give it once.')
 
 
 def from_server(line: bytes) -> Message:
-    """Empty if it cannot be read. What to make of such a line is the host's business."""
+    """Parse a line from the server. Empty if it cannot be parsed, in which case the host gets it as it is."""
     try:
-        return table(json.loads(line, parse_float=_number))
+        return dict_at(json.loads(line, parse_float=_number))
     except (ValueError, RecursionError):
         return {}
 
 
-def table(value: object, *path: str) -> Message:
-    """The object at `path`. Empty if anything else is there."""
-    for name in path:
-        value = table(value).get(name)
-    return cast("Message", value) if isinstance(value, dict) else {}
+def pick(message: Message, *names: str) -> Message:
+    return {name: message[name] for name in names if name in message}
 
 
 def is_id(value: object) -> bool:
@@ -161,12 +166,12 @@ def encode(message: Message, *, sort_keys: bool = False) -> bytes:
 
 
 def with_placeholders(message: Message) -> Message:
-    """No JSON library writes a number's own text, so a string that nobody can guess holds its place."""
-    return _with_numbers(message, lambda number: _PLACEHOLDER + number.text)
+    """Replace each `ExactNumber` with an unguessable string, as no JSON library writes one verbatim."""
+    return _map_numbers(message, lambda number: _PLACEHOLDER + number.text)
 
 
 def with_long_numbers_marked(text: bytes) -> bytes:
-    """The same for JSON that is still text, and only for numbers that a float may not hold."""
+    """Put placeholders into JSON that is still text, if it has a number that may not fit a float."""
     if not re.search(_LONG_NUMBER, text):
         return text
     mark = _PLACEHOLDER.encode("ascii")

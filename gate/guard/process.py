@@ -1,4 +1,4 @@
-"""A server on standard input and output, which ends with this process however that ends, children and all."""
+"""Runs the server as a child process. It and its own children end with the guard, even if that is killed."""
 
 import asyncio
 import os
@@ -12,12 +12,12 @@ import anyio
 
 from ...adapters.json_lines import Oversized, split
 from ...adapters.programs import environment_without_key, windows_command
-from .messages import LONGEST_LINE, Message
+from .messages import MAX_LINE_BYTES, Message
 
 _CHUNK = 256 * 1024
-_LOOK_SECONDS = 0.5
-_DYING_SECONDS = 2
-# It leads the server's process group, and reads a pipe that closes even if we are killed.
+_POLL_SECONDS = 0.5
+_KILL_SECONDS = 2
+# This shell leads the server's process group. It kills the group when its input closes, as it does if we die.
 _WATCHDOG = "trap '' TERM INT HUP; read _; kill -TERM 0; sleep 1; kill -KILL 0"
 
 
@@ -30,7 +30,7 @@ class ServerProcess:
     exit_code: Callable[[], int | None]
 
     def lines(self) -> AsyncIterator[bytes | Oversized]:
-        return split(self.read, LONGEST_LINE)
+        return split(self.read, MAX_LINE_BYTES)
 
     async def send(self, line: bytes, message: Message, tool: Message) -> None:
         await self.write(line + b"\n")
@@ -38,19 +38,19 @@ class ServerProcess:
     async def end(self, grace: float) -> None:
         await self.close_input()
         with anyio.move_on_after(grace):
-            await self._exit(0.01)
+            await self._wait_for_exit(0.01)
         await self.kill_tree()
-        with anyio.move_on_after(_DYING_SECONDS):
-            await self._exit(0.01)
+        with anyio.move_on_after(_KILL_SECONDS):
+            await self._wait_for_exit(0.01)
 
     async def watch(self) -> None:
-        """A dead server's output stays open for as long as a child holds it."""
-        await self._exit(_LOOK_SECONDS)
+        """Kill the server's children when it dies, because they could keep its output open."""
+        await self._wait_for_exit(_POLL_SECONDS)
         await self.kill_tree()
 
-    async def _exit(self, look_every: float) -> None:
+    async def _wait_for_exit(self, interval: float) -> None:
         while self.exit_code() is None:  # noqa: ASYNC110 - asyncio's `wait` also waits for the pipes
-            await anyio.sleep(look_every)
+            await anyio.sleep(interval)
 
 
 def server_environment() -> dict[str, str]:
@@ -68,18 +68,18 @@ async def open_process(argv: Sequence[str]) -> AsyncGenerator[ServerProcess]:
             group.cancel_scope.cancel()
     finally:
         with anyio.CancelScope(shield=True):
-            await server.end(_LOOK_SECONDS)
+            await server.end(_POLL_SECONDS)
 
 
 if sys.platform == "win32":
 
     async def _start(argv: Sequence[str], env: dict[str, str]) -> ServerProcess:
-        """The SDK puts it in a job, which Windows ends with us."""
+        """The SDK puts the server in a Windows job object, which ends when this process does."""
         from mcp.os.win32.utilities import create_windows_process, terminate_windows_process_tree
 
         program, *arguments = windows_command(argv, os.curdir)
         process = await create_windows_process(program, arguments, env)
-        source, sink, turn = process.stdout, process.stdin, anyio.Lock()
+        source, sink, writing = process.stdout, process.stdin, anyio.Lock()
         assert source is not None
         assert sink is not None
         gone = (anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError)
@@ -91,7 +91,7 @@ if sys.platform == "win32":
 
         async def write(data: bytes) -> None:
             with suppress(*gone):
-                async with turn:
+                async with writing:
                     await sink.send(data)
 
         return ServerProcess(
@@ -105,7 +105,7 @@ if sys.platform == "win32":
 else:
 
     async def _start(argv: Sequence[str], env: dict[str, str]) -> ServerProcess:
-        # Not the event loop's own child, which it would kill on closing.
+        # Started without asyncio, which would kill it when the event loop closes.
         watchdog = subprocess.Popen(  # noqa: ASYNC220
             ["/bin/sh", "-c", _WATCHDOG],
             stdin=subprocess.PIPE,

@@ -1,4 +1,4 @@
-"""A server at a URL, through the SDK's Streamable HTTP transport."""
+"""Connects to a guarded server at a URL, through the SDK's Streamable HTTP transport."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -16,13 +16,13 @@ from mcp.shared.message import ClientMessageMetadata, SessionMessage
 from pydantic import ValidationError
 
 from ...core.credentials import is_loopback
+from ..json_data import dict_at
 from .messages import (
     INVALID_REQUEST,
-    LONGEST_LINE,
+    MAX_LINE_BYTES,
     REVISION,
     Message,
-    NotUnderstood,
-    table,
+    RejectedMessage,
     with_long_numbers_marked,
     with_placeholders,
     without_placeholders,
@@ -83,7 +83,7 @@ class RemoteServer:
     def __init__(self, streams: TransportStreams) -> None:
         self._incoming, self._outgoing = streams
         self._revision: str | None = None
-        self._hello: tuple[object, anyio.Event] | None = None
+        self._initializing: tuple[object, anyio.Event] | None = None
         self._unanswered: set[object] = set()
 
     async def lines(self) -> AsyncIterator[bytes]:
@@ -96,39 +96,39 @@ class RemoteServer:
                 yield without_placeholders(
                     message.model_dump_json(by_alias=True, exclude_unset=True).encode()
                 )
-                # A host begins a new session with a stdio server only by starting it again.
+                # The session has expired. End the guard, since only a restart makes the host begin a new one.
                 if getattr(item.metadata, "error_type", None) is SessionNotFoundError:
                     return
 
     def _note_reply(self, reply: types.JSONRPCResponse | types.JSONRPCError) -> None:
         self._unanswered.discard(reply.id)
-        if self._hello and self._hello[0] == reply.id:
-            self._revision = table(getattr(reply, "result", None)).get("protocolVersion")
-            self._hello[1].set()
-            self._hello = None
+        if self._initializing and self._initializing[0] == reply.id:
+            self._revision = dict_at(getattr(reply, "result", None)).get("protocolVersion")
+            self._initializing[1].set()
+            self._initializing = None
 
     async def send(self, line: bytes, message: Message, tool: Message) -> None:
         try:
             parsed = types.jsonrpc_message_adapter.validate_json(line, by_name=False)
         except ValidationError:
-            raise NotUnderstood(INVALID_REQUEST, "Not an MCP message in valid Unicode.") from None
+            raise RejectedMessage(INVALID_REQUEST, "Not an MCP message in valid Unicode.") from None
         if isinstance(parsed, types.JSONRPCRequest):
             if parsed.params:
-                parsed.params = with_placeholders(table(message, "params"))
+                parsed.params = with_placeholders(dict_at(message, "params"))
             self._unanswered.add(parsed.id)
-            if self._hello:  # Its reply names the session.
-                await self._hello[1].wait()
+            if self._initializing:  # The reply to `initialize` names the session.
+                await self._initializing[1].wait()
             if parsed.method == "initialize":
-                self._hello = parsed.id, anyio.Event()
-        elif self._hello and isinstance(parsed, types.JSONRPCNotification):
-            await self._hello[1].wait()
+                self._initializing = parsed.id, anyio.Event()
+        elif self._initializing and isinstance(parsed, types.JSONRPCNotification):
+            await self._initializing[1].wait()
         metadata = ClientMessageMetadata(headers=self._headers(message, tool))
         with suppress(*_CLOSED):
             await self._outgoing.send(SessionMessage(parsed, metadata))
 
     def _headers(self, message: Message, tool: Message) -> dict[str, str]:
-        params = table(message, "params")
-        if not isinstance(revision := table(params, "_meta").get(REVISION), str):
+        params = dict_at(message, "params")
+        if not isinstance(revision := dict_at(params, "_meta").get(REVISION), str):
             agreed = self._revision if message.get("method") != "initialize" else None
             return {inbound.MCP_PROTOCOL_VERSION_HEADER: agreed} if agreed else {}
         method: str = message["method"]
@@ -138,7 +138,9 @@ class RemoteServer:
             headers[inbound.MCP_NAME_HEADER] = name
         headers = {header: inbound.encode_header_value(value) for header, value in headers.items()}
         if inbound.find_invalid_x_mcp_header(schema := tool.get("inputSchema")) is None:
-            headers |= inbound.mcp_param_headers(inbound.x_mcp_header_map(schema), table(params, "arguments"))
+            headers |= inbound.mcp_param_headers(
+                inbound.x_mcp_header_map(schema), dict_at(params, "arguments")
+            )
         return headers
 
     async def end(self, grace: float) -> None:
@@ -159,13 +161,13 @@ async def open_remote(
     async with (
         _Client(
             headers={"accept-encoding": "identity", **headers},
-            timeout=httpx2.Timeout(30, read=None),  # How long a call may take is the host's business.
+            timeout=httpx2.Timeout(30, read=None),  # The host decides how long a call may take.
             limits=httpx2.Limits(max_connections=None),
             trust_env=not is_loopback(urlsplit(url).hostname or ""),
             event_hooks={"response": [explain, _keep_numbers]},
         ) as client,
         streamable_http_client(
-            url, http_client=client, max_sse_event_size=LONGEST_LINE, keep_open_on_network_error=True
+            url, http_client=client, max_sse_event_size=MAX_LINE_BYTES, keep_open_on_network_error=True
         ) as streams,
     ):
         yield RemoteServer(streams)

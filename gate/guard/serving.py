@@ -1,4 +1,4 @@
-"""Serves the host that started this process. The store is opened for the first call that needs a person."""
+"""Starts the guard and judges each call. The store is opened only when a call first needs a person."""
 
 import hmac
 import json
@@ -6,7 +6,8 @@ import os
 import re
 import secrets
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -24,13 +25,19 @@ from ...policy.rules import PolicyError
 from ...server import cycle_collector
 from ...server.home import SettingsError
 from ...server.mcp.pipes import leave_with_host, open_pipes
-from ..policies import Policies
+from ..policies import Policies, denial_message
 from .messages import Message, as_stored
 from .relay import Relay, RelayedCall, Upstream
 
-_LONGEST_COMMAND = 500
+if TYPE_CHECKING:
+    from .approvals import GuardApprovals
+
+STATE_PREFIX = "pausemesh-guard:"
+"""Marks a `requestState` as the guard's own, which must never reach the server."""
+
+_MAX_COMMAND_LENGTH = 500
 _SALT_FILE = "guard-salt"
-# These change with each conversation or terminal, and say nothing of what a server acts on.
+# These variables change with each conversation or terminal, and do not affect what a server acts on.
 _PER_CONVERSATION = re.compile(
     r"""CLAUDECODE | CLAUDE_PID | CLAUDE_CODE_(\w*SESSION\w*|MESSAGING_\w+|CHILD_\w+)
       | CLAUDE_CODE_(SSE_PORT|ENTRYPOINT|EXECPATH)
@@ -43,19 +50,12 @@ _PER_CONVERSATION = re.compile(
     re.VERBOSE,
 )
 
-if TYPE_CHECKING:
-    from ...server.settings import Settings
-    from .approvals import GuardApprovals
-
-STATE = "pausemesh-guard:"
-"""Begins each `requestState` that is ours, and is never for the server."""
-
 
 @dataclass(frozen=True)
 class GuardedServer:
     name: str
     address: Sequence[str] = field(repr=False)
-    """Its command, or its URL alone."""
+    """The server's command, or a list of just its URL."""
     directory: str | None
     settings: Mapping[str, str] = field(repr=False)
     """The environment of a command, or the headers for a URL."""
@@ -63,23 +63,23 @@ class GuardedServer:
     @property
     def scope(self) -> str:
         words = masked(list(self.address), eager=True)
-        shown = shorten(" ".join(w if MASK in w else shlex.quote(w) for w in words), _LONGEST_COMMAND)
+        shown = shorten(" ".join(w if MASK in w else shlex.quote(w) for w in words), _MAX_COMMAND_LENGTH)
         place = f" (in {self.directory})" if self.directory else ""
         return visible(f"{self.name}: {shown}{place}", one_line=True)
 
     def digest(self, home: Path) -> str:
-        """Of all that the scope leaves out. It is salted, so that nobody can guess a password from it."""
-        lasting = {
+        """Hash the full address and the settings. The salt keeps anyone from guessing a password from it."""
+        stable = {
             name: value for name, value in self.settings.items() if not _PER_CONVERSATION.fullmatch(name)
         }
-        text = json.dumps([self.address, lasting], sort_keys=True)
+        text = json.dumps([self.address, stable], sort_keys=True)
         return hmac.new(_salt(home), text.encode("ascii"), "sha256").hexdigest()[:32]
 
 
 def _salt(home: Path) -> bytes:
-    """Guards start side by side, so the file gets its name only once it is whole, and only the first does.
+    """Read the home's salt, or create it. If it cannot be saved, an approval serves only this process.
 
-    If it cannot be kept, an approval serves only this process.
+    Several guards may start at once, so the file is linked into place when complete, and the first link wins.
     """
     from tempfile import NamedTemporaryFile
 
@@ -97,14 +97,15 @@ def _salt(home: Path) -> bytes:
 
 
 @dataclass(frozen=True)
-class Options:
+class GuardOptions:
     server: GuardedServer
     wait: float
-    settings: Callable[[], "Settings"]
+    store: str | None
+    """The value of `--store`."""
 
 
 class Guard:
-    def __init__(self, relay: Relay, options: Options) -> None:
+    def __init__(self, relay: Relay, options: GuardOptions) -> None:
         self.relay, self.options = relay, options
         self._policies: Policies | None = None
         self._approvals: GuardApprovals | None = None
@@ -113,14 +114,14 @@ class Guard:
     def action(self, call: RelayedCall, arguments: Message) -> Any:
         return {"name": f"{self.options.server.name}/{call.name}", "arguments": arguments}
 
-    def passes_at_once(self, call: RelayedCall) -> bool:
+    def is_allowed_now(self, call: RelayedCall) -> bool:
         if self._policies is None or self._policies.url or self._judging.locked():
             return False
-        if _is_our_round(call) or not self.relay.tools.knows(call.name):
+        if _has_our_state(call) or not self.relay.tools.knows(call.name):
             return False
         try:
             return self._judge(call, call.arguments).decision == "allow"
-        except Exception:  # `take` meets it again, and tells the model.
+        except Exception:  # `handle` gets the same error, and tells the model.
             return False
 
     async def judge(self, call: RelayedCall, arguments: Message) -> Verdict:
@@ -137,52 +138,47 @@ class Guard:
         read_only = self.relay.tools.is_read_only(call.name)
         return self._policies.judge(self.action(call, as_stored(arguments)), read_only=read_only)
 
-    async def take(self, call: RelayedCall) -> None:
+    async def handle(self, call: RelayedCall) -> None:
         try:
             verdict = await self.judge(call, call.arguments)
             if verdict.decision == "deny":
-                return await self.relay.refuse(call, denied(verdict))
-            if verdict.decision == "allow" and not _is_our_round(call):
-                return await self.relay.pass_on(call)
+                return await self.relay.refuse(call, denial_message(verdict))
+            if verdict.decision == "allow" and not _has_our_state(call):
+                return await self.relay.forward(call)
             call.is_gated = True
             if not self.relay.host_has_left:
                 await self._ask(call, verdict)
         except PolicyError as error:
             await self.relay.refuse(call, f"Not run. {unreadable_message(error)}")
         except SettingsError as error:
-            await self.relay.refuse(call, f"Not run: a setting of PauseMesh is wrong. Tell the user. {error}")
+            await self.relay.refuse(call, f"Not run: a PauseMesh setting is wrong. Tell the user. {error}")
 
     async def _ask(self, call: RelayedCall, verdict: Verdict) -> None:
-        deadline = anyio.current_time() + self.options.wait
+        deadline = time.monotonic() + self.options.wait
         async with self._opening:
             if self._approvals is None:
-                # On a thread, so that other messages pass meanwhile.
+                # The import is slow, so it runs on a thread while other messages keep flowing.
                 await anyio.to_thread.run_sync(import_module, ".approvals", __package__)
                 from .approvals import GuardApprovals
 
                 self._approvals = GuardApprovals(self)
-        await self._approvals.take(call, verdict, max(deadline - anyio.current_time(), 0))
+        await self._approvals.handle(call, verdict, deadline)
 
     async def close(self) -> None:
         if self._approvals:
-            await self._approvals.close()
+            await self._approvals.abandon_runs()
 
 
-def denied(verdict: Verdict) -> str:
-    reasons = " ".join(verdict.reasons)
-    return f"Not run: the policy denies it. {reasons}\nDo not try to do the same in another way."
+def _has_our_state(call: RelayedCall) -> bool:
+    return str(call.params.get("requestState")).startswith(STATE_PREFIX)
 
 
-def _is_our_round(call: RelayedCall) -> bool:
-    return str(call.params.get("requestState")).startswith(STATE)
-
-
-async def serve(options: Options, opening: AbstractAsyncContextManager[Upstream]) -> bool:
-    """Whether it was the host that left. Otherwise the server did."""
+async def serve(options: GuardOptions, opening: AbstractAsyncContextManager[Upstream]) -> bool:
+    """Serve until one side ends. Return True if that was the host, and False if it was the server."""
     parent = os.getppid()
     async with open_pipes() as pipes, opening as upstream, anyio.create_task_group() as group:
         relay = Relay(pipes, upstream, group)
-        leave_with_host(group, parent, relay.leave)
+        leave_with_host(group, parent, relay.shut_down)
         cycle_collector.between_requests()
         await relay.run(guard := Guard(relay, options))
         await guard.close()

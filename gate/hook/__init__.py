@@ -1,1 +1,1 @@
-"""`pausemesh hook`. A host starts it for every tool call, so only `asking` imports anything slow."""
+"""`pausemesh hook`, which applies the policy to a coding agent's tool calls. Start reading at `main.py`."""

@@ -1,5 +1,6 @@
-"""The hook's gated call. One process asks and claims, and the one after the tool reports."""
+"""The part of the hook that needs the store: asking a person before a tool, and reporting after it."""
 
+import asyncio
 import json
 import time
 from collections.abc import Awaitable, Callable
@@ -23,20 +24,19 @@ from ...policy.judging import Verdict
 from ...server.logs import configure_logs
 from ...server.settings import load_settings
 from ..policies import Policies
-from ..questions import gated_call, not_run, objection, told_of_approval
-from . import wire
-from .events import HookEvent, UnreadableEvent
-from .hosts import Ending
-from .judging import judged
-from .receipts import HookReceipt, HookReceipts, name_of
-from .wire import Blocked
+from ..questions import approval_notes, build_gated_call, reason_to_refuse, refusal_message
+from . import host_io
+from .events import HookEvent, UnreadableEvent, judge_event
+from .host_io import Blocked
+from .hosts import ToolOutcome
+from .receipts import HookReceipt, HookReceipts, receipt_name
 
-_PATIENCE = 60.0
-_BLOCKS_ITS_REPEAT = 60.0
-_FORGOTTEN_AFTER = timedelta(days=7).total_seconds()
-_TWIN_SECONDS = 3.0
+_STORE_RETRY_SECONDS = 60.0
+_BLOCKS_REPEAT_SECONDS = 60.0
+_MAX_RECEIPT_SECONDS = timedelta(days=7).total_seconds()
+_DUPLICATE_SECONDS = 3.0
 _REPORT_SECONDS = 10.0
-_NEVER_REPORTED: Ending = ("failed", {"outcome": "unknown", UNREPORTED: True})
+_NEVER_REPORTED: ToolOutcome = ("failed", {"outcome": "unknown", UNREPORTED: True})
 _MAY_BE_RUNNING = (
     "Not run: the same call was just approved for another caller, and may be running. "
     "Check its effect. If it is still needed, repeat it in a minute, which asks again."
@@ -45,54 +45,50 @@ _MAY_BE_RUNNING = (
 
 class HookWorker(Worker):
     async def claim(self, view: Continuation, **more: Any) -> Claimed:
-        wire.check_host()
-        # From here to the verdict, a signal would leave a claim that nobody reports.
-        wire.on_signals(lambda name: None)
+        host_io.exit_if_host_is_gone()
+        # Until the reply is sent, exiting on a signal would leave a claim that nobody reports on.
+        host_io.on_signals(lambda name: None)
         return await super().claim(view, **more)
 
 
 def ask(policies: Policies, event: HookEvent, verdict: Verdict, wait: str) -> None:
-    """Replies with the host's "allow", or raises `Blocked`."""
+    """Ask, wait and claim. Then send the host its "allow", or raise `Blocked`."""
     try:
         seconds = parse_duration(wait).total_seconds()
     except ValueError as error:
-        raise Blocked(f"Not run: the hook's --wait is wrong: {error}. {wire.DOCTOR}") from None
+        raise Blocked(f"Not run: the hook's --wait is wrong: {error}. {host_io.RUN_DOCTOR}") from None
+    origin = {"gate": "hook", "host": event.format.title}
+    if event.conversation:
+        origin["conversation"] = visible(str(event.conversation), one_line=True)
     try:
-        call = gated_call(
+        call = build_gated_call(
             verdict,
             cast("Action", event.action()),
             scope=visible(event.cwd, one_line=True),
             asker=event.format.title,
-            origin={
-                "gate": "hook",
-                "host": event.format.title,
-                **(
-                    {"conversation": visible(str(event.conversation), one_line=True)}
-                    if event.conversation
-                    else {}
-                ),
-            },
+            origin=origin,
             description=event.description,
             arguments_schema=event.arguments_schema(),
         )
-        _connected(event, _Asking(policies, event, call, seconds).carry_out)
+        _run_connected(event, _HookCall(policies, event, call, seconds).run)
     except Refusal as refusal:
-        raise Blocked(_MAY_BE_RUNNING if refusal.code == "ALREADY_CLAIMED" else not_run(refusal)) from None
+        raise Blocked(
+            _MAY_BE_RUNNING if refusal.code == "ALREADY_CLAIMED" else refusal_message(refusal)
+        ) from None
 
 
 def report(receipts: HookReceipts, receipt: HookReceipt, event: HookEvent) -> None:
     async def work(connection: AsyncConnection) -> None:
         with anyio.fail_after(_REPORT_SECONDS):
-            await _close(connection, receipts, receipt)
+            await _report_and_remove(connection, receipts, receipt)
 
-    _connected(event, work)
+    _run_connected(event, work)
 
 
-def _connected(event: HookEvent, work: Callable[[AsyncConnection], Awaitable[None]]) -> None:
+def _run_connected(event: HookEvent, work: Callable[[AsyncConnection], Awaitable[None]]) -> None:
     async def connected() -> None:
-        async with AsyncConnection(
-            load_settings(), Caller(via="cli", client=event.format.title)
-        ) as connection:
+        caller = Caller(via="cli", client=event.format.title)
+        async with AsyncConnection(load_settings(), caller) as connection:
             await work(connection)
 
     configure_logs("error")
@@ -102,7 +98,9 @@ def _connected(event: HookEvent, work: Callable[[AsyncConnection], Awaitable[Non
         raise innermost(group) from None
 
 
-async def _close(connection: AsyncConnection, receipts: HookReceipts, receipt: HookReceipt) -> None:
+async def _report_and_remove(
+    connection: AsyncConnection, receipts: HookReceipts, receipt: HookReceipt
+) -> None:
     outcome, result = receipt.ending or _NEVER_REPORTED
     try:
         await connection.report(receipt.id, claim=receipt.claim, outcome=outcome, result=result)
@@ -112,86 +110,81 @@ async def _close(connection: AsyncConnection, receipts: HookReceipts, receipt: H
     receipts.remove(receipt)
 
 
-class _Asking:
+class _HookCall:
     def __init__(self, policies: Policies, event: HookEvent, call: GatedCall, seconds: float) -> None:
         self._policies, self._event, self._call, self._seconds = policies, event, call, seconds
         self._receipts = HookReceipts(policies.home)
         self._digest: str = call.request["call"]
 
-    async def carry_out(self, connection: AsyncConnection) -> None:
-        if await self._repeat_verdict(connection):
+    async def run(self, connection: AsyncConnection) -> None:
+        if await self._allow_again(connection):
             return
+        # Close the receipts that earlier hooks left behind, because the store was down or no event came.
         for receipt in self._receipts.all():
-            in_the_way = receipt.call == self._digest and receipt.age > _BLOCKS_ITS_REPEAT
-            if receipt.ending or in_the_way or receipt.age > _FORGOTTEN_AFTER:
-                await _close(connection, self._receipts, receipt)
+            blocks_this_call = receipt.call == self._digest and receipt.age > _BLOCKS_REPEAT_SECONDS
+            if receipt.ending or blocks_this_call or receipt.age > _MAX_RECEIPT_SECONDS:
+                await _report_and_remove(connection, self._receipts, receipt)
         try:
-            claimed = await self._admit(connection)
+            claimed = await self._wait_and_claim(connection)
         except Refusal as refusal:
-            # The same delivery may be in another process, which has won the claim and is writing it down.
-            until = time.monotonic() + _TWIN_SECONDS
+            # The host may have sent this event to two hooks. If the other one won the claim, its receipt is
+            # about to appear.
+            until = time.monotonic() + _DUPLICATE_SECONDS
             while refusal.code == "ALREADY_CLAIMED" and self._event.call_id and time.monotonic() < until:
-                if await self._repeat_verdict(connection):
+                if await self._allow_again(connection):
                     return
                 if any(
-                    each.call == self._digest and each.name != name_of(self._event)
+                    each.call == self._digest and each.name != receipt_name(self._event)
                     for each in self._receipts.all()
                 ):
                     break
                 await anyio.sleep(0.05)
             raise
-        await self._hand_over(connection, claimed)
+        await self._allow(connection, claimed)
 
-    async def _repeat_verdict(self, connection: AsyncConnection) -> bool:
-        receipt = self._receipts.of(self._event) if self._event.call_id else None
+    async def _allow_again(self, connection: AsyncConnection) -> bool:
+        """If this very call id was allowed already and is still running, repeat that reply."""
+        receipt = self._receipts.find(self._event) if self._event.call_id else None
         if receipt is None or receipt.call != self._digest or receipt.ending:
             return False
         view = await connection.get(receipt.id)
         if view.work != "held" or view.stop_requested:
             return False
-        wire.reply(self._event.format.allow(receipt.input, receipt.told))
+        host_io.reply(self._event.format.allow(receipt.input, receipt.told))
         return True
 
-    async def _admit(self, connection: AsyncConnection) -> Continuation:
+    async def _wait_and_claim(self, connection: AsyncConnection) -> Continuation:
         async def watch_host() -> None:
             while True:
-                wire.check_host()
+                host_io.exit_if_host_is_gone()
                 await anyio.sleep(1)
 
-        hold = connection.settings.max_hold
+        # No process is left to renew the lease while the tool runs, so take the longest one.
+        lease = connection.settings.max_hold
         if not isinstance(operations := connection.operations, Continuations):
-            hold = timedelta(seconds=(await cast("Any", operations).access()).max_hold_seconds)
-        worker = HookWorker(connection, connection.gate.worker.note, patience=_PATIENCE)
-        admitted: Continuation | Refusal | None = None
-        async with anyio.create_task_group() as group:
-            group.start_soon(watch_host)
-            try:
-                admitted = await replace(connection.gate, worker=worker).admit(
-                    self._call, self._seconds, lease=hold
-                )
-            except Refusal as refusal:
-                admitted = refusal  # Raised here, it would leave in an exception group.
-            group.cancel_scope.cancel()
-        if isinstance(admitted, Refusal):
-            raise admitted
-        assert admitted is not None
-        return admitted
+            lease = timedelta(seconds=(await cast("Any", operations).access()).max_hold_seconds)
+        worker = HookWorker(connection, connection.gate.worker.note, patience=_STORE_RETRY_SECONDS)
+        watching = asyncio.create_task(watch_host())
+        try:
+            return await replace(connection.gate, worker=worker).admit(self._call, self._seconds, lease=lease)
+        finally:
+            watching.cancel()
 
-    async def _hand_over(self, connection: AsyncConnection, claimed: Continuation) -> None:
+    async def _allow(self, connection: AsyncConnection, claimed: Continuation) -> None:
+        """Save the receipt and reply to the host. If either fails, record that the call did not run."""
         assert claimed.claim is not None
         receipt = None
         try:
-            approved = await anyio.to_thread.run_sync(self._approved, claimed)
-            # In JSON, since to Python 1 is True.
-            was_edited = json.dumps(approved.input, sort_keys=True) != json.dumps(
-                self._event.input, sort_keys=True
-            )
-            edited, told = approved.input if was_edited else None, told_of_approval(claimed, was_edited)
+            approved = await anyio.to_thread.run_sync(self._approved_event, claimed)
+            # Compared as JSON, because in Python 1 == True.
+            before, after = (json.dumps(each.input, sort_keys=True) for each in (self._event, approved))
+            was_edited = before != after
+            edited, notes = approved.input if was_edited else None, approval_notes(claimed, was_edited)
             receipt = HookReceipt(
-                name_of(approved), claimed.id, claimed.claim, self._digest, edited, told, time.time()
+                receipt_name(approved), claimed.id, claimed.claim, self._digest, edited, notes, time.time()
             )
-            self._receipts.keep(receipt)
-            wire.reply(self._event.format.allow(edited, told))
+            self._receipts.save(receipt)
+            host_io.reply(self._event.format.allow(edited, notes))
         except Exception as error:
             why = str(error) if isinstance(error, Blocked) else "the hook could not hand it to its host."
             with suppress(Refusal):
@@ -205,8 +198,8 @@ class _Asking:
                 raise Blocked(f"Not run, although it was approved: {why} Tell the user.") from None
             raise
 
-    def _approved(self, claimed: Continuation) -> HookEvent:
-        """The call that is to run. The policy or a link may have changed while the person thought."""
+    def _approved_event(self, claimed: Continuation) -> HookEvent:
+        """The event that is to run, checked again because the policy or a link may have changed."""
         assert claimed.action is not None
         event = self._event.edited(claimed.action["arguments"])
         try:
@@ -215,6 +208,6 @@ class _Asking:
             same = False
         if not same:
             raise Blocked("it would act on other files than those that were shown.")
-        if why := objection(judged(self._policies, event)[1], claimed):
+        if why := reason_to_refuse(judge_event(self._policies, event)[1], claimed):
             raise Blocked(why)
         return event

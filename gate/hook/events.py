@@ -1,16 +1,22 @@
-"""A host's event as an action, and an approver's edit of that action as the host's input."""
+"""Translates a host's event into an action, and an approver's edit of that back into the host's input."""
 
 import json
 import os
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from .hosts import Data, Format, Tool
+from ...policy.judging import Verdict
+from ...policy.rules import DECISIONS
+from ..json_data import Data, dict_at, list_at
+from .hosts import HookFormat, HostTool
+
+if TYPE_CHECKING:
+    from ..policies import Policies
 
 _PATCHED = r"(?m)^\s*\*\*\* (?:Add File|Update File|Delete File|Move to):(.+)$"
 _REMARKS = ("description", "explanation", "goal")
-"""The model's own words on a call, which it writes anew on a retry."""
+"""Where the model describes its call. It rewrites these on a retry, so the action leaves them out."""
 _TEXT, _SWITCH = {"type": "string"}, {"type": "boolean"}
 _REPLACEMENT = {
     "type": "object",
@@ -27,11 +33,11 @@ _EDITABLE: dict[str, Data] = {
 
 
 class UnreadableEvent(Exception):
-    """Why, as the end of a sentence. It never quotes the event."""
+    """The message completes a sentence, and never quotes the event."""
 
 
 class HookEvent(NamedTuple):
-    format: Format
+    format: HookFormat
     body: Data
     name: str
     """The host's name for the tool, or `SERVER/TOOL`."""
@@ -52,22 +58,24 @@ class HookEvent(NamedTuple):
         return self.body.get("session_id") or self.body.get("conversation_id")
 
     @property
-    def tool(self) -> Tool | None:
+    def tool(self) -> HostTool | None:
         tool = self.format.tools.get(self.name)
         return None if self.name == "Monitor" and self.input.get("command") is None else tool
 
     @property
     def description(self) -> str | None:
-        """The model's words on a command. In another tool, a field of this name is an argument like any."""
+        """The model's description of the call. For a tool that we do not know, such a field is just an
+        argument.
+        """
         said = next(filter(None, map(self.input.get, _REMARKS)), None)
         return said if self.tool and isinstance(said, str) else None
 
     def action(self, resolve: Callable[[str], str] = os.path.realpath) -> Data:
-        """Raises `UnreadableEvent`."""
+        """The call as `{name, arguments}`, in the names that all hosts share. Raises `UnreadableEvent`."""
         if (tool := self.tool) is None:
             return {"name": self.name, "arguments": self.input}
 
-        def whole(path: Any) -> str:
+        def absolute(path: Any) -> str:
             if not isinstance(path, str) or not path or "\0" in path:
                 raise UnreadableEvent(f"its {self.name} call names no file")
             return resolve(os.path.join(self.cwd, os.path.expanduser(path)))
@@ -83,23 +91,28 @@ class HookEvent(NamedTuple):
             command, directory = _command_of(rest)
             if not isinstance(command, str):
                 raise UnreadableEvent(f"its {self.name} call has no command")
-            found = {"command": command, "cwd": whole(self.input.get(tool.place or "") or directory or ".")}
+            found = {
+                "command": command,
+                "cwd": absolute(self.input.get(tool.place or "") or directory or "."),
+            }
         elif tool.action == "edit":
             found = {
-                "paths": list(dict.fromkeys(map(whole, (not tool.place and _edited_files(rest)) or [place])))
+                "paths": list(
+                    dict.fromkeys(map(absolute, (not tool.place and _edited_files(rest)) or [place]))
+                )
             }
         elif tool.action == "read":
             several = cast("list[Any]", place) if isinstance(place, list) else None
-            found = {"path": whole(place) if several is None else list(map(whole, several))}
+            found = {"path": absolute(place) if several is None else list(map(absolute, several))}
         else:
-            # Gemini CLI takes its addresses from the prompt. To a rule's `when`, a list is in doubt.
+            # Gemini CLI takes its URLs from the prompt. A rule's `when` treats a list of them as uncertain.
             given: Any = rest.get("url", re.findall(r"\S+://\S+", str(rest.get("prompt"))))
             urls = cast("list[Any]", given) if isinstance(given, list) else [given]
             found = {"url": urls[0] if len(urls) == 1 else urls}
         return {"name": tool.action, "arguments": found | rest | found}
 
     def arguments_schema(self) -> Data:
-        """The edits that can be handed back to the host: of the text, and not of where it applies."""
+        """The schema for an approver's edit. They may change the text, but not the file or directory."""
         asked: Data = self.action()["arguments"]
         if self.tool is None:
             return {"type": "object", "required": list(asked) if self.format.merges_edits else []}
@@ -115,25 +128,26 @@ class HookEvent(NamedTuple):
         }
 
     def _is_editable(self, name: str, shown: Any) -> bool:
-        """Only a field that the action shows as the host gave it."""
+        """An edit can be handed back to the host only if the action shows the field as the host gave it."""
         renamed: Mapping[str, str] = self.tool.renamed if self.tool else {}
         return any(renamed.get(each, each) == name and value == shown for each, value in self.input.items())
 
     def edited(self, arguments: Data) -> "HookEvent":
+        """The event with the approved arguments written back into the host's input."""
         if (tool := self.tool) is None:
             return self._replace(input=arguments)
-        ours = {name: tool.renamed.get(name, name) for name in self.input}
+        action_names = {name: tool.renamed.get(name, name) for name in self.input}
         asked = self.action()["arguments"]
         changes = {
-            name: arguments[it]
-            for name, it in ours.items()
-            if it in _EDITABLE and it in arguments and self._is_editable(it, asked.get(it))
+            name: arguments[shown]
+            for name, shown in action_names.items()
+            if shown in _EDITABLE and shown in arguments and self._is_editable(shown, asked.get(shown))
         }
         return self._replace(input=self.input | changes)
 
 
 def _command_of(fields: Data) -> tuple[Any, Any]:
-    """The shell line, and any directory that is named with it. VS Code's tasks give both in parts."""
+    """The shell line and its directory, if one is named. A VS Code task gives the line in pieces."""
     match fields:
         case {"task": {"command": str(command), **task}}:
             words: Any = task.get("args") or ()
@@ -146,19 +160,14 @@ def _edited_files(fields: Data) -> list[Any]:
     match fields:
         case {"patch": patch}:
             return [each.strip() for each in re.findall(_PATCHED, str(patch))]
-        case {"replacements": [*replacements]}:
-            return [
-                cast("Data", each).get("filePath") if isinstance(each, dict) else None
-                for each in replacements
-            ]
         case _:
-            return []
+            return [dict_at(each).get("filePath") for each in list_at(fields, "replacements")]
 
 
-def read_event(format: Format, sent: bytes) -> HookEvent | None:
-    """None if it is about no tool call. Raises `UnreadableEvent`."""
+def read_event(format: HookFormat, sent: bytes) -> HookEvent | None:
+    """Parse the host's event. None if it is not about a tool call. Raises `UnreadableEvent`."""
     try:
-        # Windows PowerShell may put a byte-order mark first, which this takes off.
+        # Given bytes, `loads` removes the byte-order mark that Windows PowerShell may add.
         body: Any = json.loads(sent)
     except (ValueError, RecursionError):
         raise UnreadableEvent("it is not JSON" if sent.strip() else "standard input is empty") from None
@@ -179,24 +188,22 @@ def read_event(format: Format, sent: bytes) -> HookEvent | None:
             raise UnreadableEvent("its `tool_input` is not an object")
         given = {} if given is None else {"input": given}
     # Cursor leaves `cwd` empty, and starts a user's hook outside the project.
-    roots: Any = body.get("workspace_roots")
-    cwd: Any = body.get("cwd") or (
-        cast("Any", roots[0]) if roots and isinstance(roots, list) else os.getcwd()
-    )
+    roots = list_at(body, "workspace_roots")
+    cwd: Any = body.get("cwd") or (roots[0] if roots else os.getcwd())
     if not isinstance(cwd, str) or "\0" in cwd:
         raise UnreadableEvent("its `cwd` is not a directory")
-    server, name = _named(body, name)
+    server, name = _server_and_name(body, name)
     return HookEvent(format, body, name, cast("Data", given), os.path.realpath(cwd), server)
 
 
-def _named(body: Data, name: str) -> tuple[str | None, str]:
+def _server_and_name(body: Data, name: str) -> tuple[str | None, str]:
     match body:
         case {"mcp_context": {"server_name": str(server), "tool_name": str(tool)}}:
             pass
         case _ if not name.startswith("mcp__"):
             return None, name
-        case {"mcp_server": {"name": str(server)}} if respelled(name).startswith(
-            f"mcp__{respelled(server)}__"
+        case {"mcp_server": {"name": str(server)}} if with_underscores(name).startswith(
+            f"mcp__{with_underscores(server)}__"
         ):
             tool = name[len(f"mcp__{server}__") :]
         case _:
@@ -204,5 +211,21 @@ def _named(body: Data, name: str) -> tuple[str | None, str]:
     return server, f"{server}/{tool}"
 
 
-def respelled(name: str) -> str:
+def judge_event(policies: "Policies", event: HookEvent) -> tuple[HookEvent, Verdict]:
+    """Judge the event, and return it under the name that the rules know.
+
+    Codex writes a server's `get-sum` as `get_sum`, so each name that it may have stood for is tried.
+    """
+    spellings = [event]
+    if event.server is not None and event.format.uses_underscores:
+        tool = event.name[len(event.server) :]
+        names = dict.fromkeys(event.server + tool.replace("_", each) for each in "_-.")
+        spellings = [event._replace(name=name) for name in names]
+    host_name = event.name if event.tool and event.tool.keeps_name else None
+    # Paths are passed as written, because a rule may name a link. The policy follows links itself.
+    verdicts = [(each, policies.judge(each.action(str), host_name=host_name)) for each in spellings]
+    return max(verdicts, key=lambda each: (bool(each[1].rules), DECISIONS.index(each[1].decision)))
+
+
+def with_underscores(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9]", "_", name)

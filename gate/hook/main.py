@@ -1,23 +1,33 @@
-"""One event in, one verdict out. A host runs the tool when its hook fails, so every failure is a denial."""
+"""The hook's entry point. A host starts it before and after every tool call, with one JSON event as input.
+
+Before the tool, the call is judged by the policy. If it is allowed, the hook exits in silence, and the host
+applies its own permissions. If it is denied, the hook replies with the reason. Otherwise `asking.py` asks a
+person, waits, claims the approval and saves the claim in a receipt file. After the tool, a second process
+finds that receipt and reports how the call ended.
+
+Two rules shape the code. A host runs the tool when its hook fails, so every error and signal becomes a
+denial. And an allowed call must be fast, so only `asking.py` imports the store or any third-party package.
+"""
 
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NoReturn
 
 from ...policy.file import unreadable_message
 from ...policy.rules import PolicyError
 from ...server.home import KEY_VARIABLE, PREFIX, SettingsError, home_path
-from . import wire
-from .events import HookEvent, UnreadableEvent, read_event
-from .hosts import FORMATS, Data, Format, specific
-from .wire import DOCTOR, Blocked
+from . import host_io
+from .events import HookEvent, UnreadableEvent, judge_event, read_event
+from .host_io import RUN_DOCTOR, Blocked
+from .hosts import FORMATS, HookFormat, hook_output
 
 DEFAULT_WAIT = "30m"
 
 
 def run_if_plain(words: Sequence[str]) -> None:
-    """Never returns from `hook HOST [--wait TIME]`. Any other spelling is left to click, which is slow."""
+    """Run the hook and exit if the arguments are `hook HOST [--wait TIME]`. Others are left to click."""
     match words:
         case ["hook", host] if host in FORMATS:
             run(host, DEFAULT_WAIT)
@@ -29,102 +39,97 @@ def run_if_plain(words: Sequence[str]) -> None:
 
 def run(host: str, wait: str) -> NoReturn:
     format = FORMATS[host]
-    wire.on_signals(lambda name: _unanswered(f"Not run: PauseMesh's hook got {name}. Repeat the call."))
+    host_io.on_signals(lambda name: _fail(f"Not run: PauseMesh's hook got {name}. Repeat the call."))
     try:
         event = read_event(format, sys.stdin.buffer.read())
     except BaseException as error:
-        _unanswered(_reason(error, host))
-    # PAUSEMESH_API_KEY is often the person's own key, which cannot ask.
+        _fail(_error_message(error, host))
+    # PAUSEMESH_API_KEY is often the person's own approver key, which is not allowed to ask.
     if key := os.environ.get(KEY_VARIABLE):
         os.environ[PREFIX + "API_KEY"] = key
     if event is not None and event.is_before:
-        wire.on_signals(lambda name: _deny(format, f"Not run: PauseMesh's hook got {name}. Repeat the call."))
+        host_io.on_signals(
+            lambda name: _deny(format, f"Not run: PauseMesh's hook got {name}. Repeat the call.")
+        )
         try:
-            _before(event, wait)
+            _before_tool(event, wait)
         except BaseException as error:
-            _deny(format, _reason(error, host))
+            _deny(format, _error_message(error, host))
     elif event is not None:
-        wire.on_signals(lambda name: os._exit(0))
+        host_io.on_signals(lambda name: os._exit(0))
         try:
-            _after(event)
+            _after_tool(event)
         except BaseException as error:
-            wire.tell(f"PauseMesh could not record how the call ended ({type(error).__name__}). {DOCTOR}")
-    wire.leave(0)
+            host_io.warn(
+                f"PauseMesh could not record how the call ended ({type(error).__name__}). {RUN_DOCTOR}"
+            )
+    with suppress(OSError, ValueError, AttributeError):
+        sys.stderr.flush()
+    os._exit(0)  # The host would otherwise wait for Python's own clean-up.
 
 
-def _before(event: HookEvent, wait: str) -> None:
-    from ..policies import Policies
-    from .judging import judged
+def _before_tool(event: HookEvent, wait: str) -> None:
+    from ..policies import Policies, denial_message
+    from . import servers
 
-    if event.server is not None:
-        from . import servers
-
-        event = servers.as_configured(event)
+    event = servers.with_configured_name(event)
     try:
-        event, verdict = judged(policies := Policies(), event)
+        event, verdict = judge_event(policies := Policies(), event)
     except (PolicyError, SettingsError):
-        if _is_ours(event):
+        if servers.is_ours(event):
             return
         raise
-    if verdict.decision == "allow" or _is_ours(event):
+    if verdict.decision == "allow" or servers.is_ours(event):
         return
     if verdict.decision == "deny":
-        reasons = " ".join(verdict.reasons)
-        raise Blocked(f"Not run: the policy denies this. {reasons} Tell the user, and try no other way.")
+        raise Blocked(denial_message(verdict))
     from .asking import ask
 
     ask(policies, event, verdict, wait)
 
 
-def _is_ours(event: HookEvent) -> bool:
-    if event.server is None:
-        return False
-    from . import servers
-
-    return servers.is_ours(event)
-
-
-def _after(event: HookEvent) -> None:
+def _after_tool(event: HookEvent) -> None:
     from .receipts import HookReceipts
 
     receipts = HookReceipts(home_path())
-    if (receipt := receipts.of(event)) is None:
+    if (receipt := receipts.find(event)) is None:
         return
-    if receipt.told and event.format.tells_after and receipt.ending is None:
-        wire.reply(specific(event.format.after[0], additionalContext=receipt.told))
-    # Kept first, so that the call id gets no second verdict, and a store that is down loses no outcome.
-    receipts.keep(receipt := receipt._replace(ending=receipt.ending or event.format.ending(event.body)))
+    if receipt.told and event.format.notes_after_tool and receipt.ending is None:
+        host_io.reply(hook_output(event.format.after[0], additionalContext=receipt.told))
+    # Save the outcome before reporting it. Then this call id cannot be allowed a second time, and the outcome
+    # survives if the store is down.
+    receipts.save(receipt := receipt._replace(ending=receipt.ending or event.format.ending(event.body)))
     from .asking import report
 
     report(receipts, receipt, event)
 
 
-def _reason(error: BaseException, host: str) -> str:
+def _error_message(error: BaseException, host: str) -> str:
     match error:
         case Blocked():
             return str(error)
         case UnreadableEvent():
-            return f"Not run: `pausemesh hook {host}` cannot read the host's event: {error}. {DOCTOR}"
+            return f"Not run: `pausemesh hook {host}` cannot read the host's event: {error}. {RUN_DOCTOR}"
         case PolicyError():
             return f"Not run. {unreadable_message(error)} Tell the user to run `pausemesh policy check`."
         case SettingsError():
-            return f"Not run: a setting of PauseMesh is wrong. {error} {DOCTOR}"
+            return f"Not run: a PauseMesh setting is wrong. {error} {RUN_DOCTOR}"
         case _:
             # The text of any other error might hold a secret.
             cause = error if isinstance(error, OSError | ImportError) else type(error).__name__
-            return f"Not run: PauseMesh's hook failed ({cause}). {DOCTOR}"
+            return f"Not run: PauseMesh's hook failed ({cause}). {RUN_DOCTOR}"
 
 
-def _deny(format: Format, reason: str) -> NoReturn:
-    verdict: Data = format.deny(reason)
+def _deny(format: HookFormat, reason: str) -> NoReturn:
+    verdict = format.deny(reason)
     try:
-        wire.reply(verdict)
+        host_io.reply(verdict)
     except OSError:
-        _unanswered(reason)
+        _fail(reason)
     os._exit(0)
 
 
-def _unanswered(reason: str) -> NoReturn:
-    """Every host takes this for a denial, even one whose format we do not know."""
-    wire.tell(reason)
+def _fail(reason: str) -> NoReturn:
+    """Exit with code 2, which every host takes for a denial, even one whose format we do not know."""
+    host_io.warn(reason)
     os._exit(2)

@@ -1,14 +1,18 @@
-"""The claims of calls that were let through, from one hook's process to the next. Each is a private file."""
+"""Receipts carry a claim from the hook that allowed a call to the hook that runs after the tool.
+
+Each is a private JSON file in the PauseMesh home. The names of its fields are part of the stored format.
+"""
 
 import json
 import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from ..json_data import Data, save_atomically
 from .events import HookEvent
-from .hosts import Data, Ending
+from .hosts import ToolOutcome
 
 
 class HookReceipt(NamedTuple):
@@ -16,21 +20,22 @@ class HookReceipt(NamedTuple):
     id: str
     claim: str
     call: str
+    """The digest that identifies the call."""
     input: Data | None
-    """As the approver edited it."""
+    """The tool's input, if the approver edited it."""
     told: str
-    """For the model."""
+    """The approver's edit and comments, as they are told to the model."""
     at: float
-    ending: Ending | None = None
-    """From the event after the tool, until the store has it."""
+    ending: ToolOutcome | None = None
+    """How the tool ended. It is kept here until the store has recorded it."""
 
     @property
     def age(self) -> float:
         return abs(time.time() - self.at)
 
 
-def name_of(event: HookEvent) -> str:
-    """With no call id, the event after the tool is known by its input, which is the edited one."""
+def receipt_name(event: HookEvent) -> str:
+    """Name the file after the call id. If the host sends none, use the input, including any edit."""
     from hashlib import sha256
 
     which = event.call_id or [event.body["tool_name"], event.input]
@@ -42,20 +47,16 @@ class HookReceipts:
     def __init__(self, home: str) -> None:
         self._folder = os.path.join(home, "hook")
 
-    def of(self, event: HookEvent) -> HookReceipt | None:
-        return self._read(name_of(event)) if self._names() else None
+    def find(self, event: HookEvent) -> HookReceipt | None:
+        # Usually there are no receipts, and then `hashlib` need not be imported.
+        return self._read(receipt_name(event)) if self._names() else None
 
     def all(self) -> Iterator[HookReceipt]:
         return filter(None, map(self._read, self._names()))
 
-    def keep(self, receipt: HookReceipt) -> None:
-        from tempfile import NamedTemporaryFile
-
+    def save(self, receipt: HookReceipt) -> None:
         os.makedirs(os.path.dirname(self._folder), mode=0o700, exist_ok=True)
-        os.makedirs(self._folder, mode=0o700, exist_ok=True)
-        with NamedTemporaryFile("w", encoding="ascii", dir=self._folder, delete=False) as file:
-            json.dump(receipt._asdict(), file)
-        os.replace(file.name, os.path.join(self._folder, receipt.name))
+        save_atomically(os.path.join(self._folder, receipt.name), receipt._asdict())
 
     def remove(self, receipt: HookReceipt) -> None:
         with suppress(FileNotFoundError):
@@ -69,6 +70,5 @@ class HookReceipts:
 
     def _read(self, name: str) -> HookReceipt | None:
         with suppress(OSError, ValueError, TypeError), open(os.path.join(self._folder, name), "rb") as file:
-            fields: dict[str, Any] = json.load(file)
-            return HookReceipt(**fields)
+            return HookReceipt(**json.load(file))
         return None

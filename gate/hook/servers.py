@@ -1,4 +1,7 @@
-"""Which MCP server a call goes to, by the host's config: our own passes, and any that our guard wraps."""
+"""Looks up a call's MCP server in the host's config.
+
+The hook lets calls to PauseMesh's own server pass, and calls to a server behind our guard, which judges them.
+"""
 
 import json
 import os
@@ -8,40 +11,43 @@ from collections.abc import Iterator
 from typing import Any, cast
 
 from ...server.home import PREFIX, home_path
-from .events import HookEvent, respelled
-from .hosts import FORMATS, Data
+from ..json_data import Data, dict_at
+from .events import HookEvent, with_underscores
+from .hosts import FORMATS
 
 _NAME = "pausemesh"
 _AS_A_MODULE = ["-m", "pausemesh.server"]
 
 
-def as_configured(event: HookEvent) -> HookEvent:
-    """With the server's name as the user wrote it, which is what a rule and the guard know."""
-    if not event.format.respells:
+def with_configured_name(event: HookEvent) -> HookEvent:
+    """Restore the server's name as the user wrote it, since rules and the guard know it by that name."""
+    if event.server is None or not event.format.uses_underscores:
         return event
     written: str = event.body["tool_name"]
     for name in sorted(
-        (name for _, servers in _configured(event) for name in servers), key=len, reverse=True
+        (name for _, servers in _server_tables(event) for name in servers), key=len, reverse=True
     ):
-        if respelled(written).startswith(prefix := f"mcp__{respelled(name)}__"):
+        if with_underscores(written).startswith(prefix := f"mcp__{with_underscores(name)}__"):
             return event._replace(server=name, name=f"{name}/{written[len(prefix) :]}")
     return event
 
 
 def is_ours(event: HookEvent) -> bool:
-    """A project's entry takes the place of the user's, so every entry of that name must be ours."""
+    """A project's entry can replace the user's, so every entry with this server's name must be ours."""
+    if event.server is None:
+        return False
     match event.body:
         case {"mcp_server": {"source": source}} if source not in ("user", "project", "local"):
             return False
         case _:
             pass
-    verdicts = [
-        isinstance(entry, dict) and _is_our_entry(name, cast("Data", entry), protected)
-        for protected, servers in _configured(event)
+    are_ours = [
+        _is_our_entry(name, dict_at(entry), protected)
+        for protected, servers in _server_tables(event)
         for name, entry in servers.items()
-        if respelled(name) == respelled(event.server or "")
+        if with_underscores(name) == with_underscores(event.server)
     ]
-    return bool(verdicts) and all(verdicts)
+    return bool(are_ours) and all(are_ours)
 
 
 def _is_our_entry(name: str, entry: Data, protected: bool) -> bool:
@@ -51,21 +57,24 @@ def _is_our_entry(name: str, entry: Data, protected: bool) -> bool:
         case ["mcp", *_]:
             return True
         case ["guard", "--name", guarded, *_]:
-            # Under another name or home, the guard would apply other rules than the hook.
-            env = _table(entry, "env")
+            # With another name or home, the guard would apply different rules from the hook's.
+            env = dict_at(entry, "env")
             return guarded == name and (
                 protected
-                or all(_is_as_here(key, value) for key, value in env.items() if key.startswith(PREFIX))
+                or all(
+                    _matches_our_setting(key, value) for key, value in env.items() if key.startswith(PREFIX)
+                )
             )
         case _:
             return False
 
 
-def _is_as_here(variable: str, value: Any) -> bool:
+def _matches_our_setting(variable: str, value: Any) -> bool:
     return value == (home_path() if variable == PREFIX + "HOME" else os.environ.get(variable))
 
 
 def _our_arguments(entry: Data) -> list[Any] | None:
+    """The entry's arguments to `pausemesh`, if it starts this very installation."""
     import shutil
     import sysconfig
 
@@ -81,21 +90,21 @@ def _our_arguments(entry: Data) -> list[Any] | None:
     return arguments if os.path.realpath(program) in map(os.path.realpath, scripts) else None
 
 
-def _configured(event: HookEvent) -> Iterator[tuple[bool, Data]]:
-    """Each table of servers, and whether `protect` keeps an agent from writing it."""
+def _server_tables(event: HookEvent) -> Iterator[tuple[bool, Data]]:
+    """Each table of servers in the host's config, and whether `protect` stops an agent from editing it."""
     user = os.path.expanduser("~")
     if event.format is FORMATS["gemini"]:
         yield True, {event.server or "": event.body.get("mcp_context")}
     elif event.format is FORMATS["codex"]:
         own = os.path.join(os.environ.get("CODEX_HOME") or os.path.join(user, ".codex"), "config.toml")
         for path in (own, *(os.path.join(each, ".codex", "config.toml") for each in _folders(event))):
-            yield True, _table(_read(path), "mcp_servers")
+            yield True, dict_at(_read(path), "mcp_servers")
     else:
         config = _read(os.path.join(os.environ.get("CLAUDE_CONFIG_DIR") or user, ".claude.json"))
-        yield True, _table(config, "mcpServers")
+        yield True, dict_at(config, "mcpServers")
         for folder in _folders(event):
-            yield True, _table(config, "projects", folder.replace(os.sep, "/"), "mcpServers")
-            yield False, _table(_read(os.path.join(folder, ".mcp.json")), "mcpServers")
+            yield True, dict_at(config, "projects", folder.replace(os.sep, "/"), "mcpServers")
+            yield False, dict_at(_read(os.path.join(folder, ".mcp.json")), "mcpServers")
 
 
 def _folders(event: HookEvent) -> Iterator[str]:
@@ -111,9 +120,3 @@ def _read(path: str) -> Any:
             return (tomllib.loads if path.endswith(".toml") else json.loads)(file.read())
     except (OSError, ValueError):
         return {}
-
-
-def _table(found: Any, *names: str) -> Data:
-    for name in names:
-        found = cast("Data", found).get(name) if isinstance(found, dict) else None
-    return cast("Data", found) if isinstance(found, dict) else {}
