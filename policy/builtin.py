@@ -11,7 +11,6 @@ from functools import cache
 
 from .matching import Matcher
 from .parsing import parse_policy
-from .parts import ParsedCall
 from .rules import Policy, Rule
 from .shell.line import Word, program_name
 from .words import argument_words, matches_glob
@@ -44,16 +43,16 @@ def copied_rule_names(policy: Policy) -> list[str]:
     return [rule.name for rule in policy.rules if (rule.name, rule.message) in ours]
 
 
-def is_lifted(rule: Rule, part: int, policy: Policy, call: ParsedCall, matcher: Matcher) -> bool:
+def is_lifted(rule: Rule, part: int, policy: Policy, matcher: Matcher) -> bool:
     """Whether the policy's `allow` rules name every reason for which a built-in rule matches this part."""
     allows = [each for each in policy.rules if each.decision == "allow"]
     if not rule.matchers.command:
-        return any(part in matcher.parts(each) and names_tools(each, call.tool) for each in allows)
-    given = [word.text for word in call.parts[part].words]
+        return any(part in matcher.parts(each) and names_tools(each, matcher.call.tool) for each in allows)
+    given = [word.text for word in matcher.call.parts[part].words]
     named = [
         words
         for each in allows
-        for words in _allowed_words(each, part, call, matcher)
+        for words in _allowed_words(each, part, matcher)
         if each.matchers.operands or not _has_other_targets(words, given)
     ]
     return all(
@@ -86,11 +85,11 @@ def _has_other_targets(allowed: Sequence[str], given: Sequence[str]) -> bool:
     return before_targets is not None and len(named) > before_targets and bool(further)
 
 
-def _allowed_words(allow: Rule, part: int, call: ParsedCall, matcher: Matcher) -> Iterator[Sequence[str]]:
+def _allowed_words(allow: Rule, part: int, matcher: Matcher) -> Iterator[Sequence[str]]:
     """The rule's words for this part, also behind a wrapper, as in `npx prisma migrate reset`."""
-    words = call.parts[part].words
+    words = matcher.call.parts[part].words
     for index in matcher.parts(allow):
-        outer = call.parts[index].words
+        outer = matcher.call.parts[index].words
         if outer[-len(words) :] == words:
             yield from (each[len(outer) - len(words) :] for each in matcher.commands(allow, index))
 

@@ -35,9 +35,7 @@ def failed_examples(policy: Policy, cwd: str) -> Iterator[FailedExample]:
                 except ValueError as error:
                     yield FailedExample(rule.name, key, shown, f"{error}.")
                     continue
-                if (matched := bool(matching_rules(policy, [rule], call, Matcher(call))[0])) != (
-                    key == "matches"
-                ):
+                if (matched := bool(matching_rules(policy, [rule], Matcher(call))[0])) != (key == "matches"):
                     doubts = (
                         f" The line cannot be read with certainty: {'; '.join(call.doubts)}."
                         if call.doubts

@@ -74,9 +74,9 @@ def judge(
     doubts: dict[str, None] = {}
     for policy in policies:
         trusted = call.line.strip() in policy.trusted_lines
-        matched, all_covered = matching_rules(policy, policy.rules, call, matcher)
+        matched, all_covered = matching_rules(policy, policy.rules, matcher)
         stricter = [(rule, matcher.parts(rule)) for rule in matched if rule.decision != "allow"]
-        stricter += _builtin_matches(policy, call, matcher)
+        stricter += _builtin_matches(policy, matcher)
         for rule in (*matched, *(rule for rule, _ in stricter)):
             if rule not in rules:
                 rules.append(rule)
@@ -88,7 +88,7 @@ def judge(
         ]
         if policy.protect and not any(rule.name == "protect" and rule.decision == "deny" for rule in rules):
             doubted = bool(call.doubts) and not trusted
-            rules += filter(None, [protection.find_violation(call, matcher, protected, doubted=doubted)])
+            rules += filter(None, [protection.find_violation(matcher, protected, doubted=doubted)])
         if not trusted:
             doubts |= dict.fromkeys([*call.doubts, *matcher.doubts(policy.rules)])
             defaults.update(() if all_covered else [policy.default])
@@ -99,11 +99,11 @@ def judge(
     return Verdict(decision, deciding, tuple(doubts), decision in defaults, tuple(overridden), searches)
 
 
-def _builtin_matches(policy: Policy, call: ParsedCall, matcher: Matcher) -> Iterator[tuple[Rule, list[int]]]:
+def _builtin_matches(policy: Policy, matcher: Matcher) -> Iterator[tuple[Rule, list[int]]]:
     """Each built-in rule that matches, with the parts for which no `allow` rule lifts it."""
-    for rule in matching_rules(policy, builtin.enabled_rules(policy), call, matcher)[0]:
+    for rule in matching_rules(policy, builtin.enabled_rules(policy), matcher)[0]:
         parts = matcher.parts(rule)
-        left = [part for part in parts if not builtin.is_lifted(rule, part, policy, call, matcher)]
+        left = [part for part in parts if not builtin.is_lifted(rule, part, policy, matcher)]
         if left or not parts:
             yield rule, left
 
@@ -128,13 +128,12 @@ def restricting_rules(policy: Policy, tool: str, arguments: Mapping[str, Any]) -
     if not (rules := [rule for rule in policy.rules if rule.decision != "allow"]):
         return []
     call = parse_call(tool, arguments)
-    return matching_rules(policy, rules, call, Matcher(call))[0]
+    return matching_rules(policy, rules, Matcher(call))[0]
 
 
-def matching_rules(
-    policy: Policy, rules: Iterable[Rule], call: ParsedCall, matcher: Matcher
-) -> tuple[list[Rule], bool]:
+def matching_rules(policy: Policy, rules: Iterable[Rule], matcher: Matcher) -> tuple[list[Rule], bool]:
     """The rules that match the call, and whether together they cover every part of it."""
+    call = matcher.call
     doubted = call.doubts and call.line.strip() not in policy.trusted_lines
     matched: list[Rule] = []
     covered: set[int] = set()

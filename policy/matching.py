@@ -15,34 +15,32 @@ from .shell.line import Word, program_name
 from .words import WordSet, argument_words, is_glob, matches_glob, may_expand_to_anything, normalize_name
 
 _Globs = tuple[str, ...]
+_Lookup = Callable[[str], list[_Globs]]
+"""From a program's name to the commands of a rule that are about that program."""
 
 
 class Matcher:
     def __init__(self, call: ParsedCall) -> None:
-        self._call = call
+        self.call = call
         self._arguments: dict[int, WordSet] = {}
         self._matched: dict[int, tuple[Rule, list[int]]] = {}
 
     def parts(self, rule: Rule) -> list[int]:
         """The indexes of the parts that the rule matches."""
         if id(rule) not in self._matched:
-            matching = self._certainly_match if rule.decision == "allow" else self._may_match
-            found = matching(rule.matchers, range(len(self._call.parts)))
-            excused = set(self._certainly_match(rule.unless, found) if rule.unless and found else ())
+            found = self._match(rule.matchers, range(len(self.call.parts)), loose=rule.decision != "allow")
+            excused = set(self._match(rule.unless, found, loose=False) if rule.unless and found else ())
             self._matched[id(rule)] = rule, [index for index in found if index not in excused]
         return self._matched[id(rule)][1]
 
     def commands(self, rule: Rule, index: int) -> list[_Globs]:
         """Which of the rule's commands match the part at `index`."""
-        candidates = _commands_by_program(rule.matchers.command)(self._programs[index])
-        if rule.decision == "allow":
-            words = self._call.parts[index].words
-            return [each for each in candidates if _begins_with(each, words, rule.matchers.operands)]
-        return [each for each in candidates if self._has_words(index, each)]
+        candidates = _commands_by_program(rule.matchers.command)
+        return list(self._commands(index, candidates, rule.matchers.operands, rule.decision != "allow"))
 
     def matches_text(self, rule: Rule) -> bool:
         """Whether all of the rule's words occur in the line. Used when it cannot be read with certainty."""
-        commands, paths, mentions = rule.matchers.command, rule.matchers.path, self._call.mentions
+        commands, paths, mentions = rule.matchers.command, rule.matchers.path, self.call.mentions
         if not (commands or paths) or not self.matches_whole_call(rule.matchers, loose=True):
             return False
         if commands and not any(
@@ -55,97 +53,82 @@ class Matcher:
 
     def doubts(self, rules: Iterable[Rule]) -> Iterator[str]:
         """The doubts about the call that arise only when it is matched against these rules."""
-        if self._call.files.too_many:
+        if self.call.files.too_many:
             yield "it names too many files to follow"
         elif self._unknown_files and any(
             rule.matchers.path
             and rule.decision != "allow"
-            and self._may_match(rule.matchers._replace(path=()), self._unknown_files)
+            and self._match(rule.matchers._replace(path=()), self._unknown_files, loose=True)
             for rule in rules
         ):
             yield "a file that it writes is known only when it runs"
 
-    def _may_match(self, matchers: Matchers, among: Iterable[int]) -> list[int]:
-        parts = self._call.parts
-        found = list(among if self.matches_whole_call(matchers, loose=True) else ())
-        if matchers.command:
-            commands_for = _commands_by_program(matchers.command)
-            found = [
-                i for i in found if any(self._has_words(i, each) for each in commands_for(self._programs[i]))
-            ]
-        if matchers.path and (found := [i for i in found if parts[i].file]):
-            fits = lru_cache(None)(path_matcher(matchers.path, loose=True))
-            found = [i for i in found if (file := parts[i].file) and self._file_may_match(file, fits)]
-        return found
-
-    def _certainly_match(self, matchers: Matchers, among: Iterable[int]) -> list[int]:
-        parts = self._call.parts
-        found = list(among if self.matches_whole_call(matchers, loose=False) else ())
-        if matchers.command:
-            commands_for = _commands_by_program(matchers.command)
-            found = [
-                i
-                for i in found
-                if any(
-                    _begins_with(each, parts[i].words, matchers.operands)
-                    for each in commands_for(self._programs[i])
-                )
-            ]
-        if matchers.path and (found := [i for i in found if parts[i].file]):
-            fits = lru_cache(None)(path_matcher(matchers.path, loose=False))
-            found = [i for i in found if (file := parts[i].file) and file.known and all(map(fits, file.real))]
-        return found
-
     def matches_whole_call(self, matchers: Matchers, *, loose: bool) -> bool:
         """Check `tool`, `read_only` and `when`. `loose` ignores the case of a name, as a server may."""
-        call, spelled = self._call, normalize_name if loose else str
+        call, spelled = self.call, normalize_name if loose else str
         names = [spelled(name) for name in (call.tool, call.host_name) if name]
+        globs = [spelled(glob) for glob in matchers.tool]
         return (
-            (
-                not matchers.tool
-                or any(matches_glob(name, spelled(each)) for name in names for each in matchers.tool)
-            )
+            (not globs or any(matches_glob(name, glob) for name in names for glob in globs))
             and (matchers.read_only is None or matchers.read_only is call.read_only)
             and (not matchers.when or any(fits(call.arguments) for fits in matchers.when))
         )
 
+    def _match(self, matchers: Matchers, among: Iterable[int], *, loose: bool) -> list[int]:
+        parts = self.call.parts
+        found = list(among if self.matches_whole_call(matchers, loose=loose) else ())
+        if matchers.command:
+            candidates = _commands_by_program(matchers.command)
+            found = [i for i in found if any(self._commands(i, candidates, matchers.operands, loose))]
+        if matchers.path and (found := [i for i in found if parts[i].file]):
+            fits = lru_cache(None)(path_matcher(matchers.path, loose=loose))
+            found = [i for i in found if (file := parts[i].file) and self._file_matches(file, fits, loose)]
+        return found
+
+    def _commands(self, index: int, candidates: _Lookup, operands: _Globs, loose: bool) -> Iterator[_Globs]:
+        words = self.call.parts[index].words
+        for globs in candidates(self._programs[index]):
+            if self._has_words(index, globs) if loose else _begins_with(globs, words, operands):
+                yield globs
+
     def _has_words(self, index: int, globs: _Globs) -> bool:
         if index not in self._arguments:
-            self._arguments[index] = argument_words(self._call.parts[index].words[1:])
-        own, mentions = self._arguments[index], self._call.mentions
+            self._arguments[index] = argument_words(self.call.parts[index].words[1:])
+        own, mentions = self._arguments[index], self.call.mentions
         # In `F=--force; git push $F`, the line itself says what the variable may be.
         return all(
-            own.has(glob) or (index in self._parts_with_variables and mentions.has(glob))
-            for glob in globs[1:]
+            own.has(glob) or (index in self._variable_parts and mentions.has(glob)) for glob in globs[1:]
         )
 
-    def _file_may_match(self, file: ResolvedFile, fits: Callable[[str], bool]) -> bool:
+    def _file_matches(self, file: ResolvedFile, fits: Callable[[str], bool], loose: bool) -> bool:
+        if not loose:
+            return file.known and all(map(fits, file.real))
         if not file.written or any(map(fits, file.written + file.real)):
             return True
         return not file.known and any(map(fits, self._mentioned_paths))
 
     @cached_property
     def _programs(self) -> list[str]:
-        return [program_name(part.words[0].text) if part.words else "" for part in self._call.parts]
+        return [program_name(part.words[0].text) if part.words else "" for part in self.call.parts]
 
     @cached_property
-    def _parts_with_variables(self) -> set[int]:
+    def _variable_parts(self) -> set[int]:
         return {
-            i for i, part in enumerate(self._call.parts) if any(map(may_expand_to_anything, part.words[1:]))
+            i for i, part in enumerate(self.call.parts) if any(map(may_expand_to_anything, part.words[1:]))
         }
 
     @cached_property
     def _unknown_files(self) -> list[int]:
-        return [i for i, part in enumerate(self._call.parts) if part.file and not part.file.known]
+        return [i for i, part in enumerate(self.call.parts) if part.file and not part.file.known]
 
     @cached_property
     def _mentioned_paths(self) -> set[str]:
-        files = (self._call.files.resolve(Word(word)) for word in self._call.mentions.paths)
+        files = (self.call.files.resolve(Word(word)) for word in self.call.mentions.paths)
         return {path for file in files for path in file.written + file.real}
 
 
 @lru_cache(256)
-def _commands_by_program(commands: tuple[_Globs, ...]) -> Callable[[str], list[_Globs]]:
+def _commands_by_program(commands: tuple[_Globs, ...]) -> _Lookup:
     named: dict[str, list[_Globs]] = {}
     for each in commands:
         named.setdefault(program_name(each[0]), []).append(each)

@@ -48,26 +48,19 @@ _READ_ONLY_PROGRAMS = {
     *("grep", "rg", "test", "[", "echo", "printf", "cd", "pushd", "mkdir", "realpath", "readlink"),
     *_PROGRAMS,
 }
-_READ_ONLY_SUBCOMMANDS = {
-    "git": {"add", "diff", "log", "show", "status", "commit", "blame", "check-ignore", "ls-files"}
-}
+_READ_ONLY_GIT = {"add", "diff", "log", "show", "status", "commit", "blame", "check-ignore", "ls-files"}
 _WRITING_FLAGS = {"find": r"-(delete|exec|ok|fprint|fls)", "sed": r"-[a-zA-Z]*[iI]|--i"}
 
 
-def find_violation(
-    call: ParsedCall, matcher: Matcher, protected: Sequence[str], *, doubted: bool
-) -> Rule | None:
+def find_violation(matcher: Matcher, protected: Sequence[str], *, doubted: bool) -> Rule | None:
     """The `protect` rule that the call breaks, if any. `protected` are our home and the policy file."""
-    if matcher.parts(PROTECTED_COMMANDS) or (doubted and _mentions_a_command(call, matcher)):
+    call = matcher.call
+    if matcher.parts(PROTECTED_COMMANDS) or (doubted and _mentions_a_command(matcher)):
         return PROTECTED_COMMANDS
-    if changed := {
-        path.lower() for file in _files_changed(call, doubted) for path in file.written + file.real
-    }:
-        places = [
-            each.lower() for place in _protected_paths(protected) for each in (place, os.path.realpath(place))
-        ]
-        if any(_is_protected(path, places) for path in changed):
-            return PROTECTED_FILES
+    changed = {path.lower() for file in _files_changed(call, doubted) for path in file.written + file.real}
+    places = _protected_paths(protected) if changed else []
+    if any(_is_protected(path, places) for path in changed):
+        return PROTECTED_FILES
     if call.mentions.too_long or call.files.too_many:
         text = call.line.lower().replace("\\", "/")
         names = (
@@ -78,20 +71,20 @@ def find_violation(
     return None
 
 
-def _mentions_a_command(call: ParsedCall, matcher: Matcher) -> bool:
+def _mentions_a_command(matcher: Matcher) -> bool:
     """Search for "pausemesh" separately, because a very long line may have used up its limited searches."""
-    named = "pausemesh" in call.line.lower() or not call.mentions.too_long
+    named = "pausemesh" in matcher.call.line.lower() or not matcher.call.mentions.too_long
     return named and matcher.matches_text(PROTECTED_COMMANDS)
 
 
-def _protected_paths(protected: Iterable[str]) -> Iterator[str]:
-    yield from protected
-    yield os.path.expanduser(os.path.join("~", ".claude.json"))
+def _protected_paths(protected: Iterable[str]) -> list[str]:
+    """In lower case, both as written and with links followed."""
+    user = os.path.expanduser("~")
+    paths = [*protected, os.path.join(user, ".claude.json")]
     for folder, names in _HOST_FILES.items():
-        at = os.environ.get(_FOLDER_VARIABLES.get(folder, "")) or os.path.expanduser(
-            os.path.join("~", folder)
-        )
-        yield from (os.path.join(at, name) for name in names)
+        at = os.environ.get(_FOLDER_VARIABLES.get(folder, "")) or os.path.join(user, folder)
+        paths += [os.path.join(at, name) for name in names]
+    return [each.lower() for path in paths for each in (path, os.path.realpath(path))]
 
 
 def _is_protected(path: str, places: Iterable[str]) -> bool:
@@ -130,9 +123,9 @@ def _only_reads(part: CallPart) -> bool:
     name = program_name(name)
     if name in _WRITING_FLAGS:
         return not any(re.match(_WRITING_FLAGS[name], each) for each in arguments)
-    return name in _READ_ONLY_PROGRAMS or (
-        bool(arguments) and arguments[0] in _READ_ONLY_SUBCOMMANDS.get(name, ())
-    )
+    if name == "git":
+        return bool(arguments) and arguments[0] in _READ_ONLY_GIT
+    return name in _READ_ONLY_PROGRAMS
 
 
 def _paths_in(values: Iterable[Any]) -> Iterator[str]:

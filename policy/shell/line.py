@@ -29,9 +29,7 @@ class Command(NamedTuple):
     words: tuple[Word, ...]
     """The program and its arguments, without leading assignments. Empty for a bare `> file`."""
     writes: tuple[Word, ...] = ()
-    """The files that the command, or a group around it, redirects into. Descriptors and /dev/null are left
-    out.
-    """
+    """The files that it, or a group around it, redirects into, apart from descriptors and /dev/null."""
 
 
 class ShellLine(NamedTuple):

@@ -26,9 +26,7 @@ class _Wrapper(NamedTuple):
     operands: int = 0
     """How many words come between the options and the command."""
     then: Literal["command", "package", "joined", "script", "file", "nothing"] = "command"
-    """How the remaining words are run. A `script` is one word of shell text, and a `file` is a shell's
-    script.
-    """
+    """How the remaining words are run. `script` is one word of shell text, and `file` is a script's path."""
     script: str = ""
     """Options whose value is text for a shell."""
     starts_nothing: str = ""
