@@ -6,7 +6,7 @@ __all__ = ["main"]
 
 
 def main() -> None:
-    # A host starts the hook for every tool call, and importing click would cost more than the rest of it.
+    # A host starts the hook for every tool call, and importing click would take longer than the hook itself.
     if sys.argv[1:2] == ["hook"]:
         from ..gate.hook.main import run_if_plain
 

@@ -1,8 +1,8 @@
-"""The one place where commands reach the operations, and who they are when they do."""
+"""How commands reach the store or a team's server. Each call here runs an event loop of its own."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import anyio
 import click
 
-from ..core import Caller, Continuation, Operations, Refusal
+from ..core import Caller, Continuation, Continuations, Operations, Refusal
 from ..core.identity.authority import LOCAL
 from ..core.operations import ViewOperation
 from ..core.text import visible
@@ -30,14 +30,14 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 AGENT = Caller(LOCAL, "agent", "cli")
-_LAST_TRY = "pausemesh.last_try"
+_NOTICE_SECONDS = "pausemesh.notice_seconds"
 
 
-@dataclass(frozen=True)
-class CliConnection:
-    operations: Operations
-    resolve: Callable[[str], Awaitable[str]]
-    """From a prefix to the one id that begins with it."""
+def command_settings(*, allow_server: bool = False) -> Settings:
+    """Load the settings, and keep the logs quiet unless they are set to `debug`."""
+    settings = invocation.settings(allow_server=allow_server)
+    configure_logs("debug" if settings.log_level == "debug" else "error")
+    return settings
 
 
 def client_of(settings: Settings, *, retry: bool = True) -> "Client":
@@ -49,8 +49,8 @@ def _note_retry(refusal: Refusal) -> None:
         terminal.tell(visible(f"pausemesh: Trying again. {refusal}", one_line=True))
 
 
-def standing(caller: Caller) -> tuple[Caller, timedelta]:
-    """Whom the rules take this caller for, and the longest lease. A server has its own word on both."""
+def effective_access(caller: Caller) -> tuple[Caller, timedelta]:
+    """Who the caller counts as, and the longest lease allowed. A team's server decides both itself."""
     settings = invocation.settings()
     if not settings.url:
         return caller, settings.max_hold
@@ -64,61 +64,72 @@ def standing(caller: Caller) -> tuple[Caller, timedelta]:
 
 
 @asynccontextmanager
-async def connect(caller: Caller, *, retry: bool = True) -> AsyncGenerator[CliConnection]:
-    """A server goes by the key, and not by `caller`. Leave `retry` off to do the repeating yourself."""
-    settings = invocation.settings()
-    configure_logs("debug" if settings.log_level == "debug" else "error")
+async def _connect(caller: Caller, *, retry: bool) -> AsyncGenerator[Operations]:
+    settings = command_settings()
     if settings.url:
         async with client_of(settings, retry=retry) as client:
-            yield CliConnection(client, client.resolve)
+            yield client
         return
     progress = Progress("")
     async with open_service(settings, progress=progress.stage) as service:
         acting = service.acting_as(
             replace(caller, directory=working_directory()) if caller.is_agent else caller
         )
-        if settings.store == "memory:":  # It will be gone once the result is out.
+        if settings.store == "memory:":  # This store will be gone by the time the command exits.
             notices = sending(settings, service)
         else:
-            notices = sending_in_passing(settings, service, partial(_owe_last_try, settings))
+            notices = sending_in_passing(settings, service, partial(_send_notices_at_exit, settings))
         async with notices:
             try:
-                yield CliConnection(acting, acting.resolve)
+                yield acting
             finally:
-                progress.wipe()
+                progress.clear()
 
 
-def _owe_last_try(settings: Settings, seconds: float) -> None:
-    """One for the whole command, however often it connects, after it has printed its result."""
+def _send_notices_at_exit(settings: Settings, seconds: float) -> None:
+    """Try once more to send the waiting notices, after the command has printed its result."""
     root = click.get_current_context().find_root()
 
-    async def last_try() -> None:
-        with suppress(Refusal):  # The notices keep, and the command has its own result.
-            left: float = root.meta[_LAST_TRY]
+    async def send() -> None:
+        with suppress(Refusal):  # The notices stay in the store, and the command's result is unaffected.
+            left: float = root.meta[_NOTICE_SECONDS]
             async with open_service(settings) as service, sending(settings, service, seconds=left):
                 pass
 
-    if _LAST_TRY not in root.meta:
-        root.call_on_close(partial(anyio.run, last_try))
-    root.meta[_LAST_TRY] = seconds
+    if _NOTICE_SECONDS not in root.meta:
+        root.call_on_close(partial(anyio.run, send))
+    root.meta[_NOTICE_SECONDS] = seconds
 
 
-def run(caller: Caller, work: Callable[[CliConnection], Awaitable[T]], *, retry: bool = True) -> T:
-    """Prompts belong between two runs: inside an event loop, Ctrl-C would not interrupt one."""
+def run(caller: Caller, work: Callable[[Operations], Awaitable[T]], *, retry: bool = True) -> T:
+    """Connect as `caller`, and do `work`. A team's server ignores `caller`, and goes by the API key.
+
+    Prompt the user between two runs, because Ctrl-C would not interrupt a prompt inside an event loop.
+    """
 
     async def connected() -> T:
-        async with connect(caller, retry=retry) as connection:
-            return await work(connection)
+        async with _connect(caller, retry=retry) as operations:
+            return await work(operations)
 
     return anyio.run(connected)
 
 
-def perform(caller: Caller, operation: ViewOperation, **arguments: Any) -> Continuation:
-    """`id` may be a prefix."""
+def run_on_store(settings: Settings, work: Callable[[Continuations], Awaitable[T]]) -> T:
+    """Do `work` that needs the store itself, and cannot go through a team's server."""
 
-    async def work(connection: CliConnection) -> Continuation:
+    async def opened() -> T:
+        async with open_service(settings) as service:
+            return await work(service)
+
+    return anyio.run(opened)
+
+
+def perform(caller: Caller, operation: ViewOperation, **arguments: Any) -> Continuation:
+    """Perform one operation. Its `id` may be a prefix."""
+
+    async def work(operations: Operations) -> Continuation:
         if "id" in arguments:
-            arguments["id"] = await connection.resolve(arguments["id"])
-        return await connection.operations.perform(operation, arguments)
+            arguments["id"] = await operations.resolve(arguments["id"])
+        return await operations.perform(operation, arguments)
 
     return run(caller, work)

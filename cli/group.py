@@ -1,4 +1,4 @@
-"""The `pausemesh` command: which module holds each command, and how each kind of failure ends."""
+"""The `pausemesh` command: which module has each subcommand, and how each kind of error is reported."""
 
 import os
 import sys
@@ -13,7 +13,7 @@ from .invocation import CommandFailed, Misuse, shared_options
 from .ui import terminal
 
 # By heading, in the order of the help. A command's module is imported only when the command is used.
-GROUPS = {
+_GROUPS = {
     "Answer questions": {
         "commands.inbox": "inbox",
         "commands.show": "list show history",
@@ -32,7 +32,7 @@ GROUPS = {
     "Started by hosts": {"commands.serve": "mcp", "commands.gates": "hook guard"},
 }
 COMMANDS = {
-    name: module for group in GROUPS.values() for module, names in group.items() for name in names.split()
+    name: module for group in _GROUPS.values() for module, names in group.items() for name in names.split()
 }
 
 # What a shell reports for SIGINT and SIGPIPE.
@@ -53,7 +53,7 @@ class _Commands(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, COMMANDS))
-        for heading, group in GROUPS.items():
+        for heading, group in _GROUPS.items():
             commands = [self.get_command(ctx, name) for names in group.values() for name in names.split()]
             with formatter.section(heading):
                 formatter.write_dl(
@@ -74,14 +74,14 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except BaseException as error:
-            _end(innermost(error))
+            _exit_for(innermost(error))
 
 
-def _end(error: BaseException) -> NoReturn:
+def _exit_for(error: BaseException) -> NoReturn:
     if isinstance(error, KeyboardInterrupt):
         raise click.exceptions.Exit(_INTERRUPTED) from None
     if isinstance(error, BrokenPipeError):
-        # Python flushes once more as it leaves, and would complain.
+        # Python flushes standard output again at exit, and would print a second error.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise click.exceptions.Exit(_PIPE_CLOSED) from None
     if isinstance(error, OSError):
@@ -105,7 +105,7 @@ def _end(error: BaseException) -> NoReturn:
 def pausemesh() -> None:
     """Durable pauses for agents: asked once, answered once, acted on once.
 
-    Wherever a command takes an ID, a unique prefix will do.
+    Wherever a command takes an ID, a unique prefix of it is enough.
     """
 
 

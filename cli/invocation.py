@@ -1,4 +1,4 @@
-"""What every command shares: `--json` and `--store` on either side of its name, and the settings."""
+"""What every command shares: the flags `--json` and `--store`, the settings, and the errors that end it."""
 
 from typing import IO, TYPE_CHECKING, Any, TypeVar
 
@@ -11,8 +11,19 @@ if TYPE_CHECKING:
 
 C = TypeVar("C", bound=click.Command)
 
-# REST has nothing for these, and a local store would pass for the team's.
-_ON_A_STORE = ("key", "serve", "mcp", "install", "inbox", "sign-in", "gc", "export", "import", "migrate")
+# These cannot work through a team's server, and a local store could be mistaken for the team's.
+_NEED_LOCAL_STORE = (
+    "key",
+    "serve",
+    "mcp",
+    "install",
+    "inbox",
+    "sign-in",
+    "gc",
+    "export",
+    "import",
+    "migrate",
+)
 
 
 class CommandFailed(click.ClickException):
@@ -25,16 +36,14 @@ class CommandFailed(click.ClickException):
 
 
 class Misuse(CommandFailed):
+    """The command was used wrongly, or a setting is wrong."""
+
     exit_code = 2
 
 
 def _remember(context: click.Context, option: click.Parameter, value: object) -> None:
     if value not in (None, False):
         context.meta[f"pausemesh.{option.name}"] = value
-
-
-def _remembered(name: str) -> Any:
-    return click.get_current_context().meta.get(f"pausemesh.{name}")
 
 
 _SHARED = (
@@ -51,26 +60,28 @@ _SHARED = (
 
 
 def shared_options(command: C) -> C:
+    """Add `--json` and `--store`. The group has them too, so they may come before the command's name."""
     command.params.extend([option for option in _SHARED if option not in command.params])
     return command
 
 
 def wants_json() -> bool:
-    return bool(_remembered("json"))
+    return "pausemesh.json" in click.get_current_context().meta
 
 
-def settings(*, or_a_server: bool = False, **flags: Any) -> "Settings":
-    """`flags` are the command's own flags that stand for settings."""
-    from ..server.settings import SettingsError, load_settings
+def store_flag() -> str | None:
+    return click.get_current_context().meta.get("pausemesh.store")
 
-    try:
-        loaded = load_settings(store=_remembered("store"), **flags)
-    except SettingsError as error:
-        raise Misuse(str(error)) from None
-    if loaded.url and _remembered("store"):
+
+def settings(*, allow_server: bool = False) -> "Settings":
+    """Load the settings, in which `--store` takes the place of a server's URL. Raises `SettingsError`."""
+    from ..server.settings import load_settings
+
+    loaded = load_settings(store=store_flag())
+    if loaded.url and store_flag():
         return loaded.model_copy(update={"url": None})
     command = click.get_current_context().find_root().invoked_subcommand
-    if loaded.url and command in _ON_A_STORE and not or_a_server:
+    if loaded.url and command in _NEED_LOCAL_STORE and not allow_server:
         raise needs_a_store(str(command))
     return loaded
 
@@ -78,5 +89,5 @@ def settings(*, or_a_server: bool = False, **flags: Any) -> "Settings":
 def needs_a_store(command: str) -> Misuse:
     return Misuse(
         f"`{command}` needs the store itself, and PAUSEMESH_URL (or `url` in config.toml) names a server. "
-        "Run it where the server runs, with that unset, or give --store."
+        "Run it where the server runs, without that setting, or give --store."
     )

@@ -19,19 +19,21 @@ F = TypeVar("F", bound=Callable[..., Any])
 COUNT = click.IntRange(min=0)
 
 idempotency_key = click.option("-k", "--idempotency-key", metavar="KEY", help="Makes a retry safe.")
-_if_version = click.option("--if-version", type=COUNT, metavar="N", help="Only if it is at this version.")
+_if_version = click.option(
+    "--if-version", type=COUNT, metavar="N", help="Refuse unless the pause is at this version."
+)
 accept_drift = click.option(
-    "--accept-drift", is_flag=True, help="Go ahead although the workspace changed. The history records it."
+    "--accept-drift", is_flag=True, help="Go ahead even if the workspace changed. This is recorded."
 )
 
 
-def change(command: F) -> F:
-    """The flags that every change to a continuation takes."""
+def change_flags(command: F) -> F:
+    """Add the flags of every command that changes a pause."""
     return idempotency_key(_if_version(command))
 
 
-def request(command: F) -> F:
-    """The flags that both `pause` and `run` take."""
+def request_flags(command: F) -> F:
+    """Add the flags that `pause` and `run` share."""
     flags = (
         click.option(
             "--approvals",
@@ -43,16 +45,18 @@ def request(command: F) -> F:
             "--to", multiple=True, metavar="WHO", help="A person or group who may answer. Repeatable."
         ),
         click.option(
-            "--escalate-after", type=duration, help="From then on, those of --escalate-to count too."
+            "--escalate-after", type=duration, help="After this long, --escalate-to may answer too."
         ),
         click.option("--escalate-to", multiple=True, metavar="WHO", help="A person or group. Repeatable."),
-        click.option("--no-self-approval", is_flag=True, help="Rule out the person for whom this key acts."),
-        click.option("--note", help="For whoever carries on."),
+        click.option(
+            "--no-self-approval", is_flag=True, help="The person this key acts for may not approve."
+        ),
+        click.option("--note", help="A note for whoever continues the work."),
         click.option("--thread", help="Groups the pauses of one job."),
         click.option("--expires-in", type=duration, help="Such as 90s, 15m, 2h or 7d."),
-        click.option("--expires-at", metavar="TIME", help="A time with its offset."),
+        click.option("--expires-at", metavar="TIME", help="A date and time, with its UTC offset."),
         workspace("Snapshot this directory with the question."),
-        click.option("--metadata", type=json_object, metavar="JSON", help="An object of your own."),
+        click.option("--metadata", type=json_object, metavar="JSON", help="Any JSON object, kept with it."),
     )
 
     @functools.wraps(command)
@@ -60,7 +64,7 @@ def request(command: F) -> F:
         after, later = given.pop("escalate_after"), ",".join(given.pop("escalate_to"))
         if (after is None) != (not later):
             raise click.UsageError("Give both --escalate-after and --escalate-to.")
-        # An unset variable in a script must not come to mean anyone.
+        # An unset variable in a script must not silently mean "anyone".
         if not all(each.strip() for each in given["to"]):
             raise click.UsageError("--to is empty. Give a person or a group.")
         given["to"] = ",".join(given["to"]) or None
@@ -79,10 +83,10 @@ def workspace(help: str) -> Callable[[F], F]:
 
 
 def directory(context: click.Context, option: click.Parameter, given: str | None) -> str | None:
-    """Absolute, so that a key repeated from another directory is not taken for the same request."""
+    """Make the path absolute, so that the same key from another directory is a different request."""
     if given is None or context.resilient_parsing:
         return None
-    if not given:  # An unset variable in a script must not come to mean the working directory.
+    if not given:  # An unset variable in a script must not silently mean the working directory.
         raise click.BadParameter("it is empty. Give a directory, such as `.`")
     if invocation.settings().url:
         if not (PurePosixPath(given).is_absolute() or PureWindowsPath(given).is_absolute()):
@@ -95,27 +99,28 @@ def directory(context: click.Context, option: click.Parameter, given: str | None
 
 
 def duration(given: str) -> timedelta:
+    """Click shows a type's name in the help, so this makes it say DURATION."""
     return parse_duration(given)
 
 
-def json_value(given: str) -> Any:
-    """JSON, or `@file` that holds it. `@-` is standard input."""
+def _json_value(given: str) -> Any:
+    """Parse JSON that is given directly, or in `@file`. `@-` is standard input."""
     try:
-        return pydantic_core.from_json(_text(given), allow_inf_nan=False)
+        return pydantic_core.from_json(_read_argument(given), allow_inf_nan=False)
     except (ValueError, TypeError) as error:
         raise click.BadParameter(f"it is not JSON ({error}). Give JSON, or @file.") from None
 
 
 def json_object(given: str) -> Any:
-    """Never `null`, which counts as leaving the flag out, and would drop the check of `claim --action`."""
-    value: object = json_value(given)
+    """Refuse `null` too. It would count as leaving the flag out, and skip `claim --action`'s check."""
+    value: object = _json_value(given)
     if type(value) is not dict:
         raise click.BadParameter("give a JSON object, or @file that holds one.")
     return value  # pyright: ignore[reportUnknownVariableType]
 
 
 def json_or_text(given: str) -> Any:
-    text = _text(given)
+    text = _read_argument(given)
     try:
         return pydantic_core.from_json(text, allow_inf_nan=False)
     except (ValueError, TypeError):
@@ -123,14 +128,14 @@ def json_or_text(given: str) -> Any:
 
 
 def choices(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> Any:
-    """Repeated, each is one choice. Alone, it is the whole list."""
+    """If the flag is repeated, each value is one choice. If it is given once, its value is the whole list."""
     if len(given) != 1:
         return list(given) or None
     (only,) = given
-    return json_value(only) if only.startswith(("[", "@")) else [part.strip() for part in only.split(",")]
+    return _json_value(only) if only.startswith(("[", "@")) else [part.strip() for part in only.split(",")]
 
 
-def _text(given: str) -> str:
+def _read_argument(given: str) -> str:
     if not given.startswith("@"):
         return given
     name, most = given[1:], invocation.settings().max_request_bytes

@@ -54,7 +54,7 @@ PYTHON = [
 SHELL = {
     ("README.md", "Use it"): r"the hook.*\bask\b.*deployed",
     ("guides/guard-a-coding-agent.md", "Install the hook"): r"settings\.json.*\bask\b",
-    ("guides/get-started.md", "In a host"): r"Claude Code starts.*paused.*resumed",
+    ("guides/get-started.md", "In a host"): r"Claude Code starts.*Asked.*Answered",
     ("guides/get-started.md", "For a team"): r"Deploy billing\?.*pproved",
     ("guides/answer-questions.md", "In a terminal"): r"Deploy billing\?.*pproved",
     ("guides/choose-what-needs-approval.md", "Create a policy file"): r"policy\.toml.*force-push",
@@ -68,7 +68,7 @@ SHELL = {
     ("reference/access.md", "API keys"): r"approver .* ops\n.*Revoked",
     ("reference/rest.md", "An approval, start to finish"): r"resumed\ntrue\ndone\n",
     ("guides/back-up-and-move-a-store.md", "Remove old records"): r"Would remove 0",
-    ("guides/tie-an-approval-to-files.md", "Ask with a workspace"): r"held",
+    ("guides/tie-an-approval-to-files.md", "Ask with a workspace"): r"running",
 }
 # The pages on speed and testing have commands that take minutes, or run this suite.
 LONG = {"performance.md", "testing.md"}

@@ -1,1 +1,1 @@
-"""The commands, by what they are about."""
+"""The commands, grouped by subject. `cli/group.py` says which module has each one."""

@@ -1,4 +1,4 @@
-"""The commands that take continuations out of a store and put them in: export and import."""
+"""The commands that move pauses between stores: export and import."""
 
 import sys
 from contextlib import suppress
@@ -7,47 +7,39 @@ from typing import BinaryIO, get_args
 import anyio
 import click
 
-from ...core import Refusal
+from ...core import Continuations, Refusal
 from ...core.errors import Unwritable, innermost
 from ...core.maintenance.export import Admission
 from ...core.text import visible
 from ...server import audit, export_file
-from ...server.logs import configure_logs
-from ...server.settings import Settings
 from ...server.wiring import client_of, open_service
 from .. import invocation
-from ..ui import terminal
+from ..connection import command_settings, run_on_store
+from ..ui import terminal, wording
 from ..ui.output import print_json
 from ..ui.terminal import counting
 
-_KEYS = "API keys and sign-ins are not part of an export. Make new keys with: pausemesh key add"
-
-
-def store_settings(*, or_a_server: bool = False) -> Settings:
-    """For a command that works on the store itself."""
-    settings = invocation.settings(or_a_server=or_a_server)
-    configure_logs("debug" if settings.log_level == "debug" else "error")
-    return settings
+_KEYS_NOTE = "API keys and sign-ins are not part of an export. Make new keys with: pausemesh key add"
 
 
 @click.command("export")
-@click.option("--audit", "for_people", is_flag=True, help="Write CSV for people, which cannot be imported.")
+@click.option("--audit", "as_audit", is_flag=True, help="Write CSV for people, which cannot be imported.")
 @click.option(
     "--since", metavar="DAY", help="With --audit: only what was asked on this day or later, in UTC."
 )
 @click.option("--until", metavar="DAY", help="With --audit: only what was asked up to and on this day.")
-def export(for_people: bool, since: str | None, until: str | None) -> None:
-    """Write every continuation to standard output, as JSON Lines.
+def export(as_audit: bool, since: str | None, until: str | None) -> None:
+    """Write every pause to standard output, as JSON Lines.
 
     API keys and sign-ins are left out. With a team's server, --audit works for an approver.
     """
-    if (since or until) and not for_people:
-        raise click.UsageError("--since and --until belong to --audit. An export is always whole.")
+    if (since or until) and not as_audit:
+        raise click.UsageError("--since and --until need --audit. An export always has every pause.")
     period = audit.Period.of(since, until)
-    settings = store_settings(or_a_server=for_people)
+    settings = command_settings(allow_server=as_audit)
 
     async def write() -> int | None:
-        # As bytes, so that no console changes the encoding or the ends of lines.
+        # Write bytes, so that no console changes the encoding or the line endings.
         out = sys.stdout.buffer
         if settings.url:
             async with client_of(settings) as client:
@@ -58,12 +50,10 @@ def export(for_people: bool, since: str | None, until: str | None) -> None:
             with suppress(Unwritable):
                 await service.sweep()
             with counting("Exporting") as progress:
-                store, counted = service.store, progress.advance
-                lines = (
-                    audit.lines(store.log, counted, period)
-                    if for_people
-                    else export_file.lines(store, counted)
-                )
+                if as_audit:
+                    lines = audit.lines(service.store.log, progress.advance, period)
+                else:
+                    lines = export_file.lines(service.store, progress.advance)
                 async for line in lines:
                     out.write(line)
                 out.flush()
@@ -77,14 +67,14 @@ def export(for_people: bool, since: str | None, until: str | None) -> None:
             raise invocation.CommandFailed(f"{refusal} The export is incomplete.") from None
         raise
     if count is not None:
-        terminal.tell(f"Exported {count:,} continuation{'' if count == 1 else 's'}.")
-    if not for_people:
-        terminal.tell(_KEYS)
+        terminal.tell(f"Exported {wording.plural(count, 'pause')}.")
+    if not as_audit:
+        terminal.tell(_KEYS_NOTE)
 
 
 @click.command("import")
 @click.argument("file", type=click.File("rb"))
-@click.option("--moved", is_flag=True, help="The source is retired, so take what is unfinished too.")
+@click.option("--moved", is_flag=True, help="The old store is retired, so import unfinished pauses too.")
 @click.option(
     "--max-line",
     type=click.IntRange(1, 1024 * 1024),
@@ -96,27 +86,26 @@ def export(for_people: bool, since: str | None, until: str | None) -> None:
 def import_(file: BinaryIO, moved: bool, max_line: int) -> None:
     """Read an export into this store. FILE may be - for standard input.
 
-    It can be repeated: what is here already is left as it is.
+    It is safe to repeat: what is already here is left as it is.
     """
     if file.isatty():
         raise invocation.Misuse("Standard input is a terminal. Pipe an export into it, or name a file.")
-    settings = store_settings()
+    settings = command_settings()
     reading = export_file.Import(moved=moved, longest_line=max_line * export_file.MIB)
 
-    async def read() -> None:
-        async with open_service(settings) as service:
-            with counting("Importing") as progress:
-                await reading.run(service.store, file, progress.advance)
+    async def read(service: Continuations) -> None:
+        with counting("Importing") as progress:
+            await reading.run(service.store, file, progress.advance)
 
     try:
-        anyio.run(read)
+        run_on_store(settings, read)
     except BaseException as error:
         cause = innermost(error)
         if reading.line and isinstance(cause, Refusal):
             _report_stop(reading, cause)
             raise click.exceptions.Exit(1) from None
         if reading.line:
-            terminal.tell(_what_stands(reading))
+            terminal.tell(_progress_so_far(reading))
         raise
     if invocation.wants_json():
         print_json(_counts(reading))
@@ -127,7 +116,7 @@ def import_(file: BinaryIO, moved: bool, max_line: int) -> None:
     if settings.store_address == "memory:":
         terminal.tell("A memory: store ends with this command, so the file was only checked.")
     elif reading.tally["added"]:
-        terminal.tell(_KEYS)
+        terminal.tell(_KEYS_NOTE)
 
 
 def _counts(reading: export_file.Import) -> dict[str, int]:
@@ -138,8 +127,10 @@ def _in_words(reading: export_file.Import) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in _counts(reading).items())
 
 
-def _what_stands(reading: export_file.Import) -> str:
-    return f"What came before stands: {_in_words(reading)}. It is safe to import the whole file again."
+def _progress_so_far(reading: export_file.Import) -> str:
+    return (
+        f"The earlier lines were imported: {_in_words(reading)}. It is safe to import the whole file again."
+    )
 
 
 def _report_stop(reading: export_file.Import, cause: Refusal) -> None:
@@ -147,4 +138,4 @@ def _report_stop(reading: export_file.Import, cause: Refusal) -> None:
     if invocation.wants_json():
         print_json(refusal.to_json() | {"line": reading.line} | _counts(reading))
     else:
-        terminal.tell(visible(f"pausemesh: {refusal} {_what_stands(reading)}", one_line=True))
+        terminal.tell(visible(f"pausemesh: {refusal} {_progress_so_far(reading)}", one_line=True))

@@ -1,8 +1,9 @@
-"""The commands `hook` and `guard`. A host's own call of the hook does not come through click."""
+"""The commands `hook` and `guard`. When a host starts the hook, it usually skips click: see `cli.main`."""
 
 import os
 import re
 from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -12,7 +13,7 @@ from ...core.times import parse_duration
 from ...gate.hook import main
 from ...gate.hook.hosts import FORMATS
 from ...server.home import PREFIX
-from ..invocation import CommandFailed, Misuse
+from ..invocation import CommandFailed, Misuse, store_flag
 from ..ui import terminal
 
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+)=([A-Za-z_]\w*)", re.ASCII)
@@ -32,26 +33,22 @@ def hook(host: str, wait: str) -> None:
     HOST is claude-code, codex or gemini. The host runs this, with its event on standard input. Set it up with
     `pausemesh install HOST --hook`.
     """
-    if store := click.get_current_context().meta.get("pausemesh.store"):
+    if store := store_flag():
         os.environ[PREFIX + "STORE"] = store
     main.run(host, wait)
-
-
-def _seconds(given: str) -> float:
-    return parse_duration(given).total_seconds()
 
 
 @click.command("guard", context_settings={"allow_interspersed_args": False})
 @click.option("--name", required=True, help="The server's name. In the policy its tools are NAME/TOOL.")
 @click.option(
     "--wait",
-    type=_seconds,
+    type=parse_duration,
     default="45s",
     show_default=True,
     metavar="DURATION",
     help="How long a call waits for a person. Keep it below the host's time-out.",
 )
-@click.option("--url", metavar="URL", help="Guard the server at this address, and start none.")
+@click.option("--url", metavar="URL", help="Guard the server at this URL, instead of starting one.")
 @click.option(
     "--header-env",
     multiple=True,
@@ -62,13 +59,13 @@ def _seconds(given: str) -> float:
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 def guard(
     name: str,
-    wait: float,
+    wait: timedelta,
     url: str | None,
     header_env: tuple[str, ...],
     bearer_env: str | None,
     command: tuple[str, ...],
 ) -> None:
-    """Stand in for another MCP server, and apply the policy to its tool calls.
+    """Apply the policy to the tool calls of another MCP server.
 
     A host starts this in place of COMMAND: pausemesh guard --name files -- COMMAND...
     """
@@ -91,31 +88,28 @@ def guard(
         server = GuardedServer(name, command, _working_directory(), server_environment())
         opening = open_process(command)
     else:
-        url, headers = checked_url(url), _headers(header_env, bearer_env)
+        url, headers = _checked_url(url), _headers(header_env, bearer_env)
         from ...gate.guard.remote import open_remote
 
         opening = open_remote(url, headers, lambda text: terminal.tell(f"pausemesh: {text}"))
         server = GuardedServer(name, [url], _working_directory(), headers)
-    store = click.get_current_context().meta.get("pausemesh.store")
     try:
-        host_left = anyio.run(serve, GuardOptions(server, wait, store), opening)
+        host_left = anyio.run(serve, GuardOptions(server, wait.total_seconds(), store_flag()), opening)
     except OSError as error:
         raise CommandFailed(f"The server {name} could not be started: {error}. Check its command.") from None
     if not host_left:
-        raise CommandFailed(
-            f"The server {name} has ended, and so does its guard. Start it again in the host."
-        )
+        raise CommandFailed(f"The server {name} has ended, so its guard ends too. Restart it in the host.")
 
 
 def _working_directory() -> str | None:
-    """Like `local_user.working_directory`, whose module loads Pydantic. The guard must start without that."""
+    """Like `local_user.working_directory`, whose module loads Pydantic. The guard starts without that."""
     with suppress(OSError):
         return None if (here := Path.cwd()) == here.parent else str(here)
     return None
 
 
-def checked_url(url: str) -> str:
-    """No message quotes it, since it may hold a secret."""
+def _checked_url(url: str) -> str:
+    """The error does not quote the URL, because it may contain a secret."""
     with suppress(ValueError):
         parts = urlsplit(url := url.strip())
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable():
@@ -124,7 +118,7 @@ def checked_url(url: str) -> str:
 
 
 def _headers(header_env: tuple[str, ...], bearer_env: str | None) -> dict[str, str]:
-    """From variables, since any user of the machine can read a process's arguments."""
+    """Read the values from the environment, because any user of the machine can see a process's arguments."""
     headers: dict[str, str] = {}
     for given in (*header_env, *([f"Authorization={bearer_env}"] if bearer_env else ())):
         if not (found := _HEADER.fullmatch(given)):

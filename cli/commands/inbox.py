@@ -1,4 +1,4 @@
-"""The commands that get a person into the inbox, and out again."""
+"""The commands `inbox` and `sign-in`."""
 
 import errno
 import io
@@ -18,13 +18,13 @@ from ...server import notices
 from ...server.inbox import browser, discovery
 from ...server.inbox.local import LocalInbox, one_time_link
 from ...server.local_user import person
-from ...server.logs import configure_logs
 from ...server.settings import Settings
 from ...server.wiring import keep_sweeping, open_service
 from .. import invocation
+from ..connection import command_settings, run_on_store
 from ..ui import terminal, wording
-from ..ui.output import print_json
-from ..ui.tables import table
+from ..ui.output import print_result
+from ..ui.tables import print_list
 
 _NOT_FOR_A_PHONE = (
     "This link works only on this computer, so a phone cannot open it. For a phone, put HTTPS in front of\n"
@@ -39,17 +39,17 @@ _NOT_FOR_A_PHONE = (
     "--port",
     type=click.IntRange(0, 65535),
     default=0,
-    help="For a server that it starts. Default: the last one, or a free one.",
+    help="The port to serve on. Default: the one used last time, or a free one.",
 )
 def inbox(id: str | None, printing: bool, port: int) -> None:
     """Open the inbox in your browser, with a one-time sign-in.
 
-    If no server runs on this store, it serves the inbox on loopback until Ctrl-C.
+    If no server is running on this store, this serves the inbox on loopback until Ctrl-C.
     """
-    anyio.run(_enter, _settings(), id, printing or invocation.wants_json(), port)
+    anyio.run(_open_inbox, _settings(), id, printing or invocation.wants_json(), port)
 
 
-async def _enter(settings: Settings, id: str | None, printing: bool, port: int) -> None:
+async def _open_inbox(settings: Settings, id: str | None, printing: bool, port: int) -> None:
     async with open_service(settings) as service:
         path = f"/{await service.acting_as(person()).resolve(id)}" if id else ""
         found = await discovery.find(service.store, settings.public_url, settings.allow_plain_http)
@@ -61,27 +61,26 @@ async def _enter(settings: Settings, id: str | None, printing: bool, port: int) 
                 "Start `pausemesh serve` with the same PAUSEMESH_PUBLIC_URL."
             )
         if found:
-            await _hand_over(settings, service, found, path, printing, started=False)
+            await _give_link(settings, service, found, path, printing, started=False)
             return
         from ...server.http.serve import told_to_stop
 
         async with AsyncExitStack() as stack:
-            told = stack.enter_context(told_to_stop())
-            url = await _start(
-                await stack.enter_async_context(LocalInbox(settings, service)), service.store, port
-            )
+            stopping = stack.enter_context(told_to_stop())
+            local = await stack.enter_async_context(LocalInbox(settings, service))
+            url = await _start_server(local, service.store, port)
             await stack.enter_async_context(discovery.listed(service.store, url))
             await stack.enter_async_context(notices.sending(settings, service))
-            await _hand_over(settings, service, url, path, printing, started=True)
+            await _give_link(settings, service, url, path, printing, started=True)
             terminal.tell(f"Serving the inbox at {url}/inbox until you press Ctrl-C.")
             async with anyio.create_task_group() as group:
                 group.start_soon(keep_sweeping, service)
-                await told.wait()
+                await stopping.wait()
                 group.cancel_scope.cancel()
 
 
-async def _start(local: LocalInbox, store: Store, port: int) -> str:
-    """On the port of the last time if that is free, so that open tabs come back to life."""
+async def _start_server(local: LocalInbox, store: Store, port: int) -> str:
+    """Reuse the last port if it is free, so that tabs which are still open work again."""
     if not port and (last := await store.records.get("inbox", "port")):
         with suppress(OSError):
             return await local.start(last.value)
@@ -97,7 +96,7 @@ async def _start(local: LocalInbox, store: Store, port: int) -> str:
     return url
 
 
-async def _hand_over(
+async def _give_link(
     settings: Settings, service: Continuations, url: str, path: str, printing: bool, *, started: bool
 ) -> None:
     link = await one_time_link(service.store, url, path)
@@ -111,14 +110,14 @@ async def _hand_over(
         return
     terminal.say(link)
     if printing:
-        terminal.say(qr_code(link))
+        terminal.say(_qr_code(link))
     minutes = sign_ins.LINK_LASTS.total_seconds() / 60
     terminal.tell(f"The link works once, within {minutes:.0f} minutes. Whoever uses it can approve as you.")
     if printing and is_loopback(urlsplit(url).hostname or ""):
         terminal.tell(_NOT_FOR_A_PHONE)
 
 
-def qr_code(link: str) -> str:
+def _qr_code(link: str) -> str:
     import segno
 
     code, drawn = segno.make(link, error="l", micro=False), io.StringIO()
@@ -142,25 +141,16 @@ def sign_in() -> None:
 @sign_in.command("list")
 def list_sign_ins() -> None:
     """List the browsers that are signed in."""
-
-    async def work(settings: Settings) -> list[sign_ins.SignIn]:
-        async with open_service(settings) as service:
-            return await sign_ins.every(service.store)
-
-    found = anyio.run(work, _settings())
-    if invocation.wants_json():
-        print_json({"items": [each.to_json() for each in found]})
-    elif found:
-        columns = {
-            "ID": [each.id for each in found],
-            "WITH": ["key" if each.with_key else each.vouched_by or "link" for each in found],
-            "SINCE": [wording.local_time(each.created_at) for each in found],
-            "UNTIL": [wording.local_time(each.expires_at) for each in found],
-            "NAME": [each.name for each in found],
-        }
-        terminal.say(table(columns, coloured="", wrap=True))
-    else:
-        terminal.tell("Nobody is signed in. Sign in with: pausemesh inbox")
+    found = run_on_store(_settings(), lambda service: sign_ins.every(service.store))
+    columns = {
+        "ID": [each.id for each in found],
+        "WITH": ["key" if each.with_key else each.vouched_by or "link" for each in found],
+        "SINCE": [wording.local_time(each.created_at) for each in found],
+        "UNTIL": [wording.local_time(each.expires_at) for each in found],
+        "NAME": [each.name for each in found],
+    }
+    if_empty = "Nobody is signed in. Sign in with: pausemesh inbox"
+    print_list([each.to_json() for each in found], columns, if_empty)
 
 
 @invocation.shared_options
@@ -168,22 +158,15 @@ def list_sign_ins() -> None:
 @click.argument("which", metavar="ID_OR_NAME")
 def revoke(which: str) -> None:
     """End one sign-in, or all of one person's, at once."""
-
-    async def work(settings: Settings) -> int:
-        async with open_service(settings) as service:
-            return await sign_ins.revoke(service.store, which)
-
-    if not (count := anyio.run(work, _settings())):
+    if not (count := run_on_store(_settings(), lambda service: sign_ins.revoke(service.store, which))):
         raise Refusal("NOT_FOUND", "No sign-in has this id or name. See `pausemesh sign-in list`.")
-    if invocation.wants_json():
-        print_json({"revoked": count})
-    else:
-        terminal.say(f"Revoked {count} sign-in{'' if count == 1 else 's'}: {visible(which, one_line=True)}")
+    print_result(
+        {"revoked": count}, f"Revoked {wording.plural(count, 'sign-in')}: {visible(which, one_line=True)}"
+    )
 
 
 def _settings() -> Settings:
-    settings = invocation.settings()
+    settings = command_settings()
     if settings.store_address == "memory:":
-        raise invocation.Misuse("A memory: store is seen by one process, so this one's is empty. Use a file.")
-    configure_logs("debug" if settings.log_level == "debug" else "error")
+        raise invocation.Misuse("A memory: store belongs to one process, so this one is empty. Use a file.")
     return settings

@@ -3,18 +3,16 @@
 from collections.abc import Awaitable, Callable
 from typing import TypeVar, get_args
 
-import anyio
 import click
 
 from ...core import Continuations, Refusal
 from ...core.identity import keys, people, revoking
 from ...core.text import visible
-from ...server.logs import configure_logs
-from ...server.wiring import open_service
 from .. import invocation
+from ..connection import command_settings, run_on_store
 from ..ui import terminal, wording
-from ..ui.output import print_json
-from ..ui.tables import table
+from ..ui.output import print_json, print_result
+from ..ui.tables import print_list
 
 T = TypeVar("T")
 
@@ -34,7 +32,7 @@ def key() -> None:
     help="An agent asks and acts. A host's MCP forms also count as a person's answer. An approver answers.",
 )
 @click.option(
-    "--for", "person", metavar="PERSON", help="For whom an agent or a host acts, or whose approver key it is."
+    "--for", "person", metavar="PERSON", help="The person that an agent or host acts for, or the approver."
 )
 def add(name: str, role: keys.KeyRole, person: str | None) -> None:
     """Print a new key, once. It replaces the key that NAME has."""
@@ -55,7 +53,7 @@ def add(name: str, role: keys.KeyRole, person: str | None) -> None:
         return
     terminal.say(secret)
     whose = f", for {made.person}" if made.person else ""
-    replaced = " The one before it no longer works." if rotated else ""
+    replaced = " The previous key no longer works." if rotated else ""
     terminal.tell(f"This is the {role} key of {name}{whose}. It is not shown again.{replaced}")
 
 
@@ -64,27 +62,23 @@ def add(name: str, role: keys.KeyRole, person: str | None) -> None:
 def list_keys() -> None:
     """List the names and roles that have a key."""
     found = _on_store(lambda service: keys.every(service.store))
-    if invocation.wants_json():
-        print_json({"items": [each.to_json() for each in found]})
-    elif found:
-        columns = {
-            "ROLE": [str(each.role) for each in found],
-            "CREATED": [wording.local_time(each.created_at) for each in found],
-            "NAME": [each.name + (f" (for {each.person})" if each.person else "") for each in found],
-        }
-        terminal.say(table(columns, coloured="", wrap=True))
-    else:
-        terminal.tell("There are no keys. Make one with: pausemesh key add NAME --role agent")
+    columns = {
+        "ROLE": [str(each.role) for each in found],
+        "CREATED": [wording.local_time(each.created_at) for each in found],
+        "NAME": [each.name + (f" (for {each.person})" if each.person else "") for each in found],
+    }
+    if_empty = "There are no keys. Make one with: pausemesh key add NAME --role agent"
+    print_list([each.to_json() for each in found], columns, if_empty)
 
 
 @invocation.shared_options
 @key.command("revoke")
 @click.argument("name")
 def revoke(name: str) -> None:
-    """End a key, or all of a person's access, at once. Continuations stay.
+    """End a key, or all of a person's access, at once. Their pauses are kept.
 
     For an approver's key, or a person's name, that is every key of theirs, their sign-ins, sign-on and Slack.
-    Their approvals of what is still pending stop counting. To replace one lost key, use `key add`.
+    Their approvals of what is still waiting stop counting. To replace one lost key, use `key add`.
     """
     done = _on_store(lambda service: revoking.revoke(service, name))
     if invocation.wants_json():
@@ -108,23 +102,14 @@ def revoke(name: str) -> None:
 @key.command("reinstate")
 @click.argument("person")
 def reinstate(person: str) -> None:
-    """Let a revoked PERSON sign on and use Slack again. Their keys and votes stay gone."""
+    """Let a revoked PERSON sign on and use Slack again. Their keys and approvals stay revoked."""
     if not _on_store(lambda service: people.reinstate(service.store, person)):
-        raise Refusal("NOT_FOUND", "Nobody of this name is revoked. Check its spelling.")
-    if invocation.wants_json():
-        print_json({"person": person, "revoked": False})
-    else:
-        terminal.say(f"{person} is no longer revoked.")
+        raise Refusal("NOT_FOUND", "Nobody with this name is revoked. Check the spelling.")
+    print_result({"person": person, "revoked": False}, f"{person} is no longer revoked.")
 
 
 def _on_store(work: Callable[[Continuations], Awaitable[T]]) -> T:
-    settings = invocation.settings()
+    settings = command_settings()
     if settings.store_address == "memory:":
         raise invocation.Misuse("A memory: store ends with this command, and its keys with it. Use a file.")
-    configure_logs("debug" if settings.log_level == "debug" else "error")
-
-    async def opened() -> T:
-        async with open_service(settings) as service:
-            return await work(service)
-
-    return anyio.run(opened)
+    return run_on_store(settings, work)

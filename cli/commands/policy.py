@@ -12,23 +12,25 @@ from ...gate.policies import Policies
 from ...policy import builtin
 from ...policy.checks import Override, failed_examples, find_overrides
 from ...policy.file import unreadable_message
+from ...policy.parts import LOCAL_TOOLS
 from ...policy.protection import PROTECTED_COMMANDS, PROTECTED_FILES
 from ...policy.rules import DECISIONS, Policy, PolicyError, Rule
 from .. import invocation, options
 from ..ui import terminal
-from ..ui.output import print_json
+from ..ui.output import print_json, print_result
+from ..ui.wording import plural
 
 
 @click.group("policy")
 def policy() -> None:
-    """Write, check, show and explain the policy: which calls pass, wait for a person or are refused."""
+    """Manage the policy, which says which calls pass, wait for a person or are denied."""
 
 
 @invocation.shared_options
 @policy.command("init")
-@click.option("--force", is_flag=True, help="Replace the policy that is there.")
+@click.option("--force", is_flag=True, help="Replace an existing policy.")
 def init(force: bool) -> None:
-    """Write a short example of a policy, for you to edit."""
+    """Write a short example policy for you to edit."""
     path = Path(Policies().file.path)
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     try:
@@ -36,12 +38,10 @@ def init(force: bool) -> None:
             file.write(builtin.read_packaged_file("example.toml"))
     except FileExistsError:
         raise invocation.CommandFailed(
-            f"{path} is there already. Edit it, or replace it with --force."
+            f"{path} already exists. Edit it, or replace it with --force."
         ) from None
-    if invocation.wants_json():
-        print_json({"path": str(path)})
-    else:
-        _say(f"Wrote {path}. Edit it, then run: pausemesh policy check")
+    text = f"Wrote {path}. Edit it, then run: pausemesh policy check"
+    print_result({"path": str(path)}, visible(text, one_line=True))
 
 
 @invocation.shared_options
@@ -57,13 +57,9 @@ def check() -> None:
     wrong, overridden = list(failed_examples(checked, str(Path.cwd()))), list(find_overrides(read))
     rules, examples = len(checked.rules), sum(len(rule.matches) + len(rule.misses) for rule in checked.rules)
     if invocation.wants_json():
-        print_json(
-            {"source": read.source, "rules": rules, "examples": examples}
-            | {
-                "wrong": [each._asdict() for each in wrong],
-                "overridden": [each._asdict() for each in overridden],
-            }
-        )
+        counts = {"source": read.source, "rules": rules, "examples": examples}
+        problems = {"wrong": wrong, "overridden": overridden}
+        print_json(counts | {name: [each._asdict() for each in found] for name, found in problems.items()})
     else:
         for each in wrong:
             _say(f'Rule "{each.rule}", `{each.key}`: {each.example}: {each.why}')
@@ -72,7 +68,7 @@ def check() -> None:
         if copies := builtin.copied_rule_names(read):
             _say(f"These rules are built in now, so delete your copies of them: {', '.join(copies)}.")
         outcome = f"{len(wrong)} wrong" if wrong else "none wrong"
-        _say(f"Checked {read.source}: {_count(rules, 'rule')}, {_count(examples, 'example')}, {outcome}.")
+        _say(f"Checked {read.source}: {plural(rules, 'rule')}, {plural(examples, 'example')}, {outcome}.")
         if read is builtin.NO_FILE:
             terminal.tell(f"There is no {visible(file.path)}. To write it: pausemesh policy init")
     if wrong:
@@ -125,7 +121,7 @@ def explain(
     if (tool is None) == (line is None) or len((tool or "x").split()) != 1:
         raise click.UsageError("Give either --command 'LINE', or TOOL [ARGUMENTS].")
     name, given = tool or "shell", arguments or ({} if line is None else {"command": line})
-    if name in ("shell", "run", "edit", "read"):
+    if name in LOCAL_TOOLS:
         given = {"cwd": str(Path.cwd())} | given
     policies = Policies()
     try:
@@ -160,7 +156,3 @@ def _sources(rule: Rule, policies: list[Policy]) -> list[str]:
 
 def _say(text: str) -> None:
     terminal.say(visible(text, one_line=True))
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

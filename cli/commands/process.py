@@ -1,4 +1,4 @@
-"""The approved command as a process group of its own: its start, the signals passed on to it, and its end."""
+"""Runs the command that `pausemesh run` had approved, in a process group of its own, and forwards signals."""
 
 import os
 import shlex
@@ -17,7 +17,7 @@ from ...adapters.programs import environment_without_key, windows_command
 from ...core import Outcome
 from ...library.worker import Lease
 
-_PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")
+_FORWARDED_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")
 _TICK_SECONDS = 0.05
 _CANNOT_EXECUTE, _NOT_FOUND, _SIGNALLED = 126, 127, 128
 
@@ -35,23 +35,23 @@ class Program:
 
 
 @dataclass(frozen=True, slots=True)
-class Ending:
+class CommandOutcome:
     outcome: Outcome
     result: dict[str, Any]
 
 
 @contextmanager
-def noting_signals() -> Generator[list[int]]:
-    """Signals are only noted, so that none can fall between a claim, the start and the report."""
-    noted: list[int] = []
-    numbers: list[int] = [getattr(signal, name) for name in _PASSED_ON if hasattr(signal, name)]
+def collecting_signals() -> Generator[list[int]]:
+    """Collect signals in a list instead of exiting, so that none can separate a claim from its report."""
+    received: list[int] = []
+    numbers: list[int] = [getattr(signal, name) for name in _FORWARDED_SIGNALS if hasattr(signal, name)]
     before = {
-        number: signal.signal(number, lambda number, _: noted.append(number))
+        number: signal.signal(number, lambda number, _: received.append(number))
         for number in numbers
         if signal.getsignal(number) != signal.SIG_IGN  # As under nohup.
     }
     try:
-        yield noted
+        yield received
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
@@ -67,7 +67,7 @@ def signal_name(number: int) -> str:
 if sys.platform == "win32":
 
     class Job:
-        """Raises OSError if the command cannot be started."""
+        """A running command. Raises `OSError` if it cannot be started."""
 
         def __init__(self, command: Program) -> None:
             flags = subprocess.CREATE_NEW_PROCESS_GROUP
@@ -100,9 +100,9 @@ if sys.platform == "win32":
 else:
 
     class Job:
-        """Raises OSError if the command cannot be started.
+        """A running command. Raises `OSError` if it cannot be started.
 
-        Only a terminal's foreground group may read it, so the command is lent the terminal as a shell would.
+        Only a terminal's foreground group may read from it, so we lend the terminal as a shell does.
         """
 
         def __init__(self, command: Program) -> None:
@@ -111,18 +111,20 @@ else:
                 cwd=command.cwd,
                 env=environment_without_key() | {"PWD": command.cwd},
                 process_group=0,
-                close_fds=False,  # Ours are not inheritable. Those that the shell gave us are the command's.
+                # Our own files are not inheritable. Those from the shell are for the command.
+                close_fds=False,
             )
             self._group = self._process.pid
             self._terminal: int | None = None
             with suppress(OSError):
                 self._terminal = os.open("/dev/tty", os.O_RDWR)
-            # In a pipeline a pager may be using the terminal, so there the command gets it only on demand.
+            # In a pipeline a pager may be using the terminal, so there the command gets it only when it
+            # reads.
             if os.isatty(0) and os.isatty(1) and self._move_terminal(os.getpgrp(), self._group):
                 self._signal(signal.SIGCONT)
 
         def poll(self) -> int | None:
-            """Its code once it has ended, which is negative for a signal."""
+            """The exit code once the command has ended. It is negative for a signal."""
             if self._process.returncode is None:
                 pid, status = os.waitpid(self._process.pid, os.WNOHANG | os.WUNTRACED)
                 if pid and os.WIFSTOPPED(status):
@@ -132,7 +134,7 @@ else:
             return self._process.returncode
 
         def is_over(self) -> bool:
-            """Whether all that it started has ended too."""
+            """Whether the command and every process that it started have ended."""
             return self.poll() is not None and not self._signal(0)
 
         def ask_to_end(self, number: int) -> None:
@@ -152,7 +154,7 @@ else:
                 return
             ours = os.getpgrp()
             if number == signal.SIGTSTP or not self._move_terminal(ours, self._group):
-                # The shell knows only of our group. This returns at its `fg` or `bg`.
+                # The shell knows only our group, so suspend that too. This returns at `fg` or `bg`.
                 self._move_terminal(self._group, ours)
                 os.killpg(ours, number)
                 self._move_terminal(ours, self._group)
@@ -182,21 +184,21 @@ else:
 
 @dataclass(frozen=True, slots=True)
 class Supervisor:
-    """Runs a command under its lease, and ends it at a stop or a signal."""
+    """Runs a command while renewing its lease, and ends it on a stop request or a signal."""
 
     lease: Lease
     signals: list[int]
     note: Callable[[str], None]
 
-    async def run(self, command: Program, grace: timedelta) -> Ending:
+    async def run(self, command: Program, grace: timedelta) -> CommandOutcome:
         if self.signals:
             why = f"Got {signal_name(self.signals[0])} before the command was started."
-            return Ending("stopped", {"error": why})
+            return CommandOutcome("stopped", {"error": why})
         try:
             job = Job(command)
         except (OSError, UnicodeError) as error:
             code = _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_EXECUTE
-            return Ending("failed", {"exit_code": code, "error": f"It could not be started: {error}"})
+            return CommandOutcome("failed", {"exit_code": code, "error": f"It could not be started: {error}"})
         stopped = None
         try:
             async with anyio.create_task_group() as group:
@@ -214,11 +216,11 @@ class Supervisor:
         if code < 0:
             result = {"exit_code": _SIGNALLED - code, "signal": signal_name(-code)}
         if stopped:
-            return Ending("stopped", result | {"reason": stopped})
-        return Ending("failed" if code else "done", result)
+            return CommandOutcome("stopped", result | {"reason": stopped})
+        return CommandOutcome("failed" if code else "done", result)
 
     async def _supervise(self, job: Job, grace: timedelta) -> str | None:
-        """Returns once the command has ended, with the reason if we ended it."""
+        """Wait until the command has ended. If we ended it, return the reason."""
         while job.poll() is None:
             if self.lease.stop or self.signals:
                 number = self.signals[0] if self.signals else signal.SIGTERM
@@ -229,11 +231,11 @@ class Supervisor:
         return None
 
     async def _end(self, job: Job, number: int, why: str, grace: timedelta) -> None:
-        heard, until = len(self.signals), anyio.current_time() + grace.total_seconds()
+        signals_before, until = len(self.signals), anyio.current_time() + grace.total_seconds()
         job.ask_to_end(number)
         self.note(f"{why} Ending the command.")
         while not job.is_over():
-            if len(self.signals) > heard or anyio.current_time() >= until:
+            if len(self.signals) > signals_before or anyio.current_time() >= until:
                 job.kill()
                 self.note("Killed what was left of the command.")
                 break

@@ -14,6 +14,7 @@ from typing import Any, cast
 import click
 
 from ...core import Claimed, Continuation, Operations, Refusal
+from ...core.display.summaries import status_word
 from ...core.errors import innermost
 from ...core.identity.demands import in_words
 from ...core.masking import masked
@@ -25,10 +26,10 @@ from ...library.worker import Lease, Worker
 from .. import connection, options
 from ..invocation import wants_json
 from ..ui import terminal, wording
-from .process import Ending, Program, Supervisor, noting_signals, signal_name
+from .process import CommandOutcome, Program, Supervisor, collecting_signals, signal_name
 
-NO_CODE = 125
-"""What `run` exits with when it has no code of the command's to give."""
+_NO_CODE = 125
+"""The exit code of `run` when it has no exit code of the command to pass on."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +50,7 @@ class _Exit:
 
 
 class _WithCommand(click.Command):
-    """Left to click, a stray word of the message would become the program, and a flag of the command ours."""
+    """Splits the arguments at `--`. Click would take a stray word for the program, and its flags for ours."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         split = args.index("--") if "--" in args else len(args)
@@ -69,14 +70,17 @@ class _WithCommand(click.Command):
 @click.command("run", cls=_WithCommand)
 @click.argument("message")
 @click.option(
-    "-k", "--idempotency-key", metavar="KEY", help="Started again with this key, it never runs twice."
+    "-k", "--idempotency-key", metavar="KEY", help="With the same key, the command never runs twice."
 )
 @click.option("--timeout", type=options.duration, help="Stop waiting for the approval after this long.")
 @click.option("--lease", type=options.duration, help="How soon the work counts as lost if this process dies.")
 @click.option(
-    "--grace", type=options.duration, default="10s", help="From a stop until the kill. Default: 10s."
+    "--grace",
+    type=options.duration,
+    default="10s",
+    help="How long a stopped command has to exit. Default: 10s.",
 )
-@options.request
+@options.request_flags
 @options.accept_drift
 def run(
     argv: tuple[str, ...],
@@ -88,9 +92,9 @@ def run(
 ) -> None:
     """Ask for approval of a command, wait, and run it once.
 
-    Exits with the command's code, or the recorded one if it has run under this key. Where there is none
-    (denied, expired, still pending, held by another, outcome unknown, workspace changed) it says why and
-    exits with 125.
+    Exits with the command's code, or with the recorded code if it has already run under this key. If there is
+    none (denied, expired, still waiting, running elsewhere, outcome unknown, workspace changed), it says why
+    and exits with 125.
     """
     if accept_drift and pause["workspace"] is None:
         raise click.UsageError("--accept-drift needs --workspace.")
@@ -99,56 +103,54 @@ def run(
     try:
         command = Program(argv, str(Path.cwd()))
     except OSError as error:
-        note(f"The working directory cannot be read: {error.strerror}. Change to one that exists.")
-        raise click.exceptions.Exit(NO_CODE) from None
+        _note(f"The working directory cannot be read: {error.strerror}. Change to one that exists.")
+        raise click.exceptions.Exit(_NO_CODE) from None
     asked = {"action": command.to_action(), "gate": {"origin": {"gate": "run"}}}
     request = _Request(command, pause | asked, timeout, lease, grace, accept_drift)
     try:
         _check_lease(lease)
-        with noting_signals() as signals:
-            # `Worker` does the repeating here, since it hears signals.
+        with collecting_signals() as signals:
+            # `Worker` does the retrying here, because it stops on a signal.
             end = connection.run(
-                connection.AGENT, lambda to: _carry_out(to.operations, request, signals), retry=False
+                connection.AGENT, lambda operations: _ask_and_run(operations, request, signals), retry=False
             )
     except Exception as error:
         if not isinstance(refusal := innermost(error), Refusal):
             raise
         end = _Exit(None, refusal, f"Not run. {refusal}")
     if end.why:
-        note(end.why)
+        _note(end.why)
     if wants_json():
         with suppress(OSError):
             terminal.tell(json.dumps(end.about.to_json()))
-    raise click.exceptions.Exit(NO_CODE if end.code is None else end.code)
+    raise click.exceptions.Exit(_NO_CODE if end.code is None else end.code)
 
 
 def _check_lease(lease: timedelta | None) -> None:
-    """Found out at the claim, this would have wasted a person's approval."""
+    """Check this before asking. If the claim refused it, a person's approval would be wasted."""
     if lease is None:
         return
-    most = connection.standing(connection.AGENT)[1]
+    most = connection.effective_access(connection.AGENT)[1]
     if not timedelta(0) < lease <= most:
         raise click.UsageError(f"--lease must be above zero and at most {format_duration(most)}.")
 
 
-async def _carry_out(operations: Operations, request: _Request, signals: list[int]) -> _Exit:
+async def _ask_and_run(operations: Operations, request: _Request, signals: list[int]) -> _Exit:
     async def announce(view: Continuation, waits: bool) -> None:
         needs = f"{view.approvals} approvals" if view.approvals else "approval"
         if view.demands and view.needs:
             needs = f"approval ({in_words(view.needs)})"
-        note(f"Waiting for {needs} of {view.id}: {request.command}")
+        _note(f"Waiting for {needs} of {view.id}: {request.command}")
 
-    gate = Gate(worker := _InterruptibleWorker(operations, note, signals=lambda: len(signals)), announce)
+    gate = Gate(worker := _InterruptibleWorker(operations, _note, signals=lambda: len(signals)), announce)
     view = await worker.retrying(lambda: operations.perform("pause", request.pause))
     view = await gate.wait(
         view, deadline_after(None if request.timeout is None else request.timeout.total_seconds())
     )
     if view.status == "pending" or (signals and view.work == "unclaimed"):
         cause = f"Got {signal_name(signals[0])}" if signals else "The timeout passed"
-        again = f"Start this again with -k {request.pause['idempotency_key']} to go on"
-        return _Exit(
-            None, view, f"Not run. {cause}, and {view.id} is still {wording.standing(view)}. {again}."
-        )
+        again = f"Run this again with -k {request.pause['idempotency_key']} to continue"
+        return _Exit(None, view, f"Not run. {cause}, and {view.id} is still {status_word(view)}. {again}.")
     try:
         claimed = await gate.claim(view, lease=request.lease, accept_drift=request.accept_drift or None)
     except Refusal as refusal:
@@ -156,13 +158,13 @@ async def _carry_out(operations: Operations, request: _Request, signals: list[in
             return _Exit(None, refusal, f"Not run. {refusal} To see how it differs: pausemesh diff {view.id}")
         if refusal.continuation is None or refusal.continuation.work == "unclaimed":
             raise
-        return _standing(refusal.continuation)
-    return await _act(Lease(worker, claimed, request.lease), claimed, request, signals)
+        return _exit_without_running(refusal.continuation)
+    return await _run_claimed(Lease(worker, claimed, request.lease), claimed, request, signals)
 
 
 class _InterruptibleWorker(Worker):
     async def wait(self, view: Continuation, deadline: float, until: Until | None = None) -> Continuation:
-        """A signal or the deadline ends the wait, even in an outage. It then returns `view`."""
+        """A signal or the deadline ends the wait even during an outage, and then `view` is returned."""
         waiting = asyncio.create_task(super().wait(view, math.inf, until))
         while not (waiting.done() or self.signals()) and (left := deadline - time.monotonic()) > 0:
             await asyncio.wait([waiting], timeout=min(left, 0.2))
@@ -171,35 +173,37 @@ class _InterruptibleWorker(Worker):
         return view if waiting.cancelled() else waiting.result()
 
 
-async def _act(lease: Lease, claimed: Claimed, request: _Request, signals: list[int]) -> _Exit:
+async def _run_claimed(lease: Lease, claimed: Claimed, request: _Request, signals: list[int]) -> _Exit:
     who = ", ".join(each["name"] for each in claimed.approved_by or [claimed.answered_by] if each)
     try:
-        command = in_force(claimed)
+        command = _approved_program(claimed)
     except ValueError as error:
         why = f"Not run. {who} edited the arguments, and {error}. Ask again with a new key."
-        ending = Ending("failed", {"error": why})
+        ending = CommandOutcome("failed", {"error": why})
     else:
         edited = "" if command == request.command else ", who edited the command"
-        note(f"Approved by {who}{edited}. Running: {command}")
-        ending = await Supervisor(lease, signals, note).run(command, request.grace)
-    code = exit_code(ending.outcome, ending.result)
+        _note(f"Approved by {who}{edited}. Running: {command}")
+        ending = await Supervisor(lease, signals, _note).run(command, request.grace)
+    code = _exit_code(ending.outcome, ending.result)
     if "error" in ending.result:
-        note(ending.result["error"])
+        _note(ending.result["error"])
     elif "signal" in ending.result:
-        note(f"The command was ended by {ending.result['signal']}.")
+        _note(f"The command was ended by {ending.result['signal']}.")
     elif ending.outcome == "stopped":
-        note(f"The command was stopped, and exited with {ending.result['exit_code']}.")
+        _note(f"The command was stopped, and exited with {ending.result['exit_code']}.")
     try:
         return _Exit(code, await lease.report(ending.outcome, ending.result))
     except Refusal as refusal:
         return _Exit(code, refusal, f"The outcome ({ending.outcome}) could not be recorded. {refusal}")
 
 
-def _standing(view: Continuation) -> _Exit:
-    """Of a continuation that is not this process's to run."""
-    if (code := exit_code(view.work, view.result)) is not None and view.work not in ("held", "lost"):
-        return _Exit(code, view, f"Not run again. {view.id} is {view.work}, with the exit code {code}.")
-    match wording.standing(view):
+def _exit_without_running(view: Continuation) -> _Exit:
+    """Explain why this process does not run the command, and give the recorded exit code if there is one."""
+    if (code := _exit_code(view.work, view.result)) is not None and view.work not in ("held", "lost"):
+        return _Exit(
+            code, view, f"Not run again. {view.id} is {status_word(view)}, with the exit code {code}."
+        )
+    match status_word(view):
         case "denied":
             by = f" by {view.answered_by['name']}" if view.answered_by else ""
             what, detail = f"was denied{by}", view.answer.get("comment")
@@ -207,22 +211,20 @@ def _standing(view: Continuation) -> _Exit:
             what, detail = f"was {word}", view.reason
         case "expired":
             what, detail = "expired before it was approved", None
-        case "held":
-            what, detail = "is held by another run, which is at work or has just died", None
+        case "running":
+            what, detail = "is running in another process, unless that has just died", None
         case "lost":
-            what = "was started and its run went silent, so the outcome is unknown"
+            what = "was started but stopped reporting, so the outcome is unknown"
             detail = "Check whether it took effect. To run it again, use a new key."
         case word:
-            what, detail = (
-                f"is {word}, with no exit code on record",
-                view.result and wording.value(view.result),
-            )
+            what = f"is {word}, with no exit code recorded"
+            detail = view.result and wording.value(view.result)
     lead = "Not run again" if view.attempt else "Not run"
     return _Exit(None, view, f"{lead}. {view.id} {what}." + (f" {detail}" if detail else ""))
 
 
-def in_force(view: Continuation) -> Program:
-    """An approver may have put any JSON object in place of the arguments. Raises ValueError."""
+def _approved_program(view: Continuation) -> Program:
+    """Check the action's shape, since an approver may have replaced its arguments. Raises `ValueError`."""
     arguments: dict[str, Any] = view.action["arguments"] if view.action else {}
     if arguments.keys() != {"argv", "cwd"}:
         raise ValueError("they must have `argv` and `cwd`, and nothing else")
@@ -235,8 +237,8 @@ def in_force(view: Continuation) -> Program:
     return Program(tuple(words), cwd)
 
 
-def exit_code(outcome: str | None, result: Any) -> int | None:
-    """The same for the run that made the record as for each that reads it later."""
+def _exit_code(outcome: str | None, result: Any) -> int | None:
+    """The exit code for a recorded outcome. The run that recorded it and every later one give the same."""
     match result:
         case {"exit_code": int(code)} if not isinstance(code, bool):
             # A command that was stopped may well exit with 0, and a script must not go on after it.
@@ -249,7 +251,7 @@ def _is_word(value: object) -> bool:
     return isinstance(value, str) and "\0" not in value
 
 
-def note(text: str) -> None:
-    # Nobody reading our remarks is no reason to abandon a command.
+def _note(text: str) -> None:
+    # A closed standard error is no reason to abandon a command.
     with suppress(OSError):
         terminal.tell(f"pausemesh: {visible(masked(text), one_line=True)}")

@@ -29,7 +29,7 @@ def mcp() -> None:
     except Exception as error:
         if not isinstance(refusal := innermost(error), Refusal):
             raise
-        # Standard output is the host's wire, so not even --json puts this there.
+        # Standard output carries MCP messages, so the error must not go there, even with --json.
         raise invocation.CommandFailed(str(refusal)) from None
 
 

@@ -1,12 +1,12 @@
-"""The commands that only look: list, show and history."""
+"""The commands that only read: list, show and history."""
 
 from typing import Any, get_args
 
 import click
 
-from ...core import Event, Status, Work
+from ...core import Event, Operations, Status, Work
 from ...server.local_user import person
-from ..connection import CliConnection, perform, run
+from ..connection import perform, run
 from ..invocation import wants_json
 from ..ui import terminal
 from ..ui.output import print_json, print_view
@@ -14,46 +14,56 @@ from ..ui.tables import history_table, list_table
 
 
 @click.command("list")
-@click.option("--status", type=click.Choice([*get_args(Status), "all"]), help="Only those with this status.")
-@click.option("--work", type=click.Choice(get_args(Work)), help="Only those whose work stands so.")
+@click.option(
+    "--status",
+    type=click.Choice([*get_args(Status), "all"]),
+    help="Only those with this status. pending means waiting, and resumed means answered.",
+)
+@click.option(
+    "--work",
+    type=click.Choice(get_args(Work)),
+    help="Only those whose work is in this state. unclaimed means not started, and held means running.",
+)
 @click.option("--thread", help="Only those of this thread.")
 @click.option("--for-me", is_flag=True, default=None, help="Only what waits for your answer.")
 @click.option("--limit", type=click.IntRange(min=1), metavar="N", help="How many at most. Default: 20.")
-@click.option("--cursor", help="Go on from where the last page ended.")
+@click.option("--cursor", help="Continue from where the last page ended.")
 @click.option("--full", is_flag=True, help="With --json, do not cut long fields short.")
 def list_(**arguments: Any) -> None:
-    """List continuations, newest first.
+    """List questions, newest first.
 
-    By default: what is unfinished, and what was settled in the last 7 days.
+    By default it lists those that are unfinished, and those that ended in the last 7 days.
     """
-    page = run(person(), lambda connection: connection.operations.perform("list", arguments))
+    page = run(person(), lambda operations: operations.perform("list", arguments))
     if wants_json():
         print_json(page.to_json())
         return
     terminal.say(list_table(page.items) if page.items else "Nothing to list.")
     if page.left_out:
-        terminal.tell(f"Left out, as from a newer release: {page.left_out:,}. Upgrade PauseMesh.")
+        terminal.tell(
+            f"Not shown, because they are from a newer release: {page.left_out:,}. Upgrade PauseMesh."
+        )
     if page.cursor:
-        terminal.tell(f"There are more. Go on with --cursor {page.cursor}")
+        terminal.tell(f"There are more. Continue with --cursor {page.cursor}")
 
 
 @click.command("show")
 @click.argument("id")
 def show(id: str) -> None:
-    """Show one continuation in full."""
+    """Show one question in full."""
     print_view(perform(person(), "get", id=id))
 
 
 @click.command("history")
 @click.argument("id")
 def history(id: str) -> None:
-    """Show all that happened to one, and who did it."""
+    """Show what happened to a question, and who did it."""
 
-    async def read(connection: CliConnection) -> list[Event]:
-        return await connection.operations.history(await connection.resolve(id))
+    async def read(operations: Operations) -> list[Event]:
+        return await operations.history(await operations.resolve(id))
 
     events = run(person(), read)
-    if wants_json():
+    if wants_json():  # Drawing a table imports Rich, which is slow.
         print_json({"events": [event.to_json() for event in events]})
     else:
         terminal.say(history_table(events))

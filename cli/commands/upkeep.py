@@ -1,7 +1,6 @@
 """The commands that maintain a store: migrate, gc and pin."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import anyio
 import click
@@ -10,16 +9,12 @@ from ...core import Continuations
 from ...core.maintenance import upkeep
 from ...core.times import format_duration
 from ...server.local_user import person
-from ...server.logs import configure_logs
-from ...server.settings import Settings
-from ...server.wiring import open_service
 from ...store import is_postgres, open_store
 from .. import invocation, options
-from ..connection import perform
-from ..ui import terminal
+from ..connection import command_settings, perform, run_on_store
+from ..ui import terminal, wording
 from ..ui.output import print_json, print_view
 from ..ui.terminal import counting
-from .export import store_settings
 
 
 @click.command("migrate")
@@ -27,13 +22,12 @@ from .export import store_settings
 def migrate(runtime_role: str | None) -> None:
     """Create or upgrade the store's tables.
 
-    It is safe to run again, and twice at once. A SQLite file migrates itself, and is only opened.
+    It is safe to run again, or twice at once. A SQLite file migrates whenever it is opened.
     """
-    settings = invocation.settings()
+    settings = command_settings()
     address = settings.store_address
     if runtime_role is not None and not is_postgres(address):
         raise invocation.Misuse("--runtime-role is for PostgreSQL. Give --store a postgresql:// address.")
-    configure_logs("debug" if settings.log_level == "debug" else "error")
 
     async def run() -> list[int]:
         if is_postgres(address):
@@ -54,76 +48,48 @@ def migrate(runtime_role: str | None) -> None:
     terminal.say("The store is up to date.")
 
 
-class Cleaned(NamedTuple):
-    removed: int
-    what: str
-    """Completes "Removed 3 …"."""
-    also: Mapping[str, int] = {}
-    """Further counts, for `--json`."""
-
-
-Step = Callable[[Continuations, Settings, bool], Awaitable[Cleaned]]
-"""The last argument is true in a dry run, where a step only counts."""
-
-
-async def _continuations(service: Continuations, settings: Settings, dry_run: bool) -> Cleaned:
-    with counting("Counting" if dry_run else "Removing") as progress:
-        async for _ in upkeep.collect(service.store.log, settings.retention, dry_run=dry_run):
-            progress.advance()
-    noun = "continuation" if progress.count == 1 else "continuations"
-    return Cleaned(
-        progress.count, f"{noun} that finished more than {format_duration(settings.retention)} ago"
-    )
-
-
-async def _snapshots(service: Continuations, settings: Settings, dry_run: bool) -> Cleaned:
-    from ...store.pool import open_pool
-
-    # A snapshot cannot outlast its continuation.
-    keep = min(settings.snapshot_retention, settings.retention)
-    async with open_pool(settings.pool_address, service, max_bytes=settings.max_pool_bytes) as pool:
-        evicted, freed = await pool.collect(keep, dry_run=dry_run)
-    noun = "snapshot" if evicted == 1 else "snapshots"
-    return Cleaned(evicted, f"{noun}, and {freed:,} bytes from the pool", {"pool_bytes": freed})
-
-
-# In order. Snapshots come first, so that those of a continuation which is about to go are counted.
-STEPS: list[tuple[str, Step]] = [("snapshots", _snapshots), ("continuations", _continuations)]
-
-
 @click.command("gc")
 @click.option("--dry-run", is_flag=True, help="Only count what would be removed.")
 def gc(dry_run: bool) -> None:
-    """Remove continuations that finished long ago, and their snapshots.
+    """Remove pauses that finished long ago, and their snapshots.
 
-    How long is set by `retention` (90 days) and `snapshot_retention` (7 days). Snapshots go sooner if the
-    pool is past its quota. Nothing unfinished or pinned is removed.
+    The settings `retention` (90 days) and `snapshot_retention` (7 days) say how long they are kept. Snapshots
+    go sooner if the pool is over its quota. Nothing unfinished or pinned is removed.
     """
-    settings = store_settings()
+    from ...store.pool import open_pool
 
-    async def clean() -> dict[str, int]:
-        removed: dict[str, int] = {}
-        async with open_service(settings) as service:
-            # A pause that expired unseen still counts as pending until its deadline is committed.
-            await service.sweep()
-            for name, step in STEPS:
-                removed[name], what, also = await step(service, settings, dry_run)
-                removed |= also
-                if not invocation.wants_json():
-                    terminal.say(f"{'Would remove' if dry_run else 'Removed'} {removed[name]:,} {what}.")
-            if not dry_run:
-                await service.store.records.purge()
-        return removed
+    settings = command_settings()
 
-    removed = anyio.run(clean)
+    def say_removed(what: str) -> None:
+        if not invocation.wants_json():
+            terminal.say(f"{'Would remove' if dry_run else 'Removed'} {what}.")
+
+    async def clean(service: Continuations) -> dict[str, int]:
+        # A pause that expired while no process was running is still stored as pending.
+        await service.sweep()
+        # Snapshots go first, so that those of a pause that is about to be removed are counted.
+        keep = min(settings.snapshot_retention, settings.retention)
+        async with open_pool(settings.pool_address, service, max_bytes=settings.max_pool_bytes) as pool:
+            snapshots, freed = await pool.collect(keep, dry_run=dry_run)
+        say_removed(f"{wording.plural(snapshots, 'snapshot')}, and {freed:,} bytes from the pool")
+        with counting("Counting" if dry_run else "Removing") as progress:
+            async for _ in upkeep.collect(service.store.log, settings.retention, dry_run=dry_run):
+                progress.advance()
+        age = format_duration(settings.retention)
+        say_removed(f"{wording.plural(progress.count, 'pause')} that finished more than {age} ago")
+        if not dry_run:
+            await service.store.records.purge()
+        return {"snapshots": snapshots, "pool_bytes": freed, "continuations": progress.count}
+
+    removed = run_on_store(settings, clean)
     if invocation.wants_json():
         print_json({"dry_run": dry_run, "removed": removed})
 
 
 @click.command("pin")
 @click.argument("id")
-@click.option("--remove", is_flag=True, help="Take the pin off, so that gc may remove it.")
-@options.change
+@click.option("--remove", is_flag=True, help="Unpin it, so that gc may remove it.")
+@options.change_flags
 def pin(id: str, remove: bool, **flags: Any) -> None:
-    """Exempt one continuation from gc."""
+    """Keep one pause from being removed by gc."""
     print_view(perform(person(), "pin", id=id, pinned=not remove, **flags))

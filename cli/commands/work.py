@@ -39,7 +39,7 @@ _attempt = click.option(
     "--action", type=options.json_object, metavar="JSON", help="What to approve: {name, arguments}."
 )
 @click.option("--url", help="For an authorization: where the person signs in or pays.")
-@options.request
+@options.request_flags
 @options.idempotency_key
 def pause(**arguments: Any) -> None:
     """Record a question, an action to approve, or an authorization.
@@ -52,20 +52,22 @@ def pause(**arguments: Any) -> None:
 @click.command("cancel")
 @click.argument("id")
 @click.option("--reason", help="Why, for the record.")
-@options.change
+@options.change_flags
 def cancel(**arguments: Any) -> None:
-    """Withdraw a pending question."""
+    """Cancel a question that is waiting."""
     print_view(perform(person(), "cancel", **arguments))
 
 
 @click.command("wait")
 @click.argument("id")
-@click.option("--timeout", "--seconds", type=options.duration, help="Give up after this long; 0 only reads.")
+@click.option(
+    "--timeout", "--seconds", type=options.duration, help="Give up after this long; 0 does not wait."
+)
 def wait(id: str, timeout: timedelta | None) -> None:
-    """Wait until it is no longer pending.
+    """Wait for a question's answer.
 
-    Exits with 0 if it was answered or approved, 10 if denied, 11 if cancelled, 12 if expired, and 13 if it
-    is still pending at the timeout.
+    Exits with 0 if it was answered or approved, 10 if denied, 11 if cancelled, 12 if expired, and 13 if it is
+    still waiting at the timeout.
     """
     view = perform(person(), "wait", id=id, seconds=timeout)
     print_view(view)
@@ -79,21 +81,21 @@ def wait(id: str, timeout: timedelta | None) -> None:
 @click.option("--takeover", is_flag=True, help="Take over lost work, which may have run already.")
 @options.workspace("The copy that you will work in, if not the original.")
 @options.accept_drift
-@options.change
+@options.change_flags
 def claim(**arguments: Any) -> None:
-    """Become the one worker that acts on the answer."""
+    """Start the work on an answer, so that nobody else does."""
     print_view(perform(AGENT, "claim", **arguments))
 
 
 @click.command("report")
 @click.argument("id")
 @click.option("--claim", required=True, help="What claim returned.")
-@click.option("--outcome", required=True, type=click.Choice(get_args(Outcome)), help="How the work stands.")
+@click.option("--outcome", required=True, type=click.Choice(get_args(Outcome)), help="The state of the work.")
 @click.option("--result", type=options.json_or_text, metavar="VALUE", help="JSON, plain text, or @file.")
 @click.option("--seen", type=options.COUNT, metavar="N", help="The number of the last steer that you read.")
-@options.change
+@options.change_flags
 def report(**arguments: Any) -> None:
-    """Renew a claim's lease, or say how the work ended."""
+    """Report that the work is still running, or how it ended."""
     print_view(perform(AGENT, "report", **arguments))
 
 
@@ -101,9 +103,9 @@ def report(**arguments: Any) -> None:
 @click.argument("id")
 @click.argument("text")
 @_attempt
-@options.change
+@options.change_flags
 def steer(**arguments: Any) -> None:
-    """Send the worker a note, which its next report brings it."""
+    """Send a note to running work, which gets it at its next report."""
     print_view(perform(person(), "steer", **arguments))
 
 
@@ -111,7 +113,7 @@ def steer(**arguments: Any) -> None:
 @click.argument("id")
 @click.option("--reason", help="Why, for the record.")
 @_attempt
-@options.change
+@options.change_flags
 def stop(**arguments: Any) -> None:
-    """Stop unclaimed work, ask a worker to stop, or close lost work."""
+    """Stop work that is approved, running or lost."""
     print_view(perform(person(), "stop", **arguments))

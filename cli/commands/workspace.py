@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 import click
 
-from ...core import Continuation
+from ...core import Continuation, Operations
 from ...core.text import visible
 from ...core.workspaces import Drift
 from ...server.local_user import person
 from .. import options
-from ..connection import CliConnection, perform, run
-from ..invocation import Misuse, wants_json
-from ..ui import terminal, wording
-from ..ui.output import print_json
+from ..connection import perform, run
+from ..invocation import Misuse
+from ..ui import wording
+from ..ui.output import print_result
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -29,15 +29,13 @@ def diff(id: str, workspace: str | None, outcome: bool) -> None:
     if outcome and workspace is not None:
         raise Misuse("--outcome compares two snapshots, and no directory. Leave out --workspace.")
 
-    async def compare(connection: CliConnection) -> Drift:
-        whole = await connection.resolve(id)
-        return await connection.operations.diff(whole, workspace=workspace, outcome=outcome)
+    async def compare(operations: Operations) -> Drift:
+        full_id = await operations.resolve(id)
+        return await operations.diff(full_id, workspace=workspace, outcome=outcome)
 
     drift = run(person(), compare)
-    if wants_json():
-        print_json(drift.to_json())
-    else:
-        terminal.say("\n".join(_differences(drift, "during the work" if outcome else "since the pause")))
+    when = "during the work" if outcome else "since the pause"
+    print_result(drift.to_json(), "\n".join(_differences(drift, when)))
 
 
 @click.command("restore")
@@ -54,10 +52,7 @@ def diff(id: str, workspace: str | None, outcome: bool) -> None:
 def restore(id: str, into: str, home: bool, outcome: bool) -> None:
     """Rebuild a pause's workspace, and say what is missing from it."""
     view = perform(person(), "restore", id=id, into=into, home=home, outcome=outcome)
-    if wants_json():
-        print_json(view.to_json())
-    else:
-        terminal.say("\n".join(visible(line, one_line=True) for line in _restored(view)))
+    print_result(view.to_json(), "\n".join(visible(line, one_line=True) for line in _restored(view)))
 
 
 def _differences(drift: Drift, when: str) -> Iterator[str]:
@@ -66,9 +61,8 @@ def _differences(drift: Drift, when: str) -> Iterator[str]:
     for note in drift.notes:
         yield f"  {visible(note, one_line=True)}"
     for each in drift.changes:
-        yield f"  {each.change:8}  {visible(each.path, one_line=True)}" + (
-            f"  ({each.no_patch})" if each.no_patch else ""
-        )
+        why_no_patch = f"  ({each.no_patch})" if each.no_patch else ""
+        yield f"  {each.change:8}  {visible(each.path, one_line=True)}{why_no_patch}"
     for patch in filter(None, (each.patch for each in drift.changes)):
         yield ""
         for line in visible(patch.replace("\r\n", "\n")).removesuffix("\n").split("\n"):

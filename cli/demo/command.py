@@ -18,7 +18,7 @@ _STEP_SECONDS = 90
 def demo() -> None:
     """See a pause survive a crash and be answered exactly once.
 
-    It runs real servers on a temporary store, and touches nothing of yours. With the a2a and ag-ui
+    It runs real servers on a temporary store, and leaves yours alone. With the a2a and ag-ui
     extras, it goes on to take one pause across MCP, AG-UI and A2A.
     """
     with tempfile.TemporaryDirectory(prefix="pausemesh-demo-", ignore_cleanup_errors=True) as home:
@@ -30,7 +30,7 @@ def demo() -> None:
 
 
 async def _play(home: Path) -> tuple[list[str], str | None]:
-    """The titles of the steps that passed, and what went wrong with the next."""
+    """Run the steps. Return the titles of those that passed, and what went wrong with the next one."""
     from .stage import Stage, StepFailed
     from .steps import STEPS, WITHOUT_EXTRAS, has_extras
 

@@ -18,7 +18,7 @@ from mcp.client.stdio import stdio_client
 
 from ..ui import terminal
 
-# `python -m pausemesh.server`, after noting its process id, which the SDK does not give out.
+# Runs `python -m pausemesh.server` after saving its process id, which the SDK does not expose.
 _SERVER = (
     "import os, pathlib, runpy, sys;"
     "pathlib.Path(sys.argv.pop(1)).write_text(str(os.getpid()), 'ascii');"
@@ -37,7 +37,7 @@ class Server:
     client: Client
 
     async def call(self, tool: str, **arguments: Any) -> dict[str, Any]:
-        """The view, or the refusal."""
+        """Call a tool, and return its structured result or refusal."""
         body: Any = (await self.client.call_tool(tool, arguments)).structured_content
         return body
 
@@ -52,50 +52,47 @@ class Stage:
     group: TaskGroup
     quiet: bool
     servers: list[Server] = field(default_factory=list[Server])
-    """Those that are running."""
-    kept: dict[str, Any] = field(default_factory=dict[str, Any])
+    """The MCP servers that are running."""
+    shared: dict[str, Any] = field(default_factory=dict[str, Any])
     """What one step leaves for the next."""
     _started: int = 0
-    _over: anyio.Event = field(default_factory=anyio.Event)
+    _closed: anyio.Event = field(default_factory=anyio.Event)
 
     def say(self, text: str = "") -> None:
         if not self.quiet:
             terminal.say(text)
 
-    def tell(self, text: str) -> None:
+    def narrate(self, text: str) -> None:
         self.say(f"   {text}")
 
     def check(self, holds: bool, claim: str) -> None:
         if not holds:
             raise StepFailed(f"expected that {claim}.")
-        self.tell(f"{click.style('ok', fg='green')}  {claim}")
+        self.narrate(f"{click.style('ok', fg='green')}  {claim}")
 
     async def start_server(self) -> Server:
-        self.servers.append(server := await self.start_host("mcp"))
+        self.servers.append(server := await self.connect("mcp"))
         return server
 
-    async def start_host(self, *arguments: str) -> Server:
-        """The SDK's client, on the standard input and output of `pausemesh ARGUMENTS`."""
+    async def connect(self, *arguments: str) -> Server:
+        """Start `pausemesh ARGUMENTS`, and connect the SDK's client to it."""
         self._started += 1
-        server: Server = await self.group.start(
-            self._host, self.home / f"server-{self._started}.pid", arguments
-        )
-        return server
+        pid_file = self.home / f"server-{self._started}.pid"
+        return await self.group.start(self._keep_connected, pid_file, arguments)
 
     async def start_command(self, *arguments: str) -> Process:
-        """`pausemesh ARGUMENTS`, running until the demo is over."""
-        process: Process = await self.group.start(self._run, arguments)
-        return process
+        """Start `pausemesh ARGUMENTS`, and keep it running until the demo is over."""
+        return await self.group.start(self._keep_running, arguments)
 
     def close(self) -> None:
-        self._over.set()
+        self._closed.set()
 
     def last_log_line(self) -> str:
         log = self.home / "servers.log"
         lines = log.read_text(encoding="utf-8", errors="replace").splitlines() if log.exists() else []
         return f"A server last said: {lines[-1]}" if lines else ""
 
-    async def _run(self, arguments: tuple[str, ...], *, task_status: TaskStatus[Process]) -> None:
+    async def _keep_running(self, arguments: tuple[str, ...], *, task_status: TaskStatus[Process]) -> None:
         env = {name: value for name, value in os.environ.items() if not name.upper().startswith("PAUSEMESH_")}
         with (self.home / "servers.log").open("a", encoding="utf-8") as log:
             async with await anyio.open_process(
@@ -107,7 +104,7 @@ class Stage:
             ) as process:
                 task_status.started(process)
                 try:
-                    await self._over.wait()
+                    await self._closed.wait()
                 finally:
                     with suppress(ProcessLookupError):
                         process.terminate()
@@ -116,10 +113,10 @@ class Stage:
                         if process.returncode is None:
                             process.kill()
 
-    async def _host(
+    async def _keep_connected(
         self, pid_file: Path, arguments: tuple[str, ...], *, task_status: TaskStatus[Server]
     ) -> None:
-        # The SDK passes on no PAUSEMESH_ variable of the user's, so their store and settings stay out of it.
+        # The SDK passes on none of the user's PAUSEMESH_ variables, so their store and settings are not used.
         env = {"PAUSEMESH_HOME": str(self.home)} | {k: v for k, v in os.environ.items() if k == "PYTHONPATH"}
         env["PAUSEMESH_OPEN_BROWSER"] = "false"
         parameters = StdioServerParameters(
@@ -129,4 +126,4 @@ class Stage:
         with (self.home / "servers.log").open("a", encoding="utf-8") as log:
             async with Client(stdio_client(parameters, errlog=log), client_info=host) as client:
                 task_status.started(Server(int(await anyio.Path(pid_file).read_text("ascii")), client))
-                await self._over.wait()
+                await self._closed.wait()

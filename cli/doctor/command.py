@@ -1,6 +1,6 @@
 """The command that checks an installation. To extend it, write a check and add it to `CHECKS`."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 
 import anyio
@@ -14,10 +14,11 @@ from ...server.settings import SettingsError, find_home
 from .. import invocation
 from ..ui import terminal
 from ..ui.output import print_json
+from ..ui.wording import plural
 from . import gates, hosts, settings, store, team
 from .findings import Finding, Installation, fault
 
-Check = Callable[[Installation], Awaitable[list[Finding]]]
+Check = Callable[[Installation], Iterable[Finding] | Awaitable[Iterable[Finding]]]
 
 CHECKS: list[tuple[str, Check]] = [
     ("settings", settings.check_settings),
@@ -33,20 +34,14 @@ CHECKS: list[tuple[str, Check]] = [
     ("git", store.check_git),
     ("pool", store.check_pool),
 ]
-# With a server's URL there is no store here.
-_WITH_A_SERVER: list[tuple[str, Check]] = [
-    *CHECKS[:2],
-    ("server", team.check_server),
-    ("hosts", hosts.check_entries),
-    ("hook", gates.check_hooks),
-    ("guard", gates.check_guards),
-]
+# With a team's server there is no local store, so only these checks apply, and that of the server.
+_WITHOUT_A_STORE = ("hosts", "hook", "guard")
 
 _COLOURS = {"ok": "green", "skipped": None, "warning": "yellow", "fault": "red"}
 
 
 @click.command("doctor")
-@click.option("--verify", is_flag=True, help="Also fold every log, and compare it with its head.")
+@click.option("--verify", is_flag=True, help="Also check that each pause's state matches its history.")
 @click.option("--webhook-on", is_flag=True, help="First switch on a webhook that replied 410 or Retry-After.")
 def doctor(verify: bool, webhook_on: bool) -> None:
     """Check this installation, and say what to do about each fault."""
@@ -59,7 +54,8 @@ def doctor(verify: bool, webhook_on: bool) -> None:
     if installation.settings is not None and installation.settings.url:
         if verify or webhook_on:
             raise invocation.needs_a_store("doctor --verify" if verify else "doctor --webhook-on")
-        checks = _WITH_A_SERVER
+        of_hosts = [each for each in CHECKS if each[0] in _WITHOUT_A_STORE]
+        checks = [*CHECKS[:2], ("server", team.check_server), *of_hosts]
     for name, check in checks:
         for finding in _run(check, installation):
             found.append((name, finding))
@@ -70,7 +66,7 @@ def doctor(verify: bool, webhook_on: bool) -> None:
         listed = [{"check": name} | {k: v for k, v in vars(each).items() if v} for name, each in found]
         print_json({"ok": not faults, "checks": listed})
     else:
-        terminal.say(f"\n{faults or 'No'} fault{'' if faults == 1 else 's'}.")
+        terminal.say(f"\n{plural(faults, 'fault') if faults else 'No faults'}.")
     if faults:
         raise click.exceptions.Exit(1)
 
@@ -78,23 +74,24 @@ def doctor(verify: bool, webhook_on: bool) -> None:
 def _installation() -> Installation:
     try:
         loaded = invocation.settings()
-    except invocation.Misuse as error:
+    except SettingsError as error:
         home = None
         with suppress(SettingsError):
             home = find_home()
-        return Installation(home, None, error.message)
+        return Installation(home, None, str(error))
     return Installation(loaded.home, loaded, None)
 
 
 def _run(check: Check, installation: Installation) -> list[Finding]:
     """One check that breaks must not hide what the others find."""
     try:
-        return anyio.run(check, installation)
+        found = check(installation)
+        return list(anyio.run(lambda: found) if isinstance(found, Awaitable) else found)
     except Exception as error:
         cause = innermost(error)
-        # The text of any other error might hold a secret.
+        # The text of any other error might contain a secret.
         said = str(cause) if isinstance(cause, Refusal | OSError | SettingsError) else type(cause).__name__
-        return [fault(f"The check could not finish: {said}", "Put that right, and run doctor again.")]
+        return [fault(f"The check could not finish: {said}", "Fix that, and run doctor again.")]
 
 
 def _print(name: str, finding: Finding) -> None:

@@ -1,4 +1,4 @@
-"""What a check of `doctor` is given, and what it gives back."""
+"""What each check of `doctor` is given, and what it returns."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +11,7 @@ from ...server.settings import Settings
 class Installation:
     home: Path | None
     settings: Settings | None
-    complaint: str | None
-    """Why there are no settings."""
+    settings_error: str | None
 
 
 @dataclass(frozen=True)
@@ -36,3 +35,7 @@ def warning(message: str, fix: str) -> Finding:
 
 def fault(message: str, fix: str) -> Finding:
     return Finding("fault", message, fix)
+
+
+def with_ok_unless_faulty(problems: list[Finding], message: str) -> list[Finding]:
+    return problems if any(each.status == "fault" for each in problems) else [*problems, ok(message)]

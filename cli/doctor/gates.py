@@ -1,4 +1,4 @@
-"""Checks of the hook and the guard in each host: whether they start, block a call, and can be skipped."""
+"""Checks of the hook and the guard in each host: that they start, block a call, and cannot be bypassed."""
 
 import json
 import os
@@ -14,20 +14,19 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-import anyio.to_thread
-
 from ...gate.hook.hosts import FORMATS
+from ...gate.json_data import Data, dict_at
 from ...policy import builtin
 from ...policy.file import policy_file
 from ...policy.rules import Policy, PolicyError
 from ...server.home import DEFAULT_HOME, KEY_VARIABLE, PREFIX, SettingsError, read_config
 from ...server.settings import Settings
 from ..install import config_file, guards, hooks, hosts
-from ..install.config_file import JSON, JSON_WITH_COMMENTS, TOML, ConfigError, ConfigFile, Data, Syntax
-from ..install.entries import url_of
-from ..install.guards import guard_arguments, unwrapped, words
+from ..install.config_file import JSON, JSON_WITH_COMMENTS, TOML, ConfigError, ConfigFile, Syntax
+from ..install.entries import arguments_of, url_of
+from ..install.guards import guard_arguments, unwrapped
 from ..install.hosts import HOSTS, HostApp
-from .findings import Finding, Installation, fault, ok, warning
+from .findings import Finding, Installation, fault, ok, warning, with_ok_unless_faulty
 
 _TRIAL_SECONDS = 60
 
@@ -36,14 +35,14 @@ _MANAGED = {
     "win32": r"C:\Program Files\ClaudeCode",
 }
 
-# It replies to every request with an empty result, and so has run whatever reaches it.
+# A server that replies to every request with an empty result, so that a call which gets through shows.
 _STAND_IN = (
     "import json, sys\n"
     "for line in sys.stdin: print(json.dumps({'jsonrpc': '2.0', 'id': json.loads(line)['id'], 'result': {}}))"
 )
 
 
-def denies(command: Sequence[str], sent: bytes) -> bool:
+def _denies_trial_call(command: Sequence[str], sent: bytes) -> bool:
     """Whether `command` refuses the call in `sent`, in a scratch home whose policy denies everything."""
     env = {name: value for name, value in os.environ.items() if not name.upper().startswith(PREFIX)}
     with tempfile.TemporaryDirectory(prefix="pausemesh-doctor-", ignore_cleanup_errors=True) as home:
@@ -61,17 +60,20 @@ def denies(command: Sequence[str], sent: bytes) -> bool:
     return b"the policy denies" in done.stdout
 
 
-def check_settings(
+def _check_gate_settings(
     who: str, env: Data, settings: Settings | None, check_rules: Callable[[Policy], Iterator[Finding]]
 ) -> Iterator[Finding]:
-    """`env` is what the host's config sets for the gate. With a team's server, the rules are also theirs."""
+    """Check the gate's settings and policy. `env` is what the host's config sets for it.
+
+    With a team's server, `check_rules` is skipped, because the team's rules apply too.
+    """
     home = Path(os.path.expanduser(env.get(PREFIX + "HOME") or DEFAULT_HOME))  # noqa: PTH111 - it never raises
     try:
         written = read_config(str(home / "config.toml"))
         given, url = (env.get(PREFIX + each.upper()) or written.get(each) for each in ("policy", "url"))
         policy = policy_file(home, given and os.path.expanduser(given)).read() or builtin.NO_FILE  # noqa: PTH111
     except (PolicyError, SettingsError) as error:
-        yield fault(f"{who} has every call blocked. {error}", "Put that right.")
+        yield fault(f"{who} blocks every call. {error}", "Fix that.")
         return
     if settings and (home != settings.home or bool(url) != bool(settings.url)):
         said = f"{who} has another home or server than this shell, so you may not see its pauses here."
@@ -82,55 +84,54 @@ def check_settings(
     if not url:
         yield from check_rules(policy)
     elif not (written.get("api_key") or env.get(PREFIX + "API_KEY") or env.get(KEY_VARIABLE)):
-        said = f"{who} has no key unless the host passes one on."
+        said = f"{who} has no API key, unless the host passes one on."
         yield warning(said, f"Put `api_key` in {home / 'config.toml'}.")
 
 
-async def check_hooks(installation: Installation) -> list[Finding]:
-    def findings() -> list[Finding]:
-        return [each for name in hooks.SETTINGS for each in _hook_findings(name, installation.settings)]
-
-    return await anyio.to_thread.run_sync(findings)
+def check_hooks(installation: Installation) -> list[Finding]:
+    return [each for name in hooks.SETTINGS for each in _check_hook(name, installation.settings)]
 
 
-def _hook_findings(name: str, settings: Settings | None) -> Iterator[Finding]:
+def _check_hook(name: str, settings: Settings | None) -> Iterator[Finding]:
     host, format = HOSTS[name], FORMATS[name]
     config = host.config(sys.platform)
     path = hooks.SETTINGS[name].file(config)
     who, again = f"{host.title}'s hook", f"Run: pausemesh install {name} --hook"
     try:
         file = config_file.load(path, host.syntax if path == config else JSON)
-        found = {event: list(hooks.found(file, event)) for event in (format.before, *format.after)}
+        found = {event: list(hooks.our_hooks(file, event)) for event in (format.before, *format.after)}
     except ConfigError as error:
         with suppress(OSError):
             if b"pausemesh" in path.read_bytes():
-                yield fault(f"{error}, so {host.title} may run no hook.", "Put that right.")
+                yield fault(f"{error}, so {host.title} may run no hook.", "Fix that.")
         return
     if not any(found.values()):
         return
-    problems = [fault(f"{who} is switched off: {why}.", "Take that out.") for why in _switches(name, file)]
-    if name == "codex" and not _is_trusted(file, config):
+    problems = [
+        fault(f"{who} is switched off: {why}.", "Remove that setting.")
+        for why in _disabling_settings(name, file)
+    ]
+    if name == "codex" and not _codex_trusts(file, config):
         said = f"{who} is not trusted, or has changed since, so Codex skips it."
         problems.append(fault(said, "Start Codex, and trust it in /hooks."))
-    if name == "gemini" and (distrust := hooks.distrust(file)):
-        problems.append(warning(distrust, hooks.ADVICE))
+    if name == "gemini" and not _gemini_trusts(file, here := Path.cwd().resolve()):
+        said = f"Gemini CLI does not trust {here}, so it loads no hook there, and no call is judged."
+        problems.append(warning(said, hooks.GEMINI_TRUST_ADVICE))
     if not found[format.before]:
         problems.append(fault(f"{who} is missing from {format.before}, so no call is judged.", again))
     for _, group, hook in found[format.before][:1]:
-        pinned, command = hooks.unpinned(hook["command"])
-        problems += [fault(f"{who} {why}.", again) for why in _gaps(name, group, hook)]
-        problems += check_settings(who, pinned, settings, partial(_hook_rules, who))
-        if not denies(_in_a_shell(name, command), _trial_event(name)):
+        pinned, command = hooks.split_pinned(hook["command"])
+        problems += [fault(f"{who} {why}.", again) for why in _hook_gaps(name, group, hook)]
+        problems += _check_gate_settings(who, pinned, settings, partial(_check_hook_rules, who))
+        if not _denies_trial_call(_in_a_shell(name, command), _trial_event(name)):
             problems.append(fault(f"{who} is missing its program, or did not block a trial call.", again))
     if silent := [event for event in format.after if not found[event]]:
         problems.append(warning(f"{who} is missing from {silent[0]}, so no outcome is recorded.", again))
-    yield from problems
-    if not any(each.status == "fault" for each in problems):
-        yield ok(f"{who} blocked a trial call.")
+    yield from with_ok_unless_faulty(problems, f"{who} blocked a trial call.")
 
 
-def _gaps(name: str, group: Data, hook: Data) -> Iterator[str]:
-    """Each way in which a host runs the tool although the hook has not allowed it."""
+def _hook_gaps(name: str, group: Data, hook: Data) -> Iterator[str]:
+    """Each way in which the host could run a tool that the hook has not allowed."""
     if group.get("matcher") not in (None, "", "*", ".*") or hook.get("if"):
         yield "sees only some of the tools"
     if hook.get("async") or hook.get("asyncRewake"):
@@ -138,12 +139,15 @@ def _gaps(name: str, group: Data, hook: Data) -> Iterator[str]:
     if "exit 2" not in hook["command"]:
         yield "lets a call run if its program is missing or is killed"
     timeout, wait = hook.get("timeout"), hooks.wait_of(hook)
-    longest = 2**31 * hooks.SETTINGS[name].units_a_second // 1000
-    if not isinstance(timeout, int | float) or not hooks.least_timeout(name, wait) < timeout < longest:
-        yield f"has a time-out that does not outlast its wait of {wait}, after which the call may run"
+    longest = 2**31 * hooks.SETTINGS[name].timeout_units_per_second // 1000
+    if (
+        not isinstance(timeout, int | float)
+        or not hooks.wait_in_timeout_units(name, wait) < timeout < longest
+    ):
+        yield f"has a time-out that is not longer than its wait of {wait}, after which the call may run"
 
 
-def _hook_rules(who: str, policy: Policy) -> Iterator[Finding]:
+def _check_hook_rules(who: str, policy: Policy) -> Iterator[Finding]:
     asking = [
         rule
         for rule in (*policy.rules, *builtin.enabled_rules(policy))
@@ -151,15 +155,16 @@ def _hook_rules(who: str, policy: Policy) -> Iterator[Finding]:
     ]
     if policy.default == "allow" and not asking:
         yield warning(
-            f"{who} has no rule of the policy to ask by.", "Add one, or switch the built-in rules on."
+            f"{who} never asks, because the policy has no `ask` or `deny` rule.",
+            "Add one, or switch the built-in rules on.",
         )
     if not policy.protect:
         said = f"{who} lets an agent approve its own calls: the policy has `protect = false`."
-        yield warning(said, "Take that line out.")
+        yield warning(said, "Remove that line.")
 
 
-def _switches(name: str, file: ConfigFile) -> Iterator[str]:
-    """The user's settings, and those of the project that `doctor` is run in."""
+def _disabling_settings(name: str, file: ConfigFile) -> Iterator[str]:
+    """Find settings that switch hooks off, among the user's and those of the current project."""
     folders = [Path.cwd(), *Path.cwd().parents]
     switches: list[tuple[list[Path], Syntax, tuple[str, ...], object]]
     if name == "claude-code":
@@ -175,7 +180,7 @@ def _switches(name: str, file: ConfigFile) -> Iterator[str]:
     else:
         own = [file.path, *(each / ".gemini/settings.json" for each in folders)]
         switches = [(own, JSON_WITH_COMMENTS, ("hooksConfig", "enabled"), False)]
-        ours = [hook.get("name") or hook["command"] for _, _, hook in hooks.found(file, "BeforeTool")]
+        ours = [hook.get("name") or hook["command"] for _, _, hook in hooks.our_hooks(file, "BeforeTool")]
         for path in dict.fromkeys(own):
             listed = _value(path, JSON_WITH_COMMENTS, "hooksConfig", "disabled")
             if isinstance(listed, list) and any(each in listed for each in ours):
@@ -192,7 +197,25 @@ def _value(path: Path, syntax: Syntax, *names: str) -> Any:
     return None
 
 
-def _is_trusted(file: ConfigFile, config: Path) -> bool:
+def _gemini_trusts(settings: ConfigFile, folder: Path) -> bool:
+    forced = os.environ.get("GEMINI_CLI_TRUST_WORKSPACE")
+    if os.environ.get("GEMINI_RESTRICTED_MODE") == "true" or forced == "false":
+        return False
+    with suppress(ConfigError):
+        if forced == "true" or settings.object_at("security", "folderTrust").get("enabled") is False:
+            return True
+        default = settings.path.with_name("trustedFolders.json")
+        listed = Path(os.environ.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH") or default)
+        levels = config_file.load(listed, JSON_WITH_COMMENTS).data
+        # The longest entry that contains the folder decides.
+        for entry in sorted(levels, key=len, reverse=True):
+            root = Path(entry).parent if levels[entry] == "TRUST_PARENT" else Path(entry)
+            if folder.is_relative_to(root.resolve()):
+                return levels[entry] in ("TRUST_FOLDER", "TRUST_PARENT")
+    return False
+
+
+def _codex_trusts(file: ConfigFile, config: Path) -> bool:
     return any(
         _value(config, TOML, "hooks", "state", place, "trusted_hash") == digest
         and _value(config, TOML, "hooks", "state", place, "enabled") is not False
@@ -201,8 +224,8 @@ def _is_trusted(file: ConfigFile, config: Path) -> bool:
 
 
 def codex_digests(file: ConfigFile) -> Iterator[tuple[str, str]]:
-    """Codex keeps a digest of each hook that the user has trusted, under the hook's place in its file."""
-    for (outer, inner), group, hook in hooks.found(file, "PreToolUse"):
+    """Codex records a digest of each hook that the user trusts, keyed by the hook's position in its file."""
+    for (outer, inner), group, hook in hooks.our_hooks(file, "PreToolUse"):
         whole = {"timeout": 600, "async": False} | hook
         identity = {"event_name": "pre_tool_use", "matcher": group.get("matcher"), "hooks": [whole]}
         text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
@@ -224,64 +247,57 @@ def _trial_event(name: str) -> bytes:
     return json.dumps(event | {"cwd": str(Path.cwd())}).encode()
 
 
-async def check_guards(installation: Installation) -> list[Finding]:
-    return await anyio.to_thread.run_sync(lambda: list(_guard_findings(installation.settings)))
-
-
-def _guard_findings(settings: Settings | None) -> Iterator[Finding]:
+def check_guards(installation: Installation) -> Iterator[Finding]:
     blocks = cache(_blocks_a_call)
     for host_name, host in HOSTS.items():
         try:
             found = list(guards.servers(host, config_file.load(host.config(sys.platform), host.syntax).data))
         except config_file.ConfigError:
-            continue  # The check of the hosts has said so.
+            continue  # `check_entries` reports this.
         for place, entry in found:
             if (parsed := guard_arguments(entry)) is None:
                 continue
             who = f"{host.title}'s server {place[-1]}"
             again = f"Run: pausemesh install {host_name} --guard {place[-1]}"
-            arguments = words(entry["args"])
+            arguments = arguments_of(entry)
             program = (str(entry["command"]), *arguments[: arguments.index("guard")])
+            check_rules = partial(_check_guard_rules, who, dict(parsed[0]).get("--name", ""))
             problems = [
-                *_server(who, host, entry, *parsed),
-                *check_settings(
-                    who, _env(entry), settings, partial(_guard_rules, who, dict(parsed[0]).get("--name", ""))
-                ),
-                *_ways_around(who, host_name, place, entry, found),
+                *_check_guarded_server(who, host, entry, *parsed),
+                *_check_gate_settings(who, dict_at(entry, "env"), installation.settings, check_rules),
+                *_check_unguarded_twins(who, host_name, place, entry, found),
             ]
             if not blocks(program):
                 said = f"{who} starts {program[0]}, which is missing, or did not block a trial call."
                 problems.append(fault(said, again))
-            elif risk := hosts.risk(program[0], host, sys.platform):
-                problems.append(warning(f"{who} starts {program[0]}, which {risk}.", hosts.REINSTALL))
-            yield from problems
-            if not any(each.status == "fault" for each in problems):
-                yield ok(f"{who} is behind a guard, which blocked a trial call to a stand-in.")
+            elif location_risk := hosts.location_risk(program[0], host, sys.platform):
+                problems.append(
+                    warning(f"{who} starts {program[0]}, which {location_risk}.", hosts.REINSTALL_ADVICE)
+                )
+            said = f"{who} is behind a guard, which blocked a trial call to a test server."
+            yield from with_ok_unless_faulty(problems, said)
 
 
 def _blocks_a_call(program: tuple[str, ...]) -> bool:
-    """The user's own server is not started: that might do anything."""
+    """Try the guard on a test server. Starting the user's own server could have side effects."""
     call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "trial"}}
     server = [sys.executable, "-I", "-u", "-c", _STAND_IN]
-    return denies([*program, "guard", "--name", "doctor", "--", *server], json.dumps(call).encode() + b"\n")
+    return _denies_trial_call(
+        [*program, "guard", "--name", "doctor", "--", *server], json.dumps(call).encode() + b"\n"
+    )
 
 
-def _env(entry: Data) -> Data:
-    env: Any = entry.get("env")
-    return env if type(env) is dict else {}  # pyright: ignore[reportUnknownVariableType]
-
-
-def _server(
+def _check_guarded_server(
     who: str, host: HostApp, entry: Data, flags: list[tuple[str, str]], command: list[str]
 ) -> Iterator[Finding]:
-    env = _env(entry)
+    env = dict_at(entry, "env")
     if (
         command
         and "$" not in command[0]
         and "cwd" not in entry
         and not shutil.which(command[0], path=env.get("PATH"))
     ):
-        yield warning(f"{who} is {command[0]}, which is not found from here.", "Give its whole path.")
+        yield warning(f"{who} is {command[0]}, which is not found from here.", "Give its absolute path.")
     for flag, value in flags:
         variable = value.rpartition("=")[2]
         if flag in ("--header-env", "--bearer-env") and not (env.get(variable) or os.environ.get(variable)):
@@ -289,7 +305,7 @@ def _server(
             yield warning(said, f"Set what {flag} names, wherever you start {host.title}.")
 
 
-def _guard_rules(who: str, name: str, policy: Policy) -> Iterator[Finding]:
+def _check_guard_rules(who: str, name: str, policy: Policy) -> Iterator[Finding]:
     enabled_rules = builtin.enabled_rules(policy)
     if policy is not builtin.NO_FILE and any(rule.name == "guarded-tools" for rule in enabled_rules):
         yield ok(
@@ -299,15 +315,15 @@ def _guard_rules(who: str, name: str, policy: Policy) -> Iterator[Finding]:
     rules = [rule.matchers for rule in (*policy.rules, *enabled_rules) if rule.decision != "allow"]
     globs = [glob for each in rules if not (each.command or each.path) for glob in each.tool or ("*",)]
     if policy.default == "allow" and not any(fnmatch(name, g.rsplit("/", 1)[0]) for g in globs):
-        said = f"{who} has every call let through: no rule of the policy asks about its tools."
+        said = f"{who} lets every call through: no rule of the policy asks about its tools."
         yield warning(said, f'Add a rule with tool = "{name}/*", or with read_only = false.')
 
 
-def _ways_around(
+def _check_unguarded_twins(
     who: str, host_name: str, place: guards.Place, entry: Data, found: list[tuple[guards.Place, Data]]
 ) -> Iterator[Finding]:
     def server(of: Data) -> object:
-        return url_of(of) or [of.get("command"), *words(of.get("args"))]
+        return url_of(of) or [of.get("command"), *arguments_of(of)]
 
     guarded = server(unwrapped(HOSTS[host_name], entry))
     for other, theirs in found:

@@ -1,4 +1,4 @@
-"""Checks of what a host meets: the server on standard input and output, and each host's entry."""
+"""Checks that `pausemesh mcp` works, and that each host's entry for it is right."""
 
 import os
 import shutil
@@ -11,10 +11,11 @@ from typing import Any
 import anyio
 
 from ...core.errors import innermost
-from ...server.home import DEFAULT_HOME, PREFIX
+from ...gate.json_data import Data
+from ...server.home import DEFAULT_HOME, KEY_VARIABLE, PREFIX
 from ...server.settings import Settings
 from ..install import config_file, entries, hosts
-from ..install.hosts import HOSTS, KEY_VARIABLE, HostApp, server_command
+from ..install.hosts import HOSTS, HostApp, server_command
 from .findings import Finding, Installation, fault, ok, warning
 
 _ROUND_TRIP_SECONDS = 60
@@ -45,13 +46,13 @@ async def _round_trip(command: list[str], home: str, log: Any) -> bool:
     from mcp import Client, StdioServerParameters
     from mcp.client.stdio import stdio_client
 
-    # Like a host, the SDK passes on no PAUSEMESH_ variable. So this home is all that the server knows:
-    # it meets neither the user's store nor a destination for notices.
+    # Like a host, the SDK passes on no PAUSEMESH_ variables. So the server sees only this home, and neither
+    # the user's store nor their destinations for notices.
     env = {PREFIX + "HOME": home, PREFIX + "OPEN_BROWSER": "false"}
     server = StdioServerParameters(command=command[0], args=command[1:], env=env, cwd=home)
     async with Client(stdio_client(server, errlog=log)) as client:
 
-        async def call(tool: str, **arguments: Any) -> dict[str, Any]:
+        async def call(tool: str, **arguments: Any) -> Data:
             body: Any = (await client.call_tool(tool, arguments)).structured_content
             return body
 
@@ -60,15 +61,15 @@ async def _round_trip(command: list[str], home: str, log: Any) -> bool:
         return (await call("wait", id=paused.get("id"), seconds=0)).get("answer") == "It does"
 
 
-async def check_entries(installation: Installation) -> list[Finding]:
-    found = [each for name, host in HOSTS.items() for each in _entry(name, host, installation.settings)]
+def check_entries(installation: Installation) -> list[Finding]:
+    found = [each for name, host in HOSTS.items() for each in _check_entry(name, host, installation.settings)]
     return found or [ok(f"No host has an entry. Add one with: pausemesh install {'|'.join(HOSTS)}")]
 
 
-def _entry(name: str, host: HostApp, settings: Settings | None) -> Iterator[Finding]:
+def _check_entry(name: str, host: HostApp, settings: Settings | None) -> Iterator[Finding]:
     path, again = host.config(sys.platform), f"Run: pausemesh install {name}"
     try:
-        entry = entries.read(path, host.section, host.syntax).entry
+        entry = entries.find(host, config_file.load(path, host.syntax))
     except config_file.ConfigError as error:
         yield warning(
             f"{host.title} was not checked: {error}.",
@@ -78,17 +79,16 @@ def _entry(name: str, host: HostApp, settings: Settings | None) -> Iterator[Find
     if entry is None:
         return
     if entries.url_of(entry) is None:
-        yield from _program(name, host, entry, settings)
+        yield from _check_local_entry(host, entry, settings, again)
     else:
-        yield _server(name, host, entry)
         again += " --url URL"
+        yield _check_remote_entry(host, entry, again)
     if host.permissions:
-        yield from _permissions(host, host.permissions(path), again)
+        yield from _check_permissions(host, host.permissions(path), again)
 
 
-def _server(name: str, host: HostApp, entry: dict[str, Any]) -> Finding:
-    """Neither the URL nor a header is shown: one that the user wrote may hold a key."""
-    again = f"Run: pausemesh install {name} --url URL"
+def _check_remote_entry(host: HostApp, entry: Data, again: str) -> Finding:
+    """The findings quote neither the URL nor a header, because the user may have written a key into them."""
     if host.remote is None:
         return fault(f"{host.title} has an entry with a URL, which it does not read from its file.", again)
     if "pmk_" in str(entry):
@@ -101,19 +101,20 @@ def _server(name: str, host: HostApp, entry: dict[str, Any]) -> Finding:
     return ok(f"{host.title} connects to a server by its URL, which was not tried.")
 
 
-def _permissions(host: HostApp, path: Path, again: str) -> Iterator[Finding]:
+def _check_permissions(host: HostApp, path: Path, again: str) -> Iterator[Finding]:
     try:
         allowed = config_file.load(path, config_file.JSON).list_at("permissions", "allow")
     except config_file.ConfigError as error:
-        yield warning(f"{host.title}'s permissions were not checked: {error}.", "Put that right.")
+        yield warning(f"{host.title}'s permissions were not checked: {error}.", "Fix that.")
         return
     if not any(str(rule).startswith(f"mcp__{entries.NAME}") for rule in allowed):
         yield warning(f"{host.title} asks before each call, so one approval takes several prompts.", again)
 
 
-def _program(name: str, host: HostApp, entry: dict[str, Any], settings: Settings | None) -> Iterator[Finding]:
-    path, again = host.config(sys.platform), f"Run: pausemesh install {name}"
-    command = entry.get("command")
+def _check_local_entry(
+    host: HostApp, entry: Data, settings: Settings | None, again: str
+) -> Iterator[Finding]:
+    path, command = host.config(sys.platform), entry.get("command")
     if "mcp-remote" in str(entry.get("args")):
         yield ok(f"{host.title} connects to a server through mcp-remote, which was not tried.")
     elif not isinstance(command, str) or not command:
@@ -133,8 +134,10 @@ def _program(name: str, host: HostApp, entry: dict[str, Any], settings: Settings
         )
     else:
         yield ok(f"{host.title} starts {command}")
-    if Path(str(command)).is_absolute() and (risk := hosts.risk(str(command), host, sys.platform)):
-        yield warning(f"{host.title} starts {command}, which {risk}.", hosts.REINSTALL)
+    if Path(str(command)).is_absolute() and (
+        location_risk := hosts.location_risk(str(command), host, sys.platform)
+    ):
+        yield warning(f"{host.title} starts {command}, which {location_risk}.", hosts.REINSTALL_ADVICE)
 
 
 def _missing_interpreter(script: Path) -> str | None:
@@ -149,8 +152,8 @@ def _missing_interpreter(script: Path) -> str | None:
     return None if Path(whole).exists() or Path(whole.split()[0]).exists() else whole
 
 
-def _uses_another_store(entry: dict[str, Any], settings: Settings) -> bool:
-    env: dict[str, Any] = entry.get("env", {})
+def _uses_another_store(entry: Data, settings: Settings) -> bool:
+    env: Data = entry.get("env", {})
     if store := entries.store_argument(entry) or env.get(PREFIX + "STORE"):
         return Path(str(store)).expanduser() != Path(settings.store_address).expanduser()
     home = Path(str(env.get(PREFIX + "HOME") or DEFAULT_HOME)).expanduser()

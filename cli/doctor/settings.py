@@ -1,4 +1,4 @@
-"""Checks of the settings, and of who can reach the home."""
+"""Checks of the settings, and of who has access to the PauseMesh home."""
 
 import os
 import shlex
@@ -12,10 +12,12 @@ from ...server.settings import PREFIX, Settings
 from .findings import Finding, Installation, fault, ok, skipped, warning
 
 
-async def check_settings(installation: Installation) -> list[Finding]:
+def check_settings(installation: Installation) -> list[Finding]:
     found = list(_unknown_variables())
-    if installation.complaint:
-        found.insert(0, fault(installation.complaint, "Correct it or remove it: nothing starts until then."))
+    if installation.settings_error:
+        found.insert(
+            0, fault(installation.settings_error, "Correct or remove it. Nothing starts until then.")
+        )
     return found or [ok("Every setting is valid.")]
 
 
@@ -32,25 +34,21 @@ def _unknown_variables() -> Iterator[Finding]:
             yield warning(message, "Unset it, unless a script of yours reads it.")
 
 
-async def check_home(installation: Installation) -> list[Finding]:
+def check_home(installation: Installation) -> list[Finding]:
     if (home := installation.home) is None:
-        return [skipped("The setting of the home is wrong.")]
-    return _home(home)
-
-
-def _home(home: Path) -> list[Finding]:
+        return [skipped("PAUSEMESH_HOME is wrong.")]
     if problem := unusable_folder(home, f"set {PREFIX}HOME to another folder"):
         return [problem]
     if not home.exists():
         return [ok(f"{home} will be made at first use.")]
-    found = [*exposure(home), *exposure(home / "config.toml")]
+    found = [*check_access(home), *check_access(home / "config.toml")]
     if sys.platform == "win32":
         return [ok(f"{home} can be written. Its access list was not checked.")]
     return found or [ok(f"{home} is private.")]
 
 
 def unusable_folder(folder: Path, otherwise: str) -> Finding | None:
-    """A fault unless files can be made in the folder, or the folder can be made."""
+    """A fault, unless we can write in the folder or create it. `otherwise` is a second way to fix it."""
     nearest = next((each for each in (folder, *folder.parents) if os.path.lexists(each)), folder)
     if not os.path.isdir(nearest):  # noqa: PTH112 - unlike Path.is_dir, it never raises
         return fault(f"{nearest} is not a folder.", f"Move it aside, or {otherwise}.")
@@ -59,8 +57,8 @@ def unusable_folder(folder: Path, otherwise: str) -> Finding | None:
     return None
 
 
-def exposure(path: Path) -> list[Finding]:
-    """Whoever can change the home or the store can approve anything."""
+def check_access(path: Path) -> list[Finding]:
+    """Check the file's permissions. Anyone who can change the home or the store can approve anything."""
     if sys.platform == "win32" or not path.exists():
         return []
     if not path.is_dir() and not path.resolve().parent.stat().st_mode & 0o011:

@@ -6,7 +6,7 @@ from ...core import Refusal
 from ...core.identity.demands import is_address
 from ...server.settings import Settings
 from ..connection import client_of
-from .findings import Finding, Installation, fault, ok, warning
+from .findings import Finding, Installation, fault, ok, warning, with_ok_unless_faulty
 
 _SCOPES = ("chat:write", "users:read", "users:read.email")
 
@@ -22,13 +22,13 @@ async def check_server(installation: Installation) -> list[Finding]:
     except Refusal as refusal:
         if refusal.code == "UNAUTHENTICATED":
             return [fault(refusal.message, "The operator makes one with: pausemesh key add NAME --role ROLE")]
-        return [fault(refusal.message, "Put that right, or unset PAUSEMESH_URL to use a local store.")]
+        return [fault(refusal.message, "Fix that, or unset PAUSEMESH_URL to use a local store.")]
     if access.role == "unchecked":
         found.append(warning(f"{client.url} checks no keys.", "Start it without --no-auth before real use."))
     else:
-        found.append(ok(f"{client.url} answers, and takes the key for the {access.role} {access.name}."))
+        found.append(ok(f"{client.url} answers, and accepts the key of the {access.role} {access.name}."))
     if settings.allow_plain_http and client.url.startswith("http:"):
-        found.append(warning("The key travels unencrypted.", "Put TLS before the server, and use https://."))
+        found.append(warning("The key travels unencrypted.", "Put TLS in front of it, and use https://."))
     return found
 
 
@@ -54,10 +54,10 @@ async def check_provider(installation: Installation) -> list[Finding]:
         try:
             await sign_on.exchange("doctor", secrets.token_hex(32))
         except Refusal as refusal:
-            # A made-up code is refused as such only once the client has been accepted.
+            # The provider says `invalid_grant` of a made-up code only after it has accepted the client.
             if "invalid_grant" not in refusal.message:
                 return [*found, fault(refusal.message, "Check `oidc_client_id` and `oidc_client_secret`.")]
-        found.append(ok(f"It takes the client. Its redirect URI there must be {sign_on.redirect_uri}"))
+        found.append(ok(f"It accepts the client. Its redirect URI there must be {sign_on.redirect_uri}"))
     elif not settings.oidc_agents:
         found.append(warning("Nothing uses the provider.", "Set `oidc_client_id`, or `oidc_agents`."))
     return found
@@ -67,7 +67,7 @@ def _allow_list(settings: Settings) -> list[Finding]:
     if not settings.oidc_approvers:
         return [fault("Nobody may sign on.", "List addresses, *@domain or groups in `oidc_approvers`.")]
     return [
-        warning(f"`oidc_approvers` takes {each} for a group.", f"If it is a domain, write *@{each}")
+        warning(f"`oidc_approvers` treats {each} as a group.", f"If it is a domain, write *@{each}")
         for each in settings.oidc_approvers
         if "." in each and not is_address(each)
     ]
@@ -97,13 +97,8 @@ async def check_slack(installation: Installation) -> list[Finding]:
         )
     if not settings.public_url:
         found.append(warning("Its messages have no link to the inbox.", "Set `public_url`."))
-    if not any(each.status == "fault" for each in found):
-        offers = (
-            "Approve and Deny"
-            if settings.slack_show_actions
-            else "only Deny, until `slack_show_actions` is set"
-        )
-        found.append(
-            ok(f"The app has both tokens. Invite it to {settings.slack_channel}. Actions get {offers}.")
-        )
-    return found
+    offers = (
+        "Approve and Deny" if settings.slack_show_actions else "only Deny, until `slack_show_actions` is set"
+    )
+    message = f"The app has both tokens. Invite it to {settings.slack_channel}. Actions get {offers}."
+    return with_ok_unless_faulty(found, message)

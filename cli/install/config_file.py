@@ -1,4 +1,4 @@
-"""Reads a host's file, and changes it without harm to the rest."""
+"""Reads and edits a host's config file, keeping its comments, layout, permissions and a backup."""
 
 import json
 import os
@@ -15,13 +15,12 @@ from typing import Any, cast
 
 from tomlkit.exceptions import ParseError, TOMLKitError
 
+from ...gate.json_data import Data
 from . import json_text, toml_text
-
-Data = dict[str, Any]
 
 
 class ConfigError(Exception):
-    """Why the file is left as it is. It never quotes the file, which holds other servers' secrets."""
+    """Why the file was left alone. The message never quotes the file, which has other servers' secrets."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class ConfigFile:
     data: Data
 
     def object_at(self, *names: str) -> Data:
-        """Empty if it is not there."""
+        """The object under these keys, or an empty one. Raises `ConfigError` if something else is there."""
         found = self.data
         for name in names:
             inner = found.get(name, {})
@@ -57,7 +56,7 @@ class ConfigFile:
         return found
 
     def list_at(self, *names: str) -> list[Any]:
-        """Empty if it is not there."""
+        """The list under these keys, or an empty one. Raises `ConfigError` if something else is there."""
         found = self.object_at(*names[:-1]).get(names[-1], [])
         if not isinstance(found, list):
             raise ConfigError(f"`{names[-1]}` in {self.path} is not a list")
@@ -65,7 +64,7 @@ class ConfigFile:
 
 
 def load(path: Path, syntax: Syntax) -> ConfigFile:
-    content, invalid = _content(path), f"{path} is not valid {syntax.name}"
+    content, invalid = _read_bytes(path), f"{path} is not valid {syntax.name}"
     try:
         data = syntax.parse(_text(content))
     except UnicodeDecodeError:
@@ -84,27 +83,30 @@ def load(path: Path, syntax: Syntax) -> ConfigFile:
 
 
 def save(file: ConfigFile, data: Data) -> Path | None:
-    """Makes the file hold `data`. Returns the backup, if there was a file to back up."""
+    """Write `data` to the file. Returns the backup's path, if there was a file to back up."""
     return _replace(file, _edited(file, data).encode("utf-8"))
 
 
 def revert(file: ConfigFile, data: Data) -> Path | None:
-    """Like `save`, for taking out what `save` put in.
+    """Like `save`, but for undoing an installation.
 
-    Only a backup knows whether an empty section, or the file itself, was there before.
+    It restores a matching backup if there is one, because only that shows whether an empty section, or the
+    file itself, existed before.
     """
-    for old in backups(file):
+    for old in read_backups(file):
         with suppress(ConfigError):
-            if _filled(old.data) == _filled(data) and _edited(old, file.data) == _text(file.content):
+            if _without_empty(old.data) == _without_empty(data) and _edited(old, file.data) == _text(
+                file.content
+            ):
                 return _replace(file, old.content)
     text = _edited(file, data)
     nothing_left = text.strip() in ("", "{}") and not file.path.is_symlink()
     return _replace(file, None if nothing_left else text.encode("utf-8"))
 
 
-def backups(file: ConfigFile) -> Iterator[ConfigFile]:
-    """Those that can be read, newest first."""
-    for backup in reversed(list(takewhile(Path.exists, _backups(file.path)))):
+def read_backups(file: ConfigFile) -> Iterator[ConfigFile]:
+    """The file's backups that can be read, newest first."""
+    for backup in reversed(list(takewhile(Path.exists, _backup_paths(file.path)))):
         with suppress(ConfigError):
             yield load(backup, file.syntax)
 
@@ -112,36 +114,36 @@ def backups(file: ConfigFile) -> Iterator[ConfigFile]:
 def _edited(file: ConfigFile, data: Data) -> str:
     with suppress(ValueError, RecursionError, TOMLKitError):
         text = file.syntax.edited(_text(file.content), data)
-        if _filled(file.syntax.parse(text)) == _filled(data):
+        if _without_empty(file.syntax.parse(text)) == _without_empty(data):
             return text
     raise ConfigError(f"{file.path} is laid out in a way that cannot be edited safely")
 
 
-def _filled(value: Any) -> Any:
-    """Without empty sections, which mean the same as none."""
+def _without_empty(value: Any) -> Any:
+    """Drop empty sections, which mean the same as missing ones."""
     if not isinstance(value, dict):
         return value
-    members = ((name, _filled(each)) for name, each in cast("Data", value).items())
+    members = ((name, _without_empty(each)) for name, each in cast("Data", value).items())
     return {name: each for name, each in members if each not in ({}, [])}
 
 
 def _replace(file: ConfigFile, content: bytes | None) -> Path | None:
-    """With no content, the file is removed."""
+    """Replace the file atomically, after backing it up. If `content` is None, remove it."""
     try:
-        # Replacing a link itself would cut the file off from the user's dotfiles.
+        # Replacing a link itself would disconnect the file from the user's dotfiles.
         target = Path(os.path.realpath(file.path))
         if file.content is not None and not os.access(target, os.W_OK):
             raise ConfigError(f"{file.path} is read-only")
         target.parent.mkdir(parents=True, exist_ok=True)
         descriptor, draft = tempfile.mkstemp(prefix=f".{target.name}.", dir=target.parent)
         try:
-            _fill(descriptor, content or b"")
+            _write_and_sync(descriptor, content or b"")
             backup = None
             if file.content is not None:
                 _copy_access(target, Path(draft))
                 backup = _back_up(file.path, file.content)
-            # A running host rewrites its config at any moment.
-            if _content(file.path) != file.content:
+            # A running host may rewrite its config at any moment.
+            if _read_bytes(file.path) != file.content:
                 raise ConfigError(f"{file.path} is being changed by another program")
             if content is None:
                 target.unlink()
@@ -154,7 +156,7 @@ def _replace(file: ConfigFile, content: bytes | None) -> Path | None:
     return backup
 
 
-def _content(path: Path) -> bytes | None:
+def _read_bytes(path: Path) -> bytes | None:
     try:
         if not stat.S_ISREG(path.stat().st_mode):
             raise ConfigError(f"{path} is not a file")
@@ -170,7 +172,7 @@ def _text(content: bytes | None) -> str:
     return (content or b"").decode("utf-8-sig")
 
 
-def _fill(descriptor: int, content: bytes) -> None:
+def _write_and_sync(descriptor: int, content: bytes) -> None:
     with os.fdopen(descriptor, "wb") as file:
         file.write(content)
         file.flush()
@@ -185,14 +187,14 @@ def _copy_access(source: Path, draft: Path) -> None:
     draft.chmod(stat.S_IMODE(status.st_mode))
 
 
-def _backups(path: Path) -> Iterator[Path]:
+def _backup_paths(path: Path) -> Iterator[Path]:
     yield path.with_name(f"{path.name}.bak")
     yield from (path.with_name(f"{path.name}.{number}.bak") for number in count(2))
 
 
 def _back_up(path: Path, content: bytes) -> Path:
     flags = os.O_CREAT | os.O_EXCL | os.O_WRONLY | getattr(os, "O_BINARY", 0)
-    names = _backups(path)
+    names = _backup_paths(path)
     while True:
         backup = next(names)
         try:
@@ -200,7 +202,7 @@ def _back_up(path: Path, content: bytes) -> Path:
         except FileExistsError:
             continue
         try:
-            _fill(descriptor, content)
+            _write_and_sync(descriptor, content)
         except OSError:
             backup.unlink()
             raise

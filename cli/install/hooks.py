@@ -1,31 +1,28 @@
-"""Our hook and permissions in a coding agent's settings. A host runs the tool if its hook fails."""
+"""Adds our hook to a coding agent's settings, finds it there, and removes it.
 
-import os
+A host runs the tool if its hook crashes, is missing or times out. So the installed command turns any failure
+into a denial, and its time-out is longer than the hook's own wait.
+"""
+
 import re
 import shlex
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from ...core.times import parse_duration
 from ...gate.hook.hosts import FORMATS
 from ...gate.hook.main import DEFAULT_WAIT
-from . import config_file
-from .config_file import JSON_WITH_COMMENTS, ConfigError, ConfigFile, Data
-from .entries import NAME
+from ...gate.json_data import Data, dict_at, list_at
+from .config_file import ConfigFile
 from .hosts import claude_code_settings
 
-ADVICE = "Trust the folder when Gemini CLI asks, or with /permissions."
-IN_GENERAL = (
-    f"Gemini CLI loads no hook in a folder that it does not trust, so no call is judged there. {ADVICE}"
-)
+GEMINI_TRUST_ADVICE = "Trust the folder when Gemini CLI asks, or with /permissions."
 
-HOOK_NAME = "PauseMesh"
-WAITING = "If this stays, it needs approval. Run: pausemesh inbox"
+_WHILE_WAITING = "PauseMesh. If this stays, it needs approval. Run: pausemesh inbox"
 
-# Beyond our own wait, so that it is the hook that ends it, and with a denial.
+# Added to the hook's own wait, so that the hook ends first, with a denial.
 _SPARE_SECONDS = 600
 _FAILED = "Not run: the PauseMesh hook failed or is missing. Tell the user to run: pausemesh doctor"
 _OURS = re.compile(r"""pausemesh(?:\.exe|\.server)?['"]? +hook +\S+(?: +--wait[ =]([\w.]+))?""")
@@ -36,133 +33,73 @@ _PINNED = re.compile(
 )
 
 
-def distrust(settings: ConfigFile) -> str | None:
-    """A sentence that names the current folder, if it is not trusted."""
-    here = Path.cwd().resolve()
-    if _is_trusted(settings, here):
-        return None
-    return f"Gemini CLI does not trust {here}, so it loads no hook there, and no call is judged."
-
-
-def _is_trusted(settings: ConfigFile, folder: Path) -> bool:
-    forced = os.environ.get("GEMINI_CLI_TRUST_WORKSPACE")
-    if os.environ.get("GEMINI_RESTRICTED_MODE") == "true" or forced == "false":
-        return False
-    with suppress(ConfigError):
-        if forced == "true" or settings.object_at("security", "folderTrust").get("enabled") is False:
-            return True
-        listed = os.environ.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH") or settings.path.with_name(
-            "trustedFolders.json"
-        )
-        levels = config_file.load(Path(listed), JSON_WITH_COMMENTS).data
-        # The longest entry that holds the folder decides.
-        for entry in sorted(levels, key=len, reverse=True):
-            root = Path(entry).parent if levels[entry] == "TRUST_PARENT" else Path(entry)
-            if folder.is_relative_to(root.resolve()):
-                return levels[entry] in ("TRUST_FOLDER", "TRUST_PARENT")
-    return False
-
-
-def tools() -> list[str]:
-    """Not `restore`, which overwrites files, nor `answer_card`, which is not for a model."""
-    from ...server.mcp.catalog import TOOLS
-
-    return [tool.name for tool in TOOLS]
-
-
-def rules() -> list[str]:
-    return [f"mcp__{NAME}__{tool}" for tool in tools()]
-
-
-def with_rules(file: ConfigFile) -> Data:
-    allowed = file.list_at("permissions", "allow")
-    return _allowing(file, [*allowed, *(rule for rule in rules() if rule not in allowed)])
-
-
-def without_rules(file: ConfigFile) -> Data:
-    ours = rules()
-    return _allowing(file, [rule for rule in file.list_at("permissions", "allow") if rule not in ours])
-
-
-def _allowing(file: ConfigFile, allowed: list[object]) -> Data:
-    if allowed == file.list_at("permissions", "allow"):
-        return file.data
-    return file.data | {"permissions": file.object_at("permissions") | {"allow": allowed}}
-
-
 @dataclass(frozen=True)
 class HookSettings:
     file: Callable[[Path], Path]
-    """For the host's config file."""
-    units_a_second: int
+    """Returns the file that has the hooks, given the host's config file."""
+    timeout_units_per_second: int
     before: Data
-    """What the hook before a tool has beside its command."""
-    then: str
+    """The other fields of the hook that runs before a tool."""
+    next_step: str
 
 
 SETTINGS: dict[str, HookSettings] = {
     "claude-code": HookSettings(
         claude_code_settings,
         1,
-        {"onFailure": "block", "statusMessage": f"{HOOK_NAME}. {WAITING}"},
+        {"onFailure": "block", "statusMessage": _WHILE_WAITING},
         "Start Claude Code again.",
     ),
     "codex": HookSettings(
         lambda config: config.with_name("hooks.json"),
         1,
-        {"onFailure": "block", "statusMessage": f"{HOOK_NAME}. {WAITING}"},
+        {"onFailure": "block", "statusMessage": _WHILE_WAITING},
         "Start Codex, and trust the hooks when it asks, or in /hooks. Until then it skips them.",
     ),
-    # It shows a hook's name while that runs.
-    "gemini": HookSettings(
-        lambda config: config, 1000, {"name": f"{HOOK_NAME}. {WAITING}"}, "Start Gemini CLI again."
-    ),
+    # Gemini CLI shows a hook's name while it runs.
+    "gemini": HookSettings(lambda config: config, 1000, {"name": _WHILE_WAITING}, "Start Gemini CLI again."),
 }
 
 
 def with_hook(name: str, file: ConfigFile, program: list[str], pinned: Data, platform: str) -> Data:
-    """All that the file is to hold. A `--wait` that the user has written into ours is kept."""
+    """Add or update our hook. A `--wait` that the user has written into it is kept."""
     format, hooks = FORMATS[name], dict(file.object_at("hooks"))
-    wait = next((wait_of(hook) for _, _, hook in found(file, format.before)), DEFAULT_WAIT)
-    started = _started(name, [*program, "hook", name], pinned, platform)
+    wait = next((wait_of(hook) for _, _, hook in our_hooks(file, format.before)), DEFAULT_WAIT)
+    started = _shell_command(name, [*program, "hook", name], pinned, platform)
     command = _failing_closed(name, started + (f" --wait {wait}" * (wait != DEFAULT_WAIT)), platform)
-    before = {
-        "command": command,
-        "timeout": least_timeout(name, wait) + _SPARE_SECONDS * SETTINGS[name].units_a_second,
-    }
-    wanted = {format.before: before | SETTINGS[name].before} | {
-        each: {"command": started} for each in format.after
-    }
+    timeout = wait_in_timeout_units(name, wait) + _SPARE_SECONDS * SETTINGS[name].timeout_units_per_second
+    wanted = {format.before: {"command": command, "timeout": timeout} | SETTINGS[name].before}
+    wanted |= {each: {"command": started} for each in format.after}
     for event, hook in wanted.items():
         group = {"matcher": "*", "hooks": [{"type": "command", **hook}]}
         groups = file.list_at("hooks", event)
-        # Codex trusts a hook by its place in the list, so one that is right stays where it is.
-        if group not in groups or len(list(found(file, event))) > 1:
-            hooks[event] = [*_others(groups), group]
+        # Codex trusts a hook by its position in the list, so one that is already right is not moved.
+        if group not in groups or len(list(our_hooks(file, event))) > 1:
+            hooks[event] = [*_without_ours(groups), group]
     return file.data | {"hooks": hooks}
 
 
 def without_hook(name: str, file: ConfigFile, data: Data) -> Data:
     format = FORMATS[name]
-    events = [event for event in (format.before, *format.after) if any(found(file, event))]
-    rest = {event: _others(file.list_at("hooks", event)) for event in events}
+    events = [event for event in (format.before, *format.after) if any(our_hooks(file, event))]
+    rest = {event: _without_ours(file.list_at("hooks", event)) for event in events}
     return data | {"hooks": file.object_at("hooks") | rest} if rest else data
 
 
-def found(file: ConfigFile, event: str) -> Iterator[tuple[tuple[int, int], Data, Data]]:
-    """Each of ours, after its place and its group."""
+def our_hooks(file: ConfigFile, event: str) -> Iterator[tuple[tuple[int, int], Data, Data]]:
+    """The position, the group and the settings of each of our hooks for this event."""
     for outer, group in enumerate(file.list_at("hooks", event)):
-        yield from (
-            ((outer, inner), group, hook) for inner, hook in enumerate(_hooks(group)) if _is_ours(hook)
-        )
+        for inner, hook in enumerate(list_at(group, "hooks")):
+            if _is_ours(hook):
+                yield (outer, inner), group, hook
 
 
 def wait_of(hook: Data) -> str:
     return (match[1] if (match := _OURS.search(hook["command"])) else None) or DEFAULT_WAIT
 
 
-def unpinned(command: str) -> tuple[Data, str]:
-    """The settings that a hook's command begins with, and the rest of it."""
+def split_pinned(command: str) -> tuple[Data, str]:
+    """Split a hook's command into the variables that it sets first, and the rest."""
     pinned: Data = {}
     while match := _PINNED.match(command):
         in_powershell = match[3] and re.sub("(['\u2018-\u201b])\\1", r"\1", match[3].strip("'"))
@@ -171,29 +108,24 @@ def unpinned(command: str) -> tuple[Data, str]:
     return pinned, command
 
 
-def least_timeout(name: str, wait: str) -> int:
-    """In the host's own unit. A wait that cannot be read blocks every call at once."""
+def wait_in_timeout_units(name: str, wait: str) -> int:
+    """Zero if the wait cannot be parsed, since the hook then denies at once."""
     try:
-        return round(parse_duration(wait).total_seconds()) * SETTINGS[name].units_a_second
+        return round(parse_duration(wait).total_seconds()) * SETTINGS[name].timeout_units_per_second
     except ValueError:
         return 0
 
 
-def _hooks(group: Any) -> list[Any]:
-    hooks = cast("Data", group).get("hooks") if isinstance(group, dict) else None
-    return cast("list[Any]", hooks) if isinstance(hooks, list) else []
-
-
 def _is_ours(hook: Any) -> bool:
-    command = cast("Data", hook).get("command") if isinstance(hook, dict) else None
+    command = dict_at(hook).get("command")
     return isinstance(command, str) and bool(_OURS.search(command))
 
 
-def _others(groups: list[Any]) -> list[Any]:
+def _without_ours(groups: list[Any]) -> list[Any]:
     kept: list[Any] = []
     for group in groups:
-        theirs = [hook for hook in _hooks(group) if not _is_ours(hook)]
-        if theirs == _hooks(group):
+        theirs = [hook for hook in list_at(group, "hooks") if not _is_ours(hook)]
+        if theirs == list_at(group, "hooks"):
             kept.append(group)
         elif theirs:
             kept.append(group | {"hooks": theirs})
@@ -205,20 +137,16 @@ def uses_powershell(name: str, platform: str) -> bool:
     return platform == "win32" and name != "claude-code"
 
 
-def _started(name: str, words: list[str], pinned: Data, platform: str) -> str:
+def _shell_command(name: str, words: list[str], pinned: Data, platform: str) -> str:
     if not uses_powershell(name, platform):
         return "".join(f"{key}={shlex.quote(value)} " for key, value in pinned.items()) + shlex.join(words)
+    variables = "".join(f"$env:{key}={_powershell_quote(value)}; " for key, value in pinned.items())
+    return f"{variables}& {' '.join(map(_powershell_quote, words))}"
 
-    def quoted(text: str) -> str:
-        return (
-            text
-            if text.replace("-", "").isalpha()
-            else "'" + re.sub("(['\u2018-\u201b])", r"\1\1", text) + "'"
-        )
 
+def _powershell_quote(text: str) -> str:
     return (
-        "".join(f"$env:{key}={quoted(value)}; " for key, value in pinned.items())
-        + f"& {' '.join(map(quoted, words))}"
+        text if text.replace("-", "").isalpha() else "'" + re.sub("(['\u2018-\u201b])", r"\1\1", text) + "'"
     )
 
 

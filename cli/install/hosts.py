@@ -1,4 +1,4 @@
-"""The MCP hosts that we know: where each keeps its config, and the command that it is to start."""
+"""The MCP hosts that we support, where each keeps its config, and the command that they should start."""
 
 import os
 import sys
@@ -8,8 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...server.home import KEY_VARIABLE as KEY_VARIABLE
-from .config_file import JSON, JSON_WITH_COMMENTS, JSONC, TOML, Data, Syntax
+from ...gate.json_data import Data
+from ...server.home import KEY_VARIABLE
+from .config_file import JSON, JSON_WITH_COMMENTS, JSONC, TOML, Syntax
 
 # VS Code asks for an input once, and keeps the value in its secret storage.
 KEY_INPUT = {
@@ -18,26 +19,30 @@ KEY_INPUT = {
     "description": "Your API key for the PauseMesh server",
     "password": True,
 }
-REINSTALL = "Install PauseMesh where it stays, with `uv tool install`, and run `pausemesh install` again."
+REINSTALL_ADVICE = (
+    "Install PauseMesh where it stays, with `uv tool install`, and run `pausemesh install` again."
+)
 
 
 @dataclass(frozen=True)
 class HostApp:
     title: str
     config: Callable[[str], Path]
-    """The user's own config file, on the given `sys.platform`."""
+    """Returns the user's config file, given a `sys.platform`."""
     section: str
+    """The key under which the file lists its servers."""
     names_transport: bool
-    then: str
+    """Whether an entry that starts a program has `"type": "stdio"`."""
+    next_step: str
     syntax: Syntax = JSON
     remote: Data | None = None
-    """What an entry has beside its `url`. None if the host takes no URL in its file."""
+    """The fields of an entry besides its `url`. None if the host's file cannot name a URL."""
     defaults: Data = field(default_factory=dict[str, object])
-    """What an entry gets unless the user has set it."""
+    """Fields that an entry gets unless the user has set them."""
     local_defaults: Data = field(default_factory=dict[str, object])
-    """The same, only for an entry that starts a program."""
+    """Further defaults, for an entry that starts a program."""
     permissions: Callable[[Path], Path] | None = None
-    """The file that allows tools, for the given config file."""
+    """Returns the file that lists the allowed tools, given the config file."""
 
 
 def _folder(variable: str, default: Path) -> Path:
@@ -58,34 +63,14 @@ def _claude_desktop(platform: str) -> Path:
     plain = _application_data(platform) / name
     if platform != "win32":
         return plain
-    # Windows shows a packaged app its private copy of a file, and the plain one only while there is none.
+    # A packaged Windows app reads its private copy of a file if there is one, and otherwise the plain one.
     packages = _folder("LOCALAPPDATA", Path.home() / "AppData/Local") / "Packages"
     private = [package / "LocalCache/Roaming" / name for package in sorted(packages.glob("Claude_*"))]
     return next((file for file in (*private, plain) if file.exists()), private[0] if private else plain)
 
 
-def _claude_code(platform: str) -> Path:
-    return _folder("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json"
-
-
-def _cursor(platform: str) -> Path:
-    return Path.home() / ".cursor/mcp.json"
-
-
-def _vscode(platform: str) -> Path:
-    return _application_data(platform) / "Code/User/mcp.json"
-
-
-def _codex(platform: str) -> Path:
-    return _folder("CODEX_HOME", Path.home() / ".codex") / "config.toml"
-
-
-def _gemini(platform: str) -> Path:
-    return _folder("GEMINI_CLI_HOME", Path.home()) / ".gemini/settings.json"
-
-
 def claude_code_settings(config: Path) -> Path:
-    """Beside a user's config that has a folder of its own; else under `.claude`, in a home or a project."""
+    """`settings.json` is beside a config that has a folder of its own, and otherwise under `.claude`."""
     own_folder = config.parent == _folder("CLAUDE_CONFIG_DIR", Path()) or config.parent != Path.home()
     if config.name == ".claude.json" and own_folder:
         return config.with_name("settings.json")
@@ -102,7 +87,7 @@ HOSTS = {
     ),
     "claude-code": HostApp(
         "Claude Code",
-        _claude_code,
+        lambda _: _folder("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json",
         "mcpServers",
         True,
         "Start Claude Code again.",
@@ -111,7 +96,7 @@ HOSTS = {
     ),
     "codex": HostApp(
         "Codex",
-        _codex,
+        lambda _: _folder("CODEX_HOME", Path.home() / ".codex") / "config.toml",
         "mcp_servers",
         False,
         "Start Codex again.",
@@ -128,7 +113,7 @@ HOSTS = {
     ),
     "cursor": HostApp(
         "Cursor",
-        _cursor,
+        lambda _: Path.home() / ".cursor/mcp.json",
         "mcpServers",
         True,
         "Start Cursor again.",
@@ -136,7 +121,7 @@ HOSTS = {
     ),
     "gemini": HostApp(
         "Gemini CLI",
-        _gemini,
+        lambda _: _folder("GEMINI_CLI_HOME", Path.home()) / ".gemini/settings.json",
         "mcpServers",
         False,
         "Start Gemini CLI again, in a folder that it trusts.",
@@ -145,7 +130,7 @@ HOSTS = {
     ),
     "vscode": HostApp(
         "VS Code",
-        _vscode,
+        lambda platform: _application_data(platform) / "Code/User/mcp.json",
         "servers",
         True,
         'Start it from "MCP: List Servers" in VS Code.',
@@ -156,7 +141,7 @@ HOSTS = {
 
 
 def server_command() -> list[str]:
-    """This installation's `pausemesh mcp`. No link is followed: a virtualenv's Python leads out of it."""
+    """The command that starts this `pausemesh`. Links are not followed, as that would leave a virtualenv."""
     name = "pausemesh.exe" if sys.platform == "win32" else "pausemesh"
     started = Path(sys.argv[0]).absolute()
     folders = [started.parent] if started.stem == "pausemesh" else []
@@ -164,13 +149,13 @@ def server_command() -> list[str]:
         folders.append(Path(sysconfig.get_path("scripts")))
     for script in (folder / name for folder in folders):
         if script.is_file() and os.access(script, os.X_OK):
-            # Through `..`, the entry would break once the folder that we were started in is gone.
+            # A path with `..` would break once the folder that we were started in is deleted.
             return [str(script.parent.resolve() / name if ".." in script.parts else script), "mcp"]
     return [sys.executable, "-m", "pausemesh.server", "mcp"]
 
 
-def risk(command: str, host: HostApp, platform: str) -> str | None:
-    """Why `command` is in a bad place, as the end of a sentence. `platform` is a `sys.platform`."""
+def location_risk(command: str, host: HostApp, platform: str) -> str | None:
+    """Why a host may fail to start `command` from where it is, as the end of a sentence."""
     places = (Path(command), Path(os.path.realpath(command)))
 
     def under(folder: Path) -> bool:

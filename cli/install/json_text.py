@@ -1,4 +1,4 @@
-"""Edits a JSON text in place. Every other character stays, so no comment, number or layout is respelt."""
+"""Edits JSON text in place, so that the comments, numbers and layout of everything else stay as they are."""
 
 import json
 import re
@@ -29,16 +29,16 @@ class _Item:
 
 
 def parse(text: str, *, comments: bool = False, trailing_commas: bool = False) -> Any:
-    """A text with no value in it is an empty object."""
-    text = _blanked(_COMMENT, text) if comments else text
-    text = _blanked(_TRAILING_COMMA, text) if trailing_commas else text
+    """Parse JSON. A text with no value in it counts as an empty object."""
+    text = _blank_out(_COMMENT, text) if comments else text
+    text = _blank_out(_TRAILING_COMMA, text) if trailing_commas else text
     return json.loads(text, parse_constant=_refuse_constant) if text.strip() else {}
 
 
 def edited(text: str, wanted: dict[str, Any]) -> str:
-    """`text`, changed only where it differs from `wanted`. What is left with nothing in it is taken out."""
+    """Change `text` only where it differs from `wanted`. A container that this empties is removed."""
     before = parse(text, comments=True, trailing_commas=True)
-    if not _blanked(_COMMENT, text).strip():
+    if not _blank_out(_COMMENT, text).strip():
         text = f"{text.rstrip()}{_newline(text)}{{}}{_newline(text)}".lstrip()
     return _edited(text, (), before, wanted)
 
@@ -67,8 +67,8 @@ def _edited(text: str, place: Place, before: Any, wanted: Any) -> str:
 
 
 def with_member(text: str, path: Place, value: object) -> str:
-    """`text` is a valid JSON object, and so is whatever exists on the way to the end of `path`."""
-    plain = _plain(text)
+    """Set the value at `path`. `text`, and whatever already exists along `path`, must be a JSON container."""
+    plain = _as_plain_json(text)
     depth, (opening, items, closing, found) = list(enumerate(_walk(text, path), 1))[-1]
     for name in reversed(path[depth:]):
         value = {name: value}
@@ -82,7 +82,7 @@ def with_member(text: str, path: Place, value: object) -> str:
         return text[: found.value] + written + text[found.end :]
     key = path[depth - 1]
     item = margin + (f"{json.dumps(key)}: " if isinstance(key, str) else "") + written
-    # It goes after any comment, which so stays beside what it is about.
+    # The new item goes after any comment, so that the comment stays beside what it describes.
     at = len(text[:closing].rstrip())
     if not items:
         return text[:at] + item + newline + indent * (depth - 1) + text[closing:]
@@ -99,22 +99,22 @@ def _without(text: str, path: Place) -> str:
         tail = text[found.end : found.after_comma - 1].rstrip(" \t") + text[found.after_comma :]
     elif len(items) > 1 and (after := items[-2].after_comma):
         head = text[: after - 1] + text[after : found.start]
-    # What follows on its line must not move up, where a comment could swallow it.
+    # Text later on the line must not move up a line, where it could become part of a comment.
     if tail.startswith(("\r", "\n")) or head.rstrip(" \t") == head.rstrip():
         head = head.rstrip()
     shorter = head + tail
     closing -= len(text) - len(shorter)
     if shorter[opening + 1 : closing].strip():
         return shorter
-    # Taking out the last of two members with one name would bring the first into force.
+    # If two members have the same name, removing the last would make the first take effect.
     if outer and sum(each.key == path[-2] for each in outer[-1][1]) == 1:
         return _without(text, path[:-1])
     return shorter[: opening + 1] + shorter[closing:]
 
 
 def _walk(text: str, path: Place) -> Iterator[tuple[int, list[_Item], int, _Item | None]]:
-    """For each step that exists: where the container opens, its items, where it closes, and the one named."""
-    plain, commas = _plain(text), _blanked(_COMMENT, text)
+    """Follow `path` as far as it exists. Yields each container's start, items, end, and the item named."""
+    plain, commas = _as_plain_json(text), _blank_out(_COMMENT, text)
     opening = plain.index("{")
     for key in path:
         items: list[_Item] = []
@@ -125,7 +125,7 @@ def _walk(text: str, path: Place) -> Iterator[tuple[int, list[_Item], int, _Item
             end = _DECODER.raw_decode(plain, value)[1]
             items.append(_Item(name, at, value, end, (comma := _COMMA.match(commas, end)) and comma.end()))
             at = _skip(plain, end)
-        # Of two members with one name, the hosts read the last.
+        # If two members have the same name, the hosts use the last.
         found = next((each for each in reversed(items) if each.key == key), None)
         yield opening, items, at, found
         if found is None:
@@ -133,12 +133,12 @@ def _walk(text: str, path: Place) -> Iterator[tuple[int, list[_Item], int, _Item
         opening = found.value
 
 
-def _plain(text: str) -> str:
-    return _blanked(_TRAILING_COMMA, _blanked(_COMMENT, text))
+def _as_plain_json(text: str) -> str:
+    return _blank_out(_TRAILING_COMMA, _blank_out(_COMMENT, text))
 
 
-def _blanked(pattern: re.Pattern[str], text: str) -> str:
-    """Spaces stand for the pattern's group, so that everything else keeps its line and column."""
+def _blank_out(pattern: re.Pattern[str], text: str) -> str:
+    """Replace the pattern's group with spaces, so that everything else keeps its line and column."""
     return pattern.sub(lambda match: re.sub(r"[^\n]", " ", match[0]) if match[1] else match[0], text)
 
 

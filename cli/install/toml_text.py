@@ -12,10 +12,11 @@ def parse(text: str) -> dict[str, Any]:
 
 
 def edited(text: str, wanted: dict[str, Any]) -> str:
-    """`text`, changed only where it differs from `wanted`.
+    """Change `text` only where it differs from `wanted`.
 
-    To tomlkit, the comments above a header end the table before it: they would be deleted with that table,
-    and new keys would go below them. So it changes and deletes values, and headers are handled as text.
+    tomlkit counts the comments above a header as part of the previous table. It would delete them with that
+    table, and put new keys below them. So tomlkit only changes and deletes values, and headers are edited as
+    text.
     """
     document = tomlkit.parse(text)
     added: dict[str, Any] = {}
@@ -62,9 +63,8 @@ def edited(text: str, wanted: dict[str, Any]) -> str:
         else:  # tomlkit drops the header of a part that it has emptied.
             append(place, key)
     if added:
-        result += newline * (0 if not result else 1 if result.endswith("\n") else 2) + _written(
-            added, newline
-        )
+        separator = newline * (0 if not result else 1 if result.endswith("\n") else 2)
+        result += separator + _written(added, newline)
     return result
 
 
@@ -73,7 +73,7 @@ def _written(data: dict[str, Any], newline: str) -> str:
 
 
 def _header(place: tuple[str, ...], *, within: bool = False) -> re.Pattern[str]:
-    """The line that opens this table, or with `within` any table in it too, and a blank line before it."""
+    """Matches this table's header and a blank line before it. With `within`, also those of its subtables."""
     names = r"\.".join(rf"""[ \t]*["']?{re.escape(name)}["']?[ \t]*""" for name in place)
     deeper = r"(\..*)?" if within else ""
     return re.compile(rf"^(\r?\n)?[ \t]*\[{names}{deeper}\][ \t]*(#.*)?\r?$\n?", re.MULTILINE)

@@ -1,4 +1,4 @@
-"""One continuation or one refusal, printed for a person or as JSON."""
+"""Prints a pause or a refusal, for a person or as JSON."""
 
 import json
 import textwrap
@@ -10,23 +10,31 @@ import click
 from ...core import Continuation, Refusal
 from ...core.credentials import may_show
 from ...core.display.actions import ActionPart, parts_of
-from ...core.display.summaries import asked_from
+from ...core.display.summaries import asked_from, status_word
 from ...core.identity.demands import in_words
 from ...core.model import Snapshot
 from ...core.text import shorten, visible
 from ..invocation import settings, wants_json
 from . import terminal, wording
 
-_LABEL = 13
-_GAPS = 20
-_TONES = {"same": ("  ", None), "plus": ("+ ", "green"), "minus": ("- ", "red"), "hunk": ("", "cyan")}
-# Wrapping would break a secret that is to be copied, and blur the spaces inside an action.
+_LABEL_WIDTH = 13
+_MAX_GAPS = 20
+_DIFF_STYLES = {"same": ("  ", None), "plus": ("+ ", "green"), "minus": ("- ", "red"), "hunk": ("", "cyan")}
+# Only prose is wrapped. Wrapping would break a secret that is to be copied, and hide the spaces in an action.
 _WRAPPED = frozenset({"message", "note", "reason", "comment", "steer", "warning"})
 
 
 def print_json(body: object) -> None:
-    # Escaped to ASCII, it reads the same in any encoding and cannot drive a terminal.
+    # It is escaped to ASCII, so it reads the same in any encoding and cannot control a terminal.
     terminal.say(json.dumps(body, indent=2 if terminal.width() else None))
+
+
+def print_result(as_json: object, text: str) -> None:
+    """Print a command's result in the form that the user asked for."""
+    if wants_json():
+        print_json(as_json)
+    else:
+        terminal.say(text)
 
 
 def print_view(view: Continuation) -> None:
@@ -37,20 +45,17 @@ def print_view(view: Continuation) -> None:
 
 
 def print_answered(view: Continuation) -> None:
-    """For a person who has the question on the screen already."""
-    if wants_json():
-        print_json(view.to_json())
-    elif view.status == "pending":
-        rest = (
-            f"It still needs {in_words(view.needs or ())}"
-            if view.demands
-            else f"Approvals: {wording.tally(view)}"
-        )
-        terminal.say(visible(f"Your approval of {view.id} is on record. {rest}.", one_line=True))
+    """Confirm an answer in one line, for a person who already has the question on the screen."""
+    if view.status == "pending":
+        rest = f"Approvals: {wording.tally(view)}"
+        if view.demands:
+            rest = f"It still needs {in_words(view.needs or ())}"
+        text = f"Your approval of {view.id} is recorded. {rest}."
     elif view.approved is None:
-        terminal.say(f"Answered {view.id}: {visible(wording.value(view.answer), one_line=True)}")
+        text = f"Answered {view.id}: {wording.value(view.answer)}"
     else:
-        terminal.say(f"{'Approved' if view.approved else 'Denied'} {view.id}.")
+        text = f"{'Approved' if view.approved else 'Denied'} {view.id}."
+    print_result(view.to_json(), visible(text, one_line=True))
 
 
 def print_refusal(refusal: Refusal) -> None:
@@ -64,7 +69,7 @@ def print_refusal(refusal: Refusal) -> None:
 
 
 def describe(view: Continuation) -> str:
-    """Every line of a value is indented past the labels, so that no text can pose as another field."""
+    """List a pause's fields. Values are indented past the labels, so that no text can pose as a field."""
     width = terminal.width()
     lines: list[str] = []
     for label, content in _fields(view):
@@ -75,17 +80,19 @@ def describe(view: Continuation) -> str:
         else:
             parts = visible(content).expandtabs(4).split("\n")
         if width and label in _WRAPPED:
-            parts = [piece for part in parts for piece in textwrap.wrap(part, width - _LABEL) or [""]]
+            parts = [piece for part in parts for piece in textwrap.wrap(part, width - _LABEL_WIDTH) or [""]]
         if label == "status":
-            parts = [click.style(part, fg=wording.COLOURS.get(wording.standing(view))) for part in parts]
+            parts = [click.style(part, fg=wording.COLOURS.get(status_word(view))) for part in parts]
         elif label in ("message", "action", "warning"):
             parts = [click.style(part, bold=True) for part in parts]
-        lines.append(click.style(label.ljust(_LABEL), dim=True) + ("\n" + " " * _LABEL).join(parts))
+        lines.append(
+            click.style(label.ljust(_LABEL_WIDTH), dim=True) + ("\n" + " " * _LABEL_WIDTH).join(parts)
+        )
     return "\n".join(lines)
 
 
 def _lines_of(part: ActionPart) -> Iterator[str]:
-    """A bar stands before each line of a long value, so that none can pose as another argument."""
+    """Each line of a long value begins with a bar, so that it cannot pose as another argument."""
     label = click.style(f"{part.label}:", dim=True)
     if part.form != "diff" and "\n" not in part.text:
         yield f"{label} {part.text}"
@@ -93,19 +100,20 @@ def _lines_of(part: ActionPart) -> Iterator[str]:
     yield f"{label} {part.note}".rstrip()
     yield from (f"| {line}" for line in part.text.split("\n") if part.form != "diff")
     for tone, pieces in part.lines:
-        sign, colour = _TONES[tone]
+        sign, colour = _DIFF_STYLES[tone]
         marked = (click.style(each, fg=colour, reverse=n % 2 == 1) for n, each in enumerate(pieces))
         yield f"| {click.style(sign, fg=colour)}{''.join(marked)}"
 
 
 def _fields(view: Continuation) -> Iterator[tuple[str, str | None]]:
     yield "id", view.id
-    yield "status", _status(view)
+    is_stopping = view.stop_requested and view.work in ("held", "lost")
+    yield "status", status_word(view) + (", told to stop" if is_stopping else "")
     yield "kind", view.kind
     yield "message", view.message
     if view.choices is not None:
         yield "choices", "\n".join(f"- {visible(choice, one_line=True)}" for choice in view.choices)
-    yield "schema", _structure(view.schema)
+    yield "schema", _json_text(view.schema)
     if view.action is not None:
         yield "action", visible(view.action["name"], one_line=True)
         yield "arguments", None
@@ -121,31 +129,31 @@ def _fields(view: Continuation) -> Iterator[tuple[str, str | None]]:
         yield "warning", "The URL's host is not in PAUSEMESH_URL_HOSTS. Open it only if you trust it."
     yield "note", view.note
     yield "thread", None if view.thread == view.id else view.thread
-    yield "metadata", _structure(view.metadata)
-    yield "asked", wording.moment(view.created_at)
+    yield "metadata", _json_text(view.metadata)
+    yield "asked", wording.time_with_distance(view.created_at)
     yield "asked by", wording.actor(view.requested_by)
     yield "acting for", view.acts_for
     if view.status in ("pending", "expired"):
-        yield "expires", wording.moment(view.expires_at)
+        yield "expires", wording.time_with_distance(view.expires_at)
     for comment in view.comments or ():
         yield "comment", f"{comment['text']} ({wording.actor(comment['by'])})"
     if view.status == "resumed" and view.kind == "approval":
         yield "comment", None if view.comments else view.answer.get("comment")
     elif view.status == "resumed":
         yield "answer", wording.value(view.answer, 2)
-    yield "answered", view.answered_at and wording.moment(view.answered_at)
+    yield "answered", view.answered_at and wording.time_with_distance(view.answered_at)
     yield "answered by", wording.actor(view.answered_by) if view.answered_by else None
     yield "reason", view.reason
     yield "attempt", str(view.attempt) if view.attempt else None
-    yield "lease ends", view.lease_ends_at and wording.moment(view.lease_ends_at)
-    yield "result", _structure(view.result)
+    yield "report due", view.lease_ends_at and wording.time_with_distance(view.lease_ends_at)
+    yield "result", _json_text(view.result)
     yield from _snapshot("outcome", view.outcome_snapshot)
     for steer in view.steers or ():
         yield "steer", f"{steer['number']}. {steer['text']} ({wording.actor(steer['by'])})"
     yield "instruction", view.instruction if view.work in ("held", "lost") else None
     if view.may_have_acted or view.work == "lost":
         yield "warning", "The work may have run already. Check before anyone runs it again."
-    yield "pinned", "yes: gc keeps it" if view.pinned else None
+    yield "pinned", "yes, so gc keeps it" if view.pinned else None
     yield "version", f"{view.version}{' (this call changed nothing)' if view.first is False else ''}"
     yield "token", view.token
     yield "claim", view.claim
@@ -155,24 +163,13 @@ def _snapshot(label: str, snapshot: Snapshot | None) -> Iterator[tuple[str, str 
     if snapshot is None:
         return
     yield label, visible(wording.snapshot(snapshot), one_line=True)
-    gaps = [visible(wording.gap(gap), one_line=True) for gap in snapshot["gaps"][:_GAPS]]
+    gaps = [visible(wording.gap(gap), one_line=True) for gap in snapshot["gaps"][:_MAX_GAPS]]
     if more := len(snapshot["gaps"]) - len(gaps):
         gaps.append(f"and {more:,} more, which show --json lists")
     yield "left out", "\n".join(gaps) or None
 
 
-def _status(view: Continuation) -> str:
-    words: list[str] = [view.status]
-    if view.approved is not None:
-        words.append("approved" if view.approved else "denied")
-    if view.work is not None:
-        words.append(f"work {view.work}")
-    if view.stop_requested and view.work in ("held", "lost"):
-        words.append("told to stop")
-    return ", ".join(words)
-
-
-def _structure(given: Any) -> str | None:
+def _json_text(given: Any) -> str | None:
     if given is None:
         return None
     compact = wording.value(given)

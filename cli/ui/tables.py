@@ -1,50 +1,68 @@
-"""Continuations and events as tables."""
+"""Prints pauses, events and other lists as tables."""
 
 import io
 import sys
 from collections.abc import Sequence
 from pathlib import PurePath
+from typing import Any
 
 from ...core import Continuation, Event
+from ...core.display.summaries import EVENT_WORDS, status_word
 from ...core.text import shorten, visible
 from ...server.local_user import working_directory
+from ..invocation import wants_json
 from . import terminal, wording
+from .output import print_json
 
 _UNLIMITED = 10_000
-_ROOMY = 100
+_WIDTH_FOR_THREADS = 100
 _DETAILS = (
     *("message", "action", "approvals", "demands", "answer", "vouched_by", "person", "to"),
     *("text", "reason", "result", "attempt", "takeover"),
 )
-_MEANINGS = {"pinned": "gc keeps it", "unpinned": "gc may remove it", "evicted": "its snapshots are gone"}
 
 
 def list_table(views: Sequence[Continuation]) -> str:
     columns = {
         "ID": [view.id for view in views],
-        "STATE": [wording.standing(view) for view in views],
+        "STATE": [status_word(view) for view in views],
         "KIND": [view.kind for view in views],
-        "AGE": [wording.span(view.created_at) for view in views],
+        "AGE": [wording.time_distance(view.created_at) for view in views],
     }
     if any(view.approvals for view in views):
         columns["APPROVALS"] = [wording.tally(view) or "" for view in views]
-    if (terminal.width() or _UNLIMITED) >= _ROOMY and any(view.thread != view.id for view in views):
+    if (terminal.width() or _UNLIMITED) >= _WIDTH_FOR_THREADS and any(
+        view.thread != view.id for view in views
+    ):
         columns["THREAD"] = ["" if view.thread == view.id else view.thread for view in views]
     if any(view.scope not in (None, working_directory()) for view in views):
         columns["FROM"] = [PurePath(view.scope or "").name for view in views]
     columns["MESSAGE"] = [" ".join(view.message.replace("\t", " ").split("\n")) for view in views]
-    return table(columns, coloured="STATE")
+    return _table(columns, coloured="STATE")
 
 
 def history_table(events: Sequence[Event]) -> str:
     columns = {
         "#": [str(event.version) for event in events],
         "TIME": [wording.local_time(event.at) for event in events],
-        "EVENT": [event.type for event in events],
+        "EVENT": [EVENT_WORDS[event.type] for event in events],
         "BY": [_by(event) for event in events],
         "DETAIL": [_detail(event) for event in events],
     }
-    return table(columns, coloured="EVENT", wrap=True)
+    return _table(columns, coloured="EVENT", wrap=True)
+
+
+def print_list(as_json: list[Any], columns: dict[str, list[str]], if_empty: str) -> None:
+    if wants_json():
+        print_json({"items": as_json})
+    elif as_json:
+        terminal.say(_table(columns, wrap=True))
+    else:
+        terminal.tell(if_empty)
+
+
+def _colour(words: str) -> str:
+    return wording.COLOURS.get(words.lower().partition(":")[0], "")
 
 
 def _by(event: Event) -> str:
@@ -54,7 +72,7 @@ def _by(event: Event) -> str:
 
 
 def _detail(event: Event) -> str:
-    parts = [_MEANINGS[event.type]] if event.type in _MEANINGS else []
+    parts: list[str] = []
     for name in _DETAILS:
         if name in event.data:
             text = wording.value(event.data[name])
@@ -70,8 +88,8 @@ def _detail(event: Event) -> str:
     return " | ".join(parts)
 
 
-def table(columns: dict[str, list[str]], *, coloured: str, wrap: bool = False) -> str:
-    """The last column takes the room that is left, and is cut short unless `wrap`."""
+def _table(columns: dict[str, list[str]], *, coloured: str = "", wrap: bool = False) -> str:
+    """The last column gets the remaining width, and is cut short unless `wrap` is set."""
     from rich.cells import cell_len
     from rich.console import Console
     from rich.table import Table
@@ -89,10 +107,8 @@ def table(columns: dict[str, list[str]], *, coloured: str, wrap: bool = False) -
     for name, size in sizes.items():
         grid.add_column(name, width=size, no_wrap=not wrap, overflow="fold" if wrap else cut)
     for row in zip(*cells.values(), strict=True):
-        # As Text, a cell is never read as markup.
-        styles = [
-            wording.COLOURS.get(c, "") if n == coloured else "" for n, c in zip(cells, row, strict=True)
-        ]
+        styles = [_colour(cell) if name == coloured else "" for name, cell in zip(cells, row, strict=True)]
+        # As `Text`, a cell is never read as markup.
         grid.add_row(*map(Text, row, styles))
     drawn = io.StringIO()
     total = sum(size + 2 for size in sizes.values())

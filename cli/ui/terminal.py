@@ -15,26 +15,28 @@ _EVERY_SECONDS = 0.1
 
 
 def tolerate_any_text() -> None:
-    """Spell out what the console's encoding lacks, rather than fail after a change was made."""
+    """Escape what the console's encoding lacks, so that printing cannot fail after a change was made."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
 
 
 def say(text: str = "") -> None:
+    """Print a line on standard output."""
     _write(sys.stdout, text + "\n")
 
 
 def tell(text: str = "") -> None:
+    """Print a line on standard error."""
     try:
         _write(sys.stderr, text + "\n")
     except OSError:
-        sys.stderr = io.StringIO()  # Python would flush it again as it leaves, and exit with 120.
+        sys.stderr = io.StringIO()  # Python would flush it again at exit, and exit with 120.
         raise
 
 
 def ask(prompt: str) -> str | None:
-    """One line as it was typed, or None if the input has ended."""
+    """Read one line exactly as it was typed. None if the input has ended."""
     _write(sys.stderr, prompt)
     line = ""
     try:
@@ -52,7 +54,7 @@ def is_interactive() -> bool:
 
 
 def width() -> int | None:
-    """None if the output is not for a screen, where lines are better left whole."""
+    """The width of the screen. None if the output goes elsewhere, where lines should be left whole."""
     if (sys.stdout and sys.stdout.isatty()) or os.environ.get("COLUMNS"):
         return max(shutil.get_terminal_size().columns, 40)
     return None
@@ -65,6 +67,8 @@ def _write(stream: TextIO | None, text: str) -> None:
 
 
 class Progress:
+    """A line of progress on standard error, which is drawn only if that is a terminal."""
+
     def __init__(self, label: str) -> None:
         self.count = 0
         self._label = label
@@ -79,14 +83,14 @@ class Progress:
             self.draw(f"{self._label}: {self.count:,}")
 
     def stage(self, name: str, done: int, total: int) -> None:
-        """A stage's line is wiped at its end, since the command may go on to print or to wait."""
+        """Show a stage's progress. The line is cleared at its end, as the command may go on to print."""
         if done >= total > 0:
-            self.wipe()
+            self.clear()
         elif (now := time.monotonic()) >= self._next:
             self._next = now + _EVERY_SECONDS
             self.draw(f"{name.capitalize()}: {done:,}" + (f" of {total:,}" if total else ""))
 
-    def wipe(self) -> None:
+    def clear(self) -> None:
         if self._line:
             self.draw("")
 
@@ -99,7 +103,7 @@ class Progress:
 
 @contextmanager
 def counting(label: str) -> Generator[Progress]:
-    """It is drawn on standard error, only if that is a terminal, and is wiped at the end."""
+    """Show a running count, and clear it at the end."""
     progress = Progress(label)
     progress.draw(f"{label}: 0")
     try:

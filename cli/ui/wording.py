@@ -1,4 +1,4 @@
-"""Values in words for a person. None of it is safe to print until it has been through `visible`."""
+"""Formats values for a person. Pass the result through `visible` before printing it."""
 
 import json
 from datetime import UTC, datetime
@@ -8,27 +8,20 @@ from ...core import Actor, Continuation
 from ...core.model import Gap, Snapshot
 
 COLOURS = {
-    "pending": "yellow",
-    "unclaimed": "cyan",
-    "held": "cyan",
-    "lost": "red",
-    "failed": "red",
-    "denied": "red",
-    "approved": "green",
-    "resumed": "green",
-    "done": "green",
+    **dict.fromkeys(("waiting", "asked"), "yellow"),
+    **dict.fromkeys(("running", "started"), "cyan"),
+    **dict.fromkeys(("approved", "answered", "done"), "green"),
+    **dict.fromkeys(("denied", "failed", "lost"), "red"),
 }
+"""By the first word of a status or an event, in lower case."""
 
 
-def standing(view: Continuation) -> str:
-    """The one word that says most about where it stands."""
-    if view.work is not None:
-        return view.work
-    return view.status if view.approved is None else "approved" if view.approved else "denied"
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def tally(view: Continuation) -> str | None:
-    """How many have approved, where several must."""
+    """How many people have approved, if several must."""
     return f"{len(view.approved_by or ())} of {view.approvals}" if view.approvals else None
 
 
@@ -45,8 +38,8 @@ def snapshot(taken: Snapshot) -> str:
     if "digest" not in taken:
         return f"{taken['workspace']} (no snapshot could be taken)"
     facts = [taken.get("branch"), taken.get("commit", "")[:10]]
-    facts.append(f"{taken['files']:,} file{'' if taken['files'] == 1 else 's'} in {taken['bytes']:,} bytes")
-    facts.append("evicted" if taken.get("evicted") else None)
+    facts.append(f"{plural(taken['files'], 'file')} in {taken['bytes']:,} bytes")
+    facts.append("removed" if taken.get("evicted") else None)
     return f"{taken['workspace']} ({', '.join(filter(None, facts))})"
 
 
@@ -54,8 +47,8 @@ def gap(left_out: Gap) -> str:
     return f"{left_out['path']}: {left_out['reason']}"
 
 
-def span(instant: datetime) -> str:
-    """How far it is from now, roughly."""
+def time_distance(instant: datetime) -> str:
+    """Roughly how far the instant is from now, such as "3h"."""
     seconds = abs((instant - datetime.now(UTC)).total_seconds())
     for unit, size, start in (("d", 86_400, 172_000), ("h", 3_600, 7_000), ("m", 60, 90)):
         if seconds >= start:
@@ -67,6 +60,8 @@ def local_time(instant: datetime) -> str:
     return f"{instant.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
-def moment(instant: datetime) -> str:
-    distance = f"in {span(instant)}" if instant > datetime.now(UTC) else f"{span(instant)} ago"
+def time_with_distance(instant: datetime) -> str:
+    distance = (
+        f"in {time_distance(instant)}" if instant > datetime.now(UTC) else f"{time_distance(instant)} ago"
+    )
     return f"{local_time(instant)} {instant.astimezone():%z} ({distance})"

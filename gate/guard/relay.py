@@ -41,8 +41,8 @@ _REPORTING_SECONDS = 5
 # says how long the list may be cached, and this is the least that we take.
 _MIN_CACHE_SECONDS = 5
 
-ReplyHandler = Callable[[Message], Coroutine[Any, Any, None]]
-Amendment = Callable[[Message], None]
+_ReplyHandler = Callable[[Message], Coroutine[Any, Any, None]]
+_Amendment = Callable[[Message], None]
 
 
 class ToolListing:
@@ -189,9 +189,9 @@ class Relay:
         self._calls: dict[Id, RelayedCall] = {}
         self._awaited: dict[Id, asyncio.Future[Message]] = {}
         """The requests whose replies go to the guard, and not straight to the host."""
-        self._prompts: dict[Id, ReplyHandler] = {}
-        self._task_amendments: dict[str, Amendment] = {}
-        self._reply_amendments: dict[Id, Amendment] = {}
+        self._prompts: dict[Id, _ReplyHandler] = {}
+        self._task_amendments: dict[str, _Amendment] = {}
+        self._reply_amendments: dict[Id, _Amendment] = {}
         self._id_prefix, self._numbers = f"pausemesh-{secrets.token_hex(4)}-", count(1)
         self._server_has_ended = False
 
@@ -381,7 +381,7 @@ class Relay:
         finally:
             self._awaited.pop(message["id"], None)
 
-    def amend_task(self, id: object, amend: Amendment) -> None:
+    def amend_task(self, id: object, amend: _Amendment) -> None:
         """Apply `amend` to the tool's reply whenever the host fetches the result of this task."""
         self._task_amendments[str(id)] = amend
 
@@ -389,7 +389,7 @@ class Relay:
         message = messages.cancellation(call.id)
         await self._to_server(encode(message), message)
 
-    async def prompt(self, request: Message, handle: ReplyHandler) -> Id:
+    async def prompt(self, request: Message, handle: _ReplyHandler) -> Id:
         """Send the host a request of the guard's own. `handle` is called with the result when it comes."""
         id = f"{self._id_prefix}{next(self._numbers)}"
         self._prompts[id] = handle

@@ -64,9 +64,7 @@ class HookEvent(NamedTuple):
 
     @property
     def description(self) -> str | None:
-        """The model's description of the call. For a tool that we do not know, such a field is just an
-        argument.
-        """
+        """The model's description of the call. For an unknown tool, such a field is just an argument."""
         said = next(filter(None, map(self.input.get, _REMARKS)), None)
         return said if self.tool and isinstance(said, str) else None
 

@@ -7,8 +7,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from pausemesh.cli.doctor import command, hosts
-from pausemesh.cli.install.hosts import HOSTS, KEY_VARIABLE
+from pausemesh.cli.install.hosts import HOSTS
 from pausemesh.server import notices
+from pausemesh.server.home import KEY_VARIABLE
 from pausemesh.server.settings import load_settings
 from pausemesh.server.wiring import open_service
 from support.cli import cli, cli_json

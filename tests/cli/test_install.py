@@ -12,8 +12,9 @@ from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
 from pausemesh.cli.install import config_file, entries, hosts, json_text
-from pausemesh.cli.install.hosts import HOSTS, KEY_VARIABLE, server_command
+from pausemesh.cli.install.hosts import HOSTS, server_command
 from pausemesh.cli.install.json_text import with_member
+from pausemesh.server.home import KEY_VARIABLE
 from support.cli import cli, cli_json
 from support.hosts import scratch_user
 
@@ -223,10 +224,10 @@ def test_a_full_disk_leaves_the_config_whole(file, monkeypatch):
 
 
 def test_what_the_host_wrote_meanwhile_is_not_lost(file):
-    config = entries.read(file, "mcpServers")
+    config = config_file.load(file, config_file.JSON)
     file.write_bytes(b'{"new": 1}')
     with pytest.raises(config_file.ConfigError, match="another program"):
-        entries.write(config, {"command": "x"})
+        config_file.save(config, entries.with_entry(HOSTS["cursor"], config, {"command": "x"}))
     assert file.read_bytes() == b'{"new": 1}'
 
 
@@ -347,7 +348,7 @@ AMBIGUOUS = [
 def test_install_and_uninstall_give_back_the_same_bytes(host, text, flags):
     path = config_of(host, text)
     backup = Path(cli_json("install", host, *flags)["backup"])
-    assert entries.read(path, HOSTS[host].section, HOSTS[host].syntax).entry
+    assert entries.find(HOSTS[host], config_file.load(path, HOSTS[host].syntax))
     if (host, text) in LAYOUTS:
         backup.unlink()
     installed = path.read_bytes()
@@ -462,7 +463,7 @@ def test_a_place_that_a_host_may_not_start_us_from_is_known(monkeypatch, place, 
     home = Path("/Users/ada").absolute()
     monkeypatch.setattr(Path, "home", lambda: home)
     monkeypatch.setattr(tempfile, "tempdir", str(home / "temp"))
-    found = hosts.risk(str(home / place / "pausemesh"), HOSTS[host], platform)
+    found = hosts.location_risk(str(home / place / "pausemesh"), HOSTS[host], platform)
     assert risk in found if risk else found is None
 
 

@@ -87,7 +87,7 @@ def test_it_runs_the_exact_command_once_and_gives_its_code_again(start, tmp_path
     first = start(argv)
     id = running(first)
     assert cli_json("show", id)["action"]["arguments"] == {"argv": argv, "cwd": str(tmp_path.resolve())}
-    assert "held by another" in ended(start(argv), 125)[1]
+    assert "is running in another process" in ended(start(argv), 125)[1]
     assert ended(first, 7, "typed\n")[0] == "typed\n"
     out, err = ended(start(argv, "--json"), 7)
     view = json.loads(err.splitlines()[-1])
@@ -113,12 +113,12 @@ def test_a_killed_run_is_never_run_again(start, tmp_path):
 
 
 def test_a_wait_cut_short_stays_pending_and_a_denial_runs_nothing(start, tmp_path):
-    assert "still pending" in ended(start(HELD, "--timeout", "0"), 125)[1]
+    assert "still waiting" in ended(start(HELD, "--timeout", "0"), 125)[1]
     for number in (signal.SIGINT, signal.SIGTERM):
         process = start(HELD)
         id = asked(process)
         process.send_signal(number)
-        assert f"Got {number.name}, and {id} is still pending" in ended(process, 125)[1]
+        assert f"Got {number.name}, and {id} is still waiting" in ended(process, 125)[1]
     process = start(HELD)
     cli("deny", asked(process), "--comment", "Not today.")
     assert "Not today." in ended(process, 125)[1]

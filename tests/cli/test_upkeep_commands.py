@@ -25,7 +25,7 @@ async def test_an_export_is_piped_into_another_store_whatever_the_console(agent,
     said = cli(*other, "import", "-", input=done.stdout, exits=1).stderr
     assert "line 2" in said
     assert "--moved" in said
-    assert "stands: 0 added" in said
+    assert "were imported: 0 added" in said
     assert cli_json(*other, "import", "-", input=done.stdout, exits=1)["line"] == 2
     moved = cli_process(*other, "import", "-", "--moved", input=done.stdout, stdin=None)
     assert moved.stdout.strip() == b"Imported: 1 added, 0 updated, 0 unchanged."
@@ -72,11 +72,11 @@ async def test_gc_takes_what_expired_unseen_and_spares_a_pin(agent, clock):
     assert "pinned" in cli("pin", kept.id[:8]).stdout
     removed = {"snapshots": 0, "pool_bytes": 0, "continuations": 1}
     assert cli_json("gc", "--dry-run") == {"dry_run": True, "removed": removed}
-    assert "Removed 0 continuations" in cli("gc", env={"PAUSEMESH_RETENTION": "120d"}).stdout
-    assert cli("gc").stdout.endswith("\nRemoved 1 continuation that finished more than 90d ago.\n")
+    assert "Removed 0 pauses" in cli("gc", env={"PAUSEMESH_RETENTION": "120d"}).stdout
+    assert cli("gc").stdout.endswith("\nRemoved 1 pause that finished more than 90d ago.\n")
     cli("show", unseen.id, exits=1)
     assert "pinned" not in cli_json("pin", kept.id, "--remove")
-    assert "gc may remove it" in cli("history", kept.id).stdout
+    assert "Unpinned" in cli("history", kept.id).stdout
     assert [each.title for each in timeline(await agent.history(kept.id))][-2:] == ["Pinned", "Unpinned"]
     assert cli_json("gc")["removed"] == removed
 

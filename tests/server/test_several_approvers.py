@@ -27,7 +27,7 @@ async def test_command_line_can_only_deny(where):
     assert "1 of 2" in cli("list").stdout
     _, asked, counted = cli("history", id).stdout.splitlines()
     assert "approvals: 2" in asked
-    assert "approved  ana" in counted
+    assert "Approved  ana" in counted
     said = cli("approve", id, exits=1, at_terminal=True, input="y\n").stderr
     assert "NOT_ALLOWED" in said
     assert "Approve?" not in said

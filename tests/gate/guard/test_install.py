@@ -161,7 +161,7 @@ def test_the_wrapped_entry_works_and_doctor_names_what_would_let_a_call_by(shop,
     (home / "policy.toml").write_text('disable = ["guarded-tools"]', encoding="utf-8")
     put("cursor", shop=entry | {"command": str(home / "pausemesh")}, twin=plain)
     said = found(exits=1)
-    for part in ("every call let through", "through the entry mcpServers.twin", "which is missing"):
+    for part in ("lets every call through", "through the entry mcpServers.twin", "which is missing"):
         assert part in said
     (home / "policy.toml").write_text("default =", encoding="utf-8")
-    assert "has every call blocked" in found(exits=1)
+    assert "blocks every call" in found(exits=1)

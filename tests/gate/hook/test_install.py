@@ -77,9 +77,9 @@ def test_doctor_names_each_change_that_would_let_a_call_by_and_install_mends_it(
         assert part in said
     cli("install", "claude-code", "--hook")
     write(home / "policy.toml", "protect = false\nbuiltin = false")
-    assert all(part in doctor(0) for part in ("no rule", "its own calls"))
+    assert all(part in doctor(0) for part in ("never asks", "its own calls"))
     write(home / "policy.toml", "default =")
-    assert "every call blocked" in doctor(1)
+    assert "blocks every call" in doctor(1)
     write(path, path.read_text(encoding="utf-8")[:-3])
     assert "may run no hook" in doctor(1)
 
@@ -88,7 +88,7 @@ def test_doctor_names_each_change_that_would_let_a_call_by_and_install_mends_it(
 def test_settings_in_the_command_are_read_back_as_they_were(platform):
     pinned = {"PAUSEMESH_HOME": "/home/o'neil/my $home; x", "PAUSEMESH_URL": "https://example.com"}
     data = hooks.with_hook("codex", ConfigFile(Path(), JSON, None, {}), ["pausemesh"], pinned, platform)
-    found, rest = hooks.unpinned(data["hooks"]["PreToolUse"][0]["hooks"][0]["command"])
+    found, rest = hooks.split_pinned(data["hooks"]["PreToolUse"][0]["hooks"][0]["command"])
     assert (found, rest.lstrip("& ").split()[0]) == (pinned, "pausemesh")
 
 
