@@ -24,10 +24,13 @@ def status(id):
 
 def test_help_lists_every_command():
     assert all(f"\n  {name} " in cli("--help").stdout for name in COMMANDS)
+
+
+def test_a_misspelt_command_gets_a_suggestion():
     assert "'approve'" in cli("aprove", exits=2).stderr
 
 
-def test_the_agent_asks_and_the_os_user_answers_by_prefix():
+def test_resume_answers_as_the_os_user():
     id = question()
     view = cli_json("resume", id[:6], "42", env={"LOGNAME": "ops"})
     assert (view["answer"], view["first"]) == ("42", True)
@@ -42,13 +45,13 @@ def test_an_os_user_called_local_can_approve():
     assert view["answered_by"]["name"] == "os-user:local"
 
 
-def test_a_token_is_checked_and_goes_on_record():
+def test_resume_checks_its_token():
     view = cli_json("pause", "Which?")
     assert cli_refusal("resume", view["id"], "a", "--token", "wrong") == "TOKEN_INVALID"
     assert cli_json("resume", view["id"], "a", "--token", view["token"])["answered_by"]["via"] == "token"
 
 
-def test_json_and_store_go_on_either_side_of_the_command(tmp_path):
+def test_shared_flags_work_before_or_after_the_command(tmp_path):
     store = str(tmp_path / "other.db")
     id = json.loads(cli("pause", "Which?", "--json", "--store", store).stdout)["id"]
     assert [item["id"] for item in cli_json("--store", store, "list")["items"]] == [id]
@@ -77,24 +80,32 @@ def test_json_comes_from_a_file(tmp_path, encoding):
         ("--expires-in", "soon", "15m"),
     ],
 )
-def test_a_bad_flag_is_named_and_changes_nothing(flag, value, cause):
+def test_a_bad_flag_is_named(flag, value, cause):
     said = cli("pause", "Which?", flag, value, exits=2).stderr
     assert flag in said
     assert cause in said
     assert cli_json("list") == {"items": []}
 
 
-def test_keys_and_versions_guard_a_change():
+def test_an_idempotency_key_repeats_the_same_pause():
     id = question("-k", "once")
     assert question("-k", "once") == id
+
+
+def test_if_version_guards_a_change():
+    id = question()
     assert cli_refusal("cancel", id, "--if-version", "7") == "STALE_VERSION"
     assert cli_json("cancel", id, "--if-version", "1", "--reason", "late")["reason"] == "late"
 
 
-def test_without_a_terminal_approve_needs_yes_and_deny_does_not():
+def test_approve_needs_yes_without_a_terminal():
     id = approval()
     assert "--yes" in cli("approve", id, input="y\n", exits=2).stderr
     cli("resume", id, input="1\n", exits=2)
+
+
+def test_deny_needs_no_terminal():
+    id = approval()
     assert cli_json("deny", id, "--comment", "no")["answer"] == {"approved": False, "comment": "no"}
 
 
@@ -129,7 +140,7 @@ def test_a_typed_number_is_never_a_position_among_numbers():
     assert cli_json("resume", question("--choices", "5,10"), input="2\n5\n")["answer"] == "5"
 
 
-def test_a_prompt_that_gets_nothing_leaves_the_pause_pending():
+def test_empty_input_leaves_the_pause_waiting():
     id = question()
     cli("resume", id, input="", exits=2)
     assert status(id) == "pending"
@@ -153,7 +164,7 @@ def test_wait_returns_when_the_pause_expires():
     assert cli_json("wait", question("--expires-in", "0.05"), exits=12)["status"] == "expired"
 
 
-def test_work_is_claimed_steered_stopped_and_reported():
+def test_work_runs_from_claim_to_final_report():
     id = approval()
     cli("approve", id, "--yes")
     assert cli_refusal("claim", id, "--action", '{"name": "drop"}') == "ACTION_CHANGED"
@@ -166,6 +177,23 @@ def test_work_is_claimed_steered_stopped_and_reported():
     assert cli_json(*report, "stopped", "--result", '{"n": 1}')["result"] == {"n": 1}
 
 
+def test_a_status_is_shown_in_plain_words():
+    def check(word):
+        assert f"\nstatus       {word}\n" in cli("show", id).stdout
+        assert cli("list").stdout.splitlines()[1].split()[:2] == [id, word]
+
+    id = approval()
+    check("waiting")
+    cli("approve", id, "--yes")
+    check("approved")
+    claim = cli_json("claim", id)["claim"]
+    check("running")
+    cli("report", id, "--claim", claim, "--outcome", "done")
+    check("done")
+    events = [line.split()[3] for line in cli("history", id).stdout.splitlines()[1:]]
+    assert events == ["Asked", "Answered", "Started", "Done"]
+
+
 def test_lost_work_is_taken_over_with_a_warning():
     id = question()
     cli("resume", id, "go")
@@ -174,7 +202,7 @@ def test_lost_work_is_taken_over_with_a_warning():
     assert "may have run" in cli("claim", id, "--takeover").stdout
 
 
-def test_list_filters_and_pages():
+def test_list_pages_through_a_filter():
     first, _, last = question("--thread", "t"), question(), question("--thread", "t")
     page = cli_json("list", "--thread", "t", "--limit", "1")
     assert [item["id"] for item in page["items"]] == [last]
@@ -184,7 +212,7 @@ def test_list_filters_and_pages():
 
 
 @pytest.mark.parametrize("command", ["list", "show", "history"])
-async def test_users_text_stays_text(where, command):
+async def test_user_text_cannot_control_the_terminal(where, command):
     async with open_store(where) as store:
         view = await Continuations(store).pause("[red]a[/] :smile: \x1b[2J\u202e\nstatus  done")
     shown = cli(command, *([] if command == "list" else [view.id])).stdout
@@ -193,7 +221,7 @@ async def test_users_text_stays_text(where, command):
 
 
 @pytest.mark.parametrize("columns", [80, 120])
-def test_tables_fit_the_screen_and_keep_ids_whole(columns):
+def test_tables_fit_the_screen(columns):
     id = cli_json("pause", "long " * 80, "--thread", "t" * 90)["id"]
     for args in (["list"], ["history", id], ["show", question()]):
         assert max(map(len, cli(*args, env={"COLUMNS": str(columns)}).stdout.splitlines())) <= columns

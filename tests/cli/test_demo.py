@@ -4,7 +4,7 @@ from pausemesh.cli.demo import steps
 from support.cli import cli, cli_process
 
 
-def test_the_demo_passes_and_leaves_the_users_store_alone(home):
+def test_the_demo_passes_on_a_store_of_its_own(home):
     told = cli_process("demo", env={"PAUSEMESH_STORE": str(home / "mine.db")}).stdout.decode()
     assert f"All {len(steps.STEPS)} steps passed." in told
     assert "the other 19 are told" in told

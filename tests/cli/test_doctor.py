@@ -61,7 +61,7 @@ def webhook(monkeypatch):
         server.shutdown()
 
 
-def test_a_sound_installation_passes_and_no_pause_or_notice_comes_of_it(webhook):
+def test_a_healthy_installation_passes_without_side_effects(webhook):
     cli("install", "cursor")
     cli("list")
     report = cli_json("doctor")
@@ -73,7 +73,7 @@ def test_a_sound_installation_passes_and_no_pause_or_notice_comes_of_it(webhook)
     assert webhook.bodies == []
 
 
-def test_a_wrong_setting_is_a_finding_and_the_other_checks_still_run():
+def test_a_wrong_setting_does_not_stop_the_other_checks():
     said = cli("doctor", env={"PAUSEMESH_MAX_HOLD": "hunter2"}, exits=1).stdout
     assert "PAUSEMESH_MAX_HOLD" in said
     assert "hunter2" not in said
@@ -106,18 +106,18 @@ def test_doctor_makes_no_store(check, home):
     assert not list(home.iterdir())
 
 
-def test_a_file_that_is_no_store_is_one_fault(check, home):
+def test_a_corrupt_store_is_one_fault(check, home):
     (home / "pausemesh.db").write_bytes(b"Not a database. " * 99)
     assert check("store", exits=1)[0]["fix"] == "Name another file."
     assert check("notices")[0]["status"] == "skipped"
 
 
-def test_a_server_that_dies_is_a_fault_with_its_last_words(check, monkeypatch):
+def test_a_crashed_server_is_reported_with_its_error(check, monkeypatch):
     monkeypatch.setattr(hosts, "server_command", lambda: [sys.executable, "-c", "import gone"])
     assert "No module named 'gone'" in check("stdio", exits=1)[0]["message"]
 
 
-def test_an_entry_whose_program_is_gone_is_a_fault_that_its_advice_cures(check, user):
+def test_the_advice_for_a_missing_program_fixes_it(check, user):
     config = {"mcpServers": {"pausemesh": {"command": str(user / "gone")}}}
     (user / ".claude.json").write_text(json.dumps(config), encoding="utf-8")
     cli(*check("hosts", exits=1)[0]["fix"].removeprefix("Run: pausemesh ").split())
@@ -149,14 +149,14 @@ def test_a_program_in_a_temporary_folder_is_a_warning(check, user, monkeypatch):
     assert "temporary folder" in check("hosts")[-1]["message"]
 
 
-def test_claude_code_without_our_rules_is_a_warning_that_its_advice_cures(check, user):
+def test_the_advice_for_missing_permissions_fixes_them(check, user):
     cli("install", "claude-code")
     (user / ".claude/settings.json").unlink()
     cli(*check("hosts")[-1]["fix"].removeprefix("Run: pausemesh ").split())
     assert [each["status"] for each in check("hosts")] == ["ok"]
 
 
-def test_an_entry_with_a_url_needs_its_key_in_the_variable_and_not_in_the_file(check, user):
+def test_a_remote_entry_needs_its_key_in_the_variable(check, user):
     cli("install", "codex", "--url", "https://pause.example.com")
     assert KEY_VARIABLE in check("hosts", env={KEY_VARIABLE: None})[0]["message"]
     assert check("hosts", env={KEY_VARIABLE: "pmk_hunter2"})[0]["status"] == "ok"
@@ -167,7 +167,7 @@ def test_an_entry_with_a_url_needs_its_key_in_the_variable_and_not_in_the_file(c
     assert "hunter2" not in str(found)
 
 
-def test_the_hosts_are_checked_for_a_user_of_a_teams_server_too(webhook):
+def test_hosts_are_checked_with_a_team_server(webhook):
     url = f"http://127.0.0.1:{webhook.server_port}"
     cli("install", "vscode", "--url", url)
     last = cli_json("doctor", env={"PAUSEMESH_URL": url}, exits=1)["checks"][-1]
@@ -189,7 +189,7 @@ async def test_an_undelivered_notice_is_a_fault_that_shows_no_secret(check, webh
 
 
 @pytest.mark.filterwarnings("ignore:'imghdr' is deprecated")  # Apprise imports it.
-def test_an_address_that_apprise_cannot_use_is_a_fault_before_any_store_exists(check):
+def test_a_bad_apprise_address_is_a_fault(check):
     (found,) = check("notices", env={"PAUSEMESH_NOTIFY": "nosuch://hunter2"}, exits=1)
     assert "PAUSEMESH_NOTIFY" in found["message"]
     assert "hunter2" not in str(found)

@@ -16,7 +16,7 @@ def enter(client, link):
     return client.post(link.split("?")[0], data=hidden_fields(client.get(link).text), follow_redirects=True)
 
 
-def test_it_uses_a_running_server_and_its_sign_in_can_be_listed_and_revoked(home, tmp_path):
+def test_inbox_signs_in_to_a_running_server(home, tmp_path):
     id = cli_json("pause", "Which region?")["id"]
     script, opened = recording_browser(tmp_path)
     env = {"BROWSER": script, "PAUSEMESH_OPEN_BROWSER": "true"}
@@ -41,7 +41,7 @@ def test_it_uses_a_running_server_and_its_sign_in_can_be_listed_and_revoked(home
         assert not any(secret in server.logs() for secret in ("pml_", "pms_", "redacted"))
 
 
-def test_with_no_server_it_serves_until_told_to_stop_and_a_second_one_uses_it_and_a_later_one_its_port():
+def test_inbox_starts_a_server_that_later_runs_reuse():
     with subprocess.Popen([*COMMAND, "inbox", "--json"], stdout=subprocess.PIPE) as process:
         try:
             first = json.loads(process.stdout.readline())

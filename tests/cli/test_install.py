@@ -97,7 +97,7 @@ def test_the_packaged_claude_desktop_gets_the_file_that_it_reads(user):
 
 
 @pytest.mark.parametrize(("host", "flags"), EVERY_WAY)
-def test_what_is_printed_is_what_is_written_and_only_once(user, host, flags):
+def test_print_shows_what_install_writes(user, host, flags):
     printed = cli("install", host, *flags, "--print").stdout
     assert not list(user.iterdir())
     path = Path(cli_json("install", host, *flags)["path"])
@@ -117,14 +117,14 @@ async def test_the_entry_starts_a_server_on_the_same_store_as_the_shell(file, us
 
 
 @posix
-def test_the_link_that_started_us_is_not_followed(user, monkeypatch):
+def test_server_command_does_not_follow_a_link(user, monkeypatch):
     (user / "pausemesh").symlink_to(sys.executable)
     monkeypatch.chdir(user)
     monkeypatch.setattr(sys, "argv", ["./pausemesh"])
     assert server_command() == [str(user / "pausemesh"), "mcp"]
 
 
-def test_only_a_home_and_a_store_path_are_carried(file, home):
+def test_only_paths_are_copied_into_the_entry(file, home):
     cli("install", "cursor", env={"PAUSEMESH_HOME": None})
     assert "env" not in entry(file)
     (home / "config.toml").write_text(f"store = '{home / 'x.db'}'", encoding="utf-8")
@@ -180,7 +180,7 @@ def test_no_backup_overwrites_another(file):
 
 
 @posix
-def test_a_link_and_a_mode_are_kept_and_the_backup_is_private(file, user):
+def test_a_linked_config_keeps_its_permissions(file, user):
     (real := user / "dotfile.json").write_bytes(b"{}")
     real.chmod(0o640)
     file.symlink_to(real)
@@ -204,7 +204,7 @@ def test_a_link_and_a_mode_are_kept_and_the_backup_is_private(file, user):
         ("{}".encode("utf-16"), "not UTF-8"),
     ],
 )
-def test_a_config_that_we_cannot_edit_is_untouched_and_the_entry_is_printed(file, content, cause):
+def test_an_uneditable_config_gets_an_entry_to_paste(file, content, cause):
     file.write_bytes(content)
     result = cli("install", "cursor", exits=1)
     assert cause in result.stderr
@@ -223,7 +223,7 @@ def test_a_full_disk_leaves_the_config_whole(file, monkeypatch):
     assert (file.read_bytes(), list(file.parent.iterdir())) == (b"{}", [file])
 
 
-def test_what_the_host_wrote_meanwhile_is_not_lost(file):
+def test_a_concurrent_write_by_the_host_is_kept(file):
     config = config_file.load(file, config_file.JSON)
     file.write_bytes(b'{"new": 1}')
     with pytest.raises(config_file.ConfigError, match="another program"):
@@ -231,13 +231,16 @@ def test_what_the_host_wrote_meanwhile_is_not_lost(file):
     assert file.read_bytes() == b'{"new": 1}'
 
 
-def test_another_file_can_be_named_and_an_unknown_host_lists_the_known(user):
+def test_config_flag_names_another_file(user):
     cli("install", "cursor", "--config", str(user / "project/mcp.json"))
     assert entry(user / "project/mcp.json")
+
+
+def test_an_unknown_host_lists_the_known_ones():
     assert "claude-desktop" in cli("install", "claude", exits=2).stderr
 
 
-def test_claude_code_may_call_each_tool_but_restore_and_the_user_is_told(user):
+def test_claude_code_is_allowed_every_tool_but_restore(user):
     (settings := user / ".claude/settings.json").parent.mkdir()
     settings.write_bytes(b'{"permissions": {"allow": ["Bash(ls)"], "deny": ["Read(.env)"]}}')
     said = cli("install", "claude-code", env={"PAUSEMESH_WORKSPACE_ROOTS": str(user)}).stdout
@@ -254,7 +257,7 @@ def test_an_entry_without_rules_gets_them(user):
     assert (report["changed"], report["backup"], report["permissions"]["allowed"]) == (True, None, RULES)
 
 
-def test_the_rules_go_where_that_config_is_read(user):
+def test_permissions_go_beside_the_chosen_config(user):
     moved = cli_json("install", "claude-code", env={"CLAUDE_CONFIG_DIR": str(user / "a")})
     project = cli_json("install", "claude-code", "--config", str(user / "b/.mcp.json"))
     assert Path(moved["permissions"]["path"]) == user / "a/settings.json"
@@ -262,7 +265,7 @@ def test_the_rules_go_where_that_config_is_read(user):
 
 
 @pytest.mark.parametrize("content", [b'{"hunter2"', b'{"permissions": {"allow": "hunter2"}}'])
-def test_settings_that_we_cannot_edit_are_untouched_and_the_rules_are_printed(user, content):
+def test_uneditable_settings_get_rules_to_paste(user, content):
     (settings := user / ".claude/settings.json").parent.mkdir()
     settings.write_bytes(content)
     result = cli("install", "claude-code", exits=1)
@@ -282,7 +285,7 @@ def test_settings_that_we_cannot_edit_are_untouched_and_the_rules_are_printed(us
         ("codex", {"bearer_token_env_var": "MCP_KEY_PAUSEMESH", "tool_timeout_sec": 3600}),
     ],
 )
-def test_a_teams_server_replaces_the_local_one_and_no_key_is_written(host, expected):
+def test_url_replaces_the_local_entry_without_writing_a_key(host, expected):
     path = Path(cli_json("install", host)["path"])
     env = {"PAUSEMESH_URL": URL, "PAUSEMESH_API_KEY": "hunter2", KEY_VARIABLE: "hunter2"}
     said = cli("install", host, "--url", URL + "/", env=env).output
@@ -299,19 +302,22 @@ def test_a_teams_server_replaces_the_local_one_and_no_key_is_written(host, expec
     "url",
     ["", "pause.example.com", "http://pause.example.com", "https://a:hunter2@b.test", URL + "?k=hunter2"],
 )
-def test_a_url_that_is_wrong_or_would_expose_a_key_is_refused(user, url):
+def test_an_invalid_or_unsafe_url_is_refused(user, url):
     said = cli("install", "codex", "--url", url, exits=2).output
     assert "URL" in said or "https://" in said
     assert "hunter2" not in said
     assert not files(user)
 
 
-def test_with_a_server_set_in_the_shell_the_flag_is_named():
+def test_a_url_in_the_environment_suggests_the_flag():
     assert "give --url" in cli("install", "codex", env={"PAUSEMESH_URL": URL}, exits=2).stderr
+
+
+def test_url_cannot_be_combined_with_store():
     assert "not both" in cli("install", "codex", "--url", URL, "--store", "memory:", exits=2).stderr
 
 
-def test_claude_desktop_is_given_a_bridge_to_paste_and_its_file_is_untouched(user):
+def test_claude_desktop_gets_a_bridge_to_paste(user):
     result = cli("install", "claude-desktop", "--url", URL, exits=1)
     assert URL + "/mcp" in json.loads(result.stdout)["mcpServers"]["pausemesh"]["args"]
     assert "nothing was changed" in result.stderr
@@ -345,7 +351,7 @@ AMBIGUOUS = [
 
 @pytest.mark.parametrize("flags", [(), ("--url", URL)])
 @pytest.mark.parametrize(("host", "text"), LAYOUTS + AMBIGUOUS)
-def test_install_and_uninstall_give_back_the_same_bytes(host, text, flags):
+def test_uninstall_restores_the_same_bytes(host, text, flags):
     path = config_of(host, text)
     backup = Path(cli_json("install", host, *flags)["backup"])
     assert entries.find(HOSTS[host], config_file.load(path, HOSTS[host].syntax))
@@ -364,7 +370,7 @@ def test_uninstall_removes_a_file_that_install_made(user, host, flags):
     assert "Nothing was changed" in cli("uninstall", host, env={"PAUSEMESH_URL": URL}).stdout
 
 
-def test_uninstall_keeps_the_rules_that_came_later(user):
+def test_uninstall_keeps_rules_added_later(user):
     cli("install", "claude-code")
     settings = user / ".claude/settings.json"
     rules = ["Bash(ls)", *RULES, "mcp__pausemesh2__pause"]
@@ -373,7 +379,7 @@ def test_uninstall_keeps_the_rules_that_came_later(user):
     assert settings.read_bytes() == b'{"permissions": {"allow": ["Bash(ls)", "mcp__pausemesh2__pause"]}}'
 
 
-def test_codex_keeps_the_users_settings_and_comments_through_an_update_and_an_uninstall():
+def test_codex_config_keeps_the_users_own_lines():
     head, tail = 'model = "a"\n', '\n# fast\n[profiles.b]\nmodel = "b"\n'
     ours = '\n[mcp_servers."pausemesh"]\ncommand = "old"\ntool_timeout_sec = 9 # short\n'
     path = config_of("codex", head + ours + tail + "\n[mcp_servers.pausemesh.tools.cancel]\nenabled = true\n")
@@ -440,7 +446,7 @@ def test_an_edit_keeps_each_comment_between_the_members(before, wanted, trailing
     ],
 )
 @pytest.mark.parametrize("command", ["install", "uninstall"])
-def test_what_the_host_could_not_parse_is_untouched(user, command, host, text, cause):
+def test_an_invalid_config_is_untouched(user, command, host, text, cause):
     path = config_of(host, text)
     result = cli(command, host, exits=1)
     assert cause in result.stderr
@@ -459,7 +465,7 @@ def test_what_the_host_could_not_parse_is_untouched(user, command, host, text, c
         (".local/bin", "claude-desktop", "darwin", None),
     ],
 )
-def test_a_place_that_a_host_may_not_start_us_from_is_known(monkeypatch, place, host, platform, risk):
+def test_risky_install_locations_are_recognised(monkeypatch, place, host, platform, risk):
     home = Path("/Users/ada").absolute()
     monkeypatch.setattr(Path, "home", lambda: home)
     monkeypatch.setattr(tempfile, "tempdir", str(home / "temp"))
@@ -468,7 +474,7 @@ def test_a_place_that_a_host_may_not_start_us_from_is_known(monkeypatch, place, 
 
 
 @posix
-def test_install_warns_of_such_a_place_even_behind_a_link(user, monkeypatch):
+def test_install_warns_of_a_risky_location_behind_a_link(user, monkeypatch):
     (script := user / "archive-v0/pausemesh").parent.mkdir()
     script.touch(0o700)
     (user / "pausemesh").symlink_to(script)

@@ -46,13 +46,13 @@ DAMAGE = {
 }
 
 
-def test_on_sqlite_it_only_opens_the_store(home):
+def test_migrate_only_opens_a_sqlite_store(home):
     assert cli_json("migrate") == {"applied": []}
     assert (home / "pausemesh.db").exists()
     assert "PostgreSQL" in cli("migrate", "--runtime-role", "app", exits=2).stderr
 
 
-def test_serve_makes_no_table_and_says_to_migrate(cluster):
+def test_serve_needs_a_migrated_database(cluster):
     url = cluster.new_database()
     failed = cli_process("serve", "--port", "0", "--store", url, exits=1)
     assert b"pausemesh migrate" in failed.stderr
@@ -61,7 +61,7 @@ def test_serve_makes_no_table_and_says_to_migrate(cluster):
     assert cli("migrate", "--store", url).stdout == "The store is up to date.\n"
 
 
-async def test_two_at_once_apply_each_migration_once(cluster):
+async def test_concurrent_runs_apply_each_migration_once(cluster):
     url = cluster.new_database()
     blocker = await asyncpg.connect(url)
     # An uncommitted schema of that name holds the first one up, until the second has caught up with it.
@@ -97,7 +97,7 @@ def two_roles(cluster):
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-async def test_a_damaged_schema_fails_readiness_and_keeps_serve_from_starting(cluster, two_roles, damage):
+async def test_a_damaged_schema_is_not_served(cluster, two_roles, damage):
     owner, runtime, replica = two_roles
     harm, mend, cause = DAMAGE[damage]
     async with client(replica) as probe:
@@ -114,7 +114,7 @@ async def test_a_damaged_schema_fails_readiness_and_keeps_serve_from_starting(cl
         await until_readiness(probe, 200)
 
 
-def test_a_dump_restores_with_its_grants_and_forgets_what_came_after(cluster, two_roles, tmp_path):
+def test_a_dump_restores_to_a_working_store(cluster, two_roles, tmp_path):
     owner, runtime, _ = two_roles
     id = cli_json("pause", "Deploy?", "--action", '{"name": "deploy", "arguments": {}}', "--store", runtime)[
         "id"

@@ -7,10 +7,18 @@ from support.cli import cli, cli_json, cli_refusal
 RULE = '[[rule]]\nname = "ship"\ndecision = "deny"\ncommand = "ship"\nmatches = ["{}"]\n'
 
 
-def test_the_example_is_written_once_and_passes_its_own_examples(home):
+def test_init_writes_the_example_only_once(home):
     assert cli_json("policy", "init") == {"path": str(home / "policy.toml")}
     assert "--force" in cli("policy", "init", exits=1).stderr
+
+
+def test_the_example_policy_passes_check():
+    cli("policy", "init")
     assert "none wrong" in cli("policy", "check").stdout
+
+
+def test_explain_gives_the_decision():
+    cli("policy", "init")
     decisions = [
         cli_json("policy", "explain", "--command", line)["decision"] for line in ("git push -f", "ls")
     ]
@@ -18,22 +26,33 @@ def test_the_example_is_written_once_and_passes_its_own_examples(home):
     assert cli_json("policy", "explain", "files/move", "{}", "--no-read-only")["decision"] == "ask"
 
 
-def test_a_wrong_example_and_a_broken_line_are_named(home):
+def test_check_names_a_wrong_example(home):
     (home / "policy.toml").write_text(RULE.format("echo ship"), encoding="utf-8")
     assert "echo ship" in cli("policy", "check", exits=1).stdout
+
+
+def test_a_deny_rule_refuses_a_pause(home):
+    (home / "policy.toml").write_text(RULE.format("echo ship"), encoding="utf-8")
     assert '"ship"' in cli("policy", "explain", "--command", "sudo ship it").stdout
     assert cli_refusal(
         "pause", "Ship?", "--action", '{"name": "shell", "arguments": {"command": "ship"}}'
     ) == ("NOT_ALLOWED")
+
+
+def test_check_names_a_broken_line(home):
     (home / "policy.toml").write_text(RULE.format('"'), encoding="utf-8")
     assert "line 5" in cli("policy", "check", exits=1).stderr
+
+
+def test_a_broken_policy_does_not_block_a_plain_question(home):
+    (home / "policy.toml").write_text(RULE.format('"'), encoding="utf-8")
     assert cli_json("pause", "Which region?")["status"] == "pending"
 
 
 PUSHES = '[[rule]]\nname = "pushes"\ndecision = "allow"\ncommand = "git push"\n'
 
 
-def test_check_and_explain_name_the_rule_that_overrides_an_allow(home):
+def test_an_overridden_allow_is_reported(home):
     (home / "policy.toml").write_text(PUSHES, encoding="utf-8")
     assert [each["by"] for each in cli_json("policy", "check")["overridden"]] == [
         "force-push",

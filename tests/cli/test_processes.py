@@ -10,7 +10,7 @@ from support.cli import COMMAND, cli, cli_json, cli_process
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and terminals")
 
 
-def test_an_everyday_command_imports_no_server_and_no_tables():
+def test_list_json_imports_no_heavy_package():
     log = cli_process("list", "--json", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr.decode()
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in log.splitlines()}
     assert "click" in imported
@@ -22,7 +22,7 @@ def test_output_survives_a_console_that_is_not_utf_8():
     assert rb"D\xe9ployer \u6771\u4eac?" in cli_process("list", env={"PYTHONIOENCODING": "ascii"}).stdout
 
 
-def test_a_store_fault_stays_off_the_wire_of_mcp(tmp_path):
+def test_mcp_keeps_a_store_fault_off_stdout(tmp_path):
     (path := tmp_path / "notes.txt").write_text("Not a database. " * 99, encoding="utf-8")
     done = cli_process("mcp", "--json", "--store", str(path), exits=1)
     assert (done.stdout, len(done.stderr.splitlines())) == (b"", 1)
@@ -37,7 +37,7 @@ def test_a_closed_pipe_is_quiet():
 
 
 @posix
-def test_ctrl_c_at_a_real_terminal_is_quiet_and_approves_nothing():
+def test_ctrl_c_at_the_prompt_approves_nothing():
     id = cli_json("pause", "Deploy?", "--kind", "approval")["id"]
     keyboard, terminal = os.openpty()
     with subprocess.Popen(

@@ -50,13 +50,13 @@ def test_approver_keys_count_towards_approvals(team):
     assert cli_json("approve", id, "--yes", env=team.bob)["approved"]
 
 
-def test_without_a_key_only_a_token_opens_anything(team):
+def test_without_a_key_only_a_token_works(team):
     paused = cli_json("pause", "Sign in", "--url", "https://login.test/start", env=team.bot)
     assert "PAUSEMESH_API_KEY" in cli("list", exits=1, env=team.nobody).stderr
     assert cli_json("resume", paused["id"], "--token", paused["token"], env=team.nobody)["answer"] == {}
 
 
-def test_the_file_may_name_the_server(team, home):
+def test_config_toml_can_name_the_server(team, home):
     written = f'url = "{team.url}"\napi_key = "{team.bot["PAUSEMESH_API_KEY"]}"\n'
     (home / "config.toml").write_text(written, encoding="utf-8")
     assert cli_json("pause", "Which?")["requested_by"]["name"] == "bot"
@@ -69,7 +69,7 @@ def test_the_file_may_name_the_server(team, home):
         *("gc", "export", "import -", "migrate", "doctor --verify"),
     ],
 )
-def test_what_needs_the_store_itself_says_so_in_one_line(team, command):
+def test_store_only_commands_refuse_a_url(team, command):
     (line,) = cli(*command.split(), exits=2, env=team.ann).stderr.splitlines()
     assert "PAUSEMESH_URL" in line
     assert "--store" in line
@@ -81,7 +81,7 @@ def test_the_store_flag_beats_the_url(team, tmp_path):
     assert cli_json("pause", "Which?", *store, env=team.bot)["requested_by"]["name"] == "local"
 
 
-def test_doctor_checks_the_server_and_the_key(team, tmp_path, monkeypatch):
+def test_doctor_tries_the_key_on_the_server(team, tmp_path, monkeypatch):
     scratch_user(tmp_path, monkeypatch)
     assert "the approver ann" in cli("doctor", env=team.ann).stdout
     said = cli("doctor", exits=1, env=team.nobody | {"PAUSEMESH_API_KEY": "pmk_hush"}).stdout
@@ -89,7 +89,7 @@ def test_doctor_checks_the_server_and_the_key(team, tmp_path, monkeypatch):
     assert "hush" not in said
 
 
-def test_a_proxys_page_is_one_line(team):
+def test_a_proxy_error_is_one_line(team):
     with proxy(team.url) as way:
         way.plan.append(502)
         env = team.ann | {"PAUSEMESH_URL": way.url, "PAUSEMESH_RETRY_FOR": "0"}
@@ -97,7 +97,7 @@ def test_a_proxys_page_is_one_line(team):
     assert "HTTP 502 Bad Gateway" in line
 
 
-def test_run_goes_by_the_servers_lease_loses_replies_and_keeps_the_key_from_its_command(team):
+def test_run_works_through_an_unreliable_connection(team):
     key = team.bot["PAUSEMESH_API_KEY"]
     program = [sys.executable, "-c", "import os; print('ran', dict(os.environ)); raise SystemExit(7)"]
     with proxy(team.url) as way:

@@ -82,7 +82,7 @@ def events(id):
     return [event["type"] for event in cli_json("history", id)["events"]]
 
 
-def test_it_runs_the_exact_command_once_and_gives_its_code_again(start, tmp_path):
+def test_the_command_runs_once_per_key(start, tmp_path):
     argv = [*HELD, "-k", "--", "$HOME *"]
     first = start(argv)
     id = running(first)
@@ -96,7 +96,7 @@ def test_it_runs_the_exact_command_once_and_gives_its_code_again(start, tmp_path
     assert (tmp_path / "runs").read_bytes() == b"ran\n"
 
 
-def test_of_two_that_wait_one_runs(start, tmp_path):
+def test_only_one_of_two_waiting_runs_starts(start, tmp_path):
     both = [start(["sh", "-c", "echo ran >> runs"]) for _ in range(2)]
     assert asked(both[0]) == approved(both[1])
     assert sorted(process.wait(60) for process in both) in ([0, 0], [0, 125])
@@ -112,7 +112,7 @@ def test_a_killed_run_is_never_run_again(start, tmp_path):
     assert (tmp_path / "runs").read_bytes() == b"ran\n"
 
 
-def test_a_wait_cut_short_stays_pending_and_a_denial_runs_nothing(start, tmp_path):
+def test_nothing_runs_without_an_approval(start, tmp_path):
     assert "still waiting" in ended(start(HELD, "--timeout", "0"), 125)[1]
     for number in (signal.SIGINT, signal.SIGTERM):
         process = start(HELD)
@@ -155,7 +155,7 @@ def test_an_edit_of_another_shape_runs_nothing(start, edit):
         (["sh", "-c", "kill -9 $$"], 137, "SIGKILL"),
     ],
 )
-def test_a_command_that_cannot_start_or_is_killed_has_a_shells_code(start, argv, code, said):
+def test_failures_have_a_shells_exit_codes(start, argv, code, said):
     process = start(argv)
     id = approved(process)
     assert said in ended(process, code)[1]
@@ -163,7 +163,7 @@ def test_a_command_that_cannot_start_or_is_killed_has_a_shells_code(start, argv,
     assert (view["work"], view["result"]["exit_code"]) == ("failed", code)
 
 
-def test_it_renews_prints_steers_once_and_a_stop_ends_the_whole_group(start):
+def test_a_running_command_is_supervised_until_stopped(start):
     script = "(trap '' TERM; echo up; exec sleep 100) & trap 'echo gently; exit 0' TERM; wait"
     process = start(["sh", "-c", script], "--lease", "1s", "--grace", "0.3")
     id = running(process)
@@ -179,7 +179,7 @@ def test_it_renews_prints_steers_once_and_a_stop_ends_the_whole_group(start):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_is_passed_on_and_recorded(start, number):
+def test_a_signal_is_forwarded_to_the_command(start, number):
     process = start(["sh", "-c", "echo up; exec sleep 100"])
     id = running(process)
     process.send_signal(number)
@@ -188,7 +188,7 @@ def test_a_signal_is_passed_on_and_recorded(start, number):
     assert (view["work"], view["result"]["signal"]) == ("stopped", number.name)
 
 
-def test_the_longest_hold_stops_it(start):
+def test_max_hold_stops_the_command(start):
     process = start(["sleep", "100"], env={"PAUSEMESH_MAX_HOLD": "1s"})
     id = approved(process)
     assert "PAUSEMESH_MAX_HOLD" in ended(process, 143)[1]
@@ -237,7 +237,7 @@ async def test_failed_renewals_leave_the_command_running(store, agent, person, t
         assert (await lease.report(ending.outcome, ending.result)).work == "done"
 
 
-def test_the_command_can_read_the_terminal_and_gets_its_ctrl_c(tmp_path):
+def test_the_command_gets_the_terminal(tmp_path):
     ours, theirs = os.openpty()
     login = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
     script = 'read word < /dev/tty; echo "got $word"; exec sleep 100'
@@ -258,7 +258,7 @@ def test_the_command_can_read_the_terminal_and_gets_its_ctrl_c(tmp_path):
     assert cli_json("show", id)["result"] == {"exit_code": 130, "signal": "SIGINT"}
 
 
-def test_ctrl_z_suspends_the_job_and_fg_brings_it_back(tmp_path):
+def test_fg_resumes_the_command_after_ctrl_z(tmp_path):
     need("bash")
     ours, theirs = os.openpty()
     login = "import os; os.login_tty(0); os.execvp('bash', ['bash', '--norc', '--noediting', '-i'])"
@@ -300,7 +300,7 @@ def test_wrong_usage_asks_nobody(args):
     assert cli_json("list")["items"] == []
 
 
-def test_with_nobody_reading_its_remarks_it_exits_with_the_commands_code(tmp_path):
+def test_a_closed_stderr_keeps_the_commands_exit_code(tmp_path):
     reader, writer = os.pipe()
     os.close(reader)
     with subprocess.Popen([*COMMAND, "run", "Go?", "--", "sh", "-c", "exit 7"], stderr=writer) as process:

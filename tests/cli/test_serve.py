@@ -13,7 +13,7 @@ from support.cli import cli, cli_json, cli_refusal
 from support.http import bearer, serve_process
 
 
-def test_a_key_is_shown_once_rotated_listed_and_revoked(home):
+def test_a_key_is_managed_from_add_to_revoke(home):
     first = cli("key", "add", "bot", "--role", "agent").stdout.strip()
     second = json.loads(cli("key", "add", "bot", "--role", "agent", "--json").stdout)
     assert first.startswith("pmk_")
@@ -29,9 +29,15 @@ def test_a_key_is_shown_once_rotated_listed_and_revoked(home):
     assert cli_refusal("key", "revoke", "bot") == "NOT_FOUND"
 
 
-def test_a_key_needs_a_role_a_free_name_and_a_lasting_store():
+def test_key_add_needs_a_role():
     cli("key", "add", "bot", exits=2)
+
+
+def test_key_add_refuses_a_memory_store():
     cli("key", "add", "bot", "--role", "agent", "--store", "memory:", exits=2)
+
+
+def test_key_add_refuses_a_name_that_is_taken():
     cli("key", "add", "bot", "--role", "agent")
     assert cli_refusal("key", "add", "bot", "--role", "approver") == "INVALID_REQUEST"
     assert cli_refusal("key", "add", "local", "--role", "agent") == "INVALID_REQUEST"
@@ -44,7 +50,7 @@ def test_an_authorization_is_answered_with_its_token():
     assert cli_json("resume", paused["id"], "--token", paused["token"])["answer"] == {}
 
 
-def test_a_person_confirms_an_authorization_and_is_warned_of_an_unlisted_host():
+def test_the_authorization_prompt_warns_of_an_unlisted_host():
     id = cli_json("pause", "Sign in", "--url", "https://login.test/start")["id"]
     declined = cli("resume", id, at_terminal=True, input="\n", exits=1).stderr
     assert "https://login.test/start" in declined
@@ -64,7 +70,7 @@ def test_a_port_in_use_is_one_line():
     assert f"Port {port} on 127.0.0.1 is in use" in line
 
 
-async def test_a_first_start_says_how_to_make_a_key_and_sweeps(home, where):
+async def test_serve_works_on_a_first_start_without_keys(home, where):
     with serve_process(home) as server:
         assert "pausemesh key add" in server.process.stdout.readline()
         async with open_store(where) as store:
@@ -78,7 +84,7 @@ async def test_a_first_start_says_how_to_make_a_key_and_sweeps(home, where):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM to catch")
-def test_sigterm_finishes_commits_and_ends_waits_and_streams_cleanly(home):
+def test_sigterm_shuts_down_gracefully(home):
     id = cli_json("pause", "Which?")["id"]
     with serve_process(home, "--no-auth") as server:
         assert "Authentication is off" in server.process.stdout.readline()

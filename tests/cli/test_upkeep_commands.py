@@ -14,7 +14,7 @@ from pausemesh.server.inbox.wording import timeline
 from support.cli import cli, cli_json, cli_process
 
 
-async def test_an_export_is_piped_into_another_store_whatever_the_console(agent, tmp_path):
+async def test_an_export_can_be_piped_into_another_store(agent, tmp_path):
     paused = await agent.pause("Région 😀?")
     key = cli_json("key", "add", "ci", "--role", "agent")["key"]
     done = cli_process("export", env={"PYTHONIOENCODING": "utf-16"})
@@ -45,7 +45,7 @@ async def test_progress_is_shown_only_on_a_terminal(agent):
     assert "Exporting" not in cli("export").stderr
 
 
-async def test_the_audit_says_who_answered_what_and_is_inert(agent, person):
+async def test_the_audit_lists_answers_as_safe_csv(agent, person):
     paused = await agent.pause(" =SUM(A1)\u202e\r\né", action={"name": "pay", "arguments": {"sum": 5}})
     await person.resume(paused.id, {"approved": True, "arguments": {"sum": 4}})
     held = await agent.claim(paused.id)
@@ -66,7 +66,7 @@ async def test_the_audit_says_who_answered_what_and_is_inert(agent, person):
         assert mark.encode() not in written
 
 
-async def test_gc_takes_what_expired_unseen_and_spares_a_pin(agent, clock):
+async def test_gc_removes_old_pauses_unless_pinned(agent, clock):
     clock.advance(days=-100)
     unseen, kept = await agent.pause("Unseen?", expires_in="1d"), await agent.pause("Kept?", expires_in="1d")
     assert "pinned" in cli("pin", kept.id[:8]).stdout
@@ -81,7 +81,7 @@ async def test_gc_takes_what_expired_unseen_and_spares_a_pin(agent, clock):
     assert cli_json("gc")["removed"] == removed
 
 
-async def test_verify_names_a_wrong_head_and_a_damaged_log(agent, where, monkeypatch):
+async def test_verify_names_each_damaged_pause(agent, where, monkeypatch):
     monkeypatch.setattr(command, "CHECKS", command.CHECKS[:1])
     wrong, damaged, _ = [await agent.pause(message) for message in ("A?", "Damaged?", "C?")]
     assert "3 checked" in cli("doctor", "--verify").stdout

@@ -14,7 +14,7 @@ def verdict(line):
     return judge([NO_FILE], "shell", {"command": line, "cwd": "/home/me/app"}, protected=["/mesh"])
 
 
-def test_it_asks_about_at_most_two_of_two_hundred_everyday_commands():
+def test_everyday_commands_are_rarely_asked_about():
     text = Path(__file__).with_name("everyday_commands.txt").read_text(encoding="utf-8")
     lines = [each.replace("\n  ", "\n") for each in re.split(r"\n(?!  )", text.strip())[1:]]
     assert len(set(lines)) == 200
@@ -23,8 +23,11 @@ def test_it_asks_about_at_most_two_of_two_hundred_everyday_commands():
     assert "deny" not in stopped.values()
 
 
-def test_each_rule_has_a_message_and_examples_that_hold():
+def test_each_rule_is_documented():
     assert all(rule.message and rule.matches and rule.misses for rule in all_rules())
+
+
+def test_the_examples_of_each_rule_hold():
     assert not list(failed_examples(NO_FILE._replace(rules=all_rules()), "/home/me/app"))
 
 
@@ -46,7 +49,7 @@ def test_each_rule_has_a_message_and_examples_that_hold():
         "Remove-Item src -Recurse -Force",
     ],
 )
-def test_deleting_what_can_be_rebuilt_excuses_nothing_beside_it(line):
+def test_deleting_build_output_excuses_no_other_target(line):
     assert [rule.name for rule in verdict(line).rules] == ["delete"]
 
 
@@ -60,7 +63,7 @@ def allow(matcher):
 
 
 @pytest.mark.parametrize("policy", ["", '[[rule]]\ndecision = "ask"\ncommand = "deploy"'])
-def test_they_apply_beside_any_policy(policy):
+def test_builtin_rules_apply_beside_any_policy(policy):
     assert [rule.name for rule in under(policy, line="rm -rf ~").rules] == ["delete"]
 
 
@@ -87,25 +90,25 @@ def test_they_apply_beside_any_policy(policy):
         ('command = "npx"', "npx prisma migrate reset", "ask"),
     ],
 )
-def test_an_allow_lifts_one_only_by_naming_what_it_asks_about(matcher, line, decision):
+def test_an_allow_must_name_what_it_lifts(matcher, line, decision):
     assert under(allow(matcher), line=line).decision == decision
 
 
 @pytest.mark.parametrize(
     ("glob", "decision"), [("billing/refund", "allow"), ("billing/*", "allow"), ("*", "ask"), ("*/*", "ask")]
 )
-def test_an_allow_lifts_the_rule_on_guarded_tools_by_naming_the_tool_or_its_server(glob, decision):
+def test_an_allow_must_name_the_guarded_tool_or_server(glob, decision):
     assert under(allow(f'tool = "{glob}"'), tool="billing/refund", read_only=False).decision == decision
 
 
-def test_one_never_loosens_the_default():
+def test_a_builtin_rule_never_loosens_the_default():
     assert under('default = "deny"', line="git push --force").decision == "deny"
 
 
 @pytest.mark.parametrize(
     ("policy", "other"), [('disable = ["force-push"]', "ask"), ("builtin = false", "allow")]
 )
-def test_they_can_be_switched_off_but_protect_stays(policy, other):
+def test_disabling_builtin_rules_keeps_protect(policy, other):
     lines = ("git push --force", "npm publish", "pausemesh approve k3v9")
     assert [under(policy, line=line).decision for line in lines] == ["allow", other, "deny"]
 
@@ -123,6 +126,6 @@ def test_a_name_that_cannot_be_disabled_is_refused_with_its_line(name):
 
 
 @pytest.mark.parametrize("lenient", ["builtin = false", allow('command = "git push --force"')])
-def test_of_a_local_and_a_teams_policy_the_stricter_wins(lenient):
+def test_the_stricter_of_two_policies_wins(lenient):
     pairs = [(lenient, ""), ("", lenient), (lenient, lenient)]
     assert [under(*pair, line="git push --force").decision for pair in pairs] == ["ask", "ask", "allow"]

@@ -29,7 +29,7 @@ ASK = '# Ours\n[[rule]]\nname = "a"\ndecision = "ask"\ncommand = "rm"\n\n[[rule]
         ('[[rule]]\ndecision = "allow"\ntool = "x"\napprovals = 2', 4, "no effect"),
     ],
 )
-def test_what_could_be_misread_is_refused_with_its_line(tmp_path, text, line, cause):
+def test_an_invalid_policy_is_refused_with_its_line(tmp_path, text, line, cause):
     (path := tmp_path / "policy.toml").write_text(text, encoding="utf-8")
     with pytest.raises(PolicyError) as caught:
         PolicyFile(path).read()

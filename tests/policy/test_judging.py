@@ -35,7 +35,7 @@ def shell(text, line, cwd="/app", **more):
         ("./deploy.sh", "scripts/deploy.sh now", True),
     ],
 )
-def test_ask_matches_the_words_anywhere_among_a_commands_own(words, line, matches):
+def test_ask_matches_words_in_any_position(words, line, matches):
     assert shell(rule("ask", f'command = "{words}"'), line) == ("ask" if matches else "allow")
 
 
@@ -72,7 +72,7 @@ def test_unless_excuses_only_the_command_that_it_fits():
     assert shell(text, "kubectl delete --dry-run=client pod/a; kubectl delete pod/a") == "ask"
 
 
-def test_a_line_in_doubt_is_asked_about_and_matches_the_rules_whose_words_it_holds():
+def test_an_uncertain_line_is_matched_by_its_text():
     text = rule("deny", 'command = "git push --force"')
     assert shell(text, 'eval "$SOMETHING"') == "ask"
     assert shell(text, "G=git; $G push --force") == "deny"
@@ -117,7 +117,7 @@ def test_a_relative_glob_matches_at_any_depth():
         ("{ properties = { y = { const = true } } }", {"x": {}}, True, False),
     ],
 )
-def test_an_argument_that_is_missing_or_of_another_type_never_lets_a_call_by(schema, arguments, asks, allows):
+def test_a_missing_or_mistyped_argument_fails_safe(schema, arguments, asks, allows):
     when = f'when = {{ properties = {{ x = {schema} }}, required = ["x"] }}'
     assert (verdict(rule("ask", when), "a/b", arguments).decision == "ask") == asks
     assert (
@@ -151,12 +151,12 @@ def test_only_the_guard_knows_whether_a_tool_is_read_only():
         ("touch .claude/commands/review.md", "allow"),
     ],
 )
-def test_protect_denies_answering_and_switching_off(line, decision):
+def test_protect_denies_tampering_from_the_shell(line, decision):
     assert shell("", line, protected=["/mesh"]) == decision
     assert shell("protect = false", line, protected=["/mesh"]) != "deny"
 
 
-def test_protect_covers_edits_and_other_servers_tools():
+def test_protect_denies_tampering_by_other_tools():
     for tool, arguments in (
         ("edit", {"paths": ["/app/a.py", "/app/.gemini/settings.json"]}),
         ("fs/write_file", {"path": "/mesh/policy.toml", "content": ""}),
@@ -166,7 +166,7 @@ def test_protect_covers_edits_and_other_servers_tools():
 
 
 @pytest.mark.parametrize("tool", ["db/Write", "db/WRITE", "db/write "])
-def test_a_tools_name_in_another_spelling_is_denied_and_not_allowed(tool):
+def test_another_spelling_of_a_tool_fails_safe(tool):
     assert verdict(rule("deny", 'tool = "db/write"'), tool, {}).decision == "deny"
     assert verdict('default = "ask"\n' + rule("allow", 'tool = "db/write"'), tool, {}).decision == "ask"
 
@@ -179,7 +179,7 @@ def test_a_tools_name_in_another_spelling_is_denied_and_not_allowed(tool):
         ({"amount": 1, "Amount": 2}, False),
     ],
 )
-def test_arguments_that_differ_only_in_case_are_judged_by_the_strictest_reading(arguments, is_large):
+def test_argument_names_in_another_case_fail_safe(arguments, is_large):
     large = rule("deny", "when = { properties = { amount = { minimum = 500 } } }")
     small = 'default = "deny"\n' + rule("allow", "when = { properties = { amount = { maximum = 499 } } }")
     assert {verdict(each, "pay", arguments).decision for each in (large, small)} == {

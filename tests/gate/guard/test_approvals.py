@@ -27,7 +27,7 @@ def ends_as(ops, id, work):
 
 
 @pytest.mark.parametrize("revision", REVISIONS)
-def test_a_call_runs_only_as_approved_and_a_denial_reaches_the_model(shop, ops, revision):
+def test_a_call_runs_only_as_approved(shop, ops, revision):
     with guarded(shop, revision) as host:
         call, id = host.start("refund", {"amount": 40})
         view = ops.get(id)
@@ -75,7 +75,7 @@ def test_an_approval_waits_for_the_next_live_call(shop, ops):
         assert call not in [each.get("id") for each in host.unread]
 
 
-def test_only_the_servers_own_word_makes_a_call_done(shop, ops):
+def test_a_call_is_done_only_if_the_server_says_so(shop, ops):
     def approved(tool, **more):
         call, id = host.start(tool, **more)
         ops.resume(id, YES)
@@ -111,7 +111,7 @@ def test_only_the_servers_own_word_makes_a_call_done(shop, ops):
         assert (ops.get(id).work, ops.get(waiting).status) == ("failed", "pending")
 
 
-def test_an_edit_is_judged_again_by_rules_that_only_the_guard_can_apply(shop, ops, home):
+def test_an_edit_is_judged_again(shop, ops, home):
     rule = '[[rule]]\nname = "{}"\nread_only = false\n{}\n'.format
     over = "when = {{ properties = {{ amount = {{ minimum = {} }} }} }}\n".format
     (home / "policy.toml").write_text(
@@ -130,7 +130,7 @@ def test_an_edit_is_judged_again_by_rules_that_only_the_guard_can_apply(shop, op
         assert shop.ran("refund") == []
 
 
-def test_the_hosts_form_asks_and_is_withdrawn_once_it_is_answered_elsewhere(shop, ops):
+def test_the_hosts_form_decides_unless_answered_elsewhere(shop, ops):
     with guarded(shop, "2025-06-18", FORMS) as host:
         call, id = host.start("refund", {"amount": 40})
         form = host.next("elicitation/create")
@@ -154,7 +154,7 @@ def test_the_hosts_form_asks_and_is_withdrawn_once_it_is_answered_elsewhere(shop
         assert b"decision" not in shop.log.read_bytes()
 
 
-def test_an_action_that_the_form_would_cut_is_asked_by_a_link(shop, ops):
+def test_a_long_action_is_asked_by_link(shop, ops):
     with guarded(shop, "2025-11-25", LINKS, name="claude-code") as host:
         call, id = host.start("refund", {"amount": 1, "why": "long " * 400})
         link = host.next("elicitation/create")
@@ -168,7 +168,7 @@ def test_an_action_that_the_form_would_cut_is_asked_by_a_link(shop, ops):
         assert done["elicitationId"] == link["params"]["elicitationId"]
 
 
-def test_in_rounds_one_approval_covers_the_servers_own_question_and_no_replay(shop, ops):
+def test_one_approval_covers_the_rounds_of_one_call(shop, ops):
     def repeat(asked, answer, arguments=None):
         (name,) = asked["inputRequests"]
         more = {"requestState": asked["requestState"], "inputResponses": {name: answer}}
@@ -203,7 +203,7 @@ def test_in_rounds_one_approval_covers_the_servers_own_question_and_no_replay(sh
         assert "was stopped" in json.dumps(host.call("confirm")["result"]["inputRequests"])
 
 
-def test_with_only_a_key_the_teams_policy_and_approvers_decide(shop, home, tmp_path_factory):
+def test_the_guard_works_through_a_team_server(shop, home, tmp_path_factory):
     theirs = tmp_path_factory.mktemp("server")
     (theirs / "policy.toml").write_text(
         '[[rule]]\nname = "no-looking"\ndecision = "deny"\ntool = "shop/look"\n', encoding="utf-8"
@@ -238,7 +238,7 @@ def send_exact(host, arguments):
 
 
 @pytest.mark.parametrize("note", [b"asked", b"edited"])
-def test_a_number_is_shown_and_forwarded_with_all_its_digits(shop, ops, note):
+def test_an_approved_number_keeps_all_its_digits(shop, ops, note):
     with guarded(shop) as host:
         view = ops.get(send_exact(host, EXACT % b"asked"))
         shown = view.action["arguments"]
@@ -250,7 +250,7 @@ def test_a_number_is_shown_and_forwarded_with_all_its_digits(shop, ops, note):
     assert EXACT % note in shop.log.read_bytes()
 
 
-def test_a_comment_reaches_the_model_also_in_the_result_of_a_task(shop, ops):
+def test_a_comment_is_added_to_a_tasks_result(shop, ops):
     with guarded(shop) as host:
         call, id = host.start("job", task={})
         ops.resume(id, YES | {"comment": "Slowly."})
@@ -258,7 +258,7 @@ def test_a_comment_reaches_the_model_also_in_the_result_of_a_task(shop, ops):
         assert "Slowly." in text_of(host.ask("tasks/result", taskId="t1"))
 
 
-def test_a_policy_that_tightens_while_a_call_waits_has_it_asked_again(shop, ops, home):
+def test_a_tightened_policy_asks_again(shop, ops, home):
     with guarded(shop) as host:
         _, id = host.start("refund", {"amount": 1})
         rule = '[[rule]]\ndecision = "ask"\ntool = "shop/refund"\napprovals = 2'

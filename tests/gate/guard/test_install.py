@@ -59,7 +59,7 @@ def wrap(host, *names, **options):
 
 
 @pytest.mark.parametrize("host", HOSTS)
-def test_entries_are_wrapped_once_and_put_back_byte_for_byte(host, home):
+def test_uninstall_restores_wrapped_entries_exactly(host, home):
     path = put(host, **three(host))
     before = path.read_bytes()
     assert "guard" in wrap(host, "files").stdout
@@ -84,7 +84,7 @@ def test_entries_are_wrapped_once_and_put_back_byte_for_byte(host, home):
 
 
 @pytest.mark.parametrize("host", ["claude-code", "codex", "gemini"])
-def test_entries_come_back_after_other_changes_and_with_no_backup(host):
+def test_entries_are_unwrapped_without_a_matching_backup(host):
     path = put(host, **three(host))
     for name in three(host):
         wrap(host, name)
@@ -116,7 +116,7 @@ def test_a_projects_own_entry_in_claude_code_is_wrapped_too():
     assert path.read_bytes() == before
 
 
-def test_with_a_teams_url_the_entry_names_it_and_never_the_key():
+def test_a_team_url_is_copied_without_its_key():
     path = put("cursor", files=FILES)
     env = {"PAUSEMESH_URL": "https://pause.example.com", "PAUSEMESH_API_KEY": "pmk_s3cret"}
     assert "`api_key`" in wrap("cursor", "files", env=env).stderr
@@ -134,7 +134,7 @@ def test_with_a_teams_url_the_entry_names_it_and_never_the_key():
         ("empty", "neither a command"),
     ],
 )
-def test_what_cannot_be_guarded_is_named_and_nothing_is_changed(name, said):
+def test_an_entry_that_cannot_be_guarded_is_refused(name, said):
     odd = {"old": {"type": "sse", "url": URL}, "signed": {"url": URL, "oauth": {}}, "empty": {"args": []}}
     path = put("cursor", files=FILES, pausemesh=BARE, **odd)
     before = path.read_bytes()
@@ -142,7 +142,7 @@ def test_what_cannot_be_guarded_is_named_and_nothing_is_changed(name, said):
     assert path.read_bytes() == before
 
 
-def test_the_wrapped_entry_works_and_doctor_names_what_would_let_a_call_by(shop, home, monkeypatch):
+def test_doctor_reports_ways_around_the_guard(shop, home, monkeypatch):
     def found(exits=0):
         return " ".join(f"{x['status']}: {x['message']}" for x in cli_json("doctor", exits=exits)["checks"])
 

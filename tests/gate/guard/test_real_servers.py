@@ -53,7 +53,7 @@ def conversation(host):
 
 
 @pytest.mark.parametrize("revision", ["2025-06-18", "2025-11-25"])
-def test_what_is_not_gated_is_as_without_the_guard(revision, home):
+def test_ungated_traffic_is_unchanged(revision, home):
     (home / "policy.toml").write_text(ASKS, encoding="utf-8")
     with PipeHost(server("everything"), revision, CAPABILITIES) as bare:
         expected = conversation(bare)
@@ -61,7 +61,7 @@ def test_what_is_not_gated_is_as_without_the_guard(revision, home):
         assert conversation(host) == expected
 
 
-def test_a_server_at_a_url_is_relayed_and_gated(home, ops):
+def test_a_remote_server_is_guarded(home, ops):
     (home / "policy.toml").write_text(ASKS, encoding="utf-8")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

@@ -43,7 +43,7 @@ def is_gone(pid):
         return True
 
 
-def test_an_allowed_call_passes_byte_for_byte_and_loads_neither_the_store_nor_the_sdk(shop, home):
+def test_an_allowed_call_passes_unchanged_without_heavy_imports(shop, home):
     line = b'{ "params": {"arguments":{"n":1.10,"s":"\\u00e9"}, "name":"look"},"id":"a", "jsonrpc":"2.0",'
     line += b'"method":"tools/call"}'
     with guarded(shop, env={"PYTHONPROFILEIMPORTTIME": "1"}) as host:
@@ -59,7 +59,7 @@ def test_an_allowed_call_passes_byte_for_byte_and_loads_neither_the_store_nor_th
     assert list(home.iterdir()) == []
 
 
-def test_what_is_not_understood_is_refused_and_never_passed_on(shop):
+def test_an_ambiguous_message_is_never_forwarded(shop):
     with guarded(shop) as host:
         host.ask("ping")
         before = shop.log.read_bytes()
@@ -75,7 +75,7 @@ def test_what_is_not_understood_is_refused_and_never_passed_on(shop):
         assert b"\r" not in shop.log.read_bytes()
 
 
-def test_a_tool_is_judged_by_its_present_listing(shop):
+def test_a_tool_is_judged_by_its_current_listing(shop):
     with guarded(shop) as host:
         host.call("look")
         host.call("turn")
@@ -87,7 +87,7 @@ def test_a_tool_is_judged_by_its_present_listing(shop):
         assert [each["name"] for each in shop.got("tools/call")] == ["look", "turn"]
 
 
-def test_whatever_is_broken_blocks_the_call_until_it_is_mended(shop, home):
+def test_a_broken_setup_blocks_calls_until_fixed(shop, home):
     config, policy = home / "config.toml", home / "policy.toml"
     config.write_text("url = ", encoding="utf-8")
     with guarded(shop) as host:
@@ -111,7 +111,7 @@ def test_whatever_is_broken_blocks_the_call_until_it_is_mended(shop, home):
 
 
 @pytest.mark.parametrize("how", ["close", "terminate", "kill"])
-def test_the_server_and_its_children_end_with_the_guard(shop, how):
+def test_the_servers_process_tree_ends_with_the_guard(shop, how):
     with guarded(shop, "--stubborn") as host:
         pids = json.loads(text_of(host.call("about")))["pids"]
         getattr(host.process.stdin if how == "close" else host.process, how)()
@@ -127,7 +127,7 @@ def test_the_guard_ends_with_a_server_whose_child_holds_its_output(shop, home):
         assert "The server shop has ended" in host.errors
 
 
-def test_a_script_that_closes_its_end_still_gets_its_reply(shop):
+def test_a_reply_arrives_after_the_host_closes_stdin(shop):
     line = (LOOK % '"arguments":{}' + "\n").encode()
     done = subprocess.run(guard_command("--", *shop.command), input=line, capture_output=True, check=True)
     assert json.loads(done.stdout)["id"] == 7
@@ -145,7 +145,7 @@ def test_a_script_that_closes_its_end_still_gets_its_reply(shop):
         (("--wait", "soon", "--", "x"), "give a duration"),
     ],
 )
-def test_wrong_usage_is_named_and_quotes_no_secret(arguments, said):
+def test_usage_errors_quote_no_secret(arguments, said):
     told = cli("guard", "--name", "shop", *arguments, exits=2).stderr
     assert said in told
     assert "s3cret" not in told
@@ -173,7 +173,7 @@ def test_a_missing_server_is_named(tmp_path):
         "db.example --token-value {}",
     ],
 )
-def test_the_scope_keeps_no_secret_and_a_salted_digest_tells_servers_apart(upstream, home, tmp_path):
+def test_servers_are_told_apart_without_showing_secrets(upstream, home, tmp_path):
     one, other = (
         GuardedServer("db", upstream.format(each).split(), "/work", {}) for each in ("s3cret", "s3cre7")
     )

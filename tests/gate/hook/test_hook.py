@@ -42,7 +42,7 @@ def after(host, sent, **more):
 
 
 @pytest.mark.parametrize("host", FORMATS)
-def test_what_is_allowed_or_denied_outright_needs_no_store(host, app, home):
+def test_allow_or_deny_needs_no_store(host, app, home):
     assert judged(host, event(host, app, SHELL[host], command="git status")) == SILENT
     decision, told, _ = judged(host, event(host, app, SHELL[host], command="pausemesh approve k3v9"))
     assert (decision, "Only the user" in told, list(home.iterdir())) == ("deny", True, [])
@@ -61,7 +61,7 @@ def test_what_is_allowed_or_denied_outright_needs_no_store(host, app, home):
         ("gemini", "save_memory", {"fact": "x"}, "save_memory"),
     ],
 )
-def test_each_hosts_tool_is_asked_about_under_the_common_name(host, tool, input, action, app, home, ops):
+def test_host_tools_map_to_common_actions(host, tool, input, action, app, home, ops):
     (home / "policy.toml").write_text(
         f'[[rule]]\nname="all"\ndecision="ask"\ntool="{action}"', encoding="utf-8"
     )
@@ -76,7 +76,7 @@ def test_each_hosts_tool_is_asked_about_under_the_common_name(host, tool, input,
         assert str(app / "a.txt") in (arguments.get("paths") or [arguments["path"]])
 
 
-def test_a_call_id_that_comes_twice_gets_one_verdict_until_the_tool_has_run(app, ops):
+def test_a_duplicate_event_gets_the_same_verdict(app, ops):
     sent = event("claude-code", app, "Bash", command=PUSH, description="Push it")
     with started("claude-code", sent) as first, started("claude-code", sent) as second:
         view = asked(ops)
@@ -95,7 +95,7 @@ def test_a_call_id_that_comes_twice_gets_one_verdict_until_the_tool_has_run(app,
     assert "may have run" in asked(ops).message
 
 
-def test_where_the_host_does_not_say_how_it_went_the_record_says_so(app, ops):
+def test_a_missing_outcome_is_recorded_as_unknown(app, ops):
     sent = event("codex", app, "Bash", command=PUSH)
     assert judged("codex", sent)[0] == "deny"
     id = ops.resume(asked(ops).id, YES).id
@@ -148,14 +148,14 @@ def test_an_event_that_cannot_be_judged_is_blocked(sent, said, app):
     ],
     ids=range(4),
 )
-def test_whatever_is_broken_blocks_the_call(file, text, said, app, home):
+def test_a_broken_setup_blocks_the_call(file, text, said, app, home):
     (home / file).write_text(text, encoding="utf-8")
     decision, told, _ = judged("codex", event("codex", app, "Bash", command=PUSH))
     assert (decision, said in told) == ("deny", True), told
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
-def test_a_hook_that_is_told_to_end_denies_and_leaves_the_question(app, ops):
+def test_sigterm_denies_but_keeps_the_question(app, ops):
     with started("codex", event("codex", app, "Bash", command=PUSH)) as hook:
         id = asked(ops).id
         hook.send_signal(signal.SIGTERM)
@@ -163,7 +163,7 @@ def test_a_hook_that_is_told_to_end_denies_and_leaves_the_question(app, ops):
     assert ops.get(id).status == "pending"
 
 
-def test_our_own_tools_and_guarded_servers_pass_but_not_a_namesake(app, home):
+def test_only_servers_that_are_really_ours_skip_the_policy(app, home):
     (home / "policy.toml").write_text('default = "deny"', encoding="utf-8")
     program, *words = server_command()
     servers = {
@@ -178,9 +178,7 @@ def test_our_own_tools_and_guarded_servers_pass_but_not_a_namesake(app, home):
     assert judged("claude-code", calls[0])[0] == "deny"
 
 
-def test_with_only_a_key_the_teams_policy_decides_and_is_kept_while_the_server_is_down(
-    app, home, tmp_path_factory
-):
+def test_the_team_policy_applies_even_while_its_server_is_down(app, home, tmp_path_factory):
     theirs = tmp_path_factory.mktemp("server")
     (theirs / "policy.toml").write_text(
         '[[rule]]\nname="ship"\ndecision="ask"\ncommand="ship"', encoding="utf-8"
@@ -225,7 +223,7 @@ def test_a_search_counts_as_a_read_of_the_files_that_it_would_open(host, tool, g
     assert judged(host, event(host, app / "shop", tool, pattern="x", **given))[0] == decision
 
 
-def test_a_rule_can_still_name_a_search_as_its_host_does(app, home):
+def test_a_rule_can_use_the_hosts_name_for_a_search(app, home):
     (home / "policy.toml").write_text('[[rule]]\ndecision = "deny"\ntool = "Grep*"', encoding="utf-8")
     assert judged("claude-code", event("claude-code", app, "Grep", pattern="x"))[0] == "deny"
 
@@ -250,11 +248,11 @@ def test_a_rule_can_still_name_a_search_as_its_host_does(app, home):
         ("Shell", {"command": "rm settings.json", "cwd": ".claude"}),
     ],
 )
-def test_the_tools_of_vs_code_and_cursor_are_judged_as_commands_and_edits(tool, given, app):
+def test_other_hosts_tools_are_judged_too(tool, given, app):
     decision, told, _ = judged("claude-code", event("claude-code", app, tool, **given))
     assert (decision, "Only the user" in told) == ("deny", True)
 
 
-def test_the_question_keeps_the_command_and_its_paths_out_of_the_message(app, ops):
+def test_the_message_does_not_quote_the_command(app, ops):
     judged("claude-code", event("claude-code", app, "Bash", command='rm -r "payroll/$(ls'))
     assert ("payroll" in (view := asked(ops)).message, str(app) in view.message) == (False, False)

@@ -41,7 +41,7 @@ def doctor(exits):
 
 
 @pytest.mark.parametrize("host", FORMATS)
-def test_the_hook_goes_in_once_beside_the_users_own_and_comes_out_byte_for_byte(host, user):
+def test_the_hook_leaves_the_users_own_hooks_intact(host, user):
     theirs = {"matcher": "Bash", "hooks": [{"type": "command", "command": "audit"}]}
     path = write(user / FILES[host], json.dumps({"hooks": {FORMATS[host].before: [theirs]}}, indent=3))
     before = path.read_bytes()
@@ -67,7 +67,7 @@ def test_doctor_names_a_projects_setting_that_switches_hooks_off(host, file, tex
     assert f"{Path(file).absolute()} sets {said}" in doctor(1)
 
 
-def test_doctor_names_each_change_that_would_let_a_call_by_and_install_mends_it(user, home):
+def test_doctor_reports_ways_around_the_hook(user, home):
     cli("install", "claude-code", "--hook")
     path = user / FILES["claude-code"]
     loose = {"type": "command", "command": "/gone/pausemesh hook claude-code", "timeout": 60, "async": True}
@@ -98,7 +98,7 @@ def test_doctor_says_to_delete_a_copy_of_the_built_in_rules(user, home):
     assert "repeats built-in rules" in doctor(0)
 
 
-def test_install_and_doctor_say_that_gemini_loads_no_hook_in_an_untrusted_folder(user):
+def test_an_untrusted_gemini_folder_is_a_warning(user):
     assert "does not trust" in cli("install", "gemini", "--hook").stderr
     assert f"warning: Gemini CLI does not trust {Path.cwd().resolve()}" in doctor(0)
     for level, is_named in ("TRUST_FOLDER", False), ("DO_NOT_TRUST", True):

@@ -206,7 +206,7 @@ def effects(line, folder):
 
 
 @pytest.mark.timeout(120 + CASES // 10)
-def test_whenever_bash_ran_the_stand_in_or_wrote_the_watched_file_the_policy_did_not_allow_it(tmp_path):
+def test_the_policy_misses_nothing_that_real_bash_does(tmp_path):
     seen, missed = Counter(), []
     chance = random.Random(SEED)
     for number in range(CASES):
