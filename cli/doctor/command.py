@@ -34,8 +34,14 @@ CHECKS: list[tuple[str, Check]] = [
     ("git", store.check_git),
     ("pool", store.check_pool),
 ]
-# With a team's server there is no local store, so only these checks apply, and that of the server.
-_WITHOUT_A_STORE = ("hosts", "hook", "guard")
+# With a team's server, there is no local store to check.
+_WITH_A_SERVER: list[tuple[str, Check]] = [
+    *CHECKS[:2],
+    ("server", team.check_server),
+    ("hosts", hosts.check_entries),
+    ("hook", gates.check_hooks),
+    ("guard", gates.check_guards),
+]
 
 _COLOURS = {"ok": "green", "skipped": None, "warning": "yellow", "fault": "red"}
 
@@ -54,8 +60,7 @@ def doctor(verify: bool, webhook_on: bool) -> None:
     if installation.settings is not None and installation.settings.url:
         if verify or webhook_on:
             raise invocation.needs_a_store("doctor --verify" if verify else "doctor --webhook-on")
-        of_hosts = [each for each in CHECKS if each[0] in _WITHOUT_A_STORE]
-        checks = [*CHECKS[:2], ("server", team.check_server), *of_hosts]
+        checks = _WITH_A_SERVER
     for name, check in checks:
         for finding in _run(check, installation):
             found.append((name, finding))

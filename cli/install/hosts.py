@@ -141,7 +141,7 @@ HOSTS = {
 
 
 def server_command() -> list[str]:
-    """The command that starts this `pausemesh`. Links are not followed, as that would leave a virtualenv."""
+    """This installation's `pausemesh mcp`. Links are not followed, as that would leave a virtualenv."""
     name = "pausemesh.exe" if sys.platform == "win32" else "pausemesh"
     started = Path(sys.argv[0]).absolute()
     folders = [started.parent] if started.stem == "pausemesh" else []

@@ -31,7 +31,7 @@ def test_cli_describes_the_snapshot(repo, monkeypatch):
     assert "\x1b" not in shown
     assert cli_json("diff", id)["changed"] is True
     prompt = cli("approve", id, input="y\n", at_terminal=True).stderr
-    assert all(part in prompt for part in (str(repo), ".env", "no longer as it was"))
+    assert all(part in prompt for part in (str(repo), ".env", "has changed since"))
     assert cli_refusal("claim", id) == "WORKSPACE_CHANGED"
     cli("claim", id, "--accept-drift")
     assert "accepted drift: app.py" in cli("history", id).stdout
