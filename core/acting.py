@@ -20,7 +20,7 @@ _REFUSALS_BY_STAGE: dict[Stage, tuple[Code, str]] = {
     "held": ("ALREADY_CLAIMED", "It is already running. Do not run it."),
     "lost": (
         "OUTCOME_UNKNOWN",
-        "Its worker went silent, so it may have run. Tell the user, who can check and decide.",
+        "Its worker stopped reporting, so it may have run. Tell the user, who can check and decide.",
     ),
     "abandoned": ("STOPPED", "It was told to stop. Ask again with a new pause if it is still needed."),
     "done": ("ALREADY_CLAIMED", "It was claimed and is done. Do not run it again."),

@@ -56,7 +56,7 @@ def _describe(state: State) -> str:
         case "stopped", _:
             return f"the last run was stopped at {at}. It may have run, in whole or in part."
         case _:
-            return f"the last run was lost by {at}: its worker went silent. It may have run."
+            return f"the last run was lost by {at}: its worker stopped reporting. It may have run."
 
 
 def _where(state: State, request: Pause) -> str:

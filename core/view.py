@@ -190,10 +190,10 @@ _NEXT: dict[Stage, str] = {
         "`lease_ends_at`, and they can close it. Only if it did not take effect, ask again with a new pause."
     ),
     "lost": (
-        "Its worker went silent, so the work may or may not have happened. Do not run it. "
+        "Its worker stopped reporting, so the work may or may not have happened. Do not run it. "
         "Tell the user, and ask again with a new pause if it is still needed."
     ),
-    "abandoned": "Its worker went silent and a person stopped it. It may have happened. Do not run it.",
+    "abandoned": "Its worker stopped reporting and a person stopped it. It may have happened. Do not run it.",
     "done": "It is done. Do not run it again.",
     "failed": "It failed. Do not run it again without a new pause.",
     "stopped": "It was stopped. Do not run it without a new pause.",

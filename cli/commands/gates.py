@@ -4,7 +4,6 @@ import os
 import re
 from contextlib import suppress
 from datetime import timedelta
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import click
@@ -13,6 +12,7 @@ from ...core.times import parse_duration
 from ...gate.hook import main
 from ...gate.hook.hosts import FORMATS
 from ...server.home import PREFIX
+from ...server.local_user import working_directory
 from ..invocation import CommandFailed, Misuse, store_flag
 from ..ui import terminal
 
@@ -85,27 +85,20 @@ def guard(
     if url is None:
         from ...gate.guard.process import open_process, server_environment
 
-        server = GuardedServer(name, command, _working_directory(), server_environment())
+        server = GuardedServer(name, command, working_directory(), server_environment())
         opening = open_process(command)
     else:
         url, headers = _checked_url(url), _headers(header_env, bearer_env)
         from ...gate.guard.remote import open_remote
 
         opening = open_remote(url, headers, lambda text: terminal.tell(f"pausemesh: {text}"))
-        server = GuardedServer(name, [url], _working_directory(), headers)
+        server = GuardedServer(name, [url], working_directory(), headers)
     try:
         host_left = anyio.run(serve, GuardOptions(server, wait.total_seconds(), store_flag()), opening)
     except OSError as error:
         raise CommandFailed(f"The server {name} could not be started: {error}. Check its command.") from None
     if not host_left:
         raise CommandFailed(f"The server {name} has ended, so its guard ends too. Restart it in the host.")
-
-
-def _working_directory() -> str | None:
-    """Like `local_user.working_directory`, whose module loads Pydantic. The guard starts without that."""
-    with suppress(OSError):
-        return None if (here := Path.cwd()) == here.parent else str(here)
-    return None
 
 
 def _checked_url(url: str) -> str:

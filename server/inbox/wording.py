@@ -114,8 +114,6 @@ def _entry(event: Event, asked: Event) -> TimelineEntry:
     details = {name.title(): data[name] for name in ("attempt", "text", "reason", "result") if name in data}
     if "person" in data or "to" in data:
         details["Who"] = data.get("person") or ", ".join(data["to"])
-    if "vouched_by" in data:
-        details["Vouched for by"] = data["vouched_by"]
     if data.get("takeover"):
         title = "Taken over"
     if "workspace" in data:
