@@ -1,1 +1,1 @@
-"""A continuation in other vocabularies."""
+"""Connects PauseMesh to the outside: protocols, agent frameworks, notices, sign-on and git."""

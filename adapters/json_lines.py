@@ -1,4 +1,4 @@
-"""JSON-RPC as one message a line: where a line ends, and what can be told of one that cannot be parsed."""
+"""Reads JSON-RPC with one message on each line, and recovers what it can from a line that is invalid."""
 
 import codecs
 import json
@@ -20,7 +20,7 @@ class Oversized:
 
 
 async def split(read: Callable[[], Awaitable[bytes]], longest: int) -> AsyncIterator[bytes | Oversized]:
-    """Yields each line. Of one that is too long, only the edges are ever held."""
+    """Yield each line. Of a line over `longest` bytes, only the two ends are ever kept in memory."""
     line, oversized = bytearray(), False
     while True:
         try:

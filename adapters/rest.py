@@ -11,7 +11,7 @@ ONE = f"{_ALL}/{{id}}"
 ACCESS = "/v1/access"
 AUDIT = "/v1/audit"
 POLICY = "/v1/policy"
-# A wait is a read that is held open: its `seconds` go in the query as `wait`.
+# A wait is a long-polling `get`. Its `seconds` go in the query as `wait`.
 _PATHS = {"pause": _ALL, "list": _ALL, "get": ONE, "wait": ONE, "history": f"{ONE}/events"}
 
 

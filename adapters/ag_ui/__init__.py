@@ -1,24 +1,12 @@
-"""A continuation in AG-UI's vocabulary. Pure functions on plain JSON: they need no extra."""
+"""Translates continuations to and from AG-UI. These functions work on plain JSON, and need no extra."""
 
 from .batches import InterruptReceipt, check_batch, receipt_for, receipt_name
-from .runs import (
-    MAPPING_VERSION,
-    Binding,
-    interrupt,
-    our_binding,
-    project,
-    run_error,
-    run_finished,
-    run_started,
-    transcript,
-)
+from .runs import Binding, our_binding, project, run_error, run_finished, run_started, transcript
 
 __all__ = [
-    "MAPPING_VERSION",
     "Binding",
     "InterruptReceipt",
     "check_batch",
-    "interrupt",
     "our_binding",
     "project",
     "receipt_for",

@@ -1,4 +1,4 @@
-"""The receipt of a set of interrupts, and the check of a resume batch against it."""
+"""Checks that a batch of `resume` entries answers exactly the interrupts that one run issued."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from ...core.limits import check_json
 from ...core.times import format_instant, parse_instant
 from .runs import NAMESPACE, Binding
 
-# A client cannot go on until it has answered its interrupts, so it must be able to after they expired.
+# A client is stuck until it has answered its interrupts, so a receipt must outlive their expiry.
 _GRACE = timedelta(days=30)
 
 Change = tuple[Literal["resume", "cancel"], dict[str, Any]]
@@ -18,9 +18,9 @@ Change = tuple[Literal["resume", "cancel"], dict[str, Any]]
 
 @dataclass(frozen=True, slots=True)
 class InterruptReceipt:
-    """These interrupts were issued together, to this caller, in this thread.
+    """Records that these interrupts were issued together, to this caller, in this thread.
 
-    It names no run: a batch that is sent again may come under a new run id or an old one.
+    It has no run id, because a retried batch may come under either a new run id or an old one.
     """
 
     caller: str
@@ -46,11 +46,15 @@ class InterruptReceipt:
 
 
 def receipt_name(caller: str, thread_id: str, ids: Iterable[str]) -> str:
-    """The digest of a set, so that a batch finds its receipt by the ids that it names."""
+    """Return the key under which to store the receipt for the interrupts `ids` of this caller and thread.
+
+    The order of `ids` does not matter, so a batch can find its receipt from the ids that it names.
+    """
     return values.digest([caller, thread_id, sorted(set(ids))])
 
 
 def receipt_for(views: Sequence[Continuation], binding: Binding, caller: str) -> InterruptReceipt:
+    """Record that the run `binding` gave `caller` an interrupt for each of `views`."""
     if not views:
         raise Refusal("INVALID_REQUEST", "A run with no interrupts has no receipt. Give at least one.")
     ids = tuple(sorted({view.id for view in views}))
@@ -65,9 +69,15 @@ def check_batch(
     caller: str,
     limits: Limits | None = None,
 ) -> list[Change]:
-    """What to give `Continuations.settle`, if `entries` answer exactly the interrupts of the receipt.
+    """Return the changes for `Continuations.settle`, or refuse a batch that does not match its receipt.
 
-    `views` are the receipt's members. One that is not among them, since it is no longer kept, is passed over.
+    Args:
+        receipt: The one stored under the batch's `receipt_name`, or None if there is none.
+        entries: The run's `resume` entries.
+        views: The receipt's continuations. An entry whose continuation has been removed is skipped.
+        binding: The run that brings the batch.
+        caller: The name of whoever sent it.
+        limits: The size limits for each payload.
     """
     ids = [_id_of(entry) for entry in entries]
     if len(set(ids)) < len(ids):
@@ -81,7 +91,7 @@ def check_batch(
     known = {view.id: view for view in views}
     changes: list[Change] = []
     for id, entry in zip(ids, entries, strict=True):
-        if id in known and (change := _change(known[id], entry, limits or Limits())):
+        if id in known and (change := _change_for(known[id], entry, limits or Limits())):
             changes.append(change)
     return changes
 
@@ -95,16 +105,16 @@ def _id_of(entry: Mapping[str, Any]) -> str:
     return id
 
 
-def _change(view: Continuation, entry: Mapping[str, Any], limits: Limits) -> Change | None:
+def _change_for(view: Continuation, entry: Mapping[str, Any], limits: Limits) -> Change | None:
     if entry["status"] == "cancelled":
-        return "cancel", {"id": view.id, "idempotency_key": _key("cancelled")}
+        return "cancel", {"id": view.id, "idempotency_key": _idempotency_key("cancelled")}
     if view.kind == "authorization":
         return None
     # The official client leaves out a payload that is null.
     payload = entry.get("payload")
     check_json(payload, "payload", limits, "INVALID_ANSWER")
-    answer = _approval(payload) if view.kind == "approval" else payload
-    given = {"id": view.id, "answer": answer, "idempotency_key": _key(["resolved", answer])}
+    answer = _approval_answer(payload) if view.kind == "approval" else payload
+    given = {"id": view.id, "answer": answer, "idempotency_key": _idempotency_key(["resolved", answer])}
     match entry.get("metadata"):
         case {**metadata} if isinstance(ours := metadata.get(NAMESPACE), dict):
             given["token"] = cast("dict[str, Any]", ours).get("token")
@@ -113,8 +123,8 @@ def _change(view: Continuation, entry: Mapping[str, Any], limits: Limits) -> Cha
     return "resume", given
 
 
-def _approval(payload: Any) -> Any:
-    """In our words. Whatever does not fit is left as it is, for `core` to refuse."""
+def _approval_answer(payload: Any) -> Any:
+    """Translate AG-UI's approval into ours. Anything else is left as it is, for `core` to refuse."""
     if isinstance(payload, bool):
         return {"approved": payload}
     if isinstance(decoded := values.decoded(payload), dict):
@@ -124,6 +134,6 @@ def _approval(payload: Any) -> Any:
     return payload
 
 
-def _key(content: Any) -> str:
-    """From the content, so that an answer which left its pause pending is a repeat when it comes again."""
+def _idempotency_key(content: Any) -> str:
+    """Derived from the content, so that resending an answer that left its pause pending is a repeat."""
     return "ag-ui:" + values.digest(content)[:32]

@@ -1,4 +1,4 @@
-"""The operations of a PauseMesh server, over REST, for whoever holds only a key or a token."""
+"""A REST client for a PauseMesh server. It needs only an API key or a token."""
 
 from ..rest import Access
 from .operations import Client

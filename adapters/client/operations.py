@@ -1,4 +1,9 @@
-"""Each operation as a REST call, told as if the client had needed only one try."""
+"""Carries out each operation as a REST call, and hides its own retries from the caller.
+
+Every change is sent with an idempotency key, so it is safe to retry. If a reply is lost, though, the server
+sees the retry as a repeat and returns `first=False`. The client then works out whether its own earlier try
+made the change, and corrects `first`.
+"""
 
 from __future__ import annotations
 
@@ -22,28 +27,32 @@ from .sending import RequestSender, RestRequest, RetriesExhausted, RetryableFail
 
 T = TypeVar("T")
 
-# The limits are the server's to set. Here the arguments only have to be JSON.
+# The server enforces the limits. The client only checks that the arguments are JSON.
 _ANY_SIZE = Limits(
     max_request_bytes=sys.maxsize,
     max_message_bytes=sys.maxsize,
     max_key_length=sys.maxsize,
     max_json_depth=sys.maxsize,
 )
-_WHOLE_ID = 20
+_ID_LENGTH = 20
 # Proxies commonly give up on a silent request after 30 or 60 seconds.
 _POLL_SECONDS = 20.0
 _POLL_SPACING = 0.5
-# A large workspace takes the server a while.
+# The server may take minutes to capture, compare or restore a large workspace.
 _WORKSPACE_SECONDS = 300.0
 
 
 class Client(Operations):
-    """The operations on a server, as the owner of a key. Use it in `async with`.
+    """The operations of a PauseMesh server, over REST. Use it in `async with`.
 
-    What is left out comes from PAUSEMESH_URL, PAUSEMESH_API_KEY and PAUSEMESH_ALLOW_PLAIN_HTTP. With no key
-    (`api_key=""`) it can still resume with a token. A call that fails in passing is repeated for `retry_for`,
-    and `on_retry` is told once for each such spell. `workspace` and `into` are absolute paths on the server,
-    within its roots: no file travels.
+    `workspace` and `into` are absolute paths on the server, within its roots. No file is transferred.
+
+    Args:
+        url: The server's address. By default, PAUSEMESH_URL.
+        api_key: By default, PAUSEMESH_API_KEY. With `""`, the client can only resume with a token.
+        allow_plain_http: Allow http:// to another machine. By default, PAUSEMESH_ALLOW_PLAIN_HTTP.
+        retry_for: How long to keep retrying a call after a temporary failure.
+        on_retry: Called with the first failure each time that retrying begins.
     """
 
     def __init__(
@@ -55,14 +64,14 @@ class Client(Operations):
         retry_for: Duration = 15,
         on_retry: Callable[[Refusal], None] | None = None,
     ) -> None:
-        to = destination(url, api_key, allow_plain_http)
+        address = destination(url, api_key, allow_plain_http)
         try:
             self._retry_for = parse_duration(retry_for).total_seconds()
         except ValueError as error:
             raise Refusal("INVALID_REQUEST", f"`retry_for`: {error}.") from None
-        self.url = to.url
-        self._has_key = bool(to.key)
-        self._sender = RequestSender(to, on_retry)
+        self.url = address.url
+        self._has_key = bool(address.key)
+        self._sender = RequestSender(address, on_retry)
 
     async def __aenter__(self) -> Self:
         return self
@@ -75,29 +84,29 @@ class Client(Operations):
             await self._sender.close()
 
     async def access(self) -> Access:
-        """The name and the role that the server takes this key for."""
+        """Return the name and the role that the server has for this key."""
         return await self._read(RestRequest(ACCESS), Access)
 
     async def policy(self) -> dict[str, Any] | None:
-        """The server's rules, as its `policy.toml` has them. None if it has no policy."""
+        """Return the rules in the server's `policy.toml`, or None if it has no policy."""
         return (await self._read(RestRequest(POLICY), PublishedPolicy)).policy
 
     def audit(self, since: date = date.min, until: date = date.max) -> AsyncIterator[bytes]:
-        """For an approver: the CSV of what was asked on these days, in pieces."""
+        """Stream the audit of the days from `since` to `until`, as CSV. Only an approver may read it."""
         return self._sender.download(
             RestRequest(AUDIT, query={"since": since.isoformat(), "until": until.isoformat()})
         )
 
     async def resolve(self, prefix: str) -> str:
-        # A token's holder may not list, and a whole id needs no looking up.
-        return prefix if len(prefix) == _WHOLE_ID and ID.fullmatch(prefix) else await super().resolve(prefix)
+        # A whole id needs no lookup, which matters because a token's holder may not list.
+        return prefix if len(prefix) == _ID_LENGTH and ID.fullmatch(prefix) else await super().resolve(prefix)
 
     async def _perform(self, operation: str, given: Mapping[str, Any]) -> Any:
         described = operation_named(operation)
         request, sent, *_ = arguments.parse(described.arguments, given, _ANY_SIZE)
         method, path = ROUTES[operation]
         if isinstance(request, arguments.Get):
-            # Anything else in a path could name another route.
+            # The id becomes part of the path, where other characters could select another route.
             if not ID.fullmatch(id := sent.pop("id")):
                 by_token = "token" in sent and not self._has_key
                 raise authority.unknown(Caller(authority.TOKEN_HOLDER) if by_token else Caller())
@@ -108,56 +117,55 @@ class Client(Operations):
             return (await self._read(RestRequest(path), History)).events
         if isinstance(request, arguments.Pause | arguments.Change):
             return await self._change(operation, path, sent)
-        held = _WORKSPACE_SECONDS if isinstance(request, arguments.DiffWorkspace | arguments.Restore) else 0
-        call = (
-            RestRequest(path, sent, held=held)
-            if method == "POST"
-            else RestRequest(path, query=sent, held=held)
+        extra_seconds = (
+            _WORKSPACE_SECONDS if isinstance(request, arguments.DiffWorkspace | arguments.Restore) else 0
         )
-        return await self._read(call, described.result)
+        body, query = (sent, None) if method == "POST" else (None, sent)
+        return await self._read(RestRequest(path, body, query, extra_seconds), described.result)
 
-    async def _read(self, call: RestRequest, shape: type[T], within: float = math.inf) -> T:
+    async def _read(self, rest_request: RestRequest, shape: type[T], within: float = math.inf) -> T:
         try:
-            return (await self._sender.send(call, shape, min(self._retry_for, within)))[0]
+            return (await self._sender.send(rest_request, shape, min(self._retry_for, within)))[0]
         except RetriesExhausted as refusal:
             raise Refusal(refusal.code, refusal.message, retry_after=refusal.retry_after) from None
 
     async def _change(self, operation: str, path: str, sent: dict[str, Any]) -> Continuation:
-        is_ours = "idempotency_key" not in sent
+        made_key = "idempotency_key" not in sent
         key = sent.setdefault("idempotency_key", secrets.token_hex(16))
-        call = RestRequest(path, sent, held=_WORKSPACE_SECONDS if sent.get("workspace") else 0)
+        rest_request = RestRequest(
+            path, sent, extra_seconds=_WORKSPACE_SECONDS if sent.get("workspace") else 0
+        )
         try:
-            view, repeated = await self._sender.send(call, Continuation, self._retry_for)
+            view, repeated = await self._sender.send(rest_request, Continuation, self._retry_for)
         except RetriesExhausted as refusal:
-            which = f"the idempotency key {key}" if is_ours else "the same idempotency key"
+            which = f"the idempotency key {key}" if made_key else "the same idempotency key"
             advice = f"The {operation} may have taken effect: repeat it with {which}."
             raise Refusal(
                 refusal.code, f"{refusal.message} {advice}", retry_after=refusal.retry_after
             ) from None
-        # Under the caller's key, an earlier call or another process may be the one that came first.
-        if view.first or not (repeated and is_ours):
+        # If the caller chose the key, an earlier call or another process may really have been first.
+        if view.first or not (repeated and made_key):
             return view
         if operation == "claim":
             return _as_first_claim(view)
         if "call" in sent:
-            return replace(view, first=await self._has_paused(path, sent))
+            return replace(view, first=await self._key_made_a_pause(path, sent))
         may_change_nothing = operation in ("report", "stop", "pin") or (
             operation == "resume" and view.approved_by is not None
         )
-        return replace(view, first=not may_change_nothing or await self._is_recorded(path, sent))
+        return replace(view, first=not may_change_nothing or await self._key_made_a_change(path, sent))
 
-    async def _is_recorded(self, path: str, sent: dict[str, Any]) -> bool:
-        """Whether a change was made under this key. A key is checked before the version, which is never 0."""
+    async def _key_made_a_change(self, path: str, sent: dict[str, Any]) -> bool:
+        """Probe with version 0, which is always refused unless the server finds the idempotency key first."""
+        probe = sent | {"if_version": 0}
         try:
-            await self._sender.send(
-                RestRequest(path, sent | {"if_version": 0}), Continuation, self._retry_for
-            )
+            await self._sender.send(RestRequest(path, probe), Continuation, self._retry_for)
         except Refusal:
             return False
         return True
 
-    async def _has_paused(self, path: str, sent: dict[str, Any]) -> bool:
-        """Whether this key made a pause. A key is checked before the message, which is never blank."""
+    async def _key_made_a_pause(self, path: str, sent: dict[str, Any]) -> bool:
+        """Probe with a blank message, which makes no pause. It is a conflict only if the key was used."""
         probe = {"message": " ", "thread": sent.get("thread"), "idempotency_key": sent["idempotency_key"]}
         try:
             await self._sender.send(RestRequest(path, probe), Continuation, self._retry_for)
@@ -169,34 +177,36 @@ class Client(Operations):
         seconds = math.inf if request.seconds is None else request.seconds.total_seconds()
         stages = WAITS_THROUGH[request.until]
         until = anyio.current_time() + seconds
-        # Until the server has answered once, an outage may as well be a wrong URL.
+        # Fail quickly until the server has replied once, since the URL may simply be wrong.
         view = await self._read(RestRequest(path), Continuation, seconds or math.inf)
-        nap = None
+        delay = None
         while (view.work or view.status) in stages and seconds > 0:
             began = anyio.current_time()
             seconds = round(max(until - began, 0), 3)
-            piece = min(seconds, _POLL_SECONDS)
-            call = RestRequest(path, query={"wait": piece, "until": request.until}, held=piece)
-            result = await self._sender.try_once(call, Continuation)
+            poll_seconds = min(seconds, _POLL_SECONDS)
+            rest_request = RestRequest(
+                path, query={"wait": poll_seconds, "until": request.until}, extra_seconds=poll_seconds
+            )
+            result = await self._sender.try_once(rest_request, Continuation)
             now = anyio.current_time()
             if isinstance(result, RetryableFailure):
                 if now >= until:
                     raise result.refusal  # To say "pending" would be a guess.
-                if nap is None:
-                    self._sender.announce(result.refusal)
-                nap = await back_off(nap, result, until - now)
+                if delay is None:
+                    self._sender.notify_retry(result.refusal)
+                delay = await back_off(delay, result, until - now)
                 continue
-            view, nap = result, None
+            view, delay = result, None
             if now >= until:
                 break
             if (view.work or view.status) in stages:
-                # A server that is stopping answers at once.
+                # A server that is shutting down replies at once, so avoid polling it in a tight loop.
                 await anyio.sleep_until(min(began + _POLL_SPACING, until))
         return view
 
 
 def _as_first_claim(view: Continuation) -> Continuation:
-    """Nobody saw the reply that was lost, so only an earlier attempt can have acted."""
+    """Nobody saw the lost reply, so the action can have run only under an earlier attempt."""
     if view.attempt != 1:
         return replace(view, first=True)
     advice = "Run this action once" if view.action else "Carry on with this answer"

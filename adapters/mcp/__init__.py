@@ -1,6 +1,6 @@
-"""A continuation in MCP's vocabulary. Pure functions: nothing here talks to a host."""
+"""Translates continuations to and from MCP. These are pure functions: nothing here talks to a host."""
 
-from .forms import Answer, Form, answer_from, form_for
+from .forms import Form, form_for
 from .projection import project, prompt_for
 from .prompts import (
     FormReceipt,
@@ -16,13 +16,11 @@ from .prompts import (
 from .tasks import Binding, our_binding, task_for, task_result, tool_result
 
 __all__ = [
-    "Answer",
     "Binding",
     "Form",
     "FormReceipt",
     "Prompt",
     "UrlPrompt",
-    "answer_from",
     "authorization_url",
     "check_reply",
     "form_for",

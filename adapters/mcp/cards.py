@@ -1,4 +1,4 @@
-"""A continuation as an MCP Apps card, and what was entered there as an answer."""
+"""Shows a continuation as an MCP Apps card, and reads what was entered on the card as an answer."""
 
 import hashlib
 import json
@@ -23,7 +23,7 @@ Path = tuple[str, ...]
 
 @dataclass(frozen=True)
 class CardControl:
-    """One control. Whatever no simpler control can take is entered as JSON."""
+    """One input on a card. A value that fits no simpler input is entered as JSON."""
 
     path: Path
     field: FormField
@@ -32,11 +32,11 @@ class CardControl:
 
     def value_of(self, entered: Any) -> Any:
         if self.field.options or self.field.schema["type"] == "string":
-            # Enter in a one-line field is a slip, and no part of the value.
+            # A trailing newline in a one-line field comes from pressing Enter, and is not part of the value.
             return self.field.value_of(
                 entered.rstrip("\n") if self.path and type(entered) is str else entered
             )
-        # Numbers too come as text, since JavaScript would round a long one.
+        # Numbers arrive as text, because JavaScript would round a long one.
         if self.field.schema["type"] in ("integer", "number"):
             return self.field.number(str(entered))
         try:
@@ -58,12 +58,12 @@ class Card:
 
     @property
     def digest(self) -> str:
-        """Names everything that the person decides on."""
+        """Covers everything that the person decides on."""
         return hashlib.sha256(json.dumps([_question(self.view), self.controls]).encode()).hexdigest()
 
 
 def card_for(view: Continuation, caller: Caller) -> Card | None:
-    """The card that takes the answer, if one may. Secrets stay out of the host, as with forms."""
+    """Return None if this caller cannot answer on a card. As with forms, no secret goes through the host."""
     if view.snapshot is not None:
         return None  # The answer is also about files, which only the inbox and the command line show.
     if not permission(caller, view).may_say_yes:
@@ -72,40 +72,32 @@ def card_for(view: Continuation, caller: Caller) -> Card | None:
         return Card(view, ())
     if asks_for_secret(view.schema):
         return None
-    parts = list(_parts(shape_of(answer_schema(view)), (), (), required=True))
+    parts = list(_controls_and_objects(shape_of(answer_schema(view)), (), (), required=True))
     entries = tuple(part for part in parts if isinstance(part, CardControl))
     return Card(view, entries, tuple(part for part in parts if not isinstance(part, CardControl)))
 
 
 def display_of(view: Continuation) -> dict[str, Any]:
-    """What a card shows. Every text is ready to be put on the screen as it is."""
+    """Return what the card shows. Every text is safe to display as it is."""
     shown: dict[str, Any] = {"id": view.id, "kind": view.kind, "status": view.status, **_question(view)}
     if view.action is not None:
-        shown["parts"] = [
-            {
-                "label": part.label,
-                "form": part.form,
-                "text": part.text,
-                "lines": part.lines,
-                "note": part.note,
-            }
-            for part in parts_of(view.action)
-        ]
+        names = ("label", "form", "text", "lines", "note")
+        shown["parts"] = [{name: getattr(part, name) for name in names} for part in parts_of(view.action)]
     if source := asked_from(view.scope, view.origin):
         shown["scope"] = visible(source, one_line=True)
     shown["asker"] = visible(view.requested_by.get("client") or view.requested_by["name"], one_line=True)
     shown["expires_at"] = format_instant(view.expires_at)
     shown["stands"] = _why_waiting(view) if view.status == "pending" else outcome_sentence(view)
     if view.status == "resumed":
-        said = view.answer.get("comment") if view.kind == "approval" else _as_text(view.answer)
-        shown["said"] = visible(said or "")
+        said = (view.answer.get("comment") or "") if view.kind == "approval" else view.answer
+        shown["said"] = visible(said if isinstance(said, str) else indented(said))
     elif view.reason:
         shown["said"] = visible(view.reason)
     return shown
 
 
 def answer_on(card: Card, content: Mapping[str, Any]) -> Any:
-    """`content` has a `decision` and a `comment`, or what was entered under each control's number."""
+    """Build the answer. `content` has a `decision` and a `comment`, or a value for each control's number."""
     if card.view.kind == "approval":
         if content.get("decision") not in ("approve", "deny"):
             raise Refusal("INVALID_ANSWER", "Choose approve or deny.")
@@ -116,7 +108,7 @@ def answer_on(card: Card, content: Mapping[str, Any]) -> Any:
         _put(top, path, {})
     for number, entry in enumerate(card.entries):
         entered, where = content.get(str(number)), schemas.pointer(entry.path)
-        # Left out, a field that the person has emptied would get its default back.
+        # If it were left out, a field that the person emptied would get its default back.
         if entered in (None, "") and entry.nullable and (entry.required or "default" in entry.field.schema):
             _put(top, entry.path, None)
             continue
@@ -133,7 +125,7 @@ def answer_on(card: Card, content: Mapping[str, Any]) -> Any:
 
 
 def problems_on(card: Card, refusal: Refusal) -> dict[str, str]:
-    """Each problem under the number of its control, or under "" if it belongs to none."""
+    """Return each problem under the number of its control, or under "" if it belongs to none."""
     found: dict[str, str] = {}
     places = [schemas.pointer(entry.path) for entry in card.entries]
     for where, what in refusal.fields.items():
@@ -153,14 +145,18 @@ def _put(top: dict[str, Any], path: Path, value: Any) -> None:
     top[last] = value
 
 
-def _parts(shape: Shape, path: Path, titles: Path, *, required: bool) -> Iterator[CardControl | Path]:
+def _controls_and_objects(
+    shape: Shape, path: Path, titles: Path, *, required: bool
+) -> Iterator[CardControl | Path]:
     own = shape.title or (path[-1] if path else "Answer")
     if shape.members and not shape.nullable:
         if required:
             yield path
         above = (*titles, own) if path else ()
         for name, inner in shape.members.items():
-            yield from _parts(inner, (*path, name), above, required=required and name in shape.required)
+            yield from _controls_and_objects(
+                inner, (*path, name), above, required=required and name in shape.required
+            )
         return
     # A default inside an optional object would bring that object into every answer.
     prefill = len(path) == 1 or (required and bool(path))
@@ -182,10 +178,6 @@ def _question(view: Continuation) -> dict[str, str]:
         question["action"] = visible(view.action["name"], one_line=True)
         question["arguments"] = as_json(view.action["arguments"])
     return question
-
-
-def _as_text(answer: Any) -> str:
-    return answer if isinstance(answer, str) else indented(answer)
 
 
 def _why_waiting(view: Continuation) -> str:

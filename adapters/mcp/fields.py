@@ -1,4 +1,4 @@
-"""One field of an answer as a field of an MCP form, where a form can show it."""
+"""Converts one part of an answer's schema to a field of an MCP form, if a form can show it."""
 
 import json
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from ...core.text import visible
 
 Schema = dict[str, Any]
 
-# A schema with one of these has a shape that no list of fields describes.
+# A flat list of fields cannot describe a schema that has one of these keywords.
 _STRUCTURE = frozenset(
     {"$ref", "allOf", "anyOf", "oneOf", "if", "prefixItems", "patternProperties", "dependentSchemas"}
 )
@@ -36,14 +36,14 @@ _DEFAULTS = {
 @dataclass(frozen=True)
 class FormField:
     schema: Schema
-    """What the host is sent."""
+    """The field as it is sent to the host."""
     options: Mapping[str, Any] = field(default_factory=dict[str, Any])
-    """For a selection: each option as it is sent, and the value that it stands for."""
+    """For a selection: maps each option, as it is sent, to the value that it stands for."""
 
     def value_of(self, sent: Any) -> Any:
         if isinstance(sent, list):
             return [self.value_of(item) for item in cast("list[Any]", sent)]
-        # Some hosts send what was typed. If that is in doubt it stays text, so the person is asked again.
+        # Some hosts send numbers as typed. An ambiguous one stays text, so the person is asked again.
         if self.schema["type"] in ("integer", "number") and isinstance(sent, str):
             with suppress(ValueError):
                 return self.number(sent)

@@ -18,7 +18,7 @@ from .hosts import ANY_SCREEN, Screen, Size
 _ONE_LINE = 100
 _encode = json.JSONEncoder(ensure_ascii=False).encode
 
-REVISION_WITH_FORMS = "2025-06-18"
+_REVISION_WITH_FORMS = "2025-06-18"
 REVISION_WITH_RICH_FORMS = "2025-11-25"
 
 _APPROVAL = {
@@ -30,74 +30,7 @@ _INSTEAD = "instead"
 _NONE_OF_THESE = FormField({"type": "string", "title": "None of these? Say what instead"})
 _ANY_HOST = Caller(role="host", via="mcp-form")
 _NOT_NOW = "(not now)"
-_PUT_OFF = object()
-
-
-def message_for(view: Continuation, room: Size | None, problem: str | None = None) -> str | None:
-    """None if the person could not read there all that they would be answering."""
-    question = visible(view.message)
-    notice = [f"That answer was not accepted. {visible(problem)}"] if problem else []
-    if room is None:
-        action = [] if view.action is None else _action_parts(view.action)
-        joint = " " if sum(map(len, action)) <= _ONE_LINE else "\n  "
-        return "\n\n".join(filter(None, [joint.join(action), *notice, question]))
-    # An approval of an action covers the action. With none, it covers the question.
-    covered = _words(question) if view.action is None else [_action_parts(view.action)]
-    lines = _wrapped(covered, room)
-    if len(lines) + (view.action is not None) > room.rows:
-        return None
-    if view.action is not None:
-        return "\n".join([*lines, *_cut([*notice, question], room._replace(rows=room.rows - len(lines)))])
-    # Whoever is asked again has read the question already.
-    return "\n".join(_cut([*notice, question], room) if problem else lines)
-
-
-def _action_parts(action: Action) -> list[str]:
-    """As JSON, so that no text inside the action can pass for another part of it."""
-    name = action["name"] if re.fullmatch(r"[\w./:-]+", action["name"]) else _json(action["name"])
-    members = [f"{_json(key)}: {_json(value)}," for key, value in action["arguments"].items()]
-    if members:
-        members[0] = "{" + members[0]
-        members[-1] = members[-1][:-1] + "}"
-    return [f"Action: {visible(name)}", *members]
-
-
-def _json(value: object) -> str:
-    return visible(_encode(value))
-
-
-def _words(text: str) -> list[list[str]]:
-    return [line.split() for line in text.splitlines() if line.strip()]
-
-
-def _cut(texts: list[str], room: Size) -> list[str]:
-    from rich.cells import set_cell_size
-
-    lines = _wrapped(_words("\n".join(texts)), room)
-    if len(lines) > room.rows:
-        lines[room.rows - 1 :] = [set_cell_size(lines[room.rows - 1], room.columns - 2).rstrip() + " …"]
-    return lines
-
-
-def _wrapped(paragraphs: list[list[str]], room: Size) -> list[str]:
-    """Lines that the host has no need to cut or wrap. It stops once there are more than fit."""
-    from rich.cells import cell_len, chop_cells
-
-    columns, lines = max(room.columns, 2), list[str]()
-    for parts in paragraphs:
-        for index, part in enumerate(parts):
-            if len(lines) > room.rows:
-                return lines
-            if index and cell_len(joined := f"{lines[-1]} {part}") <= columns:
-                lines[-1] = joined
-                continue
-            rest = part
-            while rest and len(lines) <= room.rows:
-                line = chop_cells(rest[: columns * 8], columns)[0]
-                # A space at the end of a line cannot be seen, and in a command it matters.
-                lines.append(line.rstrip(" ") or line)
-                rest = rest[len(lines[-1]) :]
-    return lines
+_POSTPONED = object()
 
 
 @dataclass(frozen=True)
@@ -114,13 +47,13 @@ class Form:
 
     @property
     def digest(self) -> str:
-        """Names everything that the person sees."""
+        """Covers everything that the person sees."""
         return hashlib.sha256(json.dumps([self.message, self.schema], sort_keys=True).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
 class Answer:
-    """Wraps the value, because `null` is an answer too."""
+    """Wraps the value, because `null` is a valid answer."""
 
     value: Any
     instead: str | None = None
@@ -130,9 +63,9 @@ class Answer:
 def form_for(
     view: Continuation, revision: str, *, problem: str | None = None, screen: Screen = ANY_SCREEN
 ) -> Form | None:
-    """The form that asks `view`, if that revision's forms can. `problem` is why it is asked again."""
+    """Return None if this revision's forms cannot ask `view`. `problem` says why it is being asked again."""
     # A form has no room for a workspace's files, and they may change while it is open.
-    if revision < REVISION_WITH_FORMS or view.snapshot or not permission(_ANY_HOST, view).may_say_yes:
+    if revision < _REVISION_WITH_FORMS or view.snapshot or not permission(_ANY_HOST, view).may_say_yes:
         return None
     if (message := message_for(view, screen.room, problem)) is None:
         return None
@@ -140,19 +73,19 @@ def form_for(
         form = Form(message, _APPROVAL, ("decision",), "approval")
     else:
         form = _input_form(message, shape_of(answer_schema(view)), revision >= REVISION_WITH_RICH_FORMS)
-    form = _safe_from_enter(form) if form and screen.host.preselects else form
+    form = _with_neutral_first_option(form) if form and screen.host.preselects else form
     if form and screen.offers_none_of_these and is_a_choice(view):
         return replace(form, fields={**form.fields, _INSTEAD: _NONE_OF_THESE}, required=())
     return form
 
 
 def notice_form(text: str) -> Form:
-    """It only tells the person something."""
+    """Return a form with no fields, which only shows the person a message."""
     return Form(text, {}, (), "object")
 
 
 def answer_from(form: Form, action: str, content: Mapping[str, Any] | None) -> Answer | None:
-    """What the person answered. Hosts decline, cancel and submit empty forms unseen: none of that counts."""
+    """Return None for a declined, cancelled or empty form, since hosts send those without asking anyone."""
     given = {
         name: form.fields[name].value_of(value)
         for name, value in (content or {}).items()
@@ -160,8 +93,8 @@ def answer_from(form: Form, action: str, content: Mapping[str, Any] | None) -> A
     }
     if action == "accept" and form.gives == "value" and (instead := given.pop(_INSTEAD, None)):
         chosen = given.get("answer")
-        return Answer(None if chosen is _PUT_OFF or chosen == [] else chosen, str(instead))
-    if action != "accept" or all(value == [] for value in given.values()) or _PUT_OFF in given.values():
+        return Answer(None if chosen is _POSTPONED or chosen == [] else chosen, str(instead))
+    if action != "accept" or all(value == [] for value in given.values()) or _POSTPONED in given.values():
         return None
     if form.gives == "object":
         return Answer(given)
@@ -187,8 +120,11 @@ def _input_form(message: str, shape: Shape, rich: bool) -> Form | None:
     return Form(message, fields, required, "object") if is_plain(shape.schema) else None
 
 
-def _safe_from_enter(form: Form) -> Form:
-    """The one choice that decides begins with an option that does not, and comes before the comment."""
+def _with_neutral_first_option(form: Form) -> Form:
+    """Keep Enter alone from deciding, in a host that preselects a choice's first option.
+
+    Such a host also sorts fields by name, so the comment is called "remark" to come after "decision".
+    """
     if form.gives == "object":
         return form
     name, field = next(iter(form.fields.items()))
@@ -197,7 +133,76 @@ def _safe_from_enter(form: Form) -> Form:
     if _NOT_NOW in field.options or not (lists := neutral.keys() & schema.keys()):
         return form
     schema |= {key: [neutral[key], *schema[key]] for key in lists}
-    first = {name: FormField(schema, {**field.options, _NOT_NOW: _PUT_OFF})}
+    first = {name: FormField(schema, {**field.options, _NOT_NOW: _POSTPONED})}
     return replace(
         form, fields=first | ({"remark": _APPROVAL["comment"]} if form.gives == "approval" else {})
     )
+
+
+def message_for(view: Continuation, room: Size | None, problem: str | None = None) -> str | None:
+    """Return the form's message, or None if `room` cannot show everything that the person decides on."""
+    question = visible(view.message)
+    notice = [f"That answer was not accepted. {visible(problem)}"] if problem else []
+    if room is None:
+        action = [] if view.action is None else _action_parts(view.action)
+        separator = " " if sum(map(len, action)) <= _ONE_LINE else "\n  "
+        return "\n\n".join(filter(None, [separator.join(action), *notice, question]))
+    # The action must fit in full. If there is no action, the question must.
+    covered = _words(question) if view.action is None else [_action_parts(view.action)]
+    lines = _wrapped(covered, room)
+    if len(lines) + (view.action is not None) > room.rows:
+        return None
+    if view.action is not None:
+        return "\n".join(
+            [*lines, *_truncated([*notice, question], room._replace(rows=room.rows - len(lines)))]
+        )
+    # A person who is asked again has read the question, so it may be cut to make room for the problem.
+    return "\n".join(_truncated([*notice, question], room) if problem else lines)
+
+
+def _action_parts(action: Action) -> list[str]:
+    """Written as JSON, so that no text inside the action can pose as another part of it."""
+    name = action["name"] if re.fullmatch(r"[\w./:-]+", action["name"]) else _json(action["name"])
+    members = [f"{_json(key)}: {_json(value)}," for key, value in action["arguments"].items()]
+    if members:
+        members[0] = "{" + members[0]
+        members[-1] = members[-1][:-1] + "}"
+    return [f"Action: {visible(name)}", *members]
+
+
+def _json(value: object) -> str:
+    return visible(_encode(value))
+
+
+def _words(text: str) -> list[list[str]]:
+    return [line.split() for line in text.splitlines() if line.strip()]
+
+
+def _truncated(texts: list[str], room: Size) -> list[str]:
+    from rich.cells import set_cell_size
+
+    lines = _wrapped(_words("\n".join(texts)), room)
+    if len(lines) > room.rows:
+        lines[room.rows - 1 :] = [set_cell_size(lines[room.rows - 1], room.columns - 2).rstrip() + " …"]
+    return lines
+
+
+def _wrapped(paragraphs: list[list[str]], room: Size) -> list[str]:
+    """Wrap the text so that the host does not have to. Stops as soon as there are more lines than fit."""
+    from rich.cells import cell_len, chop_cells
+
+    columns, lines = max(room.columns, 2), list[str]()
+    for parts in paragraphs:
+        for index, part in enumerate(parts):
+            if len(lines) > room.rows:
+                return lines
+            if index and cell_len(joined := f"{lines[-1]} {part}") <= columns:
+                lines[-1] = joined
+                continue
+            rest = part
+            while rest and len(lines) <= room.rows:
+                line = chop_cells(rest[: columns * 8], columns)[0]
+                # A space at the end of a line cannot be seen, and in a command it matters.
+                lines.append(line.rstrip(" ") or line)
+                rest = rest[len(lines[-1]) :]
+    return lines

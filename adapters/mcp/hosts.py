@@ -1,4 +1,4 @@
-"""What is known of particular hosts, by the name that each gives itself. Any other gets the defaults."""
+"""The quirks of known MCP hosts, by the name that each reports. Any other host gets the defaults."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,23 +17,23 @@ SMALL_TERMINAL = Size(60, 24)
 @dataclass(frozen=True)
 class HostTraits:
     room: Callable[[Size], Size] | None = None
-    """How much of a form's message it shows in a terminal of this size. None: all of it."""
+    """Given the terminal's size, returns how much of a form's message is shown. None means all of it."""
     preselects: bool = False
     """It sorts a form's fields by name and picks the first option, so Enter alone would decide."""
     drops_links: bool = False
-    """It declares URL prompts, but fails the call on one, or declines it unseen."""
+    """It claims to support URL prompts, but fails the call or declines them without showing them."""
     patient: bool = False
-    """It gives a call at least a minute."""
+    """It waits at least a minute for a tool call."""
     tasks_run_aside: bool = False
-    """A task's result wakes its model, but as a notice that may not be taken for the user's word."""
+    """Its model gets a task's result as a background notice, which it may not treat as the user's answer."""
     keeps_forms_open: bool = False
-    """Its form stays up once the pause is settled elsewhere, so the person may answer in vain."""
+    """Its form stays open after the pause is answered elsewhere, so the person may answer too late."""
     steps_back: bool = False
-    """Refused 2026-07-28, it speaks 2025-11-25, and there closes a form when it is told to."""
+    """If 2026-07-28 is refused it falls back to 2025-11-25, in which it closes a form when told to."""
     waits_without_limit: bool = False
     """It moves a long call to the background by itself, and wakes its model when that ends."""
     shows_only_structured: bool = False
-    """Of a result with structured content, its model gets nothing else. It checks no output schema."""
+    """If a result has structured content, its model sees nothing else. It checks no output schema."""
 
 
 HOSTS = {
@@ -66,7 +66,7 @@ class Screen:
     host: HostTraits = HostTraits()
     terminal: Size = SMALL_TERMINAL
     offers_none_of_these: bool = True
-    """Whether a choice's form has a field for another wish. Whoever reads the reply must then cancel."""
+    """Whether a choice gets a "None of these" field. If it is filled in, the caller must cancel."""
 
     @property
     def room(self) -> Size | None:

@@ -1,28 +1,27 @@
-"""A continuation in MCP's messages, with what they cannot carry."""
+"""Shows a continuation as MCP messages, and lists what those cannot carry."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from ...core import Continuation
+from ...core import Continuation, Refusal
 from ..projection import Loss, Projection
 from .forms import form_for
 from .prompts import REVISION_WITH_URLS, Prompt, authorization_url, request_for, url_prompt_for
-from .tasks import (
-    REVISION_WITH_TASKS,
-    STATELESS_REVISION,
-    Binding,
-    check_binding,
-    task_for,
-    task_result,
-    tool_result,
-)
+from .tasks import REVISION_WITH_TASKS, STATELESS_REVISION, Binding, task_for, task_result, tool_result
 
 MAPPING_VERSION = 1
+_REVISIONS = ("2025-06-18", REVISION_WITH_TASKS, STATELESS_REVISION)
 
 
 def prompt_for(view: Continuation, revision: str, url_hosts: Iterable[str] = ()) -> Prompt | None:
-    """What asks `view` of a host that has both forms and URL prompts."""
+    """Return the form or URL prompt that asks the question, or None if there is none.
+
+    Args:
+        view: The continuation. Only one that is waiting has a prompt.
+        revision: The host's MCP revision. The host is assumed to support both forms and URL prompts.
+        url_hosts: An authorization gets a prompt only if its URL's host is one of these.
+    """
     if view.status != "pending":
         return None
     url = authorization_url(view, url_hosts)
@@ -30,11 +29,17 @@ def prompt_for(view: Continuation, revision: str, url_hosts: Iterable[str] = ())
 
 
 def project(view: Continuation, binding: Binding, *, url_hosts: Iterable[str] = ()) -> Projection:
-    """The payload has the `request` that asks, the `task` and the tool's `result`, each where there is one.
+    """Show a continuation as an elicitation `request`, a `task` and a tool's `result`, where each applies.
 
-    An authorization gets a `request` only if its URL's host is among `url_hosts`.
+    Args:
+        view: The continuation.
+        binding: The MCP revision, and the task's id if there is a task.
+        url_hosts: As for `prompt_for`.
     """
-    check_binding(binding)
+    if binding.revision not in _REVISIONS:
+        raise Refusal("INVALID_REQUEST", f"`revision` must be one of {', '.join(_REVISIONS)}.")
+    if binding.task_id == "":
+        raise Refusal("INVALID_REQUEST", "`task_id` is empty. Give the task's id, or leave it out.")
     view = replace(view, token=None, claim=None)
     prompt = prompt_for(view, binding.revision, url_hosts)
     payload: dict[str, Any] = {}

@@ -19,7 +19,7 @@ REVISION_WITH_URLS = "2025-11-25"
 
 @dataclass(frozen=True)
 class UrlPrompt:
-    """Offers to open a page. Accepting it is consent to that, and never an answer."""
+    """Offers to open a page. Accepting it only agrees to open the page, and is never an answer."""
 
     message: str
     url: str
@@ -33,7 +33,7 @@ Prompt = Form | UrlPrompt
 
 
 def url_prompt_for(view: Continuation, url: str, revision: str) -> UrlPrompt | None:
-    """The prompt that sends the person to `url`, if the revision has them. The caller vouches for `url`."""
+    """Return None if the revision has no URL prompts. The caller must have checked `url`."""
     return UrlPrompt(visible(view.message), url) if revision >= REVISION_WITH_URLS else None
 
 
@@ -43,7 +43,7 @@ def authorization_url(view: Continuation, hosts: Iterable[str]) -> str | None:
 
 
 def request_for(prompt: Prompt, binding: Binding, elicitation_id: str) -> dict[str, Any]:
-    """`elicitation_id` is what the completion notice will name, in the one revision that has it."""
+    """In 2025-11-25, the notice that a URL prompt is complete will name `elicitation_id`."""
     params: dict[str, Any] = {"message": prompt.message, **binding.related}
     if isinstance(prompt, UrlPrompt):
         params |= {"mode": "url", "url": prompt.url}
@@ -58,19 +58,22 @@ def request_for(prompt: Prompt, binding: Binding, elicitation_id: str) -> dict[s
 
 @dataclass(frozen=True)
 class FormReceipt:
-    """Sealed in `requestState`, or for a task kept in the store, so that any process can take the reply."""
+    """Records what was shown to whom, so that any process can check the reply.
+
+    It is sealed in `requestState`. For a task, it is kept in the store.
+    """
 
     id: str
     caller: str
     digest: str
     nonce: str
-    """Makes a replayed reply a repeat of the first."""
+    """Lets a replayed reply be recognised as a repeat of the first."""
     showing: int
     """How many forms this call has shown, this one included."""
     problem: str | None
     first: bool | None
     token: str | None = field(repr=False)
-    """With `first`: what the call would have returned had it not stopped to ask."""
+    """`first` and `token` are what the call would have returned if it had not stopped to ask."""
     mode: Literal["form", "url", "notice"] = "form"
     task_id: str | None = None
 
@@ -94,6 +97,16 @@ def receipt_for(
     showing: int = 1,
     problem: str | None = None,
 ) -> FormReceipt:
+    """Record that a prompt was shown. Keep the result for `check_reply`.
+
+    Args:
+        prompt: What was shown.
+        view: The continuation that it asks about.
+        caller: The name of whoever was shown it.
+        task_id: The task that the prompt belongs to, if any.
+        showing: How many forms this call has shown, including this one.
+        problem: Why the previous answer was refused, if the form says so.
+    """
     mode = "form" if isinstance(prompt, Form) else "url"
     nonce = secrets.token_hex(12)
     return FormReceipt(
@@ -109,7 +122,16 @@ def check_reply(
     reply: Mapping[str, Any],
     screen: Screen = ANY_SCREEN,
 ) -> Answer | None:
-    """The answer in an elicitation's result, if it replies to the very form, caller and task of `receipt`."""
+    """Return the person's answer, or None if there is none or the reply does not match the receipt.
+
+    Args:
+        receipt: From `receipt_for`.
+        view: The continuation as it is now.
+        caller: The name of whoever sent the reply.
+        binding: The revision and the task that the reply came under.
+        reply: The elicitation's result.
+        screen: The screen that the form was laid out for.
+    """
     form = form_issued(receipt, view, caller, binding.revision, screen)
     content = reply.get("content")
     if form is None or receipt.task_id != binding.task_id or not isinstance(content, Mapping):
@@ -120,7 +142,7 @@ def check_reply(
 def form_issued(
     receipt: FormReceipt, view: Continuation, caller: str, revision: str, screen: Screen = ANY_SCREEN
 ) -> Form | None:
-    """The form that `receipt` was issued for, if this caller would be shown exactly that one now."""
+    """Return the receipt's form, if this caller would be shown exactly the same form now."""
     form = form_for(view, revision, problem=receipt.problem, screen=screen)
     if form is None or (receipt.id, receipt.caller, receipt.digest) != (view.id, caller, form.digest):
         return None

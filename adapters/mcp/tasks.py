@@ -11,10 +11,6 @@ from ...core.times import format_instant
 
 REVISION_WITH_TASKS = "2025-11-25"
 STATELESS_REVISION = "2026-07-28"
-REVISIONS = ("2025-06-18", REVISION_WITH_TASKS, STATELESS_REVISION)
-RELATED_TASK = "io.modelcontextprotocol/related-task"
-
-
 TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
 POLL_SECONDS = 2
 
@@ -28,27 +24,22 @@ _STATUS_MESSAGES = {
 
 @dataclass(frozen=True)
 class Binding:
+    """The MCP revision, and the task, under which a continuation is shown."""
+
     revision: str
     task_id: str | None = None
     """None shows the continuation as a plain tool call."""
 
     @property
     def related(self) -> dict[str, dict[str, dict[str, str]]]:
-        """What marks a message as the task's. Only 2025-11-25 has it: later, a task holds its messages."""
+        """The metadata that links a message to its task in 2025-11-25. Later, the task contains them."""
         if self.task_id is None or self.revision != REVISION_WITH_TASKS:
             return {}
-        return {"_meta": {RELATED_TASK: {"taskId": self.task_id}}}
+        return {"_meta": {"io.modelcontextprotocol/related-task": {"taskId": self.task_id}}}
 
 
 def our_binding(view: Continuation) -> Binding:
     return Binding(STATELESS_REVISION, view.id)
-
-
-def check_binding(binding: Binding) -> None:
-    if binding.revision not in REVISIONS:
-        raise Refusal("INVALID_REQUEST", f"`revision` must be one of {', '.join(REVISIONS)}.")
-    if binding.task_id == "":
-        raise Refusal("INVALID_REQUEST", "`task_id` is empty. Give the task's id, or leave it out.")
 
 
 def tool_result(content: dict[str, Any], *, is_error: bool = False) -> dict[str, Any]:
@@ -58,7 +49,7 @@ def tool_result(content: dict[str, Any], *, is_error: bool = False) -> dict[str,
 
 
 def task_result(view: Continuation, binding: Binding) -> dict[str, Any]:
-    """A task that ended without an answer ends in a refusal, so that no host takes it for a success."""
+    """A task that ended without an answer returns an error, so that no host mistakes it for a success."""
     if view.status in ("cancelled", "expired"):
         code = "CANCELLED" if view.status == "cancelled" else "EXPIRED"
         refusal = Refusal(code, view.next, continuation=view)
@@ -73,7 +64,7 @@ def task_for(
     *,
     cancelled_at: datetime | None = None,
 ) -> dict[str, Any]:
-    """What `tasks/get` returns. `requests` are the prompts that await a reply, by key."""
+    """Return the result of `tasks/get`. `requests` are the prompts that await a reply, by key."""
     stateless = binding.revision >= STATELESS_REVISION
     status = {
         "pending": "input_required" if requests else "working",
@@ -89,7 +80,7 @@ def task_for(
         "statusMessage": _status_message(view),
         "createdAt": format_instant(view.created_at),
         "lastUpdatedAt": format_instant(ended_at or view.created_at),
-        # A time to live says when a task may be deleted, and a deadline deletes nothing.
+        # A time to live says when a task may be deleted, but an expired pause is not deleted.
         "ttlMs" if stateless else "ttl": None,
         "pollIntervalMs" if stateless else "pollInterval": POLL_SECONDS * 1000,
     }

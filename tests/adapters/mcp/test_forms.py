@@ -5,7 +5,8 @@ from dataclasses import replace
 import pydantic
 import pytest
 
-from pausemesh.adapters.mcp import Answer, FormReceipt, answer_from, form_for, form_issued, receipt_for
+from pausemesh.adapters.mcp import FormReceipt, form_for, form_issued, receipt_for
+from pausemesh.adapters.mcp.forms import Answer, answer_from
 from pausemesh.core import Continuations
 from pausemesh.store import open_store
 
