@@ -1,4 +1,13 @@
-"""What an agent framework's adapter and `requires_approval` tell each other about a tool call."""
+"""The state that an agent framework's adapter shares with `requires_approval` during a tool call.
+
+Outside a framework, a gated function waits for its answer. A framework can instead suspend the run and replay
+the tool call later. So the adapter runs each tool inside `running(ToolCall(…))`, and the decorator finds that
+`ToolCall` in `CURRENT`. It then asks without waiting, and raises `GateRefusal` if the function cannot run.
+The adapter catches that, and either suspends the run or tells the model why the tool did not run.
+
+A tool may call several gated functions, which are its steps. On a replay, a step that is done returns its
+stored result, so nothing runs twice.
+"""
 
 import itertools
 from collections.abc import Generator, Iterator
@@ -14,9 +23,9 @@ DENIED_IN_THE_APP = "Withdrawn: the tool call was denied in the application."
 TOOL_ENDED = "Withdrawn: its tool call has ended, so nothing would run it."
 
 GATED = "_requires_approval"
-"""An attribute of each decorated function."""
+"""The attribute that marks a function as decorated with `requires_approval`."""
 
-# A model can do nothing about these. They end the run, which can be resumed once they are put right.
+# A model cannot fix these errors. They end the run, which can be continued once they are fixed.
 _FAULTS = (
     "BUSY",
     "INVALID_REQUEST",
@@ -29,20 +38,20 @@ _FAULTS = (
 
 @dataclass(slots=True)
 class ToolCall:
-    """One execution of a tool. A gated function does not wait: the run is suspended, and replayed later."""
+    """One execution of a tool. A replay is a new `ToolCall` with the same conversation, id and turn."""
 
     conversation: str
     id: str
     turn: str | None
-    """Tells it from earlier calls with the same id, which some providers reuse. None means the latest."""
+    """Some providers reuse ids, so the model's turn is needed too. None means the latest turn."""
     may_be_from_format_2: bool = False
-    """Whether the run was resumed, and may have been suspended by a release that recorded no turn."""
+    """Whether this continues a run that may have been suspended by a release that recorded no turn."""
     only_asks: bool = False
-    """The function does not run. It raises `Ready` or `Withheld`."""
+    """Ask, but do not run the function. The call raises `NothingToWaitFor` or `GateRefusal`."""
     suspends_midway: bool = True
     """False for a framework that can suspend only before a tool starts."""
     can_be_replayed: bool = True
-    """False once a gated step has ended in a way that a replay cannot repeat. Later steps then wait."""
+    """False once a step has run without a stored result. Later steps then wait instead of suspending."""
     steps: dict[str, Iterator[int]] = field(default_factory=dict[str, Iterator[int]])
 
     @property
@@ -50,16 +59,16 @@ class ToolCall:
         return values.digest([self.conversation, self.id])[:32]
 
     def count(self, step: str) -> int:
-        """How often this execution has already made the same gated call."""
+        """Count a gated call, and return how many equal calls came before it in this execution."""
         return next(self.steps.setdefault(step, itertools.count()))
 
-    def suspends_for(self, refusal: "Withheld") -> str | None:
-        """The id of the continuation that the run is to be suspended for. Without one, tell the model."""
+    def suspends_for(self, refusal: "GateRefusal") -> str | None:
+        """Return the id of the continuation to suspend the run for, or None if the model should be told."""
         return refusal.waits_for if self.can_be_replayed else None
 
 
 class WithdrawsQuestions(Protocol):
-    """Ends a tool call's open questions, and its approvals that have not run. Returns all as they were."""
+    """Cancels a tool call's open questions and unused approvals. Returns its questions as they were."""
 
     def withdraw_now(self, tool_call: ToolCall, reason: str) -> list[Continuation]: ...
 
@@ -67,7 +76,7 @@ class WithdrawsQuestions(Protocol):
 
 
 CONNECTIONS = WeakSet[WithdrawsQuestions]()
-"""Those of the decorated functions. A tool that is denied never runs, so it cannot say which it uses."""
+"""The connections of all decorated functions. A denied tool never runs, so we cannot tell which it uses."""
 
 
 async def withdraw(tool_call: ToolCall, reason: str) -> list[Continuation]:
@@ -78,35 +87,33 @@ def withdraw_now(tool_call: ToolCall, reason: str) -> list[Continuation]:
     return [view for each in list(CONNECTIONS) for view in each.withdraw_now(tool_call, reason)]
 
 
-def with_what_ran(ending: str, questions: list[Continuation]) -> str:
-    """For the model, which would otherwise take it that the tool did nothing."""
+def with_finished_steps(message: str, questions: list[Continuation]) -> str:
+    """Add the steps that did run, since the model would otherwise assume that the tool did nothing."""
     ran = {view.id: view.message.partition("\n")[0] for view in reversed(questions) if view.work == "done"}
-    return f"{ending}\nThese earlier steps of the tool did run: {' '.join(ran.values())}" if ran else ending
+    return f"{message}\nThese earlier steps of the tool did run: {' '.join(ran.values())}" if ran else message
 
 
-class Ready(Exception):
-    """A call that only asked has nothing to wait for."""
+class NothingToWaitFor(Exception):
+    """Ends a call that `only_asks`, when it has its answer or needs none."""
 
 
-class Withheld(Refusal):
-    """The gate's own refusal of a tool call. One that the tool's body raises is a plain `Refusal`."""
+class GateRefusal(Refusal):
+    """The gate refused to run a tool call. An error from the tool's own body is a plain `Refusal`."""
 
     @property
     def waits_for(self) -> str | None:
-        """The continuation that is unanswered, or that another process is running. Else tell the model."""
+        """The id of the continuation, if it is waiting for an answer or running in another process."""
         view = self.continuation
         if view is None or self.code not in ("STILL_PENDING", "ALREADY_CLAIMED"):
             return None
         return view.id if view.status == "pending" or view.work == "held" else None
 
     @property
-    def as_ending(self) -> str:
-        """For the model, when the run is not suspended. The question is then withdrawn."""
-        return (
-            "CANCELLED: Nobody answered in time, so it was not run."
-            if self.code == "STILL_PENDING"
-            else str(self)
-        )
+    def message_for_model(self) -> str:
+        """Used when the run is not suspended. An open question is then withdrawn, hence CANCELLED."""
+        if self.code == "STILL_PENDING":
+            return "CANCELLED: Nobody answered in time, so it was not run."
+        return str(self)
 
 
 CURRENT: ContextVar[ToolCall | None] = ContextVar("pausemesh.tool_call", default=None)
@@ -121,17 +128,19 @@ def running(call: ToolCall | None) -> Generator[None]:
         CURRENT.reset(token)
 
 
-def running_unasked() -> AbstractContextManager[None]:
-    """Around a gated function that need not ask. The gated calls in its body wait, if they cannot suspend."""
+def running_without_approval() -> AbstractContextManager[None]:
+    """Wraps a gated function that need not ask. If the run cannot suspend midway, calls in its body wait."""
     call = CURRENT.get()
     return running(None) if call and not call.suspends_midway else nullcontext()
 
 
-def withheld(refusal: Refusal) -> Refusal:
-    """A refusal of the gate's, marked as such if an adapter is there to take it."""
+def as_gate_refusal(refusal: Refusal) -> Refusal:
+    """Mark a refusal as the gate's, if an adapter is there to catch it and the model can act on it."""
     if CURRENT.get() is None or refusal.code in _FAULTS:
         return refusal
-    return Withheld(refusal.code, refusal.message, continuation=refusal.continuation, fields=refusal.fields)
+    return GateRefusal(
+        refusal.code, refusal.message, continuation=refusal.continuation, fields=refusal.fields
+    )
 
 
 @contextmanager

@@ -4,19 +4,10 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from ..core import Continuation
-from .frameworks import (
-    DENIED_IN_THE_APP,
-    TOOL_ENDED,
-    ToolCall,
-    Withheld,
-    needs_extra,
-    running,
-    with_what_ran,
-    withdraw,
-    withdraw_now,
-)
+from . import frameworks
+from .frameworks import DENIED_IN_THE_APP, TOOL_ENDED, GateRefusal, ToolCall
 
-with needs_extra("langchain"):
+with frameworks.needs_extra("langchain"):
     from langchain.agents.middleware import AgentMiddleware, AgentState, ToolCallRequest
     from langchain.messages import AIMessage, ToolMessage
     from langgraph.config import get_config
@@ -38,38 +29,40 @@ class ApprovalMiddleware(AgentMiddleware[AgentState[Any], Any]):
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _Result]
     ) -> _Result:
-        if _is_resumed_with_a_no() and _had_one_open(
-            ended := withdraw_now(_tool_call(request), DENIED_IN_THE_APP)
-        ):
-            return _told(request, _DENIED, ended)
+        if _is_resumed_with_denial():
+            questions = frameworks.withdraw_now(_tool_call(request), DENIED_IN_THE_APP)
+            if _any_was_open(questions):
+                return _error_message(request, _DENIED, questions)
         while True:
             tool_call = _tool_call(request)
             try:
-                with running(tool_call):
+                with frameworks.running(tool_call):
                     return handler(request)
-            except Withheld as refusal:
-                if not _interrupts(tool_call, refusal):
-                    return _told(request, refusal.as_ending, withdraw_now(tool_call, TOOL_ENDED))
+            except GateRefusal as refusal:
+                if not _interrupt_if_waiting(tool_call, refusal):
+                    questions = frameworks.withdraw_now(tool_call, TOOL_ENDED)
+                    return _error_message(request, refusal.message_for_model, questions)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Result]]
     ) -> _Result:
-        if _is_resumed_with_a_no() and _had_one_open(
-            ended := await withdraw(_tool_call(request), DENIED_IN_THE_APP)
-        ):
-            return _told(request, _DENIED, ended)
+        if _is_resumed_with_denial():
+            questions = await frameworks.withdraw(_tool_call(request), DENIED_IN_THE_APP)
+            if _any_was_open(questions):
+                return _error_message(request, _DENIED, questions)
         while True:
             tool_call = _tool_call(request)
             try:
-                with running(tool_call):
+                with frameworks.running(tool_call):
                     return await handler(request)
-            except Withheld as refusal:
-                if not _interrupts(tool_call, refusal):
-                    return _told(request, refusal.as_ending, await withdraw(tool_call, TOOL_ENDED))
+            except GateRefusal as refusal:
+                if not _interrupt_if_waiting(tool_call, refusal):
+                    questions = await frameworks.withdraw(tool_call, TOOL_ENDED)
+                    return _error_message(request, refusal.message_for_model, questions)
 
 
 def _tool_call(request: ToolCallRequest) -> ToolCall:
-    """The turn is the id of the model's message, which the graph gives it if the provider does not."""
+    """The turn is the id of the model's message. The graph assigns one if the provider does not."""
     config = get_config().get("configurable", {})
     messages: list[Any] = request.state["messages"]
     turn = next((each.id for each in reversed(messages) if isinstance(each, AIMessage)), None)
@@ -81,36 +74,34 @@ def _tool_call(request: ToolCallRequest) -> ToolCall:
     )
 
 
-def _interrupts(tool_call: ToolCall, refusal: Withheld) -> bool:
-    """It returns true after a `Command(resume=…)`. That approves nothing: the call is only tried again."""
+def _interrupt_if_waiting(tool_call: ToolCall, refusal: GateRefusal) -> bool:
+    """Returns True only after `Command(resume=…)`. That approves nothing: the call is just tried again."""
     if id := tool_call.suspends_for(refusal):
         interrupt({"pausemesh": id})
     return id is not None
 
 
-def _told(request: ToolCallRequest, ending: str, questions: list[Continuation]) -> ToolMessage:
-    call = request.tool_call
-    return ToolMessage(
-        with_what_ran(ending, questions), name=call["name"], tool_call_id=call["id"], status="error"
-    )
+def _error_message(request: ToolCallRequest, message: str, questions: list[Continuation]) -> ToolMessage:
+    call, text = request.tool_call, frameworks.with_finished_steps(message, questions)
+    return ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="error")
 
 
-def _had_one_open(questions: list[Continuation]) -> bool:
-    """Otherwise the no was meant for an interrupt of the tool's own."""
+def _any_was_open(questions: list[Continuation]) -> bool:
+    """If none was, the denial was meant for an interrupt that the tool raised itself."""
     return any(view.status == "pending" or view.work == "unclaimed" for view in questions)
 
 
-def _is_resumed_with_a_no() -> bool:
-    """`interrupt` would return the value only after the tool has been tried, and an approved call has run."""
+def _is_resumed_with_denial() -> bool:
+    """Peek at the resume value. `interrupt` would return it too late, after an approved call had run."""
     config = get_config().get("configurable", {})
     if (scratchpad := config.get("__pregel_scratchpad")) is None:
         return False
     by_id: Any = config.get("__pregel_resume_map") or {}
     latest = [value for value in scratchpad.resume[-1:] if value in by_id.values()]
-    return any(map(_is_a_no, [scratchpad.get_null_resume(False), *latest]))
+    return any(map(_is_denial, [scratchpad.get_null_resume(False), *latest]))
 
 
-def _is_a_no(resumed_with: object) -> bool:
+def _is_denial(resumed_with: object) -> bool:
     match resumed_with:
         case False | {"approved": False} | {"type": "reject"} | {"decisions": [{"type": "reject"}]}:
             return True

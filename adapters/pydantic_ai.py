@@ -3,18 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from .frameworks import (
-    DENIED_IN_THE_APP,
-    TOOL_ENDED,
-    ToolCall,
-    Withheld,
-    needs_extra,
-    running,
-    with_what_ran,
-    withdraw,
-)
+from . import frameworks
+from .frameworks import DENIED_IN_THE_APP, TOOL_ENDED, GateRefusal, ToolCall
 
-with needs_extra("pydantic-ai"):
+with frameworks.needs_extra("pydantic-ai"):
     from pydantic_ai import (
         Agent,
         ApprovalRequired,
@@ -55,31 +47,30 @@ class Approvals(AbstractCapability[Any]):
     ) -> Any:
         tool_call = _tool_call(ctx, call.tool_call_id)
         try:
-            with running(tool_call):
+            with frameworks.running(tool_call):
                 return await handler(args)
-        except Withheld as refusal:
+        except GateRefusal as refusal:
             if id := tool_call.suspends_for(refusal):
                 raise ApprovalRequired({"pausemesh": id}) from None
-            raise ToolFailed(
-                with_what_ran(refusal.as_ending, await withdraw(tool_call, TOOL_ENDED))
-            ) from None
+            questions = await frameworks.withdraw(tool_call, TOOL_ENDED)
+            raise ToolFailed(frameworks.with_finished_steps(refusal.message_for_model, questions)) from None
 
     async def before_node_run(self, ctx: RunContext[Any], *, node: "AgentNode[Any]") -> "AgentNode[Any]":
-        """A call that the application denies never reaches its tool."""
+        """Withdraw the questions of calls that the application denied, which never reach their tool."""
         if Agent.is_call_tools_node(node):
             for id, result in (node.tool_call_results or {}).items():
                 if isinstance(result, ToolDenied):
-                    await withdraw(_tool_call(ctx, id), DENIED_IN_THE_APP)
+                    await frameworks.withdraw(_tool_call(ctx, id), DENIED_IN_THE_APP)
         elif Agent.is_model_request_node(node):
             # A handler of deferred calls denies within the run.
             for part in node.request.parts:
                 if isinstance(part, ToolReturnPart) and part.outcome == "denied":
-                    await withdraw(_tool_call(ctx, part.tool_call_id), DENIED_IN_THE_APP)
+                    await frameworks.withdraw(_tool_call(ctx, part.tool_call_id), DENIED_IN_THE_APP)
         return node
 
 
 def _tool_call(ctx: RunContext[Any], id: str) -> ToolCall:
-    """The turn is the time of the model's response. A history that a UI sends back has lost that."""
+    """The turn is the time of the model's response. It is unknown in a history that a UI has sent back."""
     response = next((each for each in reversed(ctx.messages) if isinstance(each, ModelResponse)), None)
     run_id = response and response.run_id
     turn = f"{run_id} {response.timestamp.timestamp()}" if response and run_id else None
@@ -87,7 +78,7 @@ def _tool_call(ctx: RunContext[Any], id: str) -> ToolCall:
 
 
 def results(requests: DeferredToolRequests) -> DeferredToolResults:
-    """The `deferred_tool_results` that carry a run on. A call that is still unanswered suspends it again.
+    """Return the `deferred_tool_results` that continue a run. An unanswered call suspends it again.
 
     Args:
         requests: The suspended run's output. Add your own results for calls that PauseMesh did not defer.

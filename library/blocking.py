@@ -1,4 +1,9 @@
-"""`connect`: the same operations, as plain calls that are safe from any thread."""
+"""`connect`: the same operations as `connect_async`, as blocking calls that are safe from any thread.
+
+The operations are written once, as coroutines. On SQLite they use a blocking store and never suspend, so
+`run_blocking` drives them on the caller's own thread. Whatever needs an event loop (PostgreSQL, a server,
+notices, git) is sent to an `AsyncConnection` on a background thread.
+"""
 
 import asyncio
 import atexit
@@ -16,7 +21,6 @@ from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from ..adapters.frameworks import ToolCall
 from ..core import Caller, Continuation, Continuations, Operations, Refusal
-from ..core.operations import Duration
 from ..core.scheduling import BlockingScheduler
 from ..core.snapshots import require
 from ..server.inbox import browser
@@ -25,28 +29,17 @@ from ..server.settings import PREFIX, Settings
 from ..server.wiring import build_service
 from ..store import is_postgres
 from .call import Gate
-from .connection import (
-    PATIENCE,
-    AsyncConnection,
-    M,
-    QuestionFields,
-    Views,
-    ask,
-    note,
-    settings_for,
-    where_to_answer,
-)
+from .connection import PATIENCE, AsyncConnection, M, QuestionFields, ask, note, settings_for, where_to_answer
 from .worker import Lease, Worker
 
 T = TypeVar("T")
-Work = Callable[[AsyncConnection], Awaitable[T]]
-
 P = ParamSpec("P")
+Work = Callable[[AsyncConnection], Awaitable[T]]
 Send = Callable[[Work[Any]], Awaitable[Any]]
 
 
-def finish(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine that blocks wherever another would suspend."""
+def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that never suspends, without an event loop."""
     try:
         coroutine.send(None)
     except StopIteration as stop:
@@ -55,8 +48,8 @@ def finish(coroutine: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("A blocking call tried to use an event loop.")
 
 
-class _UntilExit(ThreadPoolExecutor):
-    """Python stops executors before `atexit`, where the notices' last try still has to look up host names."""
+class _ExecutorUntilExit(ThreadPoolExecutor):
+    """Python stops executors before `atexit`, but the last try to send notices still needs DNS lookups."""
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         with suppress(RuntimeError):
@@ -66,7 +59,7 @@ class _UntilExit(ThreadPoolExecutor):
         return future
 
 
-class Loop:
+class _LoopThread:
     """An async connection on a thread of its own, which starts when it is first needed."""
 
     def __init__(self, connection: AsyncConnection) -> None:
@@ -83,7 +76,7 @@ class Loop:
                 with ExitStack() as stack:
                     portal = stack.enter_context(start_blocking_portal())
                     stack.callback(portal.call, portal.stop, True)
-                    portal.call(lambda: asyncio.get_running_loop().set_default_executor(_UntilExit()))
+                    portal.call(lambda: asyncio.get_running_loop().set_default_executor(_ExecutorUntilExit()))
                     stack.enter_context(portal.wrap_async_context_manager(self._connection))
                     self._stack, self._portal = stack.pop_all(), portal
             return self._portal
@@ -99,7 +92,7 @@ class Loop:
             future.cancel()  # After Ctrl-C.
 
     async def awaiting(self, work: Work[T]) -> T:
-        """From any other event loop."""
+        """Run the work on this thread's loop, and await it from another event loop."""
         if self._portal is None:
             await asyncio.to_thread(self.start)
         return await asyncio.wrap_future(self._submit(work))
@@ -111,21 +104,21 @@ class Loop:
             stack.close()
 
 
-class LeaseRenewer:
-    """Tends the leases of plain functions, on one thread that lives for as long as it is needed."""
+class _LeaseRenewer:
+    """Renews the leases of plain functions, on one thread that ends when there are none."""
 
     def __init__(self) -> None:
         self._leases: set[Lease] = set()
         self._changed = threading.Condition()
         self._interval: float | None = None
-        """The thread's. None if there is no thread."""
+        """How long the thread sleeps between rounds, or None if no thread is running."""
 
     @contextmanager
-    def keeping(self, lease: Lease) -> Generator[None]:
+    def renewing(self, lease: Lease) -> Generator[None]:
         with self._changed:
             self._leases.add(lease)
             if self._interval is None:
-                threading.Thread(target=self._keep, name="pausemesh leases", daemon=True).start()
+                threading.Thread(target=self._renew_leases, name="pausemesh leases", daemon=True).start()
             if self._interval is None or lease.interval < self._interval:
                 self._interval = lease.interval
                 self._changed.notify()
@@ -135,7 +128,7 @@ class LeaseRenewer:
             with self._changed:
                 self._leases.discard(lease)
 
-    def _keep(self) -> None:
+    def _renew_leases(self) -> None:
         while True:
             with self._changed:
                 self._changed.wait(self._interval)
@@ -143,10 +136,10 @@ class LeaseRenewer:
                     self._interval = None
                     return
             for lease in leases:
-                finish(lease.renew_if_due())
+                run_blocking(lease.renew_if_due())
 
 
-class _OnLoop(Operations):
+class _OperationsOnLoop(Operations):
     def __init__(self, send: Send) -> None:
         self._send = send
 
@@ -155,7 +148,7 @@ class _OnLoop(Operations):
 
 
 class _WorkspacesOnLoop:
-    """Each method of `Workspaces`. Git and the pool need an event loop."""
+    """Forwards each method of `Workspaces` to the loop's thread, since git and the pool need a loop."""
 
     def __init__(self, send: Send) -> None:
         self._send = send
@@ -172,7 +165,7 @@ def _blocking(
 ) -> Callable[Concatenate["Connection", P], T]:
     @functools.wraps(method)
     def call(self: "Connection", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return finish(method(self.gate.worker.operations, *args, **kwargs))
+        return run_blocking(method(self.gate.worker.operations, *args, **kwargs))
 
     return call
 
@@ -181,28 +174,30 @@ async def _sleep(seconds: float) -> None:
     time.sleep(seconds)  # noqa: ASYNC251
 
 
-class _Opened:
-    """The store and the threads behind a connection. They serve only the process that opened them."""
+class _Resources:
+    """The store and the threads behind a connection. Only the process that opened them may use them."""
 
     def __init__(self, settings: Settings, caller: Caller | None) -> None:
         self.pid, self.settings = os.getpid(), settings
-        self._loop = loop = Loop(AsyncConnection(settings, caller))
+        self._loop = loop = _LoopThread(AsyncConnection(settings, caller))
         self._close_store: Callable[[], None] = lambda: None
-        operations = self._on_this_thread(caller) or _OnLoop(loop.blocking)
+        operations = self._service_on_this_thread(caller) or _OperationsOnLoop(loop.blocking)
         self.gate = self._gate(Worker(operations, note, _sleep, patience=PATIENCE), loop.blocking)
-        self.async_gate = self._gate(Worker(_OnLoop(loop.awaiting), note, patience=PATIENCE), loop.awaiting)
-        self.keeping = LeaseRenewer().keeping
+        self.async_gate = self._gate(
+            Worker(_OperationsOnLoop(loop.awaiting), note, patience=PATIENCE), loop.awaiting
+        )
+        self.renewing = _LeaseRenewer().renewing
         _open.add(self)
         atexit.register(self.close)  # The notices get their last try.
         try:
-            if isinstance(operations, _OnLoop) or tells_people(settings):
+            if isinstance(operations, _OperationsOnLoop) or tells_people(settings):
                 loop.start()
         except BaseException:
             self.close()
             raise
 
-    def _on_this_thread(self, caller: Caller | None) -> Continuations | None:
-        """A hop to the loop's thread and back would cost as much as the rest of a call on SQLite."""
+    def _service_on_this_thread(self, caller: Caller | None) -> Continuations | None:
+        """On SQLite, a round trip to the loop's thread would double the cost of a call."""
         settings, where = self.settings, self.settings.store_address
         if settings.url or settings.otel or where == "memory:" or is_postgres(where):
             return None
@@ -229,8 +224,8 @@ class _Opened:
             self._close_store()
 
 
-_open: set[_Opened] = set()
-"""In a forked child this keeps the parent's, whose clean-up would wait for threads that are not there."""
+_open: set[_Resources] = set()
+"""Keeps a parent's resources alive in a forked child, where cleaning up would wait for missing threads."""
 _opening = threading.RLock()
 
 
@@ -239,39 +234,39 @@ class Connection:
 
     def __init__(self, settings: Settings, caller: Caller | None = None) -> None:
         self.settings, self._caller = settings, caller
-        self._opened = _Opened(settings, caller)
+        self._resources = _Resources(settings, caller)
 
-    def _here(self) -> _Opened:
-        """A forked child opens its own."""
-        if self._opened.pid != os.getpid():
+    def _in_this_process(self) -> _Resources:
+        """A forked child opens its own resources."""
+        if self._resources.pid != os.getpid():
             with _opening:
-                if self._opened.pid != os.getpid():
-                    self._opened = _Opened(self.settings, self._caller)
-        return self._opened
+                if self._resources.pid != os.getpid():
+                    self._resources = _Resources(self.settings, self._caller)
+        return self._resources
 
     @property
     def gate(self) -> Gate:
         """For `requires_approval` on a plain function."""
-        return self._here().gate
+        return self._in_this_process().gate
 
     @property
     def async_gate(self) -> Gate:
         """For `requires_approval` on an async function."""
-        return self._here().async_gate
+        return self._in_this_process().async_gate
 
-    def keeping(self, lease: Lease) -> AbstractContextManager[None]:
+    def renewing(self, lease: Lease) -> AbstractContextManager[None]:
         """Renew a lease from another thread, inside `with`."""
-        return self._here().keeping(lease)
+        return self._in_this_process().renewing(lease)
 
-    def withdraw_now(self, tool_call: ToolCall, reason: str) -> Views:
-        """For the framework adapters: end what a tool call has asked, if this connection is open."""
-        if self._here() in _open:
-            return finish(self.gate.withdraw(tool_call.name, tool_call.turn, reason))
+    def withdraw_now(self, tool_call: ToolCall, reason: str) -> list[Continuation]:
+        """For the framework adapters: withdraw a tool call's questions, if this connection is open."""
+        if self._in_this_process() in _open:
+            return run_blocking(self.gate.withdraw(tool_call.name, tool_call.turn, reason))
         return []
 
-    async def withdraw(self, tool_call: ToolCall, reason: str) -> Views:
+    async def withdraw(self, tool_call: ToolCall, reason: str) -> list[Continuation]:
         """The same, from an event loop."""
-        if self._here() in _open:
+        if self._in_this_process() in _open:
             return await self.async_gate.withdraw(tool_call.name, tool_call.turn, reason)
         return []
 
@@ -282,8 +277,8 @@ class Connection:
         self.close()
 
     def close(self) -> None:
-        """Give the notices a last try, and let go of the store. Every pause is kept."""
-        self._opened.close()
+        """Try once more to send any notices, and close the store. Every pause is kept."""
+        self._resources.close()
 
     pause = _blocking(Operations.pause)
     resume = _blocking(Operations.resume)
@@ -301,30 +296,14 @@ class Connection:
     restore = _blocking(Operations.restore)
 
     def perform(self, operation: str, given: Mapping[str, Any]) -> Any:
-        """Carry out an operation by its name, on arguments straight from the wire."""
+        """Carry out the `operation` with this name. `given` has its arguments, as unchecked JSON."""
         perform: Any = self.gate.worker.operations.perform
-        return finish(cast("Coroutine[Any, Any, Any]", perform(operation, given)))
+        return run_blocking(cast("Coroutine[Any, Any, Any]", perform(operation, given)))
 
     @overload
-    def ask(
-        self,
-        message: str,
-        *,
-        schema: type[M],
-        key: str | None = None,
-        wait: Duration | None = None,
-        **fields: Unpack[QuestionFields],
-    ) -> M: ...
+    def ask(self, message: str, *, schema: type[M], **fields: Unpack[QuestionFields]) -> M: ...
     @overload
-    def ask(
-        self,
-        message: str,
-        *,
-        choices: list[str],
-        key: str | None = None,
-        wait: Duration | None = None,
-        **fields: Unpack[QuestionFields],
-    ) -> str: ...
+    def ask(self, message: str, *, choices: list[str], **fields: Unpack[QuestionFields]) -> str: ...
     @overload
     def ask(
         self,
@@ -332,8 +311,6 @@ class Connection:
         *,
         choices: list[Any] | None = None,
         schema: dict[str, Any] | None = None,
-        key: str | None = None,
-        wait: Duration | None = None,
         **fields: Unpack[QuestionFields],
     ) -> Any: ...
     def ask(self, message: str, **options: Any) -> Any:
@@ -345,9 +322,9 @@ class Connection:
             schema: A JSON Schema, or a Pydantic model, which the answer then comes back as.
             key: Whoever asks with this key gets the same answer, also after a restart.
             wait: How long to wait, such as "5m". By default, until the question expires.
-            **fields: Those of `pause`, such as `expires_in` and `thread`.
+            **fields: Other arguments of `pause`, such as `expires_in` and `thread`.
         """
-        return finish(ask(self.gate, message, **options))
+        return run_blocking(ask(self.gate, message, **options))
 
     list = _blocking(Operations.list)  # Last, since it hides the built-in from the annotations after it.
 
@@ -359,7 +336,7 @@ def connect(
     api_key: str | None = None,
     caller: Caller | None = None,
 ) -> Connection:
-    """A connection whose calls block. What is left out comes from the settings, as on the command line.
+    """Return a connection whose calls block. Anything left out comes from the settings.
 
     It is safe from several threads, and inside a running event loop.
 
@@ -373,12 +350,12 @@ def connect(
 
 
 _defaults: dict[object, Connection] = {}
-_PLACES = [PREFIX + name for name in ("HOME", "STORE", "URL", "API_KEY")]
+_LOCATION_VARIABLES = [PREFIX + name for name in ("HOME", "STORE", "URL", "API_KEY")]
 
 
 def default_connection() -> Connection:
-    """One for each place that is named."""
-    place = tuple(map(os.environ.get, _PLACES))
+    """Return a shared connection for the store or server that the environment names now."""
+    place = tuple(map(os.environ.get, _LOCATION_VARIABLES))
     with _opening:
         if place not in _defaults:
             _defaults[place] = connect()

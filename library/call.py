@@ -1,4 +1,14 @@
-"""A gated call: what identifies it, and what it gets, by what became of the last one like it."""
+"""A gated call: an action that runs only after a person approves it, and only once for each approval.
+
+Every call has a name, which `GatedCall.request` derives from its key, or else from what the person is shown
+and where the call came from. `core/calls.py` keeps all the questions with one name in a series, so pausing
+under a name returns the latest of them, if there is one. That is how a retry, a restarted process or a second
+caller finds the same question.
+
+`Gate` looks at that question. It joins one that is still open, and `_asks_again` decides whether one that has
+ended still applies or needs a new question after it. The gate then waits for the answer and claims the work.
+Only one caller can win the claim. The table in docs/python.md lists what each caller gets.
+"""
 
 import math
 import time
@@ -12,14 +22,14 @@ from ..core import Action, Claimed, Continuation, Refusal, values
 from ..core.policy import OUTDATED
 from .worker import Worker
 
-_DENIAL_STANDS = timedelta(minutes=10)
-_ANSWER_KEEPS = timedelta(days=1)
-_MOST_STEPS = 100
-_QUESTION = ("kind", "choices", "schema", "url")
+_DENIAL_LIFETIME = timedelta(minutes=10)
+_ANSWER_LIFETIME = timedelta(days=1)
+_MAX_STEPS = 100
+_QUESTION_FIELDS = ("kind", "choices", "schema", "url")
 
 
 class ToolStep(NamedTuple):
-    """A gated call's place in a framework's tool call, which is the same each time that is replayed."""
+    """A gated call's position within a framework's tool call. It is the same on every replay."""
 
     tool_call: str
     turn: str
@@ -30,11 +40,11 @@ class ToolStep(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class GatedCall:
-    """With a key, a call is known by that key. Without one, by what is shown and by where it came from."""
+    """A call is identified by its key. Without one, it is identified by what is shown and by its origin."""
 
     message: str
     origin: Mapping[str, str]
-    """Which gate asks, and from where. Without a key, an approval serves only a call of the same origin."""
+    """Which gate asks, and from where. Without a key, an approval is valid only for the same origin."""
     scope: str | None = None
     action: Action | None = None
     key: str | None = None
@@ -42,24 +52,24 @@ class GatedCall:
     """What the key would be if the function had no scope."""
     step: ToolStep | None = None
     remark: str | None = None
-    """Shown after the message. It may change on a retry, so it is no part of what identifies the call."""
+    """Shown after the message. It may change on a retry, so it does not identify the call."""
     question: Any = None
-    """Identifies the call in place of the message, where that alone would not do."""
+    """If given, identifies the call in place of the message."""
     adopts: bool = True
-    """Whether it may carry on a question of format 2, which does not say where it came from."""
+    """Whether it may take over a question stored in format 2, which has no origin."""
     fields: Mapping[str, Any] = field(default_factory=dict[str, Any])
     """Other arguments of `pause`."""
 
     @property
     def runs_once(self) -> bool:
-        """Whether a repeat gets the first one's result. Otherwise it is a new question."""
+        """Whether a repeat gets the first call's result. Otherwise a repeat is a new question."""
         return self.key is not None or self.step is not None
 
     @cached_property
     def request(self) -> dict[str, Any]:
-        """The arguments of `pause`."""
+        """The arguments of `pause`. The digests are stored, so what goes into them must not change."""
         fields, step = self.fields, self.step
-        asked = [fields.get(name) for name in _QUESTION]
+        asked = [fields.get(name) for name in _QUESTION_FIELDS]
         shown = values.digest([self.question or self.message, self.scope, self.action, *asked])
         origin = {**self.origin, **({"tool_call": step.tool_call, "turn": step.turn} if step else {})}
         if step and self.key is not None:
@@ -80,11 +90,11 @@ class GatedCall:
         gate |= {"formerly": formerly} if self.adopts else {"related": [formerly]}
         return request | {
             "call": values.digest([shown, origin, thread, str(fields.get("workspace"))]),
-            "claim_within": fields.get("claim_within") or _ANSWER_KEEPS,
+            "claim_within": fields.get("claim_within") or _ANSWER_LIFETIME,
         }
 
-    def asked(self, view: Continuation) -> bool:
-        """Whether the question is this very tool call's. It then gets its ending, and asks no other."""
+    def owns(self, view: Continuation) -> bool:
+        """Whether this same tool call asked the question. If so, it accepts the outcome and asks no more."""
         if (step := self.step) is None or self.key is None:
             return step is not None
         if view.origin is None:
@@ -96,13 +106,14 @@ class GatedCall:
 class Gate:
     worker: Worker
     reach: Callable[[Continuation, bool], Awaitable[None]]
-    """Tells the person of a pending pause. It is also told whether this caller will wait."""
+    """Tells the person about a waiting question. Its second argument says whether this caller will wait."""
     now: Callable[[], datetime] = lambda: datetime.now(UTC)
 
     async def admit(self, call: GatedCall, wait: float | None = None, **claim: Any) -> Claimed | Continuation:
-        """The claim, if the call is this caller's to run. Otherwise, under a key, the run that is done.
+        """Return the claim if this caller should run the call, or else the finished run that it shares.
 
-        Any other ending is a `Refusal`: with no answer in `wait` seconds, STILL_PENDING.
+        Any other outcome raises `Refusal`: STILL_PENDING if there is no answer within `wait` seconds. `claim`
+        has more arguments for `Operations.claim`.
         """
         deadline = deadline_after(wait)
         view = await self.settled(call, deadline)
@@ -118,40 +129,37 @@ class Gate:
                 if view.work == "unclaimed" and is_outdated(refusal):
                     view = await self.settled(call, deadline)
                     continue
-                if not call.runs_once or not (ahead := await self._run_ahead(refusal.continuation)):
+                if not call.runs_once or not (competing := await self._competing_run(refusal.continuation)):
                     raise
-                ahead = await self.worker.wait(ahead, deadline, "ended")
-                if ahead.work == "done":
-                    return ahead
-                if ahead.work == "held":
+                competing = await self.worker.wait(competing, deadline, "ended")
+                if competing.work == "done":
+                    return competing
+                if competing.work == "held":
                     raise
 
-    async def check(self, call: GatedCall) -> None:
-        """Ask, and claim nothing. Raises a `Refusal` while the call has no answer, or is being run."""
+    async def require_answer(self, call: GatedCall) -> None:
+        """Ask without claiming. Raises `Refusal` if the call is still waiting, or is running elsewhere."""
         view = await self.settled(call, deadline_after(0))
         if view.status == "pending":
             raise _still_pending(view)
         if view.work == "held":
-            raise Refusal("ALREADY_CLAIMED", f"{view.id} is being run.", continuation=view)
+            raise Refusal("ALREADY_CLAIMED", f"{view.id} is already running.", continuation=view)
 
     async def answer(self, call: GatedCall, wait: float | None = None) -> Any:
-        """The answer to a question. Without a key it is used up, so that the next call asks again."""
+        """Ask a question and return its answer. Without a key, the next call asks again."""
         deadline = deadline_after(wait)
         while True:
             view = await self.settled(call, deadline)
-            if (
-                call.key is not None
-                and view.status == "resumed"
-                and view.approved is not False
-                and not view.work
-            ):
+            is_answered = view.status == "resumed" and view.approved is not False
+            if call.key is not None and is_answered and not view.work:
                 return view.answer
             try:
                 claimed = await self.claim(view)
             except Refusal as refusal:
                 if view.work == "unclaimed" and is_outdated(refusal):
                     continue
-                # Those who joined a question share its answer. An approval without a key serves one.
+                # Callers who joined a question share its answer, but an approval without a key is for one
+                # only.
                 if refusal.code != "ALREADY_CLAIMED" or (view.approved and call.key is None):
                     raise
             else:
@@ -159,7 +167,7 @@ class Gate:
             return view.answer
 
     async def settled(self, call: GatedCall, deadline: float) -> Continuation:
-        """Join the call's question or ask one, and wait for it. It is still pending if the time ran out."""
+        """Join the call's question or ask a new one, and wait. Returns it still pending if time runs out."""
         operations = self.worker.operations
         view = await operations.perform("pause", call.request)
         if not view.first and self._asks_again(call, view):
@@ -167,7 +175,7 @@ class Gate:
         return await self.wait(view, deadline)
 
     async def wait(self, view: Continuation, deadline: float) -> Continuation:
-        """Tell the person of a pending question, and wait for their answer until `deadline_after` says."""
+        """Tell the person about the question, and wait for an answer. `deadline` is from `deadline_after`."""
         if view.status == "pending":
             await self.reach(view, time.monotonic() < deadline)
         return await self.worker.wait(view, deadline)
@@ -177,15 +185,15 @@ class Gate:
             return False
         if last.reason == OUTDATED:
             return True
-        if call.asked(last):
+        if call.owns(last):
             return False
         if last.answered_at is not None and last.work is None:
-            lasts = _DENIAL_STANDS if last.approved is False else _ANSWER_KEEPS
-            return call.key is None and self.now() - last.answered_at >= lasts
+            lifetime = _DENIAL_LIFETIME if last.approved is False else _ANSWER_LIFETIME
+            return call.key is None and self.now() - last.answered_at >= lifetime
         return call.key is None or last.work != "done"
 
     async def claim(self, view: Continuation, **more: Any) -> Claimed:
-        """`core` words every ending but these two, in which a person or a model needs more."""
+        """Claim the work. These two refusals say more than `core`'s would, for a person or a model."""
         if view.status == "pending":
             raise _still_pending(view)
         if view.approved is False:
@@ -197,25 +205,25 @@ class Gate:
         return await self.worker.claim(view, **more)
 
     async def latest_turn(self, tool_call: str) -> str:
-        """The turn in which a tool call with this name last asked. Empty if none has."""
-        return _latest_turn(await self._questions_of(tool_call, _MOST_STEPS), tool_call)
+        """Return the turn in which a tool call with this name last asked, or "" if none has."""
+        return _latest_turn(await self._questions_of(tool_call), tool_call)
 
     async def withdraw(self, tool_call: str, turn: str | None, reason: str) -> list[Continuation]:
-        """End a tool call's open questions, and its approvals that have not run. None is its latest turn.
+        """Cancel a tool call's open questions, and stop its approvals that have not run.
 
-        Returns all of its questions, as they were before.
+        A `turn` of None means the latest. Returns all of the call's questions as they were before.
         """
-        operations, views = self.worker.operations, await self._questions_of(tool_call, _MOST_STEPS)
+        operations, views = self.worker.operations, await self._questions_of(tool_call)
         turn = _latest_turn(views, tool_call) if turn is None else turn
         # A question with a key may have been asked by another tool call, which this one joined.
         views = [
             view
             for view in views
             if _is_from(view, tool_call, turn)
-            or (_is_unspent(view) and (not view.origin or "shared" in view.origin))
+            or (_is_open(view) and (not view.origin or "shared" in view.origin))
         ]
         for view in views:
-            while _is_unspent(view):
+            while _is_open(view):
                 end = operations.cancel if view.status == "pending" else operations.stop
                 try:
                     view = await end(view.id, reason=reason, if_version=view.version)
@@ -225,12 +233,12 @@ class Gate:
                     view = refusal.continuation
         return views
 
-    async def _questions_of(self, tool_call: str, limit: int) -> list[Continuation]:
-        query = {"status": "all", "tool_call": tool_call, "limit": limit}
+    async def _questions_of(self, tool_call: str) -> list[Continuation]:
+        query = {"status": "all", "tool_call": tool_call, "limit": _MAX_STEPS}
         return (await self.worker.operations.perform("list", query)).items
 
-    async def _run_ahead(self, view: Continuation | None) -> Continuation | None:
-        """The run that took this one's place: another caller's, or a lost one that has come back."""
+    async def _competing_run(self, view: Continuation | None) -> Continuation | None:
+        """Find the run that blocked our claim: another caller's, or a lost one that has come back."""
         if view is None or view.status == "pending" or view.approved is False:
             return None
         earlier = [] if view.attempt else [await self.worker.operations.get(id) for id in view.follows or ()]
@@ -238,7 +246,7 @@ class Gate:
 
 
 def is_outdated(refusal: Refusal) -> bool:
-    """Whether a claim found that more is now required. The question was ended, and is to be asked again."""
+    """Whether a claim was refused because the policy now requires more. The call should then ask again."""
     return refusal.continuation is not None and refusal.continuation.reason == OUTDATED
 
 
@@ -256,7 +264,7 @@ def _latest_turn(views: list[Continuation], tool_call: str) -> str:
     return next((each["turn"] for each in origins if each.get("tool_call") == tool_call), "")
 
 
-def _is_unspent(view: Continuation) -> bool:
+def _is_open(view: Continuation) -> bool:
     return view.status == "pending" or view.work == "unclaimed"
 
 

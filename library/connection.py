@@ -1,4 +1,4 @@
-"""`connect_async`: the operations on the local store or a team's server, and `ask`."""
+"""`connect_async`, and the parts that it shares with `connect`."""
 
 import os
 import sys
@@ -29,9 +29,8 @@ if TYPE_CHECKING:
     from ..server.inbox.local import LocalInbox
 
 M = TypeVar("M", bound=BaseModel)
-Views = list[Continuation]
 
-# A function's result is not held back for longer than this by a store that cannot take its report.
+# For how many seconds a function's result may be delayed while the store cannot record it.
 PATIENCE = 60.0
 
 
@@ -52,8 +51,10 @@ class CallFields(TypedDict, total=False):
 
 
 class QuestionFields(CallFields, total=False):
-    """The arguments of `pause` that `ask` takes."""
+    """The options of `ask`, apart from `choices` and `schema`."""
 
+    key: str | None
+    wait: Duration | None
     kind: Kind
     action: Mapping[str, Any]
     url: str
@@ -105,25 +106,9 @@ class AsyncConnection(Operations):
         return await self.operations._perform(operation, given)
 
     @overload
-    async def ask(
-        self,
-        message: str,
-        *,
-        schema: type[M],
-        key: str | None = None,
-        wait: Duration | None = None,
-        **fields: Unpack[QuestionFields],
-    ) -> M: ...
+    async def ask(self, message: str, *, schema: type[M], **fields: Unpack[QuestionFields]) -> M: ...
     @overload
-    async def ask(
-        self,
-        message: str,
-        *,
-        choices: list[str],
-        key: str | None = None,
-        wait: Duration | None = None,
-        **fields: Unpack[QuestionFields],
-    ) -> str: ...
+    async def ask(self, message: str, *, choices: list[str], **fields: Unpack[QuestionFields]) -> str: ...
     @overload
     async def ask(
         self,
@@ -131,8 +116,6 @@ class AsyncConnection(Operations):
         *,
         choices: list[Any] | None = None,
         schema: dict[str, Any] | None = None,
-        key: str | None = None,
-        wait: Duration | None = None,
         **fields: Unpack[QuestionFields],
     ) -> Any: ...
     async def ask(self, message: str, **options: Any) -> Any:
@@ -144,22 +127,22 @@ class AsyncConnection(Operations):
             schema: A JSON Schema, or a Pydantic model, which the answer then comes back as.
             key: Whoever asks with this key gets the same answer, also after a restart.
             wait: How long to wait, such as "5m". By default, until the question expires.
-            **fields: Those of `pause`, such as `expires_in` and `thread`.
+            **fields: Other arguments of `pause`, such as `expires_in` and `thread`.
         """
         return await ask(self.gate, message, **options)
 
-    async def withdraw(self, tool_call: ToolCall, reason: str) -> Views:
-        """For the framework adapters: end what a tool call has asked, if this connection is open."""
+    async def withdraw(self, tool_call: ToolCall, reason: str) -> list[Continuation]:
+        """For the framework adapters: withdraw a tool call's questions, if this connection is open."""
         if self._opened is not None and self._pid == os.getpid():
             return await self.gate.withdraw(tool_call.name, tool_call.turn, reason)
         return []
 
-    def withdraw_now(self, tool_call: ToolCall, reason: str) -> Views:
-        """A tool that runs with no event loop has asked nothing here."""
+    def withdraw_now(self, tool_call: ToolCall, reason: str) -> list[Continuation]:
+        """A tool that runs without an event loop cannot have used this connection."""
         return []
 
     async def reach(self, view: Continuation, waits: bool) -> None:
-        """Say where a pending pause is answered, and show a new one in the browser."""
+        """Print where a waiting question can be answered, and open a new one in the browser."""
         note(where_to_answer(self.settings, view, waits))
         if view.first and browser.can_open(self.settings):
             await self.show(view.id, waits)
@@ -190,7 +173,7 @@ def connect_async(
     api_key: str | None = None,
     caller: Caller | None = None,
 ) -> AsyncConnection:
-    """A connection for `async with`. What is left out comes from the settings, as on the command line.
+    """Return a connection for `async with`. Anything left out comes from the settings.
 
     Args:
         store: A SQLite file's absolute path, `postgresql://…` or `memory:`.
@@ -211,7 +194,8 @@ def settings_for(
         return settings.model_copy(update={"url": None})
     if settings.url and caller is not None:
         raise Refusal(
-            "INVALID_REQUEST", "A server goes by the API key. Leave out `caller`, or name a `store`."
+            "INVALID_REQUEST",
+            "A server identifies the caller by the API key. Leave out `caller`, or name a `store`.",
         )
     return settings
 
@@ -226,10 +210,9 @@ async def ask(
     wait: Duration | None = None,
     **fields: Any,
 ) -> Any:
-    fields, seconds = (
-        checked(fields, QuestionFields) | {"choices": choices, "schema": schema},
-        seconds_of(wait),
-    )
+    check_fields(fields, QuestionFields)
+    fields |= {"choices": choices, "schema": schema}
+    seconds = seconds_of(wait)
     adapter = None
     if isinstance(schema, type):
         if (adapter := adapter_of_type(schema)) is None:
@@ -256,20 +239,17 @@ async def ask(
 
 
 def origin_here(gate: str) -> dict[str, str]:
-    """For a call without a key, which may mean something else in another directory."""
+    """Include the working directory, since a call without a key may mean something else in another."""
     return {"gate": gate, "directory": working_directory() or os.sep}
 
 
-def checked(fields: Mapping[str, Any], allowed: Any) -> dict[str, Any]:
+def check_fields(fields: Mapping[str, Any], allowed: Any) -> None:
+    """Raise TypeError for a name that the TypedDict `allowed` does not have."""
     for name in fields:
+        if name == "idempotency_key":
+            raise TypeError(f"`{name}` is not taken here. Use `key`.")
         if name not in allowed.__optional_keys__:
-            advice = (
-                "Use `key`."
-                if name == "idempotency_key"
-                else f"There are: {', '.join(allowed.__annotations__)}."
-            )
-            raise TypeError(f"`{name}` is not taken here. {advice}")
-    return dict(fields)
+            raise TypeError(f"`{name}` is not taken here. There are: {', '.join(allowed.__annotations__)}.")
 
 
 def seconds_of(wait: Duration | None) -> float | None:
@@ -292,6 +272,6 @@ def where_to_answer(settings: Settings, view: Continuation, waits: bool) -> str:
 
 
 def note(text: str) -> None:
-    # Nobody reading our remarks is no reason to fail a call.
+    # A closed or missing stderr is no reason to fail a call.
     with suppress(OSError, ValueError, AttributeError):
         sys.stderr.write(f"pausemesh: {visible(text, one_line=True)}\n")

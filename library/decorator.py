@@ -1,9 +1,20 @@
-"""`requires_approval`: a function that runs only once a person has approved that very call."""
+"""`requires_approval`: a function that runs only after a person has approved that exact call.
+
+Each call goes through four steps:
+
+1. `_describe` shows the arguments as JSON, and builds the `GatedCall`.
+2. `_admit` asks, waits and claims. If the same call has run already, its stored result is returned.
+3. `_approved_arguments` applies any edit, and checks that nothing else changed during the wait.
+4. The function runs while its lease is renewed, and `_report` records how it ended.
+
+Plain and async functions share these coroutines. For a plain function they never suspend, so `run_blocking`
+can run them. Inside an agent framework the call does not wait: see `adapters/frameworks.py`.
+"""
 
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, Unpack, cast
@@ -15,15 +26,14 @@ from ..core import Action, Claimed, Code, Continuation, Outcome, Refusal, values
 from ..core.earlier_runs import NOT_RUN
 from ..core.operations import Duration
 from . import json_values
-from .blocking import Connection, default_connection, finish
+from .blocking import Connection, default_connection, run_blocking
 from .call import Gate, GatedCall, ToolStep
-from .connection import AsyncConnection, CallFields, checked, origin_here, seconds_of
-from .json_values import parts_of
+from .connection import AsyncConnection, CallFields, check_fields, origin_here, seconds_of
 from .parameters import Arguments, Parameters, ShownArguments
 from .worker import Lease
 
 F = TypeVar("F", bound=Callable[..., Any])
-Template = str | Callable[..., str]
+TemplateOrFunction = str | Callable[..., str]
 
 _GATE = "decorator"
 
@@ -31,8 +41,8 @@ _GATE = "decorator"
 def requires_approval(
     message: str,
     *,
-    key: Template | None = None,
-    scope: Template | None = None,
+    key: TemplateOrFunction | None = None,
+    scope: TemplateOrFunction | None = None,
     hide: Collection[str] = (),
     when: Callable[..., object] | None = None,
     wait: Duration | None = None,
@@ -46,7 +56,7 @@ def requires_approval(
 
     Args:
         message: The question, as a template such as "Refund {amount}?".
-        key: Calls with the same key are one: it runs once, and all get its result. Like `scope`, it is a
+        key: Calls with the same key share one run, and all get its result. Like `scope`, it is a
             template, or a function of the arguments.
         scope: What else sets calls apart, such as a tenant. The person is shown it. An empty one
             says that calls are shared, whatever is hidden.
@@ -55,12 +65,13 @@ def requires_approval(
         when: A test of the arguments. If it is false, the function just runs.
         wait: How long to wait for the answer, such as "5m". By default, until the question expires.
         mesh: A connection. By default one is opened from the settings.
-        **fields: Those of `pause`, such as `approvals`, `expires_in` and `thread`.
+        **fields: Other arguments of `pause`, such as `approvals`, `expires_in` and `thread`.
     """
     if not isinstance(cast("object", message), str):
-        # Used without its brackets, it would be handed the function, and that would never run.
+        # Without brackets, the decorator would get the function as its message and never run it.
         raise TypeError('Give the question, as in @requires_approval("Refund {amount}?").')
-    options, seconds = checked(fields, CallFields), seconds_of(wait)
+    check_fields(fields, CallFields)
+    seconds, hidden = seconds_of(wait), [hide] if isinstance(hide, str) else hide
 
     def decorate(function: Any) -> Any:
         if type(function) in (classmethod, staticmethod):
@@ -69,28 +80,26 @@ def requires_approval(
             raise TypeError(f"It takes a function, not a {type(function).__name__}. Wrap that in a `def`.")
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(f"{function.__name__} is a generator, whose work would begin after its report.")
-        gated = _Gated(
-            function, message, key, scope, [hide] if isinstance(hide, str) else hide, when, options, seconds
-        )
+        gated = _GatedFunction(function, message, key, scope, hidden, when, fields, seconds)
 
-        def plain(*args: Any, **kwargs: Any) -> Any:
-            arguments = gated.bind(args, kwargs)
-            if not gated.asks(arguments):
-                with frameworks.running_unasked():
+        def sync_wrapper(*args: Any, **kwargs: Any) -> Any:
+            arguments = gated.parameters.bind(args, kwargs)
+            if not gated.needs_approval(arguments):
+                with frameworks.running_without_approval():
                     return function(*args, **kwargs)
             return gated.run(cast("Connection | None", mesh) or default_connection(), arguments)
 
-        async def awaited(*args: Any, **kwargs: Any) -> Any:
-            arguments = gated.bind(args, kwargs)
-            if not gated.asks(arguments):
-                with frameworks.running_unasked():
+        async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
+            arguments = gated.parameters.bind(args, kwargs)
+            if not gated.needs_approval(arguments):
+                with frameworks.running_without_approval():
                     return await function(*args, **kwargs)
             connection = mesh or default_connection()
             is_async = isinstance(connection, AsyncConnection)
             return await gated.run_async(connection.gate if is_async else connection.async_gate, arguments)
 
-        wrapper = awaited if inspect.iscoroutinefunction(function) else plain
-        if wrapper is plain and isinstance(mesh, AsyncConnection):
+        wrapper = async_wrapper if inspect.iscoroutinefunction(function) else sync_wrapper
+        if wrapper is sync_wrapper and isinstance(mesh, AsyncConnection):
             raise TypeError(f"{function.__name__} is not async, so its `mesh` must come from `connect`.")
         setattr(wrapper, frameworks.GATED, True)
         frameworks.CONNECTIONS.add(_default if mesh is None else mesh)
@@ -113,8 +122,8 @@ _default = _DefaultConnection()
 
 
 @dataclass(frozen=True, slots=True)
-class _Asked:
-    """One call, as it was put to the person."""
+class _DescribedCall:
+    """One call, as it was shown to the person."""
 
     arguments: Arguments
     shown: ShownArguments
@@ -123,118 +132,118 @@ class _Asked:
     call: GatedCall
 
 
-class _Gated:
+class _GatedFunction:
     def __init__(
         self,
         function: Callable[..., Any],
         message: str,
-        key: Template | None,
-        scope: Template | None,
+        key: TemplateOrFunction | None,
+        scope: TemplateOrFunction | None,
         hide: Collection[str],
         when: Callable[..., object] | None,
-        fields: dict[str, Any],
+        fields: Mapping[str, Any],
         wait: float | None,
     ) -> None:
         self._function, self._fields, self._wait = function, fields, wait
         self._name = f"{_module_of(function)}.{function.__qualname__}"
-        self._parameters = parameters = Parameters(function, hide)
+        self.parameters = parameters = Parameters(function, hide)
         every = parameters.signature.parameters
-        self._wording, self._message = message, parameters.template("message", message, parameters.shown)
+        self._message_template, self._message = (
+            message,
+            parameters.template("message", message, parameters.shown),
+        )
         self._key = parameters.template("key", key, every) if key else None
         self._scope = parameters.template("scope", scope, every) if scope else None
-        self._fixed = [path for each in (self._key, self._scope) if each for path in each.paths]
-        self._when = when and parameters.calling("when", when)
+        self._fixed_paths = [path for each in (self._key, self._scope) if each for path in each.paths]
+        self._when = when and parameters.adapt_callback("when", when)
         hidden = ["self"] * inspect.ismethod(function) + parameters.hidden
         if scope is None and (left := [n for n in hidden if not (self._key and n in self._key.reads)]):
-            raise ValueError(_unaccounted(left[0], function, has_key=bool(key)))
+            raise ValueError(_hidden_parameter_error(left[0], function, has_key=bool(key)))
 
-    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
-        return self._parameters.bind(args, kwargs)
-
-    def asks(self, arguments: Arguments) -> bool:
+    def needs_approval(self, arguments: Arguments) -> bool:
         if self._when is None or self._when(arguments):
             return True
         if (tool_call := frameworks.CURRENT.get()) and tool_call.only_asks:
-            raise frameworks.Ready
+            raise frameworks.NothingToWaitFor
         return False
 
     def run(self, mesh: Connection, arguments: Arguments) -> Any:
-        asked, view = finish(self._admit(mesh.gate, arguments))
+        described, view = run_blocking(self._admit(mesh.gate, arguments))
         if not isinstance(view, Claimed):
-            return self._replayed(view)
+            return self._stored_result(view)
         lease = Lease(mesh.gate.worker, view)
-        arguments = finish(self._as_approved(view, lease, asked))
+        arguments = run_blocking(self._approved_arguments(view, lease, described))
         try:
-            with mesh.keeping(lease), frameworks.running(None):
-                result = self._parameters.call(self._function, arguments)
+            with mesh.renewing(lease), frameworks.running(None):
+                result = self.parameters.call(self._function, arguments)
             if inspect.iscoroutine(result):
                 result.close()  # Its work would begin after the report.
                 raise TypeError(f"{self._function.__name__} returned a coroutine. Make it an `async def`.")
         except BaseException as error:
-            finish(_record(mesh.gate, lease, *_ending(error)))
+            run_blocking(_report(mesh.gate, lease, *_outcome_of(error)))
             raise
-        finish(_record(mesh.gate, lease, "done", json_values.stored_result(self._parameters.result, result)))
+        run_blocking(self._report_done(mesh.gate, lease, result))
         return result
 
     async def run_async(self, gate: Gate, arguments: Arguments) -> Any:
-        asked, view = await self._admit(gate, arguments)
+        described, view = await self._admit(gate, arguments)
         if not isinstance(view, Claimed):
-            return self._replayed(view)
+            return self._stored_result(view)
         lease, returned, failure = Lease(gate.worker, view), list[Any](), None
-        arguments = await self._as_approved(view, lease, asked)
+        arguments = await self._approved_arguments(view, lease, described)
         try:
             async with anyio.create_task_group() as group:
                 with anyio.CancelScope() as work, frameworks.running(None):
                     group.start_soon(lease.keep, work.cancel)
                     try:
-                        returned.append(await self._parameters.call(self._function, arguments))
-                    except Exception as error:  # Raised here, it would leave in an exception group.
+                        returned.append(await self.parameters.call(self._function, arguments))
+                    except Exception as error:  # If raised here, it would be wrapped in a group.
                         failure = error
                 group.cancel_scope.cancel()
         finally:
             with anyio.CancelScope(shield=True):
                 if returned:
-                    await _record(
-                        gate, lease, "done", json_values.stored_result(self._parameters.result, returned[0])
-                    )
+                    await self._report_done(gate, lease, returned[0])
                 else:
-                    await _record(gate, lease, *(_ending(failure) if failure else ("stopped", None)))
+                    await _report(gate, lease, *(_outcome_of(failure) if failure else ("stopped", None)))
         if not returned:
-            raise failure or frameworks.withheld(Refusal("STOPPED", f"{lease.stop} It may have run in part."))
+            raise failure or frameworks.as_gate_refusal(
+                Refusal("STOPPED", f"{lease.stop} It may have run in part.")
+            )
         return returned[0]
 
-    async def _admit(self, gate: Gate, arguments: Arguments) -> tuple[_Asked, Continuation]:
+    async def _admit(self, gate: Gate, arguments: Arguments) -> tuple[_DescribedCall, Continuation]:
         if (tool_call := frameworks.CURRENT.get()) is None:
-            asked = self._ask(arguments, None)
-            return asked, await gate.admit(asked.call, self._wait)
+            described = self._describe(arguments, None)
+            return described, await gate.admit(described.call, self._wait)
         if tool_call.turn is None:
             tool_call.turn = await gate.latest_turn(tool_call.name)
-        is_first, asked = not tool_call.steps, self._ask(arguments, tool_call)
+        is_first, described = not tool_call.steps, self._describe(arguments, tool_call)
         view: Continuation | None = None
         try:
             if tool_call.only_asks:
-                await gate.check(asked.call)
-                raise frameworks.Ready
-            view = await gate.admit(asked.call, 0 if tool_call.can_be_replayed else self._wait)
-            return asked, view
+                await gate.require_answer(described.call)
+                raise frameworks.NothingToWaitFor
+            view = await gate.admit(described.call, 0 if tool_call.can_be_replayed else self._wait)
+            return described, view
         except Refusal as refusal:
             view = refusal.continuation
-            raise frameworks.withheld(refusal) from None
+            raise frameworks.as_gate_refusal(refusal) from None
         finally:
             if is_first and view is not None and view.origin is not None:
                 tool_call.may_be_from_format_2 = False
 
-    def _ask(self, arguments: Arguments, tool_call: frameworks.ToolCall | None) -> _Asked:
-        shown = self._parameters.show(arguments)
+    def _describe(self, arguments: Arguments, tool_call: frameworks.ToolCall | None) -> _DescribedCall:
+        shown = self.parameters.show(arguments)
         action = Action(name=self._function.__name__, arguments=shown.arguments)
-        own = self._scope.render(arguments) if self._scope else None
+        user_scope = self._scope.render(arguments) if self._scope else None
         key = self._key.render(arguments) if self._key else None
-        scope = self._name + (f" ({own})" if own else "")
+        scope = self._name + (f" ({user_scope})" if user_scope else "")
         message = self._message.render(arguments)
-        # Equal sets and dicts may be written in different orders.
-        named = parts_of([arguments[name] for name in self._message.reads])
+        # Equal sets and dicts may print in different orders, so such a message is compared unordered.
+        named = json_values.parts_of([arguments[name] for name in self._message.reads])
         has_no_order = any(isinstance(each, set | frozenset | dict) for each in named)
-        question = [self._wording, "".join(sorted(message))] if has_no_order else message
+        question = [self._message_template, "".join(sorted(message))] if has_no_order else message
         step = None
         if tool_call is not None:
             repeat = tool_call.count(values.digest([question, scope, action]))
@@ -245,62 +254,66 @@ class _Gated:
             origin=origin_here(_GATE) if key is None and step is None else {"gate": _GATE},
             scope=scope,
             action=action,
-            key=values.digest([key, own]) if key is not None and own else key,
-            unscoped_key=key if own else None,
+            key=values.digest([key, user_scope]) if key is not None and user_scope else key,
+            unscoped_key=key if user_scope else None,
             step=step,
-            fields={"arguments_schema": self._parameters.edit_schema(shown, self._fixed), **self._fields},
+            fields={
+                "arguments_schema": self.parameters.edit_schema(shown, self._fixed_paths),
+                **self._fields,
+            },
         )
-        return _Asked(arguments, shown, key, own, call)
+        return _DescribedCall(arguments, shown, key, user_scope, call)
 
-    async def _as_approved(self, view: Claimed, lease: Lease, asked: _Asked) -> Arguments:
+    async def _approved_arguments(self, view: Claimed, lease: Lease, described: _DescribedCall) -> Arguments:
         approved = view.action["arguments"] if view.action else {}
         is_edited = "arguments" in view.answer
         code: Code = "INVALID_ANSWER"
         try:
-            arguments = self._parameters.as_approved(asked.arguments, asked.shown, approved)
-            if not self._keeps_its_key(arguments, asked, is_edited):
-                code = code if is_edited else "ACTION_CHANGED"
-                raise ValueError(
-                    "the edit would change its key or its scope."
-                    if is_edited
-                    else "its key or its scope changed while it waited."
-                )
-            if "directory" in asked.call.origin and origin_here(_GATE) != asked.call.origin:
+            arguments = self.parameters.as_approved(described.arguments, described.shown, approved)
+            if not self._keeps_its_key(arguments, described, is_edited):
+                if is_edited:
+                    raise ValueError("the edit would change its key or its scope.")
+                code = "ACTION_CHANGED"
+                raise ValueError("its key or its scope changed while it waited.")
+            if "directory" in described.call.origin and origin_here(_GATE) != described.call.origin:
                 code = "ACTION_CHANGED"
                 raise ValueError("the working directory changed while it waited.")
             return arguments
         except ValueError as why:
             ended = await lease.report("failed", {NOT_RUN: str(why)})
             refusal = Refusal(code, f"It was not run, because {why}", continuation=ended)
-            raise frameworks.withheld(refusal) from None
+            raise frameworks.as_gate_refusal(refusal) from None
 
-    def _keeps_its_key(self, arguments: Arguments, asked: _Asked, is_edited: bool) -> bool:
-        """A key that is computed may hold the date, so it is computed again only after an edit."""
+    def _keeps_its_key(self, arguments: Arguments, described: _DescribedCall, is_edited: bool) -> bool:
+        """A computed key may include the date, so it is computed again only after an edit."""
         try:
-            if self._scope and self._scope.render(arguments) != asked.scope:
+            if self._scope and self._scope.render(arguments) != described.scope:
                 return False
             if self._key is None or (self._key.is_computed and not is_edited):
                 return True
-            return self._key.render(arguments) == asked.key
-        except Exception:  # The user's own function could not make one of the edited arguments.
+            return self._key.render(arguments) == described.key
+        except Exception:  # The user's key or scope function failed on the edited arguments.
             return False
 
-    def _replayed(self, view: Continuation) -> Any:
+    async def _report_done(self, gate: Gate, lease: Lease, result: Any) -> None:
+        await _report(gate, lease, "done", json_values.stored_result(self.parameters.result, result))
+
+    def _stored_result(self, view: Continuation) -> Any:
         try:
-            return json_values.restored_result(self._parameters.result, view.result)
+            return json_values.restored_result(self.parameters.result, view.result)
         except ValueError as why:
             said = f"It has run already, and was not run again. Its result cannot be returned: {why}."
-            raise frameworks.withheld(Refusal("ALREADY_CLAIMED", said, continuation=view)) from None
+            raise frameworks.as_gate_refusal(Refusal("ALREADY_CLAIMED", said, continuation=view)) from None
 
 
 def _module_of(function: Callable[..., Any]) -> str:
-    """Every script is `__main__`, and an approval for one must not serve another. So its path stands in."""
+    """Use a script's path, since every script is `__main__` and their approvals must be kept apart."""
     module = function.__module__
     script = module in ("__main__", "__mp_main__") and getattr(sys.modules.get(module), "__file__", None)
     return str(Path(script).absolute().with_suffix("")) if script else module
 
 
-def _unaccounted(name: str, function: Callable[..., Any], *, has_key: bool) -> str:
+def _hidden_parameter_error(name: str, function: Callable[..., Any], *, has_key: bool) -> str:
     cause = (
         "is hidden, and the key does not name it, so one result" if has_key else "is hidden, so one approval"
     )
@@ -311,13 +324,13 @@ def _unaccounted(name: str, function: Callable[..., Any], *, has_key: bool) -> s
     )
 
 
-def _ending(error: BaseException) -> tuple[Outcome, Any]:
-    """Only the type is kept, since an exception's text may quote what is hidden."""
+def _outcome_of(error: BaseException) -> tuple[Outcome, Any]:
+    """Only the exception's type is stored, since its text may quote a hidden argument."""
     return "failed" if isinstance(error, Exception) else "stopped", {"error": type(error).__name__}
 
 
-async def _record(gate: Gate, lease: Lease, outcome: Outcome, result: Any) -> None:
-    """What the function did stands, whatever becomes of its report."""
+async def _report(gate: Gate, lease: Lease, outcome: Outcome, result: Any) -> None:
+    """Record the outcome. A failure to record it is only printed, because the function has already run."""
     is_kept = False
     try:
         try:

@@ -16,20 +16,12 @@ from ..core import values
 
 _PLAIN = frozenset({str, int, float, bool, type(None)})
 _COLLECTIONS = (list, tuple, set, frozenset, deque)
-
-
 _NOT_KEPT = "$not_kept"
 _TYPED = "$python_types"
 _TYPE = "$type"
 _JSON = (dict, list, str, int, float, bool, type(None))
 _ANY = values.adapter(cast("Any", Any))
-_COLLECTIONS_BY_NAME: dict[str, Any] = {
-    "list": list,
-    "tuple": tuple,
-    "set": set,
-    "frozenset": frozenset,
-    "dict": dict,
-}
+_COLLECTIONS_BY_NAME: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset, dict)}
 
 
 def adapter_for(annotation: Any) -> TypeAdapter[Any] | None:
@@ -46,12 +38,12 @@ adapter_of_type = lru_cache(maxsize=256)(adapter_for)
 
 
 def to_json(adapter: TypeAdapter[Any] | None, value: Any) -> Any:
-    """Raises ValueError unless `from_json` gives back an equal value: else the JSON is not all there is."""
+    """Raises ValueError unless `from_json` gives back an equal value, since the JSON would hide something."""
     if adapter is not None:
-        # A serializer or an `__eq__` of the user's may raise anything.
+        # The user's serializer or `__eq__` may raise anything.
         with suppress(Exception):
-            # To serialize a cursor, a file or a generator is to use it up.
-            if any(map(_is_lazy, parts_of(value))):
+            # Serializing a cursor, a file or a generator would use it up.
+            if any(hasattr(type(part), "__next__") for part in parts_of(value)):
                 raise ValueError
             shown = adapter.dump_python(value, mode="json", by_alias=True, round_trip=True, warnings="error")
             if isinstance(shown, list | dict):
@@ -61,8 +53,12 @@ def to_json(adapter: TypeAdapter[Any] | None, value: Any) -> Any:
     raise ValueError(f"a {type(value).__name__} that does not survive the trip through JSON")
 
 
-def parts_of(value: Any) -> Iterator[Any]:
-    """The value and the objects in it, without plain texts and numbers. Raises RecursionError on a cycle."""
+def from_json(adapter: TypeAdapter[Any], shown: Any) -> Any:
+    return adapter.validate_json(values.encode(shown))
+
+
+def parts_of(value: Any) -> Iterator[object]:
+    """Yield the value and the objects nested in it, except scalars. Raises RecursionError on a cycle."""
     yield value
     inner: Iterable[Any] = ()
     if type(value) in _PLAIN:
@@ -78,14 +74,6 @@ def parts_of(value: Any) -> Iterator[Any]:
     for each in inner:
         if type(each) not in _PLAIN:
             yield from parts_of(each)
-
-
-def _is_lazy(value: object) -> bool:
-    return hasattr(type(value), "__next__")
-
-
-def from_json(adapter: TypeAdapter[Any], shown: Any) -> Any:
-    return adapter.validate_json(values.encode(shown))
 
 
 def _sets_sorted(shown: Any, value: Any) -> Any:
@@ -105,13 +93,13 @@ def _sets_sorted(shown: Any, value: Any) -> Any:
 
 
 def stored_result(annotated: TypeAdapter[Any] | None, result: Any) -> Any:
-    """Plain JSON if the annotation brings that back as it was. Otherwise each part names its own type."""
+    """Store plain JSON if the return annotation can restore it. Otherwise tag each part with its type."""
     with suppress(ValueError, RecursionError):
         if annotated or all(type(part) in _JSON for part in parts_of(result)):
             plain = to_json(annotated or _ANY, result)
             if not (isinstance(plain, dict) and (_TYPED in plain or _NOT_KEPT in plain)):
                 return cast("Any", plain)
-    with suppress(Exception):  # An `__eq__` of the user's may raise anything.
+    with suppress(Exception):  # The user's `__eq__` may raise anything.
         if _from_types(typed := _with_types(result)) == result:
             return {_TYPED: typed}
     return not_kept(f"it is a {type(result).__name__} that does not survive the trip through JSON")
@@ -126,7 +114,7 @@ def is_kept(result: Any) -> bool:
 
 
 def restored_result(annotated: TypeAdapter[Any] | None, result: Any) -> Any:
-    """Raises ValueError, which says why."""
+    """The reverse of `stored_result`. Raises ValueError with the reason if it cannot be restored."""
     if not is_kept(result):
         raise ValueError(result[_NOT_KEPT])
     try:
@@ -156,7 +144,7 @@ def _from_types(typed: Any) -> Any:
         return _COLLECTIONS_BY_NAME[name](map(_from_types, value))
     module, _, path = name.partition(":")
     if module.endswith(".__main__") and module not in sys.modules:
-        raise TypeError(name)  # To import it would be to run a program.
+        raise TypeError(name)  # Importing it would run a program.
     kind: Any = reduce(getattr, path.split("."), import_module(module))
     if not isinstance(kind, type) or (adapter := adapter_of_type(kind)) is None:
         raise TypeError(name)

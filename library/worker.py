@@ -1,4 +1,4 @@
-"""What every worker does: wait for the answer, claim, keep the lease, and ride out an unavailable store."""
+"""What every worker does: wait for the answer, claim, renew the lease, and retry while the store is down."""
 
 import math
 import secrets
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 _UNAVAILABLE = ("BUSY", "STORE_UNAVAILABLE")
 _LONGEST_WAIT = 60.0
-_LOOK_SECONDS = 1.0
+_POLL_SECONDS = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,30 +26,30 @@ class Worker:
 
     operations: Operations
     note: Callable[[str], None]
-    """Tells whoever is at the terminal."""
+    """Prints a line for whoever is at the terminal."""
     sleep: Callable[[float], Awaitable[None]] = anyio.sleep
     signals: Callable[[], int] = lambda: 0
-    """How many have come so far. One more ends the retrying."""
+    """Returns how many signals the process has received. A new one ends any retrying."""
     patience: float = 600.0
 
     async def retrying(self, call: Callable[[], Awaitable[T]], deadline: float = math.inf) -> T:
         """Repeat a call that is safe to repeat, while the store is unavailable."""
-        heard, until = self.signals(), None
+        signals_before, until = self.signals(), None
         while True:
             try:
                 return await call()
             except Refusal as refusal:
-                if refusal.code not in _UNAVAILABLE or self.signals() > heard:
+                if refusal.code not in _UNAVAILABLE or self.signals() > signals_before:
                     raise
                 if until is None:
                     until = min(time.monotonic() + self.patience, deadline)
                     self.note(f"The store is unavailable, so this is being tried again. {refusal}")
                 elif time.monotonic() > until:
                     raise
-            await self.sleep(_LOOK_SECONDS)
+            await self.sleep(_POLL_SECONDS)
 
     async def wait(self, view: Continuation, deadline: float, until: Until | None = None) -> Continuation:
-        """`deadline` is by `time.monotonic`."""
+        """Wait for the answer, or for the work too if `until` is "ended". `deadline` is monotonic time."""
 
         def once() -> Awaitable[Continuation]:
             seconds = max(min(deadline - time.monotonic(), _LONGEST_WAIT), 0)
@@ -62,7 +62,7 @@ class Worker:
         return view
 
     async def claim(self, view: Continuation, **more: Any) -> Claimed:
-        # With a key of this attempt's own, a claim whose reply was lost can be repeated: nothing has run yet.
+        # The key makes it safe to retry a claim whose reply was lost, since nothing has run yet.
         key = secrets.token_hex(16)
         return await self.retrying(lambda: self.operations.claim(view.id, idempotency_key=key, **more))
 
@@ -75,20 +75,20 @@ class Lease:
         self._view: Continuation = claimed
         self._claim = claimed.claim
         self._seen = 0
-        self._trouble: str | None = None
+        self._last_error: str | None = None
         self._is_ours = True
         self.stop: str | None = None
-        """Why the work is to stop, once it is."""
-        # The default lease is known only by its end on the store's clock, which may differ from ours.
+        """Why the work should stop, or None while it may continue."""
+        # For a default lease we know only its end, by the store's clock, which may differ from ours.
         now = datetime.now(UTC)
         length = length or max((claimed.lease_ends_at or now) - now, timedelta(seconds=1))
         self._renew_seconds = min(length.total_seconds() / 3, 60)
         self._due = time.monotonic() + self._renew_seconds
-        self.interval = min(_LOOK_SECONDS, self._renew_seconds)
-        """How often to `renew_if_due` it."""
+        self.interval = min(_POLL_SECONDS, self._renew_seconds)
+        """The seconds between calls of `renew_if_due`."""
 
     async def keep(self, on_stop: Callable[[], object] = lambda: None) -> None:
-        """Until cancelled."""
+        """Renew the lease until cancelled, and call `on_stop` when the work is first told to stop."""
         while True:
             await self._worker.sleep(self.interval)
             stopped = self.stop
@@ -97,14 +97,14 @@ class Lease:
                 on_stop()
 
     async def renew_if_due(self) -> None:
-        """A report adds an event and a read does not, so it reads often, and reports when due or on news."""
+        """Each report adds an event, so poll with reads, and report only when due or after a change."""
         if not self._is_ours:
             return
         try:
-            if time.monotonic() >= self._due or await self._has_news():
+            if time.monotonic() >= self._due or await self._has_changed():
                 self._due = time.monotonic() + self._renew_seconds
                 await self._renew()
-            self._trouble = None
+            self._last_error = None
         except Refusal as refusal:
             if refusal.code == "STALE_CLAIM":
                 self._is_ours, self.stop = False, self.stop or "Another worker has taken it over."
@@ -114,9 +114,9 @@ class Lease:
                 self._due = 0
             if refusal.continuation is not None and refusal.continuation.stop_requested:
                 self.stop = self.stop or "A person stopped it."
-            if self._trouble != refusal.code:
+            if self._last_error != refusal.code:
                 self._worker.note(f"The lease could not be renewed. The work goes on. {refusal}")
-            self._trouble = refusal.code
+            self._last_error = refusal.code
 
     async def report(self, outcome: Outcome, result: Any = None) -> Continuation:
         self._is_ours = False
@@ -125,7 +125,7 @@ class Lease:
             lambda: operations.report(id, claim=self._claim, outcome=outcome, result=result)
         )
 
-    async def _has_news(self) -> bool:
+    async def _has_changed(self) -> bool:
         return (await self._worker.operations.get(self._view.id)).version != self._view.version
 
     async def _renew(self) -> None:
@@ -133,8 +133,8 @@ class Lease:
             self._view.id, claim=self._claim, outcome="progress", seen=self._seen
         )
         for steer in view.steers or ():
-            self._worker.note(f"Steer from {steer['by']['name']}: {steer['text']}")
+            self._worker.note(f"Note from {steer['by']['name']}: {steer['text']}")
             self._seen = steer["number"]
         if view.instruction == "stop" and self.stop is None:
-            held_too_long = "It has run for as long as PAUSEMESH_MAX_HOLD allows."
-            self.stop = "A person stopped it." if view.stop_requested else held_too_long
+            ran_too_long = "It has run for as long as PAUSEMESH_MAX_HOLD allows."
+            self.stop = "A person stopped it." if view.stop_requested else ran_too_long
