@@ -1,1 +1,1 @@
-"""Notices: events of the feed, sent to a webhook, to people through Apprise, and to a command."""
+"""Sends the feed's events as notices: to a webhook, to people through Apprise, and to a command."""

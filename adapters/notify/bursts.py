@@ -1,4 +1,4 @@
-"""Many notices for people as one: waiting for a burst to end, and gathering it."""
+"""Turns a burst of notices for people into one: waits for the burst to end, and counts what is in it."""
 
 from collections import Counter
 from collections.abc import AsyncGenerator
@@ -10,10 +10,10 @@ import anyio.lowlevel
 from ...core.ports import FeedEntry, Log
 from .notice import Burst, Notice
 
-FEWEST = 4
-"""Fewer than this are told one by one."""
-MOST = 2000
-"""One notice must be gathered, and its reminders planned, well within a lease."""
+_MIN_NOTICES = 4
+"""Fewer notices than this are sent one by one."""
+MAX_NOTICES = 2000
+"""Limited so that a summary can be built, and its reminders planned, well within one lease."""
 _SHOWN = 3
 _PAGE = 50
 # Lost work is found by a sweep each second, so its bursts have gaps of that length.
@@ -22,10 +22,10 @@ _FIRST_WAIT, _LONGEST_WAIT = 3.0, 30.0
 
 
 async def entries_from(log: Log, first: FeedEntry) -> AsyncGenerator[FeedEntry]:
-    """This one, and the later ones that may concern people."""
+    """Yield `first`, and then the later entries that may concern people."""
     yield first
     cursor = first.cursor
-    for _ in range(10 * MOST // _PAGE):
+    for _ in range(10 * MAX_NOTICES // _PAGE):
         entries, end = await log.feed(cursor, _PAGE)
         if end == cursor:
             return
@@ -37,23 +37,23 @@ async def entries_from(log: Log, first: FeedEntry) -> AsyncGenerator[FeedEntry]:
 
 
 class BurstDelay:
-    """Nothing is held here: what waits stays in the feed, after the destination's cursor."""
+    """Only delays. The notices stay in the feed after the destination's cursor, so a crash loses none."""
 
     def __init__(self, log: Log) -> None:
         self._log = log
         self._longest = _FIRST_WAIT
-        self._awaited: set[str] = set()
+        self._waited_for: set[str] = set()
 
-    def is_over_for(self, entry: FeedEntry) -> bool:
-        return entry.cursor in self._awaited
+    def has_waited_for(self, entry: FeedEntry) -> bool:
+        return entry.cursor in self._waited_for
 
     async def wait(self, entry: FeedEntry) -> None:
-        """Until no more come. A flood that outlasts one wait gets a longer one next."""
-        self._awaited = {entry.cursor}
+        """Wait until no more entries come. If a flood outlasts the wait, the next wait is twice as long."""
+        self._waited_for = {entry.cursor}
         deadline, slept_after = anyio.current_time() + self._longest, ""
         while True:
             async for later in entries_from(self._log, entry):
-                self._awaited.add(later.cursor)
+                self._waited_for.add(later.cursor)
                 entry = later
             if entry.cursor == slept_after:
                 self._longest = _FIRST_WAIT
@@ -81,6 +81,6 @@ class BurstCounter:
             self._shown.append(notice)
 
     def notice(self) -> Notice:
-        """The first, which stands for them all if there are enough."""
+        """Return the first notice, as a summary of them all if there are enough."""
         first = self._shown[0]
-        return first if len(self) < FEWEST else replace(first, burst=Burst(self._counts, self._shown))
+        return first if len(self) < _MIN_NOTICES else replace(first, burst=Burst(self._counts, self._shown))

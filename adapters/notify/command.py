@@ -1,4 +1,4 @@
-"""A notice as a run of the operator's command, with the view on its standard input."""
+"""Delivers a notice by running the operator's command, with the view on its standard input."""
 
 import json
 import os
@@ -21,7 +21,7 @@ from .notice import Notice, Undelivered
 
 
 def argument_list(given: object) -> tuple[str, ...]:
-    """From a list, a JSON list, or words quoted as for a shell."""
+    """Parse a command that is given as a list, as a JSON list, or as words with shell quoting."""
     try:
         if isinstance(given, str):
             given = json.loads(given) if given.lstrip().startswith("[") else _words(given)
@@ -46,7 +46,7 @@ def _words(line: str) -> list[str]:
 async def run_command(
     arguments: Sequence[str], environment: Mapping[str, str], timeout: timedelta, notice: Notice
 ) -> None:
-    # A file, unlike a pipe, holds nobody up when the command or a child that it leaves does not read.
+    # A pipe would block us if the command, or a child that it leaves behind, never read from it.
     with tempfile.TemporaryFile() as view:
         view.write(notice.view.encode() + b"\n")
         view.seek(0)

@@ -1,4 +1,4 @@
-"""A destination's record: its position in the feed, who is sending to it, and how that has gone."""
+"""A destination's stored record: its position in the feed, its sender's lease, and its failures."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -8,11 +8,11 @@ from ...core.values import adapter
 from .notice import Destination, Kind, Undelivered
 
 _NAMESPACE = "notices"
-_LONGEST_BACK_OFF = 60
-_REFUSALS = 5
-_FEWEST_TRIES = 10
-# Apprise cannot tell a refusal from an outage, and the pauses behind this one need a person too.
-_PATIENCE: dict[Kind, timedelta] = {
+_MAX_BACK_OFF_SECONDS = 60
+_MAX_REFUSALS = 5
+_MIN_TRIES = 10
+# People get less time: Apprise cannot tell a refusal from an outage, and later pauses need them too.
+_GIVE_UP_AFTER: dict[Kind, timedelta] = {
     "webhook": timedelta(hours=24),
     "command": timedelta(hours=24),
     "slack": timedelta(hours=24),
@@ -32,15 +32,15 @@ class FailedAttempts:
     error: str
 
     def is_final(self, kind: Kind, now: datetime) -> bool:
-        worn_out = self.tries >= _FEWEST_TRIES and now - self.since >= _PATIENCE[kind]
-        return worn_out or self.refusals >= _REFUSALS
+        tried_long_enough = self.tries >= _MIN_TRIES and now - self.since >= _GIVE_UP_AFTER[kind]
+        return tried_long_enough or self.refusals >= _MAX_REFUSALS
 
 
 @dataclass(frozen=True, slots=True)
 class DroppedNotices:
     count: int
     delivery_id: str
-    """The last one's, as are `at` and `error`."""
+    """This, `at` and `error` describe the last notice that was given up."""
     at: datetime
     error: str
 
@@ -49,7 +49,7 @@ class DroppedNotices:
 class Position:
     cursor: str
     lease_ends_at: datetime | None = None
-    """Set during a try. Its holder is whoever knows the record's revision."""
+    """Set during a try. The lease belongs to the process that wrote the record's latest revision."""
     remind_at: datetime | None = None
     """No reminder is due before this."""
     trouble: FailedAttempts | None = None
@@ -69,7 +69,7 @@ def one_more_failure(
         before,
         tries=before.tries + 1,
         refusals=before.refusals + error.refused,
-        retry_at=now + timedelta(seconds=min(2 ** min(before.tries, 16), _LONGEST_BACK_OFF)),
+        retry_at=now + timedelta(seconds=min(2 ** min(before.tries, 16), _MAX_BACK_OFF_SECONDS)),
         error=error.reason,
     )
 
@@ -85,15 +85,14 @@ async def write(store: Store, destination: Destination, position: Position, revi
 
 
 async def switch_on(store: Store, destination: Destination) -> None:
-    """Forget that the receiver asked for nothing more, or for nothing yet."""
+    """Send to a receiver again, although it replied 410 or `Retry-After`."""
     while (found := await read(store, destination)) and (found[0].gone_at or found[0].not_before):
-        await write(
-            store, destination, replace(found[0], gone_at=None, not_before=None, trouble=None), found[1]
-        )
+        cleared = replace(found[0], gone_at=None, not_before=None, trouble=None)
+        await write(store, destination, cleared, found[1])
 
 
 async def enrol(store: Store, destination: Destination) -> tuple[Position, int]:
-    """Its record. A destination that has none begins at the feed's end."""
+    """Return the destination's record and its revision. A new destination starts at the end of the feed."""
     while (found := await read(store, destination)) is None:
         await write(store, destination, Position(await store.log.end()), 0)
     return found

@@ -1,4 +1,4 @@
-"""What a notice is, what a destination is, and which events each kind of destination is told of."""
+"""Notices, their destinations, and which events each kind of destination receives."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,17 +13,18 @@ from ...core.ports import FeedEntry, Log
 
 Kind = Literal["webhook", "people", "command", "slack"]
 LONGEST_WAIT = timedelta(hours=24)
-"""The most that a receiver can ask for."""
+"""The longest `Retry-After` that is obeyed."""
+TITLES = {"approval": "Approval needed", "input": "Answer needed", "authorization": "Authorization needed"}
 
 _SHORT_LOG = 8
-_MOST_KEPT = 1000
+_MAX_CACHED = 1000
 _PAGE = 100
 
 
 @dataclass(frozen=True, slots=True)
 class Burst:
     counts: Mapping[str, int]
-    """By the type of notice."""
+    """How many notices there were of each type."""
     shown: Sequence["Notice"]
 
 
@@ -32,9 +33,9 @@ class Notice:
     type: EventType | Literal["reminder"]
     at: datetime
     view: Continuation
-    """As the event left it. Made from the log, which holds no token or claim."""
+    """The continuation just after the event. It is built from the log, so it has no token or claim."""
     burst: Burst | None = None
-    """Set if it stands for many, of which it is the first. Only people get these."""
+    """Set if this notice summarises many, of which it is the first. Only people get summaries."""
 
     @property
     def delivery_id(self) -> str:
@@ -42,7 +43,7 @@ class Notice:
 
 
 class Undelivered(Exception):
-    """`reason` is stored, logged and shown, so it is in our own words and never quotes an address."""
+    """`reason` is stored, logged and shown, so it must never quote an address or a receiver's reply."""
 
     def __init__(
         self, reason: str, *, refused: bool = False, wait: timedelta | None = None, gone: bool = False
@@ -50,7 +51,7 @@ class Undelivered(Exception):
         super().__init__(reason)
         self.reason = reason
         self.refused = refused
-        """The receiver works, and would not take this notice."""
+        """The receiver is working, but rejected this notice."""
         self.wait = wait
         """The receiver asked to be sent nothing for this long."""
         self.gone = gone
@@ -61,7 +62,7 @@ class Undelivered(Exception):
 class Destination:
     kind: Kind
     name: str
-    """For people to read. It holds no secret."""
+    """Shown to people, so it contains no secret."""
     address: str = field(repr=False)
     deliver: Callable[[Notice], Awaitable[None]] = field(repr=False)
     """Raises `Undelivered`."""
@@ -77,7 +78,7 @@ def link_to(id: str, public_url: str | None) -> str | None:
 
 
 async def is_told(kind: Kind, event: Event, log: Log) -> bool:
-    """The one test of whether an event makes a notice. Once false for an event, it stays false."""
+    """Whether the event makes a notice for this kind of destination. Once false, it stays false."""
     try:
         return await concerns(kind, event, log) and not await export.is_imported(log, event)
     except formats.Newer:
@@ -85,7 +86,7 @@ async def is_told(kind: Kind, event: Event, log: Log) -> bool:
 
 
 async def concerns(kind: Kind, event: Event, log: Log) -> bool:
-    """Whether such a destination is told of such an event, here or in the store that it came from."""
+    """Like `is_told`, but also true for an event that was imported from another store."""
     if kind == "webhook":
         return True
     if kind == "command":
@@ -94,7 +95,7 @@ async def concerns(kind: Kind, event: Event, log: Log) -> bool:
         return event.type not in ("progressed", "steered", *lifecycle.HOUSEKEEPING)
     if event.type not in ("paused", "escalated", "lost"):
         return False
-    # A person is not called to what no longer needs one.
+    # People are not notified of something that no longer needs them.
     state, _, _, now = await log.load(event.id)
     if state is None:
         return False
@@ -104,38 +105,40 @@ async def concerns(kind: Kind, event: Event, log: Log) -> bool:
 
 
 class PastStates:
+    """Finds the state that each event left, without folding a long log again for every event."""
+
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._kept: dict[str, tuple[State, str]] = {}
-        """For long logs, the last state that was asked for and its event's cursor. Least recent first."""
+        self._cache: dict[str, tuple[State, str]] = {}
+        """The last state returned for each long log, with its event's cursor. Least recent first."""
 
     async def state_after(self, entry: FeedEntry) -> State | None:
         """None if the continuation has been removed since."""
         event = entry.event
         if event.version <= _SHORT_LOG:
             return await self._folded(event)
-        kept = self._kept.pop(event.id, None)
+        cached = self._cache.pop(event.id, None)
         if (state := (await self._log.load(event.id)).state) is None:
             return None
         if state.version != event.version:
-            state = await self._carried_on(*kept, entry) if kept else None
+            state = await self._advanced(*cached, entry) if cached else None
         state = state or await self._folded(event)
         if state is not None and state.stage in lifecycle.UNFINISHED:
-            self._kept[event.id] = state, entry.cursor
-            if len(self._kept) > _MOST_KEPT:
-                del self._kept[next(iter(self._kept))]
+            self._cache[event.id] = state, entry.cursor
+            if len(self._cache) > _MAX_CACHED:
+                del self._cache[next(iter(self._cache))]
         return state
 
     async def _folded(self, event: Event) -> State | None:
         events = await self._log.events(event.id, event.version)
         return lifecycle.fold(events) if events else None
 
-    async def _carried_on(self, state: State, cursor: str, entry: FeedEntry) -> State | None:
-        """None if reading its whole log is the shorter way."""
+    async def _advanced(self, state: State, cursor: str, entry: FeedEntry) -> State | None:
+        """Apply the events since `cursor` to a cached state. None if folding the whole log is cheaper."""
         event = entry.event
         if state.version + 1 == event.version:
             return lifecycle.apply(state, event)
-        # Another process has sent the events between.
+        # Another process sent the events in between, so read them from the feed.
         for _ in range(event.version // _PAGE):
             if state.version >= event.version:
                 break

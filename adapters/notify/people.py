@@ -1,7 +1,7 @@
-"""A notice as a short plain text for a person, sent through Apprise: Slack, mail, ntfy and the rest.
+"""Delivers a notice to a person as short plain text, through Apprise: Slack, mail, ntfy and others.
 
-Services parse even what is sent as plain text, each in its own dialect, and few have an escape. So a
-character that could mean something is swapped for one that looks like it.
+Services look for markup even in plain text, each in its own dialect, and few have a way to escape it. So a
+character that could be markup is replaced by one that looks like it.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ import anyio
 from ...core.identity.demands import in_words
 from ...core.masking import masked
 from ...core.text import shorten, visible
-from .notice import Burst, Notice, Undelivered, link_to
+from .notice import TITLES, Burst, Notice, Undelivered, link_to
 
 # Some services take the full-width at and number signs for the real ones.
 _MARKUP = str.maketrans(
@@ -37,13 +37,11 @@ _LINKS = (
     (re.compile(r"(?<=\S)\.(?=[^\W\d_]{2})|(?<=[a-zA-Z0-9])[\u3002\uff0e\uff61](?=[a-zA-Z]{2})"), "\u2024"),
     (re.compile(r"(?<=\d)\.(?=\d{1,3}\.\d{1,3}\.\d)"), "\u2024"),  # An IP address.
 )
-
-
-_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 _LOADING = threading.Lock()
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9]{0,31}(?=://)")
-_ASKS = {"approval": "Approval needed", "input": "Answer needed", "authorization": "Authorization needed"}
-_OF_MANY = {
+_EVENT_TITLES = {"lost": "Work was lost", "reminder": "Expires soon", "escalated": "Escalated"}
+_BURST_HEADINGS = {
     "paused": "Waiting for a person",
     "escalated": "Escalated to more people",
     "reminder": "Expiring soon",
@@ -52,13 +50,14 @@ _OF_MANY = {
 
 
 def inert(text: str) -> str:
+    """Replace every character that a service could turn into markup, a mention or a link."""
     for pattern, look_alike in (*_MARKUP_IN_PLACE, *_LINKS):
         text = pattern.sub(look_alike, text)
     return text.translate(_MARKUP)
 
 
 def split_addresses(given: object) -> object:
-    """An address may hold commas, so one separates only where the next address begins."""
+    """An address may contain commas, so a comma separates only where a new address begins."""
     if isinstance(given, str):
         return [word for word in re.split(r",?\s+|,(?=[A-Za-z0-9]+://)|,$", given) if word]
     return given
@@ -77,25 +76,23 @@ def service_for(address: str) -> Any | None:
     with _LOADING, warnings.catch_warnings():
         # Its plugins import deprecated modules. Where warnings are errors, that would fail every address.
         warnings.simplefilter("ignore", DeprecationWarning)
-        # With a time-out of its own it sends from a pool, whose threads the process waits for as it exits.
+        # With a timeout, Apprise would send from a thread pool, which delays the process's exit.
         asset = library.AppriseAsset(service_timeout=0)
         return library.Apprise.instantiate(address, asset=asset, suppress_exceptions=True)
 
 
 def wording(notice: Notice, public_url: str | None, *, mail: bool = False) -> tuple[str, str]:
-    """The title and the body. The title becomes a header, so it holds nothing that a caller wrote."""
+    """Return the title and the body. The title becomes a header, so it has nothing that a caller wrote."""
 
     def plain(text: str, length: int) -> str:
-        # On one line, so that it cannot pass for a line of ours, such as the link.
+        # Keep it on one line, so that it cannot pose as one of our own lines, such as the link.
         text = shorten(visible(re.sub(r"[ \t\r\n]+", " ", masked(text)[: length * 2]), one_line=True), length)
         return text if mail else inert(text)
 
     if notice.burst is not None:
-        return _wording_of_many(notice.burst, public_url, plain)
+        return _burst_wording(notice.burst, public_url, plain)
     view = notice.view
-    title = {"lost": "Work was lost", "reminder": "Expires soon", "escalated": "Escalated"}.get(
-        notice.type, _ASKS[view.kind]
-    )
+    title = _EVENT_TITLES.get(notice.type, TITLES[view.kind])
     lines = [f"Question: {plain(view.message, 500)}"]
     if view.action is not None:
         lines.append(f"Action: {plain(view.action['name'], 100)}")
@@ -105,20 +102,18 @@ def wording(notice: Notice, public_url: str | None, *, mail: bool = False) -> tu
     if view.demands and view.needs:
         lines.append(f"Needs: {plain(in_words(view.needs), 300)}")
     if notice.type == "lost":
-        lines.append("Its worker went silent, so the work may or may not have happened.")
+        lines.append("Its worker stopped reporting, so the work may or may not have happened.")
     else:
         lines.append(f"Expires: {view.expires_at:%Y-%m-%d %H:%M} UTC")
     lines.append(link_to(view.id, public_url) or f"To see it, run: pausemesh show {view.id}")
     return f"PauseMesh: {title}", "\n".join(lines)
 
 
-def _wording_of_many(
-    burst: Burst, public_url: str | None, plain: Callable[[str, int], str]
-) -> tuple[str, str]:
+def _burst_wording(burst: Burst, public_url: str | None, plain: Callable[[str, int], str]) -> tuple[str, str]:
     # The link comes first, since some services cut a long text.
     lines = [f"{public_url}/inbox" if public_url else "To see them, run: pausemesh list"]
     for type, count in burst.counts.items():
-        lines.append(f"{_OF_MANY[type]}: {count:,}")
+        lines.append(f"{_BURST_HEADINGS[type]}: {count:,}")
         views = [each.view for each in burst.shown if each.type == type]
         for view in views:
             scope = f" (scope: {plain(view.scope, 40)})" if view.scope else ""
@@ -136,11 +131,11 @@ class People:
         self._service: Any = None
 
     async def deliver(self, notice: Notice) -> None:
-        with anyio.move_on_after(_SECONDS):
-            if not await _in_thread(lambda: self._send(notice)):
+        with anyio.move_on_after(_TIMEOUT_SECONDS):
+            if not await _run_in_daemon_thread(lambda: self._send(notice)):
                 raise Undelivered("Apprise could not send it: try the address with `apprise -vv -b test`")
             return
-        raise Undelivered(f"no reply within {_SECONDS} s")
+        raise Undelivered(f"no reply within {_TIMEOUT_SECONDS} s")
 
     def _send(self, notice: Notice) -> bool:
         import apprise
@@ -157,8 +152,8 @@ class People:
         return bool(sender.notify(body=body, title=title, notify_type=level, body_format="text"))
 
 
-async def _in_thread(send: Callable[[], bool]) -> bool:
-    """A daemon thread: a pool's thread that hangs on a dead server would keep the process from exiting."""
+async def _run_in_daemon_thread(send: Callable[[], bool]) -> bool:
+    """A pool's thread that hung on a dead server would keep the process from exiting."""
     outcome: Future[bool] = Future()
 
     def run() -> None:

@@ -1,4 +1,4 @@
-"""The reminders that a destination is still owed: one record for each pause that it was told of."""
+"""The reminders that a destination has yet to get: one record for each pause that it was told about."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -19,27 +19,26 @@ T = TypeVar("T")
 class Reminder(NamedTuple):
     at: datetime
     id: str
-
-
-class DueReminder(NamedTuple):
-    at: datetime
-    id: str
-    expires_at: datetime
+    expires_at: datetime | None = None
+    """When its record may be purged. Only needed to store it."""
 
 
 def _namespace(destination: Destination) -> str:
     return f"reminders:{destination.key}"
 
 
-def of(view: Continuation, before: timedelta) -> DueReminder:
+def reminder_for(view: Continuation, before: timedelta) -> Reminder:
     at = view.expires_at - min(before, (view.expires_at - view.created_at) / 4)
-    return DueReminder(at, view.id, view.expires_at)
+    return Reminder(at, view.id, view.expires_at)
 
 
-async def plan(store: Store, destination: Destination, owed: Sequence[DueReminder]) -> datetime | None:
-    """When the first is due. One whose time has come is left out: the first notice serves for both."""
+async def plan(store: Store, destination: Destination, reminders: Sequence[Reminder]) -> datetime | None:
+    """Store the reminders, and return when the first is due.
+
+    One that is already due is left out, since the pause's own notice has only just been sent.
+    """
     now, namespace = await store.log.now(), _namespace(destination)
-    ahead = [each for each in owed if each.at > now]
+    ahead = [each for each in reminders if each.at > now]
     await _write_all(
         ahead, lambda r: store.records.put(namespace, r.id, format_instant(r.at), 0, r.expires_at)
     )
@@ -47,13 +46,13 @@ async def plan(store: Store, destination: Destination, owed: Sequence[DueReminde
 
 
 async def planned(store: Store, destination: Destination) -> list[Reminder]:
-    """The earliest first."""
+    """Return the stored reminders, the earliest first."""
     records = await store.records.scan(_namespace(destination))
     return sorted(Reminder(datetime.fromisoformat(record.value), record.key) for record in records)
 
 
 async def notice_of(store: Store, reminder: Reminder) -> Notice | None:
-    """None once the pause is settled, or a newer release has changed it."""
+    """Return None if the pause is no longer waiting, or a newer release has changed it."""
     try:
         state, _, _, now = await store.log.load(reminder.id)
     except formats.Newer:
@@ -68,6 +67,6 @@ async def forget(store: Store, destination: Destination, ids: Sequence[str]) -> 
 
 
 async def _write_all(items: Sequence[T], write: Callable[[T], Awaitable[bool]]) -> None:
-    """Several at once, so that they share commits."""
+    """Write several at once, so that they share commits."""
     for start in range(0, len(items), _AT_ONCE):
         await asyncio.gather(*map(write, items[start : start + _AT_ONCE]))

@@ -1,4 +1,4 @@
-"""A notice as an HTTP request, signed as Standard Webhooks."""
+"""Delivers a notice as an HTTP request, signed as in the Standard Webhooks specification."""
 
 import hmac
 import time
@@ -19,9 +19,9 @@ from .notice import LONGEST_WAIT, Notice, Undelivered, link_to
 if TYPE_CHECKING:
     from httpx2 import AsyncClient
 
-_SECONDS = 10
-# These speak of the receiver or of our settings, and not of one notice.
-_NOT_THE_NOTICE = frozenset({401, 403, 404, 405, 407, 408, 421, 425, 429})
+_TIMEOUT_SECONDS = 10
+# These statuses point to a problem with the receiver or our settings, not with this one notice.
+_NOT_REFUSALS = frozenset({401, 403, 404, 405, 407, 408, 421, 425, 429})
 
 
 def checked_url(given: str) -> str:
@@ -55,19 +55,19 @@ class Webhook:
 
     async def deliver(self, notice: Notice) -> None:
         if self._client is None:
-            # The import and the trusted certificates take long enough to hold up a pause.
+            # Importing the client and loading certificates would block the event loop noticeably.
             self._client = await anyio.to_thread.run_sync(_new_client)
         from httpx2 import HTTPError
 
         body = await anyio.to_thread.run_sync(self._body, notice)
         headers = self._headers(notice.delivery_id, body)
         try:
-            with anyio.fail_after(_SECONDS):
+            with anyio.fail_after(_TIMEOUT_SECONDS):
                 # Streamed, so that the reply's body is never read, however long it is.
                 async with self._client.stream("POST", self._url, content=body, headers=headers) as reply:
-                    status, wait = reply.status_code, _wait(reply.headers.get("retry-after", ""))
+                    status, wait = reply.status_code, _parse_retry_after(reply.headers.get("retry-after", ""))
         except TimeoutError:
-            raise Undelivered(f"no reply within {_SECONDS} s") from None
+            raise Undelivered(f"no reply within {_TIMEOUT_SECONDS} s") from None
         except HTTPError as error:
             raise Undelivered(f"the receiver could not be reached ({type(error).__name__})") from None
         if status == 410:
@@ -77,9 +77,8 @@ class Webhook:
                 f"HTTP {status}: redirects are not followed, so set the final address", wait=wait
             )
         if not 200 <= status < 300:
-            raise Undelivered(
-                f"HTTP {status}", refused=status < 500 and status not in _NOT_THE_NOTICE, wait=wait
-            )
+            refused = status < 500 and status not in _NOT_REFUSALS
+            raise Undelivered(f"HTTP {status}", refused=refused, wait=wait)
 
     def _body(self, notice: Notice) -> bytes:
         data = reported(notice.view).to_json()
@@ -102,8 +101,8 @@ class Webhook:
         }
 
 
-def _wait(retry_after: str) -> timedelta | None:
-    """From seconds or a date. None if it is neither, or is past."""
+def _parse_retry_after(retry_after: str) -> timedelta | None:
+    """The header has seconds or a date. Returns None if it has neither, or the time has passed."""
     try:
         if retry_after.isdecimal():
             seconds = float(retry_after)

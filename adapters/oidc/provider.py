@@ -1,4 +1,4 @@
-"""The provider's discovery document and keys, kept fresh, and the check of a token's signature."""
+"""Fetches and caches the provider's discovery document and keys, and verifies tokens with them."""
 
 import asyncio
 import math
@@ -17,13 +17,13 @@ from ...core.identity.authentication import ExplainedRefusal
 
 Claims = dict[str, Any]
 
-_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 _FRESH_SECONDS = 600
-# Anyone can send a token that names an unknown key.
+# Anyone can send a token that names an unknown key, so the fetches that this causes are rate-limited.
 _REFETCH_SECONDS = 5
 _LEEWAY_SECONDS = 60
 _ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
-_WHY: dict[type[Exception], str] = {
+_REASONS: dict[type[Exception], str] = {
     jwt.ExpiredSignatureError: "has expired",
     jwt.InvalidAudienceError: "is for another audience",
     jwt.InvalidIssuerError: "is from another issuer",
@@ -41,7 +41,7 @@ def refused(why: str) -> ExplainedRefusal:
 
 
 class Provider:
-    """It fetches nothing until it is needed, and whoever has a known key never waits for it."""
+    """Fetches nothing until it is needed. A token signed with a known key never waits for a fetch."""
 
     def __init__(self, issuer: str) -> None:
         self.issuer = issuer
@@ -57,7 +57,7 @@ class Provider:
         return self._document
 
     async def verified(self, token: str, audience: str) -> tuple[Claims, Claims]:
-        """The header and the claims."""
+        """Verify the token, and return its header and its claims."""
         try:
             header = jwt.get_unverified_header(token)
         except (jwt.PyJWTError, RecursionError):
@@ -68,9 +68,9 @@ class Provider:
         if not self._keys_for(header):
             await self._refresh()
         elif time.monotonic() - self._tried_at > _FRESH_SECONDS:
-            self._start()
-        # Entra names itself in an older way in tokens of its version 1.
-        older = re.sub(
+            self._start_fetch()
+        # Entra's version 1 tokens name the issuer differently.
+        v1_issuer = re.sub(
             r"^https://login\.microsoftonline\.com/([\w-]+)/v2\.0$", r"https://sts.windows.net/\1/", issuer
         )
         for key in self._keys_for(header):
@@ -81,27 +81,26 @@ class Provider:
                     [header["alg"]],
                     {"require": ["aud", "exp", "iss", "sub"]},
                     audience=audience,
-                    issuer=[issuer, older],
+                    issuer=[issuer, v1_issuer],
                     leeway=_LEEWAY_SECONDS,
                 )
             except (jwt.InvalidSignatureError, jwt.InvalidKeyError, TypeError):
                 continue
             except jwt.PyJWTError as error:
-                raise refused(_WHY.get(type(error), "cannot be read")) from None
+                raise refused(_REASONS.get(type(error), "cannot be read")) from None
             if float(claims["exp"]) <= time.time():
                 raise refused("has expired")
             return header, claims
         raise refused("is not signed by the identity provider")
 
     async def call(self, url: object, what: str, **request: Any) -> Claims:
-        """A POST if the request has `data`."""
+        """Request a JSON object, with POST if there is `data`. `what` names it in error messages."""
         if not isinstance(url, str) or not is_secure(url):
             raise unavailable(f"names no https:// address for {what}")
+        may_use_proxy = not is_loopback(urlsplit(url).hostname or "")
         try:
-            with anyio.fail_after(_SECONDS):
-                async with httpx2.AsyncClient(
-                    trust_env=not is_loopback(urlsplit(url).hostname or "")
-                ) as http:
+            with anyio.fail_after(_TIMEOUT_SECONDS):
+                async with httpx2.AsyncClient(trust_env=may_use_proxy) as http:
                     reply = await http.request("POST" if "data" in request else "GET", url, **request)
         except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError) as error:
             raise unavailable(f"could not be reached for {what} ({type(error).__name__})") from None
@@ -122,22 +121,22 @@ class Provider:
     async def _refresh(self) -> None:
         if self._fetching is None or time.monotonic() - self._missed_at > _REFETCH_SECONDS:
             self._missed_at = time.monotonic()
-            self._start()
+            self._start_fetch()
         assert self._fetching is not None
         if failure := await asyncio.shield(self._fetching):
             raise ExplainedRefusal(failure.code, failure.message)
 
-    def _start(self) -> None:
+    def _start_fetch(self) -> None:
         if self._fetching is None or self._fetching.done():
             self._tried_at, self._fetching = time.monotonic(), asyncio.create_task(self._fetch())
 
     async def _fetch(self) -> ExplainedRefusal | None:
-        """If it fails, the keys that it had stay good."""
+        """If the fetch fails, the keys from before stay valid."""
         base = self.issuer.rstrip("/")
         try:
             document = await self.call(f"{base}/.well-known/openid-configuration", "its configuration")
             if str(document.get("issuer")).rstrip("/") != base:
-                return unavailable("calls itself by another name than `oidc_issuer`")
+                return unavailable("reports an issuer other than `oidc_issuer`")
             keys = jwt.PyJWKSet.from_dict(await self.call(document.get("jwks_uri"), "its keys")).keys
         except ExplainedRefusal as failure:
             return failure

@@ -1,4 +1,4 @@
-"""Who a person is, by the provider: signing in to the inbox, and access tokens in place of keys."""
+"""Identifies people through the provider: sign-in to the inbox, and access tokens in place of API keys."""
 
 import hmac
 import time
@@ -18,7 +18,7 @@ from .provider import Claims, Provider, refused, unavailable
 _GOOGLE = "https://accounts.google.com"
 
 
-def subject(issuer: str, claims: Claims) -> str:
+def _subject(issuer: str, claims: Claims) -> str:
     return f"{issuer.rstrip('/')} {claims['sub']!a}"
 
 
@@ -29,13 +29,13 @@ def verified_address(claims: Claims) -> str | None:
     # A private Google account keeps its verified address after its holder has left the company.
     if claims.get("iss") == _GOOGLE and not (claims.get("hd") or address.lower().endswith("@gmail.com")):
         return None
-    # Entra has `xms_edov` in its place, and some providers write a string.
+    # Entra uses `xms_edov` instead, and some providers send the value as a string.
     verified = claims.get("email_verified", claims.get("xms_edov"))
     return address if verified is True or verified in ("true", "1") else None
 
 
 def groups_in(claims: Claims, name: str) -> list[str]:
-    """Auth0's names hold dots, while Keycloak nests its roles, and writes groups as paths."""
+    """Auth0's claim names contain dots, while Keycloak nests its claims and writes groups as paths."""
     found: Any = claims
     for part in [name] if name in claims else name.split("."):
         found = cast("Claims", found).get(part) if isinstance(found, dict) else None
@@ -44,17 +44,17 @@ def groups_in(claims: Claims, name: str) -> list[str]:
     return list(dict.fromkeys([*names, *(each[1:] for each in names if each.startswith("/"))]))
 
 
-def client(claims: Claims) -> str | None:
+def _client_of(claims: Claims) -> str | None:
     named = (claims.get(name) for name in ("client_id", "azp", "cid", "appid"))
     return next((each for each in named if isinstance(each, str) and each.isprintable()), None)
 
 
-def is_access_token(header: Claims, claims: Claims) -> bool:
-    """An ID token has the same signature, and whoever registers a client may choose its audience."""
+def _is_access_token(header: Claims, claims: Claims) -> bool:
+    """Rule out ID tokens, which have the same signer and an audience that any new client can choose."""
     if str(header.get("typ")).lower() in ("at+jwt", "application/at+jwt") or claims.get("typ") == "Bearer":
         return True
     is_for_a_sign_in = claims.keys() & {"nonce", "at_hash", "c_hash"} or claims.get("token_use") == "id"
-    has_grant = claims.keys() & {"scope", "scp", "gty"} or ("roles" in claims and client(claims))
+    has_grant = claims.keys() & {"scope", "scp", "gty"} or ("roles" in claims and _client_of(claims))
     return bool(has_grant and not is_for_a_sign_in)
 
 
@@ -79,7 +79,7 @@ class SignOn:
     groups_claim: str
 
     async def address_for(self, attempt: Attempt) -> str:
-        """Where the browser goes."""
+        """Return the provider's URL to which the browser is sent to sign in."""
         document = await self.provider.document()
         endpoint = document.get("authorization_endpoint")
         if not isinstance(endpoint, str) or not is_secure(endpoint):
@@ -104,10 +104,10 @@ class SignOn:
         is_ours = hmac.compare_digest(ascii(claims.get("nonce")), ascii(attempt.nonce))
         if not is_ours or claims.get("azp", self.client_id) != self.client_id:
             raise Refusal("UNAUTHENTICATED", "The provider's reply is for another sign-in. Start again.")
-        claims = await self._completed(claims, str(tokens.get("access_token")))
+        claims = await self._with_userinfo(claims, str(tokens.get("access_token")))
         if (address := verified_address(claims)) is None:
             raise Refusal("NOT_ALLOWED", "The provider has no verified address for you. Verify it there.")
-        return SignedOn(address, subject(self.provider.issuer, claims), groups_in(claims, self.groups_claim))
+        return SignedOn(address, _subject(self.provider.issuer, claims), groups_in(claims, self.groups_claim))
 
     async def exchange(self, code: str, verifier: str) -> Claims:
         document = await self.provider.document()
@@ -118,12 +118,12 @@ class SignOn:
         if self.client_secret and "client_secret_basic" in methods:
             auth = quote_plus(self.client_id), quote_plus(self.client_secret)
         else:
-            data |= {"client_id": self.client_id} | (
-                {"client_secret": self.client_secret} if self.client_secret else {}
-            )
+            data["client_id"] = self.client_id
+            if self.client_secret:
+                data["client_secret"] = self.client_secret
         return await self.provider.call(document.get("token_endpoint"), "a sign-in", data=data, auth=auth)
 
-    async def _completed(self, claims: Claims, access_token: str) -> Claims:
+    async def _with_userinfo(self, claims: Claims, access_token: str) -> Claims:
         """A provider may leave the address and the groups out of the ID token."""
         endpoint = (await self.provider.document()).get("userinfo_endpoint")
         if not endpoint or ("email" in claims and groups_in(claims, self.groups_claim)):
@@ -149,30 +149,30 @@ class ProviderAuthenticator(StoreAuthenticator):
     groups_claim: str
 
     async def bearer(self, store: Store, secret: str) -> Identity:
-        """A token is always an agent's: a person's agent holds one with all of that person's claims."""
+        """A token always gets the agent role, since a person's agent carries that person's claims."""
         if not self.agents or secret.startswith("pmk_") or "." not in secret:
             return await super().bearer(store, secret)
         header, claims = await self.provider.verified(secret, self.audience)
         name, expires = f"oidc:{claims['sub']}", float(claims["exp"])
-        if not is_access_token(header, claims):
-            raise refused("is no access token")
+        if not _is_access_token(header, claims):
+            raise refused("is not an access token")
         if not name.isprintable() or len(name) > 300:
             raise refused("has a subject that cannot be a name")
         address = verified_address(claims)
-        address = address or await people.address_of(store, subject(self.provider.issuer, claims))
+        address = address or await people.address_of(store, _subject(self.provider.issuer, claims))
         groups = groups_in(claims, self.groups_claim)
-        if not (people.admits(self.agents, address, groups) or client(claims) in self.agents):
+        if not (people.admits(self.agents, address, groups) or _client_of(claims) in self.agents):
             why = "This token has no verified address, group or client that `oidc_agents` lists."
             raise ExplainedRefusal("NOT_ALLOWED", f"{why} Ask the operator.")
 
-        async def stands() -> bool:
+        async def is_still_valid() -> bool:
             named = {each for each in (address, claims.get("email")) if isinstance(each, str)}
             return time.time() < expires and not any([await people.is_revoked(store, each) for each in named])
 
-        if not await stands():
+        if not await is_still_valid():
             raise ExplainedRefusal("NOT_ALLOWED", "This person's access has been revoked. Ask the operator.")
         return Identity(
-            Caller(name, "agent", None, acts_for=address), stands, seconds_left=expires - time.time()
+            Caller(name, "agent", None, acts_for=address), is_still_valid, seconds_left=expires - time.time()
         )
 
     async def signed_in(self, store: Store, secret: str) -> Identity | None:

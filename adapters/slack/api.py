@@ -19,26 +19,26 @@ from ..notify.notice import LONGEST_WAIT, Undelivered
 
 Data = dict[str, Any]
 
-_SECONDS = 10
+_TIMEOUT_SECONDS = 10
 _PING_SECONDS = 2
-# With these Slack works, and will never take this message.
+# These errors mean that Slack is working, but will never accept this message.
 _REFUSALS = ("invalid_blocks", "msg_too_long", "msg_blocks_too_long", "cant_update_message")
 
 
 class Failed(Undelivered):
     code = ""
-    """Slack's own word for it."""
+    """Slack's error code, such as `users_not_found`."""
 
 
 class Api:
     def __init__(self, url: str, bot_token: str, app_token: str) -> None:
         self._app_token, self._is_local = app_token, is_loopback(urlsplit(url).hostname or "")
-        self._web = AsyncWebClient(bot_token, f"{url.rstrip('/')}/", _SECONDS, retry_handlers=[])
+        self._web = AsyncWebClient(bot_token, f"{url.rstrip('/')}/", _TIMEOUT_SECONDS, retry_handlers=[])
         if self._is_local:
             self._web.proxy = None
 
     async def call(self, method: str, *, as_the_app: bool = False, **given: Any) -> Data:
-        """The reply, with the token's `scopes`. Raises `Failed`."""
+        """Return Slack's reply, with the token's `scopes` added. Raises `Failed`."""
         # Only the methods that write take JSON.
         request: Data = {"json": given} if method.startswith("chat.") else {"params": given}
         if as_the_app:
@@ -51,17 +51,17 @@ class Api:
             raise Failed(f"Slack could not be reached ({type(error).__name__})") from None
         return dict(reply.data, scopes=_header(reply, "x-oauth-scopes").replace(",", " ").split())
 
-    async def listen(self, take: Callable[[Data], Awaitable[None]]) -> None:
-        """Until cancelled. The SDK connects again by itself."""
+    async def listen(self, on_click: Callable[[Data], Awaitable[None]]) -> None:
+        """Receive clicks until cancelled. The SDK reconnects by itself."""
 
-        async def hear(client: AsyncBaseSocketModeClient, request: SocketModeRequest) -> None:
-            # First, since Slack waits only three seconds, and never sends it again.
+        async def on_request(client: AsyncBaseSocketModeClient, request: SocketModeRequest) -> None:
+            # Acknowledge first: Slack waits only three seconds, and never sends a click again.
             await client.send_socket_mode_response({"envelope_id": request.envelope_id})
             if request.type == "interactive":
-                await take(cast("Any", request).payload)
+                await on_click(cast("Any", request).payload)
 
         socket = SocketModeClient(self._app_token, web_client=self._web, ping_interval=_PING_SECONDS)
-        socket.socket_mode_request_listeners.append(hear)
+        socket.socket_mode_request_listeners.append(on_request)
         if self._is_local:
             socket.proxy = None
         try:
@@ -77,7 +77,7 @@ def _header(reply: Any, name: str) -> str:
 
 
 def _failure(method: str, reply: Any) -> Failed:
-    """A reply that is not JSON comes as the HTTP library's own."""
+    """If Slack's reply is not JSON, `reply` is aiohttp's response and has no `data`."""
     data: Any = getattr(reply, "data", None)
     said = str(cast("Data", data).get("error")) if isinstance(data, dict) else ""
     code = said if re.fullmatch(r"[a-z_]{1,60}", said) else "an error"

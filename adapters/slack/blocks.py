@@ -8,11 +8,12 @@ from typing import Any
 from ...core import Continuation
 from ...core.answers import answer_schema
 from ...core.display.actions import ActionPart, parts_of
-from ...core.display.summaries import asked_from, outcome_sentence, reported
+from ...core.display.summaries import asked_from, outcome_sentence, reported, status_word
 from ...core.fields import Option, asks_for_secret, shape_of
 from ...core.identity.demands import in_words
 from ...core.text import shorten, visible
 from ...core.values import encode
+from ..notify.notice import TITLES
 
 Block = dict[str, Any]
 
@@ -22,13 +23,12 @@ _LONGEST_TEXT = 2900
 _LONGEST_ACTION = 8000
 _MOST_OPTIONS = 20
 _LONGEST_LABEL = 75
-_TITLES = {"approval": "Approval needed", "input": "Answer needed", "authorization": "Authorization needed"}
-_ASKED = ("message", "action", "choices", "schema")
+_QUESTION_FIELDS = ("message", "action", "choices", "schema")
 _SIGNS = {"same": "  ", "plus": "+ ", "minus": "- ", "hunk": ""}
-_WORK = {
-    "unclaimed": "No worker has claimed it yet.",
-    "held": "A worker is at it.",
-    "lost": "Its worker went silent, so the work may or may not have happened.",
+_WORK_SENTENCES = {
+    "unclaimed": "It has not started yet.",
+    "held": "It is running.",
+    "lost": "Its worker stopped reporting, so the work may or may not have happened.",
     "done": "The work is done.",
     "failed": "The work failed.",
     "stopped": "The work was stopped.",
@@ -37,33 +37,34 @@ _WORK = {
 
 @dataclass(frozen=True)
 class SlackMessage:
-    whole: Continuation
+    unmasked: Continuation
     shows_actions: bool
     link: str | None
 
     @cached_property
     def view(self) -> Continuation:
-        return reported(self.whole)
+        return reported(self.unmasked)
 
     @property
     def title(self) -> str:
-        """Slack reads it as markup, so it holds nothing that a caller wrote."""
-        return f"PauseMesh: {_TITLES[self.view.kind] if self.view.status == 'pending' else 'Settled'}"
+        """Slack reads this as markup, so it contains nothing that a caller wrote."""
+        is_waiting = self.view.status == "pending"
+        return f"PauseMesh: {TITLES[self.view.kind] if is_waiting else status_word(self.view).capitalize()}"
 
     @property
     def why_not_here(self) -> str | None:
-        """Why it cannot be approved or answered in Slack, by anyone."""
+        """Why nobody can approve or answer this in Slack, or None if they can."""
         view = self.view
         if view.snapshot is not None:
             return "It is also about files, which are not shown here."
         if view.action and view.action["arguments"] and not self.shows_actions:
             return "Its arguments are not shown here."
-        if any(getattr(view, name) != getattr(self.whole, name) for name in _ASKED):
-            return "It holds a credential, which is not shown here."
-        if _size(visible(view.message)) > _LONGEST_TEXT or self._action() is None:
+        if any(getattr(view, name) != getattr(self.unmasked, name) for name in _QUESTION_FIELDS):
+            return "It contains a credential, which is not shown here."
+        if _slack_length(visible(view.message)) > _LONGEST_TEXT or self._argument_blocks() is None:
             return "It is too long to be shown here in full."
         if view.needs and not any("slack" in need.get("via", ["slack"]) for need in view.needs):
-            return "The policy takes no approval of it from Slack."
+            return "The policy does not allow it to be approved in Slack."
         return None if view.kind == "approval" or self.options else "It cannot be answered with a button."
 
     @property
@@ -71,7 +72,9 @@ class SlackMessage:
         if self.view.kind != "input" or asks_for_secret(self.view.schema):
             return ()
         shape = shape_of(answer_schema(self.view))
-        fit = all(_size(visible(each.label, one_line=True)) <= _LONGEST_LABEL for each in shape.options)
+        fit = all(
+            _slack_length(visible(each.label, one_line=True)) <= _LONGEST_LABEL for each in shape.options
+        )
         return shape.options if shape.control == "one" and fit and len(shape.options) <= _MOST_OPTIONS else ()
 
     def blocks(self, mentions: Sequence[str] = ()) -> list[Block]:
@@ -83,44 +86,41 @@ class SlackMessage:
         ]
         blocks = [
             {"type": "header", "text": _plain(self.title)},
-            _small(" ".join(filter(None, about))),
-            _section(view.message),
+            _footnote(" ".join(filter(None, about))),
+            section(view.message),
         ]
         if view.action is not None:
-            blocks += [_section(f"Action: {visible(view.action['name'], one_line=True)}")]
-            blocks += (self.shows_actions and self._action()) or []
-        blocks += self._asking(mentions) if view.status == "pending" else self._outcome()
+            blocks += [section(f"Action: {visible(view.action['name'], one_line=True)}")]
+            blocks += (self.shows_actions and self._argument_blocks()) or []
+        blocks += self._waiting_blocks(mentions) if view.status == "pending" else self._outcome_blocks()
         where = {"type": "link", "url": self.link, "text": "Open it in the inbox"}
         command = {"type": "text", "text": f"To see it, run: pausemesh show {view.id}"}
         return [*blocks, _rich("section", where if self.link else command)]
 
-    def _action(self) -> list[Block] | None:
-        """None if it does not fit."""
+    def _argument_blocks(self) -> list[Block] | None:
+        """Return None if the action is too large for a Slack message."""
         action = self.view.action
         if action is None:
             return []
-        if len(encode(action)) > 4 * _LONGEST_ACTION or _size(visible(action["name"])) > 200:
+        if len(encode(action)) > 4 * _LONGEST_ACTION or _slack_length(visible(action["name"])) > 200:
             return None
         texts = [_as_text(part) for part in parts_of(action)]
-        sizes = list(map(_size, texts))
+        sizes = list(map(_slack_length, texts))
         if len(texts) > _MOST_PARTS or sum(sizes) > _LONGEST_ACTION or max(sizes, default=0) > _LONGEST_TEXT:
             return None
         return [_rich("preformatted", {"type": "text", "text": text}) for text in texts]
 
-    def _asking(self, mentions: Sequence[str]) -> Iterator[Block]:
+    def _waiting_blocks(self, mentions: Sequence[str]) -> Iterator[Block]:
         view, why_not = self.view, self.why_not_here
         if view.approved_by:
-            yield _section(f"Approved so far by {', '.join(each['name'] for each in view.approved_by)}.")
+            yield section(f"Approved so far by {', '.join(each['name'] for each in view.approved_by)}.")
         if view.needs:
-            yield _section(f"Still needed: {in_words(view.needs)}.")
+            yield section(f"Still needed: {in_words(view.needs)}.")
         if mentions:
-            yield calling("For: ", mentions)
-        yield _small(f"It expires at {view.expires_at:%Y-%m-%d %H:%M} UTC. {why_not or ''}")
-        buttons = (
-            []
-            if why_not
-            else [self._button(f"choose {n}", each.label) for n, each in enumerate(self.options)]
-        )
+            yield mention_block("For: ", mentions)
+        yield _footnote(f"It expires at {view.expires_at:%Y-%m-%d %H:%M} UTC. {why_not or ''}")
+        options = () if why_not else self.options
+        buttons = [self._button(f"choose {n}", each.label) for n, each in enumerate(options)]
         if view.kind == "approval" or buttons:
             field = {"type": "plain_text_input", "action_id": "comment"}
             yield {
@@ -138,7 +138,7 @@ class SlackMessage:
         if buttons:
             yield {"type": "actions", "block_id": "answer", "elements": buttons}
 
-    def _outcome(self) -> Iterator[Block]:
+    def _outcome_blocks(self) -> Iterator[Block]:
         view = self.view
         chosen = next(
             (each.label for each in self.options if encode(each.value) == encode(view.answer)), None
@@ -146,28 +146,24 @@ class SlackMessage:
         said = [
             outcome_sentence(view),
             view.answered_by and chosen and f"The answer: {chosen}.",
-            _WORK.get(view.work or ""),
+            _WORK_SENTENCES.get(view.work or ""),
         ]
-        yield _section(" ".join(filter(None, said)))
-        # A comment from elsewhere may quote the arguments.
+        yield section(" ".join(filter(None, said)))
+        # A comment that was written outside Slack may quote arguments that are hidden here.
         by, comment = view.answered_by, view.kind == "approval" and view.answer and view.answer.get("comment")
         if by and comment and (self.shows_actions or by.get("via") == "slack"):
-            yield _small(f"Comment: {comment}")
+            yield _footnote(f"Comment: {comment}")
 
     def _button(self, action: str, label: str) -> Block:
         text = _plain(visible(label, one_line=True))
         return {"type": "button", "action_id": action, "value": self.view.id, "text": text}
 
 
-def calling(lead: str, users: Sequence[str]) -> Block:
-    """`users` are Slack's ids, and each is notified."""
+def mention_block(lead: str, users: Sequence[str]) -> Block:
+    """Mention, and so notify, each of `users`, which are Slack ids."""
     names = ({"type": "user", "user_id": user} for user in users)
     spaced = (each for name in names for each in (name, {"type": "text", "text": " "}))
     return _rich("section", {"type": "text", "text": lead}, *spaced)
-
-
-def told(text: str) -> list[Block]:
-    return [_section(text)]
 
 
 def _as_text(part: ActionPart) -> str:
@@ -176,23 +172,23 @@ def _as_text(part: ActionPart) -> str:
     return f"{head} {part.text}" if part.is_short else f"{head}\n{lines or part.text}"
 
 
-def _size(text: str) -> int:
-    """Slack counts what is past the first plane twice, and `&`, `<` and `>` as their entities."""
+def _slack_length(text: str) -> int:
+    """Slack counts UTF-16 code units, and counts `&`, `<` and `>` as their HTML entities."""
     return len(text.encode("utf-16-le", "replace")) // 2 + 4 * sum(map(text.count, "&<>"))
 
 
 def _plain(text: str) -> Block:
     text = visible(text[: 2 * _LONGEST_TEXT])
-    while _size(text) > _LONGEST_TEXT:
+    while _slack_length(text) > _LONGEST_TEXT:
         text = shorten(text, len(text) * 9 // 10)
     return {"type": "plain_text", "text": text, "emoji": False}
 
 
-def _section(text: str) -> Block:
+def section(text: str) -> Block:
     return {"type": "section", "text": _plain(text)}
 
 
-def _small(text: str) -> Block:
+def _footnote(text: str) -> Block:
     return {"type": "context", "elements": [_plain(text.strip())]}
 
 

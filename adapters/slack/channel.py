@@ -20,11 +20,18 @@ from .api import Api, Data, Failed
 
 logger = logging.getLogger("pausemesh.slack")
 
-_POSTED = "slack-messages"
-_KEPT = timedelta(days=90)
+_NAMESPACE = "slack-messages"
+_RECORD_LIFETIME = timedelta(days=90)
 _MOST_MENTIONS = 20
 _NO_PREVIEWS = {"unfurl_links": False, "unfurl_media": False}
-_NO_MEMBER = ("deleted", "is_bot", "is_app_user", "is_restricted", "is_ultra_restricted", "is_stranger")
+_NOT_A_FULL_MEMBER = (
+    "deleted",
+    "is_bot",
+    "is_app_user",
+    "is_restricted",
+    "is_ultra_restricted",
+    "is_stranger",
+)
 
 
 class Channel:
@@ -32,12 +39,12 @@ class Channel:
         self, api: Api, service: Continuations, name: str, public_url: str | None, shows_actions: bool
     ) -> None:
         self.api, self._name, self._public_url, self._shows_actions = api, name, public_url, shows_actions
-        # It only reads, and counts for no demand.
+        # This caller only reads. Being unverified, it could never count as a required approver.
         self._service = service.acting_as(Caller(role="approver", verified=False))
         self._team: str | None = None
 
     async def deliver(self, notice: Notice) -> None:
-        """The message shows what stands now, so a repeat or a late notice does no harm."""
+        """The message always shows the current state, so a repeated or late notice does no harm."""
         records = self._service.store.records
         try:
             view = await self._service.get(notice.view.id)
@@ -45,38 +52,42 @@ class Channel:
             if refusal.code == "NOT_FOUND":
                 return
             raise
-        record = await records.get(_POSTED, view.id)
+        record = await records.get(_NAMESPACE, view.id)
         if record is None and view.status != "pending":
             return
-        posted: Data = dict(record.value) if record else {"mentions": await self._users(view)}
-        shown = await anyio.to_thread.run_sync(self._shown, view, posted["mentions"])
+        posted: Data = dict(record.value) if record else {"mentions": await self._users_to_mention(view)}
+        shown = await anyio.to_thread.run_sync(self._content_of, view, posted["mentions"])
         if record is None:
             reply = await self.api.call("chat.postMessage", channel=self._name, **shown, **_NO_PREVIEWS)
             posted |= {"channel": reply["channel"], "ts": reply["ts"]}
         elif posted["shown"] != values.digest(shown):
             await self._update(posted["channel"], posted["ts"], shown)
         if record and notice.type == "escalated" and view.status == "pending":
-            added = [user for user in await self._users(view) if user not in posted["mentions"]]
-            # An update notifies nobody.
+            added = [user for user in await self._users_to_mention(view) if user not in posted["mentions"]]
+            # Editing a message notifies nobody, so post a reply.
             await self.api.call(
                 "chat.postMessage",
                 channel=posted["channel"],
                 thread_ts=posted["ts"],
                 reply_broadcast=True,
                 text="PauseMesh: Escalated",
-                blocks=[blocks.calling("This has waited too long, and is escalated. ", added)],
+                blocks=[blocks.mention_block("This has waited too long, and is escalated. ", added)],
                 **_NO_PREVIEWS,
             )
         if (posted := posted | {"shown": values.digest(shown)}) != (record and record.value):
             with anyio.CancelScope(shield=True):
                 await records.put(
-                    _POSTED, view.id, posted, record.revision if record else 0, view.expires_at + _KEPT
+                    _NAMESPACE,
+                    view.id,
+                    posted,
+                    record.revision if record else 0,
+                    view.expires_at + _RECORD_LIFETIME,
                 )
 
     async def take_clicks(self) -> None:
-        await self.api.listen(self._take)
+        await self.api.listen(self._handle_click)
 
-    async def _take(self, payload: Data) -> None:
+    async def _handle_click(self, payload: Data) -> None:
         match payload:
             case {
                 "type": "block_actions",
@@ -92,18 +103,18 @@ class Channel:
         except Failed as failed:
             said = f"Your click did not count: {failed.reason}. Try again."
         except Refusal as refusal:
-            said = f"Your click did not count. {_why(refusal)}"
+            said = f"Your click did not count. {_explanation(refusal)}"
             with suppress(Failed, Refusal):
-                await self._mend(refusal.continuation, channel, ts)
+                await self._update_duplicate(refusal.continuation, channel, ts)
         try:
             if said:
-                shown: Data = {"text": "PauseMesh: About your click", "blocks": blocks.told(said)}
+                shown: Data = {"text": "PauseMesh: About your click", "blocks": [blocks.section(said)]}
                 await self.api.call("chat.postEphemeral", channel=channel, user=user, **shown)
         except Failed as failed:
             logger.warning("a click could not be explained", extra={"facts": {"reason": failed.reason}})
 
     async def _answer(self, user: str, id: str, button: str, comment: str) -> str | None:
-        """What the person is to be told, if the message itself does not tell it."""
+        """Apply the click. Returns what to tell the person, if the updated message will not say it."""
         service = self._service.acting_as(await self._caller(user))
         message = self._message(view := await service.get(id))
         if view.status == "pending" and button != "deny" and message.why_not_here:
@@ -129,7 +140,7 @@ class Channel:
     async def _caller(self, user: str) -> Caller:
         self._team = self._team or (await self.api.call("auth.test"))["team_id"]
         found: Data = (await self.api.call("users.info", user=user))["user"]
-        if any(map(found.get, _NO_MEMBER)) or found.get("team_id") != self._team:
+        if any(map(found.get, _NOT_A_FULL_MEMBER)) or found.get("team_id") != self._team:
             raise Refusal("NOT_ALLOWED", "Only a full member of this workspace can answer.")
         address = found.get("profile", {}).get("email")
         if (
@@ -142,8 +153,8 @@ class Channel:
             raise Refusal("NOT_ALLOWED", f"{address} is revoked, or in neither the policy nor the keys.")
         return Caller(person(address), "approver", "slack", vouched_by="slack")
 
-    async def _users(self, view: Continuation) -> list[str]:
-        """Slack's ids of those who are called on. Whoever cannot be found is only not mentioned."""
+    async def _users_to_mention(self, view: Continuation) -> list[str]:
+        """Return the Slack ids of those who are asked. Anyone who cannot be found is left out."""
         names: Iterable[str] = (name for need in view.needs or () for name in need.get("to", ()))
         users: list[str] = []
         for address in sorted(filter(is_address, self._service.members(names)))[:_MOST_MENTIONS]:
@@ -154,12 +165,12 @@ class Channel:
                     break
         return users
 
-    async def _mend(self, view: Continuation | None, channel: str, ts: str) -> None:
-        """A sender that died after posting leaves a second message, which nothing else updates."""
+    async def _update_duplicate(self, view: Continuation | None, channel: str, ts: str) -> None:
+        """A sender that died just after posting leaves a duplicate message, which nothing else updates."""
         if view is not None and view.status != "pending":
-            record = await self._service.store.records.get(_POSTED, view.id)
+            record = await self._service.store.records.get(_NAMESPACE, view.id)
             if record is None or record.value["ts"] != ts:
-                await self._update(channel, ts, self._shown(view, []))
+                await self._update(channel, ts, self._content_of(view, []))
 
     async def _update(self, channel: str, ts: str, shown: Data) -> None:
         try:
@@ -171,7 +182,7 @@ class Channel:
     def _message(self, view: Continuation) -> blocks.SlackMessage:
         return blocks.SlackMessage(view, self._shows_actions, link_to(view.id, self._public_url))
 
-    def _shown(self, view: Continuation, mentions: list[str]) -> Data:
+    def _content_of(self, view: Continuation, mentions: list[str]) -> Data:
         message = self._message(view)
         return {"text": message.title, "blocks": message.blocks(mentions)}
 
@@ -184,9 +195,9 @@ def _comment(payload: Data) -> str:
             return ""
 
 
-def _why(refusal: Refusal) -> str:
+def _explanation(refusal: Refusal) -> str:
     if refusal.continuation and refusal.continuation.status != "pending":
-        return f"It was settled already. {outcome_sentence(refusal.continuation)}"
+        return f"It is no longer waiting. {outcome_sentence(refusal.continuation)}"
     if refusal.code in ("STORE_UNAVAILABLE", "BUSY"):  # The store's own message names its address.
         return "The store is unavailable. Try again shortly."
     return "This pause is no longer kept." if refusal.code == "NOT_FOUND" else refusal.message

@@ -177,7 +177,7 @@ async def test_an_id_token_is_no_access_token_even_for_the_same_audience(
     ):
         await oidc.sign_on(await oidc.new_page(browser), f"{server.url}/inbox", "ann")
         reply = await http.get(server.url + ALL, headers=bearer(got["id_token"]))
-    assert (reply.status_code, "no access token" in reply.text) == (401, True)
+    assert (reply.status_code, "not an access token" in reply.text) == (401, True)
 
 
 async def test_tokens_follow_expiry_and_key_rotation(server, provider, http):

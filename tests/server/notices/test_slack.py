@@ -96,7 +96,7 @@ async def test_slack_records_one_answer_despite_faults(agent, slack, server):
         message = await slack.message(race.id)
         await asyncio.gather(slack.click(message, "Approve", "ann"), slack.click(message, "Deny", "bob"))
         loser = "bob" if (await agent.wait(race.id, seconds=60)).approved else "ann"
-        assert "settled already" in await slack.told(loser)
+        assert "no longer waiting" in await slack.told(loser)
 
         message = await slack.message(twice.id)
         await asyncio.gather(*(slack.click(message, "Approve", "ann") for _ in range(2)))
@@ -120,7 +120,7 @@ async def test_slack_records_one_answer_despite_faults(agent, slack, server):
         ({"action": DEPLOY}, {"slack_show_actions": False}, "arguments are not shown"),
         ({"action": {"name": "sql", "arguments": {"sql": "x" * 3000}}}, {}, "too long"),
         ({"message": "&" * 60_000, "kind": "approval"}, {}, "too long"),
-        ({"action": {"name": "pay"}}, {}, "no approval of it from Slack"),
+        ({"action": {"name": "pay"}}, {}, "not allow it to be approved in Slack"),
     ],
     ids=range(4),
 )
