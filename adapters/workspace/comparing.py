@@ -1,25 +1,34 @@
-"""What differs between two states of a workspace, each given as a manifest."""
+"""Compares two states of a workspace, each given as a manifest, and shows the differences as patches."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import difflib
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from ...core.errors import Refusal
 from ...core.workspaces import Changed
-from . import patches, sensitive
+from . import sensitive
 from .git import objects
-from .git.process import Git, throwaway
-from .manifest import Blob, IndexEntry, Manifest, ManifestFile, ObjectId, Repository, readable
+from .git.process import Git, new_git_dir
+from .locks import scratch
+from .manifest import Blob, IndexEntry, Manifest, ManifestFile, ObjectId, Repository, list_some, readable
 
-_NAMED = 10
-_COMMITS = 50
-_PATCHES = 200
-_PATCH_CHARACTERS = 512 * 1024
+_MAX_COMMITS = 50
+_MAX_PATCHES = 200
+_MAX_PATCH_CHARACTERS = 512 * 1024
+MAX_TEXT_BYTES = 256 * 1024
+_MAX_LINES = 10_000
+_TOO_LARGE = "It is over 256 KiB or 10,000 lines."
+
+
+class _NoPatch(Exception):
+    """Its message tells a person why a file's change cannot be shown."""
 
 
 class Version(NamedTuple):
-    """What is at a path. A skipped file has no mode, and its fingerprint for an `oid`."""
+    """What is at a path. A skipped file has an empty mode, and its fingerprint as its `oid`."""
 
     mode: str
     oid: str
@@ -37,32 +46,25 @@ class Comparison:
     pairs: list[Pair]
     notes: list[str]
 
-    def blobs(self) -> set[str]:
-        """Those that patches need."""
-        sides = (side for pair in self.pairs[:_PATCHES] for side in (pair.before, pair.after))
-        blobs = (side.blob for side in sides if side and side.blob)
-        return {blob.sha256 for blob in blobs if blob.size <= patches.MAX_TEXT_BYTES}
+    def versions_to_patch(self) -> list[Version]:
+        return [side for pair in self.pairs[:_MAX_PATCHES] for side in (pair.before, pair.after) if side]
+
+    def blobs_to_patch(self) -> set[str]:
+        blobs = (each.blob for each in self.versions_to_patch() if each.blob)
+        return {blob.sha256 for blob in blobs if blob.size <= MAX_TEXT_BYTES}
 
 
-def commit_of(manifest: Manifest) -> str | None:
-    return manifest.repository and manifest.repository.commit
-
-
-def at_commit(manifest: Manifest) -> Manifest:
-    """The same workspace with nothing uncommitted."""
-    return replace(manifest, files=(), deleted=(), skipped=())
-
-
-def compare(before: Manifest, after: Manifest, packs: Iterable[Path], *, copy: bool = False) -> Comparison:
-    """A `copy` was restored from `before`, so it is expected to lack what that skipped."""
-    notes = _moves(before, after)
+def compare(before: Manifest, after: Manifest, packs: Iterable[Path]) -> Comparison:
+    notes = _branch_and_commit_notes(before, after)
+    # A restored copy is expected to lack the files that the snapshot skipped.
+    is_copy = (before.workspace, before.inode) != (after.workspace, after.inode)
     old, new = _versions(before), _versions(after)
     old_tree = new_tree = _by_path(before, before.committed) | _by_path(after, after.committed)
-    if commit_of(before) != commit_of(after):
+    if before.commit != after.commit:
         try:
-            with throwaway(objects=_folders(before, after), object_format=_format(before, after)) as git:
-                _unpack(git, packs)
-                old_tree, new_tree = _tree(git, before), _tree(git, after)
+            with _git_with_objects((before, after), packs) as git:
+                old_tree = _by_path(before, objects.tree(git, before.commit, before.prefix))
+                new_tree = _by_path(after, objects.tree(git, after.commit, after.prefix))
         except Refusal:
             notes.append(
                 "The commits are not on this machine, so files that only they change are not listed."
@@ -72,57 +74,46 @@ def compare(before: Manifest, after: Manifest, packs: Iterable[Path], *, copy: b
     pairs: list[Pair] = []
     for path in sorted({*old, *new, *old_tree, *new_tree}):
         was, now = old.get(path, old_tree.get(path)), new.get(path, new_tree.get(path))
-        as_restored = copy and was is not None and not was.mode and now == old_tree.get(path)
+        as_restored = is_copy and was is not None and not was.mode and now == old_tree.get(path)
         if not as_restored and not _same(was, now):
             pairs.append(Pair(path, was, now))
-    if commit_of(before) == commit_of(after):
+    if before.commit == after.commit:
         old_index, new_index = _staged(before), _staged(after)
         differing = {path for path in {*old_index, *new_index} if old_index.get(path) != new_index.get(path)}
         if differing := differing - {pair.path for pair in pairs}:
-            notes.append(f"What is staged has changed: {_some(differing)}.")
+            notes.append(f"What is staged has changed: {list_some(differing)}.")
     return Comparison(pairs, notes)
 
 
-def about_pointers(paths: set[str]) -> list[str]:
-    note = f"Only a Git LFS pointer is in place of the content of {_some(paths)}. Run `git lfs pull`."
-    return [note] if paths else []
-
-
 def uncommitted(manifest: Manifest) -> Comparison:
-    comparison = compare(at_commit(manifest), manifest, ())
+    comparison = compare(replace(manifest, files=(), deleted=(), skipped=()), manifest, ())
     if (repository := manifest.repository) is None:
         return comparison
     if repository.commit != repository.head:
         comparison.notes.append("This includes the changes of the commits that the snapshot leaves out.")
     versions = _versions(manifest)
-    staged = (each for each in repository.index if not (each.intent_to_add or each.stage))
-    unseen = {
-        path
-        for path, version in _by_path(manifest, (each for each in staged if not _is_flag(each))).items()
-        if not _same(version, versions.get(path))
-    }
-    if unseen:
-        comparison.notes.append(f"Staged with other content than is shown here: {_some(unseen)}.")
+    staged = _by_path(manifest, filter(_is_staged_content, repository.index))
+    if unseen := {path for path, version in staged.items() if not _same(version, versions.get(path))}:
+        comparison.notes.append(f"Staged with other content than is shown here: {list_some(unseen)}.")
     return comparison
 
 
 def unpushed(manifest: Manifest, packs: Sequence[Path]) -> tuple[Manifest, list[str]]:
-    """The workspace before its unpushed commits, and a line for each. Raises if git lacks one of them."""
+    """Return the workspace before its unpushed commits, and a line for each. Raises if one is missing."""
     repository = manifest.repository
     assert repository is not None
     assert repository.commit is not None
-    with throwaway(objects=_folders(manifest), object_format=repository.object_format) as git:
-        _unpack(git, packs)
-        # With no remote that is the whole history, of which only the last commit is taken for the change.
+    with _git_with_objects([manifest], packs) as git:
+        # With no remote, the whole history is unpushed, so only the last commit is shown.
         most = () if repository.bases else ("--max-count=1",)
-        asked = objects.lines([repository.commit, *(f"^{oid}" for oid in repository.bases)])
+        asked = objects.revisions([repository.commit], repository.bases)
         printed = git.run(
             "log", "--first-parent", *most, "--format=%H %P%x09%s", "-z", "--stdin", input=asked
         )
     commits = [line.partition("\t") for line in objects.records(printed)]
-    notes = [f"{oids[:10]} {readable(subject)}" for oids, _, subject in commits[:_COMMITS]]
-    if len(commits) > _COMMITS:
-        notes.append(f"And {len(commits) - _COMMITS:,} earlier commits.")
+    notes = [f"{oids[:10]} {readable(subject)}" for oids, _, subject in commits[:_MAX_COMMITS]]
+    if len(commits) > _MAX_COMMITS:
+        notes.append(f"And {len(commits) - _MAX_COMMITS:,} earlier commits.")
     base = next(map(ObjectId, commits[-1][0].split()[1:]), None)
     if base and not repository.bases:
         notes.append("No remote has any commit of this repository, so only the last is shown.")
@@ -130,20 +121,21 @@ def unpushed(manifest: Manifest, packs: Sequence[Path]) -> tuple[Manifest, list[
 
 
 def as_committed(manifest: Manifest) -> Manifest:
-    return replace(at_commit(manifest), committed=())
+    """Return the same workspace with nothing uncommitted."""
+    return replace(manifest, files=(), deleted=(), skipped=(), committed=())
 
 
 def changes(comparison: Comparison, texts: Mapping[str, bytes] | None) -> list[Changed]:
-    """With patches if there are `texts`: contents by their SHA-256 or their name in git."""
+    """Includes patches if `texts` is given. It has file contents, by SHA-256 or by git's id."""
     found: list[Changed] = []
-    room = _PATCH_CHARACTERS
+    room = _MAX_PATCH_CHARACTERS
     for number, pair in enumerate(comparison.pairs):
         patch = why_not = None
         try:
-            if texts is not None and (number >= _PATCHES or room <= 0):
-                raise patches.NoPatch("The files before it fill what one comparison holds.")
+            if texts is not None and (number >= _MAX_PATCHES or room <= 0):
+                raise _NoPatch("The files before it use up the space for patches.")
             patch = None if texts is None else _patch(pair, texts)
-        except patches.NoPatch as error:
+        except _NoPatch as error:
             why_not = str(error)
         room -= len(patch or "")
         change = "added" if pair.before is None else "deleted" if pair.after is None else "modified"
@@ -152,19 +144,15 @@ def changes(comparison: Comparison, texts: Mapping[str, bytes] | None) -> list[C
 
 
 def texts_from_git(
-    comparison: Comparison,
-    sides: tuple[Manifest, Manifest],
-    packs: Iterable[Path],
-    known: Mapping[str, bytes],
+    comparison: Comparison, sides: Sequence[Manifest], packs: Iterable[Path], known: Mapping[str, bytes]
 ) -> dict[str, bytes]:
-    versions = (side for pair in comparison.pairs[:_PATCHES] for side in (pair.before, pair.after))
-    wanted = {each.oid for each in versions if each and each.mode and not each.blob} - known.keys()
-    if not wanted:
+    """Read the committed versions that patches need and that are not `known` yet."""
+    wanted = {each.oid for each in comparison.versions_to_patch() if each.mode and not each.blob}
+    if not (wanted := wanted - known.keys()):
         return {}
-    with throwaway(objects=_folders(*sides), object_format=_format(*sides)) as git:
-        _unpack(git, packs)
+    with _git_with_objects(sides, packs) as git:
         sizes = objects.sizes(git, wanted)
-        return dict(objects.contents(git, {k: v for k, v in sizes.items() if v <= patches.MAX_TEXT_BYTES}))
+        return dict(objects.contents(git, {k: v for k, v in sizes.items() if v <= MAX_TEXT_BYTES}))
 
 
 def _patch(pair: Pair, texts: Mapping[str, bytes]) -> str:
@@ -172,24 +160,46 @@ def _patch(pair: Pair, texts: Mapping[str, bytes]) -> str:
     for side in (pair.before, pair.after):
         content = side and texts.get(side.blob.sha256 if side.blob else side.oid)
         if side and not side.mode:
-            raise patches.NoPatch("It was left out of the snapshot.")
+            raise _NoPatch("It was left out of the snapshot.")
         if side and content is None:
-            raise patches.NoPatch(
-                patches.TOO_LARGE if side.blob else "It is too large, or not on this machine."
-            )
+            raise _NoPatch(_TOO_LARGE if side.blob else "It is too large, or not on this machine.")
         if content is not None and sensitive.is_secret(pair.path, content):
-            raise patches.NoPatch("It looks like a credential.")
-        # Where git would convert line endings, they are no part of the change.
+            raise _NoPatch("It looks like a credential.")
+        # If git would convert the line endings, they are not part of the change.
         if side and content and b"\r\n" in content:
             plain = content.replace(b"\r\n", b"\n")
-            content = (
-                plain
-                if objects.name_of(plain, "sha1" if len(side.oid) == 40 else "sha256") == side.oid
-                else content
-            )
+            if objects.blob_id(plain, "sha1" if len(side.oid) == 40 else "sha256") == side.oid:
+                content = plain
         contents.append(content)
     modes = (pair.before.mode if pair.before else "", pair.after.mode if pair.after else "")
-    return patches.unified(readable(pair.path), contents[0], contents[1], modes)
+    return _unified_diff(readable(pair.path), contents[0], contents[1], modes)
+
+
+def _unified_diff(path: str, before: bytes | None, after: bytes | None, modes: tuple[str, str]) -> str:
+    """None means that the file does not exist. Raises `_NoPatch`."""
+    old, new = _lines(before or b""), _lines(after or b"")
+    name = path.replace("\n", "\\n").replace("\r", "\\r")
+    names = ("/dev/null" if before is None else f"a/{name}", "/dev/null" if after is None else f"b/{name}")
+    parts = [f"old mode {modes[0]}\nnew mode {modes[1]}\n"] if all(modes) and modes[0] != modes[1] else []
+    if before is None and modes[1] != "100644":
+        parts.append(f"new file mode {modes[1]}\n")
+    for line in difflib.unified_diff(old, new, *names):
+        parts.append(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n")
+    if not parts:
+        raise _NoPatch("Only its line endings differ." if old else "It is empty.")
+    return "".join(parts)
+
+
+def _lines(content: bytes) -> list[str]:
+    if b"\0" in content:
+        raise _NoPatch("It is binary.")
+    if len(content) > MAX_TEXT_BYTES or content.count(b"\n") > _MAX_LINES:
+        raise _NoPatch(_TOO_LARGE)
+    try:
+        *whole, last = content.decode("utf-8").split("\n")
+    except UnicodeDecodeError:
+        raise _NoPatch("It is not UTF-8 text.") from None
+    return [*(f"{line}\n" for line in whole), *filter(None, [last])]
 
 
 def _same(one: Version | None, other: Version | None) -> bool:
@@ -201,7 +211,7 @@ def _same(one: Version | None, other: Version | None) -> bool:
     return bool(names[0] & names[1])
 
 
-def _moves(before: Manifest, after: Manifest) -> list[str]:
+def _branch_and_commit_notes(before: Manifest, after: Manifest) -> list[str]:
     was, now = before.repository, after.repository
     if was is None or now is None:
         return [] if was is now else [f"It is {'now' if now else 'no longer'} a git repository."]
@@ -217,15 +227,11 @@ def _branch(repository: Repository) -> str:
     return readable(repository.branch) if repository.branch else "a detached HEAD"
 
 
-def _prefix(manifest: Manifest) -> str:
-    return f"{manifest.repository.prefix}/" if manifest.repository and manifest.repository.prefix else ""
-
-
 def _versions(manifest: Manifest) -> dict[str, Version | None]:
     found: dict[str, Version | None] = dict.fromkeys(manifest.deleted)
     found |= {each.path: Version(_mode(each), each.oid, each.blob) for each in manifest.files}
     found |= {each.path: Version("", each.fingerprint) for each in manifest.skipped}
-    return {path.removeprefix(_prefix(manifest)): version for path, version in found.items()}
+    return {path.removeprefix(manifest.prefix): version for path, version in found.items()}
 
 
 def _mode(file: ManifestFile) -> str:
@@ -233,45 +239,32 @@ def _mode(file: ManifestFile) -> str:
 
 
 def _by_path(manifest: Manifest, records: Iterable[IndexEntry]) -> dict[str, Version]:
-    return {each.path.removeprefix(_prefix(manifest)): Version(each.mode, each.oid) for each in records}
+    return {each.path.removeprefix(manifest.prefix): Version(each.mode, each.oid) for each in records}
 
 
-def _is_flag(record: IndexEntry) -> bool:
-    return record.assume_unchanged or record.skip_worktree
+def _is_staged_content(entry: IndexEntry) -> bool:
+    return not (entry.intent_to_add or entry.stage or entry.assume_unchanged or entry.skip_worktree)
 
 
 def _staged(manifest: Manifest) -> dict[str, list[IndexEntry]]:
     if (repository := manifest.repository) is None:
         return {}
     found: dict[str, list[IndexEntry]] = {
-        path.removeprefix(_prefix(manifest)): [] for path in repository.removed
+        path.removeprefix(manifest.prefix): [] for path in repository.removed
     }
     for record in repository.index:
-        found.setdefault(record.path.removeprefix(_prefix(manifest)), []).append(record)
+        found.setdefault(record.path.removeprefix(manifest.prefix), []).append(record)
     return found
 
 
-def _tree(git: Git, manifest: Manifest) -> dict[str, Version]:
-    prefix = _prefix(manifest)
-    entries = objects.tree(git, commit_of(manifest), prefix.rstrip("/"))
-    return {path.removeprefix(prefix): Version(*entry) for path, entry in entries.items()}
-
-
-def _folders(*manifests: Manifest) -> list[Path]:
-    folders = {Path(each.repository.objects) for each in manifests if each.repository}
-    return [each for each in folders if each.is_absolute() and each.is_dir()]
-
-
-def _format(*manifests: Manifest) -> str:
-    return next((each.repository.object_format for each in manifests if each.repository), "sha1")
-
-
-def _unpack(git: Git, packs: Iterable[Path]) -> None:
-    for pack in packs:
-        with pack.open("rb") as file:
-            git.run("index-pack", "--stdin", input=file)
-
-
-def _some(paths: set[str]) -> str:
-    rest = f" and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else ""
-    return ", ".join(map(readable, sorted(paths)[:_NAMED])) + rest
+@contextmanager
+def _git_with_objects(manifests: Sequence[Manifest], packs: Iterable[Path]) -> Generator[Git]:
+    """Yield a temporary git that has the packs, and the original repositories' objects if they are here."""
+    repositories = [each.repository for each in manifests if each.repository]
+    folders = {Path(each.objects) for each in repositories}
+    with scratch() as folder:
+        git = new_git_dir(folder / "git", repositories[0].object_format if repositories else "sha1")
+        git = git.borrowing(*(each for each in folders if each.is_absolute() and each.is_dir()))
+        for pack in packs:
+            objects.add_pack(git, pack)
+        yield git

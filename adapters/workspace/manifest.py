@@ -1,39 +1,48 @@
 """The manifest: how a workspace differs from its commit, as versioned JSON.
 
-A work tree and its index are each rebuilt from the tree of `repository.commit` (an empty tree without one):
+The work tree and the index are each rebuilt from the tree of `repository.commit`, or from an empty tree:
 
-    work tree = that tree, with raw bytes and no conversion, less `deleted`, with `files` written over it,
-                with each LF made CRLF in `crlf`, and with the empty `folders`
-    index     = that tree, less `repository.removed`, with the records of each path in `repository.index`
+- The work tree starts as that tree's raw bytes. `deleted` is removed, `files` is written over it, each LF
+  becomes CRLF in the paths of `crlf`, and the empty `folders` are created.
+- The index starts as that tree. `repository.removed` is removed, and `repository.index` replaces the entries
+  of its paths.
 
-A `skipped` path stays as the commit has it, or absent, and is among the `gaps`. `repository.pack` holds the
-commits that no remote has and the staged blobs. It is not thin. Whatever else they need is reachable from
+A `skipped` path stays as the commit has it, or absent, and is listed in `gaps`. `repository.pack` has the
+unpushed commits and the staged blobs. It is not a thin pack. Everything else that they need is reachable from
 `repository.bases`, which must come from a clone.
 
-Paths have forward slashes, and are relative to the top of the repository (to the workspace, for a plain
-directory; to the home directory, in `home`). Bytes that are not UTF-8 are lone surrogates, as from
-`os.fsdecode`.
+Paths use forward slashes, and are relative to the top of the repository. For a plain directory they are
+relative to the workspace, and in `home` to the home directory. Bytes that are not UTF-8 become lone
+surrogates, as with `os.fsdecode`.
 """
 
 import json
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Literal, NewType, Union, cast, get_args, get_origin, get_type_hints
 
 from ...core.errors import Refusal
+from ...core.text import shorten, visible
 
 VERSION = 2
-"""The newest. A manifest says the lowest that can read it: 2 only if it has `repository.lfs`."""
+"""The newest version. A manifest states the lowest that can read it: 2 only if it has `repository.lfs`."""
 
 Relative = NewType("Relative", str)
 ObjectId = NewType("ObjectId", str)
 Sha256 = NewType("Sha256", str)
 RefName = NewType("RefName", str)
 GitMode = Literal["100644", "100755", "120000", "160000"]
+GITLINK = "160000"
+"""The mode of a submodule's entry."""
+
+_IGNORED_BY_HFS = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
+_DOT_GIT = re.compile(r"(\.git|git~1)[. ]*(:.*)?", re.IGNORECASE | re.DOTALL)
+_NOT_ON_WINDOWS = re.compile(r"[\\:]|[. ](/|$)|(^|/)(con|prn|aux|nul|com\d|lpt\d)([./]|$)", re.IGNORECASE)
+_NOT_IN_A_REF = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|(^|/)\.|\.lock(/|$)|^/|[/.]$|^$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +59,7 @@ class ManifestFile:
     blob: Blob
     """Its raw bytes. For a symlink, what it points to."""
     oid: ObjectId
-    """What git would call its content, once line endings are converted. Only for comparing."""
+    """Git's id for its content, after converting line endings. Only used for comparing."""
     mode: int = 0o644
     """Permission bits, at most 0o777."""
     symlink: bool = False
@@ -127,27 +136,38 @@ class Manifest:
     folders: tuple[Relative, ...] = ()
     home: tuple[ManifestFile, ...] = ()
     gaps: tuple[Omission, ...] = ()
-    # The rest is only for comparing. A restore has no use for it.
+    # The remaining fields are only used for comparing, not for restoring.
     skipped: tuple[Skipped, ...] = ()
     committed: tuple[IndexEntry, ...] = ()
     """What the commit has at the paths of `files`, `deleted` and `skipped`."""
     originals: Blob | None = None
-    """The text among `committed`, as `git cat-file --batch` prints it, so that a diff needs no clone."""
+    """The text files among `committed`, as `git cat-file --batch` prints them, so a diff needs no clone."""
     excludes: tuple[str, ...] = ()
     """Ignore patterns from outside the work tree, which a copy elsewhere would lack."""
     inode: int = 0
     """Tells the original directory from a copy that was restored at the same path."""
 
+    @property
+    def commit(self) -> str | None:
+        return self.repository and self.repository.commit
+
+    @property
+    def prefix(self) -> str:
+        """What to remove from a path to make it relative to the workspace."""
+        return f"{self.repository.prefix}/" if self.repository and self.repository.prefix else ""
+
 
 def encode(manifest: Manifest) -> bytes:
     version = VERSION if manifest.repository and manifest.repository.lfs else 1
     return json.dumps(
-        {"version": version, **_members(manifest)}, default=_members, separators=(",", ":")
+        {"version": version, **_non_default_fields(manifest)},
+        default=_non_default_fields,
+        separators=(",", ":"),
     ).encode()
 
 
 def parse(data: bytes) -> Manifest:
-    """Anyone who can write to a pool can write a manifest, so nothing in it is taken on trust."""
+    """Anyone who can write to a pool can write a manifest, so every part of it is validated."""
     try:
         given: Any = json.loads(data)
         version = given.pop("version")
@@ -159,13 +179,13 @@ def parse(data: bytes) -> Manifest:
     for files in (manifest.files, manifest.home):
         if any(each.mode > 0o777 for each in files):
             raise _damaged("a file has more than permission bits")
-    _check_apart([*(each.path for each in manifest.files), *manifest.crlf], manifest.folders)
-    _check_apart([each.path for each in manifest.home], ())
+    _check_no_overlap([*(each.path for each in manifest.files), *manifest.crlf], manifest.folders)
+    _check_no_overlap([each.path for each in manifest.home], ())
     return manifest
 
 
 def is_safe(path: str) -> bool:
-    """Whether it stays inside a target and out of `.git`, however a file system spells that."""
+    """Whether the path stays inside a target and outside `.git`, on any file system."""
     if "\0" in path or (os.name == "nt" and _NOT_ON_WINDOWS.search(path)):
         return False
     try:
@@ -179,15 +199,28 @@ def is_safe(path: str) -> bool:
 
 
 def readable(text: str) -> str:
-    """A name as valid Unicode, with `\\xff` for each byte that is not."""
+    """Make a name valid Unicode, by writing each byte that is not UTF-8 like `\\xff`."""
     return text.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
 
 
-_IGNORED_BY_HFS = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
-_DOT_GIT = re.compile(r"(\.git|git~1)[. ]*(:.*)?", re.IGNORECASE | re.DOTALL)
-_NOT_ON_WINDOWS = re.compile(r"[\\:]|[. ](/|$)|(^|/)(con|prn|aux|nul|com\d|lpt\d)([./]|$)", re.IGNORECASE)
-_NOT_IN_A_REF = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|(^|/)\.|\.lock(/|$)|^/|[/.]$|^$")
-_TEXTS: dict[Any, Callable[[str], object]] = {
+def printable(text: str) -> str:
+    """Make a name from a snapshot or a target safe to put in an error message."""
+    return shorten(visible(readable(text), one_line=True), 300)
+
+
+def list_some(names: Iterable[str], limit: int = 10, show: Callable[[str], str] = readable) -> str:
+    distinct = sorted(set(names))
+    rest = f" and {len(distinct) - limit:,} more" if len(distinct) > limit else ""
+    return ", ".join(map(show, distinct[:limit])) + rest
+
+
+def parents(path: str) -> Iterator[str]:
+    """Yield the folders above a path, the nearest first."""
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+_TEXT_CHECKS: dict[Any, Callable[[str], object]] = {
     Relative: is_safe,
     ObjectId: re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}").fullmatch,
     Sha256: re.compile(r"[0-9a-f]{64}").fullmatch,
@@ -196,13 +229,13 @@ _TEXTS: dict[Any, Callable[[str], object]] = {
 }
 
 
-def _members(value: Any) -> dict[str, Any]:
+def _non_default_fields(value: Any) -> dict[str, Any]:
     return {f.name: member for f in fields(value) if (member := getattr(value, f.name)) != f.default}
 
 
 @cache
 def _reader(kind: Any) -> Callable[[Any], Any]:
-    """Pydantic cannot do this: it refuses the lone surrogates in names that are not UTF-8."""
+    """Build a validator for a type. Pydantic would refuse the surrogates in names that are not UTF-8."""
     origin, arguments = get_origin(kind), get_args(kind)
     if origin in (Union, UnionType):
         present = _reader(next(each for each in arguments if each is not NoneType))
@@ -214,8 +247,8 @@ def _reader(kind: Any) -> Callable[[Any], Any]:
         return lambda value: _expect(value, type(value) is type(arguments[0]) and value in arguments)
     if kind is Relative:
         return _path
-    if kind in _TEXTS:
-        return lambda value: _expect(value, type(value) is str and _TEXTS[kind](value))
+    if kind in _TEXT_CHECKS:
+        return lambda value: _expect(value, type(value) is str and _TEXT_CHECKS[kind](value))
     if not is_dataclass(kind):
         return lambda value: _expect(value, type(value) is kind and value >= 0)
     readers = {name: _reader(hint) for name, hint in get_type_hints(kind).items()}
@@ -235,22 +268,20 @@ def _path(value: Any) -> str:
     return value
 
 
-def _expect(value: Any, holds: object) -> Any:
-    if not holds:
+def _expect(value: Any, is_valid: object) -> Any:
+    if not is_valid:
         raise _damaged(f"{ascii(value)[:100]} is out of place")
     return value
 
 
-def _check_apart(files: list[Relative], folders: Iterable[str]) -> None:
+def _check_no_overlap(files: list[Relative], folders: Iterable[str]) -> None:
     """A path below a file could be written through a symlink."""
     taken = set[str](files)
     if len(taken) < len(files):
         raise _damaged("it names a file twice")
     for path in (*files, *(f"{each}/" for each in folders)):
-        parent = path
-        while parent := parent.rpartition("/")[0]:
-            if parent in taken:
-                raise _damaged(f"the path {path[:200]!a} lies below a file or a symlink")
+        if not taken.isdisjoint(parents(path)):
+            raise _damaged(f"the path {path[:200]!a} lies below a file or a symlink")
 
 
 def _damaged(why: str) -> Refusal:

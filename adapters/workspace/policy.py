@@ -15,7 +15,7 @@ MIB = 1024 * 1024
 @dataclass(frozen=True, slots=True)
 class WorkspacePolicy:
     roots: Sequence[str | Path] = ()
-    """Where callers other than the CLI and Python may name directories."""
+    """The directories within which callers other than the CLI and Python may name a workspace."""
     forbidden: Sequence[str | Path] = ()
     """PauseMesh's home, store and pool."""
     home_paths: Sequence[str | Path] = ()
@@ -25,7 +25,7 @@ class WorkspacePolicy:
 
 
 def admit(policy: WorkspacePolicy, named: str, caller: Caller | None) -> Path:
-    """The directory with its symlinks resolved. It need not exist. Without a caller, roots do not apply."""
+    """Return the resolved directory, which need not exist. Without a caller, the roots are not checked."""
     try:
         path = real(named) if named else None
     except (ValueError, RuntimeError, OSError):
@@ -33,20 +33,21 @@ def admit(policy: WorkspacePolicy, named: str, caller: Caller | None) -> Path:
     if path is None:
         raise Refusal("INVALID_REQUEST", f"{named[:200]!a} is not a path. Name a directory.")
     shown = readable(str(path))
-    if caller is not None and not reaches(policy, path, caller):
+    if caller is not None and not may_reach(policy, path, caller):
         raise Refusal(
             "NOT_ALLOWED",
             f"{readable(named)} is outside the workspace roots. "
             "Name a directory under PAUSEMESH_WORKSPACE_ROOTS, or ask the operator to add this one.",
         )
     if is_within(home(), path):
-        verb = "is" if is_within(path, home()) else "holds"
+        verb = "is" if is_within(path, home()) else "contains"
         raise Refusal("NOT_ALLOWED", f"{shown} {verb} the home directory. Name the project's own folder.")
     for own in map(real, policy.forbidden):
         if is_within(own, path) or is_within(path, own):
+            verb = "contains" if is_within(own, path) else "is inside"
             raise Refusal(
                 "NOT_ALLOWED",
-                f"{shown} {'holds' if is_within(own, path) else 'is inside'} PauseMesh's own store or files "
+                f"{shown} {verb} PauseMesh's own store or files "
                 f"({readable(str(own))}). Name another folder, or keep those elsewhere.",
             )
     if ".git" in path.parts:
@@ -56,7 +57,7 @@ def admit(policy: WorkspacePolicy, named: str, caller: Caller | None) -> Path:
     return path
 
 
-def reaches(policy: WorkspacePolicy, path: Path, caller: Caller) -> bool:
+def may_reach(policy: WorkspacePolicy, path: Path, caller: Caller) -> bool:
     return caller.via in ("cli", "python") or any(is_within(path, real(root)) for root in policy.roots)
 
 
@@ -69,7 +70,7 @@ def real(path: str | Path) -> Path:
 
 
 def is_within(path: Path, folder: Path) -> bool:
-    """Also by identity, since on macOS two spellings can name one folder."""
+    """Also compares the folders themselves, since on macOS two spellings can name the same one."""
     if path.is_relative_to(folder):
         return True
     depth = len(folder.parts)
@@ -79,7 +80,3 @@ def is_within(path: Path, folder: Path) -> bool:
         return folder.samefile(Path(*path.parts[:depth]))
     except OSError:
         return False
-
-
-def amount(size: int) -> str:
-    return f"{size // MIB:,} MiB" if size and size % MIB == 0 else f"{size:,} bytes"

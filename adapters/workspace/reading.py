@@ -1,4 +1,4 @@
-"""Reading files without following symlinks, and holding what was read until the pool has it."""
+"""Reads files without following symlinks, and keeps a copy of what was read until the pool has it."""
 
 import hashlib
 import os
@@ -11,20 +11,21 @@ from typing import NamedTuple
 from ...core.errors import Refusal
 from ...core.workspaces import Content
 from .manifest import Blob, Sha256
-from .policy import amount
+from .policy import MIB
 
 Progress = Callable[[str, int, int], None]
+"""Called with the stage, how much of it is done, and its total. It may be called from any thread."""
 
-# Most snapshots are small, and writing each of their blobs twice would be much of a capture's time.
+# Most snapshots are small. Keeping their blobs in memory saves writing each one twice.
 _IN_MEMORY_BYTES = 8 * 1024 * 1024
 _JUNCTION = 0xA0000003
-# Without blocking, since a file can turn into a pipe between the look and the read.
+# Non-blocking, since a file may be replaced by a pipe between the `lstat` and the `open`.
 _FLAGS = os.O_RDONLY | sum(getattr(os, name, 0) for name in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
 
 
 class FileContent(NamedTuple):
     content: bytes | None
-    """None if it is past the limit."""
+    """None if the file is larger than the limit."""
     sha256: str
     size: int
     mode: int
@@ -69,7 +70,7 @@ class Spool:
 def too_large(limit: int) -> Refusal:
     return Refusal(
         "TOO_LARGE",
-        f"The snapshot would be larger than its limit of {amount(limit)}, so nothing was stored. "
+        f"The snapshot would be larger than its limit of {_format_size(limit)}, so nothing was stored. "
         "Push your commits, ignore what can be built again, or raise the limit.",
     )
 
@@ -102,7 +103,7 @@ def read(path: str, limit: int) -> FileContent | None:
 
 
 def copy_exactly(source: Path, to: Path, blob: Blob) -> bool:
-    """False if the source cannot be read, or has other bytes."""
+    """Return False if the source cannot be read, or its content is not that of `blob`."""
     try:
         descriptor = os.open(source, _FLAGS)
     except OSError:
@@ -122,7 +123,7 @@ def copy_exactly(source: Path, to: Path, blob: Blob) -> bool:
 
 
 def is_link(path: Path | str) -> bool:
-    """A junction on Windows is one too."""
+    """Whether it is a symlink or a Windows junction."""
     about = os.lstat(path)
     return stat.S_ISLNK(about.st_mode) or getattr(about, "st_reparse_tag", 0) == _JUNCTION
 
@@ -132,4 +133,8 @@ def unreadable(error: OSError) -> str:
 
 
 def oversized(limit: int) -> str:
-    return f"It is larger than the limit of {amount(limit)} a file."
+    return f"It is larger than the limit of {_format_size(limit)} a file."
+
+
+def _format_size(size: int) -> str:
+    return f"{size // MIB:,} MiB" if size and size % MIB == 0 else f"{size:,} bytes"

@@ -1,4 +1,4 @@
-"""What looks like a credential, by its name or by its content."""
+"""Recognises files that look like credentials, by their name or their content."""
 
 import re
 
@@ -18,7 +18,7 @@ _NAMES = re.compile(
     re.VERBOSE | re.IGNORECASE | re.DOTALL,
 )
 _TEMPLATES = re.compile(r"[./_-](example|sample|template|dist)(\.env)?\Z", re.IGNORECASE)
-# With its body, so that code which only mentions the header is still captured. JSON spells a newline `\n`.
+# The key's body must follow, so code that only mentions the header is kept. JSON writes a newline as `\n`.
 _PRIVATE_KEY = re.compile(
     rb"PRIVATE KEY(?: BLOCK)?-----(?:\s|\\+[nr]){0,80}"
     rb"(?:Proc-Type:|Version:|Comment:|[A-Za-z0-9+/]{40})"

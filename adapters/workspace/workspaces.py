@@ -1,7 +1,7 @@
-"""The `Workspaces` port: it applies the policy, talks to the pool, and keeps git off the event loop."""
+"""Implements the `Workspaces` port: applies the policy, uses the pool, and keeps git off the event loop."""
 
-from collections.abc import AsyncGenerator, Callable, Iterable
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,26 +10,27 @@ from anyio.to_thread import run_sync
 
 from ...core.errors import Refusal
 from ...core.identity.authority import Caller
-from ...core.model import Snapshot
+from ...core.model import Gap, Snapshot
+from ...core.text import shorten
 from ...core.workspaces import Drift, OpenSnapshot, Pool, Restored, StoredSnapshot
 from . import comparing
 from .capture import scanning
-from .capture.snapshot import bare_pointers, brief, capture, is_copy, survey
-from .comparing import Comparison
+from .capture.snapshot import bare_pointers, capture, rescan
+from .comparing import MAX_TEXT_BYTES, Comparison
 from .git import objects
 from .locks import scratch
-from .manifest import Blob, Manifest, encode, parse, readable
-from .patches import MAX_TEXT_BYTES
+from .manifest import Blob, Manifest, Omission, encode, list_some, parse, readable
 from .policy import WorkspacePolicy, admit
 from .policy import home as home_directory
-from .reading import Spool
+from .reading import Progress, Spool
 
 _LIVE_TEXT_BYTES = 32 * 1024 * 1024
+_MAX_GAPS = 20
 
 
 @dataclass(frozen=True, slots=True)
 class _Side:
-    """One of two states that are compared. A directory's has nothing in the pool."""
+    """One of the two states that are compared. `opened` is None for a live directory."""
 
     manifest: Manifest
     opened: OpenSnapshot | None = None
@@ -39,8 +40,7 @@ class GitWorkspaces:
     def __init__(self, pool: Pool, policy: WorkspacePolicy | None = None) -> None:
         self.pool = pool
         self.policy = policy or WorkspacePolicy()
-        self.progress: Callable[[str, int, int], None] | None = None
-        """Told the stage, how much of it is done and its total. It may be called from a worker thread."""
+        self.progress: Progress | None = None
 
     async def capture(self, workspace: str, caller: Caller) -> Snapshot:
         def gather(spool: Spool) -> tuple[Manifest, bytes]:
@@ -49,10 +49,10 @@ class GitWorkspaces:
                 manifest = capture(directory, self.policy, caller, spool, self.progress)
             except OSError as error:
                 raise Refusal(
-                    "INVALID_REQUEST", f"{directory} could not be captured: {_said(error)}"
+                    "INVALID_REQUEST", f"{directory} could not be captured: {_explain(error)}"
                 ) from None
             encoded = encode(manifest)
-            # What could not be restored is better refused now than in two days.
+            # Refuse now what could not be restored later.
             parse(encoded)
             spool.count(len(encoded))
             return manifest, encoded
@@ -60,13 +60,13 @@ class GitWorkspaces:
         async with _scratch() as folder:
             spool = Spool(folder, self.policy.max_snapshot_bytes)
             manifest, encoded = await run_sync(gather, spool)
-            return brief(manifest, await self.pool.store(encoded, spool.blobs), spool.size)
+            return _summary(manifest, await self.pool.store(encoded, spool.blobs), spool.size)
 
     async def drift(
         self, snapshot: Snapshot, workspace: str | None, caller: Caller, *, patches: bool
     ) -> Drift:
-        # The original was admitted for whoever paused. This caller does not name it, so roots do not apply.
-        naming = None if workspace is None else caller
+        # The original directory was checked for whoever paused, so this caller's roots do not apply.
+        named_by = None if workspace is None else caller
         directory = Path(snapshot["workspace"])
         if workspace is not None:
             directory = await run_sync(admit, self.policy, workspace, caller)
@@ -80,26 +80,25 @@ class GitWorkspaces:
                 room -= len(content)
             return scanning.discard(content, sha256)
 
-        def look(before: Manifest) -> Manifest:
+        def scan_now(before: Manifest) -> Manifest:
             if workspace is None and admit(self.policy, str(directory), None) != directory:
                 raise Refusal("NOT_ALLOWED", "its path now leads elsewhere, through a symlink.")
-            return survey(before, directory, self.policy, naming, keep)
+            return rescan(before, directory, self.policy, named_by, keep)
 
         async with self._open(snapshot) as before:
             try:
-                now = await run_sync(look, before.manifest)
+                now = await run_sync(scan_now, before.manifest)
             except (Refusal, OSError) as error:
-                why = error.message if isinstance(error, Refusal) else _said(error)
+                why = error.message if isinstance(error, Refusal) else _explain(error)
                 return Drift(str(directory), notes=[f"{directory} cannot be compared: {why}"])
-            copy = is_copy(before.manifest, now)
-            drift = await _compare(before, _Side(now), texts if patches else None, copy=copy)
+            drift = await _compare(before, _Side(now), texts if patches else None)
             bare = await run_sync(bare_pointers, before.manifest, Path(now.workspace))
-            return replace(drift, notes=[*drift.notes, *comparing.about_pointers(bare)])
+        note = f"Only a Git LFS pointer is in place of the content of {list_some(bare)}. Run `git lfs pull`."
+        return replace(drift, notes=[*drift.notes, note]) if bare else drift
 
     async def between(self, before: Snapshot, after: Snapshot) -> Drift:
-        async with AsyncExitStack() as stack:
-            was, now = [await stack.enter_async_context(self._open(each)) for each in (before, after)]
-            return await _compare(was, now, {}, copy=is_copy(was.manifest, now.manifest))
+        async with self._open(before) as was, self._open(after) as now:
+            return await _compare(was, now, {})
 
     async def uncommitted(self, snapshot: Snapshot) -> Drift:
         async with self._open(snapshot) as side, _scratch() as folder:
@@ -114,13 +113,12 @@ class GitWorkspaces:
             packs: list[Path] = []
             try:
                 before, notes = await run_sync(comparing.unpushed, after, packs)
-            except Refusal:  # The original is gone. Unpacking is slow, so it was tried first.
+            except Refusal:  # The original repository is gone. It was tried first because unpacking is slow.
                 packs = await _fetch(side, [repository.pack.sha256], folder)
                 before, notes = await run_sync(comparing.unpushed, after, packs)
             comparison = await run_sync(comparing.compare, before, after, packs)
-            return await _describe(
-                replace(comparison, notes=notes), (_Side(before), _Side(after)), {}, folder, packs
-            )
+            sides = _Side(before), _Side(after)
+            return await _describe(replace(comparison, notes=notes), sides, {}, folder, packs)
 
     async def restore(self, snapshot: Snapshot, into: str, caller: Caller, *, home: bool) -> Restored:
         from .restore import rebuild
@@ -145,16 +143,14 @@ def _stored(snapshot: Snapshot) -> StoredSnapshot:
     return StoredSnapshot(snapshot["shelf"], snapshot["digest"])
 
 
-async def _compare(before: _Side, after: _Side, texts: dict[str, bytes] | None, *, copy: bool) -> Drift:
+async def _compare(before: _Side, after: _Side, texts: dict[str, bytes] | None) -> Drift:
     async with _scratch() as folder:
         packs: list[Path] = []
-        if comparing.commit_of(before.manifest) != comparing.commit_of(after.manifest):
+        if before.manifest.commit != after.manifest.commit:
             for side in (before, after):
                 pack = side.manifest.repository and side.manifest.repository.pack
                 packs += await _fetch(side, [pack.sha256] if pack else [], folder)
-        comparison = await run_sync(
-            lambda: comparing.compare(before.manifest, after.manifest, packs, copy=copy)
-        )
+        comparison = await run_sync(comparing.compare, before.manifest, after.manifest, packs)
         return await _describe(comparison, (before, after), texts, folder, packs)
 
 
@@ -165,10 +161,11 @@ async def _describe(
     folder: Path,
     packs: list[Path],
 ) -> Drift:
+    """Fetch the texts that patches need, and build the result. If `texts` is None there are no patches."""
     files: list[Path] = []
     batches: list[Path] = []
     if texts is not None and comparison.pairs:
-        wanted = comparison.blobs() - texts.keys()
+        wanted = comparison.blobs_to_patch() - texts.keys()
         for side in sides:
             files += await _fetch(side, wanted & {each.blob.sha256 for each in side.manifest.files}, folder)
             originals = side.manifest.originals
@@ -179,7 +176,7 @@ async def _describe(
             texts.update((file.name, file.read_bytes()) for file in files)
             texts.update(each for file in batches for each in objects.unbatch(file.read_bytes()))
             texts.update(
-                comparing.texts_from_git(comparison, (sides[0].manifest, sides[1].manifest), packs, texts)
+                comparing.texts_from_git(comparison, [each.manifest for each in sides], packs, texts)
             )
         return Drift(sides[1].manifest.workspace, comparing.changes(comparison, texts), comparison.notes)
 
@@ -187,7 +184,7 @@ async def _describe(
 
 
 async def _fetch(side: _Side, digests: Iterable[str], folder: Path) -> list[Path]:
-    """The files that are new in the folder."""
+    """Fetch the blobs that are not in the folder yet, and return their paths."""
     files = await run_sync(lambda: [folder / each for each in digests if not (folder / each).exists()])
     if side.opened is None or not files:
         return []
@@ -201,10 +198,35 @@ async def _scratch() -> AsyncGenerator[Path]:
     try:
         yield await run_sync(stack.enter_context, scratch())
     finally:
-        # What cannot be removed now is removed by the next one, and fails no work that is done.
+        # A failed clean-up must not fail finished work. The next scratch folder will remove what is left.
         with anyio.CancelScope(shield=True), suppress(OSError):
             await run_sync(stack.close)
 
 
-def _said(error: OSError) -> str:
+def _explain(error: OSError) -> str:
     return readable(f"{error.strerror} ({error.filename})." if error.filename else f"{error.strerror}.")
+
+
+def _summary(manifest: Manifest, stored: StoredSnapshot, size: int) -> Snapshot:
+    snapshot = Snapshot(
+        workspace=manifest.workspace,
+        digest=stored.digest,
+        shelf=stored.shelf,
+        files=len(manifest.files) + len(manifest.home),
+        bytes=size,
+        gaps=_first_gaps(manifest.gaps),
+    )
+    if manifest.repository and manifest.repository.branch:
+        snapshot["branch"] = readable(manifest.repository.branch)
+    if manifest.repository and manifest.repository.head:
+        snapshot["commit"] = manifest.repository.head
+    return snapshot
+
+
+def _first_gaps(omissions: tuple[Omission, ...]) -> list[Gap]:
+    """Every view includes these, so their number is limited. The manifest has them all."""
+    shown = omissions if len(omissions) <= _MAX_GAPS else omissions[: _MAX_GAPS - 1]
+    gaps = [Gap(path=shorten(each.path, 300), reason=shorten(each.reason, 500)) for each in shown]
+    if rest := len(omissions) - len(shown):
+        gaps.append(Gap(path="…", reason=f"{rest:,} more are left out."))
+    return gaps

@@ -1,24 +1,29 @@
-"""Finding a directory's repository, and lending its index, rules and objects to a throwaway GIT_DIR."""
+"""Finds a directory's repository, and lets a temporary GIT_DIR read its index, ignore rules and objects.
+
+A repository's config and hooks can make git start any program. So git is run in a temporary GIT_DIR that has
+only the few settings that affect what counts as changed.
+"""
 
 import os
 import re
 import shutil
 from collections.abc import Generator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 from ....core.errors import Refusal
+from ..locks import scratch
 from ..manifest import Remote, readable
 from ..policy import home
 from ..sensitive import is_secret
-from .process import Git, beside, throwaway
+from .process import Git, in_background, new_git_dir
 
 _USER_VARIABLES = ("HOME", "USERPROFILE", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_NOSYSTEM")
-_LENT = ("core.filemode", "core.symlinks", "core.ignorecase", "core.precomposeunicode")
+_COPIED_SETTINGS = ("core.filemode", "core.symlinks", "core.ignorecase", "core.precomposeunicode")
 _FALSE = ("false", "no", "off", "0", "")
-_UNDER_WAY = {
+UNDER_WAY = {
     "rebase-merge": "A rebase",
     "rebase-apply": "A rebase",
     "MERGE_HEAD": "A merge",
@@ -30,7 +35,7 @@ _UNDER_WAY = {
 
 @dataclass(frozen=True, slots=True)
 class Checkout:
-    """A plain directory is one with no `git_dir`: it is read as a repository with nothing in it."""
+    """A plain directory has no `git_dir`, and is read as if it were an empty repository."""
 
     root: Path
     prefix: str = ""
@@ -59,8 +64,8 @@ class Checkout:
         return os.name != "nt" and self.config.get("core.filemode", "true").lower() not in _FALSE
 
     @property
-    def objects(self) -> list[Path]:
-        return [self.common_dir / "objects"] if self.common_dir else []
+    def objects(self) -> Path | None:
+        return self.common_dir and self.common_dir / "objects"
 
     @property
     def pathspec(self) -> tuple[str, ...]:
@@ -68,34 +73,29 @@ class Checkout:
 
 
 def locate(directory: Path) -> Checkout:
-    """A home directory kept in git does not make a repository of every folder in it."""
+    """Stops below the home directory, so that keeping dotfiles in git does not affect every folder."""
     ceiling = home()
     for root in (directory, *directory.parents):
         if root == ceiling:
             break
         if git_dir := _git_dir(root):
-            found = _describe(root, directory, git_dir)
+            found = _read_checkout(root, directory, git_dir)
             return Checkout(directory) if found.prefix and _is_ignored(found) else found
     return Checkout(directory)
 
 
 @contextmanager
 def borrow(checkout: Checkout, within: Path | None = None) -> Generator[Git]:
-    config = {key: checkout.config[key] for key in _LENT if key in checkout.config}
+    """Yield a git that reads the checkout from a temporary GIT_DIR, made `within` a scratch folder."""
+    config = {key: checkout.config[key] for key in _COPIED_SETTINGS if key in checkout.config}
     config |= {"core.autocrlf": checkout.autocrlf, "core.longpaths": "true"}
-    with throwaway(
-        checkout.root,
-        objects=checkout.objects,
-        object_format=checkout.object_format,
-        config=config,
-        within=within,
-    ) as git:
-        (git.directory / "info").mkdir()
+    with nullcontext(within) if within else scratch() as folder:
+        git = new_git_dir(folder / "git", checkout.object_format)
         (git.directory / "info/exclude").write_bytes(os.fsencode("\n".join(checkout.excludes)))
         if checkout.git_dir and checkout.common_dir:
             for index in (checkout.git_dir / "index", *checkout.git_dir.glob("sharedindex.*")):
-                with suppress(FileNotFoundError), index.open("rb") as source:
-                    _copy_index(source.fileno(), git.directory / index.name)
+                with suppress(FileNotFoundError):
+                    _copy_index(index, git.directory / index.name)
             if commits := _read(checkout.common_dir / "shallow"):
                 (git.directory / "shallow").write_bytes(commits)
             if attributes := _read(_user_file(checkout.config, "attributes")):
@@ -103,25 +103,20 @@ def borrow(checkout: Checkout, within: Path | None = None) -> Generator[Git]:
                 (git.directory / "attributes").write_bytes(attributes)
             if attributes := _read(checkout.common_dir / "info/attributes"):
                 (git.directory / "info/attributes").write_bytes(attributes)
-        yield git
+        yield replace(git, work_tree=checkout.root, config=config).borrowing(checkout.objects)
 
 
 def is_registered(checkout: Checkout) -> bool:
-    """Whether a git folder that lies elsewhere names this work tree as its own."""
+    """Whether the repository, which may be elsewhere, lists this directory as one of its work trees."""
     if checkout.git_dir is None:
         return True
-    linked = checkout.git_dir / _line(checkout.git_dir / "gitdir")
+    linked = checkout.git_dir / _read_line(checkout.git_dir / "gitdir")
     configured = checkout.git_dir / checkout.config.get("core.worktree", "..")
     return checkout.root in (linked.resolve().parent, configured.resolve())
 
 
-def under_way(checkout: Checkout) -> list[str]:
-    folder = checkout.git_dir
-    return sorted({what for name, what in _UNDER_WAY.items() if folder and (folder / name).exists()})
-
-
 def shallow(checkout: Checkout) -> list[str]:
-    return _line(checkout.common_dir / "shallow").split() if checkout.common_dir else []
+    return _read_line(checkout.common_dir / "shallow").split() if checkout.common_dir else []
 
 
 def remotes(checkout: Checkout) -> tuple[Remote, ...]:
@@ -141,7 +136,7 @@ def _without_credentials(url: str) -> str:
 def _git_dir(root: Path) -> Path | None:
     entry = root / ".git"
     if entry.is_file():
-        target = root / _line(entry).removeprefix("gitdir: ")
+        target = root / _read_line(entry).removeprefix("gitdir: ")
         if not (target / "HEAD").is_file():
             raise Refusal(
                 "INVALID_REQUEST",
@@ -151,18 +146,18 @@ def _git_dir(root: Path) -> Path | None:
     return entry.resolve() if (entry / "HEAD").is_file() else None
 
 
-def _describe(root: Path, directory: Path, git_dir: Path) -> Checkout:
-    """Only here does git see the real repository, and only to print its config and its refs."""
+def _read_checkout(root: Path, directory: Path, git_dir: Path) -> Checkout:
+    """The only place where a capture runs git in the real repository, and only to print config and refs."""
     as_user = Git(git_dir, environment={name: os.environ.get(name) for name in _USER_VARIABLES})
-    with beside(lambda: Git(git_dir).run("show-ref", "--head", ok=(0, 1))) as shown:
+    with in_background(lambda: Git(git_dir).run("show-ref", "--head", ok=(0, 1))) as shown:
         settings = (each.partition("\n") for each in os.fsdecode(as_user.run("config", "-lz")).split("\0"))
     config = {key: value if valued else "true" for key, valued, value in settings}
     listed = os.fsdecode(shown.result())
     refs = {name: oid for oid, _, name in (line.partition(" ") for line in listed.split("\n")) if name}
-    head = _line(git_dir / "HEAD").removeprefix("ref: ")
+    head = _read_line(git_dir / "HEAD").removeprefix("ref: ")
     if config.get("extensions.refstorage", "files") != "files":
         head = os.fsdecode(Git(git_dir).run("symbolic-ref", "-q", "HEAD", ok=(0, 1))).rstrip("\n")
-    common_dir = (git_dir / _line(git_dir / "commondir")).resolve()
+    common_dir = (git_dir / _read_line(git_dir / "commondir")).resolve()
     patterns = b"\n".join(_read(each) for each in (_user_file(config, "ignore"), common_dir / "info/exclude"))
     lines = (line.removesuffix("\r") for line in os.fsdecode(patterns).split("\n"))
     return Checkout(
@@ -179,19 +174,17 @@ def _describe(root: Path, directory: Path, git_dir: Path) -> Checkout:
 
 def _is_ignored(checkout: Checkout) -> bool:
     with borrow(checkout) as git:
-        # This command takes names, not pathspecs, and refuses to be told so.
-        plain = Git(
-            git.directory, git.work_tree, git.config, {**git.environment, "GIT_LITERAL_PATHSPECS": None}
-        )
+        # `check-ignore` takes plain names, and fails if GIT_LITERAL_PATHSPECS is set.
+        plain = replace(git, environment={**git.environment, "GIT_LITERAL_PATHSPECS": None})
         name = os.fsencode(f"./{checkout.prefix}\0")
         return bool(plain.run("check-ignore", "-z", "--stdin", input=name, ok=(0, 1)))
 
 
-def _copy_index(source: int, to: Path) -> None:
-    """With its time, by which git knows the entries that changed too soon after it to be trusted."""
-    written = os.fstat(source).st_mtime_ns
-    with open(source, "rb", closefd=False) as reading, to.open("wb") as writing:
-        shutil.copyfileobj(reading, writing)
+def _copy_index(index: Path, to: Path) -> None:
+    """Keeps its modification time, which git uses to spot files that changed just as it was written."""
+    with index.open("rb") as source, to.open("wb") as copy:
+        written = os.fstat(source.fileno()).st_mtime_ns
+        shutil.copyfileobj(source, copy)
     os.utime(to, ns=(written, written))
 
 
@@ -201,12 +194,12 @@ def _user_file(config: Mapping[str, str], name: Literal["ignore", "attributes"])
     return Path(os.environ.get("XDG_CONFIG_HOME") or home() / ".config", "git", name)
 
 
-def _line(path: Path) -> str:
+def _read_line(path: Path) -> str:
     return os.fsdecode(_read(path)).rstrip("\r\n")
 
 
 def _read(path: Path) -> bytes:
-    """Nothing for what is missing, as in git, and nothing for a credential that a setting points to."""
+    """A missing file reads as empty, as in git. So does a credential that a setting points to."""
     try:
         content = path.read_bytes() if path.is_file() else b""
     except OSError:

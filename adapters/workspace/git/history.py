@@ -1,18 +1,16 @@
-"""The commits that no remote has, without any that would carry a credential into the pool."""
+"""Finds the unpushed commits, leaving out any that would carry a credential into the pool."""
 
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from .. import sensitive
-from ..manifest import Omission, readable
+from ..manifest import Omission, list_some
 from ..policy import WorkspacePolicy
 from ..reading import too_large
 from . import objects
-from .checkout import Checkout, under_way
+from .checkout import UNDER_WAY, Checkout
 from .process import Git
-
-_NAMED = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +24,7 @@ class UnpushedCommits:
 
 
 def unpushed(git: Git, checkout: Checkout, policy: WorkspacePolicy, *, may_keep: bool) -> UnpushedCommits:
-    """Without `may_keep` none is kept: the commits hold files that the caller may not reach."""
+    """`may_keep` is False if the commits may contain files that the caller is not allowed to read."""
     pushed = _pushed(checkout)
     parents = _parents(git, checkout.head, pushed)
     whole = _history(git, checkout.head, parents)
@@ -36,7 +34,7 @@ def unpushed(git: Git, checkout: Checkout, policy: WorkspacePolicy, *, may_keep:
         secrets = _secrets(git, whole, parents, policy)
         if not secrets:
             return whole
-        barred, why = set(secrets), f"since one holds a credential ({_some(secrets.values())})"
+        barred, why = set(secrets), f"since one holds a credential ({list_some(secrets.values(), 5)})"
     else:
         barred, why = set(parents), "since the repository reaches outside the workspace roots"
     for commit, its_parents in parents.items():
@@ -54,10 +52,10 @@ def unpushed(git: Git, checkout: Checkout, policy: WorkspacePolicy, *, may_keep:
 
 
 def left_behind(git: Git, checkout: Checkout) -> list[Omission]:
-    """What the repository holds besides its current branch, and no clone could give back."""
-    reasons = [
-        f"{what} is under way. Its files are kept, but not its progress." for what in under_way(checkout)
-    ]
+    """List what a snapshot omits and no clone can bring back, such as stashes and other branches."""
+    folder = checkout.git_dir
+    begun = {what for name, what in UNDER_WAY.items() if folder and (folder / name).exists()}
+    reasons = [f"{what} is under way. Its files are kept, but not its progress." for what in sorted(begun)]
     if "refs/stash" in checkout.refs:
         reasons.append("Stashes are not captured.")
     local = git.directory / "info/attributes"
@@ -70,10 +68,10 @@ def left_behind(git: Git, checkout: Checkout) -> list[Omission]:
         if name.startswith("refs/heads/") and oid not in covered
     }
     if others:
-        asked = objects.lines([*others.values(), *(f"^{oid}" for oid in covered)])
+        asked = objects.revisions(others.values(), covered)
         alone = set(git.run("rev-list", "--stdin", input=asked).decode().split())
         if names := [name for name, oid in others.items() if oid in alone]:
-            reasons.append(f"Other branches have commits that no remote has: {_some(names)}.")
+            reasons.append(f"Other branches have commits that no remote has: {list_some(names, 5)}.")
     return [Omission(".", reason) for reason in reasons]
 
 
@@ -85,7 +83,7 @@ def _parents(git: Git, head: str | None, pushed: set[str]) -> dict[str, list[str
     """The parents of each commit that is not pushed, oldest first."""
     if head is None or head in pushed:
         return {}
-    asked = objects.lines([head, *(f"^{oid}" for oid in pushed)])
+    asked = objects.revisions([head], pushed)
     printed = git.run("rev-list", "--parents", "--topo-order", "--reverse", "--stdin", input=asked)
     return {commit: parents for commit, *parents in map(str.split, printed.decode().splitlines())}
 
@@ -94,7 +92,7 @@ def _history(git: Git, head: str | None, parents: dict[str, list[str]]) -> Unpus
     if head is None or not parents:
         return UnpushedCommits(head, (head,) if head else ())
     bases = sorted({parent for each in parents.values() for parent in each} - parents.keys())
-    asked = objects.lines([head, *(f"^{oid}" for oid in bases)])
+    asked = objects.revisions([head], bases)
     printed = git.run("rev-list", "--objects", "--missing=allow-any", "--stdin", input=asked)
     return UnpushedCommits(head, tuple(bases), tuple(printed.decode("ascii", "ignore").split("\n")[:-1]))
 
@@ -102,9 +100,9 @@ def _history(git: Git, head: str | None, parents: dict[str, list[str]]) -> Unpus
 def _secrets(
     git: Git, history: UnpushedCommits, commits: Iterable[str], policy: WorkspacePolicy
 ) -> dict[str, str]:
-    """A path for each commit that brings in a credential, even one that a later commit deletes."""
+    """Map each commit that adds a credential to its path, even if a later commit deletes it."""
     new = {line.partition(" ")[0] for line in history.objects}
-    # Packing shrinks loose objects, so only a history far past the limit is refused unread.
+    # Packing shrinks loose objects, so only a history far over the limit is refused at this point.
     if sum(objects.sizes(git, new, on_disk=True).values()) > 10 * max(policy.max_snapshot_bytes, 1 << 20):
         raise too_large(policy.max_snapshot_bytes)
     options = ("--stdin", "-r", "-m", "-z", "--root", "--no-renames", "--no-abbrev")
@@ -123,9 +121,3 @@ def _secrets(
     for oid, content in objects.contents(git, sizes):
         found |= {commit: path for commit, path in places[oid] if sensitive.is_secret(path, content)}
     return found
-
-
-def _some(names: Iterable[str]) -> str:
-    distinct = sorted(set(names))
-    rest = f" and {len(distinct) - _NAMED:,} more" if len(distinct) > _NAMED else ""
-    return ", ".join(map(readable, distinct[:_NAMED])) + rest

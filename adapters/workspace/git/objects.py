@@ -1,4 +1,4 @@
-"""Reads git's objects in bulk, and Git LFS's pointers and content without running it."""
+"""Reads git's objects in bulk, and reads Git LFS pointers without running Git LFS."""
 
 import hashlib
 import os
@@ -6,48 +6,59 @@ import re
 import stat
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, cast
 
-from ..manifest import Blob, Sha256
+from ..disk import Span
+from ..manifest import Blob, IndexEntry, Sha256
 from .process import Git
 
 _BATCH_BYTES = 16 * 1024 * 1024
-
 MAX_POINTER_BYTES = 1024
-
 _VERSION = "version https://git-lfs.github.com/spec/v1\n"
 _POINTER = re.compile(re.escape(_VERSION).encode() + rb"(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\nsize (\d+)\n")
 
 
-class GitEntry(NamedTuple):
-    mode: str
-    oid: str
+def entry(path: str, mode: str, oid: str, stage: int = 0, **flags: bool) -> IndexEntry:
+    """Build an entry from git's own output, which needs no validation."""
+    return IndexEntry(*cast(Any, (path, mode, oid, stage)), **flags)
 
 
-def name_of(content: bytes, object_format: str) -> str:
-    digest = hashlib.new(object_format, b"blob %d\0" % len(content), usedforsecurity=False)
-    digest.update(content)
+def blob_id(content: bytes | Span, object_format: str) -> str:
+    size = content.size if isinstance(content, Span) else len(content)
+    digest = hashlib.new(object_format, b"blob %d\0" % size, usedforsecurity=False)
+    for chunk in content.chunks() if isinstance(content, Span) else [content]:
+        digest.update(chunk)
     return digest.hexdigest()
 
 
-def lines(texts: Iterable[str]) -> bytes:
-    return os.fsencode("".join(f"{each}\n" for each in texts))
+def lines(texts: Iterable[str], end: str = "\n") -> bytes:
+    return os.fsencode("".join(f"{each}{end}" for each in texts))
+
+
+def revisions(include: Iterable[str], exclude: Iterable[str]) -> bytes:
+    """The input for `--stdin` that selects what is reachable from `include` but not from `exclude`."""
+    return lines([*include, *(f"^{oid}" for oid in exclude)])
 
 
 def records(printed: bytes) -> list[str]:
     return os.fsdecode(printed).split("\0")[:-1]
 
 
-def tree(git: Git, commit: str | None, prefix: str = "") -> dict[str, GitEntry]:
+def tree(git: Git, commit: str | None, prefix: str = "") -> list[IndexEntry]:
     if commit is None:
-        return {}
-    printed = git.run("ls-tree", "-rz", "--full-tree", commit, *(("--", f"{prefix}/") if prefix else ()))
+        return []
+    printed = git.run("ls-tree", "-rz", "--full-tree", commit, *(("--", prefix) if prefix else ()))
     split = (each.partition("\t") for each in records(printed))
-    return {path: GitEntry(about[:6], about.rpartition(" ")[2]) for about, _, path in split}
+    return [entry(path, about[:6], about.rpartition(" ")[2]) for about, _, path in split]
+
+
+def add_pack(git: Git, pack: Path) -> None:
+    with pack.open("rb") as file:
+        git.run("index-pack", "--stdin", input=file)
 
 
 def sizes(git: Git, oids: Collection[str], *, on_disk: bool = False) -> dict[str, int]:
-    """Without those that are missing, as in a partial clone."""
+    """Objects that are missing, as in a partial clone, are left out."""
     if not oids:
         return {}
     shape = f"--batch-check=%(objectname) %(objectsize{':disk' if on_disk else ''})"
@@ -56,7 +67,7 @@ def sizes(git: Git, oids: Collection[str], *, on_disk: bool = False) -> dict[str
 
 
 def contents(git: Git, sized: Mapping[str, int]) -> Iterator[tuple[str, bytes]]:
-    """A few megabytes at a time."""
+    """Yield each object's content, reading a few megabytes at a time. `sized` is from `sizes`."""
     batch: list[str] = []
     total = 0
     for number, (oid, size) in enumerate(sized.items(), 1):
@@ -68,13 +79,13 @@ def contents(git: Git, sized: Mapping[str, int]) -> Iterator[tuple[str, bytes]]:
 
 
 def first_contents(git: Git, oids: Collection[str], limit: int) -> dict[str, bytes]:
-    """Those that come within `limit` bytes. It spares asking for their sizes first."""
+    """Return the objects in the first `limit` bytes of output, which saves asking for their sizes."""
     if not oids:
         return {}
     with (git.directory / "asked").open("w+b") as asked:
         asked.write(lines(oids))
         asked.seek(0)
-        return dict(unbatch(git.beginning("cat-file", "--batch", "--buffer", input=asked, limit=limit)))
+        return dict(unbatch(git.read_up_to("cat-file", "--batch", "--buffer", input=asked, limit=limit)))
 
 
 def batch(blobs: Iterable[tuple[str, bytes]]) -> bytes:
@@ -93,11 +104,12 @@ def unbatch(printed: bytes) -> Iterator[tuple[str, bytes]]:
             at += int(size) + 1
 
 
-def pointer(sha256: str, size: int) -> bytes:
-    return f"{_VERSION}oid sha256:{sha256}\nsize {size}\n".encode()
+def pointer_id(sha256: str, size: int, object_format: str) -> str:
+    """Return git's id for the Git LFS pointer to this content."""
+    return blob_id(f"{_VERSION}oid sha256:{sha256}\nsize {size}\n".encode(), object_format)
 
 
-def pointed_to(text: bytes) -> Blob | None:
+def parse_pointer(text: bytes) -> Blob | None:
     found = _POINTER.fullmatch(text.replace(b"\r\n", b"\n"))
     return found and Blob(Sha256(found[1].decode()), int(found[2]))
 
@@ -106,11 +118,11 @@ def is_pointer(file: Path) -> bool:
     try:
         about = file.lstat()
         small = stat.S_ISREG(about.st_mode) and about.st_size < MAX_POINTER_BYTES
-        return small and pointed_to(file.read_bytes()) is not None
+        return small and parse_pointer(file.read_bytes()) is not None
     except OSError:
         return False
 
 
-def place(content: Blob) -> str:
-    """Below LFS's folder."""
+def lfs_path(content: Blob) -> str:
+    """Where Git LFS keeps this content, relative to its folder."""
     return f"objects/{content.sha256[:2]}/{content.sha256[2:4]}/{content.sha256}"

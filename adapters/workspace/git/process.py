@@ -1,12 +1,12 @@
-"""Running git so that it starts none of a repository's programs, writes nothing to it and stays offline."""
+"""Runs git so that it starts none of a repository's programs, writes nothing to it, and stays offline."""
 
 import os
 import shutil
 import subprocess
 from collections.abc import Callable, Generator, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from threading import Timer
@@ -14,12 +14,11 @@ from typing import IO, TypeVar, cast
 
 from ....core.errors import Refusal
 from ....core.text import shorten, visible
-from ..locks import scratch
 
 T = TypeVar("T")
 
 _NAME = "git.exe" if os.name == "nt" else "git"
-_TIMEOUT = 600
+_TIMEOUT_SECONDS = 600
 _INHERITED = ("PATH", "SYSTEMROOT", "TMPDIR", "TEMP", "TMP")
 _ENVIRONMENT = {
     "LC_ALL": "C",
@@ -31,7 +30,7 @@ _ENVIRONMENT = {
     "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_LITERAL_PATHSPECS": "1",
     "GIT_NO_LAZY_FETCH": "1",
-    # Git before 2.45 may not know the line above, but it cannot fetch with no protocol allowed.
+    # Git before 2.45 may ignore GIT_NO_LAZY_FETCH, but it cannot fetch if no protocol is allowed.
     "GIT_ALLOW_PROTOCOL": "",
     "GIT_FLUSH": "0",
 }
@@ -40,13 +39,13 @@ _CONFIG = {"core.fsmonitor": "false", "core.hooksPath": os.devnull, "gc.auto": "
 
 @dataclass(frozen=True, slots=True)
 class Git:
-    """Git in one GIT_DIR. Give it a real repository's only for commands that read refs or config."""
+    """Runs git in one GIT_DIR. Use a real repository's only for commands that start no hook or filter."""
 
     directory: Path
     work_tree: Path | None = None
     config: Mapping[str, str] = field(default_factory=dict[str, str])
     environment: Mapping[str, str | None] = field(default_factory=dict[str, str | None])
-    """Added to the scrubbed environment. None takes a variable out."""
+    """Added to a minimal environment. A value of None removes the variable."""
 
     def run(
         self,
@@ -55,7 +54,7 @@ class Git:
         output: IO[bytes] | None = None,
         ok: tuple[int, ...] = (0,),
     ) -> bytes:
-        """What it prints, unless that goes to `output`. An exit code that is not `ok` is a refusal."""
+        """Return git's output, unless it goes to `output`. An exit code that is not in `ok` is a refusal."""
         piped = isinstance(input, bytes)
         try:
             done = subprocess.run(
@@ -66,18 +65,18 @@ class Git:
                 stderr=subprocess.PIPE,
                 cwd=self.work_tree or self.directory,
                 env=self._environment(),
-                timeout=_TIMEOUT,
+                timeout=_TIMEOUT_SECONDS,
                 check=False,
             )
         except subprocess.TimeoutExpired:
-            raise Refusal("BUSY", f"`git {arguments[0]}` did not end within {_TIMEOUT} s.") from None
+            raise Refusal("BUSY", f"`git {arguments[0]}` did not end within {_TIMEOUT_SECONDS} s.") from None
         if done.returncode not in ok:
             said = shorten(visible(done.stderr.decode("utf-8", "replace").strip(), one_line=True), 400)
             raise Refusal("INVALID_REQUEST", f"`git {arguments[0]}` failed: {said}")
         return done.stdout or b""
 
-    def beginning(self, *arguments: str, input: IO[bytes], limit: int) -> bytes:
-        """What it prints, up to `limit` bytes. A failure only makes that shorter."""
+    def read_up_to(self, *arguments: str, input: IO[bytes], limit: int) -> bytes:
+        """Return at most `limit` bytes of git's output. If git fails, the result is just shorter."""
         with subprocess.Popen(
             self._command(arguments),
             stdin=input,
@@ -86,12 +85,17 @@ class Git:
             cwd=self.directory,
             env=self._environment(),
         ) as process:
-            (overdue := Timer(_TIMEOUT, process.kill)).start()
+            (overdue := Timer(_TIMEOUT_SECONDS, process.kill)).start()
             try:
                 return cast(IO[bytes], process.stdout).read(limit)
             finally:
                 overdue.cancel()
                 process.kill()
+
+    def borrowing(self, *object_folders: Path | None) -> "Git":
+        """Return a git that can also read the objects in these folders, but writes only to its own."""
+        folders = os.pathsep.join(quoted(each) for each in object_folders if each)
+        return replace(self, environment={"GIT_ALTERNATE_OBJECT_DIRECTORIES": folders or None})
 
     def _command(self, arguments: Iterable[str]) -> list[str]:
         options = [
@@ -106,42 +110,22 @@ class Git:
 
 
 @contextmanager
-def beside(work: Callable[[], T]) -> Generator[Future[T]]:
-    """For work that mostly waits for git. It has ended when the block has, even after a failure."""
+def in_background(work: Callable[[], T]) -> Generator[Future[T]]:
+    """Run work that mostly waits for git on a thread. The block does not exit until the work has ended."""
     with ThreadPoolExecutor(1) as thread:
         yield thread.submit(work)
 
 
-@contextmanager
-def throwaway(
-    work_tree: Path | None = None,
-    *,
-    objects: Iterable[Path] = (),
-    object_format: str = "sha1",
-    config: Mapping[str, str] | None = None,
-    within: Path | None = None,
-) -> Generator[Git]:
-    """A GIT_DIR with no hooks, filters or remotes. It reads the folders of `objects`, and writes to its own.
-
-    Its `directory` also serves for scratch files, and is gone afterwards. `within` is a scratch folder
-    of the caller's, with which it goes instead.
-    """
-    with nullcontext(within) if within else scratch() as folder:
-        directory = folder / "git"
-        directory.mkdir()
-        (directory / "objects").mkdir()
-        (directory / "refs").mkdir()
-        (directory / "HEAD").write_bytes(b"ref: refs/heads/unborn\n")
-        if object_format == "sha256":
-            settings = b"[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
-            (directory / "config").write_bytes(settings)
-        borrowed = os.pathsep.join(quoted(each) for each in objects)
-        yield Git(
-            directory,
-            work_tree,
-            {} if config is None else config,
-            {"GIT_ALTERNATE_OBJECT_DIRECTORIES": borrowed or None},
-        )
+def new_git_dir(directory: Path, object_format: str) -> Git:
+    """Create a minimal GIT_DIR, with no hooks, filters or remotes."""
+    for folder in ("objects/pack", "objects/info", "refs/heads", "refs/tags", "info"):
+        (directory / folder).mkdir(parents=True)
+    (directory / "HEAD").write_bytes(b"ref: refs/heads/unborn\n")
+    config = f"[core]\n\trepositoryformatversion = {int(object_format != 'sha1')}\n\tbare = false\n"
+    if object_format != "sha1":
+        config += f"[extensions]\n\tobjectformat = {object_format}\n"
+    (directory / "config").write_bytes(config.encode())
+    return Git(directory)
 
 
 def quoted(path: Path | str) -> str:
@@ -150,7 +134,7 @@ def quoted(path: Path | str) -> str:
 
 @cache
 def _program(search: str) -> str:
-    """By absolute path, since a relative entry of PATH would be looked up in the workspace."""
+    """Find git by absolute path, since a relative entry in PATH would be resolved in the workspace."""
     for folder in search.split(os.pathsep):
         if Path(folder).is_absolute() and (found := shutil.which(str(Path(folder, _NAME)))):
             return found

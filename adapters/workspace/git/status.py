@@ -1,48 +1,57 @@
-"""Asking git where a work tree and its index may differ from a commit."""
+"""Asks git which paths of a work tree and its index may differ from a commit."""
 
 import os
 import re
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import NamedTuple
 
+from .. import reading
 from ..manifest import IndexEntry
-from . import listing, objects
+from . import objects
 from .checkout import Checkout
-from .listing import Listing
-from .objects import GitEntry
-from .process import Git, beside
+from .process import Git, in_background
 
-GITLINK = "160000"
-_EMPTY = {each: objects.name_of(b"", each) for each in ("sha1", "sha256")}
-# In `ls-files -sv`: anything but an ordinary file or symlink of which git keeps track as usual.
+_EMPTY = {each: objects.blob_id(b"", each) for each in ("sha1", "sha256")}
+# Matches the entries of `ls-files -sv` that are anything but a normally tracked file or symlink.
 _UNUSUAL = re.compile(rb"\0(?!H 1[02])(.) (\d+) (\w+) (\d)\t([^\0]+)")
 _FILES = re.compile(rb"\0H (100\d+) (\w+) 0\t([^\0]+)")
+# Matches a whole run of entries that are in the same folder.
+_FOLDERS = re.compile(rb"\t([^\0]*)/[^\0/]*+(?>(?:\0[^\t]*+\t\1/[^\0/]*+)*)")
+
+
+class Listing(NamedTuple):
+    empty: bool
+    others: list[os.DirEntry[str]]
+    """Everything but plain files, which git reports by itself."""
 
 
 @dataclass(slots=True)
 class PossibleChange:
-    """A path that has to be looked at."""
+    """A path that may have changed, and so has to be read."""
 
-    committed: GitEntry | None = None
+    committed: IndexEntry | None = None
     index: list[IndexEntry] = field(default_factory=list[IndexEntry])
     clean: bool = False
-    """Git takes the file for what the index has."""
+    """Whether git considers the file the same as its index entry."""
+
+    def is_committed_as(self, mode: str, oid: str) -> bool:
+        return self.committed is not None and (self.committed.mode, self.committed.oid) == (mode, oid)
 
 
 @dataclass(slots=True)
 class Status:
-    suspects: dict[str, PossibleChange] = field(default_factory=dict[str, PossibleChange])
+    candidates: dict[str, PossibleChange] = field(default_factory=dict[str, PossibleChange])
     ignored: set[str] = field(default_factory=set[str])
     listings: dict[str, Listing] = field(default_factory=dict[str, Listing])
-    """Of the folders that were listed while git worked."""
-    converts: bool = False
-    """Whether a file could differ from its blob though git calls it unchanged."""
+    """The folders that were listed while `git status` ran."""
+    may_convert: bool = False
+    """Whether filters or line endings could make a file differ from its blob without git saying so."""
 
 
 def read(git: Git, checkout: Checkout, commit: str | None) -> Status:
     if commit:
         (git.directory / "HEAD").write_bytes(f"{commit}\n".encode())
-    # With `dirty`, git starts no git in a submodule, where that one's config would count.
+    # With `dirty`, git does not run itself inside a submodule, whose own config would apply.
     options = (
         "--porcelain=v2",
         "-z",
@@ -53,82 +62,106 @@ def read(git: Git, checkout: Checkout, commit: str | None) -> Status:
     )
     if checkout.git_dir is None:
         return _parse(objects.records(git.run("status", *options, *checkout.pathspec)))[0]
-    with beside(lambda: git.run("status", *options, *checkout.pathspec)) as printed:
+    with in_background(lambda: git.run("status", *options, *checkout.pathspec)) as printed:
         listed = b"\0" + git.run("ls-files", "-svz", *checkout.pathspec)
-        listings = listing.of_tracked(checkout, listed)
+        listings = _list_tracked_folders(checkout, listed)
     status, unsure = _parse(objects.records(printed.result()))
     status.listings = listings
     _add_unusual(status, listed)
     if unsure:
-        _settle(status, unsure, objects.tree(git, commit, checkout.prefix), listed, checkout.object_format)
-    status.converts = _has_attributes(git, checkout, status, listed) or checkout.autocrlf != "false"
-    if status.converts:
+        tree = objects.tree(git, commit, checkout.prefix and f"{checkout.prefix}/")
+        _resolve_unsure(status, unsure, {each.path: each for each in tree}, listed, checkout.object_format)
+    status.may_convert = _has_attributes(git, checkout, status, listed) or checkout.autocrlf != "false"
+    if status.may_convert:
         _add_converted(status, git, checkout, listed)
     return status
 
 
 def attributes(git: Git, paths: list[str]) -> dict[str, dict[str, str]]:
-    asked = os.fsencode("".join(f"{path}\0" for path in paths))
-    printed = iter(
-        objects.records(git.run("check-attr", "-z", "--stdin", "text", "eol", "filter", input=asked))
-    )
+    asked = objects.lines(paths, "\0")
+    printed = objects.records(git.run("check-attr", "-z", "--stdin", "text", "eol", "filter", input=asked))
     found: dict[str, dict[str, str]] = {}
-    for path, name, value in zip(printed, printed, printed, strict=True):
+    for path, name, value in zip(printed[::3], printed[1::3], printed[2::3], strict=True):
         if value != "unspecified":
             found.setdefault(path, {})[name] = value
     return found
 
 
-def _record(path: str, mode: str, oid: str, stage: int = 0, **flags: bool) -> IndexEntry:
-    return IndexEntry(*cast(Any, (path, mode, oid, stage)), **flags)
+def list_folder(folder: str) -> Listing:
+    with os.scandir(folder) as listing:
+        entries = list(listing)
+    return Listing(not entries, [each for each in entries if not each.is_file(follow_symlinks=False)])
+
+
+def _list_tracked_folders(checkout: Checkout, listed: bytes) -> dict[str, Listing]:
+    """Folders with tracked files can be listed before git has said which folders are ignored."""
+    tracked = set[str]()
+    for folder in map(os.fsdecode, _FOLDERS.findall(listed)):
+        while folder and folder not in tracked:
+            tracked.add(folder)
+            folder = folder.rpartition("/")[0]
+    found: dict[str, Listing] = {}
+    root, waiting = f"{checkout.root}/", [checkout.prefix]
+    while waiting:
+        folder = waiting.pop()
+        try:
+            found[folder] = list_folder(root + folder)
+            for entry in found[folder].others:
+                path = f"{folder}/{entry.name}" if folder else entry.name
+                is_tracked_folder = path in tracked and entry.is_dir(follow_symlinks=False)
+                if is_tracked_folder and not reading.is_link(entry.path):
+                    waiting.append(path)
+        except OSError:
+            continue  # The scan tries again, and says why.
+    return found
 
 
 def _parse(lines: list[str]) -> tuple[Status, dict[str, str]]:
-    """Also gives the paths, with their codes, for which git does not say what the commit has."""
+    """Also returns the status code of each path for which the output does not say what the commit has."""
     status, unsure = Status(), dict[str, str]()
     for line in lines:
         if line[0] == "!":
             status.ignored.add(line[2:].rstrip("/"))
         elif line[0] == "?":
-            status.suspects.setdefault(line[2:].rstrip("/"), PossibleChange())
+            status.candidates.setdefault(line[2:].rstrip("/"), PossibleChange())
         elif line[0] == "u":
             path = line.split(" ", 10)[10]
-            status.suspects[path], unsure[path] = PossibleChange(), "UU"
+            status.candidates[path], unsure[path] = PossibleChange(), "UU"
         elif line[0] == "1":
             _, code, _, old_mode, mode, _, old, oid, path = line.split(" ", 8)
-            status.suspects[path] = PossibleChange(
-                GitEntry(old_mode, old) if int(old_mode) else None,
-                [_record(path, mode, oid)] if int(mode) else [],
+            status.candidates[path] = PossibleChange(
+                objects.entry(path, old_mode, old) if int(old_mode) else None,
+                [objects.entry(path, mode, oid)] if int(mode) else [],
                 clean=code[1] == "." and bool(int(mode)),
             )
-            # A file that was to be added, and is gone, is printed like a deleted empty file.
+            # After `git add -N`, a file that is then deleted is printed like a deleted empty file.
             if code[1] == "A" or (code[1] == "D" and oid in _EMPTY.values()):
                 unsure[path] = code
     return status, unsure
 
 
-def _settle(
-    status: Status, unsure: dict[str, str], tree: dict[str, GitEntry], listed: bytes, object_format: str
+def _resolve_unsure(
+    status: Status, unsure: dict[str, str], tree: dict[str, IndexEntry], listed: bytes, object_format: str
 ) -> None:
     empty = _EMPTY[object_format]
     found = re.findall(rb"(\d{6}) %s 0\t([^\0]+)" % empty.encode(), listed)
     modes = {os.fsdecode(path): mode.decode() for mode, path in found}
     for path, code in unsure.items():
-        suspect = status.suspects[path]
-        suspect.committed = tree.get(path)
+        candidate = status.candidates[path]
+        candidate.committed = tree.get(path)
         if path in modes and (code[1] == "A" or code == "DD" or (code == ".D" and path not in tree)):
-            suspect.index = [_record(path, modes[path], empty, intent_to_add=True)]
+            candidate.index = [objects.entry(path, modes[path], empty, intent_to_add=True)]
 
 
 def _add_unusual(status: Status, listed: bytes) -> None:
-    """Conflicts, submodules, and files whose changes git was told to overlook."""
+    """Add conflicts, submodules, and files whose changes git was told to ignore."""
     for match in _UNUSUAL.finditer(listed):
         tag, mode, oid, stage, path = map(os.fsdecode, match.groups())
-        suspect = status.suspects.setdefault(path, PossibleChange(GitEntry(mode, oid)))
+        candidate = status.candidates.setdefault(path, PossibleChange(objects.entry(path, mode, oid)))
         flags = {"assume_unchanged": tag.islower(), "skip_worktree": tag in "Ss"}
-        record = _record(path, mode, oid, int(stage), **flags)
-        suspect.index = [*suspect.index, record] if record.stage else [record]
-        suspect.clean = False
+        record = objects.entry(path, mode, oid, int(stage), **flags)
+        candidate.index = [*candidate.index, record] if record.stage else [record]
+        candidate.clean = False
 
 
 def _has_attributes(git: Git, checkout: Checkout, status: Status, listed: bytes) -> bool:
@@ -136,7 +169,7 @@ def _has_attributes(git: Git, checkout: Checkout, status: Status, listed: bytes)
     above = (checkout.root.joinpath(*parts[:depth], ".gitattributes") for depth in range(len(parts)))
     return (
         b".gitattributes\0" in listed
-        or any(path.endswith(".gitattributes") for path in (*status.suspects, *status.ignored))
+        or any(path.endswith(".gitattributes") for path in (*status.candidates, *status.ignored))
         or any(
             each.exists()
             for each in (git.directory / "attributes", git.directory / "info/attributes", *above)
@@ -145,7 +178,7 @@ def _has_attributes(git: Git, checkout: Checkout, status: Status, listed: bytes)
 
 
 def _add_converted(status: Status, git: Git, checkout: Checkout, listed: bytes) -> None:
-    """A converted file is known by its size or its filter, which spares reading all the others."""
+    """Spot converted files by their size or their filter, which saves reading all the others."""
     tracked: list[tuple[bytes, bytes, bytes]] = _FILES.findall(listed)
     sizes = objects.sizes(git, {oid.decode() for _, oid, _ in tracked})
     root = os.fsencode(checkout.root) + b"/"
@@ -156,8 +189,8 @@ def _add_converted(status: Status, git: Git, checkout: Checkout, listed: bytes) 
             size = os.lstat(root + name).st_size
         except OSError:
             continue
-        # An empty file is not one that LFS keeps.
+        # Git LFS does not convert empty files.
         same = size == sizes.get(oid.decode()) and (not size or named in (b"unspecified", b"unset"))
-        if not same and (path := os.fsdecode(name)) not in status.suspects:
-            entry = GitEntry(mode.decode(), oid.decode())
-            status.suspects[path] = PossibleChange(entry, [_record(path, *entry)], clean=True)
+        if not same and (path := os.fsdecode(name)) not in status.candidates:
+            entry = objects.entry(path, mode.decode(), oid.decode())
+            status.candidates[path] = PossibleChange(entry, [entry], clean=True)

@@ -1,21 +1,28 @@
-"""Putting files in place: whole or not at all, durably, and never through a symlink."""
+"""Writes files atomically, durably, and never through a symlink."""
 
 import os
+import shutil
 import stat
 from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from .manifest import parents
+
 _CHUNK = 1 << 20
 
 
 class Span(NamedTuple):
-    """Bytes in a scratch file."""
+    """A range of bytes in a file."""
 
     file: Path
     size: int
     offset: int = 0
+
+    @staticmethod
+    def of_file(file: Path) -> "Span":
+        return Span(file, file.stat().st_size)
 
     def chunks(self) -> Generator[bytes]:
         with self.file.open("rb") as source:
@@ -29,17 +36,7 @@ class Span(NamedTuple):
         return b"".join(self.chunks())
 
 
-def whole(file: Path) -> Span:
-    return Span(file, file.stat().st_size)
-
-
-def parents(path: str) -> Generator[str]:
-    """The nearest first."""
-    while path := path.rpartition("/")[0]:
-        yield path
-
-
-def look(path: Path) -> os.stat_result | None:
+def lstat(path: Path) -> os.stat_result | None:
     try:
         return path.lstat()
     except (FileNotFoundError, NotADirectoryError):
@@ -47,14 +44,14 @@ def look(path: Path) -> os.stat_result | None:
 
 
 def is_folder(found: os.stat_result) -> bool:
-    """A junction, on Windows, leads elsewhere as a symlink does."""
+    """A Windows junction does not count, since it leads elsewhere like a symlink."""
     return stat.S_ISDIR(found.st_mode) and not getattr(found, "st_reparse_tag", 0) & 0x20000000
 
 
-def obstacle(root: Path, folder: str) -> str | None:
-    """The symlink or file that stands where this folder, or one above it, would go."""
+def find_obstacle(root: Path, folder: str) -> str | None:
+    """Return the symlink or file that is where this folder, or one above it, should be."""
     for each in (*reversed([*parents(folder)]), folder) if folder else ():
-        if (found := look(root / each)) is None:
+        if (found := lstat(root / each)) is None:
             break
         if not is_folder(found):
             return each
@@ -63,33 +60,43 @@ def obstacle(root: Path, folder: str) -> str | None:
 
 def make_folder(root: Path, folder: str, mode: int = 0o777) -> None:
     for each in (*reversed([*parents(folder)]), folder) if folder else ():
-        if (found := look(root / each)) is None:
+        if (found := lstat(root / each)) is None:
             (root / each).mkdir(mode)
         elif not is_folder(found):
             raise NotADirectoryError(0, "a symlink or a file is where a folder would go", str(root / each))
 
 
-def despite_read_only(action: Callable[[Path], object], path: Path) -> None:
-    """Windows neither deletes nor replaces a read-only file, and git's objects are such."""
+def retry_if_read_only(action: Callable[[Path], object], path: Path) -> None:
+    """Windows will not delete or replace a read-only file, and git's objects are read-only."""
     try:
         action(path)
     except PermissionError:
-        seen = look(path)
-        if not seen or not stat.S_ISREG(seen.st_mode) or seen.st_mode & stat.S_IWRITE:
+        found = lstat(path)
+        if not found or not stat.S_ISREG(found.st_mode) or found.st_mode & stat.S_IWRITE:
             raise
-        path.chmod(seen.st_mode | stat.S_IWRITE)
+        path.chmod(found.st_mode | stat.S_IWRITE)
         action(path)
 
 
 def delete(path: Path) -> None:
     with suppress(FileNotFoundError):
-        despite_read_only(os.unlink, path)
+        retry_if_read_only(os.unlink, path)
 
 
-def prepare(
+def remove_tree(folder: Path) -> None:
+    try:
+        shutil.rmtree(folder)
+    except PermissionError:
+        for parent, _, names in os.walk(folder):
+            for name in names:
+                delete(Path(parent, name))
+        shutil.rmtree(folder)
+
+
+def write_part(
     part: Path, chunks: Iterable[bytes], *, mode: int | None = None, executable: bool = False
 ) -> None:
-    """Write a file that is then renamed into place. Without `mode`, the umask decides, as in a checkout."""
+    """Write a file to be renamed into place. Without `mode` the umask decides, as in a checkout."""
     delete(part)
     created = 0o600 if mode is not None else 0o777 if executable else 0o666
     with open(part, "xb", opener=lambda path, flags: os.open(path, flags, created)) as file:
@@ -100,15 +107,10 @@ def prepare(
         os.fsync(file.fileno())
 
 
-def prepare_link(part: Path, destination: bytes) -> None:
-    delete(part)
-    os.symlink(destination, part)  # noqa: PTH211 - a Path would normalise the destination.
-
-
-def install(path: Path, chunks: Iterable[bytes]) -> None:
-    """For files in a GIT_DIR, which may be on another device than the work tree."""
+def write_atomically(path: Path, chunks: Iterable[bytes]) -> None:
+    """Stages the file in its own folder, since a GIT_DIR may be on another device than the work tree."""
     part = path.with_name("tmp_pausemesh")
-    prepare(part, chunks)
+    write_part(part, chunks)
     part.replace(path)
     sync(path.parent)
 
