@@ -6,18 +6,15 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from ...core import Continuations, Refusal
-from .cleaning import Collected
 from .objects import Objects
 from .snapshots import SnapshotPool
-
-__all__ = ["Collected", "SnapshotPool", "open_pool"]
 
 
 @asynccontextmanager
 async def open_pool(
     where: str | os.PathLike[str], service: Continuations, *, max_bytes: int = 5 * 2**30
 ) -> AsyncGenerator[SnapshotPool]:
-    """Open a folder's absolute path or `s3://bucket/prefix`. Nothing is touched until it is first used."""
+    """Open a pool: a folder's absolute path, or `s3://bucket/prefix`. It is not touched until used."""
     yield SnapshotPool(_objects(os.fspath(where)), service, max_bytes)
 
 

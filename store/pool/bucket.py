@@ -1,4 +1,4 @@
-"""Objects in an S3-compatible bucket, by obstore."""
+"""Keeps the pool's objects in an S3-compatible bucket, using obstore."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Bucket:
             except FileNotFoundError:
                 return None
 
-        with self._faults():
+        with self._as_refusals():
             return [
                 key for key, found in zip(sizes, in_parallel(size, sizes), strict=True) if found != sizes[key]
             ]
@@ -42,10 +42,10 @@ class Bucket:
         store = self._store
 
         def put(key: str) -> None:
-            # In one request, since the parts of an upload that died would be invisible to the sweep.
+            # Upload in one request, since the sweep could not see the parts of an abandoned multipart upload.
             store.put(key, b"".join(checked(key, sources[key])), use_multipart=False)
 
-        with self._faults():
+        with self._as_refusals():
             in_parallel(put, sources)
 
     def flush(self, prefix: str) -> None:
@@ -53,13 +53,13 @@ class Bucket:
 
     def read(self, key: str) -> Iterator[bytes]:
         store = self._store
-        with self._faults(passing=FileNotFoundError):
+        with self._as_refusals(let_through=FileNotFoundError):
             for chunk in store.get(key).stream(CHUNK):
                 yield bytes(chunk)
 
     def listing(self, prefix: str) -> dict[str, ObjectInfo]:
         store = self._store
-        with self._faults():
+        with self._as_refusals():
             # Its other overload names a type from a package that we do not install.
             pages = store.list(prefix, chunk_size=1000)  # pyright: ignore[reportUnknownMemberType]
             return {
@@ -69,13 +69,13 @@ class Bucket:
             }
 
     def delete(self, keys: Sequence[str]) -> None:
-        store = self._impatient_store
+        store = self._store_for_deleting
 
         def delete(key: str) -> None:
-            with suppress(FileNotFoundError):  # Google Cloud Storage answers so for one that is absent.
+            with suppress(FileNotFoundError):  # Google Cloud Storage reports a missing object.
                 store.delete(key)
 
-        with self._faults():
+        with self._as_refusals():
             in_parallel(delete, keys)
 
     @cached_property
@@ -83,8 +83,8 @@ class Bucket:
         return self._connect(timedelta(minutes=5), retries=3)
 
     @cached_property
-    def _impatient_store(self) -> S3Store:
-        """A deletion must not outlast the sweep's turn."""
+    def _store_for_deleting(self) -> S3Store:
+        """Has a short timeout and no retries, since a deletion must not outlast the sweep's turn."""
         return self._connect(timedelta(seconds=20), retries=0)
 
     def _connect(self, timeout: timedelta, *, retries: int) -> S3Store:
@@ -93,7 +93,7 @@ class Bucket:
                 "INVALID_REQUEST",
                 "The snapshot pool's address is not `s3://bucket/prefix`. Credentials go in AWS_ variables.",
             )
-        config, plain = self._config()
+        config, is_plain_http = self._config()
         try:
             from obstore.store import S3Store
         except ImportError:
@@ -101,17 +101,20 @@ class Bucket:
                 "STORE_UNAVAILABLE",
                 "A snapshot pool in a bucket needs the extra `s3`: install pausemesh[s3].",
             ) from None
-        with self._faults():
+        with self._as_refusals():
             return S3Store(
                 address[1],
                 prefix=address[2].lstrip("/") or None,
                 config=config,
-                client_options={"allow_http": plain, "timeout": timeout},
+                client_options={"allow_http": is_plain_http, "timeout": timeout},
                 retry_config={"max_retries": retries, "retry_timeout": timedelta(seconds=30)},
             )
 
     def _config(self) -> tuple[S3Config, bool]:
-        """All is given, since obstore would otherwise ask a metadata address. True if it is plain HTTP."""
+        """Return the config, and whether the endpoint is plain HTTP.
+
+        Every setting is given explicitly, since obstore would otherwise contact the cloud's metadata service.
+        """
         given = self._environment.get
         key, secret = given("AWS_ACCESS_KEY_ID"), given("AWS_SECRET_ACCESS_KEY")
         if not key or not secret:
@@ -124,7 +127,7 @@ class Bucket:
         if not all(re.fullmatch(r"[!-~]+", each) for each in (key, region, token or "-")):
             raise Refusal(
                 "INVALID_REQUEST",
-                "AWS_ACCESS_KEY_ID, AWS_SESSION_TOKEN or AWS_REGION holds white space. Remove it.",
+                "AWS_ACCESS_KEY_ID, AWS_SESSION_TOKEN or AWS_REGION contains white space. Remove it.",
             )
         endpoint = given("AWS_ENDPOINT_URL_S3") or given("AWS_ENDPOINT_URL") or given("AWS_ENDPOINT")
         endpoint = endpoint or f"https://s3.{region}.amazonaws.com"
@@ -136,22 +139,22 @@ class Bucket:
             "access_key_id": key,
             "secret_access_key": secret,
             "virtual_hosted_style_request": False,
-            "disable_bulk_delete": True,  # Google Cloud Storage has none.
+            "disable_bulk_delete": True,  # Google Cloud Storage does not support it.
         }
         if token:
             config["session_token"] = token
         return config, endpoint.startswith("http://")
 
     @contextmanager
-    def _faults(self, passing: type[Exception] = Refusal) -> Generator[None]:
+    def _as_refusals(self, let_through: type[Exception] = Refusal) -> Generator[None]:
         from obstore import exceptions
 
         try:
             yield
-        except passing:
+        except let_through:
             raise
         except (exceptions.BaseError, OSError) as error:
-            # Its own text is not repeated: a server's reply may quote the signed request.
+            # The error's text is not quoted, since a server's reply may include the signed request.
             if isinstance(error, exceptions.PermissionDeniedError | exceptions.UnauthenticatedError):
                 advice = "refused these credentials. Check the AWS_ variables and the bucket's policy"
             elif isinstance(error, FileNotFoundError) or "NoSuchBucket" in str(error):

@@ -1,4 +1,9 @@
-"""Finds what is in the pool and who needs it, chooses what to evict, and deletes what nothing needs."""
+"""Garbage collection for the pool.
+
+It surveys which objects exist and which continuations need them, chooses the continuations whose snapshots to
+evict, and then sweeps: it deletes every object that nothing needs any more. Captures and restores go on
+meanwhile. `ledger.py` explains how their blobs are kept safe.
+"""
 
 import time
 from collections import Counter, defaultdict
@@ -28,26 +33,31 @@ class Holder(NamedTuple):
 
     id: str
     digests: frozenset[str]
-    """Those under this prefix."""
+    """The digests of its snapshots that are under this prefix."""
     snapshots: int
     evictable_since: float | None
 
 
+class Collected(NamedTuple):
+    snapshots: int
+    bytes: int
+
+
 @dataclass(slots=True)
-class PoolSurvey:
+class _Survey:
     prefix: Prefix
     began: float
     account: Account
-    """As it was before anything was listed."""
+    """The account from before anything was listed."""
     listed: dict[str, ObjectInfo]
     holders: list[Holder] = field(default_factory=list[Holder])
-    named_at: defaultdict[str, list[float]] = field(default_factory=lambda: defaultdict(list[float]))
+    committed_at: defaultdict[str, list[float]] = field(default_factory=lambda: defaultdict(list[float]))
     uses: dict[str, Use] = field(default_factory=dict[str, Use])
     keys: dict[str, frozenset[str]] = field(default_factory=dict[str, frozenset[str]])
     """The objects of each snapshot whose list could be read."""
     spared: set[str] = field(default_factory=set[str])
-    """Objects that no continuation names, and that stay all the same."""
-    promised: int = 0
+    """Objects that must stay, even if no continuation needs them."""
+    reserved_bytes: int = 0
 
     def size(self, keys: Iterable[str]) -> int:
         return sum(self.listed[key].size for key in keys if key in self.listed)
@@ -87,16 +97,16 @@ class PoolSurvey:
             await run_sync(in_parallel, read, unread[start : start + 256])
 
     def _is_in_use(self, digest: str, use: Use) -> bool:
-        """It is open, or a capture of it has yet to be followed by its commit, as far as this survey saw."""
-        if use.is_read(self.began):
+        """Whether the snapshot is open, or was captured for a commit that this survey did not see."""
+        if use.is_open(self.began):
             return True
-        commits = sum(at >= use.first for at in self.named_at.get(digest, ()))
+        commits = sum(at >= use.first for at in self.committed_at.get(digest, ()))
         return use.last + GRACE > self.began and commits < use.captures
 
     def add(self, state: State) -> None:
         for snapshot, at in ((state.snapshot, state.created_at), (state.outcome_snapshot, state.updated_at)):
             if snapshot and snapshot.get("shelf") == self.prefix.name:
-                self.named_at[snapshot.get("digest", "")].append(at.timestamp())
+                self.committed_at[snapshot.get("digest", "")].append(at.timestamp())
         if kept := snapshots.kept(state):
             ours = frozenset(each.get("digest", "") for each in kept if each.get("shelf") == self.prefix.name)
             finished = lifecycle.finished_at(state) if snapshots.may_evict(state) else None
@@ -104,12 +114,12 @@ class PoolSurvey:
             self.holders.append(Holder(state.id, digests, len(kept), finished and finished.timestamp()))
 
 
-async def take(store: Store, prefix: Prefix) -> PoolSurvey:
+async def _take_survey(store: Store, prefix: Prefix) -> _Survey:
     ledger = Ledger(store)
     began, account = await ledger.now(), await ledger.find() or Account(prefix.name)
-    survey = PoolSurvey(prefix, began, account, await run_sync(prefix.listing))
+    survey = _Survey(prefix, began, account, await run_sync(prefix.listing))
     writing = [size for size, until in (await ledger.find() or account).reserved.values() if until > began]
-    survey.promised = sum(writing)
+    survey.reserved_bytes = sum(writing)
     left_out: dict[str, LeftOut] = {}
     newer: list[str] = []
     async for states in upkeep.pages(store.log, left_out=left_out):
@@ -125,12 +135,12 @@ async def take(store: Store, prefix: Prefix) -> PoolSurvey:
     await survey.spare_what_is_in_use(survey.uses)
 
     if newer:
-        # What these need cannot be known. So only what another continuation gives up now may go.
+        # Records from a newer release may need any object. So delete only what an eviction frees now.
         mentioned = {digest for text in newer for digest in DIGEST.findall(text)}
         survey.spared |= survey.objects_of((survey.keys.keys() - named) | mentioned)
         survey.spared |= survey.listed.keys() - survey.objects_of(named)
 
-    # A blob in no list is from a crash, from a capture that is writing, or from a list that was damaged.
+    # A blob that is in no list comes from a crash, from a capture in progress, or from a damaged list.
     damaged = any(digest not in survey.keys for digest in named)
     for key in survey.listed.keys() - survey.objects_of(survey.keys):
         young = survey.listed[key].modified.timestamp() + GRACE > began
@@ -139,87 +149,73 @@ async def take(store: Store, prefix: Prefix) -> PoolSurvey:
     return survey
 
 
-class Collected(NamedTuple):
-    snapshots: int
-    bytes: int
-
-
-class NewSnapshot(NamedTuple):
-    """A snapshot that needs room."""
-
-    sizes: Mapping[str, int]
-    lacking: frozenset[str]
-
-
 async def collect(
     service: Continuations, prefix: Prefix, quota: int, keep: timedelta, *, dry_run: bool
 ) -> Collected:
-    survey = await take(service.store, prefix)
+    survey = await _take_survey(service.store, prefix)
     cutoff = survey.began - keep.total_seconds()
     old: list[Holder] = []
     rest: list[Holder] = []
     for holder in survey.holders:
-        since = holder.evictable_since
-        (old if since is not None and since < cutoff and not _is_read(survey, holder) else rest).append(
-            holder
-        )
+        is_old = holder.evictable_since is not None and holder.evictable_since < cutoff
+        (old if is_old and not _is_open(survey, holder) else rest).append(holder)
     chosen = old + _least_recently_used(survey, rest, quota)[0]
     if dry_run:
-        return Collected(sum(each.snapshots for each in chosen), survey.size(_unneeded(survey, chosen)))
+        return Collected(sum(each.snapshots for each in chosen), survey.size(_unneeded_keys(survey, chosen)))
     evicted = await _evict(service, chosen)
     freed = await _sweep(Ledger(service.store), survey, evicted)
     return Collected(sum(each.snapshots for each in evicted), freed)
 
 
-async def make_room(service: Continuations, prefix: Prefix, quota: int, incoming: NewSnapshot) -> bool:
-    """False, with nothing evicted, if evicting all that may be evicted would not be enough."""
-    if sum(incoming.sizes.values()) > quota:
+async def make_room(
+    service: Continuations, prefix: Prefix, quota: int, sizes: Mapping[str, int], lacking: Collection[str]
+) -> bool:
+    """Make room for a snapshot's `lacking` objects. If that cannot be done, evict nothing."""
+    if sum(sizes.values()) > quota:
         return False
-    # A pause that expired unseen still counts as pending until its deadline is committed.
+    # An expired pause still counts as pending until something commits its expiry.
     await service.sweep()
-    survey = await take(service.store, prefix)
-    survey.spared |= incoming.sizes.keys() - incoming.lacking
-    room = quota - survey.promised - sum(incoming.sizes[key] for key in incoming.lacking)
+    survey = await _take_survey(service.store, prefix)
+    survey.spared |= sizes.keys() - lacking
+    room = quota - survey.reserved_bytes - sum(sizes[key] for key in lacking)
     chosen, enough = _least_recently_used(survey, survey.holders, room)
     if enough:
         await _sweep(Ledger(service.store), survey, await _evict(service, chosen))
     return enough
 
 
-def _is_read(survey: PoolSurvey, holder: Holder) -> bool:
-    return any(survey.uses[each].is_read(survey.began) for each in holder.digests if each in survey.uses)
+def _is_open(survey: _Survey, holder: Holder) -> bool:
+    return any(survey.uses[each].is_open(survey.began) for each in holder.digests if each in survey.uses)
 
 
-def _least_recently_used(
-    survey: PoolSurvey, holders: Sequence[Holder], room: int
-) -> tuple[list[Holder], bool]:
-    """Whom to evict so that the others fit in `room`, and whether they then do."""
-    staying = [each for each in holders if each.evictable_since is None or _is_read(survey, each)]
-    fixed = survey.spared | survey.objects_of(digest for each in staying for digest in each.digests)
+def _least_recently_used(survey: _Survey, holders: Sequence[Holder], room: int) -> tuple[list[Holder], bool]:
+    """Choose whom to evict so that the rest fit in `room`. Also returns whether they then do."""
+    staying = [each for each in holders if each.evictable_since is None or _is_open(survey, each)]
+    kept = survey.spared | survey.objects_of(digest for each in staying for digest in each.digests)
     ids = {each.id for each in staying}
-    # They come newest first, which decides between those that were last used at one moment.
+    # `holders` are newest first. Reversing them makes the oldest lose a tie.
     candidates = sorted((each for each in reversed(holders) if each.id not in ids), key=survey.last_use)
-    needing = Counter(key for each in candidates for key in survey.objects_of(each.digests) - fixed)
-    size = survey.size(fixed) + survey.size(needing)
+    references = Counter(key for each in candidates for key in survey.objects_of(each.digests) - kept)
+    size = survey.size(kept) + survey.size(references)
     chosen: list[Holder] = []
     for holder in candidates:
         if size <= room:
             break
-        if keys := survey.objects_of(holder.digests) - fixed:
+        if keys := survey.objects_of(holder.digests) - kept:
             chosen.append(holder)
-            needing.subtract(keys)
-            size -= survey.size(key for key in keys if not needing[key])
+            references.subtract(keys)
+            size -= survey.size(key for key in keys if not references[key])
     return chosen, size <= room
 
 
 async def _evict(service: Continuations, chosen: Sequence[Holder]) -> list[Holder]:
-    """Those that were still finished and not pinned in the commit that evicts."""
-    anyone = service.acting_as(Caller("gc", "approver"))
+    """Return those that were evicted. The commit checks again that each is finished and not pinned."""
+    collector = service.acting_as(Caller("gc", "approver"))
     evicted: list[Holder] = []
 
     async def evict(holder: Holder) -> None:
         try:
-            if await anyone.evict(holder.id):
+            if await collector.evict(holder.id):
                 evicted.append(holder)
         except Refusal as refusal:
             if refusal.code != "NOT_FOUND":
@@ -227,35 +223,36 @@ async def _evict(service: Continuations, chosen: Sequence[Holder]) -> list[Holde
 
     for start in range(0, len(chosen), 100):
         try:
-            async with anyio.create_task_group() as sharing_commits:
+            # Evictions that run together share commits.
+            async with anyio.create_task_group() as group:
                 for holder in chosen[start : start + 100]:
-                    sharing_commits.start_soon(evict, holder)
-        except ExceptionGroup as group:
-            raise innermost(group) from None
+                    group.start_soon(evict, holder)
+        except ExceptionGroup as errors:
+            raise innermost(errors) from None
     return evicted
 
 
-def _needed(survey: PoolSurvey, evicted: Collection[Holder]) -> set[str]:
+def _needed_digests(survey: _Survey, evicted: Collection[Holder]) -> set[str]:
     gone = {each.id for each in evicted}
     return {digest for each in survey.holders if each.id not in gone for digest in each.digests}
 
 
-def _unneeded(survey: PoolSurvey, evicted: Collection[Holder]) -> list[str]:
-    """Lists come first, so that a sweep which dies leaves no snapshot that only seems whole."""
-    keys = survey.listed.keys() - survey.spared - survey.objects_of(_needed(survey, evicted))
+def _unneeded_keys(survey: _Survey, evicted: Collection[Holder]) -> list[str]:
+    """Lists come first, so that a sweep that dies leaves no list whose blobs are missing."""
+    keys = survey.listed.keys() - survey.spared - survey.objects_of(_needed_digests(survey, evicted))
     return sorted(keys, key=lambda key: (kind_of(key) != LISTS, key))
 
 
-async def _sweep(ledger: Ledger, survey: PoolSurvey, evicted: Collection[Holder]) -> int:
+async def _sweep(ledger: Ledger, survey: _Survey, evicted: Collection[Holder]) -> int:
     """Returns how many bytes it freed."""
-    left, freed, long_ago = _unneeded(survey, evicted), 0, survey.began - GRACE
-    needed = _needed(survey, evicted)
+    left, freed, long_ago = _unneeded_keys(survey, evicted), 0, survey.began - GRACE
+    needed = _needed_digests(survey, evicted)
     stale = [digest for digest, use in survey.uses.items() if digest not in needed and use.at <= long_ago]
     while left or stale:
-        await ledger.between_turns()
+        await ledger.wait_until_no_turn()
         batch: list[str] = []
         done = 0
-        # A turn that is dropped would hold up every capture until it runs out.
+        # An abandoned turn would block every capture until it timed out.
         with anyio.CancelScope(shield=True):
             # The wall clock, since the monotonic one stands still while a machine sleeps.
             stop_at = time.time() + TURN / 3
@@ -269,20 +266,20 @@ async def _sweep(ledger: Ledger, survey: PoolSurvey, evicted: Collection[Holder]
                 await ledger.end_turn(turn)
                 raise
             batch = [key for key in left[:_KEYS_A_TURN] if key not in survey.spared]
-            # If this fails the turn is left to run out, since a request may still be on its way.
+            # If this fails, the turn is left to time out, since a deletion may still be in flight.
             done = await run_sync(_delete, survey.prefix.objects, batch, stop_at)
             await ledger.end_turn(turn)
         freed += survey.size(batch[:done])
         left = batch[done:] + left[_KEYS_A_TURN:]
         if left or stale:
-            await anyio.sleep(0.1)  # As long as a waiting capture naps, so that it gets in.
-    await ledger.counted(survey.account, survey.size(survey.listed) - freed)
+            await anyio.sleep(0.1)  # A waiting capture polls at this interval, so it gets its chance.
+    await ledger.record_size(survey.account, survey.size(survey.listed) - freed)
     return freed
 
 
 def _delete(objects: Objects, keys: Sequence[str], stop_at: float) -> int:
-    """How many of the keys it got through while the turn was surely ours."""
-    # No request waits for another, so a step takes no longer than one request may.
+    """Delete keys until `stop_at`, while the turn is certainly still ours. Returns how many."""
+    # The requests of a batch run in parallel, so it takes no longer than one request's timeout.
     for start in range(0, len(keys), AT_ONCE):
         if time.time() >= stop_at:
             return start

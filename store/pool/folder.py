@@ -1,4 +1,4 @@
-"""Objects as files in a folder that only its owner can read."""
+"""Keeps the pool's objects as files, in a folder that only its owner can read."""
 
 import hashlib
 import os
@@ -14,9 +14,9 @@ from .objects import CHUNK, ObjectInfo, Source, checked, in_parallel, name_of
 from .prefix import BLOBS, LISTS, PARTIAL
 
 _KINDS = (BLOBS, LISTS, PARTIAL)
-# Each batch waits for the disk. But macOS gives a process 256 descriptors, for all its captures at once.
+# Larger batches wait for the disk less often, but macOS allows a whole process only 256 open files.
 _OPEN_FILES = 32 if sys.platform == "darwin" else 64
-_LANES = 4
+_SYNC_THREADS = 4
 
 
 class Folder:
@@ -24,39 +24,34 @@ class Folder:
         self._root = root
 
     def lacking(self, sizes: Mapping[str, int]) -> list[str]:
-        with self._faults():
+        with self._as_refusals():
             return [key for key in sizes if not self._is_intact(key)]
 
     def write(self, sources: Mapping[str, Source]) -> None:
-        with self._faults():
+        with self._as_refusals():
             for prefix in {key.partition("/")[0] for key in sources}:
                 for kind in _KINDS:
-                    _make(self._root / prefix / kind)
+                    _make_folder(self._root / prefix / kind)
             items = list(sources.items())
             for start in range(0, len(items), _OPEN_FILES):
-                self._write(dict(items[start : start + _OPEN_FILES]))
+                self._write_batch(dict(items[start : start + _OPEN_FILES]))
 
     def flush(self, prefix: str) -> None:
         if sys.platform == "win32":
-            return  # It cannot open a folder. NTFS journals the renames.
-        with self._faults():
+            return  # Windows cannot sync a folder, but NTFS journals the renames.
+        with self._as_refusals():
             for folder in (self._root, self._root / prefix, self._root / prefix / BLOBS):
-                _sync(folder)
-            _sync(self._root / prefix / LISTS, to_the_medium=True)
+                _sync_folder(folder)
+            _sync_folder(self._root / prefix / LISTS, flush_drive_cache=True)
 
     def read(self, key: str) -> Iterator[bytes]:
-        try:
-            with open(f"{self._root}/{key}", "rb") as file:  # noqa: PTH123
-                while chunk := file.read(CHUNK):
-                    yield chunk
-        except FileNotFoundError:
-            raise
-        except OSError as error:
-            raise self._refusal(error) from None
+        with self._as_refusals(let_through=FileNotFoundError), open(f"{self._root}/{key}", "rb") as file:  # noqa: PTH123
+            while chunk := file.read(CHUNK):
+                yield chunk
 
     def listing(self, prefix: str) -> dict[str, ObjectInfo]:
         found: dict[str, ObjectInfo] = {}
-        with self._faults():
+        with self._as_refusals():
             for kind in _KINDS:
                 with suppress(FileNotFoundError), os.scandir(self._root / prefix / kind) as entries:
                     for entry in entries:
@@ -68,7 +63,7 @@ class Folder:
         return found
 
     def delete(self, keys: Sequence[str]) -> None:
-        with self._faults():
+        with self._as_refusals():
             for key in keys:
                 (self._root / key).unlink(missing_ok=True)
 
@@ -81,9 +76,9 @@ class Folder:
             return False
         return digest.hexdigest() == name_of(key)
 
-    def _write(self, sources: Mapping[str, Source]) -> None:
-        """Step by step for all files: an fsync between two creations writes their folder each time."""
-        # Plain strings: for small files, making paths would take as long as writing them.
+    def _write_batch(self, sources: Mapping[str, Source]) -> None:
+        """Write every file before syncing any. Otherwise each sync would also write the folder."""
+        # Paths are plain strings here, since making a `Path` takes as long as writing a small file.
         root = str(self._root)
         partials = {
             key: f"{root}/{key.partition('/')[0]}/{PARTIAL}/{secrets.token_hex(32)}" for key in sources
@@ -101,7 +96,7 @@ class Folder:
                 try:
                     os.replace(partial, f"{root}/{key}")  # noqa: PTH105
                 except PermissionError:
-                    # Windows replaces no file that is open, as when another capture just wrote the same.
+                    # Windows cannot replace an open file. Another capture may have just written this one.
                     if not self._is_intact(key):
                         raise
                     Path(partial).unlink()
@@ -111,18 +106,17 @@ class Folder:
             raise
 
     @contextmanager
-    def _faults(self) -> Generator[None]:
+    def _as_refusals(self, let_through: type[Exception] = Refusal) -> Generator[None]:
         try:
             yield
+        except let_through:
+            raise
         except OSError as error:
-            raise self._refusal(error) from None
-
-    def _refusal(self, error: OSError) -> Refusal:
-        return Refusal(
-            "STORE_UNAVAILABLE",
-            f"The snapshot pool at {self._root} cannot be used: {error.strerror}. "
-            "Check its disk and permissions, or set PAUSEMESH_SNAPSHOTS to another folder.",
-        )
+            raise Refusal(
+                "STORE_UNAVAILABLE",
+                f"The snapshot pool at {self._root} cannot be used: {error.strerror}. "
+                "Check its disk and permissions, or set PAUSEMESH_SNAPSHOTS to another folder.",
+            ) from None
 
 
 def _private(path: str, flags: int) -> int:
@@ -136,30 +130,30 @@ def _sync_files(descriptors: list[int]) -> None:
             for descriptor in descriptors:
                 os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
-    def sync(lane: int) -> None:
-        for descriptor in descriptors[lane::_LANES]:
+    def sync(thread: int) -> None:
+        for descriptor in descriptors[thread::_SYNC_THREADS]:
             os.fsync(descriptor)
 
-    in_parallel(sync, range(min(_LANES, len(descriptors))))
+    in_parallel(sync, range(min(_SYNC_THREADS, len(descriptors))))
 
 
-def _make(folder: Path) -> None:
+def _make_folder(folder: Path) -> None:
     if not folder.is_dir():
         if folder.parent != folder:
-            _make(folder.parent)
+            _make_folder(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
         if sys.platform != "win32":
-            _sync(folder.parent)
+            _sync_folder(folder.parent)
 
 
-def _sync(folder: Path, *, to_the_medium: bool = False) -> None:
+def _sync_folder(folder: Path, *, flush_drive_cache: bool = False) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
-        if sys.platform == "darwin" and to_the_medium:
+        if sys.platform == "darwin" and flush_drive_cache:
             import fcntl
 
-            # There fsync stops at the drive's cache. This empties it, for all that was synced before.
+            # On macOS, fsync stops at the drive's cache. This flushes it, for all earlier syncs too.
             with suppress(OSError):  # Network file systems lack it.
                 fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
     finally:

@@ -1,4 +1,4 @@
-"""What a folder and a bucket have in common: bytes under keys. Every method blocks."""
+"""The interface that a folder and a bucket share: bytes under keys. Every method blocks."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -25,14 +25,14 @@ class ObjectInfo(NamedTuple):
 
 
 class Objects(Protocol):
-    """A key is `prefix/kind/name`, and the name is the SHA-256 of the bytes. A fault is STORE_UNAVAILABLE."""
+    """A key is `prefix/kind/name`, and the name is the content's SHA-256. Errors are STORE_UNAVAILABLE."""
 
     def lacking(self, sizes: Mapping[str, int]) -> list[str]:
-        """The keys that are absent, or that can be seen to be damaged."""
+        """Return the keys whose objects are missing or visibly damaged."""
         ...
 
     def write(self, sources: Mapping[str, Source]) -> None:
-        """Each appears whole or not at all."""
+        """Each object is written atomically."""
         ...
 
     def flush(self, prefix: str) -> None:
@@ -46,7 +46,7 @@ class Objects(Protocol):
     def listing(self, prefix: str) -> dict[str, ObjectInfo]: ...
 
     def delete(self, keys: Sequence[str]) -> None:
-        """One that is absent is no fault."""
+        """Deleting a missing object is not an error."""
         ...
 
 
@@ -59,7 +59,7 @@ def name_of(key: str) -> str:
 
 
 def checked(key: str, source: Source) -> Iterator[bytes]:
-    """The source's bytes. Wrong ones under a digest would spoil every later snapshot that shares it."""
+    """Yield the source's bytes and verify them. A wrong blob would spoil every snapshot that shares it."""
     if isinstance(source, bytes):
         yield source
         return
@@ -76,7 +76,7 @@ def checked(key: str, source: Source) -> Iterator[bytes]:
 
 
 def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Requests overlap, and a disk commits many files' fsyncs as one."""
+    """Threads let requests overlap, and let a disk commit many files' fsyncs at once."""
     items = list(items)
     if len(items) < 2:
         return [work(item) for item in items]

@@ -31,7 +31,7 @@ class DamagedObject(Refusal):
 class Contents(NamedTuple):
     manifest: str
     blobs: frozenset[str]
-    """The manifest is one of them."""
+    """Includes the manifest."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,18 +46,21 @@ class Prefix:
         return f"{self.name}/{LISTS}/{digest}"
 
     def pack(self, manifest: bytes, blobs: Mapping[str, Source]) -> tuple[str, dict[str, Source]]:
-        """A snapshot's digest, which is that of its list and so covers every byte, and its objects by key."""
-        # Files are checked as they are read.
-        held = {name: content for name, content in blobs.items() if isinstance(content, bytes)}
-        misnamed = any(hashlib.sha256(content).hexdigest() != name for name, content in held.items())
+        """Return a snapshot's digest and its objects by key.
+
+        The digest is that of its list of blobs, so it covers every byte.
+        """
+        # Blobs in files are verified later, as they are read.
+        in_memory = {name: content for name, content in blobs.items() if isinstance(content, bytes)}
+        misnamed = any(hashlib.sha256(content).hexdigest() != name for name, content in in_memory.items())
         if misnamed or not all(map(DIGEST.fullmatch, blobs)):
             raise Refusal("INVALID_REQUEST", "A blob's name must be its SHA-256, in lower-case hexadecimal.")
-        head = hashlib.sha256(manifest).hexdigest()
-        body = {"version": _VERSION, "manifest": head, "blobs": sorted(blobs)}
+        manifest_digest = hashlib.sha256(manifest).hexdigest()
+        body = {"version": _VERSION, "manifest": manifest_digest, "blobs": sorted(blobs)}
         listed = json.dumps(body, separators=(",", ":")).encode("ascii")
         digest = hashlib.sha256(listed).hexdigest()
         sources: dict[str, Source] = {self.blob_key(name): content for name, content in blobs.items()}
-        return digest, sources | {self.blob_key(head): manifest, self.list_key(digest): listed}
+        return digest, sources | {self.blob_key(manifest_digest): manifest, self.list_key(digest): listed}
 
     def contents(self, digest: str) -> Contents:
         key = self.list_key(digest)
@@ -75,14 +78,14 @@ class Prefix:
         raise DamagedObject(key, "damaged")
 
     def keys_of(self, digest: str) -> frozenset[str] | None:
-        """Every object of a snapshot. None if its list is missing or damaged."""
+        """Return the key of every object of a snapshot, or None if its list is missing or damaged."""
         try:
             return frozenset([self.list_key(digest), *map(self.blob_key, self.contents(digest).blobs)])
         except DamagedObject:
             return None
 
     def listing(self) -> dict[str, ObjectInfo]:
-        """Only what the pool itself would write, so that a sweep leaves anything else alone."""
+        """List only the keys that the pool could have written, so that a sweep leaves other files alone."""
         ours = re.compile(f"{self.name}/({BLOBS}|{LISTS}|{PARTIAL})/{DIGEST.pattern}")
         return {key: each for key, each in self.objects.listing(self.name).items() if ours.fullmatch(key)}
 
@@ -90,7 +93,7 @@ class Prefix:
         return b"".join(self._verified(key))
 
     def copy(self, digest: str, file: str) -> None:
-        """To a new file, which is left only if it is right."""
+        """Copy a blob to a new file. If the copy fails or does not match its digest, remove the file."""
         path = Path(file)
         target = path.open("xb")
         try:

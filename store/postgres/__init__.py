@@ -19,12 +19,15 @@ __all__ = ["migrate", "open_postgres"]
 
 @asynccontextmanager
 async def open_postgres(url_or_pool: str | Pool[Any], clock: Clock | None = None) -> AsyncGenerator[Store]:
-    """Open a migrated database. An asyncpg pool stays yours: close it after the store.
+    """Open a database that has been migrated.
 
-    If it may hold four connections or more, one is kept for LISTEN from the first wait on.
-    Behind a transaction pooler, make it with `statement_cache_size=0`.
+    Args:
+        url_or_pool: An address, or your own asyncpg pool, which you must close after the store. If the pool
+            allows four connections or more, one is reserved for LISTEN from the first wait on. Behind a
+            transaction pooler, create it with `statement_cache_size=0`.
+        clock: Replaces the database's clock, in tests.
     """
-    _admit(url_or_pool)
+    _check_usable(url_or_pool)
     from .store import opened
 
     async with opened(url_or_pool, clock) as store:
@@ -32,17 +35,17 @@ async def open_postgres(url_or_pool: str | Pool[Any], clock: Clock | None = None
 
 
 async def migrate(url: str, runtime_role: str | None = None) -> list[int]:
-    """Bring the schema up to date, and return the numbers of the migrations that this call applied.
+    """Bring the schema at `url` up to date, and return the numbers of the migrations that were applied.
 
-    `runtime_role`, which must exist, gets what running needs, and nothing that can rewrite the log.
+    `runtime_role`, which must exist, is granted what a server needs, but nothing that can rewrite the log.
     """
-    _admit(url)
+    _check_usable(url)
     from .schema import apply
 
     return await apply(url, runtime_role)
 
 
-def _admit(where: object) -> None:
+def _check_usable(where: object) -> None:
     if find_spec("asyncpg") is None:
         raise Refusal("INVALID_REQUEST", "A PostgreSQL store needs an extra. Install pausemesh[postgres].")
     if isinstance(where, str) and not is_postgres(where):

@@ -1,4 +1,4 @@
-"""Where connections come from: an address as libpq writes it, or a pool that a user lends the store."""
+"""Gets connections, either from an address in libpq's format or from a pool that the user lends us."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ from . import faults
 
 _VERIFY = "Remove it, and check the server with sslmode=verify-full and sslrootcert=system or a CA file."
 _REMOVE = "Remove it."
-# What the driver cannot do: the values that do not demand it, and the way out.
-_LACKING: dict[str, tuple[tuple[str, ...], str]] = {
+# libpq options that asyncpg lacks. Each has the values that are harmless, and advice for any other.
+_UNSUPPORTED: dict[str, tuple[tuple[str, ...], str]] = {
     "channel_binding": (("disable", "prefer"), _VERIFY),
     "gssencmode": (("disable", "prefer"), _VERIFY),
     "require_auth": ((), _VERIFY),
@@ -37,70 +37,69 @@ _LACKING: dict[str, tuple[tuple[str, ...], str]] = {
     "oauth_issuer": ((), "Sign in with a password or a certificate."),
     "oauth_client_id": ((), "Sign in with a password or a certificate."),
 }
-_WITHOUT_EFFECT = ("sslcompression", "max_protocol_version", "client_encoding")
+_IGNORED = ("sslcompression", "max_protocol_version", "client_encoding")
 _MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full")
-# The first that the system has is used. As in libpq, one that it lacks has no effect.
+# The first name that the system knows is used. As in libpq, an option that it lacks is ignored.
 _TCP = {
     "keepalives_idle": ("TCP_KEEPIDLE", "TCP_KEEPALIVE"),
     "keepalives_interval": ("TCP_KEEPINTVL",),
     "keepalives_count": ("TCP_KEEPCNT",),
     "tcp_user_timeout": ("TCP_USER_TIMEOUT",),
 }
+PATIENCE = 4.0
+"""The seconds allowed for connecting or replying. It exceeds `lock_timeout`, so busy differs from down."""
+_AT_ONCE = 8
 
 if TYPE_CHECKING:
     from asyncpg.pool import PoolConnectionProxy
 
 Connection: TypeAlias = "asyncpg.Connection[Any] | PoolConnectionProxy[Any]"
 
-PATIENCE = 4.0
-"""Seconds to connect, or to answer. Above the commit's `lock_timeout`, to tell busy from unavailable."""
-_AT_ONCE = 8
-
 
 @dataclass(frozen=True, slots=True)
 class Address:
     url: str = field(repr=False)
-    """With only what the driver or the server reads."""
+    """The address without the options that we handle ourselves."""
     timeout: int | None
     tls: ssl.SSLContext | None
     socket_options: list[tuple[int, int, int]]
 
 
 def read(url: str) -> Address:
-    """A refusal names the option, and never its value, which may be part of a password."""
+    """Parse an address. An error names the option but never its value, which may be part of a password."""
     base, _, query = url.partition("?")
     options = dict(parse_qsl(query, strict_parsing=True)) if query else {}
-    for name, (harmless, way_out) in _LACKING.items():
+    for name, (harmless, way_out) in _UNSUPPORTED.items():
         if name in options and options.pop(name) not in harmless:
-            raise _refusal(name, f"asks for what PauseMesh's driver cannot do. {way_out}")
-    for name in _WITHOUT_EFFECT:
+            raise _bad_option(name, f"asks for what PauseMesh's driver cannot do. {way_out}")
+    for name in _IGNORED:
         options.pop(name, None)
     options.setdefault("application_name", options.pop("fallback_application_name", "pausemesh"))
     if options.pop("requiressl", None) == "1":
         options.setdefault("sslmode", "require")
-    timeout, socket_options = _number(options, "connect_timeout"), _socket_options(options)
+    timeout, socket_options = _pop_number(options, "connect_timeout"), _socket_options(options)
     tls = _tls(options)
     return Address(f"{base}?{urlencode(options)}", timeout or None, tls, socket_options)
 
 
-def _number(options: dict[str, str], name: str, default: int = 0) -> int:
+def _pop_number(options: dict[str, str], name: str, default: int = 0) -> int:
     with suppress(ValueError):
         if (number := int(options.pop(name, default))) < 2**31:
             return max(0, number)
-    raise _refusal(name, "cannot be read. Give a whole number.")
+    raise _bad_option(name, "cannot be read. Give a whole number.")
 
 
 def _socket_options(options: dict[str, str]) -> list[tuple[int, int, int]]:
-    found = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, min(1, _number(options, "keepalives", 1)))]
+    found = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, min(1, _pop_number(options, "keepalives", 1)))]
     for name, spellings in _TCP.items():
         known = [getattr(socket, each) for each in spellings if hasattr(socket, each)]
-        if (value := _number(options, name)) and known:
+        if (value := _pop_number(options, name)) and known:
             found.append((socket.IPPROTO_TCP, known[0], value))
     return found
 
 
 def _tls(options: dict[str, str]) -> ssl.SSLContext | None:
-    """None leaves it to the driver, which does all but use the system's certificates."""
+    """Build a context only for `sslrootcert=system`. asyncpg handles every other case itself."""
 
     def given(name: str) -> str | None:
         return options.get(name) or os.environ.get(f"PG{name.replace('_', '').upper()}")
@@ -108,17 +107,17 @@ def _tls(options: dict[str, str]) -> ssl.SSLContext | None:
     mode, root = given("sslmode"), given("sslrootcert")
     mode = mode and mode.replace("_", "-")
     if mode and mode not in _MODES:
-        raise _refusal("sslmode", f"cannot be read. Give one of {', '.join(_MODES)}.")
+        raise _bad_option("sslmode", f"cannot be read. Give one of {', '.join(_MODES)}.")
     system = options.get("sslrootcert") == "system" or (root == "system" and mode in _MODES[3:])
     if system and mode not in (None, "verify-full"):
-        raise _refusal("sslrootcert=system", "needs sslmode=verify-full. Give that, or no sslmode.")
+        raise _bad_option("sslrootcert=system", "needs sslmode=verify-full. Give that, or no sslmode.")
     if system or mode in _MODES[3:]:
         for name in ("sslcert", "sslkey", "sslcrl", *(() if system else ("sslrootcert",))):
             if (path := given(name)) and not os.access(path, os.R_OK):
-                raise _refusal(name, "names a file that cannot be read. Check its path.")
+                raise _bad_option(name, "names a file that cannot be read. Check its path.")
     if not system:
         if mode in _MODES[4:] and not root and not _default_file("root.crt"):
-            raise _refusal("sslmode", "needs certificates to trust. Add sslrootcert=system, or a CA file.")
+            raise _bad_option("sslmode", "needs certificates to trust. Add sslrootcert=system, or a CA file.")
         return None
     context = ssl.create_default_context()
     context.set_alpn_protocols(["postgresql"])
@@ -142,7 +141,7 @@ def _default_file(name: str) -> Path | None:
     return None
 
 
-def _refusal(name: str, problem: str) -> Refusal:
+def _bad_option(name: str, problem: str) -> Refusal:
     return Refusal("INVALID_REQUEST", f"In the PostgreSQL address, {name} {problem}")
 
 
@@ -171,7 +170,7 @@ def drop(connection: Connection) -> None:
 
 @contextmanager
 def within(seconds: float, connection: Connection) -> Generator[None]:
-    """Drops the connection when time is up. Cancelling would wait on a server that is not answering."""
+    """A timeout that drops the connection, since cancelling a query would wait for the silent server."""
     late = False
 
     def give_up() -> None:
@@ -191,14 +190,17 @@ def within(seconds: float, connection: Connection) -> Generator[None]:
 
 
 async def is_direct(connection: Connection) -> bool:
-    """A pooler makes up the process id that it gives its clients. This asks without preparing a statement."""
+    """Whether there is no pooler in between, which would report a made-up process id.
+
+    The query has no parameters, so that no statement is prepared.
+    """
     with within(PATIENCE, connection):
         found = await connection.execute(f"SELECT WHERE pg_backend_pid() = {connection.get_server_pid():d}")
     return found == "SELECT 1"
 
 
 class OwnConnections:
-    """asyncpg's pool can neither learn that it is behind a pooler, nor drop idle connections at once."""
+    """Replaces asyncpg's pool, which can neither detect a pooler nor drop idle connections at once."""
 
     at_once = _AT_ONCE
     can_listen = True
@@ -207,7 +209,7 @@ class OwnConnections:
         self._url = url
         self._idle: list[Connection] = []
 
-    async def take(self) -> Connection:
+    async def acquire(self) -> Connection:
         while self._idle:
             if not (connection := self._idle.pop()).is_closed():
                 return connection
@@ -224,10 +226,10 @@ class OwnConnections:
             self.can_listen = False
         return await connect(self._url, prepared=False)
 
-    async def give(self, connection: Connection) -> None:
+    async def release(self, connection: Connection) -> None:
         self._idle.append(connection)
 
-    def forget(self) -> None:
+    def drop_idle(self) -> None:
         """After one connection fails, the idle ones are likely dead too."""
         while self._idle:
             drop(self._idle.pop())
@@ -249,16 +251,16 @@ class BorrowedConnections:
         self.at_once = max(1, min(_AT_ONCE, pool.get_max_size() - 2))
         self.can_listen = pool.get_max_size() >= 4
 
-    async def take(self) -> Connection:
+    async def acquire(self) -> Connection:
         return await self._pool.acquire(timeout=PATIENCE)
 
-    async def give(self, connection: Any) -> None:
-        # The statement's outcome stands even if the pool fails to reset the connection, and so closes it.
+    async def release(self, connection: Any) -> None:
+        # The statement's result is valid even if the pool fails to reset the connection and closes it.
         with suppress(*faults.FAULTS):
             await self._pool.release(connection, timeout=1)
 
-    def forget(self) -> None:
-        """The pool's idle connections are its owner's."""
+    def drop_idle(self) -> None:
+        """A borrowed pool's idle connections are left to its owner."""
 
     async def close(self) -> None:
-        """So is closing it."""
+        """A borrowed pool is closed by its owner."""

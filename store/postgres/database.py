@@ -1,4 +1,4 @@
-"""Runs single statements, each its own transaction, so that nothing rests on a session or waits for long."""
+"""Runs single statements, each as its own transaction, so nothing depends on a session or waits long."""
 
 import asyncio
 import random
@@ -22,13 +22,13 @@ SQL = {
 WHERE = "the PostgreSQL store"
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-# Rolled back for certain. They come up only where the default isolation is above READ COMMITTED.
+# These errors mean a certain rollback. They occur only if the default isolation is above READ COMMITTED.
 _CONFLICTS = ("40001", "40P01", "23505")
 _TRIES = 6
 
 
 def escape(text: str) -> str:
-    """A text column cannot hold U+0000. This keeps order and prefixes."""
+    """A text column cannot store U+0000. This escaping preserves order and prefixes."""
     return text.replace("\x01", "\x01\x02").replace("\x00", "\x01\x01")
 
 
@@ -48,40 +48,40 @@ def instant(milliseconds: int) -> datetime:
 class PostgresDatabase:
     def __init__(self, connections: OwnConnections | BorrowedConnections) -> None:
         self.connections = connections
-        self._turns = asyncio.Semaphore(connections.at_once)
+        self._slots = asyncio.Semaphore(connections.at_once)
         self._running: set[asyncio.Task[list[Any]]] = set()
         self._timed_out_at = float("-inf")
         self._closed = False
 
     async def read(self, statement: str, *given: object, extra_seconds: float = 0) -> list[Any]:
-        return await self._in_turn(statement, given, False, extra_seconds)
+        return await self._queue(statement, given, changes=False, extra=extra_seconds)
 
     async def change(self, statement: str, *given: object) -> list[Any]:
-        return await self._in_turn(statement, given, True, 0)
+        return await self._queue(statement, given, changes=True, extra=0)
 
-    async def change_first(
+    async def change_unqueued(
         self, statement: str, *given: object, since: float, extra_seconds: float
     ) -> list[Any]:
-        """For the shared commit, which has a task of its own, and has done its queueing `since` then."""
+        """For the shared commit, which has its own task and queue. `since` is when it joined that."""
         return await self._run(statement, given, True, since, extra_seconds)
 
-    async def _in_turn(
-        self, statement: str, given: tuple[object, ...], changes: bool, extra: float
+    async def _queue(
+        self, statement: str, given: tuple[object, ...], *, changes: bool, extra: float
     ) -> list[Any]:
         since = time.monotonic()
-        await self._turns.acquire()
-        # A caller who leaves does not interrupt the statement, which would cost a connection.
+        await self._slots.acquire()
+        # The statement runs in its own task, since cancelling it with its caller would cost a connection.
         task = asyncio.create_task(self._run(statement, given, changes, since, extra))
         self._running.add(task)
-        task.add_done_callback(self._ended)
+        task.add_done_callback(self._on_done)
         await asyncio.wait([task])
         return task.result()
 
-    def _ended(self, task: asyncio.Task[list[Any]]) -> None:
+    def _on_done(self, task: asyncio.Task[list[Any]]) -> None:
         self._running.discard(task)
-        self._turns.release()
+        self._slots.release()
         if not task.cancelled():
-            task.exception()  # Its caller may have gone.
+            task.exception()  # Mark it as retrieved, since its caller may have been cancelled.
 
     async def _run(
         self, statement: str, given: tuple[object, ...], changes: bool, since: float, extra: float
@@ -91,11 +91,11 @@ class PostgresDatabase:
             if self._closed:
                 raise Refusal("STORE_UNAVAILABLE", "The store is closed. Open it again.")
             if self._timed_out_at > since:
-                # Whoever queued behind a call that timed out is told now, not after a wait of their own.
+                # A call that queued behind one that timed out fails now, instead of timing out too.
                 raise faults.refusal(TimeoutError())
             tries, sent = tries + 1, False
             try:
-                connection = await self.connections.take()
+                connection = await self.connections.acquire()
                 sent = True
                 try:
                     with within(PATIENCE + extra, connection):
@@ -105,13 +105,13 @@ class PostgresDatabase:
                         drop(connection)
                     raise
                 finally:
-                    await self.connections.give(connection)
+                    await self.connections.release(connection)
             except faults.FAULTS as error:
                 if isinstance(error, TimeoutError):
                     self._timed_out_at = time.monotonic()
-                    self.connections.forget()
+                    self.connections.drop_idle()
                 elif faults.is_lost(error):
-                    self.connections.forget()
+                    self.connections.drop_idle()
                     if sent and not changes and tries == 1:
                         continue
                 elif faults.sqlstate(error) in _CONFLICTS and tries < _TRIES:

@@ -1,6 +1,7 @@
 """Turns the driver's errors into refusals.
 
-Neither their text nor the address is repeated: a password with a stray `/` or `@` ends up in any part of it.
+Neither the driver's text nor the address is ever quoted, since a password with a stray `/` or `@` can end up
+in any part of them.
 """
 
 import ssl
@@ -11,7 +12,7 @@ from ...core import Refusal
 from ...core.errors import Code
 
 FAULTS = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
-UNKNOWN = "A change may or may not have been made: repeat it with its idempotency key."
+_OUTCOME_UNKNOWN = "A change may or may not have been made: repeat it with its idempotency key."
 
 _DAMAGED = "The PostgreSQL store lacks part of its schema. Run `pausemesh doctor` to see which."
 _PREPARED = (
@@ -58,10 +59,9 @@ def sqlstate(error: BaseException) -> str:
 
 
 def is_lost(error: BaseException) -> bool:
-    """The connection broke, so another may work."""
-    return isinstance(error, ConnectionResetError | BrokenPipeError) or sqlstate(error).startswith(
-        ("08", "57P")
-    )
+    """Whether the connection broke, in which case another one may work."""
+    is_broken = isinstance(error, ConnectionResetError | BrokenPipeError)
+    return is_broken or sqlstate(error).startswith(("08", "57P"))
 
 
 def refusal(error: BaseException, *, sent_change: bool = False) -> Refusal:
@@ -78,7 +78,7 @@ def refusal(error: BaseException, *, sent_change: bool = False) -> Refusal:
         cause = f"failed with SQLSTATE {state}"
     else:
         cause = "cannot be reached"
-    advice = UNKNOWN if sent_change else "Check the server and the store's address, and try again."
+    advice = _OUTCOME_UNKNOWN if sent_change else "Check the server and the store's address, and try again."
     return Refusal("STORE_UNAVAILABLE", f"PostgreSQL {cause}. {advice}")
 
 

@@ -15,48 +15,41 @@ from ...core import Event, Refusal
 from ...core.model import State
 from ...core.ports import PART, UNIQUE, FeedEntry, Loaded, Match, Query, Search, Watch, Write
 from ..clock import Clock, reading
-from ..log import (
-    EVENTS_AT_ONCE,
-    BaseLog,
-    Encoded,
-    Fetched,
-    bad_cursor,
-)
+from ..log import EVENTS_AT_ONCE, BaseLog, Encoded, Fetched, bad_cursor
 from ..shared_commits import SharedCommits
 from ..waiting import Waiters
 from . import paging
 from .database import SQL, WHERE, PostgresDatabase, escape, given_time, instant, unescape
 from .following import Follower
 
-# Each head may hold a megabyte, and the reply must come within the time that a read is given.
-_MOST = 32
-
-_Asked = tuple[str, Sequence[str], asyncio.Future[Any]]
-
-# A large commit is given longer, as if the server did no more than this in a second.
-_CHARACTERS, _ROWS = 5_000_000, 2000
-
-
+# A head may be a megabyte, and a whole batch must arrive within the timeout of one read.
+_MAX_LOADS_AT_ONCE = 32
+# Large statements get a longer timeout, as if the server worked no faster than this.
+_COMMIT_CHARACTERS_A_SECOND, _COMMIT_ROWS_A_SECOND = 5_000_000, 2000
+_READ_ROWS_A_SECOND = 250
+_SEARCH_SECONDS = 20
+_BYTES_AHEAD = 4 * 1024 * 1024
 _START = "0"
 _CURSOR = re.compile(r"([1-9][0-9]{0,17})-([0-9]{1,9})")
-# A long page is given longer, since each of its rows may hold a megabyte.
-_SEARCH_SECONDS = 20
-_ROWS_A_SECOND = 250
-_BYTES_AHEAD = 4 * 1024 * 1024
+
+_LoadRequest = tuple[str, Sequence[str], asyncio.Future[Any]]
 
 
-class SharedLoads:
-    """A batch is sent after all of it was asked for, and waits for no other: no load is stale or late."""
+class _SharedLoads:
+    """Sends the loads of one turn of the event loop together.
+
+    A load never joins a batch that was already sent, so it is not stale. Nor does it wait for such a batch.
+    """
 
     def __init__(self, database: PostgresDatabase, clock: Clock | None) -> None:
         self._database = database
         self._clock = clock
-        self._gathering: list[_Asked] | None = None
+        self._gathering: list[_LoadRequest] | None = None
         self._running: set[asyncio.Task[None]] = set()
 
     async def load(self, id: str, marks: Sequence[str]) -> Any:
-        """A row: the time, the revision, the state, and pairs for these marks and perhaps others."""
-        if self._gathering is None or len(self._gathering) == _MOST:
+        """Return a row of the time, the revision, the state and marks. It may have other loads' marks too."""
+        if self._gathering is None or len(self._gathering) == _MAX_LOADS_AT_ONCE:
             self._gathering = []
             task = asyncio.create_task(self._send(self._gathering))
             self._running.add(task)
@@ -65,7 +58,7 @@ class SharedLoads:
         self._gathering.append((id, marks, row))
         return await row
 
-    async def _send(self, batch: list[_Asked]) -> None:
+    async def _send(self, batch: list[_LoadRequest]) -> None:
         if self._gathering is batch:
             self._gathering = None
         try:
@@ -85,36 +78,37 @@ class SharedLoads:
 
 
 @dataclass(slots=True)
-class Member:
+class _Commit:
     writes: Sequence[Encoded]
     since: float = field(default_factory=time.monotonic)
     refusal: Refusal | None = None
-    """Why this member failed, where the others need not."""
+    """Set if this commit failed by itself, without failing the rest of its batch."""
 
 
-def shares_a_unique_mark(writes: Sequence[Encoded]) -> bool:
+def _shares_a_unique_mark(writes: Sequence[Encoded]) -> bool:
     names = [name for write in writes for name in write.marks if name.startswith(UNIQUE)]
     return len(set(names)) < len(names)
 
 
-async def commit(database: PostgresDatabase, batch: Sequence[Member]) -> list[bool]:
+async def _commit_batch(database: PostgresDatabase, batch: Sequence[_Commit]) -> list[bool]:
     try:
-        return await _send(database, batch)
+        return await _send_commit(database, batch)
     except Refusal as refusal:
         if refusal.code not in ("INVALID_REQUEST", "TOO_LARGE"):
             raise
-    # The server rolled back over one member's values, so each goes alone.
+    # One commit's values rolled back the whole batch, so send each commit by itself.
     outcomes: list[bool] = []
     for member in batch:
         try:
-            outcomes += await _send(database, [member])
+            outcomes += await _send_commit(database, [member])
         except Refusal as refusal:
             member.refusal = refusal
             outcomes.append(False)
     return outcomes
 
 
-async def _send(database: PostgresDatabase, batch: Sequence[Member]) -> list[bool]:
+async def _send_commit(database: PostgresDatabase, batch: Sequence[_Commit]) -> list[bool]:
+    """Flatten the batch into the text arrays that `pausemesh.commit` takes. Migration 1 describes them."""
     names: list[str] = []
     members: list[str] = []
     writes: list[str | None] = []
@@ -145,11 +139,12 @@ async def _send(database: PostgresDatabase, batch: Sequence[Member]) -> list[boo
                 str(len(marks) // 2),
             )
         members.append(str(len(writes) // 10))
-    ((outcomes,),) = await database.change_first(
+    ((outcomes,),) = await database.change_unqueued(
         SQL["commit"],
         *(names, members, writes, events, marks),
         since=batch[0].since,
-        extra_seconds=size / _CHARACTERS + (len(names) + len(events) // 2) / _ROWS,
+        extra_seconds=size / _COMMIT_CHARACTERS_A_SECOND
+        + (len(names) + len(events) // 2) / _COMMIT_ROWS_A_SECOND,
     )
     return [letter == "t" for letter in outcomes]
 
@@ -158,8 +153,8 @@ class PostgresLog(BaseLog):
     def __init__(self, database: PostgresDatabase, clock: Clock | None) -> None:
         super().__init__(WHERE, clock, Waiters())
         self._database = database
-        self._commits = SharedCommits(partial(commit, database))
-        self._loads = SharedLoads(database, clock)
+        self._commits = SharedCommits(partial(_commit_batch, database))
+        self._loads = _SharedLoads(database, clock)
         self._follower = Follower(database, self.waiters)
 
     async def now(self) -> datetime:
@@ -187,10 +182,8 @@ class PostgresLog(BaseLog):
         found: dict[str, tuple[Loaded, list[Event]]] = {}
         for now, revision, text, pairs, texts in await self._database.read(SQL["read_ahead"], *given):
             with suppress(Refusal):
-                state, events = (
-                    await self._decode(State, text),
-                    [await self._decode(Event, each) for each in texts],
-                )
+                state = await self._decode(State, text)
+                events = [await self._decode(Event, each) for each in texts]
                 found[state.id] = Loaded(state, revision, _marks(pairs), instant(now)), events
         return found
 
@@ -203,8 +196,8 @@ class PostgresLog(BaseLog):
         return (unescape(rows[0][0]), unescape(rows[0][1])) if rows else None
 
     async def commit(self, writes: Sequence[Write]) -> bool:
-        member = Member(await self._encode(writes))
-        if len(writes) > 1 and shares_a_unique_mark(member.writes):
+        member = _Commit(await self._encode(writes))
+        if len(writes) > 1 and _shares_a_unique_mark(member.writes):
             return False
         done = await self._commits.submit(
             member, lambda: self.waiters.wake((w.head.id, w.head.owner) for w in member.writes)
@@ -218,7 +211,7 @@ class PostgresLog(BaseLog):
 
     async def _fetch_page(self, query: Query) -> Fetched:
         statement, given = paging.page(query, given_time(self._clock))
-        rows = await self._database.read(statement, *given, extra_seconds=query.limit / _ROWS_A_SECOND)
+        rows = await self._database.read(statement, *given, extra_seconds=query.limit / _READ_ROWS_A_SECOND)
         return [(number, state) for _, number, state in rows if state is not None], instant(rows[0][0])
 
     async def search(self, search: Search) -> list[Match]:
@@ -229,9 +222,8 @@ class PostgresLog(BaseLog):
         ]
 
     async def due(self, limit: int) -> Sequence[str]:
-        return [
-            unescape(id) for (id,) in await self._database.read(SQL["due"], given_time(self._clock), limit)
-        ]
+        rows = await self._database.read(SQL["due"], given_time(self._clock), limit)
+        return [unescape(id) for (id,) in rows]
 
     async def _exists(self, id: str) -> bool:
         return bool(await self._database.read(SQL["exists"], escape(id)))
@@ -248,15 +240,8 @@ class PostgresLog(BaseLog):
             position, tag = int(parts[1]), int(parts[2])
         else:
             raise bad_cursor()
-        rows = await self._database.read(
-            SQL["feed"],
-            position,
-            tag,
-            limit,
-            owner and escape(owner),
-            PART,
-            extra_seconds=limit / _ROWS_A_SECOND,
-        )
+        given = position, tag, limit, owner and escape(owner), PART
+        rows = await self._database.read(SQL["feed"], *given, extra_seconds=limit / _READ_ROWS_A_SECOND)
         if not rows[0][0]:
             raise bad_cursor()
         found = [(f"{position}-{tag}", text) for _, position, tag, text in rows if position is not None]
@@ -267,7 +252,7 @@ class PostgresLog(BaseLog):
         return f"{rows[0][0]}-{rows[0][1]}" if rows else _START
 
     def watch(self, id: str | None, owner: str | None = None) -> AbstractContextManager[Watch]:
-        self._follower.rouse()
+        self._follower.start_if_needed()
         return self.waiters.watch(id, owner)
 
     def skip_ahead(self, cursor: str) -> str:

@@ -1,4 +1,4 @@
-"""Writes the statement for a page of heads, so that it reads no more rows as the store grows."""
+"""Builds the SQL for listing and searching, so that a page reads no more rows as the store grows."""
 
 from functools import partial
 
@@ -6,7 +6,7 @@ from ...core.ports import PART, Query, Search
 from ..log import SEARCHED, like
 from .database import escape
 
-# How many rows it is cheap to look through.
+# Scanning this many extra rows is cheap.
 _FEW = 1000
 _NOW = "(SELECT pausemesh.now($1))"
 # PostgreSQL refuses to read JSON that has U+0000.
@@ -19,15 +19,17 @@ _OVERDUE = {
     True: f" AND deadline <= {_NOW}",
     False: f" AND (deadline IS NULL OR deadline > {_NOW})",
 }
-# With both bounds the planner takes the range for a narrow one.
+# Giving both bounds makes the planner assume that the range is narrow.
 _LISTED = f"listed_until > {_NOW} AND listed_until < {2**63 - 1}"
 
 
 def page(query: Query, now: int | None) -> tuple[str, list[object]]:
-    """Rows are the time, a number and a state. An empty page is one row with only the time.
+    """Return a statement and its arguments. Each row has the time, a head's number and its state.
 
-    Left to itself the planner walks all heads from the newest and hopes to fill the page soon.
-    So each part asks for an order that only the index meant for it can give.
+    An empty page is one row with only the time.
+
+    By default the planner walks all heads from the newest, hoping to fill the page soon. So each subquery
+    asks for an order that only the intended index can give, and `+ 0` keeps it from using the others.
     """
     given: list[object] = [now]
     bind = partial(_bind, given)
@@ -66,7 +68,7 @@ def page(query: Query, now: int | None) -> tuple[str, list[object]]:
     elif query.prefix is not None or query.ids is not None or (query.slices is not None and not slices):
         parts = [select("true")]
     elif slices:
-        # Keeps the planner from using an `OR` of all the slices in place of the one in hand.
+        # Drop the `OR` of all slices, or the planner would use that instead of the current slice.
         matches = " AND ".join(where[:-1])
         ranges = [(along("stage", stage), overdue) for stage, overdue in slices]
         parts = [select(condition + overdue, order) for (condition, order), overdue in ranges]
@@ -90,7 +92,7 @@ def page(query: Query, now: int | None) -> tuple[str, list[object]]:
 
 
 def search(search: Search, now: int | None) -> tuple[str, list[object]]:
-    """Rows are a place, a number, an id and a thread."""
+    """Return a statement and its arguments. Each row has a sort position, a number, an id and a thread."""
     given: list[object] = [now]
     bind = partial(_bind, given)
     where = [f"{_NOW} IS NOT NULL"]

@@ -1,4 +1,4 @@
-"""What this release expects of the database, the check that it is so, and the migrations that make it so."""
+"""The schema that this release expects: checks a database against it, and migrates a database to it."""
 
 import re
 from collections.abc import Awaitable, Callable
@@ -14,19 +14,19 @@ Read = Callable[[str], Awaitable[list[Any]]]
 Name = tuple[str, str]
 """A kind of object, and its name in the schema."""
 
-GRANTS: dict[Name, tuple[str, ...]] = {
+_GRANTS: dict[Name, tuple[str, ...]] = {
     ("schema", "pausemesh"): ("USAGE",),
     **{("table", name): ("SELECT",) for name in ("migrations", "heads", "events", "feed", "marks")},
     ("table", "records"): ("SELECT", "INSERT", "UPDATE", "DELETE"),
     ("sequence", "feed_position_seq"): ("SELECT",),
     **{("function", name): ("EXECUTE",) for name in ("now", "be_durable", "commit", "remove")},
 }
-"""All that running needs. The log is written only through `commit` and `remove`, which act as its owner."""
+"""All that a server needs. It writes the log only through `commit` and `remove`, which run as the owner."""
 
 _SCRIPT = "\n".join(migration.script for migration in MIGRATIONS)
 _CREATED = r"^CREATE (?:UNIQUE |CONSTRAINT )?(TABLE|INDEX|FUNCTION|TRIGGER) (?:pausemesh\.)?(\w+)"
-EXPECTED: list[Name] = [(kind.lower(), name) for kind, name in re.findall(_CREATED, _SCRIPT, re.MULTILINE)]
-EXPECTED.extend(("index", name) for name in re.findall(r"CONSTRAINT (\w+) PRIMARY KEY", _SCRIPT))
+_EXPECTED: list[Name] = [(kind.lower(), name) for kind, name in re.findall(_CREATED, _SCRIPT, re.MULTILINE)]
+_EXPECTED.extend(("index", name) for name in re.findall(r"CONSTRAINT (\w+) PRIMARY KEY", _SCRIPT))
 _BODIES = dict(re.findall(r"^CREATE [A-Z ]*FUNCTION pausemesh\.(\w+).*?\$\$(.*?)\$\$", _SCRIPT, re.M | re.S))
 
 _RECREATE = (
@@ -39,51 +39,51 @@ _REPAIRS = {
 }
 
 
-class SchemaStatus(NamedTuple):
+class _ObjectStatus(NamedTuple):
     working: bool
     detail: str
     grants: list[str]
 
 
 async def check(read: Read) -> None:
-    role = await check_server(read)
-    found = await objects(read)
+    role = await _check_server(read)
+    found = await _read_objects(read)
+    _check_has_history(found)
     if ("table", "migrations") not in found:
-        raise without_history(found) or _unfit("has no PauseMesh schema yet. Run `pausemesh migrate`.")
+        raise _unusable("has no PauseMesh schema yet. Run `pausemesh migrate`.")
     _check_grants(role, found, [("schema", "pausemesh"), ("table", "migrations")])
-    if await outstanding_migrations(read):
-        raise _unfit("has the schema of an older release. Run `pausemesh migrate`.")
-    check_objects(found)
-    _check_grants(role, found, list(GRANTS))
+    if await _outstanding_migrations(read):
+        raise _unusable("has the schema of an older release. Run `pausemesh migrate`.")
+    _check_objects(found)
+    _check_grants(role, found, list(_GRANTS))
 
 
-async def check_server(read: Read) -> str:
+async def _check_server(read: Read) -> str:
     """Returns the name of the role."""
     ((role, encoding, read_only, replication_role),) = await read(SQL["server"])
     if encoding != "UTF8":
-        raise _unfit(f"has the encoding {encoding}. Create one with ENCODING 'UTF8'.")
+        raise _unusable(f"has the encoding {encoding}. Create one with ENCODING 'UTF8'.")
     if read_only == "on":
-        raise _unfit("is read-only. Give the primary's address.")
+        raise _unusable("is read-only. Give the primary's address.")
     if replication_role == "replica":
-        raise _unfit("runs no triggers for this role. Reset session_replication_role.")
+        raise _unusable("runs no triggers for this role. Reset session_replication_role.")
     return role
 
 
-async def objects(read: Read) -> dict[Name, SchemaStatus]:
+async def _read_objects(read: Read) -> dict[Name, _ObjectStatus]:
     rows = await read(SQL["objects"])
     return {
-        (kind, name): SchemaStatus(working, detail, held.split())
-        for kind, name, working, detail, held in rows
+        (kind, name): _ObjectStatus(working, detail, granted.split())
+        for kind, name, working, detail, granted in rows
     }
 
 
-def without_history(found: dict[Name, SchemaStatus]) -> Refusal | None:
-    if ("table", "migrations") not in found and any(name in found for name in EXPECTED):
-        return _unfit("lacks the table migrations. Restore the database from a backup.")
-    return None
+def _check_has_history(found: dict[Name, _ObjectStatus]) -> None:
+    if ("table", "migrations") not in found and any(name in found for name in _EXPECTED):
+        raise _unusable("lacks the table migrations. Restore the database from a backup.")
 
 
-async def outstanding_migrations(read: Read) -> list[sql.Migration]:
+async def _outstanding_migrations(read: Read) -> list[sql.Migration]:
     applied: dict[int, str] = {row[0]: row[1] for row in await read(SQL["applied"])}
     if max(applied, default=0) > MIGRATIONS[-1].number:
         raise Refusal(
@@ -91,28 +91,28 @@ async def outstanding_migrations(read: Read) -> list[sql.Migration]:
         )
     for migration in MIGRATIONS:
         if applied.get(migration.number, migration.checksum) != migration.checksum:
-            raise _unfit(
+            raise _unusable(
                 f"has another checksum for migration {migration.number} than this release. "
                 "Install the release that migrated it, or restore the database from a backup."
             )
     return [migration for migration in MIGRATIONS if migration.number not in applied]
 
 
-def check_objects(found: dict[Name, SchemaStatus]) -> None:
-    for kind, name in EXPECTED:
+def _check_objects(found: dict[Name, _ObjectStatus]) -> None:
+    for kind, name in _EXPECTED:
         if (it := found.get((kind, name))) is None:
-            raise _unfit(f"lacks the {kind} {name}. {_RECREATE}")
+            raise _unusable(f"lacks the {kind} {name}. {_RECREATE}")
         if not it.working:
             repair = _REPAIRS[kind].format(name=name, detail=it.detail)
             raise Refusal("STORE_UNAVAILABLE", f"In PostgreSQL, the {kind} {name} {repair}")
         if kind == "function" and it.detail != _BODIES[name]:
-            raise _unfit(f"has an altered function {name}. {_RECREATE}")
+            raise _unusable(f"has an altered function {name}. {_RECREATE}")
 
 
-def _check_grants(role: str, found: dict[Name, SchemaStatus], names: list[Name]) -> None:
+def _check_grants(role: str, found: dict[Name, _ObjectStatus], names: list[Name]) -> None:
     for kind, name in names:
-        held = found[kind, name].grants if (kind, name) in found else []
-        if lacking := [grant for grant in GRANTS[kind, name] if grant not in held]:
+        granted = found[kind, name].grants if (kind, name) in found else []
+        if lacking := [grant for grant in _GRANTS[kind, name] if grant not in granted]:
             raise Refusal(
                 "STORE_UNAVAILABLE",
                 f"The PostgreSQL role {role} lacks the grant {', '.join(lacking)} on the {kind} {name}. "
@@ -120,7 +120,7 @@ def _check_grants(role: str, found: dict[Name, SchemaStatus], names: list[Name])
             )
 
 
-def _unfit(problem: str) -> Refusal:
+def _unusable(problem: str) -> Refusal:
     return Refusal("STORE_UNAVAILABLE", f"The PostgreSQL database {problem}")
 
 
@@ -128,7 +128,7 @@ async def apply(url: str, runtime_role: str | None) -> list[int]:
     try:
         connection = await connect(url, prepared=False)
         try:
-            # Whoever waited for the lock must see what the one before them committed.
+            # A migration that waited for the lock must see what the previous one committed.
             await connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
             applied = await _migrate(connection)
             if runtime_role is not None:
@@ -152,27 +152,26 @@ def _not_the_owner() -> Refusal:
 
 
 async def _migrate(connection: Connection) -> list[int]:
-    await check_server(connection.fetch)
+    await _check_server(connection.fetch)
     await connection.execute(SQL["lock_migrations"])
-    found = await objects(connection.fetch)
-    if refusal := without_history(found):
-        raise refusal
+    found = await _read_objects(connection.fetch)
+    _check_has_history(found)
     if ("schema", "pausemesh") not in found:
         await connection.execute("CREATE SCHEMA pausemesh")
     if ("table", "migrations") not in found:
         await connection.execute(SQL["create_migrations"])
-    outstanding = await outstanding_migrations(connection.fetch)
+    outstanding = await _outstanding_migrations(connection.fetch)
     if outstanding and ("table", "heads") in found:
         await connection.execute(SQL["stop_writers"])
     for migration in outstanding:
         await connection.execute(migration.script)
         await connection.execute(SQL["note_migration"], migration.number, migration.checksum)
-    check_objects(await objects(connection.fetch))
+    _check_objects(await _read_objects(connection.fetch))
     return [migration.number for migration in outstanding]
 
 
 async def _grant(connection: Connection, name: str) -> None:
-    # Anyone else's GRANT would only warn, and grant nothing.
+    # A GRANT by anyone but the owner would only warn, and grant nothing.
     if not await connection.fetchval(SQL["is_owner"]):
         raise _not_the_owner()
     if (found := await connection.fetchrow(SQL["role"], name)) is None:
@@ -181,7 +180,7 @@ async def _grant(connection: Connection, name: str) -> None:
     if not is_owner:
         for kinds in ("TABLES", "SEQUENCES", "FUNCTIONS"):
             await connection.execute(f"REVOKE ALL ON ALL {kinds} IN SCHEMA pausemesh FROM {role}")
-        for (kind, target), grants in GRANTS.items():
+        for (kind, target), grants in _GRANTS.items():
             qualified = target if kind == "schema" else f"pausemesh.{target}"
             await connection.execute(f"GRANT {', '.join(grants)} ON {kind} {qualified} TO {role}")
     if is_owner or await connection.fetch(SQL["may_rewrite"], name):

@@ -1,4 +1,4 @@
-"""Puts the store together, and takes it apart."""
+"""Opens and closes the PostgreSQL store."""
 
 from __future__ import annotations
 
@@ -29,9 +29,8 @@ class PostgresStore:
 
 @asynccontextmanager
 async def opened(where: str | Pool[Any], clock: Clock | None) -> AsyncGenerator[PostgresStore]:
-    database = PostgresDatabase(
-        OwnConnections(where) if isinstance(where, str) else BorrowedConnections(where)
-    )
+    connections = OwnConnections(where) if isinstance(where, str) else BorrowedConnections(where)
+    database = PostgresDatabase(connections)
     store = PostgresStore(database, clock)
     try:
         await store.check()
