@@ -62,7 +62,7 @@ class Approvals(AbstractCapability[Any]):
                 if isinstance(result, ToolDenied):
                     await frameworks.withdraw(_tool_call(ctx, id), DENIED_IN_THE_APP)
         elif Agent.is_model_request_node(node):
-            # A handler of deferred calls denies within the run.
+            # A handler for deferred calls can also deny one, without suspending the run.
             for part in node.request.parts:
                 if isinstance(part, ToolReturnPart) and part.outcome == "denied":
                     await frameworks.withdraw(_tool_call(ctx, part.tool_call_id), DENIED_IN_THE_APP)

@@ -89,7 +89,7 @@ class _LoopThread:
         try:
             return future.result()
         finally:
-            future.cancel()  # After Ctrl-C.
+            future.cancel()  # Stops the work after Ctrl-C.
 
     async def awaiting(self, work: Work[T]) -> T:
         """Run the work on this thread's loop, and await it from another event loop."""
@@ -183,12 +183,11 @@ class _Resources:
         self._close_store: Callable[[], None] = lambda: None
         operations = self._service_on_this_thread(caller) or _OperationsOnLoop(loop.blocking)
         self.gate = self._gate(Worker(operations, note, _sleep, patience=PATIENCE), loop.blocking)
-        self.async_gate = self._gate(
-            Worker(_OperationsOnLoop(loop.awaiting), note, patience=PATIENCE), loop.awaiting
-        )
+        async_worker = Worker(_OperationsOnLoop(loop.awaiting), note, patience=PATIENCE)
+        self.async_gate = self._gate(async_worker, loop.awaiting)
         self.renewing = _LeaseRenewer().renewing
         _open.add(self)
-        atexit.register(self.close)  # The notices get their last try.
+        atexit.register(self.close)  # Closing sends any notices that are still waiting.
         try:
             if isinstance(operations, _OperationsOnLoop) or tells_people(settings):
                 loop.start()

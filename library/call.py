@@ -158,8 +158,7 @@ class Gate:
             except Refusal as refusal:
                 if view.work == "unclaimed" and is_outdated(refusal):
                     continue
-                # Callers who joined a question share its answer, but an approval without a key is for one
-                # only.
+                # Callers who joined a question share its answer, but only one gets an unkeyed approval.
                 if refusal.code != "ALREADY_CLAIMED" or (view.approved and call.key is None):
                     raise
             else:

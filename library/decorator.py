@@ -148,10 +148,8 @@ class _GatedFunction:
         self._name = f"{_module_of(function)}.{function.__qualname__}"
         self.parameters = parameters = Parameters(function, hide)
         every = parameters.signature.parameters
-        self._message_template, self._message = (
-            message,
-            parameters.template("message", message, parameters.shown),
-        )
+        self._message_template = message
+        self._message = parameters.template("message", message, parameters.shown)
         self._key = parameters.template("key", key, every) if key else None
         self._scope = parameters.template("scope", scope, every) if scope else None
         self._fixed_paths = [path for each in (self._key, self._scope) if each for path in each.paths]
@@ -207,9 +205,8 @@ class _GatedFunction:
                 else:
                     await _report(gate, lease, *(_outcome_of(failure) if failure else ("stopped", None)))
         if not returned:
-            raise failure or frameworks.as_gate_refusal(
-                Refusal("STOPPED", f"{lease.stop} It may have run in part.")
-            )
+            stopped = Refusal("STOPPED", f"{lease.stop} It may have run in part.")
+            raise failure or frameworks.as_gate_refusal(stopped)
         return returned[0]
 
     async def _admit(self, gate: Gate, arguments: Arguments) -> tuple[_DescribedCall, Continuation]:
@@ -248,6 +245,7 @@ class _GatedFunction:
         if tool_call is not None:
             repeat = tool_call.count(values.digest([question, scope, action]))
             step = ToolStep(tool_call.name, tool_call.turn or "", repeat, tool_call.may_be_from_format_2)
+        edit_schema = self.parameters.edit_schema(shown, self._fixed_paths)
         call = GatedCall(
             message=message,
             question=question,
@@ -257,10 +255,7 @@ class _GatedFunction:
             key=values.digest([key, user_scope]) if key is not None and user_scope else key,
             unscoped_key=key if user_scope else None,
             step=step,
-            fields={
-                "arguments_schema": self.parameters.edit_schema(shown, self._fixed_paths),
-                **self._fields,
-            },
+            fields={"arguments_schema": edit_schema, **self._fields},
         )
         return _DescribedCall(arguments, shown, key, user_scope, call)
 

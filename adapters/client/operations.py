@@ -191,7 +191,7 @@ class Client(Operations):
             now = anyio.current_time()
             if isinstance(result, RetryableFailure):
                 if now >= until:
-                    raise result.refusal  # To say "pending" would be a guess.
+                    raise result.refusal  # Returning "pending" would be a guess.
                 if delay is None:
                     self._sender.notify_retry(result.refusal)
                 delay = await back_off(delay, result, until - now)

@@ -26,7 +26,7 @@ _MARKUP = str.maketrans(
     "\u2039\u203a\uff3b\uff3d\u00a6\ufe6b\ufe6b\u266f\u266f\u2217\u223c\u02cb\u29f5",
 )
 _MARKUP_IN_PLACE = (
-    (re.compile(r"(?<![^\W_])_|_(?![^\W_])"), "\u02cd"),  # Emphasis, which snake_case is not.
+    (re.compile(r"(?<![^\W_])_|_(?![^\W_])"), "\u02cd"),  # Emphasis, but not snake_case.
     (re.compile(r"&(?=\w+;)"), "\uff06"),  # An entity.
     (re.compile(r"\$(?=\$)"), "\uff04"),  # A formula.
     (re.compile(r"\((?=(?:met|rol|chn|emj|ins|spl|font)\))"), "\uff08"),  # KOOK's tags.
@@ -72,7 +72,7 @@ def service_for(address: str) -> Any | None:
     import apprise
 
     library: Any = apprise
-    logging.getLogger("apprise").propagate = False  # It quotes addresses and what is sent.
+    logging.getLogger("apprise").propagate = False  # Its log quotes addresses and messages.
     with _LOADING, warnings.catch_warnings():
         # Its plugins import deprecated modules. Where warnings are errors, that would fail every address.
         warnings.simplefilter("ignore", DeprecationWarning)

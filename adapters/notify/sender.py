@@ -4,8 +4,8 @@ There is no queue. The store keeps a `Position` for each destination, with a cur
 the cursor moves past an event only when its notice has been sent or given up. So a process can die at any
 moment, and the next one carries on from the cursor.
 
-Every process runs a sender. Before a try, it takes a short lease by writing the position with
-compare-and-swap, and it renews the lease until the try ends. Failures and back-off are stored in the position
+Several processes may run a sender. Before a try, each takes a short lease by writing the position with
+compare-and-swap, and renews the lease until the try ends. Failures and back-off are stored in the position
 too, so all processes obey them. People also get reminders, and get a burst as one summary.
 """
 
@@ -132,9 +132,8 @@ class NoticeSender:
     async def _next_entry(self, position: Position) -> tuple[FeedEntry | None, str | None]:
         """Return the next entry to act on. If a full page has none, return the cursor after it instead."""
         log = self._store.log
-        cursor = (
-            self._skipped[1] if self._skipped and self._skipped[0] == position.cursor else position.cursor
-        )
+        skipped = self._skipped
+        cursor = skipped[1] if skipped and skipped[0] == position.cursor else position.cursor
         limit = 1
         while True:
             entries, end = await log.feed(cursor, limit)

@@ -89,7 +89,7 @@ class Webhook:
         )
 
     def _headers(self, id: str, body: bytes) -> dict[str, str]:
-        # The receiver compares this with its own clock, so it is the time of the try.
+        # The receiver checks this against its own clock, so it is the time of the try, not of the event.
         now = str(int(time.time()))
         signature = hmac.digest(self._key, f"{id}.{now}.".encode("ascii") + body, "sha256")
         return {

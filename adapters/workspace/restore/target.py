@@ -153,7 +153,7 @@ def check_refs(into: Path, git: Git, repository: Repository, clone: Clone) -> No
 
 
 def index_differs(into: Path, git: Git, clone: Clone, tree: list[IndexEntry], empty_tree: str) -> bool:
-    """Whether the index must be replaced by that of `git`. Refuses if that would lose what is staged."""
+    """Whether the target's index differs from the one built in `git`. Refuses if it has staged changes."""
     current = records(clone.git.run("ls-files", "--stage", "-v", "-z"))
     if current == records(git.run("ls-files", "--stage", "-v", "-z")):
         # That listing cannot tell an intent to add from an empty file.
