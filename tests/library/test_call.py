@@ -94,19 +94,19 @@ async def meanwhile(call, ready, then):
 
 
 @both
-async def test_a_pending_question_is_joined_whatever_the_thread_or_the_remark(gate, key):
+async def test_a_waiting_question_is_joined(gate, key):
     first = await asked(gate, refund(key))
     again = await asked(gate, refund(key, remark="Please?", fields={"thread": "other"}))
     assert (again.id, again.scope) == (first.id, "billing")
 
 
-async def test_without_a_key_other_arguments_or_another_scope_are_another_call(gate):
+async def test_unkeyed_calls_differ_by_arguments_or_scope(gate):
     calls = [refund(None), refund(None, 6), refund(None, scope="shop")]
     assert len({(await asked(gate, call)).id for call in calls}) == 3
 
 
 @both
-async def test_an_approval_waits_for_the_next_caller_who_gets_the_edit(gate, person, key):
+async def test_the_next_caller_gets_the_edited_approval(gate, person, key):
     await person.resume((await asked(gate, refund(key))).id, YES | {"arguments": {"amount": 4}})
     claimed = await gate.admit(refund(key), 0)
     assert (type(claimed), claimed.action["arguments"]) == (Claimed, {"amount": 4})
@@ -118,7 +118,7 @@ async def test_a_running_call_is_not_run_again(gate, person, key):
     await refused("ALREADY_CLAIMED", gate.admit(refund(key), 0))
 
 
-async def test_with_a_key_a_caller_waits_for_the_run_and_gets_its_result(gate, person, operations, store):
+async def test_a_keyed_caller_shares_the_running_result(gate, person, operations, store):
     held = await running(gate, person, refund("k"))
     done = await meanwhile(
         lambda: gate.admit(refund("k")),
@@ -128,9 +128,7 @@ async def test_with_a_key_a_caller_waits_for_the_run_and_gets_its_result(gate, p
     assert (done.result, (await gate.admit(refund("k"), 0)).result, done.claim) == (7, 7, None)
 
 
-async def test_without_a_key_what_is_done_is_asked_again_and_says_when_it_ran(
-    gate, person, operations, clock
-):
+async def test_an_unkeyed_repeat_says_when_it_last_ran(gate, person, operations, clock):
     held = await running(gate, person, refund(None))
     await operations.report(held.id, claim=held.claim, outcome="done")
     ran = f"last ran at {clock():%Y-%m-%d %H:%M} UTC"
@@ -140,7 +138,9 @@ async def test_without_a_key_what_is_done_is_asked_again_and_says_when_it_ran(
 
 @both
 @pytest.mark.parametrize("ending", ["failed", "stopped", "lost"])
-async def test_after_a_bad_ending_a_new_question_says_so(gate, person, operations, clock, key, ending):
+async def test_a_question_after_a_failure_warns_that_it_may_have_run(
+    gate, person, operations, clock, key, ending
+):
     held = await running(gate, person, refund(key))
     if ending != "lost":
         await operations.report(held.id, claim=held.claim, outcome=ending)
@@ -151,7 +151,7 @@ async def test_after_a_bad_ending_a_new_question_says_so(gate, person, operation
 
 
 @both
-async def test_a_denial_stands_for_ten_minutes_or_under_a_key_for_good(gate, person, clock, key):
+async def test_a_denial_expires_only_without_a_key(gate, person, clock, key):
     await person.resume((await asked(gate, refund(key))).id, NO)
     clock.advance(seconds=599)
     assert "Not today." in (await refused("DENIED", gate.admit(refund(key), 0))).message
@@ -161,7 +161,7 @@ async def test_a_denial_stands_for_ten_minutes_or_under_a_key_for_good(gate, per
 
 @both
 @pytest.mark.parametrize("ending", ["expired", "cancelled"])
-async def test_after_no_answer_it_is_asked_again(gate, person, clock, key, ending):
+async def test_an_unanswered_question_is_asked_again(gate, person, clock, key, ending):
     first = await asked(gate, refund(key))
     await person.cancel(first.id) if ending == "cancelled" else clock.advance(days=8)
     again = await asked(gate, refund(key))
@@ -169,20 +169,20 @@ async def test_after_no_answer_it_is_asked_again(gate, person, clock, key, endin
 
 
 @both
-async def test_whoever_has_joined_gets_that_ending_and_asks_no_more(gate, person, reached, key):
+async def test_a_waiting_caller_does_not_ask_again(gate, person, reached, key):
     ended = await meanwhile(
         lambda: gate.admit(refund(key)), lambda: reached, lambda: person.cancel(reached[0])
     )
     assert (ended.code, len((await person.list()).items)) == ("CANCELLED", 1)
 
 
-async def test_a_caller_that_comes_back_gets_the_ending_of_its_own_question(gate, person):
+async def test_a_replayed_step_gets_its_own_outcome(gate, person):
     await person.cancel((await asked(gate, refund("k", step=ToolStep("call", "1", 0, False)))).id)
     await refused("CANCELLED", gate.admit(refund("k", step=ToolStep("call", "1", 0, False)), 0))
     await asked(gate, refund("k", step=ToolStep("call", "2", 0, False)))
 
 
-async def test_a_key_takes_other_content_only_after_a_no(gate, person):
+async def test_a_key_accepts_other_arguments_only_after_a_denial(gate, person):
     first = await asked(gate, refund("k"))
     await refused("IDEMPOTENCY_CONFLICT", gate.admit(refund("k", 6), 0))
     await person.resume(first.id, NO)
@@ -234,7 +234,7 @@ async def test_a_keyed_caller_that_waits_behind_a_lost_run_gets_its_result(
     assert done.result == 7
 
 
-async def test_callers_who_race_to_follow_make_one_question(gate, person):
+async def test_racing_callers_make_one_new_question(gate, person):
     await person.cancel((await asked(gate, refund(None))).id)
     async with anyio.create_task_group() as group:
         for _ in range(8):
@@ -250,7 +250,7 @@ async def test_an_edit_must_fit_the_schema(gate, person):
 
 
 @both
-async def test_an_answer_is_kept_under_a_key_and_used_up_without(gate, person, key):
+async def test_an_answer_is_reused_only_with_a_key(gate, person, key):
     question = GatedCall(message="Region?", origin=ORIGIN, key=key, fields={"choices": ["eu", "us"]})
     await person.resume((await refused("STILL_PENDING", gate.answer(question, 0))).continuation.id, "eu")
     assert await gate.answer(question, 0) == "eu"

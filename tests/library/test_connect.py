@@ -22,18 +22,22 @@ class Address(pydantic.BaseModel):
     since: date
 
 
-def test_importing_it_imports_nothing_else():
+def test_importing_pausemesh_imports_nothing_else():
     code = "import sys; had = set(sys.modules); import pausemesh; print(*set(sys.modules) - had)"
     loaded = subprocess.check_output([sys.executable, "-I", "-c", code], encoding="utf-8").split()
     assert [name for name in loaded if name.startswith(("pausemesh", "pydantic", "typing"))] == ["pausemesh"]
 
 
-def test_every_public_function_has_a_docstring_and_returns_exported_types():
+def test_every_public_function_has_a_docstring():
     exported = [getattr(pausemesh, name) for name in pausemesh.__all__]
     functions = [each for each in exported if inspect.isfunction(each)]
     for connection in (pausemesh.Connection, pausemesh.AsyncConnection):
         functions += [getattr(connection, name) for name in [*OPERATIONS, "ask", "resolve"]]
     assert [each for each in functions if not each.__doc__] == []
+
+
+def test_operations_return_only_exported_types():
+    exported = [getattr(pausemesh, name) for name in pausemesh.__all__]
     ahead = [typing.get_type_hints(getattr(pausemesh.Operations, name))["return"] for name in OPERATIONS]
     while ahead:
         kind = ahead.pop()
@@ -77,14 +81,14 @@ def server(tmp_path):
         yield server
 
 
-async def test_it_blocks_inside_a_running_event_loop_too(answering):
+async def test_connect_works_inside_an_event_loop(answering):
     answering("eu")
     with pausemesh.connect() as mesh, pausemesh.connect("memory:") as other:
         assert mesh.ask("Region?", choices=["eu", "us"]) == "eu"
         assert other.pause("Region?").status == "pending"
 
 
-async def test_a_model_comes_back_as_one(mesh, answering):
+async def test_ask_returns_a_pydantic_model(mesh, answering):
     answering({"city": "Oslo", "since": "2020-01-31"})
     expected = Address(city="Oslo", since=date(2020, 1, 31))
     assert mesh.ask("Ship to?", schema=Address) == expected
@@ -92,7 +96,7 @@ async def test_a_model_comes_back_as_one(mesh, answering):
         assert await other.ask("Ship to?", schema=Address, key="k") == expected
 
 
-def test_a_process_can_leave_and_a_later_one_carry_on(mesh, ops, capsys):
+def test_a_later_connection_gets_the_keyed_answer(mesh, ops, capsys):
     with pytest.raises(pausemesh.Refusal, match="STILL_PENDING") as left:
         mesh.ask("Region?", key="release", wait=0)
     assert f"pausemesh inbox {left.value.continuation.id}" in capsys.readouterr().err
@@ -101,7 +105,7 @@ def test_a_process_can_leave_and_a_later_one_carry_on(mesh, ops, capsys):
         assert later.ask("Region?", key="release", wait=0) == "eu"
 
 
-def test_a_blocking_connection_keeps_workspaces(mesh, ops, tmp_path):
+def test_a_blocking_connection_supports_workspaces(mesh, ops, tmp_path):
     repos.repository(tmp_path / "project", {"a.txt": "one\n"})
     id = mesh.pause("Go?", action={"name": "go"}, workspace=tmp_path / "project").id
     ops.resume(id, {"approved": True})
@@ -112,7 +116,7 @@ def test_a_blocking_connection_keeps_workspaces(mesh, ops, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the browser is a script")
-def test_whoever_asks_opens_the_page(tmp_path, monkeypatch, ops):
+def test_ask_opens_the_browser(tmp_path, monkeypatch, ops):
     script, opened = recording_browser(tmp_path)
     monkeypatch.setenv("PAUSEMESH_OPEN_BROWSER", "true")
     monkeypatch.setenv("BROWSER", script)
@@ -123,7 +127,7 @@ def test_whoever_asks_opens_the_page(tmp_path, monkeypatch, ops):
         assert asking.result() == "eu"
 
 
-def test_bad_arguments_name_the_way_out(mesh):
+def test_bad_arguments_say_what_to_do(mesh):
     with pytest.raises(TypeError, match="Use `key`"):
         mesh.ask("Region?", idempotency_key="k")
     with pytest.raises(pausemesh.Refusal, match="`wait`"):

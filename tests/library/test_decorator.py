@@ -23,7 +23,7 @@ class Line(pydantic.BaseModel):
     tags: set[str] = set()
 
 
-def test_it_keeps_the_signature_and_shows_the_arguments_by_name(gated, ops):
+def test_arguments_are_shown_by_name(gated, ops):
     def refund(order: str, /, amount: int = 5, *more: int, **labels: str) -> str:
         """Pay it back."""
         return f"{order} {amount} {more} {labels}"
@@ -40,7 +40,7 @@ def test_it_keeps_the_signature_and_shows_the_arguments_by_name(gated, ops):
     assert wrapped("A1", 5, why="late") == "A1 5 () {'why': 'late'}"
 
 
-def test_edits_and_replayed_results_come_back_as_their_own_types(gated, ops):
+def test_python_types_survive_json(gated, ops):
     runs = []
 
     @gated(key="k")
@@ -67,7 +67,7 @@ def test_edits_and_replayed_results_come_back_as_their_own_types(gated, ops):
     assert runs == [(date(2027, 2, 2), Decimal("2.20"), Speed.FAST, given[3], (3, 4))]
 
 
-def test_what_changes_while_it_waits_runs_as_it_was_shown(mesh, ops):
+def test_a_mutated_argument_runs_as_it_was_shown(mesh, ops):
     paths = ["build"]
 
     def scope():
@@ -80,7 +80,7 @@ def test_what_changes_while_it_waits_runs_as_it_was_shown(mesh, ops):
     assert remove(paths) == ["build"]
 
 
-def test_an_edit_that_the_annotation_refuses_does_not_run_and_the_next_question_says_why(gated, ops):
+def test_an_edit_that_fails_validation_does_not_run(gated, ops):
     def even(number):
         assert number % 2 == 0, "it is odd"
         return number
@@ -98,7 +98,7 @@ def test_an_edit_that_the_annotation_refuses_does_not_run_and_the_next_question_
 @pytest.mark.parametrize(
     "value", [pydantic.SecretStr("hush"), object(), float("nan"), {1: "a"}, [date.today]]
 )
-def test_what_cannot_be_shown_is_refused_by_name_unless_hidden(gated, mesh, value):
+def test_a_non_json_argument_must_be_hidden(gated, mesh, value):
     assert "`thing`" in refusal("INVALID_REQUEST", gated()(lambda thing: None), value).message
     assert mesh.list().items == []
     view = asked(gated(hide=["thing"], scope="ours")(lambda thing: None), value)
@@ -153,7 +153,7 @@ def test_a_mistake_fails_when_the_function_is_decorated(gated, options, function
 @pytest.mark.parametrize(
     "when", [lambda amount: amount > 9, lambda o, a: a > 9, lambda **given: given["amount"] > 9]
 )
-def test_when_it_need_not_ask_it_just_runs(gated, when):
+def test_a_false_when_skips_the_question(gated, when):
     refund = gated(when=when)(lambda order, amount: amount)
     assert refund("A1", 9) == 9
     asked(refund, "A1", amount=10)
@@ -167,7 +167,7 @@ def test_a_result_that_cannot_be_kept_is_still_a_success(gated, ops, result):
     assert "has run already" in refusal("ALREADY_CLAIMED", make).message
 
 
-def test_an_exception_is_the_callers_and_only_its_type_is_recorded(gated, ops):
+def test_only_an_exceptions_type_is_recorded(gated, ops):
     divide = gated()(lambda: {}["hush"])
     ops.resume(id := asked(divide).id, YES)
     with pytest.raises(KeyError):
@@ -175,14 +175,14 @@ def test_an_exception_is_the_callers_and_only_its_type_is_recorded(gated, ops):
     assert (ops.get(id).work, ops.get(id).result) == ("failed", {"error": "KeyError"})
 
 
-def test_a_plain_function_that_is_told_to_stop_is_recorded_as_it_ended(gated, ops):
+def test_a_stop_does_not_interrupt_a_plain_function(gated, ops):
     work = gated()(lambda: ops.stop(id).stop_requested)
     ops.resume(id := asked(work).id, YES)
     assert (work(), ops.get(id).work) == (True, "done")
 
 
 @pytest.mark.parametrize("connection", ["default", "async"])
-async def test_an_async_function_waits_without_holding_the_loop_and_can_be_stopped(ops, connection):
+async def test_a_stop_cancels_an_async_function(ops, connection):
     async with pausemesh.connect_async() as mesh:
 
         @pausemesh.requires_approval("Go?", mesh=mesh if connection == "async" else None)
@@ -207,7 +207,7 @@ async def test_an_async_function_waits_without_holding_the_loop_and_can_be_stopp
     assert [view.work for view in ops.list().items] == ["stopped", "done"]
 
 
-def test_it_stands_on_either_side_of_classmethod_and_staticmethod(gated, ops):
+def test_class_or_static_methods_can_be_decorated(gated, ops):
     class Shop:
         @gated(scope="{cls.__name__}")
         @classmethod
@@ -229,14 +229,17 @@ def test_it_stands_on_either_side_of_classmethod_and_staticmethod(gated, ops):
         assert method("A1") == "Shop A1"
 
 
-def test_a_bound_method_needs_a_scope_and_a_partial_is_refused(gated):
+def test_a_bound_method_needs_a_scope(gated):
     with pytest.raises(ValueError, match="`self` is hidden"):
         gated()(Line(sku="a").model_dump_json)
+
+
+def test_a_partial_is_refused(gated):
     with pytest.raises(TypeError, match="not a partial"):
         gated()(functools.partial(print, "unseen"))
 
 
-def test_a_plain_function_that_returns_a_coroutine_is_not_recorded_as_done(gated, ops):
+def test_a_plain_function_that_returns_a_coroutine_fails(gated, ops):
     function = gated()(lambda: anyio.sleep(0))
     id = ops.resume(asked(function).id, YES).id
     with pytest.raises(TypeError, match="async def"):
@@ -244,7 +247,7 @@ def test_a_plain_function_that_returns_a_coroutine_is_not_recorded_as_done(gated
     assert ops.get(id).work == "failed"
 
 
-def test_the_line_that_says_where_to_answer_names_a_store_that_is_not_the_default(gated, tmp_path, capsys):
+def test_the_inbox_hint_names_a_custom_store(gated, tmp_path, capsys):
     with pausemesh.connect(store := tmp_path / "other.db") as other:
         id = asked(gated(mesh=other)(lambda: None)).id
     assert f'pausemesh inbox --store "{store}" {id}' in capsys.readouterr().err

@@ -51,7 +51,7 @@ def edit(ops, view, **changes):
         (Box, lambda it: it.rows),
     ],
 )
-def test_a_cursor_a_file_and_a_generator_come_back_untouched(gated, ops, annotation, pack, unpack):
+def test_an_iterator_result_is_not_consumed(gated, ops, annotation, pack, unpack):
     with closing(sqlite3.connect(":memory:")) as db:
         for source, first in (
             (db.execute("SELECT 7"), (7,)),
@@ -67,7 +67,7 @@ def test_a_cursor_a_file_and_a_generator_come_back_untouched(gated, ops, annotat
             assert next(unpack(query())) == first
 
 
-def test_a_generator_among_the_arguments_is_refused_and_not_used_up(gated):
+def test_a_generator_argument_is_refused_unconsumed(gated):
     numbers = itertools.count()
     assert "`rows`" in refusal("INVALID_REQUEST", gated()(lambda rows: None), {"all": numbers}).message
     assert next(numbers) == 0
@@ -90,13 +90,13 @@ def test_a_generator_among_the_arguments_is_refused_and_not_used_up(gated):
     ],
     ids=repr,
 )
-def test_a_result_without_an_annotation_is_returned_again_as_it_was(gated, ops, result):
+def test_an_unannotated_result_keeps_its_type(gated, ops, result):
     make = gated(key="k")(lambda: result)
     ops.resume(asked(make).id, YES)
     assert [repr(make()), repr(make())] == [repr(result)] * 2
 
 
-def test_a_conflict_with_a_finished_run_names_it_and_advises_no_new_key(gated, ops):
+def test_a_key_conflict_names_the_finished_run(gated, ops):
     class Card:
         refund = gated(key="r:{order}")(staticmethod(lambda order: "card"))
 
@@ -114,7 +114,7 @@ def test_one_key_of_ask_does_not_answer_another_scope(mesh, ops):
     refusal("IDEMPOTENCY_CONFLICT", mesh.ask, "Region?", key="k", scope="bob", wait=0)
 
 
-def test_a_question_in_another_directory_says_that_a_run_may_have_happened(gated, ops, tmp_path, monkeypatch):
+def test_a_question_mentions_a_run_in_another_directory(gated, ops, tmp_path, monkeypatch):
     remove = gated()(lambda path: 1 / 0)
     ops.resume(asked(remove, "data").id, YES)
     with pytest.raises(ZeroDivisionError):
@@ -154,7 +154,7 @@ def test_an_equal_dict_in_the_question_is_the_same_call(gated):
     assert asked(tag, {"a": 1, "b": 2}).id == asked(tag, {"b": 2, "a": 1}).id
 
 
-def test_a_keyed_answer_stands_when_the_caller_later_demands_more(mesh, ops, home):
+def test_a_keyed_answer_is_kept_when_the_caller_demands_more(mesh, ops, home):
     (home / "policy.toml").write_text('[groups]\noncall = ["ann@example.com"]', encoding="utf-8")
     ops.resume(asked(mesh.ask, "Region?", key="k", wait=0).id, "eu")
     assert mesh.ask("Region?", key="k", wait=0, to="oncall") == "eu"
@@ -174,7 +174,7 @@ except pausemesh.Refusal as refusal:
 
 
 @pytest.mark.parametrize("key", ["r:{order}", lambda order: order, lambda self, order: order, lambda s, o: o])
-def test_a_key_that_leaves_out_what_is_hidden_is_refused_with_the_line_to_write(gated, key):
+def test_a_key_must_cover_hidden_parameters(gated, key):
     with pytest.raises(ValueError, match=r'scope="\{self.tenant\}".*scope=""'):
         gated(key=key)(lambda self, order: None)
 
@@ -192,7 +192,7 @@ def test_a_key_or_a_scope_can_account_for_what_is_hidden(gated, options):
     assert asked(gated(**options)(lambda self, order: None), 1, "A1").action["arguments"] == {"order": "A1"}
 
 
-def test_after_a_scope_is_added_the_question_says_that_the_key_has_run(gated, ops):
+def test_a_new_scope_mentions_the_unscoped_run(gated, ops):
     def refund(self, order):
         return "paid"
 
@@ -204,7 +204,7 @@ def test_after_a_scope_is_added_the_question_says_that_the_key_has_run(gated, op
 
 
 @pytest.mark.parametrize("role", ["key", "scope"])
-def test_an_edit_that_would_change_a_template_is_refused_and_the_question_stays_open(gated, ops, role):
+def test_an_edit_cannot_change_a_templated_key_or_scope(gated, ops, role):
     @gated(**{role: "r:{order.id}:{shop}"})
     def refund(order: Order, shop: str):
         return order
@@ -243,7 +243,7 @@ def test_an_edit_without_an_annotation_keeps_the_type_or_is_refused(gated, ops, 
     assert work(given) == repr(right)
 
 
-def test_a_wrong_type_in_a_value_too_large_for_the_form_is_caught_before_the_run(gated, ops):
+def test_a_wrong_type_in_a_large_edit_does_not_run(gated, ops):
     flags = {f"flag{n}": True for n in range(2000)}
     work = gated()(lambda flags: pytest.fail("It ran."))
     edit(ops, asked(work, flags), flags=flags | {"flag7": "false"})
@@ -267,7 +267,7 @@ def test_an_edit_with_a_field_that_the_model_would_drop_does_not_run(gated, ops)
 
 @pytest.mark.parametrize("key", [None, "k"])
 @pytest.mark.parametrize("approved", [False, True])
-def test_a_stricter_policy_ends_the_question_and_asks_again(gated, ops, home, key, approved):
+def test_a_stricter_policy_replaces_the_question(gated, ops, home, key, approved):
     @gated(key=key)
     def pay():
         pytest.fail("It ran.")
@@ -281,7 +281,7 @@ def test_a_stricter_policy_ends_the_question_and_asks_again(gated, ops, home, ke
     assert (ops.resume(second.id, YES).status, asked(pay).id) == ("pending", second.id)
 
 
-def test_a_policy_that_tightens_while_the_call_waits_has_it_asked_again(gated, ops, home, monkeypatch):
+def test_a_policy_tightened_during_the_wait_asks_again(gated, ops, home, monkeypatch):
     @gated(wait=60)
     def pay():
         pytest.fail("It ran.")
@@ -328,7 +328,7 @@ asyncio.run(main())
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="it forks")
-def test_a_child_forked_beside_an_async_connection_is_refused_that_one_and_can_open_its_own():
+def test_a_forked_child_must_open_its_own_async_connection():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
     with subprocess.Popen([sys.executable, "-W", "ignore", "-c", FORKS], **pipes) as parent:
         assert [parent.stdout.readline() for _ in range(2)] == ["INVALID_REQUEST\n", "\n"]

@@ -62,7 +62,7 @@ def runs(folder):
     return eventually(lambda: (file := folder / "runs").exists() and file.read_text("ascii").split(), str)
 
 
-def test_five_processes_ask_once_run_once_and_agree(start, ops, tmp_path):
+def test_five_processes_share_one_run(start, ops, tmp_path):
     processes = [start() for _ in range(5)]
     (id,) = set(map(waiting, processes))
     (tmp_path / "finish").touch()
@@ -71,7 +71,7 @@ def test_five_processes_ask_once_run_once_and_agree(start, ops, tmp_path):
     assert (runs(tmp_path), ops.get(id).result, len(ops.list().items)) == (["ran"], result, 1)
 
 
-def test_it_outlasts_its_lease_and_once_killed_is_not_run_again_unasked(start, ops, tmp_path):
+def test_a_killed_run_is_not_repeated_without_asking(start, ops, tmp_path):
     ops.resume(id := waiting(process := start()), {"approved": True})
     runs(tmp_path)
     first_end = ops.get(id).lease_ends_at
@@ -91,7 +91,7 @@ def test_ctrl_c_while_waiting_leaves_the_pause_pending(start, ops):
     assert ops.get(id).status == "pending"
 
 
-def test_the_line_leads_to_the_page_on_a_teams_server(start, request):
+def test_the_hint_says_where_to_answer(start, request):
     line = start().stderr.readline()
     way = (
         r"at http://127\.0\.0\.1:\d+/inbox/" if "[server]" in request.node.name else "with: pausemesh inbox "
@@ -116,7 +116,7 @@ sys.stdin.readline()
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="it forks")
-def test_a_forked_child_uses_its_parents_connection_and_outlives_it(start):
+def test_a_forked_child_keeps_using_the_connection(start):
     process = start(FORKS)
     process.stdout.readline()
     print(file=process.stdin, flush=True)
@@ -125,7 +125,7 @@ def test_a_forked_child_uses_its_parents_connection_and_outlives_it(start):
     assert "Traceback" not in process.communicate(timeout=60)[1]
 
 
-def test_a_process_that_leaves_at_once_still_sends_its_notice_to_a_named_host():
+def test_a_notice_is_sent_at_exit():
     received = []
 
     class Hook(BaseHTTPRequestHandler):

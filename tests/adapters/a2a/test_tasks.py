@@ -22,7 +22,7 @@ def nested(levels):
     return {"a": nested(levels - 1)} if levels else "x"
 
 
-async def test_a_projection_uses_the_binding_given_and_holds_no_token(agent):
+async def test_a_task_uses_the_given_binding(agent):
     view = await agent.pause("Which region?", choices=["eu", "us"], thread="job")
     projection = project(view, THEIRS)
     task = over_protobuf(projection)
@@ -36,7 +36,7 @@ async def test_a_projection_uses_the_binding_given_and_holds_no_token(agent):
     assert our_binding(view) == Binding(view.id, "job")
 
 
-async def test_a_claim_is_not_projected_and_its_work_is_a_listed_loss(agent, person):
+async def test_a_claim_is_not_projected(agent, person):
     view = await agent.pause("Deploy?", action={"name": "deploy"})
     await person.resume(view.id, {"approved": True})
     held = await agent.claim(view.id)
@@ -77,12 +77,12 @@ async def test_an_answer_survives_protobuf_or_goes_as_json_text(agent, person, a
         assert data == {"answer": answer}
 
 
-def test_a_binding_is_never_guessed():
+def test_an_empty_context_id_is_refused():
     with pytest.raises(Refusal, match="context_id"):
         Binding("task", "")
 
 
-def test_a_request_is_text_and_a_data_part():
+def test_a_request_merges_text_with_the_data_part():
     message = said({"text": "Go?"}, {"data": {"expires_in": 90.0}}, contextId="job")
     assert read_request(message) == {
         "message": "Go?",
@@ -90,11 +90,14 @@ def test_a_request_is_text_and_a_data_part():
         "thread": "job",
         "idempotency_key": "m1",
     }
+
+
+def test_a_thread_that_differs_from_the_context_is_refused():
     with pytest.raises(Refusal, match="`thread` differs"):
         read_request(said({"data": {"message": "Go?", "thread": "other"}}, contextId="job"))
 
 
-async def test_a_reply_under_the_users_own_ids_resumes_the_continuation(agent, person):
+async def test_a_reply_to_a_custom_task_id_answers_the_pause(agent, person):
     receipt = receipt_for(await agent.pause("How many?", schema={"type": "integer"}), THEIRS)
     reply = check_reply(said({"data": {"answer": 3.0}}, taskId="their-task"), receipt)
     assert repr((await person.perform("resume", reply)).answer) == "3"

@@ -29,7 +29,7 @@ def lost(projection):
         ({"action": DEPLOY}, "tool_call", {"approved", "comment", "editedArgs"}),
     ],
 )
-async def test_each_kind_has_its_reason_and_schema(agent, asked, reason, properties):
+async def test_each_kind_maps_to_an_interrupt(agent, asked, reason, properties):
     view = await agent.pause("Go?", **asked)
     projection = ag_ui.project(view, MINE)
     interrupt = only_interrupt(projection)
@@ -39,7 +39,7 @@ async def test_each_kind_has_its_reason_and_schema(agent, asked, reason, propert
     assert ("toolCallId" in interrupt) == (reason == "tool_call")
 
 
-async def test_the_deadline_is_only_in_metadata_and_that_is_listed(agent):
+async def test_the_deadline_is_only_in_metadata(agent):
     view = await agent.pause("Go?", thread="t")
     projection = ag_ui.project(view, ag_ui.our_binding(view))
     interrupt = only_interrupt(projection)
@@ -74,7 +74,7 @@ async def test_a_settled_continuation_is_a_result(agent, person):
     assert lost(projection) == {"status", "action"}
 
 
-async def test_a_batch_is_checked_under_the_users_own_ids(agent, person):
+async def test_a_batch_with_custom_ids_is_applied(agent, person):
     views = [await agent.pause("Deploy?", action=DEPLOY), await agent.pause("Why?")]
     receipt = ag_ui.InterruptReceipt.from_json(ag_ui.receipt_for(views, MINE, "ops").to_json())
     entries = [cancelled(views[1].id), resolved(views[0].id, {"approved": True, "editedArgs": {"n": 1}})]
@@ -84,7 +84,7 @@ async def test_a_batch_is_checked_under_the_users_own_ids(agent, person):
 
 
 @pytest.mark.parametrize("wrong", ["caller", "thread", "missing", "unknown", "doubled", "status", "receipt"])
-async def test_a_batch_that_is_not_the_receipts_is_refused(agent, wrong):
+async def test_a_batch_that_does_not_match_its_receipt_is_refused(agent, wrong):
     views = [await agent.pause("One?"), await agent.pause("Two?")]
     one, two = (cancelled(view.id) for view in views)
     entries = {
@@ -99,7 +99,7 @@ async def test_a_batch_that_is_not_the_receipts_is_refused(agent, wrong):
         ag_ui.check_batch(receipt, entries, views, binding, "other" if wrong == "caller" else "ops")
 
 
-async def test_an_entrys_key_follows_its_content_and_not_its_run(agent):
+async def test_an_idempotency_key_depends_only_on_the_content(agent):
     view = await agent.pause("Go?", kind="approval")
     receipt = ag_ui.receipt_for([view], MINE, "ops")
 

@@ -54,7 +54,7 @@ async def types(client, id):
     return [event.type for event in await client.history(id)]
 
 
-async def test_it_has_every_operation(bot, ops):
+async def test_every_operation_works(bot, ops):
     id = (await bot.pause("Deploy?", action=DEPLOY, thread="a&b é", expires_in=timedelta(hours=1))).id
     assert (await bot.wait(id, 0.05)).status == "pending"
     await refused("NOT_ALLOWED", bot.resume(id, YES))
@@ -71,7 +71,7 @@ async def test_it_has_every_operation(bot, ops):
     assert (await ops.access()).role == "approver"
 
 
-async def test_a_token_alone_answers_and_a_refusal_comes_whole_and_is_not_retried(bot, way):
+async def test_a_token_answers_without_a_key(bot, way):
     paused = await bot.pause("How many?", schema={"properties": {"n": {"type": "integer"}}})
     async with Client(way.url) as nobody:
         assert (
@@ -87,14 +87,14 @@ async def test_a_token_alone_answers_and_a_refusal_comes_whole_and_is_not_retrie
     assert len(way.seen) == 5
 
 
-async def test_what_json_or_a_path_cannot_carry_is_refused_unsent(bot, way):
+async def test_an_invalid_request_is_refused_before_sending(bot, way):
     await refused("INVALID_REQUEST", bot.pause("Which?", metadata={"n": float("nan")}))
     await refused("NOT_FOUND", bot.get("../events"))
     assert not way.seen
 
 
 @pytest.mark.parametrize("loss", [["drop"], ["half"], [502, "drop", 504]])
-async def test_lost_replies_change_nothing_twice_and_each_call_is_still_first(bot, ops, way, loss):
+async def test_a_lost_reply_is_retried_transparently(bot, ops, way, loss):
     async def losing(call):
         way.plan.extend(loss)
         view = await call
@@ -144,7 +144,7 @@ async def test_a_wait_until_ended_lasts_through_the_work(bot, ops):
     await refused("INVALID_REQUEST", bot.wait(id, until="never"))
 
 
-async def test_a_retried_takeover_and_a_claim_under_the_callers_key_still_warn(bot, ops, way):
+async def test_a_retried_claim_warns_if_the_action_may_have_run(bot, ops, way):
     id = await approved(bot, ops)
     await bot.claim(id, lease=0.001)
     with anyio.fail_after(30):
@@ -159,7 +159,7 @@ async def test_a_retried_takeover_and_a_claim_under_the_callers_key_still_warn(b
     assert (again.first, again.may_have_acted) == (False, True)
 
 
-async def test_giving_up_names_the_key_that_settles_it(server, bot, way):
+async def test_giving_up_names_the_idempotency_key(server, bot, way):
     way.plan.append("drop")
     async with Client(way.url, server.bot, retry_for=0) as hasty:
         refusal = await refused("STORE_UNAVAILABLE", hasty.pause("Once?"))
@@ -178,7 +178,7 @@ async def test_giving_up_names_the_key_that_settles_it(server, bot, way):
         (502, "STORE_UNAVAILABLE"),
     ],
 )
-async def test_a_proxys_page_is_one_line_and_no_redirect_is_followed(server, way, status, code):
+async def test_a_proxy_error_becomes_a_short_refusal(server, way, status, code):
     passing = status in (429, 502)
     way.plan.extend([status] * 100)
     async with Client(way.url, server.bot, retry_for=0.2) as client:
@@ -222,7 +222,7 @@ async def test_a_key_for_loopback_goes_through_no_proxy(server, way, monkeypatch
     assert not way.seen
 
 
-async def test_a_certificate_is_checked_and_a_private_one_can_be_named(server, tmp_path, monkeypatch):
+async def test_a_private_certificate_needs_ssl_cert_file(server, tmp_path, monkeypatch):
     need("openssl")
     cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
     request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
@@ -245,7 +245,7 @@ async def test_https_to_a_plain_port_is_not_retried(server):
         assert "TLS" in (await refused("INVALID_REQUEST", client.list())).message
 
 
-async def test_a_wait_goes_in_pieces_and_past_a_proxys_time_out(bot, way, monkeypatch):
+async def test_a_wait_survives_a_proxy_timeout(bot, way, monkeypatch):
     monkeypatch.setattr(operations, "_POLL_SECONDS", 0.05)
     paused = await bot.pause("Which?")
     way.plan.extend(["pass", "pass", 504, "drop", "pass"])
@@ -258,7 +258,7 @@ async def test_a_wait_goes_in_pieces_and_past_a_proxys_time_out(bot, way, monkey
     assert {path.partition("?")[2] for path in way.seen} == {"", "wait=0.05&until=settled"}
 
 
-async def test_a_wait_rides_out_a_killed_server_for_longer_than_other_calls(home, server):
+async def test_a_wait_survives_a_server_restart(home, server):
     away = anyio.Event()
     with serve_process(home) as first:
         key = first.key("bot", "agent")

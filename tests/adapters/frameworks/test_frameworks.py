@@ -62,9 +62,7 @@ def refund(order, **more):
 
 
 @pytest.mark.parametrize("framework", ["pydantic_ai", "openai_agents", "langchain", "langchain-sync"])
-def test_parallel_calls_outlive_a_kill_run_once_and_tell_the_model_each_ending(
-    framework, start, ops, tmp_path
-):
+def test_parallel_calls_run_once_across_a_kill(framework, start, ops, tmp_path):
     def runs():
         return sorted((tmp_path / "runs").read_text("utf-8").splitlines())
 
@@ -103,9 +101,7 @@ def test_parallel_calls_outlive_a_kill_run_once_and_tell_the_model_each_ending(
 
 
 @pytest.mark.parametrize("framework", ["pydantic_ai", "openai_agents", "langchain"])
-def test_a_call_that_was_killed_as_it_ran_or_that_expired_is_told_and_not_run(
-    framework, start, ops, tmp_path, monkeypatch
-):
+def test_a_lost_or_expired_call_is_reported_to_the_model(framework, start, ops, tmp_path, monkeypatch):
     monkeypatch.setenv("PAUSEMESH_DEFAULT_LEASE", "2s")
     first = start(framework)
     monkeypatch.setenv("PAUSEMESH_DEFAULT_EXPIRY", "1s")
@@ -137,7 +133,7 @@ def test_a_reused_tool_call_id_is_a_new_question(framework, start, ops, runs):
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
-def test_a_denial_in_the_frameworks_own_way_withdraws_the_question(framework, start, ops, runs):
+def test_a_denial_in_the_framework_withdraws_the_question(framework, start, ops, runs):
     agent = start(framework)
     assert turn(agent, call_0=refund("A1")) is None
     assert turn(agent, "deny") is not None
@@ -147,9 +143,7 @@ def test_a_denial_in_the_frameworks_own_way_withdraws_the_question(framework, st
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
-def test_that_denial_also_stops_an_approval_of_a_question_that_the_call_only_joined(
-    framework, start, ops, runs
-):
+def test_a_denial_in_the_framework_stops_a_shared_approval(framework, start, ops, runs):
     agent = start(framework)
     assert turn(agent, first=("close", {})) is turn(agent, second=("close", {})) is None
     assert approve_all(ops) == 1
@@ -170,7 +164,7 @@ def test_the_model_is_told_which_steps_ran_before_a_denial(framework, start, ops
 
 
 @pytest.mark.parametrize("framework", SUSPEND_MIDWAY)
-def test_equal_calls_in_one_tool_are_each_asked_and_each_run(framework, start, ops, runs):
+def test_equal_calls_in_one_tool_are_separate_questions(framework, start, ops, runs):
     agent = start(framework)
     told = turn(agent, all=("pay_all", {"amounts": [10, 20, 10]}))
     for _ in range(3):
@@ -189,9 +183,7 @@ def test_a_step_after_one_that_cannot_be_replayed_waits_for_its_answer(framework
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
-def test_a_run_that_format_2_suspended_carries_on_and_nothing_runs_twice(
-    framework, start, ops, runs, tmp_path
-):
+def test_a_run_suspended_by_format_2_continues(framework, start, ops, runs, tmp_path):
     old, new = start(framework, *python_of(FORMAT_2, tmp_path)), start(framework)
     calls = {name: refund(name) for name in ("done", "approved", "open")}
     assert turn(old, **calls) is None
@@ -211,7 +203,7 @@ def test_a_run_that_format_2_suspended_carries_on_and_nothing_runs_twice(
     assert turn(new, done=refund("done")) is None
 
 
-async def test_pydantic_ais_ag_ui_client_denies_and_approves_across_reused_ids(ops):
+async def test_pydantic_ai_over_ag_ui_handles_reused_ids(ops):
     from pydantic_ai import Agent, DeferredToolRequests
     from pydantic_ai.models.function import DeltaToolCall, FunctionModel
     from pydantic_ai.ui.ag_ui import AGUIAdapter
@@ -265,7 +257,7 @@ def test_without_its_framework_an_adapter_names_the_extra(name, package):
     assert f"ImportError: This adapter needs an extra: install pausemesh[{name.replace('_', '-')}]" in said
 
 
-async def test_an_approval_tool_is_decorated_and_tells_the_model_of_errors_as_other_tools_do(ops):
+async def test_an_approval_tool_reports_errors_to_the_model(ops):
     from agents import Agent, RunConfig, Runner
     from agents.testing import ScriptedModel, assistant_message, function_call
 
@@ -285,7 +277,7 @@ async def test_an_approval_tool_is_decorated_and_tells_the_model_of_errors_as_ot
     assert (told, pending(ops)) == (["ZeroDivisionError", "ModelBehaviorError"], {})
 
 
-def test_every_context_is_hidden_as_a_class_and_by_its_name_alone():
+def test_framework_contexts_are_hidden():
     from agents import RunContextWrapper
     from agents.tool_context import ToolContext
     from langchain.tools import InjectedState, InjectedStore, InjectedToolArg, InjectedToolCallId, ToolRuntime

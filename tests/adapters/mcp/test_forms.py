@@ -29,7 +29,7 @@ def having(**properties):
 
 
 @pytest.mark.parametrize("request_", [{"choices": ["a", "b"]}, {"kind": "approval"}])
-async def test_a_choice_or_an_approval_has_one_required_field_and_no_default(pause, request_):
+async def test_a_decision_is_required_with_no_default(pause, request_):
     schema = form_for(await pause(**request_), NEW).schema
     [name] = schema["required"]
     assert len(schema["properties"][name]["enum"]) == 2
@@ -44,7 +44,7 @@ async def test_the_form_shows_the_whole_action(pause):
     assert "\nAction: " not in message
 
 
-async def test_hidden_characters_are_made_visible_and_the_answer_is_the_original(pause):
+async def test_hidden_characters_are_spelled_out(pause):
     hidden = "a\u202eb\x1b[2J"
     approval = form_for(await pause(hidden, action={"name": hidden, "arguments": {hidden: hidden}}), NEW)
     choice = form_for(await pause(choices=[hidden, "c"]), NEW)
@@ -75,7 +75,7 @@ async def test_hidden_characters_are_made_visible_and_the_answer_is_the_original
         {"type": "string", "enum": [{"a": 1}]},
     ],
 )
-async def test_what_a_form_cannot_show_has_no_form(pause, schema):
+async def test_an_unsupported_schema_has_no_form(pause, schema):
     assert form_for(await pause(schema=schema), NEW) is None
 
 
@@ -126,7 +126,7 @@ async def test_a_reply_gives_only_what_the_form_asked_for(pause):
     assert answer_from(tags, "accept", {"tags": ["2"], "name": None, "more": 1}) == Answer({"tags": [2]})
 
 
-async def test_a_receipt_fits_one_continuation_caller_and_form(pause):
+async def test_a_receipt_matches_only_its_own_form(pause):
     view, twin = await pause(), await pause()
     form = form_for(view, NEW)
     receipt = FormReceipt.decode(receipt_for(form, view, "local").encode())
@@ -147,7 +147,7 @@ async def test_a_pydantic_model_with_an_enum_gets_a_form(pause):
     assert (fields["size"]["enum"], fields["spare"]["enum"]) == (["s", "l"], ["y", "n"])
 
 
-async def test_a_draft_4_bound_is_told_in_words(pause):
+async def test_a_draft_4_bound_is_described(pause):
     schema = having(x={"type": "number", "minimum": 0, "exclusiveMinimum": True})
     view = await pause(schema=schema | {"$schema": "http://json-schema.org/draft-04/schema#"})
     assert form_for(view, NEW).schema["properties"]["x"]["description"] == "Above 0."

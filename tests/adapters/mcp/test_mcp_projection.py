@@ -16,7 +16,7 @@ def lost(projection):
     return {loss.field for loss in projection.losses}
 
 
-async def test_it_is_shown_under_the_given_task_and_without_its_token(agent):
+async def test_a_projection_uses_the_given_task_id(agent):
     view = await agent.pause("Region?", choices=["eu", "us"], note="Then deploy")
     theirs = project(view, Binding(OLD, "job-7"))
     request = theirs.payload["request"]
@@ -33,7 +33,7 @@ async def test_it_is_shown_under_the_given_task_and_without_its_token(agent):
     assert view.token not in json.dumps([theirs.to_json(), ours, plain.to_json()])
 
 
-async def test_what_cannot_be_carried_is_listed(agent, person):
+async def test_losses_are_listed(agent, person):
     nested = await agent.pause("Plan?", schema={"type": "object", "properties": {"a": {"type": "object"}}})
     assert lost(project(nested, Binding("2025-06-18", "job-7"))) == {"schema", "task_id"}
     link = await agent.pause("Sign in", url="https://example.com/")
@@ -49,7 +49,7 @@ async def test_a_bad_binding_is_refused(agent, binding):
         project(await agent.pause("Name?"), binding)
 
 
-async def test_a_reply_counts_only_for_the_form_caller_and_task_of_its_receipt(agent):
+async def test_a_reply_must_match_its_receipt(agent):
     view, binding = await agent.pause("Name?"), Binding(OLD, "job-7")
     receipt = receipt_for(prompt_for(view, OLD), view, "local", task_id="job-7")
     reply = {"action": "accept", "content": {"answer": "x"}}

@@ -32,7 +32,7 @@ async def stored(spaces, snapshot, tmp_path):
     )
 
 
-async def test_only_what_differs_from_the_commit_is_kept_and_nothing_is_written(spaces, work, tmp_path):
+async def test_capture_stores_only_what_differs_from_the_commit(spaces, work, tmp_path):
     head = commit(work, {"c.txt": "unpushed\n"})
     write(work, {"a.txt": "staged\n"})
     git(work, "add", "a.txt")
@@ -119,7 +119,7 @@ async def test_a_remotes_password_is_not_kept(spaces, work, tmp_path):
     assert manifest.repository.remotes[0].url == "https://git.example/x.git"
 
 
-async def test_a_file_past_its_limit_is_a_gap_and_a_snapshot_past_its_is_refused(spaces, work, tmp_path):
+async def test_size_limits_are_enforced(spaces, work, tmp_path):
     write(work, {"big": "x" * 5001, "fits": "y" * 5000})
     git(work, "add", "big")
     spaces.policy = WorkspacePolicy(max_file_bytes=5000, max_snapshot_bytes=4999)
@@ -139,7 +139,7 @@ async def test_the_last_gap_counts_the_rest(spaces, work):
 
 
 @posix
-async def test_what_cannot_be_captured_is_named(spaces, work):
+async def test_uncapturable_paths_are_listed_as_gaps(spaces, work):
     git(work, "checkout", "-qb", "side")
     commit(work, {"side.txt": "side\n"})
     git(work, "checkout", "-q", "main")
@@ -164,7 +164,7 @@ async def test_symlinks_are_never_followed(spaces, work, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["linked", "unborn", "sha256", "split index", "conflict", "shallow"])
-async def test_each_kind_of_checkout_comes_back(spaces, work, tmp_path, kind):
+async def test_each_kind_of_checkout_is_restored(spaces, work, tmp_path, kind):
     other = tmp_path / "other"
     if kind == "linked":
         git(work, "worktree", "add", "-q", other)
@@ -206,11 +206,11 @@ async def test_the_agents_state_is_kept_without_its_credentials(spaces, work, us
         await spaces.capture(str(work), CLI)
 
 
-async def test_the_home_directory_and_the_store_are_refused(spaces, work, user, tmp_path):
+async def test_forbidden_directories_are_refused(spaces, work, user, tmp_path):
     spaces.policy = WorkspacePolicy(forbidden=[work / "src/pausemesh.db"])
     refused = {
         user: "is the home",
-        tmp_path: "holds the home",
+        tmp_path: "contains the home",
         work: "store",
         tmp_path / "no": "not a directory",
     }
@@ -220,7 +220,7 @@ async def test_the_home_directory_and_the_store_are_refused(spaces, work, user, 
 
 
 @posix
-async def test_a_model_is_held_to_the_roots(spaces, work, tmp_path):
+async def test_a_model_is_limited_to_the_roots(spaces, work, tmp_path):
     commit(work, {"a.txt": "beyond the root\n", "src/b.txt": "within\n"})
     (work / "src/link").symlink_to(work)
     spaces.policy = WorkspacePolicy(roots=[work / "src"])
@@ -245,7 +245,7 @@ asyncio.run(spaces.capture(sys.argv[1], Caller(via="cli")))
 """
 
 
-async def test_a_capture_clears_what_a_killed_one_left_but_not_what_is_in_use(spaces, work, tmp_path):
+async def test_capture_removes_only_abandoned_scratch_folders(spaces, work, tmp_path):
     write(work, {"a.txt": "changed\n"})
     temporary = tmp_path / "scratch"
     command, environment = [sys.executable, "-c", KILLED, str(work)], os.environ | {"TMPDIR": str(temporary)}

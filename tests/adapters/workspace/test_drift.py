@@ -35,7 +35,7 @@ async def test_drift_names_each_change_with_its_patch(spaces, work):
     ]
 
 
-async def test_the_index_the_branch_and_the_commit_count(spaces, work):
+async def test_git_state_changes_are_drift(spaces, work):
     write(work, {"a.txt": "ONE\n"})
     snapshot = await spaces.capture(str(work), CLI)
     git(work, "add", "a.txt")
@@ -47,7 +47,7 @@ async def test_the_index_the_branch_and_the_commit_count(spaces, work):
     assert moved.startswith("The commit was")
 
 
-async def test_a_directory_that_is_gone_counts_as_changed_and_its_changes_can_still_be_read(spaces, work):
+async def test_a_snapshot_is_readable_after_its_directory_is_gone(spaces, work):
     write(work, {"a.txt": "ONE\n", ".env": "hunter2"})
     before = await spaces.capture(str(work), CLI)
     write(work, {"src/b.txt": "TWO\n"})
@@ -69,7 +69,7 @@ async def test_the_outcome_shows_what_was_committed(spaces, work):
 
 
 @pytest.mark.parametrize("name", [".env", "big", "inner/file"])
-async def test_a_skipped_file_that_changes_is_drift_but_a_copy_may_lack_it(spaces, work, tmp_path, name):
+async def test_a_change_to_a_skipped_file_is_drift(spaces, work, tmp_path, name):
     spaces.policy = WorkspacePolicy(max_file_bytes=100)
     repository(work / "inner", {"i": "i"})
     write(work, {name: "x" * 200})
@@ -83,7 +83,7 @@ async def test_a_skipped_file_that_changes_is_drift_but_a_copy_may_lack_it(space
     assert await differences(spaces, snapshot) == [name.partition("/")[0]]
 
 
-async def test_a_change_that_git_was_told_to_overlook_is_drift(spaces, work):
+async def test_a_change_to_an_assume_unchanged_file_is_drift(spaces, work):
     git(work, "update-index", "--assume-unchanged", "a.txt")
     snapshot = await spaces.capture(str(work), CLI)
     write(work, {"a.txt": "ONE\n"})
@@ -91,7 +91,7 @@ async def test_a_change_that_git_was_told_to_overlook_is_drift(spaces, work):
 
 
 @pytest.mark.parametrize("by", ["autocrlf", "attributes"])
-async def test_converted_line_endings_are_no_drift(spaces, work, tmp_path, by):
+async def test_converted_line_endings_are_not_drift(spaces, work, tmp_path, by):
     if by == "autocrlf":
         git(work, "config", "core.autocrlf", "true")
     else:
@@ -106,7 +106,7 @@ async def test_converted_line_endings_are_no_drift(spaces, work, tmp_path, by):
     assert await differences(spaces, snapshot) == await differences(spaces, snapshot, copy) == []
 
 
-async def test_pushed_lfs_content_is_a_gap_and_no_drift(spaces, work):
+async def test_pushed_lfs_content_is_not_drift(spaces, work):
     content = b"weights" * 50
     digest = hashlib.sha256(content).hexdigest()
     pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{digest}\nsize {len(content)}\n"
@@ -120,7 +120,7 @@ async def test_pushed_lfs_content_is_a_gap_and_no_drift(spaces, work):
     assert await differences(spaces, snapshot) == ["model.bin"]
 
 
-async def test_a_subfolder_is_watched_alone(spaces, work, tmp_path):
+async def test_drift_ignores_changes_outside_a_subfolder(spaces, work, tmp_path):
     write(work, {"a.txt": "outside\n", "src/b.txt": "inside\n"})
     snapshot = await spaces.capture(str(work / "src"), CLI)
     assert changes(await spaces.uncommitted(snapshot)) == {"b.txt": "modified"}
@@ -144,7 +144,7 @@ async def test_a_plain_or_ignored_directory_is_kept_whole(spaces, work, tmp_path
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a file system that takes any bytes")
-async def test_names_that_are_not_utf8_are_kept_and_shown_as_text(spaces, work, tmp_path):
+async def test_non_utf8_names_are_supported(spaces, work, tmp_path):
     name = os.fsdecode(b"caf\xe9\n.txt")
     write(work, {name: "x\n", os.fsdecode(b"\xff.env"): "x"})
     snapshot = await spaces.capture(str(work), CLI)
@@ -154,7 +154,7 @@ async def test_names_that_are_not_utf8_are_kept_and_shown_as_text(spaces, work, 
     assert await differences(spaces, snapshot) == ["caf\\xe9\n.txt"]
 
 
-async def test_a_large_original_costs_the_files_after_it_no_patch(spaces, work):
+async def test_a_large_original_does_not_block_later_patches(spaces, work):
     commit(work, {"a.bin": b"x" * 5_000_000})
     git(work, "push", "-q")
     write(work, {"a.bin": None, "src/b.txt": "changed\n"})

@@ -59,7 +59,7 @@ async def drift(spaces, snapshot, where):
 
 
 @pytest.mark.parametrize("settled", [False, True])
-async def test_lfs_content_that_no_remote_has_comes_back_and_can_be_pushed(spaces, lfs, copy, settled):
+async def test_unpushed_lfs_content_is_restored(spaces, lfs, copy, settled):
     commit(lfs, {"model.bin": FIRST})
     # The second is as long as its own pointer.
     commit(lfs, {"model.bin": SECOND, "src/même.bin": b"x" * 128})
@@ -86,9 +86,7 @@ async def test_lfs_content_that_no_remote_has_comes_back_and_can_be_pushed(space
 
 
 @pytest.mark.parametrize("folder", ["", "src"])
-async def test_a_claim_is_refused_on_a_bare_pointer_until_its_content_is_pulled(
-    agent, spaces, lfs, copy, folder
-):
+async def test_a_bare_lfs_pointer_blocks_a_claim(agent, spaces, lfs, copy, folder):
     commit(lfs, {"src/model.bin": FIRST})
     git(lfs, "push", "-q")
     agent.workspaces, into = spaces, copy()
@@ -106,7 +104,7 @@ async def test_a_claim_is_refused_on_a_bare_pointer_until_its_content_is_pulled(
     assert (await local.claim(view.id, workspace=into)).claim
 
 
-async def test_lfs_content_that_does_not_fit_is_named_and_its_pointer_is_drift(spaces, lfs, copy):
+async def test_oversized_lfs_content_is_a_gap(spaces, lfs, copy):
     commit(lfs, {"large.bin": os.urandom(200_000), "small.bin": FIRST})
     spaces.policy = WorkspacePolicy(max_snapshot_bytes=100_000, max_file_bytes=1000)
     snapshot, into = await spaces.capture(str(lfs), CLI), use_lfs(copy())
@@ -148,7 +146,7 @@ async def test_only_a_snapshot_with_lfs_content_has_the_newer_format(lfs, tmp_pa
 @pytest.mark.parametrize("settled", [False, True])
 @pytest.mark.parametrize("rules", [".gitattributes", ".git/info/attributes"])
 @pytest.mark.parametrize("program", ["sed /output/d", "tr a-z A-Z"])
-async def test_a_copy_without_the_clean_filter_says_so(spaces, work, copy, program, rules, settled):
+async def test_a_missing_clean_filter_is_reported(spaces, work, copy, program, rules, settled):
     git(work, "config", "filter.tidy.clean", program)
     commit(work, {rules: "*.nb filter=tidy\n", "run.nb": "code\noutput\n"})
     if settled:

@@ -62,7 +62,7 @@ def tamper(snapshot, change):
 
 
 @pytest.mark.parametrize("kind", ["new", "empty", "clone", "linked work tree"])
-async def test_staged_changed_untracked_and_unpushed_work_comes_back(work, workspaces, copy, tmp_path, kind):
+async def test_every_kind_of_local_work_is_restored(work, workspaces, copy, tmp_path, kind):
     expected, into = state(work), copy if kind == "clone" else tmp_path / "into"
     taken = await workspaces.capture(str(work), LOCAL)
     assert state(work) == expected
@@ -79,14 +79,14 @@ async def test_staged_changed_untracked_and_unpushed_work_comes_back(work, works
     git(into, "fsck")
 
 
-async def test_a_repeat_succeeds_and_changes_nothing(snapshot, tmp_path):
+async def test_a_repeated_restore_changes_nothing(snapshot, tmp_path):
     await snapshot.restore(into := tmp_path / "into")
     before = stamps(into)
     assert not (await snapshot.restore(into)).missing
     assert stamps(into) == before
 
 
-async def test_a_new_copy_knows_its_remote_and_what_is_pushed(snapshot, tmp_path):
+async def test_a_new_copy_gets_the_remote(snapshot, tmp_path):
     await snapshot.restore(into := tmp_path / "into")
     assert git(into, "rev-list", "--count", "HEAD", "--not", "--remotes") == "1"
     git(into, "push", "-q", "origin", "topic")
@@ -98,7 +98,7 @@ async def test_a_remote_that_would_start_a_program_is_not_configured(snapshot, t
     assert git(into, "remote") == ""
 
 
-async def test_a_plain_directory_comes_back_with_modes_and_links(tmp_path):
+async def test_a_plain_directory_is_restored_exactly(tmp_path):
     write(plain := tmp_path / "plain", {"bin/run": "#!/bin/sh\n", "private": "p"})
     (plain / "bin/run").chmod(0o755)
     (plain / "private").chmod(0o600)
@@ -108,7 +108,7 @@ async def test_a_plain_directory_comes_back_with_modes_and_links(tmp_path):
     assert (into / "private").stat().st_mode & 0o777 == 0o600
 
 
-async def test_a_shallow_original_gives_a_sound_copy(work, tmp_path):
+async def test_a_shallow_clone_is_restored(work, tmp_path):
     git(work, "push", "-q", "origin", "topic:main")
     git(tmp_path, "clone", "-q", "--depth=1", (tmp_path / "remote").as_uri(), shallow := tmp_path / "shallow")
     commit(shallow, {"more": "m"})
@@ -117,7 +117,7 @@ async def test_a_shallow_original_gives_a_sound_copy(work, tmp_path):
     git(into, "fsck")
 
 
-async def test_sha256_and_converted_line_endings_come_back(tmp_path):
+async def test_a_sha256_repository_with_crlf_is_restored(tmp_path):
     git(tmp_path, "init", "-q", "--object-format=sha256", work := tmp_path / "work")
     git(work, "config", "core.autocrlf", "true")
     commit(work, {"same": "a\r\nb\r\n", "other": "c\r\n"})
@@ -126,7 +126,7 @@ async def test_sha256_and_converted_line_endings_come_back(tmp_path):
     assert state(into) == state(work)
 
 
-async def test_a_clone_whose_branch_moved_on_with_the_remote_is_clean(work, copy, tmp_path):
+async def test_a_clone_that_is_ahead_with_its_remote_is_accepted(work, copy, tmp_path):
     git(work, "branch", "-M", "main")
     snapshot, later = await captured(work, tmp_path / "snapshot"), commit(copy, {"later/file": "l"})
     git(copy, "push", "-q")
@@ -138,7 +138,7 @@ async def test_a_clone_whose_branch_moved_on_with_the_remote_is_clean(work, copy
     assert git(copy, "rev-parse", "origin/main") == later
 
 
-async def test_without_the_pushed_commits_it_says_what_to_clone(work, tmp_path):
+async def test_missing_base_commits_name_the_remote_to_clone(work, tmp_path):
     git(work, "remote", "set-url", "origin", "https://me:hunter2@git.invalid/app.git")
     snapshot = await captured(work, tmp_path / "snapshot")
     shutil.rmtree(work)
@@ -187,7 +187,7 @@ def detached(copy):
         (detached, "detached HEAD"),
     ],
 )
-async def test_a_target_that_holds_other_work_is_left_as_it_was(snapshot, copy, spoil, reason):
+async def test_a_target_with_other_work_is_refused_untouched(snapshot, copy, spoil, reason):
     spoil(copy)
     assert reason in await left_alone(snapshot, copy)
 
@@ -210,14 +210,14 @@ async def test_a_git_file_that_leads_to_another_repository_is_refused(snapshot, 
 @pytest.mark.parametrize(
     "path", ["../outside", "{tmp}/outside", ".git/hooks/x", "x/.GIT/config", "unpushed/x"]
 )
-async def test_a_manifest_that_points_astray_is_refused(snapshot, copy, tmp_path, path):
+async def test_a_manifest_with_an_unsafe_path_is_refused(snapshot, copy, tmp_path, path):
     tamper(snapshot, lambda given: given["files"][0].update(path=path.format(tmp=tmp_path)))
     assert "refused" in await left_alone(snapshot, copy)
     assert not (tmp_path / "outside").exists()
 
 
 @pytest.mark.parametrize("name", ["..", ".git"])
-async def test_a_commit_that_points_astray_is_refused(work, snapshot, copy, name):
+async def test_a_commit_with_an_unsafe_path_is_refused(work, snapshot, copy, name):
     tree = git(
         work, "mktree", stdin=f"040000 tree {git(work, 'rev-parse', 'HEAD^{tree}')}\t{name}\n".encode()
     )
@@ -257,7 +257,7 @@ async def test_none_of_the_targets_programs_run(work, snapshot, copy, tmp_path):
     assert ran.exists()
 
 
-async def test_gaps_are_missing_and_the_person_may_fill_them(work, tmp_path):
+async def test_a_file_supplied_for_a_gap_does_not_block_a_restore(work, tmp_path):
     write(work, {".env": "KEY=1"})
     snapshot, into = await captured(work, tmp_path / "snapshot"), tmp_path / "into"
     for _ in range(2):
@@ -274,7 +274,7 @@ async def test_everything_written_is_synced(snapshot, tmp_path, monkeypatch):
     assert [each for each in written if each.stat().st_ino not in synced and "logs" not in each.parts] == []
 
 
-async def test_home_paths_come_back_only_when_asked_and_overwrite_nothing(work, tmp_path, monkeypatch):
+async def test_restoring_home_overwrites_nothing(work, tmp_path, monkeypatch):
     old, new, outside = tmp_path / "old", tmp_path / "new", tmp_path / "outside"
     write(old, {".agent/log/one": "1", ".agent/two": "2", ".agent/linked/three": "3"})
     monkeypatch.setenv("HOME", str(old))
@@ -314,9 +314,7 @@ async def test_only_what_this_machine_lists_is_restored_at_home(
     assert "PAUSEMESH_SNAPSHOT_HOME" in reasons["~/.bashrc"]
 
 
-async def test_read_only_files_are_removed_where_the_system_refuses_that_as_windows_does(
-    work, copy, tmp_path, monkeypatch
-):
+async def test_read_only_files_are_removed_on_windows(work, copy, tmp_path, monkeypatch):
     def refusing(action, position):
         def act(*paths, dir_fd=None):
             with suppress(FileNotFoundError):
@@ -341,7 +339,7 @@ async def test_read_only_files_are_removed_where_the_system_refuses_that_as_wind
     assert any(each.endswith("e6/9de29bb2d1d6434b8b29ae775ad8c2e48c5391") for each in refusals)
 
 
-async def test_a_credential_is_not_restored_at_home_even_if_the_manifest_has_one(snapshot, tmp_path):
+async def test_a_credential_is_never_restored_at_home(snapshot, tmp_path):
     tamper(snapshot, lambda given: given.update(home=[given["files"][0] | {"path": ".ssh/authorized_keys"}]))
     (new := tmp_path / "new").mkdir()
     [gap] = (

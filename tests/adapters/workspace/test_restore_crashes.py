@@ -46,9 +46,7 @@ async def crash_after_one_file(snapshot, into):
 
 
 @pytest.mark.parametrize("cloned", [False, True], ids=["new directory", "clean clone"])
-async def test_a_restore_killed_at_any_point_then_repeated_ends_exact(
-    work, snapshot, tmp_path, cloned, monkeypatch
-):
+async def test_a_killed_restore_can_be_repeated(work, snapshot, tmp_path, cloned, monkeypatch):
     targets, temporary = tmp_path / "targets", tmp_path / "temporary"
     targets.mkdir()
     temporary.mkdir()
@@ -72,7 +70,7 @@ async def test_a_restore_killed_at_any_point_then_repeated_ends_exact(
 
 
 @pytest.mark.parametrize("edited", ["a", "was-file/y", "notes"], ids=["written", "not yet written", "new"])
-async def test_an_edit_between_a_crash_and_its_retry_is_kept(snapshot, tmp_path, edited):
+async def test_an_edit_after_a_crash_is_kept(snapshot, tmp_path, edited):
     into = tmp_path / "copy"
     await crash_after_one_file(snapshot, into)
     write(into, {edited: "mine\n"})
@@ -92,7 +90,7 @@ async def test_an_edit_while_the_restore_runs_is_kept(snapshot, tmp_path):
     assert (into / "was-file/y").read_bytes() == b"mine\n"
 
 
-async def test_only_the_locks_of_a_killed_restore_are_broken(work, snapshot, tmp_path):
+async def test_only_stale_git_locks_are_removed(work, snapshot, tmp_path):
     into = clone(tmp_path / "remote", tmp_path / "copy")
     write(into, {".git/index.lock": ""})
     assert "index.lock" in (await refused("BUSY", snapshot.restore(into))).message

@@ -19,7 +19,7 @@ async def refusal(call):
     return caught.value
 
 
-async def test_what_was_stored_is_read_back(keeper):
+async def test_blobs_round_trip(keeper):
     blobs = [A, b"", bytes(range(256)) * 10_000]
     assert await keeper.read(await keeper.put(*blobs)) == blobs
 
@@ -34,7 +34,7 @@ async def test_unchanged_content_is_stored_once(keeper, monkeypatch):
     assert [each for each in (A, B, C) if any(key.endswith(sha(each)) for key in written)] == [C]
 
 
-async def test_a_capture_goes_through_neither_the_continuations_nor_the_pool(keeper, monkeypatch):
+async def test_a_capture_lists_nothing(keeper, monkeypatch):
     await keeper.pending(A)
     store = keeper.agent.store
     for owner, name in ((keeper.objects, "listing"), (store.log, "page"), (store.records, "scan")):
@@ -43,7 +43,7 @@ async def test_a_capture_goes_through_neither_the_continuations_nor_the_pool(kee
     assert (await store.records.get("pool", "ledger")).value["reserved"] == {}
 
 
-async def test_content_that_is_not_its_digest_is_never_stored(keeper):
+async def test_content_that_does_not_match_its_digest_is_refused(keeper):
     contents = keeper.contents(A)
     Path(contents[sha(A)].file).write_bytes(B)
     assert (await refusal(keeper.pool.store(b"", contents))).code == "BUSY"
@@ -52,7 +52,7 @@ async def test_content_that_is_not_its_digest_is_never_stored(keeper):
 
 
 @pytest.mark.parametrize("fault", ["missing", "damaged"])
-async def test_a_spoiled_blob_is_refused_and_the_next_capture_mends_it(keeper, fault, tmp_path):
+async def test_the_next_capture_repairs_a_bad_blob(keeper, fault, tmp_path):
     stored = await keeper.put(A)
     key = f"{stored.shelf}/blobs/{sha(A)}"
     keeper.objects.delete([key]) if fault == "missing" else keeper.objects.write({key: b"junk"})
@@ -63,7 +63,7 @@ async def test_a_spoiled_blob_is_refused_and_the_next_capture_mends_it(keeper, f
     assert await keeper.read(await keeper.put(A)) == [A]
 
 
-async def test_only_a_snapshots_own_blobs_are_given_and_only_to_new_files(keeper, tmp_path):
+async def test_unsafe_fetches_are_refused(keeper, tmp_path):
     stored, _ = await keeper.put(A), await keeper.put(B)
     (mine := tmp_path / "mine").write_bytes(b"work")
     async with keeper.pool.open(stored) as opened:
@@ -75,7 +75,7 @@ async def test_only_a_snapshots_own_blobs_are_given_and_only_to_new_files(keeper
         assert "malformed" in (await refusal(keeper.read(bad))).message
 
 
-async def test_any_prefix_is_read_and_only_ones_own_is_swept(keeper, connect, address, clock):
+async def test_gc_sweeps_only_its_own_prefix(keeper, connect, address, clock):
     other = await connect(address, store="memory:")
     theirs, ours = await other.put(A), await keeper.put(A)
     assert theirs.shelf != ours.shelf
@@ -86,7 +86,7 @@ async def test_any_prefix_is_read_and_only_ones_own_is_swept(keeper, connect, ad
     assert await keeper.read(theirs) == [A]
 
 
-async def test_gc_evicts_a_week_after_the_finish_and_spares_the_unfinished_and_pinned(keeper, clock):
+async def test_gc_evicts_only_old_finished_unpinned_snapshots(keeper, clock):
     waiting, pinned, old = await keeper.pending(A), await keeper.finished(B), await keeper.finished(A, C)
     await keeper.person.pin(pinned.id)
     clock.advance(days=2)
@@ -115,7 +115,7 @@ async def test_a_shared_snapshot_stays_while_any_continuation_needs_it(keeper, c
     assert await keeper.listing() == {}
 
 
-async def test_an_outcome_is_kept_and_evicted_with_the_first_snapshot(keeper, clock):
+async def test_an_outcome_snapshot_is_evicted_with_the_first(keeper, clock):
     paused = await keeper.pending(A, action={"name": "ship", "arguments": {}})
     await keeper.person.resume(paused.id, {"approved": True})
     held = await keeper.agent.claim(paused.id)
@@ -140,7 +140,7 @@ async def test_past_the_quota_gc_evicts_the_least_recently_used(keeper, connect,
     assert await keeper.size() <= 25_000
 
 
-async def test_a_full_pool_evicts_no_more_than_makes_room(connect, address, clock):
+async def test_a_full_pool_evicts_only_what_it_must(connect, address, clock):
     keeper = await connect(address, max_bytes=35_000)
     waiting = await keeper.pending(A)
     frees_nothing, first = await keeper.finished(A), await keeper.finished(B)
@@ -152,7 +152,7 @@ async def test_a_full_pool_evicts_no_more_than_makes_room(connect, address, cloc
     assert await keeper.size() <= 35_000
 
 
-async def test_a_pool_full_of_pending_snapshots_refuses_a_new_one_and_evicts_nothing(connect, address):
+async def test_a_pool_full_of_waiting_snapshots_refuses_more(connect, address):
     keeper = await connect(address, max_bytes=25_000)
     waiting = [await keeper.pending(A), await keeper.pending(B)]
     before = await keeper.listing()
@@ -173,7 +173,7 @@ async def test_nothing_is_evicted_if_that_would_not_make_room(connect, address):
     assert await keeper.read(done) == [B]
 
 
-async def test_a_pause_that_expired_unseen_gives_way(connect, address, clock):
+async def test_an_expired_pause_is_evicted_for_room(connect, address, clock):
     keeper = await connect(address, max_bytes=15_000)
     await keeper.pending(A, expires_in="1m")
     clock.advance(minutes=2)
@@ -199,7 +199,7 @@ async def test_racing_captures_stay_within_the_quota(connect, address):
     assert await keepers[0].size() <= 25_000
 
 
-async def test_what_a_crash_left_is_swept_and_its_room_comes_back(connect, address, clock):
+async def test_gc_reclaims_what_a_crash_left(connect, address, clock):
     keeper = await connect(address, max_bytes=45_000)
     waiting = await keeper.pending(A)
     kept = await keeper.listing()

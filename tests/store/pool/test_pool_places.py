@@ -23,7 +23,7 @@ async def test_a_pool_that_is_not_used_leaves_no_trace(connect, folder):
 
 
 @posix
-async def test_every_file_and_folder_is_private_and_synced_before_store_returns(connect, folder, monkeypatch):
+async def test_store_writes_private_durable_files(connect, folder, monkeypatch):
     keeper, synced, fsync = await connect(folder), set(), os.fsync
     monkeypatch.setattr(os, "fsync", lambda fd: (fsync(fd), synced.add(os.fstat(fd).st_ino)))
     await keeper.put(A, B)
@@ -33,7 +33,7 @@ async def test_every_file_and_folder_is_private_and_synced_before_store_returns(
     assert {each.st_mode & 0o077 for each in made} == {0}
 
 
-async def test_a_capture_mends_a_file_that_rotted_at_the_same_size(connect, folder):
+async def test_a_capture_repairs_a_corrupt_file_of_the_same_size(connect, folder):
     keeper = await connect(folder)
     (folder / (await keeper.put(A)).shelf / "blobs" / sha(A)).write_bytes(B)
     assert await keeper.read(await keeper.put(A)) == [A]
@@ -68,7 +68,7 @@ async def test_a_missing_extra_is_named(connect, bucket, monkeypatch):
         await (await connect(bucket)).put(A)
 
 
-async def test_wrong_credentials_are_named_and_not_repeated(connect, bucket, monkeypatch):
+async def test_wrong_credentials_are_reported_without_the_secret(connect, bucket, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2")
     with pytest.raises(Refusal, match="refused these credentials") as caught:
         await (await connect(bucket)).put(A)
@@ -97,7 +97,7 @@ async def test_the_gc_command_cleans_the_pool(keeper, address, clock, monkeypatc
     assert await keeper.read(waiting) == [B]
 
 
-async def test_gc_needs_no_bulk_delete_and_minds_no_object_that_is_already_gone(connect, clock, monkeypatch):
+async def test_gc_works_on_google_cloud_storage(connect, clock, monkeypatch):
     with cloud_storage() as server:
         for name, value in server.variables.items():
             monkeypatch.setenv(name, value)

@@ -45,7 +45,7 @@ def before(monkeypatch):
     return before
 
 
-async def test_a_blob_that_gc_deletes_after_a_capture_found_it_is_written_again(keeper, gc, old, before):
+async def test_a_blob_deleted_during_a_capture_is_written_again(keeper, gc, old, before):
     async def sweep():
         await gc.pool.collect(WEEK)
         assert not [key for key in await gc.listing() if key.endswith(sha(A))]
@@ -55,7 +55,7 @@ async def test_a_blob_that_gc_deletes_after_a_capture_found_it_is_written_again(
 
 
 @pytest.mark.parametrize("blobs", [[A], [A, B]], ids=["the same snapshot", "one blob in common"])
-async def test_a_blob_that_gc_has_chosen_is_spared_for_a_capture_since(keeper, gc, old, before, clock, blobs):
+async def test_gc_spares_a_blob_captured_after_its_survey(keeper, gc, old, before, clock, blobs):
     made = []
 
     async def capture():
@@ -68,14 +68,14 @@ async def test_a_blob_that_gc_has_chosen_is_spared_for_a_capture_since(keeper, g
     assert await keeper.read(made[0]) == blobs
 
 
-async def test_a_capture_waits_out_a_deletion_that_is_under_way(keeper, gc, old, before, monkeypatch):
+async def test_a_capture_waits_for_a_running_deletion(keeper, gc, old, before, monkeypatch):
     found, deleting, noted = anyio.Event(), anyio.Event(), anyio.Event()
     ledger, delete = keeper.pool._ledger, gc.objects.delete
 
     async def until_gc_deletes():
         found.set()
         await deleting.wait()
-        before(ledger, "between_turns", tell_gc)
+        before(ledger, "wait_until_no_turn", tell_gc)
 
     async def tell_gc():
         noted.set()
@@ -97,7 +97,7 @@ async def test_a_capture_waits_out_a_deletion_that_is_under_way(keeper, gc, old,
     assert await keeper.read(paused) == [A]
 
 
-async def test_a_snapshot_is_safe_between_its_capture_and_its_commit(keeper, gc, old):
+async def test_a_snapshot_is_safe_until_its_commit(keeper, gc, old):
     async def another_finishes_and_gc_runs():
         await gc.finished(A)
         await gc.pool.collect(-WEEK)
@@ -127,7 +127,7 @@ async def test_a_restore_that_opens_as_gc_evicts_can_finish(keeper, gc, old, bef
     assert await gc.listing() == {}
 
 
-async def test_a_pin_that_comes_after_gc_chose_saves_the_snapshot(keeper, gc, old, before):
+async def test_a_late_pin_saves_the_snapshot(keeper, gc, old, before):
     before(cleaning, "_evict", lambda: keeper.person.pin(old.id))
     assert await gc.pool.collect(WEEK) == (0, 0)
     assert await keeper.read(old) == [A]

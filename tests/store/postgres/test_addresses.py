@@ -42,14 +42,14 @@ async def test_the_options_of_libpq_work(postgres_url):
         "sslrootcert=hunter2.pem&sslmode=verify-full",
     ],
 )
-async def test_what_cannot_be_met_is_refused_by_name(cluster, options):
+async def test_an_unsupported_option_is_refused_by_name(cluster, options):
     with pytest.raises(Refusal, match=options.partition("=")[0]) as refused:
         await migrate(f"{cluster.url()}?{options}")
     assert refused.value.code == "INVALID_REQUEST"
     assert "hunter2" not in str(refused.value)
 
 
-async def test_the_systems_certificates_mean_a_full_check_and_never_plain_text(cluster):
+async def test_system_certificates_require_verified_tls(cluster):
     url = f"{cluster.url()}?sslrootcert=system"
     tls = connections.read(url).tls
     assert (tls.check_hostname, tls.verify_mode) == (True, ssl.CERT_REQUIRED)

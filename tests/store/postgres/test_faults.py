@@ -34,7 +34,7 @@ async def refused_all(store, clock):
 
 
 @pytest.mark.parametrize("fault", ["crash", "hang"])
-async def test_calls_are_refused_and_then_work_again(store, fragile, where, clock, fault, monkeypatch):
+async def test_the_store_recovers_after_an_outage(store, fragile, where, clock, fault, monkeypatch):
     assert await store.log.commit([paused("a", clock.now)])
     with store.log.watch("b") as watch:
         assert await watch.changed(10)
@@ -57,7 +57,7 @@ async def test_calls_are_refused_and_then_work_again(store, fragile, where, cloc
         assert await watch.changed(10)
 
 
-async def test_a_commit_that_is_kept_waiting_is_busy_and_changes_nothing(store, admin, clock):
+async def test_a_blocked_commit_is_busy(store, admin, clock):
     async with admin.transaction():
         await admin.execute("SELECT pausemesh.lock_names('{a}')")
         with pytest.raises(Refusal, match="BUSY"):

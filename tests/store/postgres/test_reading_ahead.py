@@ -8,7 +8,7 @@ from pausemesh.store.postgres import log
 pytestmark = pytest.mark.anyio
 
 
-async def test_what_is_too_large_to_read_ahead_is_read_alone_and_in_its_place(postgres_url, monkeypatch):
+async def test_a_record_too_large_to_read_ahead_is_read_separately(postgres_url, monkeypatch):
     monkeypatch.setattr(log, "_BYTES_AHEAD", 9000)
     async with open_store(postgres_url) as store:
         service = Continuations(store)

@@ -28,7 +28,7 @@ async def quieten(watch):
         pass
 
 
-async def test_the_feed_skips_nothing_when_an_earlier_transaction_commits_later(store, admin, clock):
+async def test_the_feed_includes_a_transaction_that_commits_late(store, admin, clock):
     log, slow = store.log, paused("slow", clock.now)
     head = ["slow", "1", "local", None, "pending", None, "0", "{}", "1", "0"]
     with log.watch(None) as watch:
@@ -43,7 +43,7 @@ async def test_the_feed_skips_nothing_when_an_earlier_transaction_commits_later(
     assert [entry.event for entry in (await log.feed(cursor, 10))[0]] == slow.events
 
 
-async def test_replicas_that_write_in_any_order_never_deadlock_and_a_reader_sees_all(store, where, clock):
+async def test_concurrent_replicas_lose_no_commit(store, where, clock):
     chance, won, read = random.Random(1), [], []
 
     async def write(log):
@@ -65,7 +65,7 @@ async def test_replicas_that_write_in_any_order_never_deadlock_and_a_reader_sees
     assert len(won) >= 75
 
 
-async def test_a_member_that_the_server_cannot_keep_fails_alone(store, clock):
+async def test_one_bad_commit_does_not_fail_its_batch(store, clock):
     long = paused("a", clock.now, thread=random.Random(1).randbytes(9000).hex())
     bad, good = await asyncio.gather(
         store.log.commit([long]), store.log.commit([paused("b", clock.now)]), return_exceptions=True
@@ -73,7 +73,7 @@ async def test_a_member_that_the_server_cannot_keep_fails_alone(store, clock):
     assert (bad.code, good) == ("TOO_LARGE", True)
 
 
-async def test_cursors_survive_a_restore_and_later_ones_are_refused(store, where, cluster, clock):
+async def test_only_cursors_from_before_a_backup_survive_its_restore(store, where, cluster, clock):
     await store.log.commit([paused("a", clock.now), paused("b", clock.now)])
     (a, b), _ = await store.log.feed(None, 10)
     dump = subprocess.run([program("pg_dump"), where], capture_output=True, check=True).stdout
@@ -89,7 +89,7 @@ async def test_cursors_survive_a_restore_and_later_ones_are_refused(store, where
         assert [entry.event.id for entry in (await restored.log.feed(b.cursor, 10))[0]] == ["c", "d"]
 
 
-async def test_listening_wakes_without_the_poll_and_comes_back(store, where, admin, clock, monkeypatch):
+async def test_listen_wakes_waiters_across_a_reconnect(store, where, admin, clock, monkeypatch):
     for name, seconds in {"_POLL_SECONDS": 600, "_POLL_ALONE_SECONDS": 600, "_RETRY_SECONDS": 0}.items():
         monkeypatch.setattr(following, name, seconds)
     async with open_store(where) as other:
@@ -133,7 +133,7 @@ async def test_everything_works_behind_a_transaction_pooler(cluster, where):
 
 
 @pytest.mark.parametrize("size", [1, 4])
-async def test_a_borrowed_pool_is_left_as_it_was_and_commits_are_still_durable(where, admin, clock, size):
+async def test_commits_are_durable_without_changing_a_borrowed_pool(where, admin, clock, size):
     await admin.execute("""
         CREATE TABLE seen (setting text);
         CREATE FUNCTION see() RETURNS trigger LANGUAGE plpgsql AS
@@ -167,7 +167,7 @@ async def test_a_borrowed_pool_is_left_as_it_was_and_commits_are_still_durable(w
     assert await admin.fetchval("SELECT array_agg(setting) FROM seen") == ["on"] * 4
 
 
-async def test_the_time_is_the_databases(where, admin):
+async def test_the_time_comes_from_the_database(where, admin):
     async with open_store(where) as store:
         await admin.execute(
             "CREATE OR REPLACE FUNCTION pausemesh.now(given bigint) RETURNS bigint "

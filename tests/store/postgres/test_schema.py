@@ -19,7 +19,7 @@ async def refusal_at_opening(url):
     return caught.value
 
 
-async def test_opening_creates_nothing_and_racing_migrations_apply_once(cluster):
+async def test_only_migrate_creates_the_schema(cluster):
     url = cluster.new_database()
     assert "pausemesh migrate" in (await refusal_at_opening(url)).message
     assert cluster.sql("SELECT to_regnamespace('pausemesh')", url) == ""
@@ -44,7 +44,7 @@ async def test_opening_creates_nothing_and_racing_migrations_apply_once(cluster)
         ("ALTER TABLE pausemesh.events DISABLE TRIGGER events_are_not_rewritten", "ENABLE TRIGGER"),
     ],
 )
-async def test_damage_fails_the_check_the_opening_and_a_migration(store, admin, where, damage, told):
+async def test_a_damaged_schema_is_refused(store, admin, where, damage, told):
     await admin.execute(damage)
     with pytest.raises(Refusal, match=told):
         await store.check()
@@ -53,7 +53,7 @@ async def test_damage_fails_the_check_the_opening_and_a_migration(store, admin, 
         await migrate(where)
 
 
-async def test_a_runtime_role_runs_the_store_and_cannot_rewrite_the_log(where, admin, clock):
+async def test_a_runtime_role_has_only_the_grants_it_needs(where, admin, clock):
     await admin.execute('CREATE ROLE "Run-time" LOGIN')
     url = where.replace("postgres@", "Run-time@")
     assert "--runtime-role Run-time" in (await refusal_at_opening(url)).message
@@ -84,14 +84,14 @@ async def test_a_runtime_role_runs_the_store_and_cannot_rewrite_the_log(where, a
             await store.check()
 
 
-async def test_a_role_that_is_absent_or_could_rewrite_the_log_is_no_runtime_role(where, admin):
+async def test_an_unsuitable_runtime_role_is_refused(where, admin):
     await admin.execute("CREATE ROLE writer IN ROLE pg_write_all_data")
     for role, told in {"absent": "no role", "postgres": "rewrite", "writer": "rewrite"}.items():
         with pytest.raises(Refusal, match=told):
             await migrate(where, role)
 
 
-async def test_one_plain_role_may_migrate_and_run_and_is_guarded_against_mistakes(cluster, clock):
+async def test_even_the_owner_cannot_rewrite_the_log_by_mistake(cluster, clock):
     cluster.sql("CREATE ROLE alone LOGIN")
     cluster.sql("CREATE DATABASE alone OWNER alone")
     await migrate(url := cluster.url("alone", "alone"))
@@ -121,7 +121,7 @@ async def test_one_plain_role_may_migrate_and_run_and_is_guarded_against_mistake
         "postgres@127.0.0.1:{port}/postgres?hunter2",
     ],
 )
-async def test_no_message_holds_a_password(cluster, address):
+async def test_no_message_contains_a_password(cluster, address):
     url = "postgresql://" + address.format(port=cluster.port)
     with pytest.raises(Refusal) as caught:
         await migrate(url)
