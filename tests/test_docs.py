@@ -37,6 +37,8 @@ from support.docs import (
     with_pausemesh_on_path,
 )
 
+pytestmark = pytest.mark.slow
+
 BLOCKS = [block for page in PAGES for block in blocks(page)]
 LINK = re.compile(r'\]\(([^)\s]+)(?: "(\w+)")?\)')
 
@@ -54,7 +56,7 @@ PYTHON = [
 SHELL = {
     ("README.md", "Use it"): r"the hook.*\bask\b.*deployed",
     ("guides/guard-a-coding-agent.md", "Install the hook"): r"settings\.json.*\bask\b",
-    ("guides/get-started.md", "In a host"): r"Claude Code starts.*Asked.*Answered",
+    ("guides/get-started.md", "In a host"): r"Claude Code starts.*Asked.*Approved",
     ("guides/get-started.md", "For a team"): r"Deploy billing\?.*pproved",
     ("guides/answer-questions.md", "In a terminal"): r"Deploy billing\?.*pproved",
     ("guides/choose-what-needs-approval.md", "Create a policy file"): r"policy\.toml.*force-push",

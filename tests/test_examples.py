@@ -11,6 +11,8 @@ from support.cli import cli, cli_json
 from support.docs import ROOT, started, with_pausemesh_on_path
 from support.programs import need
 
+pytestmark = pytest.mark.slow
+
 posix = pytest.mark.skipif(os.name != "posix", reason="It needs a POSIX shell")
 
 

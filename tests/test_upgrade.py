@@ -24,6 +24,8 @@ from support.refusals import refused
 from support.releases import FORMAT_1, FORMAT_2, python_of
 from support.repos import repository
 
+pytestmark = [pytest.mark.postgres, pytest.mark.slow]
+
 TESTS = Path(__file__).parent
 TABLES = ("heads", "events", "marks", "records")
 

@@ -155,7 +155,9 @@ def _check_permission(view: Continuation, verb: answering.Verb | None = None) ->
     try:
         permission.require(verb)
     except Refusal as refusal:
-        message = f"{refusal.message} {_WITH_A_KEY}" if permission.may else refusal.message
+        message = (
+            f"{refusal.message} {_WITH_A_KEY}" if permission.may and not settings().url else refusal.message
+        )
         raise Refusal(refusal.code, message, continuation=view) from None
     return permission
 

@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import Any
 
 from ...core import Continuation, Event
-from ...core.display.summaries import EVENT_WORDS, status_word
+from ...core.display.summaries import event_words, status_word
 from ...core.text import shorten, visible
 from ...server.local_user import working_directory
 from ..invocation import wants_json
@@ -45,7 +45,7 @@ def history_table(events: Sequence[Event]) -> str:
     columns = {
         "#": [str(event.version) for event in events],
         "TIME": [wording.local_time(event.at) for event in events],
-        "EVENT": [EVENT_WORDS[event.type] for event in events],
+        "EVENT": [event_words(event, events[0]) for event in events],
         "BY": [_by(event) for event in events],
         "DETAIL": [_detail(event) for event in events],
     }

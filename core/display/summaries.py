@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from ..fields import asks_for_secret
 from ..masking import MASK, masked
-from ..model import EventType
+from ..model import Event, EventType
 from ..text import visible
 from ..view import CALLERS_FIELDS, Continuation
 
 _SHORT_ID = 8
 _STATUS_WORDS = {"pending": "waiting", "resumed": "answered", "unclaimed": "answered", "held": "running"}
 
-EVENT_WORDS: Mapping[EventType, str] = {
+_EVENT_WORDS: Mapping[EventType, str] = {
     "paused": "Asked",
     "approved": "Approved",
     "revoked": "An approval no longer counts, because its approver was revoked",
@@ -44,6 +44,16 @@ def status_word(view: Continuation) -> str:
     if word == "answered" and view.approved is not None:
         return "approved" if view.approved else "denied"
     return word
+
+
+def event_words(event: Event, asked: Event) -> str:
+    """What people are told of one event in a history. `asked` is the first event of that history."""
+    if event.type == "resumed" and asked.data["kind"] == "approval":
+        answer = event.data["answer"]
+        if not answer["approved"]:
+            return "Denied"
+        return "Approved with edited arguments" if "arguments" in answer else "Approved"
+    return "Taken over" if event.data.get("takeover") else _EVENT_WORDS[event.type]
 
 
 def asked_from(scope: str | None, origin: Mapping[str, str] | None) -> str | None:

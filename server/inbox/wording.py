@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from ...core.display.summaries import EVENT_WORDS, status_word
 from ...core.display.summaries import asked_from as asked_from
+from ...core.display.summaries import event_words, status_word
 from ...core.identity import demands
 from ...core.model import Event, Stage, State
 from ...core.view import show
@@ -110,12 +110,10 @@ def timeline(events: Sequence[Event]) -> list[TimelineEntry]:
 
 
 def _entry(event: Event, asked: Event) -> TimelineEntry:
-    data, title = event.data, EVENT_WORDS[event.type]
+    data = event.data
     details = {name.title(): data[name] for name in ("attempt", "text", "reason", "result") if name in data}
     if "person" in data or "to" in data:
         details["Who"] = data.get("person") or ", ".join(data["to"])
-    if data.get("takeover"):
-        title = "Taken over"
     if "workspace" in data:
         details["Workspace"] = data["workspace"]
     if data.get("accept_drift"):
@@ -124,13 +122,11 @@ def _entry(event: Event, asked: Event) -> TimelineEntry:
         details["Answer"] = data["answer"]
     elif "answer" in data:
         answer = data["answer"]
-        title = "Approved" if answer["approved"] else "Denied"
         if "comment" in answer:
             details["Comment"] = answer["comment"]
         if "arguments" in answer and answer["approved"]:
-            title = "Approved with edited arguments"
             details |= {"As asked": asked.data["action"]["arguments"], "As approved": answer["arguments"]}
-    return TimelineEntry(event, title, details)
+    return TimelineEntry(event, event_words(event, asked), details)
 
 
 def time_between(one: datetime, other: datetime) -> str:

@@ -191,7 +191,7 @@ def test_a_status_is_shown_in_plain_words():
     cli("report", id, "--claim", claim, "--outcome", "done")
     check("done")
     events = [line.split()[3] for line in cli("history", id).stdout.splitlines()[1:]]
-    assert events == ["Asked", "Answered", "Started", "Done"]
+    assert events == ["Asked", "Approved", "Started", "Done"]
 
 
 def test_lost_work_is_taken_over_with_a_warning():

@@ -1,7 +1,11 @@
 import sys
 
+import pytest
+
 from pausemesh.cli.demo import steps
 from support.cli import cli, cli_process
+
+pytestmark = pytest.mark.kills
 
 
 def test_the_demo_passes_on_a_store_of_its_own(home):

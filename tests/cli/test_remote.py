@@ -13,6 +13,8 @@ from support.hosts import scratch_user
 from support.http import serve_process
 from support.proxy import proxy
 
+pytestmark = pytest.mark.kills
+
 DEPLOY = '{"name": "deploy"}'
 ROLES = {"bot": "agent", "ann": "approver", "bob": "approver"}
 

@@ -20,7 +20,10 @@ from support.cli import COMMAND, cli, cli_json
 from support.programs import need
 from support.scripted_model import eventually
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="The commands and signals are POSIX.")
+pytestmark = [
+    pytest.mark.kills,
+    pytest.mark.skipif(sys.platform == "win32", reason="The commands and signals are POSIX."),
+]
 
 # It counts its runs, says that it is up, and ends when its input does.
 HELD = ["sh", "-c", "echo ran >> runs; echo up; cat; exit 7"]

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.kills
+
 
 @pytest.mark.skipif(sys.platform == "win32", reason="It needs fork, SIGKILL and RLIMIT_FSIZE.")
 @pytest.mark.timeout(300)

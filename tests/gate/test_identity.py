@@ -15,6 +15,8 @@ from pausemesh.core import Caller, Refusal
 from support.guard import PipeHost, Shop, guard_command
 from support.hook import SHELL, event, judged
 
+pytestmark = pytest.mark.slow
+
 YES = {"approved": True}
 NAMES = st.text("abAB12 _é", min_size=1, max_size=6).map(lambda name: f"x{name}x")
 TWO_NAMES = st.lists(NAMES, min_size=2, max_size=2, unique_by=str.casefold)

@@ -15,6 +15,8 @@ from support.cli import cli_json
 from support.http import serve_process
 from support.scripted_model import eventually
 
+pytestmark = pytest.mark.kills
+
 PROGRAM = """
 import os, pathlib, sys, time
 import pausemesh

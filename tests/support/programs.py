@@ -2,6 +2,8 @@ import os
 import shutil
 from unittest import SkipTest
 
+from support import marks
+
 
 def missing(reason):
     """Skip the test. In CI nothing may be missing, so there it fails.
@@ -13,6 +15,7 @@ def missing(reason):
 
 def need(*names, path=None):
     """The first of these programs that is installed."""
+    marks.require_for(names[0])
     for name in names:
         if found := shutil.which(name, path=path):
             return found

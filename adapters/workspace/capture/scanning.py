@@ -209,7 +209,8 @@ def _is_text(checkout: Checkout, attributes: Mapping[str, str], content: bytes) 
 
 def _has_real_parents(root: Path, path: str) -> bool:
     try:
-        return not any(reading.is_link(root / each) for each in Path(path).parents[:-1])
+        # From the top down, since nothing below a link that loops can be examined.
+        return not any(reading.is_link(root / each) for each in reversed(Path(path).parents[:-1]))
     except (FileNotFoundError, NotADirectoryError):
         return False
     except OSError:

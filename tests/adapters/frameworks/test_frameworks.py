@@ -15,6 +15,8 @@ from support.docs import started
 from support.releases import FORMAT_2, python_of
 from support.scripted_model import eventually
 
+pytestmark = pytest.mark.kills
+
 YES = {"approved": True}
 FRAMEWORKS = ["pydantic_ai", "openai_agents", "langchain"]
 SUSPEND_MIDWAY = ["pydantic_ai", "langchain"]

@@ -254,3 +254,11 @@ async def test_capture_removes_only_abandoned_scratch_folders(spaces, work, tmp_
         assert len(list(temporary.glob("*/"))) == 2
         await spaces.capture(str(work), CLI)
         assert [each.name for each in temporary.glob("*/")] == [in_use.name]
+
+
+@posix
+async def test_a_folder_replaced_by_a_looping_link_counts_as_deleted(spaces, work):
+    commit(work, {"deep/er/file.txt": "x\n"})
+    git(work, "rm", "-rq", "deep")
+    (work / "deep").symlink_to("deep")
+    assert (await spaces.capture(str(work), CLI))["gaps"] == []

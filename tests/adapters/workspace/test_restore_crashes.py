@@ -10,7 +10,7 @@ from support.refusals import race, refused
 from support.repos import clone, commit, contents, git, publish, repository, state, write
 from support.restores import captured
 
-pytestmark = pytest.mark.skipif(os.name == "nt", reason="needs fork and symlinks")
+pytestmark = [pytest.mark.kills, pytest.mark.skipif(os.name == "nt", reason="needs fork and symlinks")]
 
 
 @pytest.fixture

@@ -10,6 +10,8 @@ from support.guard import MODERN, REVISIONS, PipeHost, guard_command, text_of
 from support.http import serve_process
 from support.scripted_model import eventually
 
+pytestmark = pytest.mark.slow
+
 YES = {"approved": True}
 FORMS, LINKS = {"elicitation": {}}, {"elicitation": {"form": {}, "url": {}}}
 

@@ -11,6 +11,8 @@ from support.guard import PipeHost, guard_command, text_of
 from support.node import FOLDER, node_script
 from support.scripted_model import eventually
 
+pytestmark = pytest.mark.kills
+
 YES = {"approved": True}
 CAPABILITIES = {"elicitation": {}, "sampling": {}, "roots": {}}
 ASKS = 'disable = ["guarded-tools"]\n[[rule]]\nname = "sums"\ndecision = "ask"\ntool = "all/get-sum"'

@@ -15,6 +15,8 @@ from pausemesh.server.web import listening, middleware
 from support import http
 from support.rest import pause, rest, until_watching
 
+pytestmark = pytest.mark.slow
+
 HEAD = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n"
 
 

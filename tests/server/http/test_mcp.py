@@ -17,6 +17,8 @@ from support.http import bearer, serve_process, serving
 from support.mcp import MODERN, OLDER, REVISIONS, Person, accept, body, call, refusal
 from support.mcp_http import connect_http
 
+pytestmark = pytest.mark.slow
+
 DEPLOY = {"name": "deploy", "arguments": {"replicas": 2}}
 APPROVE = {"decision": "approve"}
 HEADERS = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}

@@ -12,6 +12,8 @@ from support.http import serving
 from support.mcp import MODERN, REVISIONS
 from support.node import node_script
 
+pytestmark = pytest.mark.slow
+
 CONFORMANCE = "node_modules/@modelcontextprotocol/conformance/dist/index.js"
 SCENARIOS = {
     "2025-11-25": (

@@ -23,6 +23,8 @@ from support.cli import cli_json
 from support.http import bearer, serving
 from support.mcp import MODERN, connect
 
+pytestmark = pytest.mark.slow
+
 DEPLOY = {"name": "deploy", "arguments": {}}
 ALL = "/v1/continuations"
 
@@ -51,6 +53,7 @@ async def http(server):
         yield client
 
 
+@pytest.mark.browser
 async def test_single_sign_on_lets_a_group_member_approve(server, browser, clock):
     agent = server.service
     agent.team = server.app.settings.team

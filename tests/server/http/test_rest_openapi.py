@@ -7,6 +7,8 @@ import pytest
 
 from support.rest import ALL, pause, rest
 
+pytestmark = pytest.mark.slow
+
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 
 

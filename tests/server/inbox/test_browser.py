@@ -11,6 +11,8 @@ from support.browser import DESKTOP, PHONE, chromium, serious_findings
 from support.http import serving
 from support.inbox import sign_in
 
+pytestmark = pytest.mark.browser
+
 DEPLOY = {"name": "deploy", "arguments": {"replicas": 2}}
 HOSTILE = "<script>document.title='x'</script><img src=x> \x1b[2J \u202egnp.exe =SUM(A1) " + "w" * 150
 ORDER = {

@@ -165,6 +165,7 @@ async def test_no_auth_forms_still_need_csrf(store):
         assert (await client.post("/inbox/sign-out")).status_code == 403
 
 
+@pytest.mark.browser
 async def test_sign_in_link_opens_its_pause_without_leaking(server, store, agent):
     pause, requests = await agent.pause("Which region?"), []
     async with chromium() as browser:
@@ -196,6 +197,7 @@ async def test_mounted_sign_in_keeps_the_prefix(server):
         assert {"Path=/pauses/inbox", "Secure"} <= set(response.headers["set-cookie"].split("; "))
 
 
+@pytest.mark.browser
 async def test_sign_in_page_is_accessible(server):
     node_script("")
     axe = (FOLDER / "node_modules/axe-core/axe.min.js").read_text(encoding="utf-8")

@@ -12,6 +12,8 @@ from support.browser import PHONE, chromium
 from support.mcp import connect
 from support.node import FOLDER, node_script
 
+pytestmark = pytest.mark.browser
+
 APPS = advertise("io.modelcontextprotocol/ui", {"mimeTypes": ["text/html;profile=mcp-app"]})
 FULL = {"serverTools": {}, "message": {"text": {}}}
 DEPLOY = {"name": "deploy", "arguments": {"service": "billing", "replicas": 2}}

@@ -12,6 +12,8 @@ import pytest
 
 from support.mcp import MODERN, REVISIONS, Person, accept, body, call, command, spawn
 
+pytestmark = pytest.mark.kills
+
 DEPLOY = {"name": "deploy", "arguments": {"replicas": 2}}
 HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "raw", "version": "1"}}
 THREADS = "import pausemesh.server.mcp.pipes as pipes; pipes._can_poll = lambda *ends: False"

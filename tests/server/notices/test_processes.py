@@ -1,8 +1,12 @@
 import socket
 
+import pytest
+
 from support.cli import cli, cli_json, cli_process
 from support.http import serve_process
 from support.receivers import SECRET, free_port, http_receiver, mail_address, until
+
+pytestmark = pytest.mark.kills
 
 
 def hook(url):

@@ -18,6 +18,8 @@ from support.receivers import SECRET, http_receiver, until
 from support.replicas import add_key, client, migrated, replicas, until_readiness
 from support.rest import ALL, next_event, pause, refused
 
+pytestmark = [pytest.mark.kills, pytest.mark.postgres]
+
 AWAY = (503, "STORE_UNAVAILABLE")
 LIFE = ["paused", "resumed", "claimed", "done"]
 

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 import anyio.to_thread
+import pytest
 from playwright.async_api import expect
 
 from support import oidc
@@ -16,6 +17,8 @@ from support.http import serve_process
 from support.replicas import migrated
 from support.slack import slack as stand_in
 from support.slack import until, words
+
+pytestmark = pytest.mark.browser
 
 POLICY = """
 [groups]

@@ -15,6 +15,8 @@ from support.cli import cli_process
 from support.http import serve_process
 from support.receivers import http_receiver, until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def collector():

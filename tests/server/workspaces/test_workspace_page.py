@@ -107,6 +107,7 @@ async def test_a_broken_pool_does_not_take_the_page_away(client, agent, repo, ho
     assert (await agent.get(id)).approved is False
 
 
+@pytest.mark.browser
 async def test_workspace_section_is_usable_on_a_phone(server, agent, person, repo):
     id = (await agent.pause("Ship?", kind="approval", workspace=repo)).id
     repos.write(repo, {"app.py": "replicas = " + "3" * 200 + "\n"})

@@ -11,6 +11,8 @@ from pausemesh.store.postgres import connections, database, following, migrate
 from support.postgres import Cluster
 from support.writes import paused
 
+pytestmark = [pytest.mark.kills, pytest.mark.postgres]
+
 
 @pytest.fixture(scope="module")
 def fragile():

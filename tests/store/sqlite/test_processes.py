@@ -15,6 +15,8 @@ from pausemesh.core.ports import Query
 from pausemesh.store import open_store
 from pausemesh.store.sqlite import wakeup
 
+pytestmark = pytest.mark.kills
+
 ACTION = {"name": "deploy", "arguments": {"replicas": 2}}
 posix = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no named pipes in folders")
 
