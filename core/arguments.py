@@ -282,7 +282,7 @@ def parse(shape: type[A], given: Mapping[str, Any], limits: Limits) -> tuple[A, 
     sent: dict[str, Any] = {}
     size, room = 0, limits.max_json_values
     for name, value in given.items():
-        if value is MISSING or (value is None and name != "answer"):
+        if (value is None and name != "answer") or value is MISSING:
             continue
         if value.__class__ is not str or name in _MAY_SPELL_JSON:
             value = _plain(name, value)

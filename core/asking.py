@@ -162,9 +162,10 @@ def holds_token(draft: Draft, request: Resume) -> bool | None:
 
 
 def may_resume(draft: Draft, request: Resume) -> None:
-    if draft.caller.verified and demands.person(draft.caller.name) in draft.roster.revoked:
-        raise Refusal("NOT_ALLOWED", "Your access has been revoked. Ask the operator.")
-    strike_revoked(draft)
+    if draft.roster.revoked:
+        if draft.caller.verified and demands.person(draft.caller.name) in draft.roster.revoked:
+            raise Refusal("NOT_ALLOWED", "Your access has been revoked. Ask the operator.")
+        strike_revoked(draft)
     needs = demands.needs(draft.state, draft.caller, draft.roster)
     draft.permission = answering.with_needs(draft.caller, draft.state, needs, holds_token(draft, request))
     draft.permission.require()

@@ -68,7 +68,7 @@ async def apply(service: Context, steps: Sequence[Step]) -> list[Draft]:
 
 async def read(service: Context, id: str) -> Draft:
     """The continuation as of now, with any deadline that has passed committed."""
-    while not await commit(service, [draft := await load(service, Step(id))]):
+    while (draft := await load(service, Step(id))).events and not await commit(service, [draft]):
         pass
     return draft
 

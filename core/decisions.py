@@ -125,9 +125,10 @@ def load_for_caller(
         if authority.sees(caller, draft.state) or (
             isinstance(request, arguments.Resume) and asking.holds_token(draft, request)
         ):
-            draft.followed = followed
             draft.pass_deadline()
-            draft.withdraw_if_done()
+            if followed:
+                draft.followed = followed
+                draft.withdraw_if_done()
             return draft
     raise authority.unknown(caller)
 

@@ -1,7 +1,7 @@
 """Stored formats: what came with which, and reading a record without overlooking any part of it."""
 
+import re
 from dataclasses import replace
-from itertools import repeat
 from typing import Any, TypeVar, cast, get_args
 
 from pydantic import ValidationError
@@ -37,6 +37,8 @@ ADDED: dict[str, int] = {
     "paused.origin": 3,
 }
 NEWEST = max(ADDED.values())
+_ADDED_NAMES = {re.split("[.:]", name)[-1] for name in ADDED}
+"""An event that has none of these is of format 1, which is quick to see."""
 
 _KEYS_OF_FORMAT_1 = {
     "paused": "kind message expires_at choices schema action approvals url note thread metadata asked_via "
@@ -55,11 +57,10 @@ _KEYS_OF_FORMAT_1 = {
     "answer": "approved comment arguments",
 }
 _KEYS = {
-    part: dict.fromkeys(_KEYS_OF_FORMAT_1.get(part, "").split(), 1)
-    | {name.removeprefix(f"{part}."): added for name, added in ADDED.items() if name.startswith(f"{part}.")}
+    part: {*_KEYS_OF_FORMAT_1.get(part, "").split()}
+    | {name.removeprefix(f"{part}.") for name in ADDED if name.startswith(f"{part}.")}
     for part in (*get_args(EventType), "answer")
 }
-"""For each type of event, and for an approval's answer: its keys, each with the format that brought it."""
 
 
 class _Structures(TypedDict, total=False):
@@ -86,11 +87,19 @@ def newer(what: str) -> Newer:
 def with_schema_version(event: Event) -> Event:
     """Mark the event with the lowest format that can read it. A head carries the highest in its log."""
     data, by = event.data, event.by
+    via = by and by.get("via")
+    if (
+        by
+        and "asked_via" not in data
+        and _ADDED_NAMES.isdisjoint(data)
+        and _ADDED_NAMES.isdisjoint((event.type, via))
+    ):
+        return event
     needed = max(
         ADDED.get(f"type:{event.type}", 1),
-        ADDED.get(f"{event.type} by nobody" if by is None else f"via:{by.get('via')}", 1),
-        ADDED.get(f"via:{data['asked_via']}", 1) if "asked_via" in data else 1,
-        *map(_KEYS[event.type].get, data, repeat(1)),
+        ADDED.get(f"via:{via}" if by else f"{event.type} by nobody", 1),
+        ADDED.get(f"via:{data.get('asked_via')}", 1),
+        *(ADDED.get(f"{event.type}.{key}", 1) for key in data),
     )
     return replace(event, schema_version=needed) if needed > event.schema_version else event
 
@@ -120,7 +129,7 @@ def _is_known(value: State | Event) -> bool:
     if isinstance(value, State):
         return value.kind != "approval" or _has_known_keys("answer", value.answer)
     data = value.data
-    if not data.keys() <= _KEYS[value.type].keys():
+    if not data.keys() <= _KEYS[value.type]:
         return False
     if names := _STRUCTURES.intersection(data):
         ours = {name: data[name] for name in names}
@@ -129,7 +138,7 @@ def _is_known(value: State | Event) -> bool:
 
 
 def _has_known_keys(part: str, value: Any) -> bool:
-    return not isinstance(value, dict) or cast("dict[str, Any]", value).keys() <= _KEYS[part].keys()
+    return not isinstance(value, dict) or cast("dict[str, Any]", value).keys() <= _KEYS[part]
 
 
 def _says_newer(text: str | bytes) -> bool:

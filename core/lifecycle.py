@@ -8,7 +8,7 @@ reporting, the work is lost: nobody knows whether it took effect, so it is never
 
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
 from .model import Event, EventType, Stage, State, Status, Until, Work
 from .values import assemble
@@ -100,19 +100,14 @@ def finished_at(state: State) -> datetime | None:
     return state.expires_at if state.stage == "expired" else state.updated_at
 
 
-class ListedUntil(NamedTuple):
-    always: bool
-    until: datetime
-
-
-def listed(state: State) -> ListedUntil:
-    """How long the default list shows it if nothing but time happens to it."""
+def listed_until(state: State) -> datetime | None:
+    """How long the default list shows it if nothing but time happens to it. None is for ever."""
+    if state.stage in ("held", "lost"):
+        return None
     if state.stage == "abandoned":
-        return ListedUntil(False, datetime(1970, 1, 1, tzinfo=UTC))  # However far the clock steps back.
+        return datetime(1970, 1, 1, tzinfo=UTC)  # However far the clock steps back.
     until = (state.settled_at or state.expires_at) + RECENT
-    if state.stage == "unclaimed" and state.claim_by is not None:
-        until = max(until, state.claim_by)
-    return ListedUntil(state.stage in ("held", "lost"), until)
+    return max(until, state.claim_by) if state.stage == "unclaimed" and state.claim_by else until
 
 
 def fold(events: Iterable[Event]) -> State:

@@ -63,7 +63,7 @@ def operation_named(name: str) -> Operation:
 
 def _given(named: dict[str, Any]) -> dict[str, Any]:
     """A method's own arguments, from `locals()`, so that each is named only in its signature."""
-    given = {name: value for name, value in named.items() if value is not None or name == "answer"}
+    given = named.copy()
     del given["self"]
     return given
 
@@ -173,7 +173,7 @@ class Operations(ABC):
 
     async def get(self, id: str) -> Continuation:
         """Read it as it stands."""
-        return await self._perform("get", _given(locals()))
+        return await self._perform("get", {"id": id})
 
     async def wait(
         self, id: str, seconds: Duration | None = None, *, until: Until | None = None

@@ -47,7 +47,7 @@ class Query:
     limit: int
     slices: Sequence[Slice] | None = None
     listed: bool = False
-    """Only what `lifecycle.listed` keeps in the default list."""
+    """Only what `lifecycle.listed_until` keeps in the default list."""
     owner: str | None = None
     thread: str | None = None
     """A continuation without a thread matches its own id."""

@@ -10,7 +10,7 @@ from __future__ import annotations
 import builtins
 import copy
 import time
-from collections.abc import AsyncIterator, Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import datetime
@@ -206,16 +206,17 @@ class Continuations(Operations):
 
     async def _perform(self, operation: str, given: Mapping[str, Any]) -> Any:
         request, key, size = await self._parse(operation, given)
-        if decider := decisions.DECIDERS.get(operation):
-            change = partial(self._change, Step(request.id, decider, request, key))
-        elif operation == "pause":
-            change = partial(self._pause, request, key)
-        else:
+        if operation != "pause" and operation not in decisions.DECIDERS:
             return await getattr(self, f"_{operation}")(request)
         if self._quotas is None:
-            return await change()
+            return await self._start(operation, request, key)
         async with self._quotas.changing(self.caller.name, size):
-            return await change()
+            return await self._start(operation, request, key)
+
+    def _start(self, operation: str, request: Any, key: IdempotencyKey | None) -> Awaitable[Continuation]:
+        if operation == "pause":
+            return self._pause(request, key)
+        return self._change(Step(request.id, decisions.DECIDERS[operation], request, key))
 
     async def _parse(
         self, operation: str, given: Mapping[str, Any]

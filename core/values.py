@@ -14,6 +14,7 @@ from typing_extensions import TypedDict
 T = TypeVar("T")
 
 canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
+_new, _set = object.__new__, object.__setattr__
 _MOST_TO_INDENT = 256 * 1024
 PER_VALUE = 16
 _WHOLE_FLOAT = re.compile(r"\.0(?![0-9])")
@@ -49,8 +50,8 @@ def assemble(shape: type[T], given: dict[str, Any]) -> T:
     That sets each of forty fields through a call of its own. Here one that is left out reads as its default,
     and the dict becomes the object's own.
     """
-    made = object.__new__(shape)
-    object.__setattr__(made, "__dict__", given)
+    made = _new(shape)
+    _set(made, "__dict__", given)
     return made
 
 

@@ -165,10 +165,10 @@ class Page:
         return body if self.cursor is None else body | {"cursor": self.cursor}
 
 
-_AS_STORED = {each.name for each in fields(Continuation)} & {each.name for each in fields(State)} - {
+_NOT_AS_STORED = {each.name for each in fields(State)} - {each.name for each in fields(Continuation)} | {
     *("approved_by", "attempt", "lease_ends_at", "steers")
 }
-"""The fields that a view takes from the state unchanged."""
+"""The fields of a state that a view leaves out, or shows in another way."""
 _TO_ACT_ON = ("pending", "answered", "unclaimed")
 _ELSEWHERE = (
     "This was not asked from your directory: see `scope`. Leave it alone, unless the user tells you to take "
@@ -213,7 +213,7 @@ def show(
     """
     status, work = SHOWN_AS[state.stage]
     resumed = status == "resumed"
-    counts = counts_votes(state)
+    counts = (state.approvals or state.demands) and counts_votes(state)
     comments = _comments(state, events) if counts else None
     advice = extra.get("next") or _NEXT[state.stage]
     if state.stage == "pending" and state.kind != "authorization":
@@ -228,7 +228,9 @@ def show(
     if directory and state.scope not in (None, directory) and state.stage in _TO_ACT_ON:
         advice = f"{_ELSEWHERE} {advice}"
     extra["next"] = advice
-    shown = {name: value for name, value in vars(state).items() if name in _AS_STORED}
+    shown = vars(state).copy()
+    for name in _NOT_AS_STORED.intersection(shown):
+        del shown[name]
     shown["schema_version"], shown["status"], shown["thread"] = (
         state.schema_version,
         status,

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..core import Event, Refusal, formats, lifecycle, values
 from ..core.model import State
-from ..core.ports import LAST, PART, FeedEntry, LeftOut, Query, Row, Rows, Watch, Write
+from ..core.ports import LAST, PART, FeedEntry, LeftOut, Loaded, Query, Row, Rows, Watch, Write
 from ..core.scheduling import LARGE, Scheduler
 from .clock import Clock, milliseconds, reading
 from .waiting import Waiters
@@ -23,6 +23,8 @@ Fetched = tuple[Sequence[tuple[int, str]], datetime]
 EVENTS_AT_ONCE = 1000
 SEARCHED = ("message", "action", "thread", "scope")
 """The fields of a head in which `search` looks."""
+# A caller that yielded would miss the commit that the others share, so a small record is not paced.
+_SMALL = 4096
 _FOREVER = 2**62
 _ROWS_PAST_UNREADABLE = 100
 
@@ -90,10 +92,11 @@ class BaseLog(ABC):
                 if query.max_size is not None and size >= query.max_size:
                     return Rows(rows, now, left_out, cut=True)
                 try:
-                    rows.append(Row(number, await self._decode(State, text)))
+                    rows.append(Row(number, self._decode(State, text)))
                     size += values.weight(text)
                 except formats.Newer:
                     left_out.append(LeftOut(number, str(values.decoded(text).get("id", number)), text))
+                await self._pace(text)
                 if len(rows) == wanted:
                     return Rows(rows, now, left_out)
             if not found or (len(found) < query.limit and not may_be_cut(found)):
@@ -107,7 +110,10 @@ class BaseLog(ABC):
 
     async def event_parts(self, id: str, until: int = LAST, after: int = 0) -> AsyncIterator[list[Event]]:
         while found := await self._fetch_events(id, until, after):
-            events = [await self._decode(Event, row[-1]) for row in found]
+            events: list[Event] = []
+            for *_, text in found:
+                events.append(self._decode(Event, text))
+                await self._pace(text)
             after = events[-1].version
             yield events
             if len(found) < EVENTS_AT_ONCE and not may_be_cut(found):
@@ -119,11 +125,14 @@ class BaseLog(ABC):
             FeedEntry(str(at), event) for at, text in found if text and (event := self._read(Event, text))
         ]
 
-    async def _decode(self, shape: type[T], text: str) -> T:
-        value = self._read(shape, text)
-        if self._is_time_to_yield(text):
-            await self._scheduler.yield_to_loop()
-        if value is None:
+    async def _loaded(self, text: str, revision: int, marks: Mapping[str, str], now: datetime) -> Loaded:
+        state = self._decode(State, text)
+        if len(text) > _SMALL:
+            await self._pace(text)
+        return Loaded(state, revision, marks, now)
+
+    def _decode(self, shape: type[T], text: str) -> T:
+        if (value := self._read(shape, text)) is None:
             raise formats.newer(f"A record in {self._where}")
         return value
 
@@ -144,21 +153,20 @@ class BaseLog(ABC):
                 encoded.append(_encoded(write))
             except ValueError:
                 raise Refusal("INVALID_REQUEST", "This is not plain JSON, so nothing was changed.") from None
-            if self._is_time_to_yield(encoded[-1].head.state):
-                await self._scheduler.yield_to_loop()
+            if len(writes) > 1 or len(encoded[0].head.state) > _SMALL:
+                await self._pace(encoded[-1].head.state)
         return encoded
 
-    def _is_time_to_yield(self, text: str) -> bool:
+    async def _pace(self, text: str) -> None:
         self._handled += len(text)
-        if self._handled < LARGE:
-            return False
-        self._handled = 0
-        return True
+        if self._handled >= LARGE:
+            self._handled = 0
+            await self._scheduler.yield_to_loop()
 
 
 def _encoded(write: Write) -> Encoded:
     state = write.state
-    deadline, listed = lifecycle.deadline(state), lifecycle.listed(state)
+    deadline, listed = lifecycle.deadline(state), lifecycle.listed_until(state)
     head = Head(
         state.id,
         write.revision + 1,
@@ -166,7 +174,7 @@ def _encoded(write: Write) -> Encoded:
         state.thread,
         state.stage,
         None if deadline is None else milliseconds(deadline),
-        _FOREVER if listed.always else milliseconds(listed.until),
+        _FOREVER if listed is None else milliseconds(listed),
         formats.write(state),
     )
     return Encoded(head, [(event.version, formats.write(event)) for event in write.events], dict(write.marks))

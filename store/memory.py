@@ -11,7 +11,6 @@ from typing import Any
 
 from ..core import values
 from ..core.lifecycle import UNFINISHED
-from ..core.model import State
 from ..core.ports import (
     LAST_KEY,
     UNIQUE,
@@ -59,8 +58,9 @@ class MemoryLog(BaseLog):
         if (kept := self._kept.get(id)) is None:
             return Loaded(None, 0, {}, reading(self._clock))
         names = kept.marks if marks is None else [name for name in marks if name in kept.marks]
-        state = await self._decode(State, kept.head.state)
-        return Loaded(state, kept.head.revision, {n: kept.marks[n] for n in names}, reading(self._clock))
+        return await self._loaded(
+            kept.head.state, kept.head.revision, {n: kept.marks[n] for n in names}, reading(self._clock)
+        )
 
     async def find(self, mark: str) -> str | None:
         return self._unique.get(mark)

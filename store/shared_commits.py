@@ -2,7 +2,7 @@
 
 import asyncio
 import copy
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from ..core import Refusal
@@ -13,49 +13,56 @@ T = TypeVar("T")
 _MOST = 256
 
 
-class SharedCommits(Generic[T]):
-    """`run` commits a batch, and says for each member whether it went in. If it raises, they all fail."""
+Finish = Callable[[list[bool] | BaseException], None]
+"""Call it on the loop when a batch's commit ends, with whether each member went in."""
 
-    def __init__(self, run: Callable[[Sequence[T]], Awaitable[Sequence[bool]]]) -> None:
-        self._run = run
+
+class SharedCommits(Generic[T]):
+    """It uses callbacks and no task of its own, which saves each commit a turn of the event loop."""
+
+    def __init__(self, start: Callable[[list[T], Finish], None]) -> None:
+        self._start = start
         self._queue: list[tuple[T, Callable[[], None] | None, asyncio.Future[bool]]] = []
-        self._runner: asyncio.Task[None] | None = None
+        self._batch = self._queue[:]
+        self._idle = asyncio.Event()
+        self._idle.set()
         self._closed = False
 
-    async def submit(self, member: T, then: Callable[[], None] | None = None) -> bool:
-        """The commit runs in a task of its own, so cancelling a caller neither tears it nor fails the others.
+    def submit(self, member: T, then: Callable[[], None] | None = None) -> asyncio.Future[bool]:
+        """Cancelling the caller neither tears the commit nor fails the others. If it fails, they all fail.
 
         `then` runs once the member is in, even if its caller has gone.
         """
         if self._closed:
             raise Refusal("STORE_UNAVAILABLE", "The store is closed. Open it again.")
-        outcome: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        self._queue.append((member, then, outcome))
-        if self._runner is None:
-            self._runner = asyncio.create_task(self._drain())
-        return await outcome
+        loop = asyncio.get_running_loop()
+        self._queue.append((member, then, outcome := loop.create_future()))
+        if self._idle.is_set():
+            self._idle.clear()
+            loop.call_soon(self._start_next)
+        return outcome
 
-    async def _drain(self) -> None:
-        try:
-            while self._queue:
-                batch, self._queue = self._queue[:_MOST], self._queue[_MOST:]
-                try:
-                    results = await self._run([member for member, _, _ in batch])
-                except Exception as error:
-                    for _, _, outcome in batch:
-                        if not outcome.done():
-                            outcome.set_exception(copy.copy(error))
-                else:
-                    for (_, then, outcome), result in zip(batch, results, strict=True):
-                        if result and then is not None:
-                            then()
-                        if not outcome.done():
-                            outcome.set_result(result)
-        finally:
-            self._runner = None
+    def _start_next(self) -> None:
+        self._batch, self._queue = self._queue[:_MOST], self._queue[_MOST:]
+        self._start([member for member, _, _ in self._batch], self._finish)
+
+    def _finish(self, results: list[bool] | BaseException) -> None:
+        batch, self._batch = self._batch, []
+        if self._queue:
+            self._start_next()
+        else:
+            self._idle.set()
+        for index, (_, then, waiting) in enumerate(batch):
+            if isinstance(results, BaseException):
+                if not waiting.done():
+                    waiting.set_exception(copy.copy(results))
+                continue
+            if results[index] and then is not None:
+                then()
+            if not waiting.done():
+                waiting.set_result(results[index])
 
     async def close(self) -> None:
         """Finish what is queued, and take no more."""
         self._closed = True
-        if self._runner is not None:
-            await asyncio.shield(self._runner)
+        await self._idle.wait()

@@ -59,8 +59,17 @@ def unpack(body: Any) -> tuple[ExportRecord, State]:
         record = ExportRecord([formats.with_schema_version(event) for event in events], line["marks"])
         # The fold trusts its events, and a store must be able to read back what it is given.
         state = _known(State, vars(lifecycle.fold(record.events)))
-        times = [event.at for event in record.events] + [state.expires_at, lifecycle.listed(state).until]
-        times += filter(None, [state.claim_by, state.lease_ends_at, state.hold_ends_at])
+        times = [event.at for event in record.events] + [state.expires_at]
+        times += filter(
+            None,
+            [
+                lifecycle.listed_until(state),
+                state.settled_at,
+                state.claim_by,
+                state.lease_ends_at,
+                state.hold_ends_at,
+            ],
+        )
         columns = [state.owner, state.thread or "", *record.marks, *record.marks.values()]
         if (
             not ID.fullmatch(state.id)

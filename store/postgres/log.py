@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import partial
 from typing import Any
 
 from ...core import Event, Refusal
@@ -16,7 +15,7 @@ from ...core.model import State
 from ...core.ports import PART, UNIQUE, FeedEntry, Loaded, Match, Query, Search, Watch, Write
 from ..clock import Clock, reading
 from ..log import EVENTS_AT_ONCE, BaseLog, Encoded, Fetched, bad_cursor
-from ..shared_commits import SharedCommits
+from ..shared_commits import Finish, SharedCommits
 from ..waiting import Waiters
 from . import paging
 from .database import SQL, WHERE, PostgresDatabase, escape, given_time, instant, unescape
@@ -153,7 +152,7 @@ class PostgresLog(BaseLog):
     def __init__(self, database: PostgresDatabase, clock: Clock | None) -> None:
         super().__init__(WHERE, clock, Waiters())
         self._database = database
-        self._commits = SharedCommits(partial(_commit_batch, database))
+        self._commits = SharedCommits[_Commit](self._start_commit)
         self._loads = _SharedLoads(database, clock)
         self._follower = Follower(database, self.waiters)
 
@@ -175,15 +174,15 @@ class PostgresLog(BaseLog):
         found = _marks(pairs)
         if marks is not None:
             found = {name: found[name] for name in marks if name in found}
-        return Loaded(await self._decode(State, state), revision, found, instant(now))
+        return await self._loaded(state, revision, found, instant(now))
 
     async def read_ahead(self, ids: Sequence[str]) -> dict[str, tuple[Loaded, list[Event]]]:
         given = list(map(escape, ids)), given_time(self._clock), _BYTES_AHEAD // max(1, len(ids))
         found: dict[str, tuple[Loaded, list[Event]]] = {}
         for now, revision, text, pairs, texts in await self._database.read(SQL["read_ahead"], *given):
             with suppress(Refusal):
-                state = await self._decode(State, text)
-                events = [await self._decode(Event, each) for each in texts]
+                state = self._decode(State, text)
+                events = [self._decode(Event, each) for each in texts]
                 found[state.id] = Loaded(state, revision, _marks(pairs), instant(now)), events
         return found
 
@@ -205,6 +204,16 @@ class PostgresLog(BaseLog):
         if member.refusal is not None:
             raise member.refusal
         return done
+
+    def _start_commit(self, batch: list[_Commit], finish: Finish) -> None:
+        async def commit() -> None:
+            try:
+                results = await _commit_batch(self._database, batch)
+            except (Exception, asyncio.CancelledError) as error:
+                results = error
+            finish(results)
+
+        self._committing = asyncio.create_task(commit())
 
     async def remove(self, id: str, revision: int) -> bool:
         return (await self._database.change(SQL["remove"], escape(id), revision))[0][0]

@@ -33,7 +33,6 @@ class _Database:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.file = OpenFile(path)
-        self.commits = self
         self._own = threading.local()
         self._every: weakref.WeakSet[_Connection] | None = weakref.WeakSet()
         # Threads queue here, which is fairer and quicker than polling for SQLite's lock.

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ...core import Refusal
 from ...core.errors import Unwritable
@@ -97,7 +97,7 @@ def version(cursor: sqlite3.Cursor, path: Path, latest: int) -> int:
 
 
 def transact(cursor: sqlite3.Cursor, work: Callable[[], T]) -> T:
-    when_free(lambda: cursor.execute("BEGIN IMMEDIATE"))
+    when_free(cursor.execute, "BEGIN IMMEDIATE")
     try:
         result = work()
         cursor.execute("COMMIT")
@@ -108,7 +108,7 @@ def transact(cursor: sqlite3.Cursor, work: Callable[[], T]) -> T:
     return result
 
 
-def when_free(attempt: Callable[[], T]) -> T:
+def when_free(attempt: Callable[..., T], *arguments: Any) -> T:
     """Retry at short, even intervals.
 
     SQLite's own back-off grows, which starves whoever has waited longest, and the switch to WAL ignores it.
@@ -116,7 +116,7 @@ def when_free(attempt: Callable[[], T]) -> T:
     began = time.monotonic()
     while True:
         try:
-            return attempt()
+            return attempt(*arguments)
         except sqlite3.OperationalError as error:
             waited = time.monotonic() - began
             if _code(error) != sqlite3.SQLITE_BUSY or waited > BUSY_SECONDS:

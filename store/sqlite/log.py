@@ -7,7 +7,6 @@ from dataclasses import replace
 import anyio.to_thread
 
 from ...core import Refusal, values
-from ...core.model import State
 from ...core.ports import UNIQUE, FeedEntry, Loaded, Match, Query, Search, Write
 from ...core.scheduling import Scheduler
 from ..clock import Clock, milliseconds, reading
@@ -48,7 +47,7 @@ class SqliteLog(BaseLog):
             found = {name: value for name, value in every.items() if marks is None or name in marks}
         else:
             found = {name: value for name, value in zip(marks, held, strict=False) if value is not None}
-        return Loaded(await self._decode(State, state), revision, found, reading(self._clock))
+        return await self._loaded(state, revision, found, reading(self._clock))
 
     async def find(self, mark: str) -> str | None:
         rows = self._database.read(SQL["find"], (mark,))
@@ -60,13 +59,13 @@ class SqliteLog(BaseLog):
 
     async def commit(self, writes: Sequence[Write]) -> bool:
         encoded = await self._encode(writes)
-        return await self._database.commits.submit(
+        return await self._database.submit(
             lambda cursor: _write(cursor, encoded),
             lambda: self.waiters.wake((w.head.id, w.head.owner) for w in encoded),
         )
 
     async def remove(self, id: str, revision: int) -> bool:
-        return await self._database.commits.submit(
+        return await self._database.submit(
             lambda cursor: cursor.execute(SQL["remove"], (id, revision)).rowcount == 1
         )
 

@@ -99,18 +99,20 @@ class OpenFile:
         parameters: Parameters = (),
         take: Take = sqlite3.Cursor.fetchall,
     ) -> list[Any]:
-        def attempt() -> list[Any]:
-            if (attached := connection or self.reader) is not None:
-                return take(attached.execute(sql, parameters))
-            return self._read_alone(sql, parameters, take)
-
         try:
             with self.connections:
-                rows = file.when_free(attempt)
+                rows = file.when_free(self._try_reading, connection, sql, parameters, take)
         except sqlite3.Error as error:
             raise self.refusal(error) from None
         self._identity.require_file()
         return rows
+
+    def _try_reading(
+        self, connection: sqlite3.Connection | None, sql: str, parameters: Parameters, take: Take
+    ) -> list[Any]:
+        if (attached := connection or self.reader) is None:
+            return self._read_alone(sql, parameters, take)
+        return take(attached.execute(sql, parameters))
 
     @contextmanager
     def reading(self) -> Generator[Callable[[str, Parameters], list[Any]]]:

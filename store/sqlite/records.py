@@ -49,4 +49,4 @@ class SqliteRecords:
 
     async def _change(self, statement: str, **given: Any) -> bool:
         given |= self._now()
-        return await self._database.commits.submit(lambda c: c.execute(SQL[statement], given).rowcount > 0)
+        return await self._database.submit(lambda c: c.execute(SQL[statement], given).rowcount > 0)

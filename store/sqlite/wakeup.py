@@ -23,16 +23,19 @@ class WakeUp:
     def __init__(self, database: Path) -> None:
         database = database.resolve()
         self._folder = database.with_name(database.name + "-waiters")
+        self._folder_name = str(self._folder)
         self._name = secrets.token_hex(8)
         self._pipe: int | None = None
 
     def send(self) -> None:
         if sys.platform == "win32":
             return
-        with suppress(OSError), os.scandir(self._folder) as entries:
-            for entry in entries:
-                if entry.name != self._name and not entry.name.startswith("."):
-                    self._send(entry.path)
+        # The folder exists only once someone has waited, and asking is quicker than an exception.
+        if os.access(self._folder_name, os.F_OK):
+            with suppress(OSError), os.scandir(self._folder_name) as entries:
+                for entry in entries:
+                    if entry.name != self._name and not entry.name.startswith("."):
+                        self._send(entry.path)
 
     def _send(self, path: str) -> None:
         if sys.platform == "win32":

@@ -56,6 +56,7 @@ async def test_something_new_raises_its_event_and_for_good_the_head(store, agent
 @pytest.mark.parametrize("name", ["type:resumed", "via:cli"])
 async def test_one_line_in_the_table_is_enough(agent, action, monkeypatch, name):
     monkeypatch.setitem(formats.ADDED, name, 2)
+    monkeypatch.setattr(formats, "_ADDED_NAMES", {name.partition(":")[2]})
     paused = await agent.pause("Go?", action=action)
     person = agent.acting_as(Caller("ann", "approver", "cli", "desk"))
     resumed = await person.resume(paused.id, {"approved": True, "comment": "Yes."})

@@ -20,6 +20,7 @@ def where(home):
 def every_pass_is_long(monkeypatch):
     monkeypatch.setattr("pausemesh.core.service.LARGE", 0)
     monkeypatch.setattr("pausemesh.store.log.LARGE", 0)
+    monkeypatch.setattr("pausemesh.store.log._SMALL", 0)
 
 
 @pytest.mark.parametrize("schema", [None, {"type": "string"}])

@@ -13,7 +13,6 @@ from pausemesh.store import open_store
 
 configure_logs("debug")
 ours, library = logging.getLogger("pausemesh.test"), logging.getLogger("library")
-logging.getLogger("aiosqlite").setLevel(logging.DEBUG)
 
 async def main():
     async with open_store(load_settings().store_address) as store:

@@ -64,7 +64,7 @@ def test_hanging_collector_does_not_block_exit(collector):
 def test_telemetry_is_off_by_default(collector):
     env = collector.env | {"PAUSEMESH_OTEL": "", "PYTHONPROFILEIMPORTTIME": "1"}
     imported = cli_process("pause", "Region?", env=env).stderr
-    assert (b"aiosqlite" in imported, b"telemetry" in imported, collector.posts) == (True, False, [])
+    assert (b"sqlite3" in imported, b"telemetry" in imported, collector.posts) == (True, False, [])
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-import aiosqlite
 import pytest
 
 from pausemesh.core import Caller, Continuations, Refusal, lifecycle
@@ -99,13 +98,13 @@ async def test_the_files_are_private(agent, home):
 
 @pytest.mark.parametrize("callers", [1, 64])
 async def test_a_transaction_is_one_hop_to_the_thread_for_any_number_of_callers(agent, monkeypatch, callers):
-    hops, hop = [], aiosqlite.Connection._execute
+    hops, hop = [], agent.store.database._thread.start
 
     def counted(*arguments, **named):
         hops.append(arguments)
         return hop(*arguments, **named)
 
-    monkeypatch.setattr(aiosqlite.Connection, "_execute", counted)
+    monkeypatch.setattr(agent.store.database._thread, "start", counted)
     pauses = await asyncio.gather(*(agent.pause("Which?") for _ in range(callers)))
     assert {(await agent.get(pause.id)).status for pause in pauses} == {"pending"}
     assert len(hops) == 1
