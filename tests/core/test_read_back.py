@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from pausemesh.core import Caller, Continuations, Limits, Refusal
 from pausemesh.core.maintenance import export, upkeep
 from pausemesh.store import open_store
+from support.clock import FakeClock
 
 
 class TooLong(int):
@@ -56,7 +57,7 @@ def life_with(value, place, is_approval):
 
 
 async def live(question, answer, steer, result, demand):
-    async with open_store("memory:") as store:
+    async with open_store("memory:", clock=FakeClock()) as store:
         agent = Continuations(store, limits=Limits(max_json_depth=1000))
         person, told = agent.acting_as(Caller("ops", "approver")), []
         with suppress(Refusal):

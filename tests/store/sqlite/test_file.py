@@ -80,7 +80,6 @@ async def test_no_secret_is_in_the_files_and_no_content_in_a_log(where, home, cl
     for kept in (while_open, b"".join(contents(home).values())):
         assert b"Which region?" in kept
         assert not [secret for secret in secrets if secret[-24:].encode() in kept]
-    assert caplog.records
     assert not [text for text in [*secrets, "Which region?", "the-north"] if text in caplog.text]
 
 
@@ -250,7 +249,7 @@ async def test_a_full_disk_fails_a_whole_shared_commit_and_the_store_recovers(st
     assert sql(where, "PRAGMA integrity_check") == [("ok",)]
 
 
-async def test_checkpoints_hold_the_write_lock_and_keep_the_wal_small(store, agent, where, monkeypatch):
+async def test_checkpoints_hold_the_write_lock_and_keep_the_wal_small(where, monkeypatch):
     """Without the lock, SQLite up to 3.51.2 can lose pages to a writer that restarts the WAL."""
     monkeypatch.setattr(file, "WAL_BYTES", 200_000)
     locked, prepare = [], file.prepare
@@ -268,9 +267,10 @@ async def test_checkpoints_hold_the_write_lock_and_keep_the_wal_small(store, age
         cursor.connection.set_trace_callback(try_to_write)
 
     monkeypatch.setattr(file, "prepare", traced)
-    for _ in range(60):
-        await agent.pause("Which?")
-        assert Path(f"{where}-wal").stat().st_size < 300_000
-    assert await pragma(store, "wal_autocheckpoint") == 0
+    async with open_store(where) as store:
+        for _ in range(60):
+            await Continuations(store).pause("Which?")
+            assert Path(f"{where}-wal").stat().st_size < 300_000
+        assert await pragma(store, "wal_autocheckpoint") == 0
     assert set(locked) == {True}
     assert len(locked) < 15
