@@ -125,13 +125,12 @@ def search(database: SqliteDatabase, search: Search, now: int) -> list[Match]:
     where = [f"stage IN ({stages})"]
     if any(each.overdue is not None for each in search.slices):
         where.append(f"+({' OR '.join(slices)})")
+    in_fields = ["1"]
     for index, word in enumerate(search.words):
         patterns = {f"word{index}_{number}": like(each) for number, each in enumerate(word)}
-        # The first test is far quicker, and rules out most rows.
-        spellings = (
-            f"state LIKE :{name} ESCAPE '!' AND {_SEARCHED} LIKE :{name} ESCAPE '!'" for name in patterns
-        )
-        where.append(f"({' OR '.join(spellings)})")
+        for text, tests in (("state", where), (_SEARCHED, in_fields)):
+            spellings = (f"{text} LIKE :{name} ESCAPE '!'" for name in patterns)
+            tests.append(f"({' OR '.join(spellings)})")
         given |= patterns
     place, order = ("deadline", "deadline, number") if search.soonest else ("0", "number DESC")
     if search.after:
@@ -144,10 +143,13 @@ def search(database: SqliteDatabase, search: Search, now: int) -> list[Match]:
         )
     else:
         rows = f"heads INDEXED BY heads_by_stage WHERE {_BLOCK} IN (SELECT value FROM json_each(:blocks))"
+    # Looking in the whole record is quick, and rules out most rows. Its fields are read after the sorting,
+    # and only until the page is full. Without words, the sorting itself can stop there.
     statement = (
         "SELECT json_group_array(json_array(place, number, id, thread)) FROM "
-        f"(SELECT {place} AS place, number FROM {rows} AND {' AND '.join(where)} "
-        f"ORDER BY {order} LIMIT :limit) CROSS JOIN heads USING (number)"
+        "(SELECT place, number, id, thread FROM "
+        f"(SELECT {place} AS place, number FROM {rows} AND {' AND '.join(where)} ORDER BY {order} LIMIT :sorted) "
+        f"CROSS JOIN heads USING (number) WHERE {' AND '.join(in_fields)} LIMIT :limit)"
     )
     found: list[Match] = []
     with database.file.reading() as read:
@@ -157,6 +159,7 @@ def search(database: SqliteDatabase, search: Search, now: int) -> list[Match]:
         count = len(blocks) if search.soonest or search.thread is not None else 1
         while blocks and len(found) < search.limit:
             given |= {"blocks": json.dumps(blocks[:count]), "limit": search.limit - len(found)}
+            given["sorted"] = -1 if search.words else given["limit"]
             found += [
                 Match((at, n), id, thread) for at, n, id, thread in json.loads(read(statement, given)[0][0])
             ]
