@@ -148,7 +148,8 @@ def search(database: SqliteDatabase, search: Search, now: int) -> list[Match]:
     statement = (
         "SELECT json_group_array(json_array(place, number, id, thread)) FROM "
         "(SELECT place, number, id, thread FROM "
-        f"(SELECT {place} AS place, number FROM {rows} AND {' AND '.join(where)} ORDER BY {order} LIMIT :sorted) "
+        f"(SELECT {place} AS place, number FROM {rows} AND {' AND '.join(where)} "
+        f"ORDER BY {order} LIMIT :sorted) "
         f"CROSS JOIN heads USING (number) WHERE {' AND '.join(in_fields)} LIMIT :limit)"
     )
     found: list[Match] = []
