@@ -141,6 +141,14 @@ class GateGiven(TypedDict, total=False):
 
 
 @with_config(ConfigDict(extra="forbid"))
+class PersonGiven(TypedDict):
+    """Whose answer an app passes on. It needs a key that vouches for them."""
+
+    name: Name
+    via: NotRequired[Literal["mcp-form", "ag-ui", "a2a"]]
+
+
+@with_config(ConfigDict(extra="forbid"))
 @dataclass(frozen=True, kw_only=True)
 class Arguments:
     pass
@@ -208,6 +216,7 @@ class Change(Get):
 class Resume(Change):
     answer: Any = MISSING
     token: str | None = None
+    person: PersonGiven | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -46,8 +46,11 @@ def pause(
     """The first event of a request that `check_question` has passed."""
     authority.check_via(asked_via)
     kind, demanded, approvals = kind_of(request), demands.of(request), request.approvals or 1
+    origin = request.gate and request.gate.get("origin")
+    is_app = caller.via == "python" or caller.vouches_for
+    acts_for = caller.acts_for or (origin.get("client") if origin and is_app else None)
     if demanded:
-        _check_demands(demanded, kind, caller)
+        _check_demands(demanded, kind, acts_for)
         approvals = max(approvals, *(each.get("approvals", 1) for each in demanded))
     data: dict[str, Any] = {
         "kind": kind,
@@ -57,14 +60,14 @@ def pause(
         "action": request.action and whole_action(request.action),
         "approvals": None if approvals == 1 else approvals,
         "demands": demanded or None,
-        "acts_for": caller.acts_for,
+        "acts_for": acts_for,
         "url": request.url,
         "note": request.note,
         "thread": request.thread,
         "metadata": request.metadata,
         "scope": request.scope or caller.directory,
         "call": request.call,
-        "origin": request.gate and request.gate.get("origin"),
+        "origin": origin,
         "follows": list(follows) or None,
         "claim_within_seconds": request.claim_within and request.claim_within.total_seconds(),
         "arguments_schema": request.arguments_schema,
@@ -118,7 +121,7 @@ def check_question(request: Pause) -> None:
         credentials.check_url(request.url)
 
 
-def _check_demands(demanded: Sequence[Demand], kind: Kind, caller: Caller) -> None:
+def _check_demands(demanded: Sequence[Demand], kind: Kind, acts_for: str | None) -> None:
     if demanded and kind == "authorization":
         raise Refusal(
             "INVALID_REQUEST", "An authorization is answered by its callback. Drop `to` and its like."
@@ -128,7 +131,7 @@ def _check_demands(demanded: Sequence[Demand], kind: Kind, caller: Caller) -> No
             authority.check_via(via)
         if "escalate" in demand and "to" not in demand:
             raise Refusal("INVALID_REQUEST", "`escalate` adds people to those of `to`. Add `to`, or drop it.")
-        if demand.get("self_approval") is False and caller.acts_for is None:
+        if demand.get("self_approval") is False and acts_for is None:
             whose = f'The rule "{demand["rule"]}"' if "rule" in demand else "`self_approval: false`"
             raise Refusal(
                 "NOT_ALLOWED",

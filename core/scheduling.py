@@ -4,8 +4,8 @@ One pass over a large JSON value is a single native call, which keeps the interp
 So the code yields to the loop between such passes, and only long work in Python goes to a thread.
 """
 
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
 
 import anyio.lowlevel
 import anyio.to_thread
@@ -32,3 +32,13 @@ class BlockingScheduler(Scheduler):
 
     async def run_in_thread(self, work: Callable[[], T]) -> T:
         return work()
+
+
+def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that never suspends, without an event loop."""
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        return stop.value
+    coroutine.close()
+    raise RuntimeError("A blocking call tried to use an event loop.")

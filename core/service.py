@@ -107,6 +107,10 @@ class Continuations(Operations):
         total = 0
         for operation, given in batch:
             request, key, size = await self._parse(operation, given)
+            if getattr(request, "person", None):
+                raise Refusal(
+                    "INVALID_REQUEST", "A batch is the caller's own. Send a `person` with `resume`."
+                )
             steps.append(Step(request.id, decisions.DECIDERS[operation], request, key, if_pending=True))
             total += size
         if len({step.id for step in steps}) < len(steps):
@@ -216,7 +220,10 @@ class Continuations(Operations):
     def _start(self, operation: str, request: Any, key: IdempotencyKey | None) -> Awaitable[Continuation]:
         if operation == "pause":
             return self._pause(request, key)
-        return self._change(Step(request.id, decisions.DECIDERS[operation], request, key))
+        step = Step(request.id, decisions.DECIDERS[operation], request, key)
+        if operation == "resume" and request.person is not None:
+            return self.acting_as(people.vouched_for(self.caller, request.person))._change(step)
+        return self._change(step)
 
     async def _parse(
         self, operation: str, given: Mapping[str, Any]

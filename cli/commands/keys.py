@@ -34,7 +34,13 @@ def key() -> None:
 @click.option(
     "--for", "person", metavar="PERSON", help="The person that an agent or host acts for, or the approver."
 )
-def add(name: str, role: keys.KeyRole, person: str | None) -> None:
+@click.option(
+    "--vouches-for",
+    metavar="PATTERN",
+    multiple=True,
+    help="Let an app answer its own questions in the name of these people, such as '*@example.com'.",
+)
+def add(name: str, role: keys.KeyRole, person: str | None, vouches_for: tuple[str, ...]) -> None:
     """Print a new key, once. It replaces the key that NAME has."""
 
     async def work(service: Continuations) -> tuple[bool, keys.ApiKey, str]:
@@ -42,7 +48,8 @@ def add(name: str, role: keys.KeyRole, person: str | None) -> None:
         if person and role != "approver" and await people.is_revoked(store, person):
             raise Refusal("NOT_ALLOWED", f"{person} is revoked. First run: pausemesh key reinstate {person}")
         rotated = any(each.name == name for each in await keys.every(store))
-        made, secret = await keys.add(store, name, role, person)
+        patterns = [pattern.strip() for each in vouches_for for pattern in each.split(",")]
+        made, secret = await keys.add(store, name, role, person, patterns)
         if role == "approver" and await people.reinstate(store, made.caller(None).name):
             terminal.tell(f"{made.person or name} was revoked, and no longer is.")
         return rotated, made, secret
@@ -52,7 +59,7 @@ def add(name: str, role: keys.KeyRole, person: str | None) -> None:
         print_json(made.to_json() | {"key": secret, "rotated": rotated})
         return
     terminal.say(secret)
-    whose = f", for {made.person}" if made.person else ""
+    whose = f", {words}" if (words := _whose(made)) else ""
     replaced = " The previous key no longer works." if rotated else ""
     terminal.tell(f"This is the {role} key of {name}{whose}. It is not shown again.{replaced}")
 
@@ -65,7 +72,7 @@ def list_keys() -> None:
     columns = {
         "ROLE": [str(each.role) for each in found],
         "CREATED": [wording.local_time(each.created_at) for each in found],
-        "NAME": [each.name + (f" (for {each.person})" if each.person else "") for each in found],
+        "NAME": [each.name + (f" ({words})" if (words := _whose(each)) else "") for each in found],
     }
     if_empty = "There are no keys. Make one with: pausemesh key add NAME --role agent"
     print_list([each.to_json() for each in found], columns, if_empty)
@@ -106,6 +113,11 @@ def reinstate(person: str) -> None:
     if not _on_store(lambda service: people.reinstate(service.store, person)):
         raise Refusal("NOT_FOUND", "Nobody with this name is revoked. Check the spelling.")
     print_result({"person": person, "revoked": False}, f"{person} is no longer revoked.")
+
+
+def _whose(key: keys.ApiKey) -> str:
+    vouches = f"vouching for {' and '.join(key.vouches_for)}" if key.vouches_for else None
+    return ", ".join(filter(None, [key.person and f"for {key.person}", vouches]))
 
 
 def _on_store(work: Callable[[Continuations], Awaitable[T]]) -> T:

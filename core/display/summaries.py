@@ -62,6 +62,8 @@ def asked_from(scope: str | None, origin: Mapping[str, str] | None) -> str | Non
     parts = [scope]
     if (directory := origin.get("directory")) and directory != scope:
         parts.append(f"in {directory}" if scope else directory)
+    if "client" in origin:
+        parts.append(f"for {origin['client']}")
     # The start of an id may be a timestamp, which conversations of the same day share.
     parts += [
         f"{name} {origin[name][-_SHORT_ID:]}" for name in ("conversation", "environment") if name in origin

@@ -37,6 +37,10 @@ class Caller:
     """What vouches for an approver's name, for the history: "key NAME", "sign-on" or "slack"."""
     groups: tuple[str, ...] = ()
     """What the provider said at an approver's sign-in."""
+    vouches_for: tuple[str, ...] = ()
+    """The people whose answers an app's key may pass on: names, `*@domain`, or `*` for anyone."""
+    through: str | None = None
+    """The app that passes on this approver's answer. They can answer only that app's questions."""
 
     def __post_init__(self) -> None:
         if self.role not in _ROLES:
@@ -64,7 +68,7 @@ class Caller:
     @property
     def is_person(self) -> bool:
         """Whether a person made this very call. A model's tool call never counts as one."""
-        if self.via in _FORMS:
+        if self.via in _FORMS and self.through is None:
             return self.role in ("host", "unchecked")
         return self.is_approver and self.via is not None
 
@@ -94,7 +98,15 @@ def sees(caller: Caller, state: State) -> bool:
     """Whether the caller may read it. A model's MCP tools never see a gate's question."""
     if state.is_gated and caller.via in _OF_A_MODEL:
         return False
+    if caller.through is not None:
+        return state.owner == caller.through
     return caller.is_approver or owns(caller, state.requested_by)
+
+
+def approver_through(app: Caller, name: str, via: Via | None) -> Caller:
+    """A person whom an app has authenticated. The record names them, and the app's key if it has one."""
+    key = app.name if app.vouches_for else None
+    return Caller(name, "approver", via, client=key, vouched_by=key and f"key {key}", through=app.name)
 
 
 def only_owner(caller: Caller) -> str | None:

@@ -238,7 +238,7 @@ def _would_count(state: State, index: int, demand: Demand, caller: Caller, roste
     if state.kind == "approval" and caller.name == state.owner:
         return False
     not_self = demand.get("self_approval") is False
-    if not_self and name == person(state.acts_for or ""):
+    if not_self and name in map(person, (state.acts_for or "", (state.origin or {}).get("client", ""))):
         return False
     if roster.by_address and caller.vouched_by and not is_address(name) and (not_self or state.approvals):
         return False

@@ -2,6 +2,7 @@
 
 import hmac
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, get_args
@@ -30,21 +31,25 @@ class ApiKey:
     """Changes when the key is rotated, so whatever was granted on a key can be tied to it."""
     person: str | None = None
     """For whom an agent or a host acts, or whose approver key it is."""
+    vouches_for: tuple[str, ...] = ()
 
     def caller(self, via: Via | None) -> Caller:
         if self.role == "approver":
             return Caller(self.person or self.name, self.role, via, vouched_by=f"key {self.name}")
-        return Caller(self.name, self.role, via, acts_for=self.person)
+        return Caller(self.name, self.role, via, acts_for=self.person, vouches_for=self.vouches_for)
 
     def to_json(self) -> dict[str, Any]:
         body = {"name": self.name, "role": self.role, "created_at": format_instant(self.created_at)}
-        return body if self.person is None else body | {"for": self.person}
+        optional = {"for": self.person, "vouches_for": list(self.vouches_for)}
+        return body | {name: value for name, value in optional.items() if value}
 
 
-async def add(store: Store, name: str, role: KeyRole, person: str | None = None) -> tuple[ApiKey, str]:
+async def add(
+    store: Store, name: str, role: KeyRole, person: str | None = None, vouches_for: Sequence[str] = ()
+) -> tuple[ApiKey, str]:
     """The key, and its secret, which is never shown again.
 
-    A name that has a key gets this one instead, for the same person unless another is given.
+    A name that has a key gets this one instead. Its `person` and `vouches_for` stay unless given.
     """
     if not _NAME.fullmatch(name):
         raise Refusal(
@@ -58,10 +63,18 @@ async def add(store: Store, name: str, role: KeyRole, person: str | None = None)
         not _PERSON.fullmatch(person) or not person.isprintable() or person.lower() == LOCAL
     ):
         raise Refusal("INVALID_REQUEST", "A person's name is an address, or one word. Change it.")
+    if vouches_for and role == "approver":
+        raise Refusal("INVALID_REQUEST", "An approver answers only for themselves. Use the role agent.")
+    if not all(each == "*" or _PERSON.fullmatch(re.sub(r"^\*@(?=.)", "x@", each)) for each in vouches_for):
+        raise Refusal(
+            "INVALID_REQUEST", "A key vouches for a name, for '*@example.com', or for '*'. Give one of those."
+        )
     secret, now = new_secret("pmk_"), await store.log.now()
     while True:
         before = await store.records.get(_BY_NAME, name)
-        key = ApiKey(name, role, now, hash_of(secret), person or (before and before.value.get("for")))
+        kept: dict[str, Any] = before.value if before else {}
+        patterns = tuple(vouches_for or kept.get("vouches_for", ()))
+        key = ApiKey(name, role, now, hash_of(secret), person or kept.get("for"), patterns)
         if before is not None and before.value["role"] != role:
             raise Refusal(
                 "INVALID_REQUEST",
@@ -111,4 +124,5 @@ def _key(record: Record) -> ApiKey:
         datetime.fromisoformat(value["created_at"]),
         value["hash"],
         value.get("for"),
+        tuple(value.get("vouches_for", ())),
     )

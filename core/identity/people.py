@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
 
+from ..arguments import PersonGiven
 from ..draft import hash_of
 from ..errors import Refusal
 from ..model import State
@@ -13,7 +14,7 @@ from ..ports import Store
 from ..text import shorten
 from ..times import format_instant
 from . import keys
-from .authority import Caller
+from .authority import Caller, approver_through
 from .demands import Roster, in_force, is_address, person
 
 _PEOPLE = "people"
@@ -50,6 +51,29 @@ def admits(allow_list: Iterable[str], address: str | None, groups: Iterable[str]
     if address and is_address(address):
         names |= {person(address), f"*@{person(address).rpartition('@')[2]}"}
     return not names.isdisjoint(map(person, allow_list))
+
+
+def vouched_for(app: Caller, given: PersonGiven) -> Caller:
+    """The approver whom an app names in its `resume`. Raises unless its key may name that person."""
+    name, patterns = given["name"], app.vouches_for
+    if not patterns or app.via != "rest":
+        raise Refusal(
+            "NOT_ALLOWED",
+            "This key may not answer in a person's name. The operator allows that with: "
+            "pausemesh key add NAME --role agent --vouches-for '*@example.com'",
+        )
+    by_domain = admits((each for each in patterns if is_address(each)), name)
+    if (
+        not is_name(name)
+        or "*" in name
+        or not (by_domain or {"*", person(name)} & set(map(person, patterns)))
+    ):
+        raise Refusal(
+            "NOT_ALLOWED",
+            f"The key {app.name} may not answer for {shorten(name, 100)!r}. "
+            "They can answer in the inbox, if they may sign in.",
+        )
+    return approver_through(app, name, given.get("via", app.via))
 
 
 async def is_revoked(store: Store, name: str) -> bool:
