@@ -10,12 +10,13 @@ with pausemesh.connect() as mesh:
 # Each name is imported when it is first used, so that importing this costs nothing. Not even `typing` is.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from . import testing
     from .core import Action, Actor, Caller, Claimed, Continuation, Event, Operations, Page, Refusal
     from .core.model import Comment, Demand, Escalation, Gap, Later, Need, Snapshot, Steer
     from .core.workspaces import Changed, Drift
     from .library.blocking import Connection, connect
     from .library.connection import AsyncConnection, connect_async
-    from .library.decorator import requires_approval
+    from .library.decorator import current, requires_approval
     from .policy.file import PolicyFile
     from .server.settings import SettingsError
 else:
@@ -26,13 +27,15 @@ else:
         "policy.file": "PolicyFile",
         "library.blocking": "Connection connect",
         "library.connection": "AsyncConnection connect_async",
-        "library.decorator": "requires_approval",
+        "library.decorator": "current requires_approval",
         "server.settings": "SettingsError",
     }
 
     def __getattr__(name: str) -> object:
         from importlib import import_module
 
+        if name == "testing":
+            return import_module(f"{__name__}.testing")
         for module, names in _MODULES.items():
             if name in names.split():
                 return globals().setdefault(name, getattr(import_module(f"{__name__}.{module}"), name))
@@ -68,5 +71,7 @@ __all__ = [
     "Steer",
     "connect",
     "connect_async",
+    "current",
     "requires_approval",
+    "testing",
 ]

@@ -1,9 +1,9 @@
-"""The state that an agent framework's adapter shares with `requires_approval` during a tool call.
+"""The state that an adapter shares with `requires_approval` during a tool call.
 
-Outside a framework, a gated function waits for its answer. A framework can instead suspend the run and replay
-the tool call later. So the adapter runs each tool inside `running(ToolCall(…))`, and the decorator finds that
-`ToolCall` in `CURRENT`. It then asks without waiting, and raises `GateRefusal` if the function cannot run.
-The adapter catches that, and either suspends the run or tells the model why the tool did not run.
+On its own, a gated function waits for its answer. An agent framework or a protocol can instead suspend the
+run and replay the tool call later. So the adapter runs each tool inside `running(ToolCall(…))`, and the
+decorator finds that `ToolCall` in `CURRENT`. It then asks without waiting. It raises `Suspended` if there is
+no answer yet, and `GateRefusal` if the function will not run. The adapter catches both.
 
 A tool may call several gated functions, which are its steps. On a replay, a step that is done returns its
 stored result, so nothing runs twice.
@@ -17,13 +17,18 @@ from dataclasses import dataclass, field
 from typing import Protocol
 from weakref import WeakSet
 
-from ..core import Continuation, Refusal, values
+from ..core import Continuation, Operations, Refusal, values
+from ..core.errors import innermost
+from ..core.scheduling import run_blocking
+from .apps import CLIENT, AppClient, Channel, is_open, withdraw_question
 
 DENIED_IN_THE_APP = "Withdrawn: the tool call was denied in the application."
 TOOL_ENDED = "Withdrawn: its tool call has ended, so nothing would run it."
 
 GATED = "_requires_approval"
-"""The attribute that marks a function as decorated with `requires_approval`."""
+"""The attribute that holds the `GatedFunction` of a function that has `requires_approval`."""
+
+_MAX_STEPS = 100
 
 # A model cannot fix these errors. They end the run, which can be continued once they are fixed.
 _FAULTS = (
@@ -41,7 +46,8 @@ class ToolCall:
     """One execution of a tool. A replay is a new `ToolCall` with the same conversation, id and turn."""
 
     conversation: str
-    id: str
+    id: str | None
+    """None in a protocol whose retry has a new id. The call is then identified as it is outside a tool."""
     turn: str | None
     """Some providers reuse ids, so the model's turn is needed too. None means the latest turn."""
     may_be_from_format_2: bool = False
@@ -52,39 +58,93 @@ class ToolCall:
     """False for a framework that can suspend only before a tool starts."""
     can_be_replayed: bool = True
     """False once a step has run without a stored result. Later steps then wait instead of suspending."""
+    continues: str | None = None
+    """For a call without an `id`: the question for which it was suspended."""
+    client: AppClient | None = field(default_factory=CLIENT.get)
     steps: dict[str, Iterator[int]] = field(default_factory=dict[str, Iterator[int]])
+    started: list[Continuation] = field(default_factory=list[Continuation])
+    """The approvals whose function this execution has started."""
+    has_failed: bool = False
+    """Whether the last function that it started ended without returning."""
+    stopped_by: "Suspended | GateRefusal | None" = None
+    """What the gate last raised, in case the tool has caught it."""
 
     @property
     def name(self) -> str:
-        return values.digest([self.conversation, self.id])[:32]
+        return values.digest([self.conversation, self.id, *([self.client.id] if self.client else ())])[:32]
 
     def count(self, step: str) -> int:
         """Count a gated call, and return how many equal calls came before it in this execution."""
         return next(self.steps.setdefault(step, itertools.count()))
 
-    def suspends_for(self, refusal: "GateRefusal") -> str | None:
-        """Return the id of the continuation to suspend the run for, or None if the model should be told."""
-        return refusal.waits_for if self.can_be_replayed else None
+
+class GatedFunction(Protocol):
+    wait: float | None
+
+    def channel(self, *, blocking: bool = False) -> Channel | None: ...
 
 
-class WithdrawsQuestions(Protocol):
-    """Cancels a tool call's open questions and unused approvals. Returns its questions as they were."""
-
-    def withdraw_now(self, tool_call: ToolCall, reason: str) -> list[Continuation]: ...
-
-    async def withdraw(self, tool_call: ToolCall, reason: str) -> list[Continuation]: ...
+FUNCTIONS = WeakSet[GatedFunction]()
+"""All decorated functions. A denied tool never runs, so we cannot tell whose connection it would use."""
 
 
-CONNECTIONS = WeakSet[WithdrawsQuestions]()
-"""The connections of all decorated functions. A denied tool never runs, so we cannot tell which it uses."""
+def gated_function_of(function: object, adapter: str) -> GatedFunction:
+    if (gated := getattr(function, GATED, None)) is None:
+        raise TypeError(f"`{adapter}` takes a function that is decorated with `requires_approval`.")
+    return gated
 
 
-async def withdraw(tool_call: ToolCall, reason: str) -> list[Continuation]:
-    return [view for each in list(CONNECTIONS) for view in await each.withdraw(tool_call, reason)]
+async def questions_of(tool_call: ToolCall, *, blocking: bool = False) -> list[tuple[Channel, Continuation]]:
+    """Everything that a tool call has asked or joined in any turn, newest first."""
+    channels = {each.channel(blocking=blocking) for each in list(FUNCTIONS)}
+    return [
+        (channel, view)
+        for channel in channels
+        if channel is not None
+        for view in await _questions_on(channel.operations, tool_call)
+    ]
+
+
+async def latest_turn(operations: Operations, tool_call: ToolCall) -> str:
+    """Return the turn in which a tool call with this name last asked, or "" if none has."""
+    return _latest_turn(await _questions_on(operations, tool_call), tool_call)
+
+
+async def withdraw(tool_call: ToolCall, reason: str, *, blocking: bool = False) -> list[Continuation]:
+    """Cancel a tool call's open questions, and stop its approvals that have not run.
+
+    Returns all of the call's questions as they were before.
+    """
+    found = await questions_of(tool_call, blocking=blocking)
+    turn = _latest_turn([view for _, view in found], tool_call) if tool_call.turn is None else tool_call.turn
+    views: list[Continuation] = []
+    for channel, view in found:
+        # A question with a key may have been asked by another tool call, which this one joined.
+        is_joined = is_open(view) and (not view.origin or "shared" in view.origin)
+        if is_joined or is_from(view, tool_call.name, turn):
+            await withdraw_question(channel.operations, view, tool_call.client, reason)
+            views.append(view)
+    return views
 
 
 def withdraw_now(tool_call: ToolCall, reason: str) -> list[Continuation]:
-    return [view for each in list(CONNECTIONS) for view in each.withdraw_now(tool_call, reason)]
+    """The same, without an event loop."""
+    return run_blocking(withdraw(tool_call, reason, blocking=True))
+
+
+def is_from(view: Continuation, tool_call: str, turn: str) -> bool:
+    origin = view.origin or {}
+    return (origin.get("tool_call"), origin.get("turn")) == (tool_call, turn)
+
+
+async def _questions_on(operations: Operations, tool_call: ToolCall) -> list[Continuation]:
+    query = {"status": "all", "tool_call": tool_call.name, "limit": _MAX_STEPS}
+    return (await operations.perform("list", query)).items
+
+
+def _latest_turn(views: list[Continuation], tool_call: ToolCall) -> str:
+    origins, name = (view.origin or {} for view in views), tool_call.name
+    return next((each["turn"] for each in origins if each.get("tool_call") == name), "")
 
 
 def with_finished_steps(message: str, questions: list[Continuation]) -> str:
@@ -97,16 +157,18 @@ class NothingToWaitFor(Exception):
     """Ends a call that `only_asks`, when it has its answer or needs none."""
 
 
+class Suspended(BaseException):
+    """A call has no answer yet, or is running in another process. Its adapter should suspend the run.
+
+    It is no `Exception`, so that a tool's own `except Exception` does not take it for a failure.
+    """
+
+    def __init__(self, refusal: Refusal, view: Continuation) -> None:
+        self.refusal, self.view = refusal, view
+
+
 class GateRefusal(Refusal):
     """The gate refused to run a tool call. An error from the tool's own body is a plain `Refusal`."""
-
-    @property
-    def waits_for(self) -> str | None:
-        """The id of the continuation, if it is waiting for an answer or running in another process."""
-        view = self.continuation
-        if view is None or self.code not in ("STILL_PENDING", "ALREADY_CLAIMED"):
-            return None
-        return view.id if view.status == "pending" or view.work == "held" else None
 
     @property
     def message_for_model(self) -> str:
@@ -124,6 +186,10 @@ def running(call: ToolCall | None) -> Generator[None]:
     token = CURRENT.set(call)
     try:
         yield
+    except BaseExceptionGroup as group:
+        if group.split((Suspended, GateRefusal))[1] is not None:
+            raise
+        raise innermost(group.subgroup(Suspended) or group) from None  # The tool used a task group.
     finally:
         CURRENT.reset(token)
 
@@ -134,13 +200,17 @@ def running_without_approval() -> AbstractContextManager[None]:
     return running(None) if call and not call.suspends_midway else nullcontext()
 
 
-def as_gate_refusal(refusal: Refusal) -> Refusal:
+def as_gate_refusal(refusal: Refusal) -> BaseException:
     """Mark a refusal as the gate's, if an adapter is there to catch it and the model can act on it."""
-    if CURRENT.get() is None or refusal.code in _FAULTS:
+    if (call := CURRENT.get()) is None or refusal.code in _FAULTS:
         return refusal
-    return GateRefusal(
-        refusal.code, refusal.message, continuation=refusal.continuation, fields=refusal.fields
-    )
+    view = refusal.continuation
+    may_wait = call.can_be_replayed and refusal.code in ("STILL_PENDING", "ALREADY_CLAIMED")
+    if may_wait and view is not None and (view.status == "pending" or view.work == "held"):
+        call.stopped_by = Suspended(refusal, view)
+    else:
+        call.stopped_by = GateRefusal(refusal.code, refusal.message, continuation=view, fields=refusal.fields)
+    return call.stopped_by
 
 
 @contextmanager

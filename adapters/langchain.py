@@ -5,7 +5,8 @@ from typing import Any
 
 from ..core import Continuation
 from . import frameworks
-from .frameworks import DENIED_IN_THE_APP, TOOL_ENDED, GateRefusal, ToolCall
+from .apps import is_open
+from .frameworks import DENIED_IN_THE_APP, TOOL_ENDED, GateRefusal, Suspended, ToolCall
 
 with frameworks.needs_extra("langchain"):
     from langchain.agents.middleware import AgentMiddleware, AgentState, ToolCallRequest
@@ -38,10 +39,11 @@ class ApprovalMiddleware(AgentMiddleware[AgentState[Any], Any]):
             try:
                 with frameworks.running(tool_call):
                     return handler(request)
+            except Suspended as suspended:
+                _interrupt(suspended)
             except GateRefusal as refusal:
-                if not _interrupt_if_waiting(tool_call, refusal):
-                    questions = frameworks.withdraw_now(tool_call, TOOL_ENDED)
-                    return _error_message(request, refusal.message_for_model, questions)
+                questions = frameworks.withdraw_now(tool_call, TOOL_ENDED)
+                return _error_message(request, refusal.message_for_model, questions)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Result]]
@@ -55,10 +57,11 @@ class ApprovalMiddleware(AgentMiddleware[AgentState[Any], Any]):
             try:
                 with frameworks.running(tool_call):
                     return await handler(request)
+            except Suspended as suspended:
+                _interrupt(suspended)
             except GateRefusal as refusal:
-                if not _interrupt_if_waiting(tool_call, refusal):
-                    questions = await frameworks.withdraw(tool_call, TOOL_ENDED)
-                    return _error_message(request, refusal.message_for_model, questions)
+                questions = await frameworks.withdraw(tool_call, TOOL_ENDED)
+                return _error_message(request, refusal.message_for_model, questions)
 
 
 def _tool_call(request: ToolCallRequest) -> ToolCall:
@@ -74,11 +77,9 @@ def _tool_call(request: ToolCallRequest) -> ToolCall:
     )
 
 
-def _interrupt_if_waiting(tool_call: ToolCall, refusal: GateRefusal) -> bool:
-    """Returns True only after `Command(resume=…)`. That approves nothing: the call is just tried again."""
-    if id := tool_call.suspends_for(refusal):
-        interrupt({"pausemesh": id})
-    return id is not None
+def _interrupt(suspended: Suspended) -> None:
+    """Returns only after `Command(resume=…)`. That approves nothing: the call is just tried again."""
+    interrupt({"pausemesh": suspended.view.id})
 
 
 def _error_message(request: ToolCallRequest, message: str, questions: list[Continuation]) -> ToolMessage:
@@ -88,7 +89,7 @@ def _error_message(request: ToolCallRequest, message: str, questions: list[Conti
 
 def _any_was_open(questions: list[Continuation]) -> bool:
     """If none was, the denial was meant for an interrupt that the tool raised itself."""
-    return any(view.status == "pending" or view.work == "unclaimed" for view in questions)
+    return any(map(is_open, questions))
 
 
 def _is_resumed_with_denial() -> bool:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from . import frameworks
-from .frameworks import DENIED_IN_THE_APP, GATED, GateRefusal, NothingToWaitFor, ToolCall
+from .frameworks import DENIED_IN_THE_APP, GateRefusal, NothingToWaitFor, Suspended, ToolCall
 
 with frameworks.needs_extra("openai-agents"):
     from agents import (
@@ -75,10 +75,10 @@ class _NeedsApproval:
         tool_call = _tool_call(context, id, is_new=is_new, only_asks=True)
         try:
             # Arguments that do not fit are reported to the model when the tool is invoked.
-            with suppress(NothingToWaitFor, ModelBehaviorError), frameworks.running(tool_call):
+            with suppress(NothingToWaitFor, GateRefusal, ModelBehaviorError), frameworks.running(tool_call):
                 await self.invoke(own, arguments)
-        except GateRefusal as refusal:
-            return refusal.waits_for is not None
+        except Suspended:
+            return True
         return False
 
 
@@ -95,8 +95,7 @@ def approval_tool(
         failure_error_function: Turns an exception into a message for the model. With None, it is raised.
         **options: Any other argument of `function_tool`, except `needs_approval`.
     """
-    if not hasattr(function, GATED):
-        raise TypeError("`approval_tool` takes a function that is decorated with `requires_approval`.")
+    frameworks.gated_function_of(function, "approval_tool")
     if "needs_approval" in options:
         raise TypeError("`needs_approval` is not taken here. Give `when` to `requires_approval`.")
     tool = function_tool(function, failure_error_function=None, **options)
@@ -108,6 +107,8 @@ def approval_tool(
         try:
             with frameworks.running(tool_call):
                 return await invoke(context, arguments)
+        except Suspended as suspended:  # The SDK cannot interrupt a tool that has started.
+            return str(suspended.refusal)
         except GateRefusal as refusal:
             return str(refusal)
         except Exception as error:

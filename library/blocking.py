@@ -19,9 +19,9 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, cast, ove
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
-from ..adapters.frameworks import ToolCall
+from ..adapters.apps import Channel
 from ..core import Caller, Continuation, Continuations, Operations, Refusal
-from ..core.scheduling import BlockingScheduler
+from ..core.scheduling import BlockingScheduler, run_blocking
 from ..core.snapshots import require
 from ..server.inbox import browser
 from ..server.notices import tells_people
@@ -29,23 +29,23 @@ from ..server.settings import PREFIX, Settings
 from ..server.wiring import build_service
 from ..store import is_postgres
 from .call import Gate
-from .connection import PATIENCE, AsyncConnection, M, QuestionFields, ask, note, settings_for, where_to_answer
+from .connection import (
+    PATIENCE,
+    AsyncConnection,
+    M,
+    QuestionFields,
+    ask,
+    channel_for,
+    note,
+    settings_for,
+    where_to_answer,
+)
 from .worker import Lease, Worker
 
 T = TypeVar("T")
 P = ParamSpec("P")
 Work = Callable[[AsyncConnection], Awaitable[T]]
 Send = Callable[[Work[Any]], Awaitable[Any]]
-
-
-def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine that never suspends, without an event loop."""
-    try:
-        coroutine.send(None)
-    except StopIteration as stop:
-        return stop.value
-    coroutine.close()
-    raise RuntimeError("A blocking call tried to use an event loop.")
 
 
 class _ExecutorUntilExit(ThreadPoolExecutor):
@@ -177,14 +177,16 @@ async def _sleep(seconds: float) -> None:
 class _Resources:
     """The store and the threads behind a connection. Only the process that opened them may use them."""
 
-    def __init__(self, settings: Settings, caller: Caller | None) -> None:
+    def __init__(self, settings: Settings, caller: Caller | None, connection: AsyncConnection) -> None:
         self.pid, self.settings = os.getpid(), settings
-        self._loop = loop = _LoopThread(AsyncConnection(settings, caller))
+        self._loop = loop = _LoopThread(connection)
         self._close_store: Callable[[], None] = lambda: None
         operations = self._service_on_this_thread(caller) or _OperationsOnLoop(loop.blocking)
         self.gate = self._gate(Worker(operations, note, _sleep, patience=PATIENCE), loop.blocking)
         async_worker = Worker(_OperationsOnLoop(loop.awaiting), note, patience=PATIENCE)
         self.async_gate = self._gate(async_worker, loop.awaiting)
+        self.channel = self._channel(self.async_gate, loop.awaiting)
+        self.blocking_channel = self._channel(self.gate, loop.blocking)
         self.renewing = _LeaseRenewer().renewing
         _open.add(self)
         atexit.register(self.close)  # Closing sends any notices that are still waiting.
@@ -215,6 +217,12 @@ class _Resources:
 
         return Gate(worker, reach)
 
+    def _channel(self, gate: Gate, send: Send) -> Channel:
+        async def resume_as(person: Caller, request: Mapping[str, Any]) -> Continuation:
+            return await send(lambda connection: connection.resume_as(person, request))
+
+        return channel_for(self.settings, gate, resume_as)
+
     def close(self) -> None:
         if self.pid == os.getpid():
             atexit.unregister(self.close)
@@ -233,14 +241,17 @@ class Connection:
 
     def __init__(self, settings: Settings, caller: Caller | None = None) -> None:
         self.settings, self._caller = settings, caller
-        self._resources = _Resources(settings, caller)
+        self._resources = _Resources(settings, caller, self._async_connection())
+
+    def _async_connection(self) -> AsyncConnection:
+        return AsyncConnection(self.settings, self._caller)
 
     def _in_this_process(self) -> _Resources:
         """A forked child opens its own resources."""
         if self._resources.pid != os.getpid():
             with _opening:
                 if self._resources.pid != os.getpid():
-                    self._resources = _Resources(self.settings, self._caller)
+                    self._resources = _Resources(self.settings, self._caller, self._async_connection())
         return self._resources
 
     @property
@@ -257,17 +268,11 @@ class Connection:
         """Renew a lease from another thread, inside `with`."""
         return self._in_this_process().renewing(lease)
 
-    def withdraw_now(self, tool_call: ToolCall, reason: str) -> list[Continuation]:
-        """For the framework adapters: withdraw a tool call's questions, if this connection is open."""
-        if self._in_this_process() in _open:
-            return run_blocking(self.gate.withdraw(tool_call.name, tool_call.turn, reason))
-        return []
-
-    async def withdraw(self, tool_call: ToolCall, reason: str) -> list[Continuation]:
-        """The same, from an event loop."""
-        if self._in_this_process() in _open:
-            return await self.async_gate.withdraw(tool_call.name, tool_call.turn, reason)
-        return []
+    def channel(self, *, blocking: bool = False) -> Channel | None:
+        """For the adapters, if this connection is open. With `blocking`, its coroutines never suspend."""
+        if (resources := self._in_this_process()) not in _open:
+            return None
+        return resources.blocking_channel if blocking else resources.channel
 
     def __enter__(self) -> Self:
         return self

@@ -7,7 +7,7 @@ caller finds the same question.
 
 `Gate` looks at that question. It joins one that is still open, and `_asks_again` decides whether one that has
 ended still applies or needs a new question after it. The gate then waits for the answer and claims the work.
-Only one caller can win the claim. The table in docs/python.md lists what each caller gets.
+Only one caller can win the claim. The table in docs/reference/repeated-calls.md lists what each caller gets.
 """
 
 import math
@@ -18,13 +18,13 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from ..adapters.frameworks import is_from
 from ..core import Action, Claimed, Continuation, Refusal, values
 from ..core.policy import OUTDATED
 from .worker import Worker
 
 _DENIAL_LIFETIME = timedelta(minutes=10)
 _ANSWER_LIFETIME = timedelta(days=1)
-_MAX_STEPS = 100
 _QUESTION_FIELDS = ("kind", "choices", "schema", "url")
 
 
@@ -51,6 +51,8 @@ class GatedCall:
     unscoped_key: str | None = None
     """What the key would be if the function had no scope."""
     step: ToolStep | None = None
+    continues: str | None = None
+    """The id of the question for which this call was suspended, if it has no `step` to find that by."""
     remark: str | None = None
     """Shown after the message. It may change on a retry, so it does not identify the call."""
     question: Any = None
@@ -95,11 +97,13 @@ class GatedCall:
 
     def owns(self, view: Continuation) -> bool:
         """Whether this same tool call asked the question. If so, it accepts the outcome and asks no more."""
+        if view.id == self.continues:
+            return True
         if (step := self.step) is None or self.key is None:
             return step is not None
         if view.origin is None:
             return step.may_be_from_format_2 and (view.metadata or {}).get("tool_call") == step.tool_call
-        return _is_from(view, step.tool_call, step.turn)
+        return is_from(view, step.tool_call, step.turn)
 
 
 @dataclass(frozen=True, slots=True)
@@ -203,39 +207,6 @@ class Gate:
             )
         return await self.worker.claim(view, **more)
 
-    async def latest_turn(self, tool_call: str) -> str:
-        """Return the turn in which a tool call with this name last asked, or "" if none has."""
-        return _latest_turn(await self._questions_of(tool_call), tool_call)
-
-    async def withdraw(self, tool_call: str, turn: str | None, reason: str) -> list[Continuation]:
-        """Cancel a tool call's open questions, and stop its approvals that have not run.
-
-        A `turn` of None means the latest. Returns all of the call's questions as they were before.
-        """
-        operations, views = self.worker.operations, await self._questions_of(tool_call)
-        turn = _latest_turn(views, tool_call) if turn is None else turn
-        # A question with a key may have been asked by another tool call, which this one joined.
-        views = [
-            view
-            for view in views
-            if _is_from(view, tool_call, turn)
-            or (_is_open(view) and (not view.origin or "shared" in view.origin))
-        ]
-        for view in views:
-            while _is_open(view):
-                end = operations.cancel if view.status == "pending" else operations.stop
-                try:
-                    view = await end(view.id, reason=reason, if_version=view.version)
-                except Refusal as refusal:
-                    if refusal.continuation is None or refusal.continuation.version == view.version:
-                        raise
-                    view = refusal.continuation
-        return views
-
-    async def _questions_of(self, tool_call: str) -> list[Continuation]:
-        query = {"status": "all", "tool_call": tool_call, "limit": _MAX_STEPS}
-        return (await self.worker.operations.perform("list", query)).items
-
     async def _competing_run(self, view: Continuation | None) -> Continuation | None:
         """Find the run that blocked our claim: another caller's, or a lost one that has come back."""
         if view is None or view.status == "pending" or view.approved is False:
@@ -251,20 +222,6 @@ def is_outdated(refusal: Refusal) -> bool:
 
 def _name_of_key(key: str) -> str:
     return values.digest(["key", key])
-
-
-def _is_from(view: Continuation, tool_call: str, turn: str) -> bool:
-    origin = view.origin or {}
-    return (origin.get("tool_call"), origin.get("turn")) == (tool_call, turn)
-
-
-def _latest_turn(views: list[Continuation], tool_call: str) -> str:
-    origins = (view.origin or {} for view in views)
-    return next((each["turn"] for each in origins if each.get("tool_call") == tool_call), "")
-
-
-def _is_open(view: Continuation) -> bool:
-    return view.status == "pending" or view.work == "unclaimed"
 
 
 def _still_pending(view: Continuation) -> Refusal:

@@ -4,14 +4,17 @@ import os
 import sys
 from collections.abc import Mapping
 from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, overload
 
 from pydantic import BaseModel, ValidationError
 
-from ..adapters.frameworks import ToolCall
+from ..adapters.apps import Channel, ResumeAs
 from ..core import Caller, Continuation, Continuations, Kind, Operations, Refusal
+from ..core.identity.authority import approver_through
 from ..core.identity.demands import in_words
 from ..core.operations import Duration
 from ..core.text import visible
@@ -35,19 +38,17 @@ PATIENCE = 60.0
 
 
 class CallFields(TypedDict, total=False):
-    """The arguments of `pause` that `requires_approval` takes."""
+    """The arguments of `pause` that `requires_approval` passes on as they are."""
 
     approvals: int
     to: str | list[str]
     escalate: dict[str, Any]
     self_approval: bool
     note: str
-    thread: str
     expires_in: Duration
     expires_at: datetime | str
     claim_within: Duration
     workspace: str | PurePath
-    metadata: dict[str, Any]
 
 
 class QuestionFields(CallFields, total=False):
@@ -59,6 +60,8 @@ class QuestionFields(CallFields, total=False):
     action: Mapping[str, Any]
     url: str
     scope: str
+    thread: str
+    metadata: dict[str, Any]
 
 
 class AsyncConnection(Operations):
@@ -67,6 +70,7 @@ class AsyncConnection(Operations):
     def __init__(self, settings: Settings, caller: Caller | None = None) -> None:
         self.settings = settings
         self.gate = Gate(Worker(self, note, patience=PATIENCE), self.reach)
+        self._channel = channel_for(settings, self.gate, self.resume_as)
         self._caller = caller or Caller()
         self._stack = AsyncExitStack()
         self._opened: Operations | None = None
@@ -131,15 +135,20 @@ class AsyncConnection(Operations):
         """
         return await ask(self.gate, message, **options)
 
-    async def withdraw(self, tool_call: ToolCall, reason: str) -> list[Continuation]:
-        """For the framework adapters: withdraw a tool call's questions, if this connection is open."""
-        if self._opened is not None and self._pid == os.getpid():
-            return await self.gate.withdraw(tool_call.name, tool_call.turn, reason)
-        return []
+    def channel(self, *, blocking: bool = False) -> Channel | None:
+        """For the adapters, if this connection is open. Code without an event loop cannot have used it."""
+        return self._channel if self._opened and self._pid == os.getpid() and not blocking else None
 
-    def withdraw_now(self, tool_call: ToolCall, reason: str) -> list[Continuation]:
-        """A tool that runs without an event loop cannot have used this connection."""
-        return []
+    async def resume_as(self, person: Caller, request: Mapping[str, Any]) -> Continuation:
+        """Pass on the answer of a person whom this program has authenticated, or of a host's user."""
+        if not isinstance(service := self.operations, Continuations):
+            named = {"person": {"name": person.name, "via": person.via}}
+            return await service.perform("resume", {**request, **named})
+        if person.role == "approver":
+            person = approver_through(service.caller, person.name, person.via)
+        else:
+            person = replace(person, name=service.caller.name)
+        return await service.acting_as(person).perform("resume", request)
 
     async def reach(self, view: Continuation, waits: bool) -> None:
         """Print where a waiting question can be answered, and open a new one in the browser."""
@@ -238,6 +247,12 @@ async def ask(
         ) from None
 
 
+def channel_for(settings: Settings, gate: Gate, resume_as: ResumeAs) -> Channel:
+    return Channel(
+        gate.worker.operations, resume_as, gate.reach, partial(where_to_answer, settings), not settings.url
+    )
+
+
 def origin_here(gate: str) -> dict[str, str]:
     """Include the working directory, since a call without a key may mean something else in another."""
     return {"gate": gate, "directory": working_directory() or os.sep}
@@ -259,14 +274,16 @@ def seconds_of(wait: Duration | None) -> float | None:
         raise Refusal("INVALID_REQUEST", f"`wait`: {error}.") from None
 
 
-def where_to_answer(settings: Settings, view: Continuation, waits: bool) -> str:
+def where_to_answer(settings: Settings, view: Continuation, waits: bool, is_public: bool = False) -> str:
+    """With `is_public`, it is for an app's client, who is told no path and no approver's name."""
     base = settings.url or settings.public_url
     command = "pausemesh inbox"
-    if settings.store and PurePath(settings.store).is_absolute():  # An address may hold a password.
+    # An address may hold a password.
+    if settings.store and PurePath(settings.store).is_absolute() and not is_public:
         command += f' --store "{settings.store}"'
     way = f"at {base}/inbox/{view.id}" if base else f"with: {command} {view.id}"
     what = "approval" if view.kind == "approval" else "an answer"
-    if view.demands and view.needs:
+    if view.demands and view.needs and not is_public:
         what = visible(in_words(view.needs), one_line=True)
     return f"{'Waiting' if waits else 'Asked'} for {what}. Answer {way}"
 

@@ -14,19 +14,23 @@ can run them. Inside an agent framework the call does not wait: see `adapters/fr
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Generator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar, Unpack, cast
 
 import anyio
 
 from ..adapters import frameworks
+from ..adapters.apps import CLIENT, Channel
 from ..core import Action, Claimed, Code, Continuation, Outcome, Refusal, values
 from ..core.earlier_runs import NOT_RUN
 from ..core.operations import Duration
+from ..core.scheduling import run_blocking
 from . import json_values
-from .blocking import Connection, default_connection, run_blocking
+from .blocking import Connection, default_connection
 from .call import Gate, GatedCall, ToolStep
 from .connection import AsyncConnection, CallFields, check_fields, origin_here, seconds_of
 from .parameters import Arguments, Parameters, ShownArguments
@@ -36,6 +40,19 @@ F = TypeVar("F", bound=Callable[..., Any])
 TemplateOrFunction = str | Callable[..., str]
 
 _GATE = "decorator"
+_RUNNING: ContextVar[Claimed | None] = ContextVar("pausemesh.running", default=None)
+
+STAND_INS: list[Connection] = []
+"""While this is not empty, every gated function uses its last entry. Only `pausemesh.testing` adds one."""
+
+
+def current() -> Continuation | None:
+    """Return the record of the gated call that is running here, or None outside one.
+
+    Its `id` is different for each approval, so it can be the idempotency key for another system.
+    """
+    claimed = _RUNNING.get()
+    return claimed and values.assemble(Continuation, vars(claimed) | {"claim": None, "token": None})
 
 
 def requires_approval(
@@ -46,6 +63,8 @@ def requires_approval(
     hide: Collection[str] = (),
     when: Callable[..., object] | None = None,
     wait: Duration | None = None,
+    thread: TemplateOrFunction | None = None,
+    metadata: dict[str, Any] | Callable[..., dict[str, Any]] | None = None,
     mesh: Connection | AsyncConnection | None = None,
     **fields: Unpack[CallFields],
 ) -> Callable[[F], F]:
@@ -64,8 +83,10 @@ def requires_approval(
             With any of those, give a `scope`, or a `key` that names them all.
         when: A test of the arguments. If it is false, the function just runs.
         wait: How long to wait for the answer, such as "5m". By default, until the question expires.
+        thread: Groups the questions of one job. It is a template, or a function of the arguments.
+        metadata: Your own JSON object to store with the question, or a function of the arguments for it.
         mesh: A connection. By default one is opened from the settings.
-        **fields: Other arguments of `pause`, such as `approvals`, `expires_in` and `thread`.
+        **fields: Other arguments of `pause`, such as `approvals` and `expires_in`.
     """
     if not isinstance(cast("object", message), str):
         # Without brackets, the decorator would get the function as its message and never run it.
@@ -80,45 +101,34 @@ def requires_approval(
             raise TypeError(f"It takes a function, not a {type(function).__name__}. Wrap that in a `def`.")
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(f"{function.__name__} is a generator, whose work would begin after its report.")
-        gated = _GatedFunction(function, message, key, scope, hidden, when, fields, seconds)
+        gated = _GatedFunction(
+            function, message, key, scope, hidden, when, fields, thread, metadata, seconds, mesh
+        )
 
         def sync_wrapper(*args: Any, **kwargs: Any) -> Any:
             arguments = gated.parameters.bind(args, kwargs)
             if not gated.needs_approval(arguments):
                 with frameworks.running_without_approval():
                     return function(*args, **kwargs)
-            return gated.run(cast("Connection | None", mesh) or default_connection(), arguments)
+            return gated.run(cast("Connection", gated.connection()), arguments)
 
         async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
             arguments = gated.parameters.bind(args, kwargs)
             if not gated.needs_approval(arguments):
                 with frameworks.running_without_approval():
                     return await function(*args, **kwargs)
-            connection = mesh or default_connection()
+            connection = gated.connection()
             is_async = isinstance(connection, AsyncConnection)
             return await gated.run_async(connection.gate if is_async else connection.async_gate, arguments)
 
         wrapper = async_wrapper if inspect.iscoroutinefunction(function) else sync_wrapper
         if wrapper is sync_wrapper and isinstance(mesh, AsyncConnection):
             raise TypeError(f"{function.__name__} is not async, so its `mesh` must come from `connect`.")
-        setattr(wrapper, frameworks.GATED, True)
-        frameworks.CONNECTIONS.add(_default if mesh is None else mesh)
-        return functools.wraps(function)(wrapper)
+        setattr(functools.update_wrapper(wrapper, function), frameworks.GATED, gated)
+        frameworks.FUNCTIONS.add(gated)
+        return wrapper
 
     return decorate
-
-
-class _DefaultConnection:
-    """Stands for the connection that the settings name, which is opened when it is first needed."""
-
-    def withdraw_now(self, tool_call: frameworks.ToolCall, reason: str) -> list[Continuation]:
-        return default_connection().withdraw_now(tool_call, reason)
-
-    async def withdraw(self, tool_call: frameworks.ToolCall, reason: str) -> list[Continuation]:
-        return await default_connection().withdraw(tool_call, reason)
-
-
-_default = _DefaultConnection()
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,9 +152,12 @@ class _GatedFunction:
         hide: Collection[str],
         when: Callable[..., object] | None,
         fields: Mapping[str, Any],
+        thread: TemplateOrFunction | None,
+        metadata: object,
         wait: float | None,
+        mesh: Connection | AsyncConnection | None,
     ) -> None:
-        self._function, self._fields, self._wait = function, fields, wait
+        self._function, self._fields, self.wait, self._mesh = function, fields, wait, mesh
         self._name = f"{_module_of(function)}.{function.__qualname__}"
         self.parameters = parameters = Parameters(function, hide)
         every = parameters.signature.parameters
@@ -154,9 +167,22 @@ class _GatedFunction:
         self._scope = parameters.template("scope", scope, every) if scope else None
         self._fixed_paths = [path for each in (self._key, self._scope) if each for path in each.paths]
         self._when = when and parameters.adapt_callback("when", when)
+        self._computed_fields: dict[str, Callable[[Arguments], Any]] = {}
+        if thread is not None:
+            self._computed_fields["thread"] = parameters.template("thread", thread, every).render
+        if callable(metadata):
+            self._computed_fields["metadata"] = parameters.adapt_callback("metadata", metadata)
+        elif metadata is not None:
+            self._fields = {**fields, "metadata": metadata}
         hidden = ["self"] * inspect.ismethod(function) + parameters.hidden
         if scope is None and (left := [n for n in hidden if not (self._key and n in self._key.reads)]):
             raise ValueError(_hidden_parameter_error(left[0], function, has_key=bool(key)))
+
+    def connection(self) -> Connection | AsyncConnection:
+        return STAND_INS[-1] if STAND_INS else self._mesh or default_connection()
+
+    def channel(self, *, blocking: bool = False) -> Channel | None:
+        return self.connection().channel(blocking=blocking)
 
     def needs_approval(self, arguments: Arguments) -> bool:
         if self._when is None or self._when(arguments):
@@ -172,7 +198,7 @@ class _GatedFunction:
         lease = Lease(mesh.gate.worker, view)
         arguments = run_blocking(self._approved_arguments(view, lease, described))
         try:
-            with mesh.renewing(lease), frameworks.running(None):
+            with mesh.renewing(lease), _running(view):
                 result = self.parameters.call(self._function, arguments)
             if inspect.iscoroutine(result):
                 result.close()  # Its work would begin after the report.
@@ -191,7 +217,7 @@ class _GatedFunction:
         arguments = await self._approved_arguments(view, lease, described)
         try:
             async with anyio.create_task_group() as group:
-                with anyio.CancelScope() as work, frameworks.running(None):
+                with anyio.CancelScope() as work, _running(view):
                     group.start_soon(lease.keep, work.cancel)
                     try:
                         returned.append(await self.parameters.call(self._function, arguments))
@@ -212,16 +238,18 @@ class _GatedFunction:
     async def _admit(self, gate: Gate, arguments: Arguments) -> tuple[_DescribedCall, Continuation]:
         if (tool_call := frameworks.CURRENT.get()) is None:
             described = self._describe(arguments, None)
-            return described, await gate.admit(described.call, self._wait)
+            return described, await gate.admit(described.call, self.wait)
         if tool_call.turn is None:
-            tool_call.turn = await gate.latest_turn(tool_call.name)
+            tool_call.turn = await frameworks.latest_turn(gate.worker.operations, tool_call)
+        if tool_call.client is not None and tool_call.can_be_replayed:
+            gate = replace(gate, reach=_leave_to_adapter)
         is_first, described = not tool_call.steps, self._describe(arguments, tool_call)
         view: Continuation | None = None
         try:
             if tool_call.only_asks:
                 await gate.require_answer(described.call)
                 raise frameworks.NothingToWaitFor
-            view = await gate.admit(described.call, 0 if tool_call.can_be_replayed else self._wait)
+            view = await gate.admit(described.call, 0 if tool_call.can_be_replayed else self.wait)
             return described, view
         except Refusal as refusal:
             view = refusal.continuation
@@ -242,20 +270,25 @@ class _GatedFunction:
         has_no_order = any(isinstance(each, set | frozenset | dict) for each in named)
         question = [self._message_template, "".join(sorted(message))] if has_no_order else message
         step = None
-        if tool_call is not None:
+        if tool_call is not None and tool_call.id is not None:
             repeat = tool_call.count(values.digest([question, scope, action]))
             step = ToolStep(tool_call.name, tool_call.turn or "", repeat, tool_call.may_be_from_format_2)
         edit_schema = self.parameters.edit_schema(shown, self._fixed_paths)
+        origin = origin_here(_GATE) if key is None and tool_call is None else {"gate": _GATE}
+        client = CLIENT.get()
+        computed = {name: compute(arguments) for name, compute in self._computed_fields.items()}
         call = GatedCall(
             message=message,
             question=question,
-            origin=origin_here(_GATE) if key is None and step is None else {"gate": _GATE},
+            origin=origin | client.origin if client else origin,
             scope=scope,
             action=action,
             key=values.digest([key, user_scope]) if key is not None and user_scope else key,
             unscoped_key=key if user_scope else None,
             step=step,
-            fields={"arguments_schema": edit_schema, **self._fields},
+            continues=tool_call and tool_call.continues,
+            adopts=client is None,
+            fields={"arguments_schema": edit_schema, **self._fields, **computed},
         )
         return _DescribedCall(arguments, shown, key, user_scope, call)
 
@@ -270,7 +303,8 @@ class _GatedFunction:
                     raise ValueError("the edit would change its key or its scope.")
                 code = "ACTION_CHANGED"
                 raise ValueError("its key or its scope changed while it waited.")
-            if "directory" in described.call.origin and origin_here(_GATE) != described.call.origin:
+            asked_in = described.call.origin.get("directory")
+            if asked_in is not None and asked_in != origin_here(_GATE)["directory"]:
                 code = "ACTION_CHANGED"
                 raise ValueError("the working directory changed while it waited.")
             return arguments
@@ -299,6 +333,23 @@ class _GatedFunction:
         except ValueError as why:
             said = f"It has run already, and was not run again. Its result cannot be returned: {why}."
             raise frameworks.as_gate_refusal(Refusal("ALREADY_CLAIMED", said, continuation=view)) from None
+
+
+@contextmanager
+def _running(claimed: Claimed) -> Generator[None]:
+    """Surrounds the function's own body. A gated call within it is no step of the adapter's tool call."""
+    if tool_call := frameworks.CURRENT.get():
+        tool_call.started.append(claimed)
+    running, adapter = _RUNNING.set(claimed), frameworks.CURRENT.set(None)
+    try:
+        yield
+    finally:
+        frameworks.CURRENT.reset(adapter)
+        _RUNNING.reset(running)
+
+
+async def _leave_to_adapter(view: Continuation, waits: bool) -> None:
+    """In an app, the question goes to the client, and not to the server's own terminal or browser."""
 
 
 def _module_of(function: Callable[..., Any]) -> str:
@@ -337,5 +388,6 @@ async def _report(gate: Gate, lease: Lease, outcome: Outcome, result: Any) -> No
             await lease.report(outcome, json_values.not_kept("it is too large to store"))
     except Refusal as refusal:
         gate.worker.note(f"The outcome ({outcome}) could not be recorded. {refusal.code}")
-    if not is_kept and (tool_call := frameworks.CURRENT.get()):
-        tool_call.can_be_replayed = False
+    if tool_call := frameworks.CURRENT.get():
+        tool_call.can_be_replayed &= is_kept
+        tool_call.has_failed = outcome != "done"

@@ -21,7 +21,7 @@ from .settings import PREFIX, Settings, SettingsError
 if TYPE_CHECKING:
     from ..adapters.notify.notice import Destination, Notice
     from ..adapters.notify.sender import NoticeSender
-    from ..adapters.slack.channel import Channel
+    from ..adapters.slack.channel import SlackChannel
 
 _LAST_TRY_SECONDS = 5.0
 _SHORT_LIFE_SECONDS = 0.5
@@ -197,15 +197,17 @@ async def _run_senders(
         raise failure
 
 
-def slack_channel(settings: Settings, service: Continuations) -> "Channel | None":
+def slack_channel(settings: Settings, service: Continuations) -> "SlackChannel | None":
     """The Slack channel in `settings`, where clicks go to `service`, or None if Slack is not set up."""
     if not (settings.slack_bot_token and settings.slack_app_token and settings.slack_channel):
         return None
     from ..adapters.slack.api import Api
-    from ..adapters.slack.channel import Channel
+    from ..adapters.slack.channel import SlackChannel
 
     api = Api(settings.slack_api_url, settings.slack_bot_token, settings.slack_app_token)
-    return Channel(api, service, settings.slack_channel, settings.public_url, settings.slack_show_actions)
+    return SlackChannel(
+        api, service, settings.slack_channel, settings.public_url, settings.slack_show_actions
+    )
 
 
 def _destinations(settings: Settings, service: Continuations) -> list["Destination"]:
@@ -234,7 +236,7 @@ def _destinations(settings: Settings, service: Continuations) -> list["Destinati
         channel = cache(partial(slack_channel, settings, service))
 
         async def post(notice: "Notice") -> None:
-            await cast("Channel", channel()).deliver(notice)
+            await cast("SlackChannel", channel()).deliver(notice)
 
         found.append(Destination("slack", "slack", settings.slack_channel, post))
     return found

@@ -113,7 +113,7 @@ def _change_for(view: Continuation, entry: Mapping[str, Any], limits: Limits) ->
     # The official client leaves out a payload that is null.
     payload = entry.get("payload")
     check_json(payload, "payload", limits, "INVALID_ANSWER")
-    answer = _approval_answer(payload) if view.kind == "approval" else payload
+    answer = approval_answer(payload) if view.kind == "approval" else payload
     given = {"id": view.id, "answer": answer, "idempotency_key": _idempotency_key(["resolved", answer])}
     match entry.get("metadata"):
         case {**metadata} if isinstance(ours := metadata.get(NAMESPACE), dict):
@@ -123,7 +123,7 @@ def _change_for(view: Continuation, entry: Mapping[str, Any], limits: Limits) ->
     return "resume", given
 
 
-def _approval_answer(payload: Any) -> Any:
+def approval_answer(payload: Any) -> Any:
     """Translate AG-UI's approval into ours. Anything else is left as it is, for `core` to refuse."""
     if isinstance(payload, bool):
         return {"approved": payload}

@@ -1,4 +1,4 @@
-"""Translates continuations to and from MCP. These are pure functions: nothing here talks to a host."""
+"""Translates continuations to and from MCP. The names here are pure functions, which talk to no host."""
 
 from .forms import Form, form_for
 from .projection import project, prompt_for

@@ -5,16 +5,33 @@ import json
 import secrets
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, cast
+from typing import Any, Literal, NamedTuple, Self, cast
 
 from ...core import Continuation
 from ...core.credentials import may_show
 from ...core.text import visible
 from .forms import REVISION_WITH_RICH_FORMS, Answer, Form, answer_from, form_for
-from .hosts import ANY_SCREEN, Screen
+from .hosts import ANY_SCREEN, HostTraits, Screen
 from .tasks import STATELESS_REVISION, Binding
 
 REVISION_WITH_URLS = "2025-11-25"
+REPLY = "answer"
+"""From 2026-07-28, the key of our prompt in `inputRequests`, and of its reply in `inputResponses`."""
+
+
+class PromptModes(NamedTuple):
+    """The kinds of prompt that a host can show."""
+
+    forms: bool = False
+    urls: bool = False
+
+    @classmethod
+    def of(cls, capability: object, revision: str, host: HostTraits) -> Self:
+        """`capability` is the host's `elicitation`. One that names no mode means forms."""
+        if not isinstance(capability, dict):
+            return cls()
+        has_urls = "url" in capability and revision >= REVISION_WITH_URLS and not host.drops_links
+        return cls("form" in capability or "url" not in capability, has_urls)
 
 
 @dataclass(frozen=True)
@@ -35,6 +52,12 @@ Prompt = Form | UrlPrompt
 def url_prompt_for(view: Continuation, url: str, revision: str) -> UrlPrompt | None:
     """Return None if the revision has no URL prompts. The caller must have checked `url`."""
     return UrlPrompt(visible(view.message), url) if revision >= REVISION_WITH_URLS else None
+
+
+def inbox_prompt_for(view: Continuation, url: str, revision: str) -> UrlPrompt | None:
+    """A link to the question's page, for a question that no form can ask."""
+    prompt = url_prompt_for(view, url, revision)
+    return prompt and UrlPrompt(f"Open the page to read it all, and answer there.\n{prompt.message}", url)
 
 
 def authorization_url(view: Continuation, hosts: Iterable[str]) -> str | None:

@@ -34,7 +34,7 @@ _NOT_A_FULL_MEMBER = (
 )
 
 
-class Channel:
+class SlackChannel:
     def __init__(
         self, api: Api, service: Continuations, name: str, public_url: str | None, shows_actions: bool
     ) -> None:

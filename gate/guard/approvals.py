@@ -15,7 +15,9 @@ import anyio
 import anyio.abc
 import anyio.lowlevel
 
+from ...adapters.for_models import refusal_message
 from ...adapters.mcp import FormReceipt
+from ...adapters.mcp.prompts import REPLY
 from ...core import Caller, Continuation, Refusal, schemas
 from ...library.call import Gate, GatedCall, is_outdated
 from ...library.connection import AsyncConnection, settings_for, where_to_answer
@@ -24,7 +26,7 @@ from ...policy.rules import PolicyError
 from ...server.home import SettingsError
 from ...server.logs import configure_logs
 from ..json_data import dict_at
-from ..questions import build_gated_call, reason_to_refuse, refusal_message
+from ..questions import build_gated_call, reason_to_refuse
 from .approved import ROUND_FIELDS, ApprovedRun
 from .asking import InputRequired, Prompter
 from .messages import Message, as_stored, encode, pick
@@ -36,7 +38,6 @@ _LEASE = timedelta(minutes=1)
 _CLAIM_SECONDS = 10
 _OPENING_SECONDS = 30
 _MAX_ROUNDS = 1000
-_REPLY = "answer"
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class GuardApprovals:
             run = await self._claim(prompter.mesh, call, view)
         except InputRequired as asked:
             state = self._remember(call, server_state, asked.receipt)
-            result = {"inputRequests": {_REPLY: asked.request}, "requestState": state}
+            result = {"inputRequests": {REPLY: asked.request}, "requestState": state}
             await self._relay.answer(call, {"result": {"resultType": "input_required", **result}})
             return
         except Refusal as refusal:
@@ -105,7 +106,7 @@ class GuardApprovals:
             if receipt is None:
                 return await Gate(worker, prompt.reach).settled(self._question(call, verdict), deadline)
             # This call belongs to that question, and gets its answer even if a newer one has been asked.
-            view = await prompt.resume(receipt, dict_at(call.params, "inputResponses", _REPLY))
+            view = await prompt.resume(receipt, dict_at(call.params, "inputResponses", REPLY))
             return await worker.wait(view, deadline)
         return await prompter.mesh.get(prompt.id)
 

@@ -3,24 +3,21 @@
 from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
-from typing import Any, cast
 
 import anyio
 
-from ...adapters.mcp.hosts import host_named
+from ...adapters.for_models import approval_notes
+from ...adapters.mcp.notes import add_to_result
 from ...core import Claimed, Outcome, Refusal, values
 from ...core.earlier_runs import NOT_RUN
 from ...library.worker import Lease, Worker
 from ..json_data import dict_at
-from ..questions import approval_notes
 from .messages import Message, as_stored, pick, with_edits
 from .relay import Relay, RelayedCall
 
 ROUND_FIELDS = ("requestState", "inputResponses")
 """The parameters with which a host repeats a call, from revision 2026-07-28."""
 
-_MEMBER = "pausemesh"
-_URI = "pausemesh://approval"
 _REPORT_SECONDS = 3
 _NEXT_ROUND_SECONDS = 15 * 60
 _POLL_SECONDS = 1
@@ -160,28 +157,5 @@ def _add_to_reply(reply: Message, notes: str, tool: Message, client: str | None)
     """Add the approver's notes to a tool's `result` or `error`, in place. `tool` is the tool's listing."""
     if isinstance(text := dict_at(reply, "error").get("message"), str):
         reply["error"]["message"] = f"{text}\n{notes}"
-    result = dict_at(reply, "result")
-    if not result or not isinstance(content := result.setdefault("content", []), list):
-        return
-    blocks = cast("list[Any]", content)
-    blocks.append({"type": "text", "text": notes})
-    # If a result has structured content, some hosts show the model none of its text. Others refuse a result
-    # that does not fit the tool's output schema.
-    if (structured := result.get("structuredContent")) is None:
-        return
-    has_room = host_named(client).shows_only_structured or _allows_extra_member(tool)
-    if has_room and isinstance(structured, dict) and _MEMBER not in structured:
-        structured[_MEMBER] = notes
-    else:
-        blocks.append(
-            {"type": "resource", "resource": {"uri": _URI, "mimeType": "text/plain", "text": notes}}
-        )
-
-
-def _allows_extra_member(tool: Message) -> bool:
-    """Whether the tool's output schema certainly allows one more member."""
-    schema = dict_at(tool, "outputSchema")
-    harmless = {"type", "properties", "required", "title", "description", "$schema", "$defs", "definitions"}
-    rest = {name: value for name, value in schema.items() if name not in harmless}
-    is_open = rest in ({}, {"additionalProperties": True}, {"additionalProperties": {}})
-    return bool(tool) and is_open and _MEMBER not in dict_at(schema, "properties")
+    if result := dict_at(reply, "result"):
+        add_to_result(result, notes, tool, client)

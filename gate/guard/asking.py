@@ -16,20 +16,19 @@ from ...adapters.mcp import (
     form_for,
     receipt_for,
     request_for,
-    url_prompt_for,
 )
 from ...adapters.mcp.hosts import Screen, host_named
+from ...adapters.mcp.local_host import LocalHost
+from ...adapters.mcp.prompts import PromptModes, inbox_prompt_for
 from ...core import Continuation, Continuations, Refusal
 from ...library.connection import AsyncConnection, note, where_to_answer
 from ...server.inbox.local import LocalInbox
-from ...server.mcp.local_host import LocalHost
 from .messages import Id, Message
 from .relay import Relay, RelayedCall
 
 log = logging.getLogger("pausemesh.guard")
 
 _PROGRESS_SECONDS = 5
-_ON_THE_PAGE = "Open the page to read it all, and answer there."
 
 
 class InputRequired(Exception):
@@ -73,15 +72,11 @@ class Prompter:
             raise failure
 
     async def prompt_for(self, call: RelayedCall, view: Continuation) -> Prompt | None:
-        modes = call.capabilities.get("elicitation")
-        if not isinstance(modes, dict):
-            return None
         screen = _screen_of(call)
-        # A capability that names no mode means forms.
-        has_forms = self.service and ("form" in modes or "url" not in modes)
-        if has_forms and (form := form_for(view, call.revision, screen=screen)):
+        modes = PromptModes.of(call.capabilities.get("elicitation"), call.revision, screen.host)
+        if self.service and modes.forms and (form := form_for(view, call.revision, screen=screen)):
             return form
-        if "url" not in modes or screen.host.drops_links:
+        if not modes.urls:
             return None
         try:
             url = (
@@ -92,8 +87,7 @@ class Prompter:
         except OSError:
             log.exception("the inbox could not be started")
             return None
-        link = url_prompt_for(view, url, call.revision)
-        return link and replace(link, message=f"{_ON_THE_PAGE}\n{link.message}")
+        return inbox_prompt_for(view, url, call.revision)
 
 
 class PendingPrompt:

@@ -12,6 +12,7 @@ from typing import Any, cast
 import anyio
 import anyio.to_thread
 
+from ...adapters.for_models import approval_notes, refusal_message
 from ...core import Action, Caller, Claimed, Continuation, Continuations, Refusal
 from ...core.earlier_runs import NOT_RUN, UNREPORTED
 from ...core.errors import innermost
@@ -24,7 +25,7 @@ from ...policy.judging import Verdict
 from ...server.logs import configure_logs
 from ...server.settings import load_settings
 from ..policies import Policies
-from ..questions import approval_notes, build_gated_call, reason_to_refuse, refusal_message
+from ..questions import build_gated_call, reason_to_refuse
 from . import host_io
 from .events import HookEvent, UnreadableEvent, judge_event
 from .host_io import Blocked

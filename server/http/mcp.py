@@ -24,8 +24,9 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
 from starlette.types import Message, Receive, Scope, Send
 
+from ...adapters.mcp.elicitation import client_name
 from ...core import Caller, values
-from ..mcp.app import build_server, client_name
+from ..mcp.app import build_server
 from ..mcp.calls import Context
 from ..turns import Turn
 from ..web.runtime import CALLER, Runtime, Shutdown, media_type_of

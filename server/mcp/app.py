@@ -129,12 +129,6 @@ def drop_unused_spans(server: Server) -> None:
         server.middleware[:] = [m for m in server.middleware if type(m).__name__ != "OpenTelemetryMiddleware"]
 
 
-def client_name(context: Context) -> str | None:
-    """What the host calls itself. It is recorded, never trusted."""
-    params = context.session.client_params
-    return params.client_info.name[:200] if params else None
-
-
 async def _contain_faults(ctx: Context, call_next: CallNext) -> HandlerResult:
     """Replace an unexpected exception, whose text could contain anything and would be sent to the host."""
     try:

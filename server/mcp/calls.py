@@ -9,10 +9,11 @@ from typing import Any, Protocol
 import anyio
 import mcp_types as types
 from mcp import MCPError
-from mcp.server import ServerRequestContext
 
 from ...adapters.mcp import Binding, FormReceipt, Prompt, receipt_for, tool_result
+from ...adapters.mcp.elicitation import Context, modes_of
 from ...adapters.mcp.hosts import HostTraits, Screen
+from ...adapters.mcp.prompts import PromptModes
 from ...core import Caller, Continuation, Continuations, Refusal
 from ...core.identity.demands import in_words
 from ...core.operations import ViewOperation
@@ -23,7 +24,6 @@ logger = logging.getLogger("pausemesh.mcp")
 
 _STATE = "pausemesh.background"
 
-Context = ServerRequestContext[Any, Any]
 Outcome = types.CallToolResult | types.InputRequiredResult
 
 
@@ -127,6 +127,10 @@ class McpCall:
     @property
     def host(self) -> HostTraits:
         return self.screen.host
+
+    @property
+    def modes(self) -> PromptModes:
+        return modes_of(self.context, self.host)
 
     @property
     def binding(self) -> Binding:

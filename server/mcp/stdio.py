@@ -42,8 +42,9 @@ async def serve_stdio(settings: Settings) -> None:
         LocalInbox(settings, service) as inbox,
     ):
         # Imported after the pipes are taken over, so that nothing printed during import reaches the host.
-        from .app import build_server, client_name, drop_unused_spans
-        from .local_host import LocalHost
+        from ...adapters.mcp.elicitation import client_name
+        from ...adapters.mcp.local_host import LocalHost
+        from .app import build_server, drop_unused_spans
 
         def local_host(context: "Context") -> Caller:
             return Caller("local", "host", via=None, client=client_name(context), directory=directory)

@@ -25,16 +25,14 @@ from ...adapters.mcp import (
     task_for,
     task_result,
 )
+from ...adapters.mcp.elicitation import ask_within_call, uses_rounds, wait_until_settled
 from ...adapters.mcp.tasks import REVISION_WITH_TASKS, TASKS_EXTENSION
 from ...core import Continuation, Refusal
 from .ask.card import CARD_META
 from .ask.prompting import (
     MOST_SHOWINGS,
-    ask_within_call,
     deliver_reply,
     offer_url,
-    uses_rounds,
-    wait_until_settled,
 )
 from .ask.routes import ask_the_person, prompt_for_host, why_not_shown
 from .calls import Context, McpCall, Outcome, perform_shielded, protocol_error, view_result
@@ -213,23 +211,23 @@ async def _list(call: McpCall, params: types.PaginatedRequestParams) -> Json:
 
 
 async def _cancel(call: McpCall, params: _Params) -> Json:
-    if uses_rounds(call) and params.task_id.startswith(_WAIT_PREFIX):
+    if uses_rounds(call.context) and params.task_id.startswith(_WAIT_PREFIX):
         await view_of_task(call, params.task_id)
         return {}
     try:
         view = await perform_shielded(call.service, "cancel", {"id": params.task_id})
     except Refusal as refusal:
         # In the extension, a cancel is only acknowledged, even if it comes too late.
-        if uses_rounds(call) and refusal.code in ("ALREADY_RESUMED", "CANCELLED", "EXPIRED"):
+        if uses_rounds(call.context) and refusal.code in ("ALREADY_RESUMED", "CANCELLED", "EXPIRED"):
             return {}
         raise
-    return {} if uses_rounds(call) else await describe_task(call, view)
+    return {} if uses_rounds(call.context) else await describe_task(call, view)
 
 
 async def _result(call: McpCall, params: _Params) -> Json:
     call = replace(call, task_id=params.task_id)
     await _show_prompts(call, params.task_id)
-    await wait_until_settled(call, params.task_id, retry=False)
+    await wait_until_settled(call.context, call.service, params.task_id, retry=False)
     return task_result(await call.service.get(params.task_id), call.binding)
 
 
@@ -287,7 +285,9 @@ async def _show_prompts(call: McpCall, id: str) -> None:
         if isinstance(opened.prompt, UrlPrompt):
             reply = await offer_url(call, opened.prompt, opened.receipt)
         else:
-            reply = await ask_within_call(call, opened.prompt, opened.receipt)
+            reply = await ask_within_call(
+                call.context, call.service, opened.prompt, opened.receipt, call.binding
+            )
         if reply is None:
             return  # There was no reply, so it stays open for the next `tasks/result`.
         await _close_prompt(call, view, opened, reply)

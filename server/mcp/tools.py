@@ -8,6 +8,7 @@ import mcp_types as types
 from mcp import MCPError
 
 from ...adapters.mcp.arguments import admit
+from ...adapters.mcp.elicitation import uses_rounds, wait_until_settled
 from ...core import Caller, Continuation, Page, Refusal
 from ...core.fields import asks_for_secret
 from ...core.operations import ViewOperation
@@ -16,7 +17,7 @@ from ...core.times import parse_duration
 from ...core.values import encode
 from ..turns import Turn
 from .ask.card import CARD_HANDLERS, CARD_TOOLS, has_cards, with_display
-from .ask.prompting import take_reply, uses_rounds, wait_until_settled
+from .ask.prompting import take_reply
 from .ask.routes import ask_the_person, via_for
 from .calls import McpCall, Outcome, json_result, perform_shielded, refusal_result, view_result
 from .catalog import LONGEST_WAIT, SHORT_WAIT, tools_for
@@ -53,7 +54,7 @@ async def call_tool(call: McpCall, params: types.CallToolRequestParams) -> Outco
 
 
 async def _perform(call: McpCall, tool: types.Tool, params: types.CallToolRequestParams) -> Outcome:
-    if params.name != "pause" and not uses_rounds(call) and runs_as_task(call):
+    if params.name != "pause" and not uses_rounds(call.context) and runs_as_task(call):
         raise MCPError(types.METHOD_NOT_FOUND, "Only pause runs as a task. Call this tool without `task`.")
     try:
         admitted = admit(tool.name, tool.input_schema, params.arguments or {})
@@ -117,7 +118,9 @@ async def _resume(call: McpCall) -> Outcome:
 
 async def _wait(call: McpCall) -> Outcome:
     if call.host.waits_without_limit and "seconds" not in call.arguments:
-        await wait_until_settled(call, (await call.service.perform("get", call.arguments)).id, retry=False)
+        await wait_until_settled(
+            call.context, call.service, (await call.service.perform("get", call.arguments)).id, retry=False
+        )
     usual = LONGEST_WAIT if call.host.patient else SHORT_WAIT
     try:
         seconds = min(parse_duration(call.arguments.get("seconds", usual)).total_seconds(), LONGEST_WAIT)

@@ -16,11 +16,11 @@ from typing import Any, cast
 import mcp_types as types
 
 from ....adapters.mcp.cards import Card, answer_on, card_for, display_of, problems_on
+from ....adapters.mcp.elicitation import uses_rounds
 from ....core import Continuation, Refusal, Via
 from ....core.fields import NONE_OF_THESE, is_a_choice
 from ...sealing import sealing_key
 from ..calls import McpCall, Outcome, perform_shielded, refusal_result, view_result
-from .prompting import uses_rounds
 
 APPS_EXTENSION = "io.modelcontextprotocol/ui"
 CARD_META = "pausemesh/card"
@@ -73,7 +73,7 @@ class CardRoute:
     def fits(self, call: McpCall, view: Continuation) -> bool:
         # A card is drawn from the call's result, and a task has none until it is over.
         in_task = call.task_id or (
-            not uses_rounds(call) and (call.context.params or {}).get("task") is not None
+            not uses_rounds(call.context) and (call.context.params or {}).get("task") is not None
         )
         return has_cards(call) and not in_task and _card(call, view) is not None
 

@@ -1,40 +1,35 @@
 """Asks the person through the host's own prompts: a form, or a link to open.
 
-Before 2026-07-28, the server sends the prompt during the tool call and waits for the reply. It withdraws the
-prompt if the pause is answered elsewhere first. From 2026-07-28, the call takes two rounds: the first returns
-the prompt, and the host calls again with the reply, possibly on another process.
-
-Either way, a receipt records who was shown exactly what, and a reply counts only if it matches its receipt.
+A receipt records who was shown exactly what, and a reply counts only if it matches its receipt.
 Dismissing a form, or agreeing to open a link, is never an answer.
 """
 
-import itertools
 import logging
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any
 
-import anyio
 import mcp_types as types
-from mcp import MCPError
-from mcp.shared.message import ServerMessageMetadata
-from mcp_types.version import MODERN_PROTOCOL_VERSIONS
-from pydantic import ValidationError
 
 from ....adapters.mcp import (
     Form,
     FormReceipt,
-    Prompt,
     UrlPrompt,
     authorization_url,
     check_reply,
     form_for,
     form_issued,
-    request_for,
     url_prompt_for,
 )
+from ....adapters.mcp.elicitation import (
+    ask_within_call,
+    first_round,
+    reply_in,
+    uses_rounds,
+    wait_until_settled,
+)
 from ....adapters.mcp.forms import notice_form
-from ....adapters.mcp.prompts import REVISION_WITH_URLS
+from ....adapters.mcp.prompts import inbox_prompt_for
 from ....core import Continuation, Refusal, Via
 from ....core.display.summaries import outcome_sentence
 from ....core.identity.answering import permission
@@ -42,34 +37,18 @@ from ..calls import McpCall, Outcome, background_of, notice_sentence, perform_sh
 
 logger = logging.getLogger("pausemesh.mcp")
 
-HEARTBEAT_SECONDS = 15
 MOST_SHOWINGS = 3
-_REPLY = "answer"
 _VIA = "mcp-form"
 _NOT_ANSWERED = "The form brought no valid answer, which is neither a yes nor a no."
 _DECLINED = "The form was declined, which approves nothing and denies nothing. Do not go ahead."
 _AGAIN = "If the user wants the form again, call resume with only the id."
 _BOTH = "Either choose an answer or say what you want instead, not both."
 _TOO_LATE = "The user's answer in the form came after this had stopped waiting, and did not count. Tell them."
-_ON_THE_PAGE = "Open the page to read it all, and answer there."
 _OPENED = "The person agreed to open the page, which does not mean that they have finished there."
 _NOT_OPENED = (
     "The person did not open the page, which is neither a yes nor a no. If they want the link again, "
     "call resume with only the id."
 )
-
-
-def uses_rounds(call: McpCall) -> bool:
-    """Whether the host speaks 2026-07-28, where a prompt's reply comes in a second call."""
-    return call.context.protocol_version in MODERN_PROTOCOL_VERSIONS
-
-
-def _elicitation_modes(call: McpCall) -> types.ElicitationCapability | None:
-    """The kinds of prompt that the host supports, or None if this call cannot send it one."""
-    session = call.context.session
-    if session.client_capabilities and (uses_rounds(call) or session.can_send_request):
-        return session.client_capabilities.elicitation
-    return None
 
 
 async def take_reply(call: McpCall, params: types.CallToolRequestParams) -> Outcome:
@@ -83,61 +62,8 @@ async def take_reply(call: McpCall, params: types.CallToolRequestParams) -> Outc
         )
     if receipt.mode == "notice":
         return await _too_late_result(call, receipt)
-    response = (params.input_responses or {}).get(_REPLY)
-    reply = response if isinstance(response, types.ElicitResult) else None
+    reply = reply_in(params.input_responses)
     return await (_take_form_reply if receipt.mode == "form" else _take_url_reply)(call, receipt, reply)
-
-
-def _first_round(call: McpCall, prompt: Prompt, receipt: FormReceipt) -> types.InputRequiredResult:
-    return types.InputRequiredResult(
-        input_requests={_REPLY: _request(call, prompt, receipt)}, request_state=receipt.encode()
-    )
-
-
-async def ask_within_call(call: McpCall, prompt: Prompt, receipt: FormReceipt) -> types.ElicitResult | None:
-    """Send `prompt` and wait for the reply.
-
-    Return None if the host fails, or if the pause ends first, which withdraws the prompt.
-    """
-    reply = None
-
-    async def close_when_settled() -> None:
-        await wait_until_settled(call, receipt.id)
-        group.cancel_scope.cancel()
-
-    async with anyio.create_task_group() as group:
-        group.start_soon(close_when_settled)
-        try:
-            reply = await call.context.session.send_request(
-                _request(call, prompt, receipt),
-                types.ElicitResult,
-                metadata=ServerMessageMetadata(related_request_id=call.context.request_id),
-            )
-        except (MCPError, ValidationError):
-            reply = None
-        group.cancel_scope.cancel()
-    return reply
-
-
-async def wait_until_settled(call: McpCall, id: str, *, progress: bool = True, retry: bool = True) -> None:
-    """Return once the continuation `id` is no longer waiting, or has been deleted.
-
-    Args:
-        progress: Whether to send the host a progress notification at each heartbeat.
-        retry: Whether to try again if the wait is refused, instead of raising.
-    """
-    for beat in itertools.count(1):
-        try:
-            if (await call.service.wait(id, seconds=HEARTBEAT_SECONDS)).status != "pending":
-                return
-        except Refusal as refusal:
-            if refusal.code == "NOT_FOUND":
-                return
-            if not retry:
-                raise
-            await anyio.sleep(HEARTBEAT_SECONDS)  # A busy store is no reason to take a prompt away.
-        if progress:  # Many hosts restart their time-out on progress.
-            await call.context.session.report_progress(beat, message="Waiting for the person to answer")
 
 
 def _with_first_call_fields(view: Continuation, receipt: FormReceipt) -> Continuation:
@@ -147,16 +73,12 @@ def _with_first_call_fields(view: Continuation, receipt: FormReceipt) -> Continu
     return replace(view, first=bool(receipt.first))
 
 
-def _request(call: McpCall, prompt: Prompt, receipt: FormReceipt) -> types.ElicitRequest:
-    return types.ElicitRequest.model_validate(request_for(prompt, call.binding, receipt.nonce))
-
-
 class FormRoute:
     via: Via | None = _VIA
 
     def fits(self, call: McpCall, view: Continuation) -> bool:
         allowed = permission(replace(call.caller, via=_VIA), view).may_say_yes
-        return allowed and _has_forms(call) and _form(call, view) is not None
+        return allowed and call.modes.forms and _form(call, view) is not None
 
     async def prompt(self, call: McpCall, view: Continuation, problem: str | None = None) -> Form | None:
         return _form(call, view, problem)
@@ -213,11 +135,11 @@ async def _take_form_reply(call: McpCall, receipt: FormReceipt, reply: types.Eli
     delivered = await deliver_reply(call, receipt, reply)
     if delivered.problem:
         return await _show_form(call, delivered.view, receipt.showing + 1, delivered.problem)
-    if delivered.late and call.host.keeps_forms_open and uses_rounds(call):
+    if delivered.late and call.host.keeps_forms_open and uses_rounds(call.context):
         notice = notice_form(
             f"Your answer did not count: it came too late.\n{outcome_sentence(delivered.view)}"
         )
-        return _first_round(call, notice, replace(receipt, mode="notice"))
+        return first_round(notice, replace(receipt, mode="notice"), call.binding)
     if delivered.late:
         return await _too_late_result(call, receipt)
     why = _DECLINED if reply is not None and reply.action == "decline" else _NOT_ANSWERED
@@ -233,12 +155,6 @@ def _form(call: McpCall, view: Continuation, problem: str | None = None) -> Form
     return form_for(view, call.binding.revision, problem=problem, screen=call.screen)
 
 
-def _has_forms(call: McpCall) -> bool:
-    modes = _elicitation_modes(call)
-    # A capability that names no mode means forms.
-    return modes is not None and (modes.form is not None or modes.url is None)
-
-
 async def _show_form(
     call: McpCall, view: Continuation, showing: int = 1, problem: str | None = None
 ) -> Outcome:
@@ -246,9 +162,11 @@ async def _show_form(
     if form is None or showing > MOST_SHOWINGS:
         return view_result(view, f"{_NOT_ANSWERED} {_AGAIN} {notice_sentence(call)}")
     receipt = call.receipt(form, view, showing, problem)
-    if uses_rounds(call):
-        return _first_round(call, form, receipt)
-    return await _take_form_reply(call, receipt, await ask_within_call(call, form, receipt))
+    if uses_rounds(call.context):
+        return first_round(form, receipt, call.binding)
+    return await _take_form_reply(
+        call, receipt, await ask_within_call(call.context, call.service, form, receipt, call.binding)
+    )
 
 
 class _UrlRoute(ABC):
@@ -261,8 +179,8 @@ class _UrlRoute(ABC):
         if prompt is None:
             return None
         receipt = call.receipt(prompt, view)
-        if uses_rounds(call):
-            return _first_round(call, prompt, receipt)
+        if uses_rounds(call.context):
+            return first_round(prompt, receipt, call.binding)
         return await _take_url_reply(call, receipt, await offer_url(call, prompt, receipt))
 
 
@@ -270,7 +188,7 @@ class AuthorizationRoute(_UrlRoute):
     via: Via | None = None
 
     def fits(self, call: McpCall, view: Continuation) -> bool:
-        return _has_urls(call) and authorization_url(view, call.settings.url_hosts) is not None
+        return call.modes.urls and authorization_url(view, call.settings.url_hosts) is not None
 
     async def prompt(self, call: McpCall, view: Continuation, problem: str | None = None) -> UrlPrompt | None:
         url = authorization_url(view, call.settings.url_hosts)
@@ -281,7 +199,7 @@ class InboxRoute(_UrlRoute):
     via: Via | None = "inbox"
 
     def fits(self, call: McpCall, view: Continuation) -> bool:
-        return _has_urls(call) and view.kind != "authorization" and call.inbox is not None
+        return call.modes.urls and view.kind != "authorization" and call.inbox is not None
 
     async def prompt(self, call: McpCall, view: Continuation, problem: str | None = None) -> UrlPrompt | None:
         try:
@@ -289,26 +207,20 @@ class InboxRoute(_UrlRoute):
         except OSError:
             logger.exception("the inbox could not be started")
             return None
-        prompt = url_prompt_for(view, url, call.binding.revision) if url else None
-        return prompt and replace(prompt, message=f"{_ON_THE_PAGE}\n{prompt.message}")
-
-
-def _has_urls(call: McpCall) -> bool:
-    modes = None if call.host.drops_links else _elicitation_modes(call)
-    return modes is not None and modes.url is not None and call.binding.revision >= REVISION_WITH_URLS
+        return inbox_prompt_for(view, url, call.binding.revision) if url else None
 
 
 async def offer_url(call: McpCall, prompt: UrlPrompt, receipt: FormReceipt) -> types.ElicitResult | None:
     """Show a link prompt during the call, and notify the host later, when the pause has ended."""
 
     async def notify() -> None:
-        await wait_until_settled(call, receipt.id, progress=False)
+        await wait_until_settled(call.context, call.service, receipt.id, progress=False)
         params = {"elicitationId": receipt.nonce, **call.binding.related}
         await call.context.session.send_notification(
             types.ElicitCompleteNotification.model_validate({"params": params})
         )
 
-    reply = await ask_within_call(call, prompt, receipt)
+    reply = await ask_within_call(call.context, call.service, prompt, receipt, call.binding)
     if reply is None or reply.action == "accept":
         background_of(call.context).start(f"completion {receipt.nonce}", notify)
     return reply

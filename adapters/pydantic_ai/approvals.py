@@ -1,10 +1,11 @@
-"""Pydantic AI: a tool under `requires_approval` suspends the run until a person has answered."""
+"""The capability that suspends a run for a gated tool, and the results that continue it."""
 
 from dataclasses import dataclass
 from typing import Any
 
-from . import frameworks
-from .frameworks import DENIED_IN_THE_APP, TOOL_ENDED, GateRefusal, ToolCall
+from .. import frameworks
+from ..for_models import approval_notes
+from ..frameworks import DENIED_IN_THE_APP, TOOL_ENDED, GateRefusal, Suspended, ToolCall
 
 with frameworks.needs_extra("pydantic-ai"):
     from pydantic_ai import (
@@ -22,10 +23,8 @@ with frameworks.needs_extra("pydantic-ai"):
         WrapToolExecuteHandler,
     )
     from pydantic_ai.exceptions import ToolFailed
-    from pydantic_ai.messages import ModelResponse, ToolCallPart, ToolReturnPart
+    from pydantic_ai.messages import ModelResponse, ToolCallPart, ToolReturn, ToolReturnPart
     from pydantic_ai.tools import ToolDefinition
-
-__all__ = ["Approvals", "results"]
 
 
 @dataclass
@@ -48,12 +47,15 @@ class Approvals(AbstractCapability[Any]):
         tool_call = _tool_call(ctx, call.tool_call_id)
         try:
             with frameworks.running(tool_call):
-                return await handler(args)
+                result = await handler(args)
+        except Suspended as suspended:
+            raise ApprovalRequired({"pausemesh": suspended.view.id}) from None
         except GateRefusal as refusal:
-            if id := tool_call.suspends_for(refusal):
-                raise ApprovalRequired({"pausemesh": id}) from None
             questions = await frameworks.withdraw(tool_call, TOOL_ENDED)
             raise ToolFailed(frameworks.with_finished_steps(refusal.message_for_model, questions)) from None
+        # In an app, the client's history keeps the arguments as they were before an edit.
+        notes = "\n".join(filter(None, map(approval_notes, tool_call.started))) if tool_call.client else ""
+        return ToolReturn[Any](result, content=notes) if notes and type(result) is not ToolReturn else result
 
     async def before_node_run(self, ctx: RunContext[Any], *, node: "AgentNode[Any]") -> "AgentNode[Any]":
         """Withdraw the questions of calls that the application denied, which never reach their tool."""

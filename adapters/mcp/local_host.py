@@ -7,8 +7,8 @@ from pathlib import Path
 
 import mcp_types as types
 
-from ...adapters.mcp.hosts import SMALL_TERMINAL, HostTraits, Screen, Size, host_named
-from ...adapters.mcp.tasks import TASKS_EXTENSION
+from .hosts import SMALL_TERMINAL, HostTraits, Screen, Size, host_named
+from .tasks import TASKS_EXTENSION
 
 
 class LocalHost:
