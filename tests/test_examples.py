@@ -6,9 +6,14 @@ import sys
 from contextlib import contextmanager
 
 import pytest
+from mcp import StdioServerParameters
+from mcp.client.stdio import stdio_client
 
+from support.apps import ANN, free_port, listening
 from support.cli import cli, cli_json
-from support.docs import ROOT, started, with_pausemesh_on_path
+from support.docs import ROOT, example, run_python, run_shell, started, with_pausemesh_on_path
+from support.mcp import Person, connect
+from support.node import FOLDER, node_with_packages
 from support.programs import need
 
 pytestmark = pytest.mark.slow
@@ -114,3 +119,45 @@ def test_the_shell_script_deploys_nothing_after_a_denial():
     with program("deploy.sh", "release-42") as script:
         cli("deny", awaited(script))
         assert ending(script, exits=10) == ""
+
+
+async def test_the_own_mcp_server_refunds_what_its_form_approved(tmp_path):
+    script = str(ROOT / "examples" / "own_mcp_server.py")
+    server = StdioServerParameters(command=sys.executable, args=[script], env=dict(os.environ))
+    with (tmp_path / "log").open("w", encoding="utf-8") as log:
+        async with connect(
+            stdio_client(server, errlog=log), person=Person({"decision": "approve"})
+        ) as client:
+            await client.call_tool("refund", {"order": "A-17", "amount": 40})
+    assert (tmp_path / "log").read_text(encoding="utf-8") == f"Refunding 40 on A-17 under {only()['id']}\n"
+
+
+async def test_the_lines_of_the_mcp_servers_guide_run():
+    code = example("guides/ask-in-your-own-mcp-server.md", "Add the tool")
+    await run_python(code + example("guides/ask-in-your-own-mcp-server.md", "Say who may approve"))
+
+
+@contextmanager
+def own_server(name, folder):
+    port = str(free_port())
+    with listening([sys.executable, ROOT / "examples" / name, port], int(port), folder / "log"):
+        yield port
+
+
+def test_the_own_ag_ui_app_runs_the_edit_that_its_guide_sends(tmp_path):
+    code = example("guides/ask-in-your-own-ag-ui-app.md", "Answer the interrupt", "js")
+    with own_server("own_ag_ui_app.py", tmp_path) as port:
+        command = [node_with_packages(FOLDER), "--input-type=module", "-e", code.replace("8000", port)]
+        assert "Refunded 25" in subprocess.check_output(command, cwd=FOLDER, encoding="utf-8")
+    assert (only()["work"], only()["answered_by"]["name"]) == ("done", ANN)
+
+
+@posix
+def test_the_own_a2a_agent_completes_the_task_of_its_guide(tmp_path):
+    code = example("guides/ask-in-your-own-a2a-agent.md", "Answer the question", "sh")
+    with own_server("own_a2a_agent.py", tmp_path) as port:
+        printed = run_shell(
+            code.replace("8000", port), cwd=tmp_path, env=os.environ | {"no_proxy": "127.0.0.1"}
+        )
+    assert ("TASK_STATE_COMPLETED" in printed, "Refunded 40" in printed) == (True, True), printed
+    assert (only()["work"], only()["answered_by"]["name"]) == ("done", ANN)

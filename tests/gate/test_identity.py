@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import pausemesh
-from pausemesh.adapters.frameworks import ToolCall, running
+from pausemesh.adapters.frameworks import Suspended, ToolCall, running
 from pausemesh.core import Caller, Refusal
 from support.guard import PipeHost, Shop, guard_command
 from support.hook import SHELL, event, judged
@@ -73,6 +73,8 @@ class PythonCall:
                 return gated(2)
             except Refusal as refusal:
                 return refusal.code
+            except Suspended as suspended:
+                return suspended.refusal.code
 
 
 @st.composite

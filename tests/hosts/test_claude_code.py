@@ -1,7 +1,10 @@
 """What the person sees in interactive Claude Code, and what the model is told."""
 
+import sys
+
 import pytest
 
+from support.docs import ROOT
 from support.http import serve_process
 from support.real_hosts import ClaudeCode
 from support.scripted_model import eventually, json_in
@@ -132,3 +135,18 @@ def test_an_approval_elsewhere_closes_the_form_and_is_the_result(host, action):
 
         assert json_in(model.result(call))["approved"] is True
         eventually(lambda: "Decision" not in terminal.screen(), terminal.screen)
+
+
+def test_a_users_own_server_asks_in_a_form_and_runs_once(tmp_path):
+    host = ClaudeCode(tmp_path)
+    host.add_server("shop", sys.executable, [str(ROOT / "examples" / "own_mcp_server.py")])
+    with host.interactive("--allowedTools", "mcp__shop") as (model, terminal):
+        model.server = "shop"
+        call = model.call("refund", order="A-17", amount=40)
+        form = terminal.shows("Decline").partition(FORM)[2]
+        assert 'Action: refund {"order": "A-17", "amount": 40}' in form
+        assert "Refund 40 on A-17?" in form
+        submit(terminal, "approve")
+        assert "Refunded 40" in model.result(call)
+    view = only_pause(host)
+    assert (view["work"], view["attempt"], view["answered_by"]["client"]) == ("done", 1, "claude-code")

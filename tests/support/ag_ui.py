@@ -1,10 +1,16 @@
 """An AG-UI client for tests. The official package validates every event that it reads."""
 
 import json
+import subprocess
+from contextlib import contextmanager
+from types import SimpleNamespace
 
 import httpx
 from ag_ui.core import Event
 from pydantic import TypeAdapter
+
+from support.docs import started
+from support.node import node_script
 
 _EVENT = TypeAdapter(Event)
 
@@ -50,3 +56,18 @@ async def run(url, key, thread, *resume, **more):
     """The events of one run."""
     body = {"threadId": thread, "runId": "run-1", "messages": [], "resume": list(resume)} | more
     return [validated(event) for event in events_of(await post(url, key, json=body))]
+
+
+@contextmanager
+def official_client(url):
+    """Yields a function that makes one run of `@ag-ui/client`, and returns what the client then holds."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with started(node_script("ag_ui_app.mjs", url), **pipes) as process:
+
+        def run(user=None, *resume, headers=None, **more):
+            headers = (headers or {}) | ({"Authorization": f"Bearer {user}"} if user else {})
+            given = {"headers": headers, **more} | ({"resume": resume} if resume else {})
+            print(json.dumps(given), file=process.stdin, flush=True)
+            return SimpleNamespace(**json.loads(process.stdout.readline()))
+
+        yield run

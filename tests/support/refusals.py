@@ -16,3 +16,8 @@ async def refused(code, call):
 async def race(calls):
     """Run the calls at once, and give each one's view or refusal."""
     return await asyncio.gather(*calls, return_exceptions=True)
+
+
+def refusing(code):
+    """For `with`, around a blocking call that must be refused with this code."""
+    return pytest.raises(Refusal, match=f"^{code}: ")

@@ -1,7 +1,8 @@
 import pytest
 
+from pausemesh.adapters.mcp.elicitation import client_name
 from pausemesh.core import Caller, Continuations
-from pausemesh.server.mcp.app import build_server, client_name
+from pausemesh.server.mcp.app import build_server
 from pausemesh.server.settings import Settings
 
 

@@ -177,7 +177,7 @@ async def test_a_form_closes_when_settled_elsewhere(server, revision, approver, 
 
 @pytest.mark.parametrize("revision", OLDER)
 async def test_open_form_sends_progress(server, revision, monkeypatch):
-    monkeypatch.setattr("pausemesh.server.mcp.ask.prompting.HEARTBEAT_SECONDS", 0.01)
+    monkeypatch.setattr("pausemesh.adapters.mcp.elicitation.HEARTBEAT_SECONDS", 0.01)
     long_enough = anyio.Event()
 
     async def on_progress(progress, total, message):

@@ -7,12 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
+from pausemesh.adapters.mcp.elicitation import client_name
 from pausemesh.adapters.mcp.forms import message_for
 from pausemesh.adapters.mcp.hosts import Screen, Size
 from pausemesh.core import Caller, Continuation, Continuations
 from pausemesh.core.model import Snapshot
 from pausemesh.core.values import assemble
-from pausemesh.server.mcp.app import build_server, client_name
+from pausemesh.server.mcp.app import build_server
 from pausemesh.server.settings import Settings
 from support.mcp import MODERN, Person, call, connect
 from support.mcp_wire import PROMPTS, TASKS, host_of
