@@ -22,7 +22,7 @@ from typing_extensions import TypedDict
 from . import values
 from .errors import Refusal
 from .limits import Limits, measure_json
-from .model import Action, Kind, Outcome, Status, Until, Via, Work
+from .model import Action, Kind, LossEntry, Outcome, Status, Until, Via, Work
 from .text import shorten
 from .times import format_duration, parse_duration, parse_instant
 
@@ -138,6 +138,7 @@ class GateGiven(TypedDict, total=False):
     """The name that format 2 gave this call. A question stored under it carries on."""
     related: Annotated[list[CallName], Field(max_length=4)]
     """Other names under which the same work may have run."""
+    losses: Annotated[list[LossEntry], Field(max_length=100)]
 
 
 @with_config(ConfigDict(extra="forbid"))

@@ -68,6 +68,7 @@ def pause(
         "scope": request.scope or caller.directory,
         "call": request.call,
         "origin": origin,
+        "losses": (request.gate or {}).get("losses") or None,
         "follows": list(follows) or None,
         "claim_within_seconds": request.claim_within and request.claim_within.total_seconds(),
         "arguments_schema": request.arguments_schema,

@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from . import values
 from .errors import Refusal
-from .model import Action, Demand, Event, EventType, Kind, Snapshot, State, Via
+from .model import Action, Demand, Event, EventType, Kind, LossEntry, Snapshot, State, Via
 
 T = TypeVar("T", State, Event)
 
@@ -35,6 +35,7 @@ ADDED: dict[str, int] = {
     "via:slack": 2,
     "cancelled by nobody": 2,
     "paused.origin": 3,
+    "paused.losses": 3,
 }
 NEWEST = max(ADDED.values())
 _ADDED_NAMES = {re.split("[.:]", name)[-1] for name in ADDED}
@@ -70,6 +71,7 @@ class _Structures(TypedDict, total=False):
     asked_via: Via
     action: Action
     demands: list[Demand]
+    losses: list[LossEntry]
     snapshot: Snapshot
 
 

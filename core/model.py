@@ -112,6 +112,25 @@ class Need(TypedDict):
     """Whether the caller is one of those who count, and has not been counted yet."""
 
 
+class LossEntry(TypedDict):
+    """Something that a gated call would destroy, as the gate found it when it asked."""
+
+    kind: Literal["file", "folder", "commit", "other"]
+    name: str
+    """A path, a commit's subject, or for "other" a phrase such as "12 more files"."""
+    bytes: NotRequired[int]
+    files: NotRequired[int]
+    """In a folder."""
+    commit: NotRequired[str]
+    author: NotRequired[str]
+    saved: NotRequired[bool]
+    """Whether a checkpoint will have it, so that `pausemesh undo` can bring it back."""
+    why: NotRequired[str]
+    """Why it cannot be saved, as a phrase such as "it looks like a credential"."""
+    patch: NotRequired[str]
+    """For a file that is written over: a unified diff from its present content."""
+
+
 class Gap(TypedDict):
     path: str
     reason: str
@@ -182,6 +201,7 @@ class State:
     scope: str | None = None
     call: str | None = None
     origin: dict[str, str] | None = None
+    losses: list[LossEntry] | None = None
     follows: list[str] | None = None
     """Earlier runs of the same call that were lost when this was asked, and so may yet finish."""
     claim_within_seconds: float | None = None

@@ -14,6 +14,7 @@ from .model import (
     Event,
     Instruction,
     Kind,
+    LossEntry,
     Need,
     Snapshot,
     Stage,
@@ -38,6 +39,7 @@ CALLERS_FIELDS = (
     "action",
     "metadata",
     "arguments_schema",
+    "losses",
     "answer",
     "comments",
     "result",
@@ -77,6 +79,8 @@ class Continuation:
     """The name of the gated call that asked this question."""
     origin: dict[str, str] | None = None
     """Which gate asked, and from where: a directory, a conversation or the like."""
+    losses: list[LossEntry] | None = None
+    """What the call would destroy, where its gate can tell."""
     follows: list[str] | None = None
     """Earlier runs of that call that were lost when this was asked."""
     arguments_schema: dict[str, Any] | None = None

@@ -12,7 +12,7 @@ Only one caller can win the claim. The table in docs/reference/repeated-calls.md
 
 import math
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -53,6 +53,8 @@ class GatedCall:
     step: ToolStep | None = None
     continues: str | None = None
     """The id of the question for which this call was suspended, if it has no `step` to find that by."""
+    losses: Sequence[Mapping[str, Any]] = ()
+    """What the call would destroy. To have them identify it, put them into `question` too."""
     remark: str | None = None
     """Shown after the message. It may change on a retry, so it does not identify the call."""
     question: Any = None
@@ -77,6 +79,8 @@ class GatedCall:
         if step and self.key is not None:
             origin["shared"] = "by its key"
         gate: dict[str, Any] = {"origin": origin, "fingerprint": shown}
+        if self.losses:
+            gate["losses"] = list(self.losses)
         message = "\n\n".join(filter(None, [self.message, self.remark]))
         request = {"message": message, "scope": self.scope, "action": self.action, **fields, "gate": gate}
         if self.key is not None:

@@ -11,7 +11,8 @@ from functools import cache
 
 from .matching import Matcher
 from .parsing import parse_policy
-from .rules import Policy, Rule
+from .parts import ParsedCall
+from .rules import LOSS_RULES, Policy, Rule
 from .shell.line import Word, program_name
 from .words import argument_words, matches_glob
 
@@ -30,11 +31,20 @@ def read_packaged_file(name: str) -> str:
 
 @cache
 def all_rules() -> tuple[Rule, ...]:
-    return parse_policy(read_packaged_file("builtin.toml"), SOURCE).rules
+    return (*parse_policy(read_packaged_file("builtin.toml"), SOURCE).rules, *LOSS_RULES.values())
 
 
 def enabled_rules(policy: Policy) -> list[Rule]:
-    return [rule for rule in all_rules() if policy.builtin and rule.name not in policy.disabled]
+    return [rule for rule in all_rules() if is_enabled(rule, policy)]
+
+
+def rules_to_match(policy: Policy, call: ParsedCall) -> list[Rule]:
+    """The enabled rules that could match this call by its words."""
+    return [rule for rule in enabled_rules(policy) if rule.name not in LOSS_RULES]
+
+
+def is_enabled(rule: Rule, policy: Policy) -> bool:
+    return policy.builtin and rule.name not in policy.disabled
 
 
 def copied_rule_names(policy: Policy) -> list[str]:
@@ -48,6 +58,14 @@ def is_lifted(rule: Rule, part: int, policy: Policy, matcher: Matcher) -> bool:
     allows = [each for each in policy.rules if each.decision == "allow"]
     if not rule.matchers.command:
         return any(part in matcher.parts(each) and names_tools(each, matcher.call.tool) for each in allows)
+    return is_allowed_by_name(matcher.commands(rule, part), part, policy, matcher)
+
+
+def is_allowed_by_name(
+    asked_about: Sequence[Sequence[str]], part: int, policy: Policy, matcher: Matcher
+) -> bool:
+    """Whether, for each of these commands, an `allow` rule that matches the part has all of its words."""
+    allows = [each for each in policy.rules if each.decision == "allow"]
     given = [word.text for word in matcher.call.parts[part].words]
     named = [
         words
@@ -55,9 +73,7 @@ def is_lifted(rule: Rule, part: int, policy: Policy, matcher: Matcher) -> bool:
         for words in _allowed_words(each, part, matcher)
         if each.matchers.operands or not _has_other_targets(words, given)
     ]
-    return all(
-        any(names_command(words, reason) for words in named) for reason in matcher.commands(rule, part)
-    )
+    return all(any(names_command(words, reason) for words in named) for reason in asked_about)
 
 
 def names_tools(allow: Rule, tool: str | None = None) -> bool:

@@ -101,7 +101,7 @@ def judge(
 
 def _builtin_matches(policy: Policy, matcher: Matcher) -> Iterator[tuple[Rule, list[int]]]:
     """Each built-in rule that matches, with the parts for which no `allow` rule lifts it."""
-    for rule in matching_rules(policy, builtin.enabled_rules(policy), matcher)[0]:
+    for rule in matching_rules(policy, builtin.rules_to_match(policy, matcher.call), matcher)[0]:
         parts = matcher.parts(rule)
         left = [part for part in parts if not builtin.is_lifted(rule, part, policy, matcher)]
         if left or not parts:

@@ -93,12 +93,11 @@ class Matcher:
 
     def _has_words(self, index: int, globs: _Globs) -> bool:
         if index not in self._arguments:
-            self._arguments[index] = argument_words(self.call.parts[index].words[1:])
-        own, mentions = self._arguments[index], self.call.mentions
-        # In `F=--force; git push $F`, the line itself says what the variable may be.
-        return all(
-            own.has(glob) or (index in self._variable_parts and mentions.has(glob)) for glob in globs[1:]
-        )
+            part = self.call.parts[index]
+            self._arguments[index] = argument_words(
+                [*part.words[1:], *map(Word, part.command.possible_words)]
+            )
+        return all(map(self._arguments[index].has, globs[1:]))
 
     def _file_matches(self, file: ResolvedFile, fits: Callable[[str], bool], loose: bool) -> bool:
         if not loose:
@@ -110,12 +109,6 @@ class Matcher:
     @cached_property
     def _programs(self) -> list[str]:
         return [program_name(part.words[0].text) if part.words else "" for part in self.call.parts]
-
-    @cached_property
-    def _variable_parts(self) -> set[int]:
-        return {
-            i for i, part in enumerate(self.call.parts) if any(map(may_expand_to_anything, part.words[1:]))
-        }
 
     @cached_property
     def _unknown_files(self) -> list[int]:

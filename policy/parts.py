@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
 from .paths import PathResolver, ResolvedFile, path_matcher
-from .shell.line import ShellLine, Word
+from .shell.line import Command, ShellLine, Word
 from .words import Mentions
 
 SHELL_TOOLS = ("shell", "run")
@@ -27,6 +27,7 @@ class _TooManyFiles(Exception):
 class CallPart(NamedTuple):
     words: tuple[Word, ...] = ()
     file: ResolvedFile | None = None
+    command: Command = Command(())
 
 
 class ParsedCall(NamedTuple):
@@ -53,7 +54,7 @@ def parse_call(tool: str, arguments: Mapping[str, Any], read_only: bool | None =
     cwd = arguments.get("cwd")
     files = PathResolver(cwd if isinstance(cwd, str) and cwd else os.sep, line.commands)
     parts = [
-        CallPart(command.words, written and files.resolve(written))
+        CallPart(command.words, written and files.resolve(written), command)
         for command in line.commands
         for written in command.writes or (None,)
     ]

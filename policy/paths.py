@@ -31,7 +31,7 @@ class PathResolver:
         self._directory_is_known = True
         self._resolved: dict[Word, ResolvedFile] = {}
         self._cost = 0
-        for words, _ in commands:
+        for words, *_ in commands:
             if words and words[0].text in ("cd", "pushd"):
                 self._enter(next((word for word in words[1:] if not word.text.startswith("-")), Word("~")))
 

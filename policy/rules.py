@@ -43,6 +43,31 @@ class Rule(NamedTuple):
         return {"rule": self.name, **self.demands}
 
 
+def _by_loss(name: str, message: str, *commands: str) -> tuple[str, Rule]:
+    matchers = Matchers(command=tuple(tuple(each.split()) for each in commands))
+    return name, Rule(name, "ask", matchers, message=message, as_written={"by_loss": True})
+
+
+LOSS_RULES = dict(
+    [
+        _by_loss(
+            "delete", "It deletes what could not be brought back, or a folder outside the project.", "rm -r"
+        ),
+        _by_loss("overwrite", "It writes over a file that could not be brought back.", "tee"),
+        _by_loss(
+            "delete-in-bulk", "It deletes files that it does not name.", "find -delete", "rsync --delete"
+        ),
+        _by_loss(
+            "discard-work",
+            "It throws away work that was never committed.",
+            "git reset --hard",
+            "git clean -f",
+        ),
+    ]
+)
+"""The built-in rules that `losses.py` applies. Their commands serve only `policy check`."""
+
+
 class Policy(NamedTuple):
     source: str
     """Where the policy came from, in words for a person."""

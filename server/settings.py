@@ -241,6 +241,8 @@ class Settings(BaseSettings):
     max_file_bytes: PositiveInt = 10 * 2**20
     max_snapshot_bytes: PositiveInt = 100 * 2**20
     max_pool_bytes: PositiveInt = 5 * 2**30
+    checkpoints: bool = True
+    activity_retention: Duration = timedelta(days=7)
     snapshot_retention: Duration = timedelta(days=7)
 
     max_request_bytes: PositiveInt = _LIMITS.max_request_bytes

@@ -14,6 +14,10 @@ _UNKNOWN = re.compile(r"[\x02\x03*?]|\[[^\[\]]*+\]|\[\]|\{[^{}]*\.\.|^~[-+\d]")
 _ESCAPE = r"(?s)\\(?:([0-7]{1,3})|(x[\da-fA-F]{1,2}|u[\da-fA-F]{1,4}|U[\da-fA-F]{1,8})|c([^\\])|(.))"
 _LETTERS = dict(zip("abeEfnrtv\\'\"?", "\a\b\x1b\x1b\f\n\r\t\v\\'\"?", strict=True))
 
+ASSIGNMENT = re.compile(r"(?s)([A-Za-z_]\w*)(\[.*\])?\+?=", re.ASCII)
+ITEM = "\ue000"
+"""Stands for each name that `find` or `xargs` fills in."""
+
 MAX_LINE_LENGTH = 100_000
 """In characters. A longer line is not parsed, because the server parses on its event loop."""
 
@@ -23,20 +27,6 @@ class Word(NamedTuple):
     """The word without its quotes. A variable or a substitution stays as it was written."""
     known: bool = True
     """False if the word's value is known only when the line runs."""
-
-
-class Command(NamedTuple):
-    words: tuple[Word, ...]
-    """The program and its arguments, without leading assignments. Empty for a bare `> file`."""
-    writes: tuple[Word, ...] = ()
-    """The files that it, or a group around it, redirects into, apart from descriptors and /dev/null."""
-
-
-class ShellLine(NamedTuple):
-    commands: tuple[Command, ...]
-    """In the order of the text. A wrapper such as `sudo` is one command, and what it starts is another."""
-    doubts: tuple[str, ...] = ()
-    """Why the line may run other commands too, as clauses such as "a variable names the program"."""
 
 
 def program_name(word: str) -> str:
@@ -57,10 +47,42 @@ class Token(NamedTuple):
 
     @property
     def word(self) -> Word:
-        return Word(self.text, self.known)
+        return Word(self.text.replace(ITEM, "{}"), self.known)
 
     def after(self, start: int) -> "Token":
         return Token(self.text[start:], self.mask[start:])
+
+
+Route = tuple[tuple[Token, bool], ...]
+"""The targets of the `cd` commands that lead to a directory, and for each whether it worked."""
+
+
+class Command(NamedTuple):
+    words: tuple[Word, ...]
+    """The program and its arguments, without leading assignments. Empty for a bare `> file`."""
+    writes: tuple[Word, ...] = ()
+    """The files that it, or a group around it, redirects into, apart from descriptors and /dev/null."""
+    arguments: tuple[Token, ...] = ()
+    """Its arguments with the line's own variables filled in. One that a loop sets gives all of its values."""
+    overwrites: tuple[Token, ...] = ()
+    """Those of `writes` that are not appended to, filled in likewise."""
+    possible_words: tuple[str, ...] = ()
+    """Words that the line assigns to the variables among its arguments, where their value is not certain."""
+    routes: tuple[Route, ...] = ((),)
+    """The ways in which the line may have reached the directory that it runs in."""
+    input: str = ""
+    """Its here-document or here-string."""
+    fed_by: "Command | None" = None
+    """The command that is piped into it, or the `find` that starts it."""
+    is_remote: bool = False
+    """Whether it runs on another machine or in a container, as behind `ssh` or `docker exec`."""
+
+
+class ShellLine(NamedTuple):
+    commands: tuple[Command, ...]
+    """In the order of the text. A wrapper such as `sudo` is one command, and what it starts is another."""
+    doubts: tuple[str, ...] = ()
+    """Why the line may run other commands too, as clauses such as "a variable names the program"."""
 
 
 def literal(text: str) -> Token:

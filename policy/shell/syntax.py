@@ -2,7 +2,8 @@
 
 It builds no tree. `_Parser` moves through the text with regular expressions, and appends each simple command
 to one flat list, however deeply it is nested in loops, groups or substitutions. Each word becomes a `Token`,
-whose mask says which characters were quoted or expanded. All work counts against a budget in `ParseState`.
+whose mask says which characters were quoted or expanded. Empty commands in the list mark where a subshell,
+or a part that may be skipped, begins and ends. All work counts against a budget in `ParseState`.
 When that runs out, or the text is not valid bash, parsing stops with a doubt, and the commands found so far
 are kept.
 
@@ -12,8 +13,19 @@ here-document, in `${x#$(…)}`, on a line that begins with a backslash), and a 
 
 import re
 from collections.abc import Callable
+from typing import Literal
 
-from .line import ANY_VALUES, ONE_VALUE, Token, decode_ansi_c, expand_braces, literal, unknown
+from .line import (
+    ANY_VALUES,
+    ASSIGNMENT,
+    ITEM,
+    ONE_VALUE,
+    Token,
+    decode_ansi_c,
+    expand_braces,
+    literal,
+    unknown,
+)
 
 # One step is a word, a piece of a word, or 64 characters that are parsed a second time.
 _MAX_STEPS = 5000
@@ -32,7 +44,6 @@ _PARAMETER = re.compile(r"\$(?:[A-Za-z_]\w*|[0-9@*#?$!-]|\{\w+\})", re.ASCII)
 _IN_QUOTES = re.compile(r'(?s)(?>(?:[^"\\$`]+|\\.)+)')
 _IN_HEREDOC = re.compile(r"(?s)(?>(?:[^\\$`]+|\\.|\$\$|\$\{\w+\}|\$(?![({\[]))*)")
 _IN_BRACKETS = re.compile(r"[^\\$`'\"()\[\]}<>]*")
-ASSIGNMENT = re.compile(r"(?s)([A-Za-z_]\w*)(\[.*\])?\+?=", re.ASCII)
 _CLOSED_BY = {"if": "fi", "while": "done", "until": "done", "{": "}", "(": ")"}
 _WITHIN = {"fi": ("then", "elif", "else"), "done": ("do",)}
 
@@ -42,12 +53,21 @@ class UnreadableLine(Exception):
 
 
 class SimpleCommand:
-    def __init__(self) -> None:
+    def __init__(self, scope: Literal["subshell", "branch", "end"] | None = None) -> None:
+        self.scope = scope
+        """If it is set, this is no command but the edge of a group of them."""
         self.assignments: list[Token] = []
         self.words: list[Token] = []
         self.writes: list[Token] = []
         self.input: Token | None = None
         """A here-document or here-string that is its standard input."""
+        self.overwrites: list[Token] = []
+        self.piped_from: SimpleCommand | None = None
+        self.followed_by = ""
+        self.is_loop = False
+        """Whether its assignments are the values of a `for` loop."""
+        self.is_detached = False
+        """Whether it is in a pipeline or in the background, where its changes to the shell may be lost."""
 
 
 class ParseState:
@@ -58,6 +78,7 @@ class ParseState:
         self.arithmetic: list[str] = []
         """Text that bash evaluates, where a subscript such as `a[$(…)]` in any value would run."""
         self.holds_subscript = False
+        self.has_function = False
         self.depth = 0
         self._steps = 0
 
@@ -87,6 +108,40 @@ def parse(text: str, state: ParseState) -> list[SimpleCommand]:
     return found
 
 
+class _Chain:
+    """Notes how the commands of one list are joined. What follows `&&` or `||` is a branch."""
+
+    def __init__(self, found: list[SimpleCommand]) -> None:
+        self._found = found
+        self._commands: list[SimpleCommand | None] = []
+        self._operator = self._condition = ""
+        self._branches = 0
+
+    def add_command(self, command: SimpleCommand | None) -> None:
+        """None stands for a compound command."""
+        if command and self._operator in ("|", "|&") and self._commands:
+            command.piped_from, command.is_detached = self._commands[-1], True
+        self._commands.append(command)
+
+    def add_operator(self, operator: str) -> None:
+        self._operator, is_pipe = operator, operator in ("|", "|&")
+        for command in filter(None, self._commands if operator == "&" else self._commands[-1:]):
+            command.followed_by = command.followed_by or operator
+            command.is_detached |= is_pipe or operator == "&"
+        if is_pipe:
+            return
+        # In `a && b && c`, c runs only after b. That is not so once `||` is involved.
+        if operator != "&&" or self._condition == "||":
+            self._found += [SimpleCommand("end")] * self._branches
+            self._branches = 0
+        self._condition = operator
+        if operator in ("&&", "||"):
+            self._found.append(SimpleCommand("branch"))
+            self._branches += 1
+        else:
+            self._commands = []
+
+
 class _Parser:
     def __init__(self, text: str, state: ParseState, found: list[SimpleCommand]) -> None:
         state.spend(len(text) // 64)
@@ -97,9 +152,12 @@ class _Parser:
     def commands(self, *closers: str) -> str:
         """Parse commands up to one of `closers`, and return that one. With no closers, parse to the end."""
         ended = unfinished = False
+        chain = _Chain(self._found)
         while self._skip_blanks():
             self._state.spend()
             if operator := self._take(_OPERATOR):
+                if ended or not unfinished:
+                    chain.add_operator(operator)
                 if operator in closers and not unfinished:
                     return operator
                 if operator == "\n":
@@ -112,15 +170,20 @@ class _Parser:
                 continue
             keyword = self._take(_KEYWORD)
             if keyword in closers and not unfinished:
+                chain.add_operator(";")
                 return keyword
             if keyword in _WITHIN.get(closers[0] if closers else "", ()):
+                self._found += [SimpleCommand("end"), SimpleCommand("branch")]
                 ended = False
             elif ended:
                 raise UnreadableLine(DOES_NOT_PARSE)
             else:
+                start = len(self._found)
                 ended, unfinished = self._command(keyword), False
+                chain.add_command(None if keyword else self._found[start])
         if closers or unfinished or self._heredocs:
             raise UnreadableLine(DOES_NOT_PARSE)
+        chain.add_operator(";")
         return ""
 
     def _command(self, keyword: str) -> bool:
@@ -128,13 +191,14 @@ class _Parser:
         if not keyword:
             return self._simple()
         if keyword == "function":
+            self._state.has_function = True
             self._require_word()
             self._take(r"[ \t]*\([ \t]*\)")
         elif keyword == "coproc":
             self._take(rf"[ \t]+\w+[ \t]+(?=\(|(?:\{{|if|while|until|for|case|\[\[){_ENDS})")
         elif keyword != "!" and not keyword.startswith("time"):
             first, around = len(self._found), SimpleCommand()
-            self._state.nested(lambda: self._compound(keyword))
+            self._scoped("subshell" if keyword == "(" else "branch", lambda: self._compound(keyword))
             self._found.append(around)
             inside = [each for each in self._found[first:] if each.words]
             while self._skip_blanks() and self._redirect(around):
@@ -142,10 +206,16 @@ class _Parser:
             for each in inside if around.writes else ():
                 self._state.spend(len(around.writes))
                 each.writes += around.writes
+                each.overwrites += around.overwrites
             if inside:
-                around.writes = []
+                around.writes, around.overwrites = [], []
             return True
         return False
+
+    def _scoped(self, scope: Literal["subshell", "branch"], read: Callable[[], object]) -> None:
+        self._found.append(SimpleCommand(scope))
+        self._state.nested(read)
+        self._found.append(SimpleCommand("end"))
 
     def _compound(self, keyword: str) -> None:
         if keyword == "((":
@@ -170,9 +240,11 @@ class _Parser:
             name, loop = self._require_word().text + "=", SimpleCommand()
             self._require(ASSIGNMENT.fullmatch(name))
             self._found.append(loop)
-            if self._take_after_newlines(f"in{_ENDS}"):
-                while self._skip_blanks() and (value := self._word()):
-                    loop.assignments.append(Token(name + value.text, name + value.mask))
+            loop.is_loop = True
+            values = [] if self._take_after_newlines(f"in{_ENDS}") else [unknown("$@")]
+            while self._skip_blanks() and values[:1] != [unknown("$@")] and (value := self._word()):
+                values += self._brace_expansions(value)
+            loop.assignments += [Token(name + each.text, name + each.mask) for each in values]
         self._take_after_newlines(";")
         self.commands(
             "done" if self._require(self._take_after_newlines(rf"(?:do|\{{){_ENDS}")) == "do" else "}"
@@ -186,6 +258,7 @@ class _Parser:
             self._require_word()
             while self._require(self._take_after_newlines("[|)]")) == "|":
                 self._require_word()
+            self._found += [SimpleCommand("end"), SimpleCommand("branch")]
             if self.commands(";;", ";&", ";;&", "esac") == "esac":
                 return
 
@@ -215,7 +288,7 @@ class _Parser:
                 command.words += self._brace_expansions(token, is_program=not command.words)
         self._require(self._at > start)
         if len(command.words) == 1 and self._take(r"\([ \t]*\)"):
-            command.words = []
+            command.words, self._state.has_function = [], True
             return False
         return True
 
@@ -253,7 +326,8 @@ class _Parser:
         elif ">" in operator and not (operator == ">&" and re.fullmatch("[0-9]+-?|-", target.text)):
             no_file = r"/dev/(null|stdout|stderr|tty|fd/[0-9]+)"
             if not (re.fullmatch(no_file, target.text) or target.written.startswith(">(")):
-                command.writes += self._brace_expansions(target)
+                command.writes += (files := self._brace_expansions(target))
+                command.overwrites += files if not operator.endswith(">>") else ()
             if operator == ">&" and re.search("[$`]", target.text) and target.known:
                 self._state.doubt("bash expands the name after `>&` twice")
         return True
@@ -326,6 +400,9 @@ class _Parser:
         token = Token(
             "".join(p.text for p in pieces), "".join(p.mask for p in pieces), text[start : self._at]
         )
+        if ITEM in token.text:
+            marks = (ONE_VALUE if c == ITEM else mark for c, mark in zip(token.text, token.mask, strict=True))
+            token = token._replace(mask="".join(marks))
         if "[" in token.text:
             self._note_subscript(
                 "".join("x" if p.mask[:1] in (ONE_VALUE, ANY_VALUES) else p.text for p in pieces)
@@ -363,7 +440,7 @@ class _Parser:
             self._require(not self._text.startswith("$\\\n", start))
             opener = self._take(r"\$[({\[]|`" if quoted else r"\$[({\[]|`|[<>]\(")
             if opener:
-                self._state.nested(lambda: self._expansion_body(opener, within))
+                self._scoped("subshell", lambda: self._expansion_body(opener, within))
         return self._text[start : self._at]
 
     def _expansion_body(self, opener: str, within: str) -> None:
@@ -379,7 +456,7 @@ class _Parser:
                 self._state.doubt("an expansion runs text as a command")
             if evaluated := re.match(r"(?s)(?=!)(.*)|#?[\w@*]+((?:\[|:[^-=?+]).*)", inside):
                 self._state.arithmetic.append(evaluated[1] or re.sub(r"^\[[@*]\]", "", evaluated[2]))
-            if re.match(r"\w+:?=.*(\$\(|`)", inside):
+            if re.match(r"\w+:?=", inside):
                 self._found.append(assigning := SimpleCommand())
                 assigning.assignments.append(Token(*[inside.replace(":=", "=", 1)] * 2))
         elif not (opener == "$(" and self._take(r"\(") and self._arithmetic()):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from .line import ONE_VALUE, Token, literal, unknown
+from .line import ITEM, ONE_VALUE, Token, literal, unknown
 
 
 class Started(NamedTuple):
@@ -96,6 +96,8 @@ _GROUPS = {
 _WRAPPERS = {name: wrapper for names, wrapper in _GROUPS.items() for name in names.split()}
 _WITH_SUBCOMMANDS = {name.partition(":")[0]: wrapper for name, wrapper in _WRAPPERS.items() if ":" in name}
 _SUBCOMMAND_PREFIXES = {name.rpartition(":")[0] for name in _WRAPPERS if ":" in name}
+REMOTE = ("ssh", "docker", "podman", "docker-compose", "kubectl", "chroot")
+"""The wrappers whose command does not see this machine's files."""
 _FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 
 
@@ -152,7 +154,10 @@ def _started_by_rest(
             yield Started("input")
     elif name == "xargs":
         marks = [v.text or "{}" for o, v in options.items() if _is_among(o, "-IJi --replace")]
-        yield Started("command", [*(_mark_placeholder(word, marks) for word in words), unknown("…")])
+        yield Started(
+            "command",
+            [*(_mark_placeholder(word, marks) for word in words), *([] if marks else [unknown(ITEM)])],
+        )
     elif wrapper.then == "package":
         package = re.fullmatch(r"(?:@[\w.-]+/)?([\w.-]+)(?:[@=<>~\[].*)", words[0].text)
         yield Started("command", [literal(package[1]) if package else words[0], *words[1:]])
@@ -223,7 +228,12 @@ def _find_actions(arguments: Sequence[Token]) -> Iterator[Started]:
 
 
 def _mark_placeholder(token: Token, marks: Sequence[str]) -> Token:
-    return unknown(token.text, ONE_VALUE) if any(mark in token.text for mark in marks) else token
+    text, mask, _ = token
+    for mark in marks:
+        for found in reversed(list(re.finditer(re.escape(mark), text))):
+            text = text[: found.start()] + ITEM + text[found.end() :]
+            mask = mask[: found.start()] + ONE_VALUE + mask[found.end() :]
+    return token if text == token.text else Token(text, mask)
 
 
 def _quoted(token: Token) -> Token:
