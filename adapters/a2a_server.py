@@ -97,7 +97,7 @@ class ApprovalExecutor(AgentExecutor):
         """Run the executor, and end the task according to what became of its gated calls."""
         message_id = context.message.message_id if context.message else ""
         tool_call = _tool_call(context, message_id)
-        stopped_by = None
+        stopped_by, questions = None, list[Continuation]()
         try:
             with suppress(Suspended, GateRefusal), frameworks.running(tool_call):
                 await self._executor.execute(context, task)
@@ -106,11 +106,12 @@ class ApprovalExecutor(AgentExecutor):
         finally:
             # The run may have failed or taken another path, and left a question that nothing will use.
             if not isinstance(stopped_by, Suspended) and (task.was_suspended or tool_call.steps):
-                await frameworks.withdraw(tool_call, TOOL_ENDED)
+                questions = await frameworks.withdraw(tool_call, TOOL_ENDED)
         if isinstance(stopped_by, Suspended):
             await task.ask(stopped_by.view, {"message_id": message_id, "request_metadata": context.metadata})
         elif stopped_by is not None:
-            await task.set_state(_STATE_BY_CODE.get(stopped_by.code, _FAILED), stopped_by.message_for_model)
+            text = frameworks.with_finished_steps(stopped_by.message_for_model, questions)
+            await task.set_state(_STATE_BY_CODE.get(stopped_by.code, _FAILED), text)
         else:
             await task.finish(has_failed=tool_call.has_failed)
 
@@ -124,13 +125,13 @@ class ApprovalExecutor(AgentExecutor):
             return
         reply = await self._take_reply(context, channel, view)
         if reply.is_withdrawn:
-            await task.set_state(_CANCELED, apps.WITHDRAWN)
+            await _end_early(context, task, suspension, _CANCELED, apps.WITHDRAWN)
         elif reply.view.status == "pending":
             await task.ask(reply.view, suspension, reply.remark)
         elif reply.view.approved is False:
             comment = reply.view.answer.get("comment")
             said = [reply.remark or outcome_sentence(reply.view), comment and f"Comment: {comment}"]
-            await task.set_state(_REJECTED, " ".join(filter(None, said)))
+            await _end_early(context, task, suspension, _REJECTED, " ".join(filter(None, said)))
         else:
             await task.set_state(_WORKING, reply.remark, suspension)
             await self._run(_as_first_sent(context, suspension), task)
@@ -244,6 +245,14 @@ class _TaskEvents(EventQueue):
         return {"task_id": self._binding.task_id, "context_id": self._binding.context_id}
 
 
+async def _end_early(
+    context: RequestContext, task: _TaskEvents, suspension: Mapping[str, Any], state: "TaskState", text: str
+) -> None:
+    """End the task without running the executor again, and withdraw whatever else it had asked."""
+    questions = await frameworks.withdraw(_tool_call(context, suspension["message_id"]), TOOL_ENDED)
+    await task.set_state(state, frameworks.with_finished_steps(text, questions))
+
+
 def _asks(status: TaskStatus) -> bool:
     return status.state in (_INPUT_REQUIRED, TaskState.TASK_STATE_AUTH_REQUIRED)
 
@@ -261,7 +270,7 @@ def _client_of(context: RequestContext) -> AppClient:
 
 def _tool_call(context: RequestContext, message_id: str | None) -> ToolCall:
     """A task is one tool call, and each message that the executor handles is a turn."""
-    return ToolCall("a2a", context.task_id or "", message_id)
+    return ToolCall("a2a", context.task_id or "", message_id, spans_agent_runs=True)
 
 
 def _suspension_of(context: RequestContext) -> dict[str, Any] | None:

@@ -10,12 +10,14 @@ stored result, so nothing runs twice.
 """
 
 import itertools
-from collections.abc import Generator, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import AsyncGenerator, Generator, Iterator
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Protocol
 from weakref import WeakSet
+
+import anyio
 
 from ..core import Continuation, Operations, Refusal, values
 from ..core.errors import innermost
@@ -29,6 +31,8 @@ GATED = "_requires_approval"
 """The attribute that holds the `GatedFunction` of a function that has `requires_approval`."""
 
 _MAX_STEPS = 100
+_POLL_SECONDS = 0.02
+_WORKSPACE_CHANGED = "Files have changed since it was approved, so it was not run."
 
 # A model cannot fix these errors. They end the run, which can be continued once they are fixed.
 _FAULTS = (
@@ -60,10 +64,16 @@ class ToolCall:
     """False once a step has run without a stored result. Later steps then wait instead of suspending."""
     continues: str | None = None
     """For a call without an `id`: the question for which it was suspended."""
+    spans_agent_runs: bool = False
+    """Whether the gated tools of an agent that runs inside it are steps of this call."""
     client: AppClient | None = field(default_factory=CLIENT.get)
     steps: dict[str, Iterator[int]] = field(default_factory=dict[str, Iterator[int]])
     started: list[Continuation] = field(default_factory=list[Continuation])
     """The approvals whose function this execution has started."""
+    ran_without_approval: bool = False
+    """Whether it has started a gated function whose `when` was false."""
+    unfinished: list[None] = field(default_factory=list[None])
+    """One entry for each async gated call that is being admitted or is running. They may be on any thread."""
     has_failed: bool = False
     """Whether the last function that it started ended without returning."""
     stopped_by: "Suspended | GateRefusal | None" = None
@@ -196,8 +206,28 @@ def running(call: ToolCall | None) -> Generator[None]:
 
 def running_without_approval() -> AbstractContextManager[None]:
     """Wraps a gated function that need not ask. If the run cannot suspend midway, calls in its body wait."""
-    call = CURRENT.get()
+    if call := CURRENT.get():
+        call.ran_without_approval = True
     return running(None) if call and not call.suspends_midway else nullcontext()
+
+
+@asynccontextmanager
+async def suspending_last() -> AsyncGenerator[None]:
+    """Wraps an async gated call. It suspends only once the gated calls that run beside it have ended.
+
+    Otherwise a task group would cancel an approved function halfway, because its sibling has no answer yet.
+    """
+    unfinished = call.unfinished if (call := CURRENT.get()) else []
+    unfinished.append(None)
+    try:
+        try:
+            yield
+        finally:
+            unfinished.pop()
+    except Suspended:
+        while unfinished:  # noqa: ASYNC110 - An event would belong to one loop.
+            await anyio.sleep(_POLL_SECONDS)
+        raise
 
 
 def as_gate_refusal(refusal: Refusal) -> BaseException:
@@ -209,7 +239,11 @@ def as_gate_refusal(refusal: Refusal) -> BaseException:
     if may_wait and view is not None and (view.status == "pending" or view.work == "held"):
         call.stopped_by = Suspended(refusal, view)
     else:
-        call.stopped_by = GateRefusal(refusal.code, refusal.message, continuation=view, fields=refusal.fields)
+        # That refusal names the server's files, which an app's client must not see.
+        message = (
+            _WORKSPACE_CHANGED if call.client and refusal.code == "WORKSPACE_CHANGED" else refusal.message
+        )
+        call.stopped_by = GateRefusal(refusal.code, message, continuation=view, fields=refusal.fields)
     return call.stopped_by
 
 

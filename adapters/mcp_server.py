@@ -19,6 +19,7 @@ import mcp_types as types
 from mcp.server.auth.middleware.auth_context import get_access_token
 from mcp.server.auth.provider import principal_components
 from mcp.server.mcpserver import Context, MCPServer
+from mcp.server.mcpserver.resolve import find_resolved_parameters
 from mcp.server.mcpserver.utilities.context_injection import find_context_parameter
 from mcp.server.mcpserver.utilities.func_metadata import func_metadata
 
@@ -64,22 +65,29 @@ def add_approval_tool(
     gated = frameworks.gated_function_of(function, "add_approval_tool")
     own_context = find_context_parameter(function)
     signature = inspect.signature(function, eval_str=True)
+    resolved = find_resolved_parameters(function)
     output = func_metadata(
         function,
-        skip_names=[own_context] if own_context else [],
+        skip_names=[*resolved, *filter(None, [own_context])],
         structured_output=options.get("structured_output"),
     )
+    # The SDK passes aliases to a tool that takes `**arguments`.
+    fields = output.arg_model.model_fields
+    names = {field.alias: name for name, field in fields.items() if name in signature.parameters}
 
     @functools.wraps(function)
     async def tool(**arguments: Any) -> Any:
         context: ToolContext = arguments[own_context] if own_context else arguments.pop(_CONTEXT)
+        arguments = {names.get(name, name): value for name, value in arguments.items()}
 
         async def call() -> Any:
             if inspect.iscoroutinefunction(function):
                 return await function(**arguments)
-            return await anyio.to_thread.run_sync(functools.partial(function, **arguments))
+            result = await anyio.to_thread.run_sync(functools.partial(function, **arguments))
+            # A plain decorator on top of an async function hides that it is async.
+            return await result if inspect.iscoroutine(result) else result
 
-        request = _ToolRequest(context, gated, approver)
+        request = _ToolRequest(context, gated, approver, has_resolvers=bool(resolved))
         result = await request.run(call)
         if request.notes and isinstance(result := output.convert_result(result), types.CallToolResult):
             body = result.model_dump(by_alias=True, mode="json", exclude_none=True)
@@ -102,10 +110,15 @@ class _ToolRequest:
     """One `tools/call` request. From 2026-07-28, the reply to a form comes in a second one."""
 
     def __init__(
-        self, context: ToolContext, gated: frameworks.GatedFunction, approver: Approver[ToolContext] | None
+        self,
+        context: ToolContext,
+        gated: frameworks.GatedFunction,
+        approver: Approver[ToolContext] | None,
+        *,
+        has_resolvers: bool,
     ) -> None:
         self._context, self._request = context, context.request_context
-        self._gated, self._approver = gated, approver
+        self._gated, self._approver, self._has_resolvers = gated, approver, has_resolvers
         self._binding = Binding(self._request.protocol_version)
         self._is_stdio = self._request.request is None
         self._client = _client_of(self._request)
@@ -142,7 +155,7 @@ class _ToolRequest:
         except GateRefusal as refusal:
             return _error(refusal.message if tool_call.started else refusal_message(refusal))
         except Refusal as refusal:
-            if tool_call.started:
+            if tool_call.started or tool_call.ran_without_approval:
                 raise
             logger.exception("a tool's question could not be asked")
             # The message may name the server's files, which only the user of a local host should see.
@@ -155,6 +168,8 @@ class _ToolRequest:
         """Return the request's result, or None if there is now an outcome to act on."""
         screen = self._screen()
         has_forms = elicitation.modes_of(self._request, screen.host).forms and self._forms_count()
+        if self._has_resolvers and elicitation.uses_rounds(self._request):
+            has_forms = False  # The SDK reserves the rounds of such a tool for its resolvers.
         form = form_for(self._shown(view), self._binding.revision, screen=screen) if has_forms else None
         if form is None or view.status != "pending":
             return await self._wait(view)
@@ -179,7 +194,8 @@ class _ToolRequest:
             answer = answer_from(form, reply.action, reply.content)
         if answer is None:
             if view.status != "pending":
-                self.notes.append(f"It was answered elsewhere. {outcome_sentence(view)}")
+                elsewhere = "It was answered elsewhere. " if view.status == "resumed" else ""
+                self.notes.append(elsewhere + outcome_sentence(view))
                 return None
             # Hosts also cancel forms unseen, and then the person may still answer elsewhere.
             return (

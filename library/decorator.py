@@ -119,7 +119,9 @@ def requires_approval(
                     return await function(*args, **kwargs)
             connection = gated.connection()
             is_async = isinstance(connection, AsyncConnection)
-            return await gated.run_async(connection.gate if is_async else connection.async_gate, arguments)
+            gate = connection.gate if is_async else connection.async_gate
+            async with frameworks.suspending_last():
+                return await gated.run_async(gate, arguments)
 
         wrapper = async_wrapper if inspect.iscoroutinefunction(function) else sync_wrapper
         if wrapper is sync_wrapper and isinstance(mesh, AsyncConnection):

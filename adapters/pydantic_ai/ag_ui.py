@@ -71,6 +71,7 @@ class ApprovalAdapter(AGUIAdapter[Any, Any]):
     _request: Request = field(init=False)
     _approver: Approver[Request] | None = field(init=False)
     _conversation: str = field(init=False, default="")
+    _client: AppClient = field(init=False)
     _replies: dict[str, apps.Reply] = field(init=False, default_factory=dict[str, apps.Reply])
     """By the question's id."""
     _refusal: Refusal | None = field(init=False, default=None)
@@ -83,9 +84,13 @@ class ApprovalAdapter(AGUIAdapter[Any, Any]):
         adapter._request, adapter._approver = request, approver
         return adapter
 
-    @cached_property
-    def _client(self) -> AppClient:
-        return AppClient.of_user(self._request.scope) or AppClient.of("conversation", self._conversation)
+    def _client_of(self, user_id: str | None) -> AppClient:
+        """An app that authenticates in its endpoint, as is usual in FastAPI, names its user in `user_id`."""
+        if user := AppClient.of_user(self._request.scope):
+            return user
+        if user_id:
+            return AppClient.of("user", self.conversation_scope, user_id, name=user_id)
+        return AppClient.of("conversation", self.conversation_scope, self._conversation)
 
     @cached_property
     def deferred_tool_results(self) -> DeferredToolResults | None:
@@ -96,6 +101,7 @@ class ApprovalAdapter(AGUIAdapter[Any, Any]):
 
     def run_stream_native(self, **options: Any) -> AsyncIterator[Any]:
         self._conversation = options.get("conversation_id") or self.run_input.thread_id
+        self._client = self._client_of(options.get("user_id"))
         output_type = options.get("output_type") or self.agent.output_type
         if DeferredToolRequests not in _flattened(output_type):
             options["output_type"] = [output_type, DeferredToolRequests]
@@ -111,6 +117,8 @@ class ApprovalAdapter(AGUIAdapter[Any, Any]):
             except RunCancelled:
                 raise
             except Exception as error:
+                if isinstance(error, UserError) and "output validators" in error.message:
+                    error.add_note("Add `DeferredToolRequests` to the `output_type` of the `Agent` itself.")
                 if error is not self._refusal:
                     logger.exception("an AG-UI run failed")
                 raise

@@ -44,6 +44,8 @@ class Approvals(AbstractCapability[Any]):
         args: ValidatedToolArgs,
         handler: WrapToolExecuteHandler,
     ) -> Any:
+        if (outer := frameworks.CURRENT.get()) and outer.spans_agent_runs:
+            return await handler(args)
         tool_call = _tool_call(ctx, call.tool_call_id)
         try:
             with frameworks.running(tool_call):
