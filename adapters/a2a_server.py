@@ -5,6 +5,7 @@ task's next message may bring the answer. Once the question has an outcome, the 
 top with that original message. The task store holds all that this needs, so any process can continue.
 """
 
+import asyncio
 import logging
 import uuid
 from collections.abc import Mapping
@@ -49,6 +50,7 @@ _FINAL = (_COMPLETED, _FAILED, _REJECTED, _CANCELED)
 _STATE_BY_CODE = {"DENIED": _REJECTED, "CANCELLED": _CANCELED, "STOPPED": _CANCELED}
 
 _HOW_TO_ANSWER = 'Text does not answer this. Send the data part {"answer": {"approved": true}}, or false.'
+_TOO_EARLY = "A reply that was sent before this question was asked does not answer it. Reply again."
 _NOT_YOURS = "This task waits for a question that you did not ask, so nothing was changed."
 
 
@@ -108,7 +110,11 @@ class ApprovalExecutor(AgentExecutor):
             if not isinstance(stopped_by, Suspended) and (task.was_suspended or tool_call.steps):
                 questions = await frameworks.withdraw(tool_call, TOOL_ENDED)
         if isinstance(stopped_by, Suspended):
-            await task.ask(stopped_by.view, {"message_id": message_id, "request_metadata": context.metadata})
+            suspension = {"message_id": message_id, "request_metadata": context.metadata}
+            early = _queued_messages(context)
+            await task.ask(
+                stopped_by.view, suspension | {"early": task.was_suspended if early is None else early}
+            )
         elif stopped_by is not None:
             text = frameworks.with_finished_steps(stopped_by.message_for_model, questions)
             await task.set_state(_STATE_BY_CODE.get(stopped_by.code, _FAILED), text)
@@ -123,7 +129,9 @@ class ApprovalExecutor(AgentExecutor):
         if channel is None or view is None:
             await task.set_state(_INPUT_REQUIRED, _NOT_YOURS, suspension)
             return
-        reply = await self._take_reply(context, channel, view)
+        is_early = bool(early := suspension.get("early", 0))
+        suspension["early"] = early - is_early
+        reply = await self._take_reply(context, channel, view, is_early=is_early)
         if reply.is_withdrawn:
             await _end_early(context, task, suspension, _CANCELED, apps.WITHDRAWN)
         elif reply.view.status == "pending":
@@ -136,7 +144,9 @@ class ApprovalExecutor(AgentExecutor):
             await task.set_state(_WORKING, reply.remark, suspension)
             await self._run(_as_first_sent(context, suspension), task)
 
-    async def _take_reply(self, context: RequestContext, channel: Channel, view: Continuation) -> apps.Reply:
+    async def _take_reply(
+        self, context: RequestContext, channel: Channel, view: Continuation, *, is_early: bool
+    ) -> apps.Reply:
         assert context.message is not None
         assert context.current_task is not None
         # A retry of the reply to an earlier question must not answer this one.
@@ -147,6 +157,10 @@ class ApprovalExecutor(AgentExecutor):
             given = check_reply(message, receipt_for(view, _binding(context)))
             if is_only_text(message):
                 return apps.Reply(view, _HOW_TO_ANSWER if view.status == "pending" else None)
+            if is_early and not any("id" in part.get("data", ()) for part in message["parts"]):
+                return apps.Reply(view, _TOO_EARLY if view.status == "pending" else None)
+            if given.get("if_version", view.version) != view.version:
+                raise Refusal("STALE_VERSION", "It has changed since that version. Look again, then decide.")
             answer = apps.checked_answer(view, given["answer"])
         except Refusal as refusal:
             return apps.Reply(view, refusal.message if view.status == "pending" else None)
@@ -251,6 +265,19 @@ async def _end_early(
     """End the task without running the executor again, and withdraw whatever else it had asked."""
     questions = await frameworks.withdraw(_tool_call(context, suspension["message_id"]), TOOL_ENDED)
     await task.set_state(state, frameworks.with_finished_steps(text, questions))
+
+
+def _queued_messages(context: RequestContext) -> int | None:
+    """How many of the task's messages wait behind this one, such as the second click of a double click.
+
+    They were sent before the next question was asked, so they must not answer it. The SDK has no public way
+    to tell. None if its private one has changed, and the first reply then has to name its question.
+    """
+    with suppress(AttributeError, KeyError):
+        for running in asyncio.all_tasks():
+            if running.get_name() == f"producer:{context.task_id}":
+                return cast("Any", running.get_coro()).cr_frame.f_locals["self"]._request_queue.qsize()
+    return None
 
 
 def _asks(status: TaskStatus) -> bool:

@@ -204,6 +204,11 @@ def running(call: ToolCall | None) -> Generator[None]:
         CURRENT.reset(token)
 
 
+def is_within_a_task() -> bool:
+    """Whether an enclosing adapter, and not the agent's framework, is to suspend for a gated tool."""
+    return bool((outer := CURRENT.get()) and outer.spans_agent_runs)
+
+
 def running_without_approval() -> AbstractContextManager[None]:
     """Wraps a gated function that need not ask. If the run cannot suspend midway, calls in its body wait."""
     if call := CURRENT.get():

@@ -30,6 +30,8 @@ class ApprovalMiddleware(AgentMiddleware[AgentState[Any], Any]):
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _Result]
     ) -> _Result:
+        if frameworks.is_within_a_task():
+            return handler(request)
         if _is_resumed_with_denial():
             questions = frameworks.withdraw_now(_tool_call(request), DENIED_IN_THE_APP)
             if _any_was_open(questions):
@@ -48,6 +50,8 @@ class ApprovalMiddleware(AgentMiddleware[AgentState[Any], Any]):
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Result]]
     ) -> _Result:
+        if frameworks.is_within_a_task():
+            return await handler(request)
         if _is_resumed_with_denial():
             questions = await frameworks.withdraw(_tool_call(request), DENIED_IN_THE_APP)
             if _any_was_open(questions):

@@ -58,6 +58,8 @@ class _NeedsApproval:
     invoke: Callable[[ToolContext[Any], str], Awaitable[Any]]
 
     async def __call__(self, context: RunContextWrapper[Any], arguments: dict[str, Any], id: str) -> bool:
+        if frameworks.is_within_a_task():
+            return False
         return await self.must_wait(context, json.dumps(arguments), id, is_new=True)
 
     async def must_wait(
@@ -102,6 +104,8 @@ def approval_tool(
     invoke, enabled = tool.on_invoke_tool, tool.is_enabled
 
     async def on_invoke(context: ToolContext[Any], arguments: str) -> Any:
+        if frameworks.is_within_a_task():
+            return await invoke(context, arguments)
         # After `always_approve`, this is the first that we see of a call.
         tool_call = _tool_call(context, context.tool_call_id, is_new=_conversations(context) is not None)
         try:

@@ -44,7 +44,7 @@ class Approvals(AbstractCapability[Any]):
         args: ValidatedToolArgs,
         handler: WrapToolExecuteHandler,
     ) -> Any:
-        if (outer := frameworks.CURRENT.get()) and outer.spans_agent_runs:
+        if frameworks.is_within_a_task():
             return await handler(args)
         tool_call = _tool_call(ctx, call.tool_call_id)
         try:

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from typing import Annotated
 from uuid import uuid4
 
+import agents
 import httpx
 import pytest
 from a2a.helpers import new_text_message
@@ -15,7 +16,11 @@ from a2a.server.context import ServerCallContext
 from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.tasks import InMemoryTaskStore
 from a2a.types import AgentCard, SendMessageRequest
+from agents.testing import ScriptedModel, assistant_message, function_call
 from google.protobuf.json_format import MessageToDict, ParseDict
+from langchain.agents import create_agent
+from langchain_core.language_models import FakeMessagesListChatModel
+from langchain_core.messages import AIMessage
 from mcp.server.mcpserver import MCPServer, Resolve
 from pydantic import Field
 from pydantic_ai import Agent, DeferredToolRequests
@@ -27,7 +32,9 @@ import pausemesh
 from pausemesh.adapters import frameworks
 from pausemesh.adapters.a2a_server import ApprovalExecutor
 from pausemesh.adapters.apps import AppClient
+from pausemesh.adapters.langchain import ApprovalMiddleware
 from pausemesh.adapters.mcp_server import add_approval_tool
+from pausemesh.adapters.openai_agents import approval_tool
 from pausemesh.adapters.pydantic_ai import Approvals, ag_ui_response
 from support.ag_ui import cancelled, events_of, interrupts
 from support.apps import ANN, BOB
@@ -216,6 +223,47 @@ async def test_a_double_click_that_names_its_question_does_not_approve_the_next(
         yes = YES | {"id": task["metadata"]["pausemesh"]["id"]}
         await asyncio.gather(reply(yes), reply(yes))
         assert ((await reply(yes))["status"]["state"], ran) == ("TASK_STATE_INPUT_REQUIRED", [1])
+
+
+async def test_a_reply_that_waited_behind_another_does_not_approve_the_next(two_refunds, ran):
+    async with a2a_task(two_refunds) as (_, reply):
+        await asyncio.gather(reply(YES), reply(YES))
+        assert ((await reply(YES | {"id": "other"}))["status"]["state"], ran) == (
+            "TASK_STATE_INPUT_REQUIRED",
+            [1],
+        )
+
+
+async def test_a_langchain_agent_with_its_middleware_pauses_the_task_that_runs_it(gated, ran):
+    @gated()
+    def pay() -> str:
+        """Pay."""
+        ran.append(1)
+        return "Paid"
+
+    class Scripted(FakeMessagesListChatModel):
+        def bind_tools(self, *args, **kwargs):
+            return self
+
+    def run():
+        moves = [AIMessage("", tool_calls=[{"name": "pay", "args": {}, "id": "call-1"}]), AIMessage("Done.")]
+        agent = create_agent(Scripted(responses=moves), [pay], middleware=[ApprovalMiddleware()])
+        return agent.ainvoke({"messages": ["Go."]})
+
+    async with a2a_task(run) as (task, reply):
+        assert task["status"]["state"] == "TASK_STATE_INPUT_REQUIRED"
+        assert ((await reply(YES))["status"]["state"], ran) == ("TASK_STATE_COMPLETED", [1])
+
+
+async def test_an_openai_agent_with_its_tool_pauses_the_task_that_runs_it(refund, ran):
+    def run():
+        moves = [[function_call("refund", '{"amount": 1}', call_id="call-1")], [assistant_message("Done.")]]
+        agent = agents.Agent("shop", model=ScriptedModel(moves), tools=[approval_tool(refund)])
+        return agents.Runner.run(agent, "Go.", run_config=agents.RunConfig(tracing_disabled=True))
+
+    async with a2a_task(run) as (task, reply):
+        assert task["status"]["state"] == "TASK_STATE_INPUT_REQUIRED"
+        assert ((await reply(YES))["status"]["state"], ran) == ("TASK_STATE_COMPLETED", [1])
 
 
 async def test_an_agent_with_approvals_pauses_the_task_that_runs_it(refund, ran):
