@@ -19,7 +19,7 @@ from pathlib import Path
 
 from measuring import interleaved, machine, report
 
-from pausemesh.adapters.workspace import GitWorkspaces
+from pausemesh.adapters.workspace.workspaces import GitWorkspaces
 from pausemesh.core import Caller, Continuations
 from pausemesh.store import open_store
 from pausemesh.store.pool import open_pool

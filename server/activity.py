@@ -85,7 +85,7 @@ class ActivityLog:
             for line in reversed(self._lines(name)):
                 fields = later[line["id"]] = line | later.get(line["id"], {})
                 if "at" in line and str(fields["at"]) >= oldest:
-                    blank = {
+                    blank: dict[str, Any] = {
                         "conversation": None,
                         "directory": None,
                         "rules": [],

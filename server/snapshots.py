@@ -78,7 +78,8 @@ class Snapshots:
     @asynccontextmanager
     async def _opened(self) -> AsyncGenerator[Workspaces]:
         """Open the pool anew for each use, because a context must be left by the task that entered it."""
-        from ..adapters.workspace import GitWorkspaces, WorkspacePolicy
+        from ..adapters.workspace.policy import WorkspacePolicy
+        from ..adapters.workspace.workspaces import GitWorkspaces
         from ..store.pool import open_pool
 
         settings = self._settings

@@ -1,6 +1,5 @@
-"""Snapshots of working directories, taken and restored with the `git` program."""
+"""Saves and restores working directories with the `git` program: snapshots, and the hook's `checkpoints/`.
 
-from .policy import WorkspacePolicy
-from .workspaces import GitWorkspaces
-
-__all__ = ["GitWorkspaces", "WorkspacePolicy"]
+The hook loads `disk`, `names`, `sensitive`, `git.process` and `git.checkout` for a tool call, so these import
+nothing that is slow to load, such as Pydantic or `dataclasses`.
+"""

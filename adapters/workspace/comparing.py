@@ -13,7 +13,8 @@ from . import sensitive
 from .git import objects
 from .git.process import Git, new_git_dir
 from .locks import scratch
-from .manifest import Blob, IndexEntry, Manifest, ManifestFile, ObjectId, Repository, list_some, readable
+from .manifest import Blob, IndexEntry, Manifest, ManifestFile, ObjectId, Repository
+from .names import list_some, readable
 
 _MAX_COMMITS = 50
 _MAX_PATCHES = 200

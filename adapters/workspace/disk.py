@@ -1,5 +1,6 @@
-"""Writes files atomically, durably, and never through a symlink."""
+"""Reads and writes files, never through a symlink. A write is atomic and durable."""
 
+import hashlib
 import os
 import shutil
 import stat
@@ -8,9 +9,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from .manifest import parents
+from .names import parents
 
 _CHUNK = 1 << 20
+# Non-blocking, since a file may be replaced by a pipe between the `lstat` and the `open`.
+READ_FLAGS = os.O_RDONLY | sum(getattr(os, name, 0) for name in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
+
+
+class FileContent(NamedTuple):
+    content: bytes | None
+    """None if the file is larger than the limit."""
+    sha256: str
+    size: int
+    mode: int
+    symlink: bool
 
 
 class Span(NamedTuple):
@@ -34,6 +46,33 @@ class Span(NamedTuple):
 
     def read(self) -> bytes:
         return b"".join(self.chunks())
+
+
+def read(path: str, limit: int) -> FileContent | None:
+    """None if no file or symlink is there."""
+    try:
+        mode = os.lstat(path).st_mode
+        if stat.S_ISLNK(mode):
+            target = os.fsencode(os.readlink(path))  # noqa: PTH115 - Path would tidy the target
+            return FileContent(target, hashlib.sha256(target).hexdigest(), len(target), 0o777, True)
+        if not stat.S_ISREG(mode):
+            return None
+        descriptor = os.open(path, READ_FLAGS)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    with os.fdopen(descriptor, "rb") as file:
+        about = os.fstat(descriptor)
+        if not stat.S_ISREG(about.st_mode):
+            return None
+        content = file.read(min(about.st_size, limit) + 1)
+        if about.st_size < len(content) <= limit:
+            content += file.read(limit + 1 - len(content))
+        digest = hashlib.sha256(content)
+        if len(content) <= limit:
+            return FileContent(content, digest.hexdigest(), len(content), about.st_mode & 0o777, False)
+        while chunk := file.read(1024 * 1024):
+            digest.update(chunk)
+        return FileContent(None, digest.hexdigest(), file.tell(), about.st_mode & 0o777, False)
 
 
 def lstat(path: Path) -> os.stat_result | None:

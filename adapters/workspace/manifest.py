@@ -19,14 +19,14 @@ surrogates, as with `os.fsdecode`.
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Literal, NewType, Union, cast, get_args, get_origin, get_type_hints
 
 from ...core.errors import Refusal
-from ...core.text import shorten, visible
+from .names import parents
 
 VERSION = 2
 """The newest version. A manifest states the lowest that can read it: 2 only if it has `repository.lfs`."""
@@ -196,28 +196,6 @@ def is_safe(path: str) -> bool:
         return False
     parts = _IGNORED_BY_HFS.sub("", path).replace("\\", "/").split("/")
     return not any(part == ".." or _DOT_GIT.fullmatch(part) for part in parts)
-
-
-def readable(text: str) -> str:
-    """Make a name valid Unicode, by writing each byte that is not UTF-8 like `\\xff`."""
-    return text.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
-
-
-def printable(text: str) -> str:
-    """Make a name from a snapshot or a target safe to put in an error message."""
-    return shorten(visible(readable(text), one_line=True), 300)
-
-
-def list_some(names: Iterable[str], limit: int = 10, show: Callable[[str], str] = readable) -> str:
-    distinct = sorted(set(names))
-    rest = f" and {len(distinct) - limit:,} more" if len(distinct) > limit else ""
-    return ", ".join(map(show, distinct[:limit])) + rest
-
-
-def parents(path: str) -> Iterator[str]:
-    """Yield the folders above a path, the nearest first."""
-    while path := path.rpartition("/")[0]:
-        yield path
 
 
 _TEXT_CHECKS: dict[Any, Callable[[str], object]] = {

@@ -1,13 +1,12 @@
 """Which directories a caller may name, and how large a snapshot may be."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ...core.errors import Refusal
 from ...core.identity.authority import Caller
-from .manifest import readable
+from .names import home, readable, real
 
 MIB = 1024 * 1024
 
@@ -59,14 +58,6 @@ def admit(policy: WorkspacePolicy, named: str, caller: Caller | None) -> Path:
 
 def may_reach(policy: WorkspacePolicy, path: Path, caller: Caller) -> bool:
     return caller.via in ("cli", "python") or any(is_within(path, real(root)) for root in policy.roots)
-
-
-def home() -> Path:
-    return real("~")
-
-
-def real(path: str | Path) -> Path:
-    return Path(os.path.realpath(Path(path).expanduser()))
 
 
 def is_within(path: Path, folder: Path) -> bool:

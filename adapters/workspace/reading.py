@@ -1,4 +1,4 @@
-"""Reads files without following symlinks, and keeps a copy of what was read until the pool has it."""
+"""Keeps a copy of the files that a snapshot has read, until the pool has them."""
 
 import hashlib
 import os
@@ -6,10 +6,10 @@ import stat
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 from ...core.errors import Refusal
 from ...core.workspaces import Content
+from .disk import READ_FLAGS
 from .manifest import Blob, Sha256
 from .policy import MIB
 
@@ -19,17 +19,6 @@ Progress = Callable[[str, int, int], None]
 # Most snapshots are small. Keeping their blobs in memory saves writing each one twice.
 _IN_MEMORY_BYTES = 8 * 1024 * 1024
 _JUNCTION = 0xA0000003
-# Non-blocking, since a file may be replaced by a pipe between the `lstat` and the `open`.
-_FLAGS = os.O_RDONLY | sum(getattr(os, name, 0) for name in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
-
-
-class FileContent(NamedTuple):
-    content: bytes | None
-    """None if the file is larger than the limit."""
-    sha256: str
-    size: int
-    mode: int
-    symlink: bool
 
 
 @dataclass(slots=True)
@@ -75,37 +64,10 @@ def too_large(limit: int) -> Refusal:
     )
 
 
-def read(path: str, limit: int) -> FileContent | None:
-    """None if no file or symlink is there."""
-    try:
-        mode = os.lstat(path).st_mode
-        if stat.S_ISLNK(mode):
-            target = os.fsencode(os.readlink(path))  # noqa: PTH115 - Path would tidy the target
-            return FileContent(target, hashlib.sha256(target).hexdigest(), len(target), 0o777, True)
-        if not stat.S_ISREG(mode):
-            return None
-        descriptor = os.open(path, _FLAGS)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    with os.fdopen(descriptor, "rb") as file:
-        about = os.fstat(descriptor)
-        if not stat.S_ISREG(about.st_mode):
-            return None
-        content = file.read(min(about.st_size, limit) + 1)
-        if about.st_size < len(content) <= limit:
-            content += file.read(limit + 1 - len(content))
-        digest = hashlib.sha256(content)
-        if len(content) <= limit:
-            return FileContent(content, digest.hexdigest(), len(content), about.st_mode & 0o777, False)
-        while chunk := file.read(1024 * 1024):
-            digest.update(chunk)
-        return FileContent(None, digest.hexdigest(), file.tell(), about.st_mode & 0o777, False)
-
-
 def copy_exactly(source: Path, to: Path, blob: Blob) -> bool:
     """Return False if the source cannot be read, or its content is not that of `blob`."""
     try:
-        descriptor = os.open(source, _FLAGS)
+        descriptor = os.open(source, READ_FLAGS)
     except OSError:
         return False
     try:

@@ -19,9 +19,10 @@ from .capture.snapshot import bare_pointers, capture, rescan
 from .comparing import MAX_TEXT_BYTES, Comparison
 from .git import objects
 from .locks import scratch
-from .manifest import Blob, Manifest, Omission, encode, list_some, parse, readable
+from .manifest import Blob, Manifest, Omission, encode, parse
+from .names import home as home_directory
+from .names import list_some, readable
 from .policy import WorkspacePolicy, admit
-from .policy import home as home_directory
 from .reading import Progress, Spool
 
 _LIVE_TEXT_BYTES = 32 * 1024 * 1024

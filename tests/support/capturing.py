@@ -4,7 +4,8 @@ import tempfile
 
 import pytest
 
-from pausemesh.adapters.workspace import GitWorkspaces, WorkspacePolicy
+from pausemesh.adapters.workspace.policy import WorkspacePolicy
+from pausemesh.adapters.workspace.workspaces import GitWorkspaces
 from pausemesh.core import Caller
 from pausemesh.store.pool import open_pool
 from support.repos import publish, repository

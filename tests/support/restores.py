@@ -10,9 +10,10 @@ from pathlib import Path
 
 import anyio
 
-from pausemesh.adapters.workspace import GitWorkspaces, WorkspacePolicy
 from pausemesh.adapters.workspace.manifest import parse
+from pausemesh.adapters.workspace.policy import WorkspacePolicy
 from pausemesh.adapters.workspace.restore.rebuild import restore
+from pausemesh.adapters.workspace.workspaces import GitWorkspaces
 from pausemesh.core import Caller
 from pausemesh.core.workspaces import StoredSnapshot
 

@@ -8,13 +8,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ....core.errors import Refusal
-from .. import manifest, reading, sensitive
+from .. import disk, manifest, reading, sensitive
+from ..disk import FileContent
+from ..names import readable
 from ..git import objects, status
 from ..git.checkout import Checkout, borrow, locate
 from ..git.process import Git
 from ..git.status import PossibleChange
 from ..manifest import GITLINK, Blob, IndexEntry, ManifestFile, ObjectId, Omission, Relative, Sha256, Skipped
-from ..reading import FileContent, Progress
+from ..reading import Progress
 
 Keep = Callable[[bytes, str], Blob]
 
@@ -56,7 +58,7 @@ class Scan:
     def omissions(self) -> list[Omission]:
         prefix = self.checkout.prefix or "."
         return [
-            Omission(manifest.readable(posixpath.relpath(f"/{path or prefix}", f"/{prefix}")), reason)
+            Omission(readable(posixpath.relpath(f"/{path or prefix}", f"/{prefix}")), reason)
             for path, reason in sorted(self.gaps.items())
         ]
 
@@ -143,7 +145,7 @@ def _examine_path(
             scan.leave_to_lfs(committed)
     else:
         try:
-            read = reading.read(full, scan.max_file_bytes) if reachable else None
+            read = disk.read(full, scan.max_file_bytes) if reachable else None
         except OSError as error:
             scan.skip(path, reading.unreadable(error), _metadata_fingerprint(full))
         else:

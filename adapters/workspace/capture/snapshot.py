@@ -17,10 +17,10 @@ from typing import Any, cast
 
 from ....core.errors import Refusal
 from ....core.identity.authority import Caller
-from .. import reading, sensitive
+from .. import disk, reading, sensitive
 from ..comparing import MAX_TEXT_BYTES
 from ..git import history, objects, status
-from ..git.checkout import Checkout, borrow, is_registered, locate, remotes, shallow
+from ..git.checkout import Checkout, borrow, is_registered, locate, shallow
 from ..git.process import Git, in_background
 from ..manifest import (
     GITLINK,
@@ -31,11 +31,12 @@ from ..manifest import (
     ObjectId,
     Omission,
     Relative,
+    Remote,
     Repository,
     is_safe,
-    readable,
 )
-from ..policy import WorkspacePolicy, admit, home, is_within, may_reach, real
+from ..names import home, readable, real
+from ..policy import WorkspacePolicy, admit, is_within, may_reach
 from ..reading import Progress, Spool, copy_exactly
 from . import scanning
 from .scanning import IN_LFS, Keep, Scan
@@ -66,7 +67,7 @@ def capture(
         repository = manifest.repository and replace(
             manifest.repository, bases=unpushed.bases, pack=pack, lfs=lfs
         )
-        originals = _originals(git, scan, spool, committed.result())
+        originals = _originals(git, scan, spool, committed())
     return replace(manifest, repository=repository, home=tuple(home), gaps=gaps, originals=originals)
 
 
@@ -90,7 +91,7 @@ def rescan(
         # Another machine's settings must not hide a file, or make one look new.
         config = {**checkout.config, **({"core.autocrlf": was.autocrlf} if was.autocrlf != "false" else {})}
         config |= {} if was.filemode else {"core.filemode": "false"}
-        checkout = replace(checkout, config=config, excludes=before.excludes)
+        checkout = checkout._replace(config=config, excludes=before.excludes)
     scan = Scan(checkout, keep, policy.max_file_bytes)
     with borrow(checkout) as git:
         scanning.examine(scan, git, status.read(git, checkout, commit))
@@ -128,7 +129,7 @@ def _manifest_of(directory: Path, scan: Scan, commit: str | None) -> Manifest:
         commit=cast(Any, commit),
         head=cast(Any, checkout.head),
         shallow=cast(Any, tuple(shallow(checkout))),
-        remotes=remotes(checkout),
+        remotes=_remotes(checkout),
         index=tuple(scan.index),
         removed=tuple(scan.removed),
         autocrlf=checkout.autocrlf,
@@ -308,7 +309,7 @@ def _capture_home(policy: WorkspacePolicy, spool: Spool) -> tuple[list[ManifestF
                 gaps[name] = "It belongs to git, or its name is not safe on every file system."
             elif path.is_dir() and not reading.is_link(path):
                 waiting += [f"{name}/{each.name}" for each in path.iterdir()]
-            elif (read := reading.read(str(path), policy.max_file_bytes)) is None:
+            elif (read := disk.read(str(path), policy.max_file_bytes)) is None:
                 if os.path.lexists(path):
                     gaps[name] = "It is not a file, a symlink or a folder."
             elif sensitive.is_secret(name, read.content or b""):
@@ -352,3 +353,17 @@ def _relative_to_home(top: Path, listed: str | Path) -> str:
         f"PAUSEMESH_SNAPSHOT_HOME lists {readable(str(listed))}, which is not under the home directory. "
         "List files or folders in it, such as .claude/projects.",
     )
+
+
+def _remotes(checkout: Checkout) -> tuple[Remote, ...]:
+    return tuple(
+        Remote(readable(named[1]), readable(_without_credentials(url)))
+        for key, url in checkout.config.items()
+        if (named := re.fullmatch(r"remote\.(.+)\.url", key))
+    )
+
+
+def _without_credentials(url: str) -> str:
+    if url.startswith("ssh://"):
+        return re.sub(r"^(ssh://[^/:@]*):[^/]*@", r"\1@", url)
+    return re.sub(r"(?<=://).*@|[?#].*", "", url) if "://" in url else url

@@ -5,18 +5,14 @@ only the few settings that affect what counts as changed.
 """
 
 import os
-import re
 import shutil
 from collections.abc import Generator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ....core.errors import Refusal
-from ..locks import scratch
-from ..manifest import Remote, readable
-from ..policy import home
+from ..names import home, readable
 from ..sensitive import is_secret
 from .process import Git, in_background, new_git_dir
 
@@ -33,16 +29,15 @@ UNDER_WAY = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Checkout:
+class Checkout(NamedTuple):
     """A plain directory has no `git_dir`, and is read as if it were an empty repository."""
 
     root: Path
     prefix: str = ""
     git_dir: Path | None = None
     common_dir: Path | None = None
-    config: Mapping[str, str] = field(default_factory=dict[str, str])
-    refs: Mapping[str, str] = field(default_factory=dict[str, str])
+    config: Mapping[str, str] = {}
+    refs: Mapping[str, str] = {}
     branch: str | None = None
     excludes: tuple[str, ...] = ()
 
@@ -73,15 +68,22 @@ class Checkout:
 
 
 def locate(directory: Path) -> Checkout:
+    """A directory that its repository ignores counts as a plain one."""
+    if (root := find_root(directory)) is None:
+        return Checkout(directory)
+    found = read_checkout(root, directory)
+    return Checkout(directory) if found.prefix and _is_ignored(found) else found
+
+
+def find_root(directory: Path) -> Path | None:
     """Stops below the home directory, so that keeping dotfiles in git does not affect every folder."""
     ceiling = home()
     for root in (directory, *directory.parents):
         if root == ceiling:
             break
-        if git_dir := _git_dir(root):
-            found = _read_checkout(root, directory, git_dir)
-            return Checkout(directory) if found.prefix and _is_ignored(found) else found
-    return Checkout(directory)
+        if (root / ".git").is_file() or (root / ".git" / "HEAD").is_file():
+            return root
+    return None
 
 
 @contextmanager
@@ -89,7 +91,7 @@ def borrow(checkout: Checkout, within: Path | None = None) -> Generator[Git]:
     """Yield a git that reads the checkout from a temporary GIT_DIR, made `within` a scratch folder."""
     config = {key: checkout.config[key] for key in _COPIED_SETTINGS if key in checkout.config}
     config |= {"core.autocrlf": checkout.autocrlf, "core.longpaths": "true"}
-    with nullcontext(within) if within else scratch() as folder:
+    with nullcontext(within) if within else _scratch() as folder:
         git = new_git_dir(folder / "git", checkout.object_format)
         (git.directory / "info/exclude").write_bytes(os.fsencode("\n".join(checkout.excludes)))
         if checkout.git_dir and checkout.common_dir:
@@ -103,7 +105,13 @@ def borrow(checkout: Checkout, within: Path | None = None) -> Generator[Git]:
                 (git.directory / "attributes").write_bytes(attributes)
             if attributes := _read(checkout.common_dir / "info/attributes"):
                 (git.directory / "info/attributes").write_bytes(attributes)
-        yield replace(git, work_tree=checkout.root, config=config).borrowing(checkout.objects)
+        yield git._replace(work_tree=checkout.root, config=config).borrowing(checkout.objects)
+
+
+def _scratch() -> AbstractContextManager[Path]:
+    from ..locks import scratch  # The hook brings a folder of its own, and has no time for this import.
+
+    return scratch()
 
 
 def is_registered(checkout: Checkout) -> bool:
@@ -119,21 +127,7 @@ def shallow(checkout: Checkout) -> list[str]:
     return _read_line(checkout.common_dir / "shallow").split() if checkout.common_dir else []
 
 
-def remotes(checkout: Checkout) -> tuple[Remote, ...]:
-    return tuple(
-        Remote(readable(named[1]), readable(_without_credentials(url)))
-        for key, url in checkout.config.items()
-        if (named := re.fullmatch(r"remote\.(.+)\.url", key))
-    )
-
-
-def _without_credentials(url: str) -> str:
-    if url.startswith("ssh://"):
-        return re.sub(r"^(ssh://[^/:@]*):[^/]*@", r"\1@", url)
-    return re.sub(r"(?<=://).*@|[?#].*", "", url) if "://" in url else url
-
-
-def _git_dir(root: Path) -> Path | None:
+def _git_dir(root: Path) -> Path:
     entry = root / ".git"
     if entry.is_file():
         target = root / _read_line(entry).removeprefix("gitdir: ")
@@ -143,20 +137,21 @@ def _git_dir(root: Path) -> Path | None:
                 f"{readable(str(entry))} names a repository that is gone. Run `git worktree repair`.",
             )
         return target.resolve()
-    return entry.resolve() if (entry / "HEAD").is_file() else None
+    return entry.resolve()
 
 
-def _read_checkout(root: Path, directory: Path, git_dir: Path) -> Checkout:
+def read_checkout(root: Path, directory: Path, deadline: float | None = None) -> Checkout:
     """The only place where a capture runs git in the real repository, and only to print config and refs."""
-    as_user = Git(git_dir, environment={name: os.environ.get(name) for name in _USER_VARIABLES})
-    with in_background(lambda: Git(git_dir).run("show-ref", "--head", ok=(0, 1))) as shown:
+    git = Git(git_dir := _git_dir(root), deadline=deadline)
+    as_user = git._replace(environment={name: os.environ.get(name) for name in _USER_VARIABLES})
+    with in_background(lambda: git.run("show-ref", "--head", ok=(0, 1))) as shown:
         settings = (each.partition("\n") for each in os.fsdecode(as_user.run("config", "-lz")).split("\0"))
     config = {key: value if valued else "true" for key, valued, value in settings}
-    listed = os.fsdecode(shown.result())
+    listed = os.fsdecode(shown())
     refs = {name: oid for oid, _, name in (line.partition(" ") for line in listed.split("\n")) if name}
     head = _read_line(git_dir / "HEAD").removeprefix("ref: ")
     if config.get("extensions.refstorage", "files") != "files":
-        head = os.fsdecode(Git(git_dir).run("symbolic-ref", "-q", "HEAD", ok=(0, 1))).rstrip("\n")
+        head = os.fsdecode(git.run("symbolic-ref", "-q", "HEAD", ok=(0, 1))).rstrip("\n")
     common_dir = (git_dir / _read_line(git_dir / "commondir")).resolve()
     patterns = b"\n".join(_read(each) for each in (_user_file(config, "ignore"), common_dir / "info/exclude"))
     lines = (line.removesuffix("\r") for line in os.fsdecode(patterns).split("\n"))
@@ -175,7 +170,7 @@ def _read_checkout(root: Path, directory: Path, git_dir: Path) -> Checkout:
 def _is_ignored(checkout: Checkout) -> bool:
     with borrow(checkout) as git:
         # `check-ignore` takes plain names, and fails if GIT_LITERAL_PATHSPECS is set.
-        plain = replace(git, environment={**git.environment, "GIT_LITERAL_PATHSPECS": None})
+        plain = git._replace(environment={**git.environment, "GIT_LITERAL_PATHSPECS": None})
         name = os.fsencode(f"./{checkout.prefix}\0")
         return bool(plain.run("check-ignore", "-z", "--stdin", input=name, ok=(0, 1)))
 

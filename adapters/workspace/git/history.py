@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from .. import sensitive
-from ..manifest import Omission, list_some
+from ..manifest import Omission
+from ..names import list_some
 from ..policy import WorkspacePolicy
 from ..reading import too_large
 from . import objects

@@ -3,14 +3,13 @@
 import os
 import shutil
 import subprocess
+import time
 from collections.abc import Callable, Generator, Iterable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from threading import Timer
-from typing import IO, TypeVar, cast
+from threading import Thread, Timer
+from typing import IO, NamedTuple, TypeVar, cast
 
 from ....core.errors import Refusal
 from ....core.text import shorten, visible
@@ -37,15 +36,16 @@ _ENVIRONMENT = {
 _CONFIG = {"core.fsmonitor": "false", "core.hooksPath": os.devnull, "gc.auto": "0"}
 
 
-@dataclass(frozen=True, slots=True)
-class Git:
+class Git(NamedTuple):
     """Runs git in one GIT_DIR. Use a real repository's only for commands that start no hook or filter."""
 
     directory: Path
     work_tree: Path | None = None
-    config: Mapping[str, str] = field(default_factory=dict[str, str])
-    environment: Mapping[str, str | None] = field(default_factory=dict[str, str | None])
+    config: Mapping[str, str] = {}
+    environment: Mapping[str, str | None] = {}
     """Added to a minimal environment. A value of None removes the variable."""
+    deadline: float | None = None
+    """In monotonic time. Git is killed then."""
 
     def run(
         self,
@@ -56,6 +56,7 @@ class Git:
     ) -> bytes:
         """Return git's output, unless it goes to `output`. An exit code that is not in `ok` is a refusal."""
         piped = isinstance(input, bytes)
+        seconds = _TIMEOUT_SECONDS if self.deadline is None else max(self.deadline - time.monotonic(), 0)
         try:
             done = subprocess.run(
                 self._command(arguments),
@@ -65,11 +66,11 @@ class Git:
                 stderr=subprocess.PIPE,
                 cwd=self.work_tree or self.directory,
                 env=self._environment(),
-                timeout=_TIMEOUT_SECONDS,
+                timeout=seconds,
                 check=False,
             )
         except subprocess.TimeoutExpired:
-            raise Refusal("BUSY", f"`git {arguments[0]}` did not end within {_TIMEOUT_SECONDS} s.") from None
+            raise Refusal("BUSY", f"`git {arguments[0]}` did not end in time.") from None
         if done.returncode not in ok:
             said = shorten(visible(done.stderr.decode("utf-8", "replace").strip(), one_line=True), 400)
             raise Refusal("INVALID_REQUEST", f"`git {arguments[0]}` failed: {said}")
@@ -95,7 +96,7 @@ class Git:
     def borrowing(self, *object_folders: Path | None) -> "Git":
         """Return a git that can also read the objects in these folders, but writes only to its own."""
         folders = os.pathsep.join(quoted(each) for each in object_folders if each)
-        return replace(self, environment={"GIT_ALTERNATE_OBJECT_DIRECTORIES": folders or None})
+        return self._replace(environment={"GIT_ALTERNATE_OBJECT_DIRECTORIES": folders or None})
 
     def _command(self, arguments: Iterable[str]) -> list[str]:
         options = [
@@ -110,10 +111,30 @@ class Git:
 
 
 @contextmanager
-def in_background(work: Callable[[], T]) -> Generator[Future[T]]:
-    """Run work that mostly waits for git on a thread. The block does not exit until the work has ended."""
-    with ThreadPoolExecutor(1) as thread:
-        yield thread.submit(work)
+def in_background(work: Callable[[], T]) -> Generator[Callable[[], T]]:
+    """Run work that mostly waits for git on a thread, and yield a function that waits for its result.
+
+    The block does not exit until the work has ended. `concurrent.futures` would cost the hook 10 ms to load.
+    """
+    results, errors = list[T](), list[Exception]()
+
+    def run() -> None:
+        try:
+            results.append(work())
+        except Exception as error:
+            errors.append(error)
+
+    def result() -> T:
+        thread.join()
+        if errors:
+            raise errors[0]
+        return results[0]
+
+    (thread := Thread(target=run)).start()
+    try:
+        yield result
+    finally:
+        thread.join()
 
 
 def new_git_dir(directory: Path, object_format: str) -> Git:
@@ -138,4 +159,4 @@ def _program(search: str) -> str:
     for folder in search.split(os.pathsep):
         if Path(folder).is_absolute() and (found := shutil.which(str(Path(folder, _NAME)))):
             return found
-    raise Refusal("INVALID_REQUEST", "Snapshots need the `git` program. Install it, and put it on PATH.")
+    raise Refusal("INVALID_REQUEST", "This needs the `git` program. Install it, and put it on PATH.")

@@ -65,7 +65,7 @@ def read(git: Git, checkout: Checkout, commit: str | None) -> Status:
     with in_background(lambda: git.run("status", *options, *checkout.pathspec)) as printed:
         listed = b"\0" + git.run("ls-files", "-svz", *checkout.pathspec)
         listings = _list_tracked_folders(checkout, listed)
-    status, unsure = _parse(objects.records(printed.result()))
+    status, unsure = _parse(objects.records(printed()))
     status.listings = listings
     _add_unusual(status, listed)
     if unsure:

@@ -27,17 +27,8 @@ from ..git import objects, status
 from ..git.checkout import borrow, locate
 from ..git.process import new_git_dir, quoted
 from ..locks import locked, scratch
-from ..manifest import (
-    IndexEntry,
-    Manifest,
-    ManifestFile,
-    encode,
-    is_safe,
-    list_some,
-    parents,
-    printable,
-    readable,
-)
+from ..manifest import IndexEntry, Manifest, ManifestFile, encode, is_safe
+from ..names import list_some, parents, printable, readable
 from ..policy import WorkspacePolicy
 from ..reading import Progress
 from . import target

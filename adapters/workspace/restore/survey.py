@@ -10,14 +10,15 @@ import hashlib
 import os
 import stat
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from ....core.errors import Refusal
 from ..disk import Span, is_folder
 from ..git import objects
 from ..git.process import Git
-from ..manifest import GITLINK, IndexEntry, list_some, parents, printable
+from ..manifest import GITLINK, IndexEntry
+from ..names import list_some, parents, printable
 from .wanted import Wanted, WantedFile
 
 _LONGEST_TEXT = 64 << 20
@@ -109,7 +110,7 @@ def not_ignored(
         (tree / path).parent.mkdir(parents=True, exist_ok=True)
         (tree / path).write_bytes(content.read())
     (git.directory / "info" / "exclude").write_bytes(excludes)
-    git = replace(git, work_tree=tree, environment={"GIT_LITERAL_PATHSPECS": None})
+    git = git._replace(work_tree=tree, environment={"GIT_LITERAL_PATHSPECS": None})
     asked = objects.lines((f"./{path}" for path in paths), "\0")
     ignored = objects.records(git.run("check-ignore", "--no-index", "-z", "--stdin", input=asked, ok=(0, 1)))
     return set(paths) - {path.removeprefix("./") for path in ignored}

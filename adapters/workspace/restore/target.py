@@ -8,7 +8,7 @@ import re
 import stat
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from ....core.errors import Refusal
@@ -18,7 +18,8 @@ from ..git import objects
 from ..git.checkout import UNDER_WAY
 from ..git.objects import lines, records
 from ..git.process import Git, new_git_dir
-from ..manifest import GITLINK, Blob, IndexEntry, Repository, list_some, parents, printable
+from ..manifest import GITLINK, Blob, IndexEntry, Repository
+from ..names import list_some, parents, printable
 from .survey import has_other_work
 from .wanted import needs_clone
 
@@ -242,7 +243,7 @@ def add_lfs(clone: Clone, content: Blob, file: Path) -> None:
 def set_index(into: Path, git: Git, clone: Clone, before: os.stat_result | None) -> None:
     # Refreshing saves git from reading every file again. This GIT_DIR has no filters to run.
     refresh = ("update-index", "-q", "--unmerged", "--ignore-missing", "--ignore-submodules", "--refresh")
-    replace(git, work_tree=into).run(*refresh, ok=(0, 1, 128))
+    git._replace(work_tree=into).run(*refresh, ok=(0, 1, 128))
     index, lock = clone.git.directory / "index", clone.git.directory / "index.lock"
     staged = ("ls-files", "--stage", "-z")
     lock.touch(exist_ok=False)

@@ -9,7 +9,8 @@ from ....core.errors import Refusal
 from ..disk import Span
 from ..git import objects
 from ..git.process import Git
-from ..manifest import GITLINK, IndexEntry, Manifest, Repository, is_safe, parents, printable
+from ..manifest import GITLINK, IndexEntry, Manifest, Repository, is_safe
+from ..names import parents, printable
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,7 +116,7 @@ def index_records(repository: Repository, tree: list[IndexEntry]) -> list[IndexE
 
 def build_index(git: Git, records: list[IndexEntry], stand_ins: Path) -> None:
     stand_ins.mkdir()
-    git = replace(git, work_tree=stand_ins)
+    git = git._replace(work_tree=stand_ins)
     listed = (
         f"{each.mode} {each.oid} {each.stage}\t{each.path}" for each in records if not each.intent_to_add
     )

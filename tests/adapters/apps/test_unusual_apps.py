@@ -235,7 +235,7 @@ async def test_a_reply_that_waited_behind_another_does_not_approve_the_next(two_
 
 
 async def test_a_langchain_agent_with_its_middleware_pauses_the_task_that_runs_it(gated, ran):
-    @gated()
+    @gated("Pay?")
     def pay() -> str:
         """Pay."""
         ran.append(1)

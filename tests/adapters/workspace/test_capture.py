@@ -7,9 +7,9 @@ import sys
 import anyio
 import pytest
 
-from pausemesh.adapters.workspace import WorkspacePolicy
 from pausemesh.adapters.workspace.locks import scratch
 from pausemesh.adapters.workspace.manifest import parse
+from pausemesh.adapters.workspace.policy import WorkspacePolicy
 from pausemesh.core import Refusal
 from pausemesh.core.workspaces import StoredSnapshot
 from support.capturing import CLI, MODEL, gaps, spaces, user, work
@@ -237,7 +237,7 @@ async def test_a_model_is_limited_to_the_roots(spaces, work, tmp_path):
 
 KILLED = """
 import asyncio, os, sys
-from pausemesh.adapters.workspace import GitWorkspaces
+from pausemesh.adapters.workspace.workspaces import GitWorkspaces
 from pausemesh.core import Caller
 spaces = GitWorkspaces(None)
 spaces.progress = lambda *_: os._exit(9)

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from pausemesh.adapters.workspace import WorkspacePolicy
+from pausemesh.adapters.workspace.policy import WorkspacePolicy
 from support.capturing import CLI, changes, gaps, spaces, user, work
 from support.repos import commit, contents, git, repository, write
 

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from pausemesh.adapters.workspace import WorkspacePolicy
+from pausemesh.adapters.workspace.policy import WorkspacePolicy
 from pausemesh.core import Caller
 from support.capturing import CLI, gaps, spaces, user, work
 from support.programs import need

@@ -7,7 +7,8 @@ from contextlib import suppress
 
 import pytest
 
-from pausemesh.adapters.workspace import GitWorkspaces, WorkspacePolicy
+from pausemesh.adapters.workspace.policy import WorkspacePolicy
+from pausemesh.adapters.workspace.workspaces import GitWorkspaces
 from pausemesh.store.pool import open_pool
 from support.refusals import refused
 from support.repos import clone, commit, contents, git, publish, repository, state, write

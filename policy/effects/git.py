@@ -1,0 +1,116 @@
+"""The git commands that throw away uncommitted work, branches or stashes."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+from ..shell.line import Command, Token, literal
+from .effect import Effect
+from .targets import Targets, has, operands
+
+_GLOBAL_WITH_VALUE = ("-C", "-c", "--git-dir", "--work-tree", "--namespace")
+_EVERYTHING = (".", "./", "*", ":/", ":/.", ":")
+_WITH_VALUE = "-b -B -c -C -s --source -e --exclude -o --push-option --repo -m"
+
+
+def split(arguments: Sequence[Token]) -> tuple[list[Token], str, Sequence[Token]]:
+    """The directories of `-C`, the subcommand, and that one's arguments."""
+    directories: list[Token] = []
+    at = 0
+    while at < len(arguments) and (text := arguments[at].text).startswith("-"):
+        directories += arguments[at + 1 : at + 2] if text in ("-C", "--work-tree") else ()
+        at += 2 if text in _GLOBAL_WITH_VALUE else 1
+    return directories, "".join(each.text for each in arguments[at : at + 1]), arguments[at + 1 :]
+
+
+def directories_of(command: Command, targets: Targets) -> list[str | None]:
+    found = targets.directories(command)
+    for token in split(command.arguments)[0]:
+        found = [path for each in found for path in targets.paths_from(token, each, follows_link=True)]
+    return [None] if command.is_remote else [each for each in found if each is None or os.path.isdir(each)]
+
+
+def effects_of(command: Command, targets: Targets) -> Iterator[Effect]:
+    _, subcommand, arguments = split(command.arguments)
+    options, names = operands(arguments, _WITH_VALUE)
+    if has(options, "--dry-run", "--help") or (subcommand in ("clean", "push", "rm") and "-n" in options):
+        return
+    for directory in directories_of(command, targets):
+        yield from _Subcommand(command, targets, directory, subcommand, options, names).effects(arguments)
+
+
+class _Subcommand:
+    def __init__(
+        self,
+        command: Command,
+        targets: Targets,
+        directory: str | None,
+        name: str,
+        options: dict[str, Token | None],
+        names: list[Token],
+    ) -> None:
+        self._targets, self._directory, self._name = targets, directory, name
+        self._options, self._names = options, names
+        self._effect = Effect("discard", directory, command, "discard-work", ("git", name), ("its repository",))
+
+    def effects(self, arguments: Sequence[Token]) -> Iterator[Effect]:
+        options, names, effect = self._options, self._names, self._effect
+        texts, is_forced = [each.text for each in names], has(options, "-f", "--force")
+        match self._name:
+            case "reset" if has(options, "--hard"):
+                yield self._everything("--hard")
+            case "read-tree" if has(options, "--reset") and "-u" in options:
+                yield self._everything("--reset")
+            case "checkout" | "switch" | "checkout-index" if is_forced or has(options, "--discard-changes"):
+                paths = "--" in options and self._name == "checkout"
+                yield from self._discarded(names) if paths else [self._everything("-f")]
+            case "checkout" if not has(options, "-b", "-B", "-p"):
+                yield from self._discarded(names)
+            case "restore" if not has(options, "-S", "--staged") or has(options, "-W", "--worktree"):
+                yield from self._discarded(names)
+            case "rm" if is_forced and not has(options, "--cached"):
+                yield from self._discarded(names)
+            case "clean" if is_forced:
+                kinds = ["ignored"] * has(options, "-x", "-X") + ["untracked"] * ("-X" not in options)
+                effect = effect._replace(kind="clean", words=("git", "clean", "-f"))
+                for each in self._at(effect, names or [literal(".")]):
+                    yield each._replace(names=tuple(kinds)) if each.path else each
+            case "stash" if texts[:1] in (["drop"], ["clear"]) and self._directory:
+                is_all = texts[0] == "clear"
+                dropped = () if is_all else (*texts[1:], "0")[:1]
+                yield effect._replace(kind="stash", words=("git", "stash", texts[0]), names=dropped, is_sweeping=is_all)
+            case "branch" if self._directory and ("-D" in options or (is_forced and has(options, "-d", "--delete"))):
+                yield effect._replace(kind="branch", words=("git", "branch", "-D"), names=tuple(texts))
+            case "worktree" if texts[:1] == ["remove"] and is_forced:
+                yield from self._at(effect._replace(kind="delete", words=("git", "worktree", "remove")), names[1:])
+            case "mv" if len(names) > 1 and is_forced:
+                paths = filter(None, self._targets.paths_from(names[-1], self._directory))
+                yield from (effect._replace(kind="overwrite", path=each) for each in paths if os.path.isfile(each))
+            case "push" if self._directory:
+                yield effect._replace(kind="push", names=tuple(each.text for each in arguments))
+            case _:
+                pass
+
+    def _everything(self, option: str) -> Effect:
+        """Its path is the directory, and `names` says that the whole repository is meant."""
+        words = ("git", self._name, option)
+        return self._effect._replace(words=words, is_sweeping=True, names=(":/",) if self._directory else ("its repository",))
+
+    def _discarded(self, names: list[Token]) -> Iterator[Effect]:
+        """A word that is a branch and no path names nothing on the disk, so it has no effect."""
+        for effect in self._at(self._effect, names):
+            if effect.path or effect.is_sweeping:
+                yield effect
+
+    def _at(self, effect: Effect, names: list[Token]) -> Iterator[Effect]:
+        for token in names:
+            is_sweeping = token.text in _EVERYTHING or token.mask in _EVERYTHING
+            words = effect.words if len(effect.words) > 2 else (*effect.words, token.text)
+            if token.text.startswith(":") or is_sweeping:
+                whole = (":/",) if token.text.startswith(":") and self._directory else effect.names
+                yield effect._replace(words=words, names=whole, is_sweeping=is_sweeping)
+                continue
+            # Git matches a glob itself, also in subfolders and in quotes.
+            fixed = os.path.dirname(token.text.partition("*")[0]) or "."
+            token = literal(fixed) if "*" in token.text and "$" not in token.text else token
+            for path in self._targets.paths_from(token, self._directory):
+                yield effect._replace(path=path, words=words, names=(token.word.text,))
