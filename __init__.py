@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from . import testing
     from .core import Action, Actor, Caller, Claimed, Continuation, Event, Operations, Page, Refusal
-    from .core.model import Comment, Demand, Escalation, Gap, Later, Need, Snapshot, Steer
+    from .core.model import Comment, Demand, Escalation, Gap, Later, LossEntry, Need, Snapshot, Steer
     from .core.workspaces import Changed, Drift
     from .library.blocking import Connection, connect
     from .library.connection import AsyncConnection, connect_async
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 else:
     _MODULES = {
         "core": "Action Actor Caller Claimed Continuation Event Operations Page Refusal",
-        "core.model": "Comment Demand Escalation Gap Later Need Snapshot Steer",
+        "core.model": "Comment Demand Escalation Gap Later LossEntry Need Snapshot Steer",
         "core.workspaces": "Changed Drift",
         "policy.file": "PolicyFile",
         "library.blocking": "Connection connect",
@@ -61,6 +61,7 @@ __all__ = [
     "Event",
     "Gap",
     "Later",
+    "LossEntry",
     "Need",
     "Operations",
     "Page",

@@ -19,6 +19,7 @@ _GROUPS = {
         "commands.show": "list show history",
         "commands.answer": "approve deny resume",
     },
+    "See and undo what agents did": {"commands.activity": "log"},
     "Set up": {
         "install.command": "install uninstall",
         "commands.policy": "policy",

@@ -24,6 +24,7 @@ from pausemesh.core.errors import Code
 from pausemesh.server.settings import Settings
 from pausemesh.store import open_store
 from support import repos
+from support.activity import changed, log_call
 from support.cli import cli, cli_json
 from support.docs import (
     FENCE,
@@ -205,6 +206,14 @@ async def test_the_traced_service_of_the_docs_pauses(store):
 def test_a_shell_example_runs(page, heading, reader):
     printed = reader(example(page, heading, "sh"))
     assert re.search(SHELL[page, heading], printed, re.DOTALL), printed
+
+
+def test_the_log_guide_lists_what_an_agent_did(reader, home):
+    log_call(home, "pytest -q")
+    id = log_call(home, "python tidy.py", changed=changed(notes="deleted"), can_undo=True)
+    listed = reader(example("guides/see-what-an-agent-did.md", "In a terminal", "sh"))
+    assert re.search(f"tidy.py\n +deleted +notes\n.*pausemesh undo {id}\n.*pytest -q", listed), listed
+    assert reader(example("guides/see-what-an-agent-did.md", "In a script", "sh")) == "python tidy.py\n"
 
 
 def test_the_audit_example_writes_its_file(reader):

@@ -8,7 +8,8 @@ from typing import Any
 
 from ...core import Caller, Continuation, Refusal, schemas
 from ...core.answers import answer_schema
-from ...core.display.actions import as_json, parts_of
+from ...core.display.actions import as_json, losses_as_text, parts_of, with_diffs
+from ...core.display.losses import LOSSES_TITLE, loss_lines, loss_words
 from ...core.display.summaries import asked_from, outcome_sentence
 from ...core.fields import Shape, asks_for_secret, shape_of
 from ...core.identity.answering import permission
@@ -59,7 +60,8 @@ class Card:
     @property
     def digest(self) -> str:
         """Covers everything that the person decides on."""
-        return hashlib.sha256(json.dumps([_question(self.view), self.controls]).encode()).hexdigest()
+        covered = [_question(self.view), self.controls, *losses_as_text(self.view.losses or ())]
+        return hashlib.sha256(json.dumps(covered).encode()).hexdigest()
 
 
 def card_for(view: Continuation, caller: Caller) -> Card | None:
@@ -82,7 +84,17 @@ def display_of(view: Continuation) -> dict[str, Any]:
     shown: dict[str, Any] = {"id": view.id, "kind": view.kind, "status": view.status, **_question(view)}
     if view.action is not None:
         names = ("label", "form", "text", "lines", "note")
-        shown["parts"] = [{name: getattr(part, name) for name in names} for part in parts_of(view.action)]
+        is_edited = view.approved and "arguments" in view.answer
+        shown["parts"] = [
+            {name: getattr(part, name) for name in names} | ({"folded": True} if part.is_secondary else {})
+            for part in parts_of(view.action, None if is_edited else view.losses)
+        ]
+    if view.losses:
+        shown["losses_title"] = LOSSES_TITLE
+        shown["losses"] = [
+            {"text": line, "is_final": loss_words(loss).is_final, "lines": diff}
+            for line, (loss, diff) in zip(loss_lines(view.losses), with_diffs(view.losses), strict=True)
+        ]
     if source := asked_from(view.scope, view.origin):
         shown["scope"] = visible(source, one_line=True)
     shown["asker"] = visible(view.requested_by.get("client") or view.requested_by["name"], one_line=True)

@@ -9,6 +9,8 @@ from typing import Any, Literal
 
 from ...core import Action, Caller, Continuation
 from ...core.answers import answer_schema
+from ...core.display.actions import losses_as_text
+from ...core.display.losses import LOSSES_TITLE
 from ...core.fields import Shape, is_a_choice, shape_of
 from ...core.identity.answering import permission
 from ...core.text import visible
@@ -143,21 +145,23 @@ def message_for(view: Continuation, room: Size | None, problem: str | None = Non
     """Return the form's message, or None if `room` cannot show everything that the person decides on."""
     question = visible(view.message)
     notice = [f"That answer was not accepted. {visible(problem)}"] if problem else []
+    losses = [f"{LOSSES_TITLE}:", *losses_as_text(view.losses)] if view.losses else []
     if room is None:
         action = [] if view.action is None else _action_parts(view.action)
         separator = " " if sum(map(len, action)) <= _ONE_LINE else "\n  "
-        return "\n\n".join(filter(None, [separator.join(action), *notice, question]))
-    # The action must fit in full. If there is no action, the question must.
+        return "\n\n".join(filter(None, [separator.join(action), "\n  ".join(losses), *notice, question]))
+    # The action and the losses must fit in full. If there is no action, the question must.
     covered = _words(question) if view.action is None else [_action_parts(view.action)]
-    lines = _wrapped(covered, room)
+    # The title shares its row with the first loss, because some hosts have very few rows.
+    lines = _wrapped([*covered, losses[:2], *([line] for line in losses[2:])], room)
     if len(lines) + (view.action is not None) > room.rows:
         return None
     if view.action is not None:
         return "\n".join(
             [*lines, *_truncated([*notice, question], room._replace(rows=room.rows - len(lines)))]
         )
-    # A person who is asked again has read the question, so it may be cut to make room for the problem.
-    return "\n".join(_truncated([*notice, question], room) if problem else lines)
+    # A person who is asked again has read all of it, so it may be cut to make room for the problem.
+    return "\n".join(_truncated([*notice, question, *losses], room) if problem else lines)
 
 
 def _action_parts(action: Action) -> list[str]:

@@ -7,7 +7,8 @@ from typing import Any
 
 from ...core import Continuation
 from ...core.answers import answer_schema
-from ...core.display.actions import ActionPart, parts_of
+from ...core.display.actions import ActionPart, losses_as_text, parts_of
+from ...core.display.losses import LOSSES_TITLE, loss_summary
 from ...core.display.summaries import asked_from, outcome_sentence, reported, status_word
 from ...core.fields import Option, asks_for_secret, shape_of
 from ...core.identity.demands import in_words
@@ -21,9 +22,10 @@ Block = dict[str, Any]
 _MOST_PARTS = 16
 _LONGEST_TEXT = 2900
 _LONGEST_ACTION = 8000
+_LONGEST_LOSSES = 8000
 _MOST_OPTIONS = 20
 _LONGEST_LABEL = 75
-_QUESTION_FIELDS = ("message", "action", "choices", "schema")
+_QUESTION_FIELDS = ("message", "action", "losses", "choices", "schema")
 _SIGNS = {"same": "  ", "plus": "+ ", "minus": "- ", "hunk": ""}
 _WORK_SENTENCES = {
     "unclaimed": "It has not started yet.",
@@ -59,9 +61,12 @@ class SlackMessage:
             return "It is also about files, which are not shown here."
         if view.action and view.action["arguments"] and not self.shows_actions:
             return "Its arguments are not shown here."
+        if view.losses and not self.shows_actions:
+            return "What it would destroy is not shown here."
         if any(getattr(view, name) != getattr(self.unmasked, name) for name in _QUESTION_FIELDS):
             return "It contains a credential, which is not shown here."
-        if _slack_length(visible(view.message)) > _LONGEST_TEXT or self._argument_blocks() is None:
+        parts = self._argument_blocks(), self._loss_blocks()
+        if _slack_length(visible(view.message)) > _LONGEST_TEXT or None in parts:
             return "It is too long to be shown here in full."
         if view.needs and not any("slack" in need.get("via", ["slack"]) for need in view.needs):
             return "The policy does not allow it to be approved in Slack."
@@ -92,6 +97,8 @@ class SlackMessage:
         if view.action is not None:
             blocks += [section(f"Action: {visible(view.action['name'], one_line=True)}")]
             blocks += (self.shows_actions and self._argument_blocks()) or []
+        if view.losses and self.shows_actions:
+            blocks += self._loss_blocks() or [section(f"{LOSSES_TITLE}: {loss_summary(view.losses)}")]
         blocks += self._waiting_blocks(mentions) if view.status == "pending" else self._outcome_blocks()
         where = {"type": "link", "url": self.link, "text": "Open it in the inbox"}
         command = {"type": "text", "text": f"To see it, run: pausemesh show {view.id}"}
@@ -109,6 +116,23 @@ class SlackMessage:
         if len(texts) > _MOST_PARTS or sum(sizes) > _LONGEST_ACTION or max(sizes, default=0) > _LONGEST_TEXT:
             return None
         return [_rich("preformatted", {"type": "text", "text": text}) for text in texts]
+
+    def _loss_blocks(self) -> list[Block] | None:
+        """Return None if the losses are too large for a Slack message."""
+        if not (losses := self.view.losses):
+            return []
+        if len(encode(losses)) > 4 * _LONGEST_LOSSES:
+            return None
+        lines = losses_as_text(losses)
+        sizes = list(map(_slack_length, lines))
+        if sum(sizes) + len(sizes) > _LONGEST_LOSSES or max(sizes) > _LONGEST_TEXT:
+            return None
+        texts = lines[:1]
+        for line in lines[1:]:
+            joined = f"{texts[-1]}\n{line}"
+            texts[-1:] = [joined] if _slack_length(joined) <= _LONGEST_TEXT else [texts[-1], line]
+        boxes = (_rich("preformatted", {"type": "text", "text": text}) for text in texts)
+        return [section(f"{LOSSES_TITLE}:"), *boxes]
 
     def _waiting_blocks(self, mentions: Sequence[str]) -> Iterator[Block]:
         view, why_not = self.view, self.why_not_here

@@ -130,6 +130,8 @@ def approve(id: str, yes: bool, comment: str | None, arguments: dict[str, Any] |
         if view.action is not None and arguments is not None:
             view = replace(view, action={"name": view.action["name"], "arguments": arguments})
         terminal.tell(describe(view) + "\n")
+        if view.losses and arguments is not None:
+            terminal.tell("Those losses are for the arguments as asked. Yours may destroy something else.\n")
         if view.snapshot is not None:
             _warn_of_drift(view.id)
         if not _confirm("Approve?" if arguments is None else "Approve, with your arguments?"):

@@ -9,10 +9,12 @@ import click
 
 from ...core import Continuation, Refusal
 from ...core.credentials import may_show
-from ...core.display.actions import ActionPart, parts_of
+from ...core.display.actions import ActionPart, parts_of, with_diffs
+from ...core.display.diffs import DiffLine
+from ...core.display.losses import loss_lines, loss_words
 from ...core.display.summaries import asked_from, status_word
 from ...core.identity.demands import in_words
-from ...core.model import Snapshot
+from ...core.model import LossEntry, Snapshot
 from ...core.text import shorten, visible
 from ..invocation import settings, wants_json
 from . import terminal, wording
@@ -74,7 +76,10 @@ def describe(view: Continuation) -> str:
     lines: list[str] = []
     for label, content in _fields(view):
         if label == "arguments" and view.action is not None:
-            parts = [line for part in parts_of(view.action) for line in _lines_of(part)] or ["none"]
+            patched = None if _is_edited(view) else view.losses
+            parts = [line for part in parts_of(view.action, patched) for line in _lines_of(part)] or ["none"]
+        elif label == "would lose" and view.losses:
+            parts = list(_loss_lines(view.losses))
         elif content is None:
             continue
         else:
@@ -98,11 +103,27 @@ def _lines_of(part: ActionPart) -> Iterator[str]:
         yield f"{label} {part.text}"
         return
     yield f"{label} {part.note}".rstrip()
-    yield from (f"| {line}" for line in part.text.split("\n") if part.form != "diff")
-    for tone, pieces in part.lines:
+    if part.form != "diff":
+        lines = (f"| {line}" for line in part.text.split("\n"))
+        yield from (click.style(line, dim=True) if part.is_secondary else line for line in lines)
+    yield from _diff_lines(part.lines)
+
+
+def _loss_lines(losses: list[LossEntry]) -> Iterator[str]:
+    for line, (loss, diff) in zip(loss_lines(losses), with_diffs(losses), strict=True):
+        yield click.style(line, fg="red") if loss_words(loss).is_final else line
+        yield from _diff_lines(diff)
+
+
+def _is_edited(view: Continuation) -> bool:
+    return bool(view.approved) and "arguments" in view.answer
+
+
+def _diff_lines(lines: list[DiffLine]) -> Iterator[str]:
+    for tone, pieces in lines:
         sign, colour = _DIFF_STYLES[tone]
         marked = (click.style(each, fg=colour, reverse=n % 2 == 1) for n, each in enumerate(pieces))
-        yield f"| {click.style(sign, fg=colour)}{''.join(marked)}"
+        yield from (f"| {line}" for line in (click.style(sign, fg=colour) + "".join(marked)).split("\n"))
 
 
 def _fields(view: Continuation) -> Iterator[tuple[str, str | None]]:
@@ -117,6 +138,7 @@ def _fields(view: Continuation) -> Iterator[tuple[str, str | None]]:
     if view.action is not None:
         yield "action", visible(view.action["name"], one_line=True)
         yield "arguments", None
+    yield "would lose", None
     yield "from", asked_from(view.scope, view.origin)
     yield from _snapshot("workspace", view.snapshot)
     yield "approvals", wording.tally(view)

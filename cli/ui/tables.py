@@ -2,13 +2,18 @@
 
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from pathlib import PurePath
 from typing import Any
 
+import click
+
 from ...core import Continuation, Event
+from ...core.display import activity
 from ...core.display.summaries import event_words, status_word
 from ...core.text import shorten, visible
+from ...server.activity import LoggedCall
 from ...server.local_user import working_directory
 from ..invocation import wants_json
 from . import terminal, wording
@@ -16,6 +21,8 @@ from .output import print_json
 
 _UNLIMITED = 10_000
 _WIDTH_FOR_THREADS = 100
+_MOST_CHANGES = 10
+_CHANGE_COLOURS = {"added": "green", "modified": "cyan", "deleted": "red"}
 _DETAILS = (
     *("message", "action", "approvals", "demands", "answer", "vouched_by", "person", "to"),
     *("text", "reason", "result", "attempt", "takeover"),
@@ -50,6 +57,51 @@ def history_table(events: Sequence[Event]) -> str:
         "DETAIL": [_detail(event) for event in events],
     }
     return _table(columns, coloured="EVENT", wrap=True)
+
+
+def activity_table(calls: Sequence[LoggedCall], statuses: Mapping[str, str]) -> str:
+    """List calls, each with its effects below it. `statuses` has those of their questions, by id."""
+    from rich.cells import cell_len, chop_cells, set_cell_size
+
+    rows = [["TIME", "ID", "DECISION", "HOST", "CALL"]]
+    for call in calls:
+        at = f"{datetime.fromisoformat(call['at']).astimezone():%b %d %H:%M}"
+        cells = (at, call["id"], activity.decision_word(call), shorten(call["host"], 16), call["summary"])
+        rows.append([visible(cell, one_line=True) for cell in cells])
+    *sizes, _ = (max(map(cell_len, column)) for column in zip(*rows, strict=True))
+    indent, width, here = sum(sizes) + 2 * len(sizes), terminal.width(), working_directory()
+    lines: list[str] = []
+    for call, (*fixed, summary) in zip([None, *calls], rows, strict=True):
+        start = [set_cell_size(cell, size) for cell, size in zip(fixed, sizes, strict=True)]
+        if colour := _colour(fixed[2]):
+            start[2] = click.style(start[2], fg=colour)
+        pieces = chop_cells(summary, max(width - indent, 20)) if width else [summary]
+        row = "  ".join([*start, ("\n" + " " * indent).join(pieces)])
+        lines.append(row if call else click.style(row, dim=True))
+        lines += (f"    {line}" for line in (_effects(call, statuses, here) if call else ()))
+    return "\n".join(lines)
+
+
+def _effects(call: LoggedCall, statuses: Mapping[str, str], here: str | None) -> Iterator[str]:
+    def plain(text: str) -> str:
+        return visible(text, one_line=True)
+
+    if pause := call["pause"]:
+        yield plain(f"Question {pause}" + (f": {statuses[pause]}" if pause in statuses else ""))
+    changes, more = activity.path_changes(call, _MOST_CHANGES)
+    if (
+        activity.changed_something(call)
+        and (place := call.get("project") or call["directory"] or here) != here
+    ):
+        yield click.style(plain(f"In {place}"), dim=True)
+    for change, path, is_saved in changes:
+        label = click.style(plain(change).ljust(8), fg=_CHANGE_COLOURS.get(change))
+        yield f"{label}  {plain(path)}" + ("" if is_saved else click.style("  (not saved)", fg="red"))
+    if more:
+        yield f"and {more:,} more"
+    yield from map(plain, activity.remarks(call))
+    if command := activity.undo_command(call):
+        yield f"To undo it: {click.style(plain(command), bold=True)}"
 
 
 def print_list(as_json: list[Any], columns: dict[str, list[str]], if_empty: str) -> None:

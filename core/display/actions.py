@@ -3,14 +3,15 @@
 import json
 import re
 import shlex
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, cast
 
 from .. import values
-from ..model import Action
+from ..model import Action, LossEntry
 from ..text import shorten, visible
 from .diffs import Differ, DiffLine
+from .losses import loss_lines
 
 Form = Literal["command", "text", "json", "diff"]
 
@@ -31,19 +32,45 @@ class ActionPart:
     lines: list[DiffLine] = field(default_factory=list[DiffLine])
     """Of a diff."""
     note: str = ""
+    is_secondary: bool = False
+    """Whether it is a file's new content, which a diff among the losses shows better."""
 
     @property
     def is_short(self) -> bool:
         return self.form in ("text", "json") and len(self.text) <= _SHORT and "\n" not in self.text
 
 
-def parts_of(action: Action) -> list[ActionPart]:
+def parts_of(action: Action, losses: Sequence[LossEntry] | None = None) -> list[ActionPart]:
     """A command comes first, and then what is short, so that no flag is buried below a long text."""
     arguments = action["arguments"]
     if len(arguments) > _MOST_PARTS:
         return [_value("arguments", arguments)]
     parts = list(_Reader().parts(arguments, ""))
+    if _has_patch(arguments, losses or ()):
+        parts = [replace(part, is_secondary=part.label == "content" and not part.is_short) for part in parts]
     return sorted(parts, key=lambda part: (part.form != "command", not part.is_short))
+
+
+def with_diffs(losses: Sequence[LossEntry]) -> Iterator[tuple[LossEntry, list[DiffLine]]]:
+    """Yield each loss with the lines of its patch, if it has one."""
+    differ, lines_left = Differ(), _MOST_LINES
+    for loss in losses:
+        if not (patch := loss.get("patch")):
+            yield loss, []
+        elif (lines_left := lines_left - patch.count("\n")) >= 0:
+            yield loss, differ.of_patch(_without_crlf(patch))
+        else:
+            # Drawing each line on its own would take too long, so the rest is one piece of text.
+            yield loss, [DiffLine("hunk", [visible(patch.removesuffix("\n"))])]
+
+
+def losses_as_text(losses: Sequence[LossEntry]) -> list[str]:
+    """Return a line for each loss, and then its patch, behind bars so that it cannot pose as a loss."""
+    return [
+        text
+        for line, loss in zip(loss_lines(losses), losses, strict=True)
+        for text in [line, *(f"| {each}" for each in _patch_lines(loss.get("patch", "")))]
+    ]
 
 
 def summary(action: Action) -> str:
@@ -62,6 +89,28 @@ def as_json(value: Any) -> str:
 def has_crlf(text: str) -> bool:
     """Whether every line ends with CRLF, as in a file from Windows."""
     return 0 < text.count("\r\n") == text.count("\n") == text.count("\r")
+
+
+def _has_patch(arguments: dict[str, Any], losses: Sequence[LossEntry]) -> bool:
+    """Whether a loss has a patch of the file that the arguments name. Either path may be relative."""
+    path = arguments.get("file_path", arguments.get("path"))
+    if not isinstance(path, str):
+        return False
+    ours, *patched = (
+        "/" + each.replace("\\", "/").removeprefix("./").lstrip("/")
+        for each in [path, *(loss["name"] for loss in losses if loss.get("patch"))]
+    )
+    return any(ours.endswith(each) or each.endswith(ours) for each in patched)
+
+
+def _without_crlf(patch: str) -> str:
+    """Keep the CRs unless every line of the file has one, since they may be what the patch changes."""
+    body = re.sub(r"(?m)^(?:--- |\+\+\+ |@@ |\\ ).*\n", "", patch)
+    return patch.replace("\r\n", "\n") if has_crlf(body) else patch
+
+
+def _patch_lines(patch: str) -> list[str]:
+    return visible(_without_crlf(patch).removesuffix("\n")).split("\n") if patch else []
 
 
 class _Reader:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..fields import asks_for_secret
 from ..masking import MASK, masked
-from ..model import Event, EventType
+from ..model import Event, EventType, LossEntry
 from ..text import visible
 from ..view import CALLERS_FIELDS, Continuation
 
@@ -84,8 +84,21 @@ def outcome_sentence(view: Continuation) -> str:
 def reported(view: Continuation) -> Continuation:
     """The view for a notice or a log, with every recognised credential masked."""
     whole = {name: getattr(view, name) for name in CALLERS_FIELDS}
-    changed = {name: value for name, value in masked(whole).items() if value != whole[name]}
+    safe = masked(whole)
+    safe["losses"] = safe["losses"] and list(map(_with_patch_masked, safe["losses"]))
+    changed = {name: value for name, value in safe.items() if value != whole[name]}
     if view.answer is not None and asks_for_secret(view.schema):
         changed["answer"] = MASK
     # The call's name is a digest of what is masked, against which a weak password could be guessed.
     return replace(view, **changed, call=None) if changed else view
+
+
+def _with_patch_masked(loss: LossEntry) -> LossEntry:
+    """Mask a patch again without its signs, which hide a credential whose name must begin a line."""
+    if not (patch := loss.get("patch")):
+        return loss
+    lines = patch.split("\n")
+    signs = [line[:1] if line[:1] in "+- " else "" for line in lines]
+    bare = masked("\n".join(map(str.removeprefix, lines, signs))).split("\n")
+    # If a credential spanned several lines, the signs no longer have their places.
+    return {**loss, "patch": "\n".join(map(str.__add__, signs, bare)) if len(bare) == len(lines) else MASK}

@@ -22,6 +22,7 @@ from ...core.credentials import is_loopback
 from ...core.identity import sign_ins
 from ...core.identity.authentication import Identity
 from ...core.identity.authority import LOCAL
+from ..local_user import person
 from ..sealing import sealing_key
 from ..web.problems import store_is_unavailable
 from ..web.runtime import Runtime
@@ -50,6 +51,14 @@ class Visitor:
     @property
     def sign_in(self) -> str | None:
         return self.identity.sign_in if self.identity else None
+
+    @property
+    def is_local_user(self) -> bool:
+        """Whether this is the OS user who runs the server, signed in with a one-time link.
+
+        A key or single sign-on gives a verified name, so neither counts even if the name is the same.
+        """
+        return self.sign_in is not None and not self.caller.verified and self.caller.name == person().name
 
     async def is_still_signed_in(self) -> bool:
         return self.identity is None or await self.identity.stands()

@@ -11,7 +11,7 @@ from starlette.routing import BaseRoute, Route
 from ...core import Refusal
 from ..web.problems import STATUS
 from ..web.runtime import Runtime
-from . import access, continuation, deciding, live, overview, pages, signing_in
+from . import access, activity, continuation, deciding, live, overview, pages, signing_in
 
 Handler = Callable[[Request, access.Visitor], Awaitable[Response]]
 
@@ -26,6 +26,7 @@ async def mount_surface(runtime: Runtime) -> AsyncGenerator[Sequence[BaseRoute]]
         signed_in("/inbox", overview.page),
         signed_in("/inbox", overview.settle_several, "POST"),
         signed_in("/inbox/", overview.page),
+        signed_in("/inbox/activity", activity.page),
         signed_in("/inbox/audit", overview.audit),
         signed_in("/inbox/changes", live.changes),
         signed_in("/inbox/{id}", continuation.page),

@@ -1,5 +1,6 @@
 """The card in Chromium, behind the official host bridge, against the real server."""
 
+import json
 from contextlib import asynccontextmanager
 from urllib.parse import urlsplit
 
@@ -7,7 +8,9 @@ import pytest
 from mcp.client.extension import advertise
 from playwright.async_api import expect
 
+from pausemesh.adapters.mcp.cards import display_of
 from pausemesh.server.mcp.ask.card import card_page
+from support.activity import LOSSES, OVERWRITTEN, WRITE, pause_with
 from support.browser import PHONE, chromium
 from support.mcp import connect
 from support.node import FOLDER, node_script
@@ -264,3 +267,17 @@ async def test_late_click_on_an_edit_card_does_not_count(card_of, page, approver
         await expect(card.get_by_role("alert")).to_contain_text("did not count")
         await expect(card.get_by_role("status")).to_have_text("Approved by ops, with edited arguments.")
         await expect(card.locator("#parts")).to_contain_text("other")
+
+
+async def test_the_card_shows_what_would_be_lost(card_of, page, agent, tmp_path):
+    view = await pause_with(agent, [*LOSSES, *OVERWRITTEN, {"kind": "other", "name": "<b>x</b>"}], WRITE)
+    # No MCP tool shows a gate's question, so the card is handed its display directly.
+    async with card_of({}, message="Run it?", action=WRITE) as (card, _):
+        await expect(card.locator("#unloaded")).to_contain_text("cannot load here")
+        await page.frames[-1].evaluate("display => show(display)", json.loads(json.dumps(display_of(view))))
+        await expect(card.locator("#lost .wrong")).to_contain_text(".env (120 bytes): cannot be brought back")
+        await expect(card.locator("#lost .minus")).to_have_text("- rate = 2")
+        await expect(card.locator("#lost li").last).to_have_text("<b>x</b>")
+        await expect(card.locator("#parts details pre")).to_be_hidden()
+        assert await serious_findings(page) == []
+        await page.screenshot(path=tmp_path / "card.png")
