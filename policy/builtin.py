@@ -9,12 +9,14 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 
+from . import families
+from .detectors import DETECTORS
 from .matching import Matcher
-from .parsing import parse_policy
 from .parts import ParsedCall
-from .rules import LOSS_RULES, Policy, Rule
-from .shell.line import Word, program_name
-from .words import argument_words, matches_glob
+from .rules import LOSS_RULES, Policy, RiskyText, Rule
+from .shell.line import MAX_LINE_LENGTH, Word, program_name
+from .subcommands import WILDCARDS, invocations
+from .words import Mentions, argument_words, matches_glob
 
 SOURCE = "the built-in rules"
 NO_FILE = Policy(SOURCE)
@@ -22,6 +24,13 @@ NO_FILE = Policy(SOURCE)
 # How many words come before the list of targets, as in `rm FILE…` and `git push REMOTE BRANCH…`. Other
 # programs are left out, because their remaining words are seldom a list of targets.
 _WORDS_BEFORE_TARGETS = {"rm": 1, "shred": 1, "git": 3}
+
+# The starter policy's messages for the rules whose messages have changed since.
+_EARLIER_MESSAGES = {
+    ("delete", "It deletes a folder and all that is in it."),
+    ("delete-in-bulk", "It deletes files that it does not name."),
+    ("discard-work", "It throws away work that was never committed."),
+}
 
 
 def read_packaged_file(name: str) -> str:
@@ -31,7 +40,7 @@ def read_packaged_file(name: str) -> str:
 
 @cache
 def all_rules() -> tuple[Rule, ...]:
-    return (*parse_policy(read_packaged_file("builtin.toml"), SOURCE).rules, *LOSS_RULES.values())
+    return (*(rule for each in families.FAMILIES for rule in families.rules_of(each)), *LOSS_RULES.values())
 
 
 def enabled_rules(policy: Policy) -> list[Rule]:
@@ -39,8 +48,26 @@ def enabled_rules(policy: Policy) -> list[Rule]:
 
 
 def rules_to_match(policy: Policy, call: ParsedCall) -> list[Rule]:
-    """The enabled rules that could match this call by its words."""
-    return [rule for rule in enabled_rules(policy) if rule.name not in LOSS_RULES]
+    """The enabled rules that could match this call by its words. No other family's file is parsed."""
+    if not policy.builtin:
+        return []
+    needed = _families_for(call)
+    rules = (rule for each in families.FAMILIES if each in needed for rule in families.rules_of(each))
+    return [rule for rule in rules if is_enabled(rule, policy)]
+
+
+def _families_for(call: ParsedCall) -> set[str]:
+    needed = {"tools"} if call.read_only is False else set[str]()
+    programs: set[str] = set()
+    for part in call.parts:
+        started = list(invocations(part.command))
+        programs.update(each.program for each in started)
+        needed.update(each.family for each in DETECTORS.values() if any(each.find(call, part, started)))
+    if call.doubts:
+        # Such a line is asked about anyway, so the start of a very long one is enough to give reasons.
+        mentions = Mentions(call.line[:MAX_LINE_LENGTH]) if call.mentions.too_long else call.mentions
+        programs.update(mentions.programs.all)
+    return needed.union(each for each in families.FAMILIES if programs and families.names_any(each, programs))
 
 
 def is_enabled(rule: Rule, policy: Policy) -> bool:
@@ -49,16 +76,43 @@ def is_enabled(rule: Rule, policy: Policy) -> bool:
 
 def copied_rule_names(policy: Policy) -> list[str]:
     """The built-in rules that the policy repeats. Earlier releases of `policy init` wrote such copies."""
-    ours = {(rule.name, rule.message) for rule in all_rules()}
+    ours = {(rule.name, rule.message) for rule in all_rules()} | _EARLIER_MESSAGES
     return [rule.name for rule in policy.rules if (rule.name, rule.message) in ours]
 
 
 def is_lifted(rule: Rule, part: int, policy: Policy, matcher: Matcher) -> bool:
     """Whether the policy's `allow` rules name every reason for which a built-in rule matches this part."""
     allows = [each for each in policy.rules if each.decision == "allow"]
-    if not rule.matchers.command:
+    if rule.matchers.read_only is not None:
         return any(part in matcher.parts(each) and names_tools(each, matcher.call.tool) for each in allows)
-    return is_allowed_by_name(matcher.commands(rule, part), part, policy, matcher)
+    commands = matcher.commands(rule, part)
+    return (not commands or is_allowed_by_name(commands, part, policy, matcher)) and all(
+        any(_names_text(each, risky, part, matcher) for each in allows)
+        for risky in matcher.risky_texts(rule, part)
+    )
+
+
+def _names_text(allow: Rule, risky: RiskyText, part: int, matcher: Matcher) -> bool:
+    """Whether the `allow` rule names this text. It may match the part, its wrapper or what is piped in."""
+    parts = matcher.call.parts
+    ours = parts[part]
+    related = [
+        index
+        for index in matcher.parts(allow)
+        if index == part
+        or parts[index].command == ours.command.fed_by
+        or (ours.words and parts[index].words[-len(ours.words) :] == ours.words)
+    ]
+    matchers = allow.matchers
+    words = [word for index in related for each in matcher.commands(allow, index) for word in each[1:]]
+    names = [
+        *(word for word in words if matches_glob(risky.text, word)),
+        *(glob.partition("/")[2] for glob in matchers.tool if matches_glob(risky.text, glob)),
+        *matchers.path,
+        *matchers.operands,
+        str(allow.as_written.get("when", "")),
+    ]
+    return bool(related) and any(re.search(risky.named_by, name, re.IGNORECASE) for name in names)
 
 
 def is_allowed_by_name(
@@ -85,11 +139,12 @@ def names_tools(allow: Rule, tool: str | None = None) -> bool:
 def names_command(allowed: Sequence[str], asked_about: Sequence[str]) -> bool:
     """Whether an `allow` rule's command has every word of a built-in rule's command for the same program."""
     given = [word for word in allowed[1:] if _is_specific(word)]
+    given += [word.lower() for word in given if not word.startswith("-")]
     literal = argument_words([Word(word) for word in given])
-    return bool(allowed) and (
-        all(literal.has(word) or any(matches_glob(word, glob) for glob in given) for word in asked_about[1:])
-        and (len(asked_about) > 1 or _is_specific(allowed[0]))
-    )
+    if needed := [word for word in asked_about[1:] if word not in WILDCARDS]:
+        return all(literal.has(word) or any(matches_glob(word, glob) for glob in given) for word in needed)
+    programs = [program_name(word) for word in allowed if _is_specific(word)]
+    return any(matches_glob(each, asked_about[0]) or matches_glob(asked_about[0], each) for each in programs)
 
 
 def _has_other_targets(allowed: Sequence[str], given: Sequence[str]) -> bool:

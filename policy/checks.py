@@ -11,6 +11,7 @@ from .matching import Matcher
 from .parts import LOCAL_TOOLS, SHELL_TOOLS, ParsedCall, parse_call
 from .rules import Policy, Rule
 from .shell.line import program_name
+from .subcommands import WILDCARDS
 from .words import matches_glob
 
 _EXAMPLE_FORMS = (
@@ -95,7 +96,12 @@ def find_overrides(policy: Policy) -> Iterator[Override]:
     for allow in (rule for rule in policy.rules if rule.decision == "allow"):
         yield from (Override.of(allow, rule) for rule in stricter if _overlap(allow, rule))
         for rule in builtin.enabled_rules(policy):
-            if _overlap(allow, rule) and not _lifts(allow, rule):
+            # What a detector will find cannot be told from the text of a rule.
+            if (
+                any(each not in (None, ()) for each in rule.matchers)
+                and _overlap(allow, rule)
+                and not _lifts(allow, rule)
+            ):
                 yield Override.of(allow, rule)
 
 
@@ -143,7 +149,10 @@ def _commands_overlap(allowed: tuple[str, ...], asked: tuple[str, ...]) -> bool:
     """Whether both name the same program, and the words of one are all among the words of the other."""
     return _globs_overlap(program_name(allowed[0]), program_name(asked[0])) and (
         builtin.names_command(allowed, asked)
-        or all(any(_globs_overlap(word, other) for other in asked[1:]) for word in allowed[1:])
+        or all(
+            any(_globs_overlap(word, other) for other in asked[1:] if other not in WILDCARDS)
+            for word in allowed[1:]
+        )
     )
 
 

@@ -10,8 +10,9 @@ from functools import cached_property, lru_cache
 
 from .parts import ParsedCall
 from .paths import ResolvedFile, path_matcher
-from .rules import Matchers, Rule
+from .rules import Matchers, RiskyText, Rule
 from .shell.line import Word, program_name
+from .subcommands import WILDCARDS, Invocation, invocations
 from .words import WordSet, argument_words, is_glob, matches_glob, may_expand_to_anything, normalize_name
 
 _Globs = tuple[str, ...]
@@ -27,7 +28,11 @@ class Matcher:
 
     def parts(self, rule: Rule) -> list[int]:
         """The indexes of the parts that the rule matches."""
-        if id(rule) not in self._matched:
+        if id(rule) not in self._matched and rule.by_subcommand and rule.matchers.read_only is None:
+            everything = range(len(self.call.parts))
+            found = [i for i in everything if self.commands(rule, i) or self.risky_texts(rule, i)]
+            self._matched[id(rule)] = rule, found
+        elif id(rule) not in self._matched:
             found = self._match(rule.matchers, range(len(self.call.parts)), loose=rule.decision != "allow")
             excused = set(self._match(rule.unless, found, loose=False) if rule.unless and found else ())
             self._matched[id(rule)] = rule, [index for index in found if index not in excused]
@@ -36,7 +41,23 @@ class Matcher:
     def commands(self, rule: Rule, index: int) -> list[_Globs]:
         """Which of the rule's commands match the part at `index`."""
         candidates = _commands_by_program(rule.matchers.command)
-        return list(self._commands(index, candidates, rule.matchers.operands, rule.decision != "allow"))
+        if not rule.by_subcommand:
+            return list(self._commands(index, candidates, rule.matchers.operands, rule.decision != "allow"))
+        exempt = _commands_by_program(rule.unless.command if rule.unless else ())
+        return [
+            globs
+            for each in self._invocations[index]
+            for globs in candidates(each.program)
+            if each.matches(globs)
+            and not each.changes_nothing
+            and not any(each.matches(other, certainly=True) for other in exempt(each.program))
+        ]
+
+    def risky_texts(self, rule: Rule, index: int) -> list[RiskyText]:
+        """What the rule's detector finds in the part at `index`."""
+        if not rule.detect:
+            return []
+        return list(rule.detect(self.call, self.call.parts[index], self._invocations[index]))
 
     def matches_text(self, rule: Rule) -> bool:
         """Whether all of the rule's words occur in the line. Used when it cannot be read with certainty."""
@@ -44,7 +65,8 @@ class Matcher:
         if not (commands or paths) or not self.matches_whole_call(rule.matchers, loose=True):
             return False
         if commands and not any(
-            mentions.has_program(c[0]) and all(map(mentions.has, c[1:])) for c in commands
+            mentions.has_program(c[0]) and all(mentions.has(word) for word in c[1:] if word not in WILDCARDS)
+            for c in commands
         ):
             return False
         if mentions.too_long:
@@ -105,6 +127,10 @@ class Matcher:
         if not file.written or any(map(fits, file.written + file.real)):
             return True
         return not file.known and any(map(fits, self._mentioned_paths))
+
+    @cached_property
+    def _invocations(self) -> list[list[Invocation]]:
+        return [list(invocations(part.command)) for part in self.call.parts]
 
     @cached_property
     def _programs(self) -> list[str]:

@@ -8,8 +8,10 @@ from typing import Any, cast
 from .matching import Matcher
 from .parts import CallPart, ParsedCall
 from .paths import ResolvedFile
+from .places import project_root, working_directory
 from .rules import Matchers, Rule
 from .shell.line import Word, program_name
+from .words import Mentions
 
 _PROGRAMS = ("pausemesh", "pausemesh.server")
 _FOR_PEOPLE = (
@@ -17,7 +19,7 @@ _FOR_PEOPLE = (
     *("key add", "key revoke", "key reinstate", "policy init", "serve --no-auth"),
     *("phone", "watch", "backup", "undo --force"),
 )
-_FOR_AGENTS = ("pause", "run", "report", "cancel", "list", "policy explain")
+_FOR_AGENTS = ("pause", "run", "report", "cancel", "list", "log", "policy explain", "policy check")
 _REMOVALS = ("pip* uninstall", "pip* remove", "uv uninstall", "uv remove")
 
 PROTECTED_COMMANDS = Rule(
@@ -43,6 +45,8 @@ _HOST_FILES = {
     ".gemini": ("settings.json",),
 }
 _FOLDER_VARIABLES = {".claude": "CLAUDE_CONFIG_DIR", ".codex": "CODEX_HOME"}
+_PROJECT_VARIABLES = ("CLAUDE_PROJECT_DIR", "GEMINI_PROJECT_DIR")
+_PYTHON_IMPORT = r"\bfrom +pausemesh[\w.]* +import\b|\bimport +(?:[\w.]+, *){0,20}pausemesh\b"
 _READ_ONLY_PROGRAMS = {
     *("cat", "head", "tail", "less", "more", "wc", "ls", "tree", "stat", "file", "du", "diff", "cmp", "jq"),
     *("grep", "rg", "test", "[", "echo", "printf", "cd", "pushd", "mkdir", "realpath", "readlink"),
@@ -57,9 +61,9 @@ def find_violation(matcher: Matcher, protected: Sequence[str], *, doubted: bool)
     call = matcher.call
     if matcher.parts(PROTECTED_COMMANDS) or (doubted and _mentions_a_command(matcher)):
         return PROTECTED_COMMANDS
-    changed = {path.lower() for file in _files_changed(call, doubted) for path in file.written + file.real}
+    changed = {path for file in _files_changed(call, doubted) for path in file.written + file.real}
     places = _protected_paths(protected) if changed else []
-    if any(_is_protected(path, places) for path in changed):
+    if any(_is_protected(path, places, call) for path in changed):
         return PROTECTED_FILES
     if call.mentions.too_long or call.files.too_many:
         text = call.line.lower().replace("\\", "/")
@@ -73,7 +77,11 @@ def find_violation(matcher: Matcher, protected: Sequence[str], *, doubted: bool)
 
 def _mentions_a_command(matcher: Matcher) -> bool:
     """Search for "pausemesh" separately, because a very long line may have used up its limited searches."""
-    named = "pausemesh" in matcher.call.line.lower() or not matcher.call.mentions.too_long
+    call = matcher.call
+    if not call.mentions.too_long and "import" in call.line:
+        # Python's `import pausemesh` has the same words as the command `pausemesh import`.
+        matcher = Matcher(call._replace(mentions=Mentions(re.sub(_PYTHON_IMPORT, " ", call.line))))
+    named = "pausemesh" in call.line.lower() or not call.mentions.too_long
     return named and matcher.matches_text(PROTECTED_COMMANDS)
 
 
@@ -87,13 +95,32 @@ def _protected_paths(protected: Iterable[str]) -> list[str]:
     return [each.lower() for path in paths for each in (path, os.path.realpath(path))]
 
 
-def _is_protected(path: str, places: Iterable[str]) -> bool:
+def _is_protected(path: str, places: Sequence[str], call: ParsedCall) -> bool:
     """A project's own host settings are protected too, because they can switch every hook off."""
     folder, name = os.path.split(path)
-    theirs = _HOST_FILES.get(os.path.basename(folder))
-    if name in _HOST_FILES or any(_may_name(name, each) for each in theirs or ()):
+    if any(_is_within(path, place) for place in places):
         return True
-    return any(path == place or path.startswith(place + os.sep) for place in places)
+    if name.lower() in _HOST_FILES:
+        return _host_may_read(path, places, call)
+    theirs = _HOST_FILES.get(os.path.basename(folder).lower(), ())
+    return any(_may_name(name.lower(), each) for each in theirs) and _host_may_read(folder, places, call)
+
+
+def _host_may_read(settings_folder: str, places: Sequence[str], call: ParsedCall) -> bool:
+    """False only for a folder such as `fixtures/.claude`, which lies inside the project and starts none."""
+    owner, root = os.path.realpath(os.path.dirname(settings_folder)), os.path.realpath(project_root(call))
+    started_in = [working_directory(call), *filter(None, map(os.environ.get, _PROJECT_VARIABLES))]
+    return (
+        not _is_within(owner, root)
+        or _is_within(os.path.realpath(os.path.expanduser("~")), root)
+        or any(_is_within(os.path.realpath(each), owner) for each in started_in)
+        or any(_is_within(place, settings_folder) for place in places)
+        or os.path.exists(os.path.join(owner, ".git"))
+    )
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return os.path.join(path.lower(), "").startswith(os.path.join(folder.lower(), ""))
 
 
 def _may_name(glob: str, name: str) -> bool:

@@ -1,8 +1,12 @@
 """The data types of a parsed policy."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from .parts import CallPart, ParsedCall
+    from .subcommands import Invocation
 
 Decision = Literal["allow", "ask", "deny"]
 DECISIONS: tuple[Decision, ...] = ("allow", "ask", "deny")
@@ -24,6 +28,17 @@ class Matchers(NamedTuple):
     operands: tuple[str, ...] = ()
 
 
+class RiskyText(NamedTuple):
+    """An argument, an input or a tool's name in which a built-in rule has found what it asks about."""
+
+    text: str
+    named_by: str
+    """A regular expression for the word that an `allow` rule must have to lift the rule, such as `drop`."""
+
+
+Detect = Callable[["ParsedCall", "CallPart", "list[Invocation]"], Iterable[RiskyText]]
+
+
 class Rule(NamedTuple):
     name: str
     decision: Decision
@@ -37,6 +52,10 @@ class Rule(NamedTuple):
     misses: tuple[Any, ...] = ()
     as_written: Mapping[str, Any] = {}
     """The rule's matchers and demands as the user wrote them, for `policy show`."""
+    by_subcommand: bool = False
+    """Whether its commands are read as `subcommands.py` describes. Only a built-in rule's are."""
+    detect: Detect | None = None
+    """Finds further parts that a built-in rule matches, beside those that its matchers describe."""
 
     @property
     def demand(self) -> Mapping[str, Any]:

@@ -34,7 +34,10 @@ def may_expand_to_anything(word: Word) -> bool:
 
 
 class WordSet:
-    def __init__(self, words: Iterable[str], flags: str = r"-[A-Za-z0-9]+") -> None:
+    def __init__(
+        self, words: Iterable[str], flags: str = r"-[A-Za-z0-9]+", *, abbreviated: bool = True
+    ) -> None:
+        self._abbreviated = abbreviated
         self.all = dict.fromkeys(words)
         self._flags = flags
         self._cache: dict[str, bool] = {}
@@ -48,7 +51,11 @@ class WordSet:
         if _SHORT_FLAGS.fullmatch(glob):
             return self._letters.issuperset(glob)
         # Most programs take any unambiguous start of a long option.
-        if glob.startswith("--") and any(glob[:end] in self.all for end in range(3, len(glob.split("=")[0]))):
+        if (
+            self._abbreviated
+            and glob.startswith("--")
+            and any(glob[:end] in self.all for end in range(3, len(glob.split("=")[0])))
+        ):
             return True
         if not is_glob(glob) or _longest_literal(glob) not in self._text:
             return False
@@ -94,7 +101,7 @@ class Mentions:
 
     def has_program(self, glob: str) -> bool:
         return (
-            self.contains(_longest_literal(glob)) if self.too_long else self._programs.has(program_name(glob))
+            self.contains(_longest_literal(glob)) if self.too_long else self.programs.has(program_name(glob))
         )
 
     def contains(self, text: str) -> bool:
@@ -129,7 +136,8 @@ class Mentions:
         return WordSet([*words, *values.replace("=", " ").replace(":-", " ").split()], r"-[A-Za-z0-9]{1,4}")
 
     @cached_property
-    def _programs(self) -> WordSet:
+    def programs(self) -> WordSet:
+        """Every word as the name of a program. Not for a line that is too long."""
         names = re.sub(r"(?m)^.*/", "", "\n".join(self._words.all).lower())
         return WordSet(re.sub(r"(?m)\.(?:exe|cmd|bat)$", "", names).split())
 

@@ -10,7 +10,6 @@ from pausemesh.cli.doctor.gates import check_hooks
 from pausemesh.cli.install import hooks
 from pausemesh.cli.install.config_file import JSON, ConfigFile
 from pausemesh.gate.hook.hosts import FORMATS
-from pausemesh.policy.builtin import read_packaged_file
 from support.cli import cli, cli_json
 from support.hosts import scratch_user
 
@@ -94,7 +93,8 @@ def test_settings_in_the_command_are_read_back_as_they_were(platform):
 
 def test_doctor_says_to_delete_a_copy_of_the_built_in_rules(user, home):
     cli("install", "claude-code", "--hook")
-    write(home / "policy.toml", read_packaged_file("builtin.toml"))
+    copy = 'name = "databases"\ndecision = "ask"\ncommand = "dropdb"\nmessage = "It destroys stored data."'
+    write(home / "policy.toml", f"[[rule]]\n{copy}")
     assert "repeats built-in rules" in doctor(0)
 
 
