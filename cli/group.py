@@ -19,7 +19,7 @@ _GROUPS = {
         "commands.show": "list show history",
         "commands.answer": "approve deny resume",
     },
-    "See and undo what agents did": {"commands.activity": "log"},
+    "See and undo what agents did": {"commands.activity": "log", "commands.undo": "undo"},
     "Set up": {
         "install.command": "install uninstall",
         "commands.policy": "policy",

@@ -7,20 +7,26 @@ judged again without its checkpoint.
 import json
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ..adapters.workspace.checkpoints.limits import CheckpointLimits
 from ..core.masking import masked
-from ..server.activity import ActivityLog, instant, new_id
+from ..server.activity import ActivityLog, instant
+from ..server.home import SettingsError
 
 if TYPE_CHECKING:
     from ..policy.judging import Verdict
 
+FOLDER = "checkpoints"
+MARKERS = "running"
+"""Within `FOLDER`. It has an empty file for each call with a checkpoint whose end has not been reported."""
+
 _MAX_SUMMARY_LENGTH = 500
 _MAX_CALL_BYTES = 8000
 _MAX_MASKED_LENGTH = 100_000
+_ON, _OFF = ("true", "t", "yes", "y", "on", "1"), ("false", "f", "no", "n", "off", "0")
 
 
 class Activity:
@@ -28,20 +34,22 @@ class Activity:
         assert limits.folder is not None
         self.limits, self.log = limits, ActivityLog(os.path.dirname(limits.folder), limits.retention)
 
-    def record(self, action: Mapping[str, Any], verdict: "Verdict", **fields: Any) -> str:
-        """Log a judged call, and return its id. `fields` are further ones of `LoggedCall`, or of its `call`."""
+    def record(self, id: str, action: Mapping[str, Any], verdict: "Verdict", **fields: Any) -> None:
+        """Log a judged call. `fields` are further ones of `LoggedCall`, or of its `call`."""
         call = {name: fields.pop(name) for name in ("read_only", "host_name") if name in fields}
         arguments = masked(_without_contents(action))
         call |= {"name": action["name"], "arguments": arguments}
+        if losses := verdict.check and verdict.check.as_logged():
+            call["losses"] = masked(losses)
         if len(json.dumps(call)) <= _MAX_CALL_BYTES:
             fields["call"] = call
         rules = [rule.name for rule in verdict.rules]
-        return self.begin(action["name"], _summary(action["name"], arguments), verdict.decision, rules=rules, **fields)
+        self.begin(
+            id, action["name"], _summary(action["name"], arguments), verdict.decision, rules=rules, **fields
+        )
 
-    def begin(self, tool: str, summary: str, decision: str, **fields: Any) -> str:
-        first = {"at": instant(time.time()), "tool": tool[:200], "summary": summary, "decision": decision}
-        self.add(id := new_id(), **first, **fields)
-        return id
+    def begin(self, id: str, tool: str, summary: str, decision: str, **fields: Any) -> None:
+        self.add(id, at=instant(time.time()), tool=tool[:200], summary=summary, decision=decision, **fields)
 
     def add(self, id: str, **fields: Any) -> None:
         with suppress(OSError):
@@ -50,14 +58,48 @@ class Activity:
 
     def clean(self) -> None:
         self.log.clean()
-        if has_checkpoints(self.limits):
+        if os.path.exists(self.limits.database):
             from .checkpoints import clean
 
             clean(self.limits)
 
 
-def has_checkpoints(limits: CheckpointLimits) -> bool:
-    return os.path.exists(os.path.join(limits.folder or "", limits.database))
+def read_limits(home: str, setting: Callable[[str], Any]) -> CheckpointLimits:
+    """Read these few settings as `load_settings` would, which is too slow for a hook. "" means unset."""
+
+    def read(name: str, parse: Callable[[Any], Any], default: Any, advice: str) -> Any:
+        try:
+            return default if (given := setting(name)) == "" else parse(given)
+        except (ValueError, TypeError):
+            raise SettingsError(f"`{name}`: give {advice}.") from None
+
+    def positive(number: float) -> float:
+        if number <= 0:
+            raise ValueError
+        return number
+
+    def size(name: str, default: int) -> int:
+        return read(name, lambda given: positive(int(given)), default, "a number of bytes above zero")
+
+    def seconds(given: Any) -> float:
+        from ..core.times import parse_duration
+
+        return positive(parse_duration(given).total_seconds())
+
+    default = CheckpointLimits()
+    return CheckpointLimits(
+        os.path.join(home, FOLDER),
+        read(
+            "checkpoints",
+            lambda given: (_ON + _OFF).index(str(given).lower()) < len(_ON),
+            default.is_on,
+            "true or false",
+        ),
+        size("max_file_bytes", default.max_file_bytes),
+        size("max_snapshot_bytes", default.max_bytes),
+        size("max_pool_bytes", default.max_pool_bytes),
+        read("activity_retention", seconds, default.retention, 'a duration such as "7d"'),
+    )
 
 
 def _without_contents(action: Mapping[str, Any]) -> dict[str, Any]:
@@ -68,7 +110,9 @@ def _without_contents(action: Mapping[str, Any]) -> dict[str, Any]:
     if action["name"] == "shell":
         return {"command": str(arguments.get("command"))[:_MAX_MASKED_LENGTH], "cwd": arguments.get("cwd")}
     short = {name: value for name, value in arguments.items() if name not in ("content", "contents")}
-    return {name: "…" if len(str(value)) > _MAX_CALL_BYTES else value for name, value in list(short.items())[:50]}
+    return {
+        name: "…" if len(str(value)) > _MAX_CALL_BYTES else value for name, value in list(short.items())[:50]
+    }
 
 
 def _summary(tool: str, arguments: dict[str, Any]) -> str:

@@ -1,34 +1,34 @@
-"""Takes a call's checkpoint, and after the call records what it changed. The person is told of a loss or a gap."""
+"""Takes a call's checkpoint, records what the call then changed, and words a loss or a gap for the person."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from zlib import crc32
 
-from ..adapters.workspace.checkpoints import places
 from ..adapters.workspace.checkpoints.limits import CheckpointLimits
 from ..adapters.workspace.checkpoints.records import Changes, Checkpoint
 from ..adapters.workspace.checkpoints.saving import take
 from ..adapters.workspace.checkpoints.storage import CheckpointStore, Damaged, open_checkpoints
-from ..adapters.workspace.checkpoints.survey import Survey, absolute, relative
+from ..adapters.workspace.checkpoints.survey import Survey, absolute, shown
 from ..adapters.workspace.names import list_some, printable, readable
 from ..core.errors import Refusal
-
-if TYPE_CHECKING:
-    from .activity import Activity
+from .activity import MARKERS, Activity
 
 _FAILURES = (OSError, Damaged, Refusal, ValueError, LookupError, TypeError)
 _MOST_LOGGED = 500
 
 
-def save(survey: Survey, id: str, key: str, *, owns_only_named: bool) -> bool:
+def save(survey: Survey, id: str, marker: str, *, owns_only_named: bool) -> bool:
     """Return whether there is a checkpoint now. What it lacks is noted in the survey."""
-    if not survey.limits.is_on or not (survey.named or survey.also_named or survey.scans):
+    if not (survey.named or survey.also_named or survey.scans):
         return False
     try:
         with open_checkpoints(survey.limits, starts_afresh=True) as store:
-            take(survey, store, id, key, owns_only_named=owns_only_named)
+            take(survey, store, id, os.path.basename(marker), owns_only_named=owns_only_named)
+        survey.limits.make_folder(MARKERS)
+        os.close(os.open(marker, os.O_CREAT, 0o600))
     except _FAILURES as error:
         cause = error.strerror if isinstance(error, OSError) else "the file that holds them was damaged"
         survey.unsaved[""] = f"no checkpoint could be written ({cause})"
@@ -51,9 +51,8 @@ def new_gaps(survey: Survey) -> str:
     """The same, without each kind of gap that the person has been told of for this project."""
     told: list[str] = []
     for why, sentence in _gaps(survey):
-        folder = os.path.join(survey.limits.folder or "", "told")
         try:
-            os.makedirs(folder, mode=0o700, exist_ok=True)
+            folder = survey.limits.make_folder("told")
             name = f"{crc32(os.fsencode(f'{survey.project} {why}')):08x}"
             os.close(os.open(os.path.join(folder, name), os.O_CREAT | os.O_EXCL, 0o600))
         except FileExistsError:
@@ -73,7 +72,7 @@ def _gaps(survey: Survey) -> Iterator[tuple[str, str]]:
         yield why, f"Undo does not cover {list_some(names, 3, printable)}, because {why}."
 
 
-def finish(activity: "Activity", key: str, *, may_destroy: bool) -> str:
+def finish(activity: Activity, key: str, *, may_destroy: bool) -> str:
     """Record what the call with this key has changed. Return a line for the person, if it destroyed work."""
     with suppress(*_FAILURES), open_checkpoints(activity.limits, starts_afresh=True) as store:
         if found := store.open_call(key):
@@ -82,7 +81,7 @@ def finish(activity: "Activity", key: str, *, may_destroy: bool) -> str:
 
 
 def record_changes(
-    activity: "Activity", store: CheckpointStore, id: str, checkpoint: Checkpoint, *, may_destroy: bool
+    activity: Activity, store: CheckpointStore, id: str, checkpoint: Checkpoint, *, may_destroy: bool
 ) -> str:
     from ..adapters.workspace.checkpoints.changes import compare, destroyed_work
 
@@ -103,11 +102,13 @@ def record_changes(
         fields["gap"] = "Git could not read the repository after the call, so only saved files were compared."
     activity.add(id, uncertain=False, **{name: value for name, value in fields.items() if value})
     store.clean(thoroughly=False)
-    said = [
-        lost and f"This call removed uncommitted work: {list_some(lost, 3, printable)}. To get it back: pausemesh undo {id}",
-        gone and f"This call ({id}) deleted {list_some(gone, 3, printable)}, which no checkpoint has.",
-    ]
-    return " ".join(filter(None, reversed(said)))
+    said: list[str] = []
+    if gone:
+        said.append(f"This call ({id}) deleted {list_some(gone, 3, printable)}, which no checkpoint has.")
+    if lost:
+        said.append(f"This call removed uncommitted work: {list_some(lost, 3, printable)}.")
+        said.append(f"To get it back: pausemesh undo {id}")
+    return " ".join(said)
 
 
 def _log_fields(changes: Changes) -> dict[str, Any]:
@@ -117,7 +118,11 @@ def _log_fields(changes: Changes) -> dict[str, Any]:
         if each.is_owned and any(state and state.kind != "folder" for state in (each.before, each.after))
     }
     listed = list(files.items())[:_MOST_LOGGED]
-    unsaved = {name for name, (before, *_) in files.items() if before and not (before.is_saved or before.blob or before.kind == "folder")}
+    unsaved = {
+        name
+        for name, (before, *_) in files.items()
+        if before and not (before.is_saved or before.blob or before.kind == "folder")
+    }
     git: list[str] = []
     for root, repository in changes.repositories.items():
         git += [*repository.moves, *(f"deleted the branch {name}" for name in repository.branches)]
@@ -137,11 +142,9 @@ def _log_fields(changes: Changes) -> dict[str, Any]:
     }
 
 
-def shown(path: str, project: str | None) -> str:
-    """Relative to the project, if it is in there."""
-    return readable((project and places.is_inside(path, project) and relative(path, project)) or path)
-
-
 def clean(limits: CheckpointLimits) -> None:
     with suppress(*_FAILURES), open_checkpoints(limits, starts_afresh=True) as store:
         store.clean(thoroughly=True)
+    with suppress(OSError), os.scandir(os.path.join(limits.folder or "", MARKERS)) as markers:
+        for each in (each for each in markers if each.stat().st_mtime < time.time() - limits.retention):
+            os.remove(each)

@@ -10,10 +10,11 @@ from zlib import crc32
 
 from ..policy.builtin import NO_FILE
 from ..policy.file import policy_file
-from ..policy.judging import Verdict, judge
+from ..policy.judging import Inspect, Verdict, inspect_disk, judge
 from ..policy.parsing import policy_from_document
 from ..policy.rules import Policy, PolicyError
 from ..server.home import PREFIX, absolute, home_path, read_config
+from .activity import Activity, read_limits
 from .json_data import save_atomically
 
 _CACHE_SECONDS = 60
@@ -26,19 +27,33 @@ class Policies:
     def __init__(self) -> None:
         self.home = home_path()
         written = read_config(os.path.join(self.home, "config.toml"))
-        given, self.url = (
-            str(os.environ.get(PREFIX + name.upper()) or written.get(name, "")) for name in ("policy", "url")
-        )
+
+        def setting(name: str) -> Any:
+            return os.environ.get(PREFIX + name.upper()) or written.get(name, "")
+
+        given, self.url = str(setting("policy")), str(setting("url"))
         self.file = policy_file(self.home, given and absolute(given, PREFIX + "POLICY"))
+        self.activity = Activity(read_limits(self.home, setting))
         self._team_policy: tuple[Any, Policy] | None = None
 
     def judge(
-        self, action: Mapping[str, Any], *, read_only: bool | None = None, host_name: str | None = None
+        self,
+        action: Mapping[str, Any],
+        *,
+        read_only: bool | None = None,
+        host_name: str | None = None,
+        directory: str | None = None,
+        inspect: Inspect | None = None,
     ) -> Verdict:
         """Once a minute this waits for the team's server, so do not call it on an event loop's thread."""
-        name, arguments, protected = action["name"], action["arguments"], (self.home, self.file.path)
         return judge(
-            self.current(), name, arguments, read_only=read_only, protected=protected, host_name=host_name
+            self.current(),
+            action["name"],
+            action["arguments"],
+            read_only=read_only,
+            protected=(self.home, self.file.path),
+            host_name=host_name,
+            inspect=inspect or (lambda call: inspect_disk(call, directory, self.activity.limits)),
         )
 
     def current(self) -> list[Policy]:

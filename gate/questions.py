@@ -1,10 +1,11 @@
 """What the hook and the guard ask a person."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..core import Action, Continuation
 from ..core.identity.demands import are_met_by
+from ..core.model import LossEntry
 from ..core.text import shorten, visible
 from ..library.call import GatedCall
 from ..policy.judging import Verdict
@@ -21,6 +22,7 @@ def build_gated_call(
     asker: str,
     origin: Mapping[str, str],
     description: str | None = None,
+    losses: Sequence[LossEntry] = (),
     exact_form: object = None,
     **fields: Any,
 ) -> GatedCall:
@@ -43,6 +45,7 @@ def build_gated_call(
         # The reasons are left out, so that a stricter rule replaces the open question instead of adding one.
         question=[wants, exact_form],
         remark=remark,
+        losses=losses,
         origin=origin,
         scope=scope,
         action=action,
@@ -59,3 +62,14 @@ def reason_to_refuse(verdict: Verdict, claimed: Continuation) -> str | None:
         if not are_met_by(claimed, [rule.demand]):
             return f'the rule "{rule.name}" demands other approvals for it.'
     return None
+
+
+def loss_names(losses: Sequence[LossEntry]) -> list[str]:
+    """What identifies the losses: each path and commit, whatever a file's size or content."""
+    return sorted(f"{each['kind']} {each.get('commit') or each['name']}" for each in losses)
+
+
+def unlisted(now: Sequence[LossEntry], shown: Sequence[LossEntry]) -> list[LossEntry]:
+    """The losses that undo could not bring back, and of which the person was not told so."""
+    accepted = loss_names([each for each in shown if not each.get("saved")])
+    return [each for each in now if not each.get("saved") and loss_names([each])[0] not in accepted]

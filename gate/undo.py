@@ -15,8 +15,8 @@ from ..adapters.workspace.checkpoints.storage import CheckpointStore, Damaged, o
 from ..adapters.workspace.checkpoints.survey import Survey, project_of
 from ..adapters.workspace.checkpoints.undoing import UndoPlan
 from ..core.errors import Refusal
-from ..server.activity import LoggedCall
-from .activity import Activity, has_checkpoints
+from ..server.activity import LoggedCall, new_id
+from .activity import Activity
 from .checkpoints import record_changes
 
 _SECONDS = 600.0
@@ -76,8 +76,14 @@ class Undo:
         for name, (state, content) in sorted(files.items()):
             path = top / name
             if not RealFolders().is_real(str(path.parent)) or os.path.lexists(path):
-                there = None if not RealFolders().is_real(str(path.parent)) else disk.read(str(path), len(content))
-                left |= {} if there and there.content == content else {name: "something else is there already"}
+                there = (
+                    None
+                    if not RealFolders().is_real(str(path.parent))
+                    else disk.read(str(path), len(content))
+                )
+                left |= (
+                    {} if there and there.content == content else {name: "something else is there already"}
+                )
             else:
                 undoing.write(path, state, content)
             written += [] if name in left else [name]
@@ -86,7 +92,8 @@ class Undo:
 
     def _log(self, summary: str, **fields: object) -> str:
         place = {"directory": self._directory, "project": self.changes.project}
-        return self._activity.begin("undo", summary, "allow", host="pausemesh", **place, **fields)
+        self._activity.begin(id := new_id(), "undo", summary, "allow", host="pausemesh", **place, **fields)
+        return id
 
     def _with_id(self, id: str) -> LoggedCall:
         calls = [each for each in self._activity.log.read() if each["id"].startswith(id.strip().lower())]
@@ -101,7 +108,9 @@ class Undo:
         for call in self._activity.log.read():
             project = call.get("project")
             # A project that is no repository is also meant from its subfolders.
-            is_here = project == here or bool(project and here and f"{here}{os.sep}".startswith(project + os.sep))
+            is_here = project == here or bool(
+                project and here and f"{here}{os.sep}".startswith(project + os.sep)
+            )
             if is_here and call.get("destroyed") and call.get("can_undo"):
                 return call
         raise Refusal(
@@ -121,16 +130,20 @@ class Undo:
         added = (path for path, change in changes.files.items() if change.before is None)
         self._doubts = dict.fromkeys(added, undoing.NOT_CERTAIN)
         self._doubts |= dict.fromkeys(store.changed_since(record.started_ns), undoing.CHANGED_AGAIN)
-        return changes._replace(repositories={root: each._replace(pack="") for root, each in changes.repositories.items()})
+        return changes._replace(
+            repositories={root: each._replace(pack="") for root, each in changes.repositories.items()}
+        )
 
     def _no_checkpoint(self) -> Refusal:
         if self.call["changed"] or self.call.get("uncertain"):
             return Refusal("NOT_FOUND", "Its checkpoint is no longer kept, so nothing was changed.")
-        return Refusal("NOT_FOUND", "This call changed no file that a checkpoint covers, so there is nothing to undo.")
+        return Refusal(
+            "NOT_FOUND", "This call changed no file that a checkpoint covers, so there is nothing to undo."
+        )
 
     @contextmanager
     def _store(self) -> Generator[CheckpointStore]:
-        if not has_checkpoints(self._limits):
+        if not os.path.exists(self._limits.database):
             raise self._no_checkpoint()
         try:
             with open_checkpoints(self._limits) as store:

@@ -116,6 +116,8 @@ class Gate:
     reach: Callable[[Continuation, bool], Awaitable[None]]
     """Tells the person about a waiting question. Its second argument says whether this caller will wait."""
     now: Callable[[], datetime] = lambda: datetime.now(UTC)
+    on_question: Callable[[str], None] = lambda id: None
+    """Is given the id of each question that a call asks or joins, also of one that is answered already."""
 
     async def admit(self, call: GatedCall, wait: float | None = None, **claim: Any) -> Claimed | Continuation:
         """Return the claim if this caller should run the call, or else the finished run that it shares.
@@ -183,6 +185,7 @@ class Gate:
 
     async def wait(self, view: Continuation, deadline: float) -> Continuation:
         """Tell the person about the question, and wait for an answer. `deadline` is from `deadline_after`."""
+        self.on_question(view.id)
         if view.status == "pending":
             await self.reach(view, time.monotonic() < deadline)
         return await self.worker.wait(view, deadline)

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache
+from typing import TYPE_CHECKING
 
 from . import families
 from .detectors import DETECTORS
@@ -17,6 +18,9 @@ from .rules import LOSS_RULES, Policy, RiskyText, Rule
 from .shell.line import MAX_LINE_LENGTH, Word, program_name
 from .subcommands import WILDCARDS, invocations
 from .words import Mentions, argument_words, matches_glob
+
+if TYPE_CHECKING:
+    from .effects.effect import Effect
 
 SOURCE = "the built-in rules"
 NO_FILE = Policy(SOURCE)
@@ -89,6 +93,19 @@ def is_lifted(rule: Rule, part: int, policy: Policy, matcher: Matcher) -> bool:
     return (not commands or is_allowed_by_name(commands, part, policy, matcher)) and all(
         any(_names_text(each, risky, part, matcher) for each in allows)
         for risky in matcher.risky_texts(rule, part)
+    )
+
+
+def is_loss_allowed(effect: "Effect", part: int, policy: Policy, matcher: Matcher) -> bool:
+    """Whether an `allow` rule names the command that destroys it, or the file. `src/**` names no file."""
+    words, file, *_ = matcher.call.parts[part]
+    if words and effect.words and is_allowed_by_name([effect.words], part, policy, matcher):
+        return True
+    return bool(file and effect.path in file.real) and any(
+        each.decision == "allow"
+        and part in matcher.parts(each)
+        and any(_is_specific(glob.rpartition("/")[2]) for glob in each.matchers.path)
+        for each in policy.rules
     )
 
 

@@ -5,9 +5,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
 
+from ..adapters.workspace.checkpoints.places import is_temporary
+from ..adapters.workspace.checkpoints.survey import project_of
 from .detectors import name_words
 from .parts import ParsedCall
-from .places import paths_named, project_root
+from .places import paths_named, working_directory
 from .rules import RiskyText
 from .shell.line import Command, Token, program_name
 
@@ -25,7 +27,6 @@ _LIKE_MYSQL = (
 )
 _OPENS_A_FILE = ("sqlite3", "sqlite", "duckdb")
 _TAKES_A_VALUE = ("c", "s", "f", "cmd", "init", "separator", "newline", "nullvalue", "vfs")
-_TEMPORARY_FOLDERS = ("/tmp", "/private/tmp", "/var/tmp", "/var/folders", "/private/var/folders", "/dev/shm")
 _IN_MEMORY_OR_TEMPORARY = r"$|(?:file:)?:memory:|file:.*mode=memory|(?:\$\(mktemp\b|\$\{?TMPDIR\b)(?!.*\.\.)"
 
 _SQL_KEYS = {"sql", "ddl", "dml", "cql", "stmt"}
@@ -113,13 +114,8 @@ def _is_throwaway(call: ParsedCall, command: Command) -> bool:
     if file is None or re.match(_IN_MEMORY_OR_TEMPORARY, file.text):
         return True
     paths = [os.path.realpath(path) for path in paths_named(call, command, file)]
-    folders = [*_TEMPORARY_FOLDERS, *filter(None, map(os.environ.get, ("TMPDIR", "TEMP")))]
-    temporary = tuple(os.path.join(os.path.realpath(folder), "") for folder in folders)
-    project = os.path.join(os.path.realpath(project_root(call)), "")
-    return bool(paths) and all(
-        path.startswith(temporary) and (project in temporary or not path.startswith(project))
-        for path in paths
-    )
+    project = project_of(working_directory(call))
+    return bool(paths) and all(is_temporary(path, project) for path in paths)
 
 
 def _database_file(arguments: Sequence[Token]) -> Token | None:

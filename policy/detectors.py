@@ -77,7 +77,7 @@ def _find_private_key(call: ParsedCall, part: CallPart, started: list[Invocation
         names = [*part.file.written, *part.file.real]
     elif started and started[0].program in _PRINTS_FILES:
         command = part.command
-        names = [each.text for each in command.arguments]
+        names = [each.text for each in (*command.arguments, *command.input_files)]
         names += [target.text for route in command.routes for target, _ in route]
         names.append(str(call.arguments.get("cwd")))
     else:

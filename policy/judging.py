@@ -1,24 +1,35 @@
 """Decides whether one call is allowed, must be asked about, or is denied.
 
 A call is first split into parts (`parts.py`): each command of a shell line, and each file that it names.
-Every rule is then matched against every part (`matching.py`). Four things contribute a decision, and the
+Every rule is then matched against every part (`matching.py`). Five things contribute a decision, and the
 strictest wins, whatever the order of the rules:
 
 - each of the user's rules that matches a part, and the policy's `default` if some part matches none;
 - each built-in rule that matches a part, unless an `allow` rule lifts it there (`builtin.py`);
+- the built-in rules that judge by what would be lost (`losses.py`), which can be lifted likewise;
 - `protect`, which denies an agent the means to approve its own calls (`protection.py`);
 - any doubt about what a shell line will run, which makes the decision at least "ask".
 
-Judging changes nothing. It uses the disk only to follow links and to list folders.
+Judging changes nothing. It reads the disk to follow links, list folders and ask git what is uncommitted.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ..adapters.workspace.checkpoints.limits import CheckpointLimits
 from . import builtin, protection
 from .matching import Matcher
 from .parts import ParsedCall, add_searched_files, parse_call
-from .rules import DECISIONS, Decision, Policy, Rule
+from .read_only import is_read_only
+from .rules import DECISIONS, LOSS_RULES, Decision, Policy, Rule
+
+if TYPE_CHECKING:
+    from ..core.model import LossEntry
+    from .losses import LossCheck
+
+Inspect = Callable[[ParsedCall], "LossCheck | None"]
+_DEFAULT_LIMITS = CheckpointLimits()
 
 
 class Verdict(NamedTuple):
@@ -33,6 +44,8 @@ class Verdict(NamedTuple):
     """Each `allow` rule that was overridden, with the stricter rule that matched the same part."""
     searches: bool = False
     """Whether a rule matched a file that the call would search without naming it."""
+    check: "LossCheck | None" = None
+    """What the call would lose, if it may change this machine's files."""
 
     @property
     def reasons(self) -> list[str]:
@@ -50,6 +63,31 @@ class Verdict(NamedTuple):
             )
         return reasons
 
+    def losses(self, action: Mapping[str, Any]) -> "list[LossEntry]":
+        """What the call would destroy, for its question. Of an MCP tool, only an overwrite is recognised."""
+        from . import loss_list
+
+        if self.check:
+            return loss_list.listed(self.check)
+        overwrite = loss_list.overwrite_by_tool(action["arguments"]) if "/" in action["name"] else None
+        return [overwrite] if overwrite else []
+
+    def close(self) -> None:
+        """Remove any temporary files that judging has made. A process that ends normally need not."""
+        if self.check:
+            self.check.survey.close()
+
+
+def inspect_disk(
+    call: ParsedCall, directory: str | None = None, limits: CheckpointLimits = _DEFAULT_LIMITS
+) -> "LossCheck | None":
+    """`directory` is where the agent works. It decides which project the call belongs to."""
+    if is_read_only(call):
+        return None
+    from .losses import LossCheck
+
+    return LossCheck(call, directory or str(call.arguments.get("cwd") or os.getcwd()), limits)
+
 
 def judge(
     policies: Sequence[Policy],
@@ -59,6 +97,7 @@ def judge(
     read_only: bool | None = None,
     protected: Sequence[str] = (),
     host_name: str | None = None,
+    inspect: Inspect = inspect_disk,
 ) -> Verdict:
     """Return the strictest decision that any of the policies gives to any part of the call.
 
@@ -67,7 +106,8 @@ def judge(
     policy file. `host_name` is the host's own name for the tool, if rules may match that too.
     """
     call = _add_searched_files(parse_call(tool, arguments, read_only)._replace(host_name=host_name), policies)
-    matcher = Matcher(call)
+    check = inspect(call)
+    matcher = Matcher(check.call if check else call)
     rules: list[Rule] = []
     overridden: list[tuple[Rule, Rule]] = []
     defaults: set[Decision] = set()
@@ -77,6 +117,7 @@ def judge(
         matched, all_covered = matching_rules(policy, policy.rules, matcher)
         stricter = [(rule, matcher.parts(rule)) for rule in matched if rule.decision != "allow"]
         stricter += _builtin_matches(policy, matcher)
+        stricter += _loss_matches(policy, matcher, check) if check and policy.builtin else ()
         for rule in (*matched, *(rule for rule, _ in stricter)):
             if rule not in rules:
                 rules.append(rule)
@@ -96,7 +137,9 @@ def judge(
     decision = max(decisions, key=DECISIONS.index)
     deciding = tuple(rule for rule in rules if rule.decision == decision)
     searches = call.searches and decision != "allow"
-    return Verdict(decision, deciding, tuple(doubts), decision in defaults, tuple(overridden), searches)
+    return Verdict(
+        decision, deciding, tuple(doubts), decision in defaults, tuple(overridden), searches, check
+    )
 
 
 def _builtin_matches(policy: Policy, matcher: Matcher) -> Iterator[tuple[Rule, list[int]]]:
@@ -106,6 +149,18 @@ def _builtin_matches(policy: Policy, matcher: Matcher) -> Iterator[tuple[Rule, l
         left = [part for part in parts if not builtin.is_lifted(rule, part, policy, matcher)]
         if left or not parts:
             yield rule, left
+
+
+def _loss_matches(policy: Policy, matcher: Matcher, check: "LossCheck") -> Iterator[tuple[Rule, list[int]]]:
+    by_command: dict[object, list[int]] = {}
+    for index, part in enumerate(matcher.call.parts):
+        by_command.setdefault(part.command, []).append(index)
+    for effect in check.asked():
+        rule, parts = LOSS_RULES[effect.rule], by_command.get(effect.command, [])
+        if builtin.is_enabled(rule, policy) and not any(
+            builtin.is_loss_allowed(effect, part, policy, matcher) for part in parts
+        ):
+            yield rule, parts
 
 
 def _add_searched_files(call: ParsedCall, policies: Sequence[Policy]) -> ParsedCall:
@@ -142,4 +197,4 @@ def matching_rules(policy: Policy, rules: Iterable[Rule], matcher: Matcher) -> t
         covered.update(parts)
         if parts or (doubted and rule.decision != "allow" and matcher.matches_text(rule)):
             matched.append(rule)
-    return matched, len(covered) == len(call.parts)
+    return matched, all(index in covered or part.is_in_script for index, part in enumerate(call.parts))

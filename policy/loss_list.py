@@ -7,8 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ..adapters.workspace import disk
-from ..adapters.workspace.checkpoints import places
-from ..adapters.workspace.checkpoints.survey import AtRisk, CommitInfo, Survey, relative
+from ..adapters.workspace.checkpoints.survey import AtRisk, CommitInfo, shown
 from ..adapters.workspace.git.checkout import Checkout
 from ..adapters.workspace.names import readable
 from ..adapters.workspace.sensitive import is_secret
@@ -37,38 +36,43 @@ def listed(check: "LossCheck") -> "list[LossEntry]":
     risks: dict[str, AtRisk] = {}
     for effect in check.effects:
         if effect.path is None:
-            entries.append({"kind": "other", "name": f"whatever is in {effect.names[0]}, which cannot be seen from here"})
+            entries.append(
+                {"kind": "other", "name": f"whatever is in {effect.names[0]}, which cannot be seen from here"}
+            )
         elif effect.kind == "push":
-            entries += _pushed_over(survey, effect, check.effects, check)
+            entries += _pushed_over(check, effect)
         elif effect.kind in ("branch", "stash"):
             entries += _commits(check.commits(effect), saved=not survey.why_no_checkpoint())
         else:
             found = check.at_risk(effect)
-            risks |= {each.path: each for each in found if each.why_unsaved or not survey.is_committed(each.path)}
+            risks |= {
+                each.path: each for each in found if each.why_unsaved or not survey.is_committed(each.path)
+            }
     ordered = sorted(risks.values(), key=lambda each: (not each.why_unsaved, each.path))
     files = [_file(each, survey.project) for each in ordered[:_MOST_LISTED]]
     if rest := ordered[_MOST_LISTED:]:
-        files.append({"kind": "other", "name": f"{len(rest):,} more files", "bytes": sum(each.size for each in rest)})
+        size, is_saved = sum(each.size for each in rest), not any(each.why_unsaved for each in rest)
+        files.append({"kind": "other", "name": f"{len(rest):,} more files", "bytes": size, "saved": is_saved})
     if overwrite := _overwrite_in(check):
-        files = [overwrite | next((each for each in files if each["name"] == overwrite["name"]), {})] + [
-            each for each in files if each["name"] != overwrite["name"]
-        ]
+        for each in files:
+            overwrite.update(each if each["name"] == overwrite["name"] else {})
+        files = [overwrite, *(each for each in files if each["name"] != overwrite["name"])]
     distinct = {repr(each): each for each in (*files, *entries)}
     return list(distinct.values())[: _MOST_LISTED + 2 * _MOST_COMMITS]
 
 
 def _file(risk: AtRisk, project: str | None) -> "LossEntry":
-    name = _shown(risk.path, project)
-    entry: LossEntry = {"kind": "folder" if risk.is_folder else "file", "name": name, "saved": not risk.why_unsaved}
+    name = shown(risk.path, project)
+    entry: LossEntry = {
+        "kind": "folder" if risk.is_folder else "file",
+        "name": name,
+        "saved": not risk.why_unsaved,
+    }
     if risk.why_unsaved:
         entry["why"] = risk.why_unsaved
     if not risk.is_folder:
         entry["bytes"] = risk.size
     return entry
-
-
-def _shown(path: str, project: str | None) -> str:
-    return readable((project and places.is_inside(path, project) and relative(path, project)) or path)
 
 
 def _commits(commits: Sequence[CommitInfo] | None, *, saved: bool | None = None) -> "Iterator[LossEntry]":
@@ -85,14 +89,17 @@ def _commits(commits: Sequence[CommitInfo] | None, *, saved: bool | None = None)
         yield {"kind": "other", "name": f"{len(commits) - _MOST_COMMITS:,} more commits"}
 
 
-def _pushed_over(survey: Survey, effect: Effect, effects: Sequence[Effect], check: "LossCheck") -> "Iterator[LossEntry]":
+def _pushed_over(check: "LossCheck", effect: Effect) -> "Iterator[LossEntry]":
     """The commits that a push would remove from the remote, as it was when it was last fetched."""
+    survey = check.survey
     root = survey.root_of(effect.path or "")
     if root is None or (checkout := survey.checkout(root)) is None:
         return
     options, words = operands([literal(each) for each in effect.names], "-o --push-option --repo")
     is_forced = has(options, "-f", "--force", "--force-with-lease", "--mirror")
-    remote, specs = _remote_and_refspecs(checkout, [each.text for each in words], has(options, "--all", "--mirror"))
+    remote, specs = _remote_and_refspecs(
+        checkout, [each.text for each in words], has(options, "--all", "--mirror")
+    )
     for spec in specs:
         source, colon, target = spec.removeprefix("+").partition(":")
         target = (target if colon else checkout.branch if source == "HEAD" else source) or ""
@@ -101,22 +108,39 @@ def _pushed_over(survey: Survey, effect: Effect, effects: Sequence[Effect], chec
         if not (is_deleted or is_forced or spec.startswith("+")):
             continue
         if theirs not in checkout.refs:
-            yield {"kind": "other", "name": readable(f"whatever {remote} has as {target}, which was never fetched")}
+            yield {
+                "kind": "other",
+                "name": readable(f"whatever {remote} has as {target}, which was never fetched"),
+            }
             continue
-        others = [oid for name, oid in checkout.refs.items() if name.startswith(f"refs/remotes/{remote}/") and name != theirs]
+        others = [
+            oid
+            for name, oid in checkout.refs.items()
+            if name.startswith(f"refs/remotes/{remote}/") and name != theirs
+        ]
         yield from _commits(survey.commits(root, [theirs], others if is_deleted else [source]))
-        earlier = (split(part.command.arguments)[1] for part in check.call.parts if part.words[:1] == effect.command.words[:1])
+        earlier = (
+            split(part.command.arguments)[1]
+            for part in check.call.parts
+            if part.words[:1] == effect.command.words[:1]
+        )
         if not is_deleted and any(each in _REWRITING for each in earlier):
             yield {"kind": "other", "name": "any pushed commits that this line rewrites first"}
 
 
 def _remote_and_refspecs(checkout: Checkout, words: list[str], is_all: bool) -> tuple[str, list[str]]:
     config, own = checkout.config, f"branch.{checkout.branch}"
-    named = (*words[:1], *map(config.get, (f"{own}.pushremote", "remote.pushdefault", f"{own}.remote")), "origin")
+    named = (
+        *words[:1],
+        *map(config.get, (f"{own}.pushremote", "remote.pushdefault", f"{own}.remote")),
+        "origin",
+    )
     remote = next(filter(None, named))
     if is_all:
         start = f"refs/remotes/{remote}/"
-        names = [name[len(start) :] for name in checkout.refs if name.startswith(start) and name != f"{start}HEAD"]
+        names = [
+            name[len(start) :] for name in checkout.refs if name.startswith(start) and name != f"{start}HEAD"
+        ]
         return remote, [name for name in names if f"refs/heads/{name}" in checkout.refs][:_MOST_COMMITS]
     upstream = config.get(f"{own}.merge") if config.get("push.default") == "upstream" else None
     return remote, words[1:] or [f"HEAD:{upstream}" if upstream else "HEAD"]
@@ -153,13 +177,21 @@ def _overwritten(path: str, content: str, project: str | None) -> "LossEntry | N
             return None
         if (read := disk.read(path, _MAX_DIFFED_BYTES)) is None or read.content is None:
             return None
-        old, new = (each.replace("\r\n", "\n").splitlines() for each in (read.content.decode("utf-8"), content))
+        old, new = (
+            each.replace("\r\n", "\n").splitlines() for each in (read.content.decode("utf-8"), content)
+        )
         lines = list(unified_diff(old, new, lineterm=""))[2:]
         if is_secret(path.replace(os.sep, "/"), read.content):
             lines = [line if line[0] == "@" else line[0] + _without_value(line[1:]) for line in lines]
         if len(patch := "\n".join(lines)) > _MAX_PATCH_LENGTH:
-            patch = patch[:_MAX_PATCH_LENGTH].rpartition("\n")[0] + "\n@@ The rest of this diff is left out. @@"
-        return {"kind": "file", "name": _shown(path, project), "bytes": read.size, "patch": patch} if patch else None
+            patch = (
+                patch[:_MAX_PATCH_LENGTH].rpartition("\n")[0] + "\n@@ The rest of this diff is left out. @@"
+            )
+        return (
+            {"kind": "file", "name": shown(path, project), "bytes": read.size, "patch": patch}
+            if patch
+            else None
+        )
     return None
 
 

@@ -10,10 +10,10 @@ could not give back, and which of that in turn cannot be saved. A call is asked 
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any
 
 from ..adapters.workspace import disk
 from ..adapters.workspace.checkpoints import places
@@ -24,14 +24,13 @@ from .effects import reading
 from .effects.effect import Effect
 from .effects.targets import Targets
 from .parts import CallPart, ParsedCall
+from .rules import LOSS_RULES
 from .shell.line import Command, literal, program_name
 from .shell.reading import read_line
 
-if TYPE_CHECKING:
-    from ..core.model import LossEntry
-
 _MAX_SCRIPT_BYTES = 50_000
 _MAX_SCRIPTS = 5
+_MAX_LOGGED = 20
 _MAX_REPOSITORIES = 8
 _SHELLS = ("bash", "sh", "zsh", "dash", "ksh")
 _OVERTIME_SECONDS = 0.5
@@ -45,6 +44,7 @@ class LossCheck:
         self._cwd = str(call.arguments.get("cwd") or directory)
         self.call = self._with_scripts(call)
         self._targets = Targets(self._cwd, reading.commands_of(self.call))
+        self._at_risk: dict[object, list[AtRisk]] = {}
 
     @cached_property
     def effects(self) -> list[Effect]:
@@ -61,11 +61,17 @@ class LossCheck:
             for root in list(roots)[:_MAX_REPOSITORIES]:
                 self.survey.cover(root)
 
-    def needs_a_question(self, effect: Effect) -> bool:
+    def asked(self) -> Iterator[Effect]:
+        """The effects that need a question."""
+        return filter(self._needs_a_question, self.effects)
+
+    def _needs_a_question(self, effect: Effect) -> bool:
         if effect.path is None:
             return True
         if effect.kind in ("branch", "stash"):
-            return (effect.is_sweeping or bool(self.survey.why_no_checkpoint())) and self.commits(effect) != []
+            return (effect.is_sweeping or bool(self.survey.why_no_checkpoint())) and self.commits(
+                effect
+            ) != []
         risks, project = self.at_risk(effect), self.survey.project
         is_folder = effect.kind == "delete" and os.path.isdir(effect.path) and not os.path.islink(effect.path)
         is_outside = project is None or effect.path == project or not places.is_inside(effect.path, project)
@@ -76,20 +82,29 @@ class LossCheck:
         return any(each.why_unsaved for each in risks)
 
     def at_risk(self, effect: Effect) -> list[AtRisk]:
+        if (key := (effect.kind, effect.path, effect.names)) not in self._at_risk:
+            self._at_risk[key] = self._look_at(effect)
+        return list(self.survey.as_saved(self._at_risk[key]))
+
+    def _look_at(self, effect: Effect) -> list[AtRisk]:
         survey, path = self.survey, effect.path
         if path is None or effect.kind in ("branch", "stash", "push"):
             return []
         if effect.kind == "change":
             survey.name(path)
             return []
-        if time.monotonic() > survey.deadline + _OVERTIME_SECONDS and not survey.has_seen(path):
+        if time.monotonic() > survey.deadline + _OVERTIME_SECONDS:
             return [AtRisk(path, 0, False, "there was no time left to look at it")] * os.path.lexists(path)
         if effect.kind in ("delete", "overwrite"):
             return survey.at_risk(path)
         if ":/" in effect.names:
             path = survey.root_of(path) or path
-        untracked, ignored = (effect.kind == "clean" and each in effect.names for each in ("untracked", "ignored"))
-        return survey.uncommitted(path, tracked=effect.kind == "discard", untracked=untracked, ignored=ignored)
+        untracked, ignored = (
+            effect.kind == "clean" and each in effect.names for each in ("untracked", "ignored")
+        )
+        return survey.uncommitted(
+            path, tracked=effect.kind == "discard", untracked=untracked, ignored=ignored
+        )
 
     def commits(self, effect: Effect) -> list[CommitInfo] | None:
         """Those that only the deleted branches or stashes have. None if git cannot tell."""
@@ -107,12 +122,6 @@ class LossCheck:
             deleted = {name for name in checkout.refs if name.startswith("refs/heads/")}
         kept = {oid for name, oid in checkout.refs.items() if name not in deleted}
         return self.survey.commits(root, map(checkout.refs.__getitem__, deleted), kept) if deleted else []
-
-    def losses(self) -> "list[LossEntry]":
-        """For the question."""
-        from .loss_list import listed
-
-        return listed(self)
 
     def _with_scripts(self, call: ParsedCall) -> ParsedCall:
         """Add the commands of each uncommitted script that the line runs, as far as they are certain."""
@@ -145,13 +154,36 @@ class LossCheck:
                 continue
             with suppress(OSError):
                 path = os.path.realpath(path)
-                read = disk.read(path, _MAX_SCRIPT_BYTES) if os.stat(path).st_size <= _MAX_SCRIPT_BYTES else None
+                read = (
+                    disk.read(path, _MAX_SCRIPT_BYTES) if os.stat(path).st_size <= _MAX_SCRIPT_BYTES else None
+                )
                 text = (read.content or b"").decode("utf-8", "replace") if read else ""
                 first = text.partition("\n")[0]
-                is_shell = any(program_name(each) in _SHELLS for each in first.split()) or path.endswith(".sh")
+                is_shell = any(program_name(each) in _SHELLS for each in first.split()) or path.endswith(
+                    ".sh"
+                )
                 if is_shell and not self.survey.is_committed(path):
                     return text
         return ""
 
+    def as_logged(self) -> list[list[Any]]:
+        """For `LoggedLosses`: the rule of each effect that needs a question, and what could lift it."""
+        parts = {part.command: index for index, part in enumerate(self.call.parts) if not part.is_in_script}
+        found = {(each.rule, each.words, parts.get(each.command)): each.path for each in self.asked()}
+        return [[*key, path] for key, path in list(found.items())[:_MAX_LOGGED]]
+
+
+class LoggedLosses(LossCheck):
+    """What a call would have lost when it was logged. It does not look at the files as they are now."""
+
+    def __init__(self, call: ParsedCall, logged: Iterable[list[Any]]) -> None:
+        commands = {index: part.command for index, part in enumerate(call.parts)}
+        self.call = call
+        self.effects = [
+            Effect("delete", path, commands.get(part, Command(())), rule, tuple(words))
+            for rule, words, part, path in logged
+            if rule in LOSS_RULES
+        ]
+
     def asked(self) -> Iterator[Effect]:
-        return filter(self.needs_a_question, self.effects)
+        return iter(self.effects)

@@ -28,6 +28,8 @@ class CallPart(NamedTuple):
     words: tuple[Word, ...] = ()
     file: ResolvedFile | None = None
     command: Command = Command(())
+    is_in_script: bool = False
+    """Whether it is from an uncommitted script that the line runs. `default` does not apply to those."""
 
 
 class ParsedCall(NamedTuple):
@@ -59,7 +61,7 @@ def parse_call(tool: str, arguments: Mapping[str, Any], read_only: bool | None =
         for written in command.writes or (None,)
     ]
     if tool in ("edit", "read"):
-        for name in [*_strings(arguments.get("paths")), *_strings(arguments.get("path"))]:
+        for name in [*strings_in(arguments.get("paths")), *strings_in(arguments.get("path"))]:
             if not files.too_many:
                 parts.append(CallPart(file=files.resolve(Word(name))))
     distinct = tuple(dict.fromkeys(parts)) or (CallPart(),)
@@ -71,14 +73,21 @@ def _read_command(given: Any) -> tuple[str, ShellLine]:
 
     if isinstance(given, str):
         return given, reading.read_line(given)
-    if (argv := _strings(given)) == given:
+    if (argv := strings_in(given)) == given:
         return " ".join(argv), reading.read_arguments(argv)
     return "" if given is None else str(given), ShellLine((), ("it holds no command that can be read",))
 
 
-def _strings(given: Any) -> list[str]:
+def strings_in(given: Any) -> list[str]:
     several = cast("list[Any]", given) if isinstance(given, list) else [given]
     return [each for each in several if isinstance(each, str)]
+
+
+def is_partial_edit(arguments: Mapping[str, Any]) -> bool:
+    """Whether an edit only replaces text that it quotes, rather than whole files."""
+    if isinstance(patch := arguments.get("patch"), str):
+        return not re.search(r"(?m)^\s*\*\*\* (Add File|Delete File|Move to):", patch)
+    return any(map(arguments.get, ("old_string", "edits", "replacements", "new_source")))
 
 
 def add_searched_files(call: ParsedCall, globs: Iterable[str]) -> ParsedCall:

@@ -38,12 +38,15 @@ def _printed_files(command: Command) -> list[Token]:
     program = program_name(command.words[0].text)
     operands = [each for each in command.arguments if not each.text.startswith("-")]
     if program not in _TAKES_A_PATTERN:
-        return operands
+        return [*operands, *command.input_files]
     silent = r"-[a-zA-Z]*i|--in-place" if program == "sed" else r"-[a-zA-Z]*[lcq]|--(?:files|count|quiet)"
     if any(re.match(silent, each.text) for each in command.arguments):
         return []
     # The first operand is the pattern. With more options, a bare word may be one too.
-    return [each for each in operands[1:] if "/" in each.text or each is operands[-1]]
+    return [
+        *(each for each in operands[1:] if "/" in each.text or each is operands[-1]),
+        *command.input_files,
+    ]
 
 
 def _is_key(path: str) -> bool:

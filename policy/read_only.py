@@ -41,7 +41,9 @@ def _only_reads(part: CallPart) -> bool:
     if "/" in part.words[0].text and not part.words[0].text.startswith(("/bin/", "/usr/")):
         return False
     if name == "git":
-        return bool(re.match(_GIT, " ".join(arguments))) and not any(a.startswith("--output") for a in arguments)
+        return bool(re.match(_GIT, " ".join(arguments))) and not any(
+            a.startswith("--output") for a in arguments
+        )
     if name in _WRITING_ARGUMENTS:
         return not any(re.match(_WRITING_ARGUMENTS[name], each) for each in arguments)
     return name in _PROGRAMS or name in _WRAPPERS

@@ -25,6 +25,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
+from ..adapters.workspace.checkpoints.limits import CheckpointLimits
 from ..core import Limits
 from ..core.identity.people import Team
 from ..core.limits import DEEPEST
@@ -170,6 +171,7 @@ HostPattern = Annotated[str, AfterValidator(addresses.host_pattern)]
 Origin = Annotated[str, AfterValidator(addresses.whole_origin)]
 Duration = Annotated[timedelta, PlainValidator(_positive_duration)]
 _LIMITS = Limits()
+_SAVING = CheckpointLimits()
 _REQUIRES = {
     "oidc_client_id": ("oidc_issuer", "public_url"),
     "oidc_approvers": ("oidc_client_id",),
@@ -238,11 +240,11 @@ class Settings(BaseSettings):
         tuple[Annotated[str, AfterValidator(_relative_to_home)], ...], BeforeValidator(_split_paths)
     ] = ()
     snapshots: Annotated[str, AfterValidator(_pool_address)] | None = None
-    max_file_bytes: PositiveInt = 10 * 2**20
-    max_snapshot_bytes: PositiveInt = 100 * 2**20
-    max_pool_bytes: PositiveInt = 5 * 2**30
-    checkpoints: bool = True
-    activity_retention: Duration = timedelta(days=7)
+    max_file_bytes: PositiveInt = _SAVING.max_file_bytes
+    max_snapshot_bytes: PositiveInt = _SAVING.max_bytes
+    max_pool_bytes: PositiveInt = _SAVING.max_pool_bytes
+    checkpoints: bool = _SAVING.is_on
+    activity_retention: Duration = timedelta(seconds=_SAVING.retention)
     snapshot_retention: Duration = timedelta(days=7)
 
     max_request_bytes: PositiveInt = _LIMITS.max_request_bytes

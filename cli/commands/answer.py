@@ -20,15 +20,10 @@ from ..ui.output import describe, print_answered, print_view
 _WITH_A_KEY = "To approve, sign in to the inbox with your key, or set PAUSEMESH_URL and PAUSEMESH_API_KEY."
 
 
-def _confirm(question: str) -> bool:
-    """Anything but a typed "y" or "yes" means no."""
-    return (terminal.ask(f"{question} [y/N] ") or "").strip().lower() in ("y", "yes")
-
-
 def _prompt_for_decision(permission: Permission) -> dict[str, bool]:
     if "approve" not in permission.may:
         terminal.tell(permission.why_not)
-        if not _confirm("Deny it?"):
+        if not terminal.confirm("Deny it?"):
             raise CommandFailed("It is still waiting. Nothing was changed.")
         return {"approved": False}
     while (typed := _pick(["approve", "deny"])) not in ("approve", "deny"):
@@ -94,7 +89,7 @@ def _resume_by_prompt(view: Continuation, flags: dict[str, Any]) -> Continuation
             if not terminal.is_interactive():
                 raise Misuse("There is no terminal to ask on. Pass the --token, or the answer {}.")
             terminal.tell(describe(view) + "\n")
-            if not _confirm("Has the sign-in or payment at this URL been completed?"):
+            if not terminal.confirm("Has the sign-in or payment at this URL been completed?"):
                 raise CommandFailed("It is still waiting. Nothing was changed.")
         return perform(person(), "resume", id=view.id, answer={}, **flags)
     if view.kind == "approval" and not terminal.is_interactive():
@@ -134,7 +129,7 @@ def approve(id: str, yes: bool, comment: str | None, arguments: dict[str, Any] |
             terminal.tell("Those losses are for the arguments as asked. Yours may destroy something else.\n")
         if view.snapshot is not None:
             _warn_of_drift(view.id)
-        if not _confirm("Approve?" if arguments is None else "Approve, with your arguments?"):
+        if not terminal.confirm("Approve?" if arguments is None else "Approve, with your arguments?"):
             raise CommandFailed("Not approved. Nothing was changed.")
     show = print_view if yes else print_answered
     show(_decide(view, flags, approved=True, comment=comment, arguments=arguments))

@@ -7,8 +7,10 @@ from typing import Any
 import click
 
 from ...core import Refusal
-from ...core.text import visible
+from ...core.display.losses import LOSSES_TITLE, loss_lines
+from ...core.text import shorten, visible
 from ...gate.policies import Policies
+from ...gate.replay import Replayed, replay_log
 from ...policy import builtin
 from ...policy.checks import Override, failed_examples, find_overrides
 from ...policy.file import unreadable_message
@@ -46,7 +48,8 @@ def init(force: bool) -> None:
 
 @invocation.shared_options
 @policy.command("check")
-def check() -> None:
+@click.option("--replay", is_flag=True, help="Show the logged calls that it would now decide differently.")
+def check(replay: bool) -> None:
     """Validate the policy, and run each rule's `matches` and `misses`."""
     file = Policies().file
     try:
@@ -56,8 +59,13 @@ def check() -> None:
     checked = read._replace(rules=builtin.all_rules()) if read is builtin.NO_FILE else read
     wrong, overridden = list(failed_examples(checked, str(Path.cwd()))), list(find_overrides(read))
     rules, examples = len(checked.rules), sum(len(rule.matches) + len(rule.misses) for rule in checked.rules)
+    try:
+        replayed = replay_log(Policies()) if replay else None
+    except PolicyError as error:
+        raise Refusal("NOT_ALLOWED", unreadable_message(error)) from None
     if invocation.wants_json():
         counts = {"source": read.source, "rules": rules, "examples": examples}
+        counts |= {"replay": replayed._asdict()} if replayed else {}
         problems = {"wrong": wrong, "overridden": overridden}
         print_json(counts | {name: [each._asdict() for each in found] for name, found in problems.items()})
     else:
@@ -69,6 +77,8 @@ def check() -> None:
             _say(f"These rules are built in now, so delete your copies of them: {', '.join(copies)}.")
         outcome = f"{len(wrong)} wrong" if wrong else "none wrong"
         _say(f"Checked {read.source}: {plural(rules, 'rule')}, {plural(examples, 'example')}, {outcome}.")
+        if replayed:
+            _say_replayed(replayed)
         if read is builtin.NO_FILE:
             terminal.tell(f"There is no {visible(file.path)}. To write it: pausemesh policy init")
     if wrong:
@@ -131,6 +141,7 @@ def explain(
         raise Refusal("NOT_ALLOWED", unreadable_message(error)) from None
     sources = [_sources(rule, current) for rule in verdict.rules]
     overridden = list(dict.fromkeys(Override.of(*each) for each in verdict.overridden))
+    losses = verdict.losses({"name": name, "arguments": given})
     if invocation.wants_json():
         rules = [
             {"name": rule.name, "message": rule.message, "sources": found}
@@ -140,7 +151,8 @@ def explain(
             "overridden": [each._asdict() for each in overridden],
             "policies": [each.source for each in current],
         }
-        print_json(verdict._asdict() | {"rules": rules} | more)
+        plain = {name: value for name, value in verdict._asdict().items() if name != "check"}
+        print_json(plain | {"rules": rules, "losses": losses} | more)
         return
     terminal.say(verdict.decision)
     for index, reason in enumerate(verdict.reasons):
@@ -148,6 +160,20 @@ def explain(
         _say(f"  {reason} ({', '.join(where)})")
     for each in overridden:
         _say(f"  {each}")
+    if losses:
+        terminal.say(f"{LOSSES_TITLE}:")
+        for loss in loss_lines(losses):
+            _say(f"  {loss}")
+
+
+def _say_replayed(replayed: Replayed) -> None:
+    for each in replayed.different:
+        rules = f" ({', '.join(each['rules'])})" if each["rules"] else ""
+        _say(f"{each['id']}  {each['was']} -> {each['now']}{rules}  {shorten(each['summary'], 200)}")
+    different = len(replayed.different) or "none"
+    _say(f"Replayed {plural(replayed.calls, 'logged call')}: {different} would be decided differently.")
+    if replayed.skipped:
+        _say(f"Left out {plural(replayed.skipped, 'call')} that the log has only in part.")
 
 
 def _sources(rule: Rule, policies: list[Policy]) -> list[str]:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
+from ...adapters.workspace.checkpoints.survey import shown
 from ...adapters.workspace.checkpoints.undoing import FORCE_HELPS, FileStep, UndoPlan
 from ...core.text import shorten, visible
-from ...gate.checkpoints import shown
 from ...gate.policies import Policies
 from ...gate.undo import Undo
 from .. import invocation
@@ -23,15 +23,19 @@ _UNCERTAIN = "The host never said that this call ended, so these changes may hav
 @click.command("undo")
 @click.argument("id", required=False)
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
-@click.option("--force", is_flag=True, help="Also put back files that have changed again. They are saved first.")
 @click.option(
-    "--into", type=click.Path(file_okay=False, path_type=Path), help="Only write the saved files into this folder."
+    "--force", is_flag=True, help="Also put back files that have changed again. They are saved first."
+)
+@click.option(
+    "--into",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Only write the saved files into this folder.",
 )
 def undo(id: str | None, yes: bool, force: bool, into: Path | None) -> None:
     """Put back what one of an agent's calls changed.
 
-    ID is from `pausemesh log`. Without it, this takes the last call in this project that destroyed uncommitted
-    work. It exits with 1 if it had to leave anything alone.
+    ID is from `pausemesh log`. Without it, this takes the last call in this project that destroyed
+    uncommitted work. It exits with 1 if it had to leave anything alone.
     """
     undoing = Undo(Policies().activity, id, str(Path.cwd()))
     call, project = undoing.call, undoing.changes.project
@@ -41,7 +45,10 @@ def undo(id: str | None, yes: bool, force: bool, into: Path | None) -> None:
         written, left = undoing.write_into(into)
         lines = [f"Wrote {into / name}" for name in written] or ["This call has no saved files."]
         bundles = [name for name in written if name.endswith("deleted-commits.bundle")]
-        lines += [f"To get its branches back: git fetch {(into / name).absolute()} 'refs/heads/*:refs/heads/*'" for name in bundles]
+        lines += [
+            f"To get its branches back: git fetch {(into / name).absolute()} 'refs/heads/*:refs/heads/*'"
+            for name in bundles
+        ]
         _finish({"undoes": call["id"], "into": str(into), "written": written}, lines, left)
         return
     plan = undoing.plan(force=force)
@@ -55,12 +62,17 @@ def undo(id: str | None, yes: bool, force: bool, into: Path | None) -> None:
     if steps and not yes:
         if not terminal.is_interactive():
             raise invocation.Misuse("Nothing was changed. To undo it without being asked, add --yes.")
-        click.confirm("Undo it?", abort=True, err=True)
+        if not terminal.confirm("Undo it?"):
+            raise invocation.CommandFailed("Nothing was changed.")
     done = undoing.carry_out(plan)
     left = {shown(name, project): why for name, why in done.left.items()}
     changed = [{"path": name, "change": what} for what, name in steps if name not in left]
     said = f"Undone. To undo that in turn: pausemesh undo {done.id}" if changed else "Nothing was put back."
-    _finish({"id": done.id, "undoes": call["id"], "changed": changed}, [said if changed or left else "All of it is back already."], left)
+    _finish(
+        {"id": done.id, "undoes": call["id"], "changed": changed},
+        [said if changed or left else "All of it is back already."],
+        left,
+    )
 
 
 def _steps(plan: UndoPlan, project: str | None) -> Iterator[tuple[str, str]]:

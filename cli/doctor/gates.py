@@ -312,7 +312,11 @@ def _check_guard_rules(who: str, name: str, policy: Policy) -> Iterator[Finding]
             f"{who} asks before every tool that is not read-only, by a built-in rule. If such tools should "
             'pass unless a rule of yours names them, add disable = ["guarded-tools"] to the policy.'
         )
-    rules = [rule.matchers for rule in (*policy.rules, *enabled_rules) if rule.decision != "allow"]
+    rules = [
+        rule.matchers
+        for rule in (*policy.rules, *enabled_rules)
+        if rule.decision != "allow" and not rule.detect
+    ]
     globs = [glob for each in rules if not (each.command or each.path) for glob in each.tool or ("*",)]
     if policy.default == "allow" and not any(fnmatch(name, g.rsplit("/", 1)[0]) for g in globs):
         said = f"{who} lets every call through: no rule of the policy asks about its tools."

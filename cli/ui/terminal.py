@@ -49,6 +49,11 @@ def ask(prompt: str) -> str | None:
     return line.rstrip("\r\n") if line else None
 
 
+def confirm(question: str) -> bool:
+    """Anything but a typed "y" or "yes" means no."""
+    return (ask(f"{question} [y/N] ") or "").strip().lower() in ("y", "yes")
+
+
 def is_interactive() -> bool:
     return bool(sys.stdin) and sys.stdin.isatty()
 

@@ -10,6 +10,7 @@ import secrets
 from contextlib import aclosing
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 
 import anyio
 import anyio.abc
@@ -104,7 +105,8 @@ class GuardApprovals:
         worker = prompter.mesh.gate.worker
         async with prompter.prompting(call, waits=self._guard.options.wait > 0) as prompt:
             if receipt is None:
-                return await Gate(worker, prompt.reach).settled(self._question(call, verdict), deadline)
+                gate = Gate(worker, prompt.reach, on_question=partial(self._guard.note_question, call))
+                return await gate.settled(self._question(call, verdict), deadline)
             # This call belongs to that question, and gets its answer even if a newer one has been asked.
             view = await prompt.resume(receipt, dict_at(call.params, "inputResponses", REPLY))
             return await worker.wait(view, deadline)
@@ -123,9 +125,12 @@ class GuardApprovals:
             own = dict_at(schema, "properties")
             kept = {name: {"anyOf": [own[name], {"const": as_text[name]}]} for name in as_text.keys() & own}
             schema = schema | {"properties": own | kept}
+        action = self._guard.action(call, stored)
         return build_gated_call(
             verdict,
-            self._guard.action(call, stored),
+            action,
+            # A server at a URL does not write this machine's files.
+            losses=verdict.losses(action) if self._guard.options.server.is_local else (),
             scope=self._guard.options.server.scope,
             asker=call.client or "An agent",
             origin=self._origin,

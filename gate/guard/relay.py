@@ -128,6 +128,7 @@ class RelayedCall:
     scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     is_gated: bool = False
     """Whether it needs a person's approval."""
+    log_id: str | None = None
     is_sent: bool = False
     is_answered: bool = False
     progress_sent: int = 0

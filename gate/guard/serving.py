@@ -1,5 +1,6 @@
 """Starts the guard and judges each call. The store is opened only when a call first needs a person."""
 
+import asyncio
 import hmac
 import json
 import os
@@ -23,6 +24,7 @@ from ...policy.file import unreadable_message
 from ...policy.judging import Verdict
 from ...policy.rules import PolicyError
 from ...server import cycle_collector
+from ...server.activity import new_id
 from ...server.home import SettingsError
 from ...server.mcp.pipes import leave_with_host, open_pipes
 from ..policies import Policies, denial_message
@@ -59,6 +61,10 @@ class GuardedServer:
     directory: str | None
     settings: Mapping[str, str] = field(repr=False)
     """The environment of a command, or the headers for a URL."""
+
+    @property
+    def is_local(self) -> bool:
+        return not re.match("(?i)https?://", self.address[0])
 
     @property
     def scope(self) -> str:
@@ -120,9 +126,29 @@ class Guard:
         if _has_our_state(call) or not self.relay.tools.knows(call.name):
             return False
         try:
-            return self._judge(call, call.arguments).decision == "allow"
+            verdict = self._judge(call, call.arguments)
         except Exception:  # `handle` gets the same error, and tells the model.
             return False
+        if verdict.decision == "allow":  # The log is written while the server works on the call.
+            asyncio.get_running_loop().call_soon(self._log, call, verdict)
+        return verdict.decision == "allow"
+
+    def _log(self, call: RelayedCall, verdict: Verdict) -> None:
+        """A call that the host repeats with the answer to our form is logged only the first time."""
+        if self._policies and not _has_our_state(call):
+            call.log_id = new_id()
+            self._policies.activity.record(
+                call.log_id,
+                self.action(call, as_stored(call.arguments)),
+                verdict,
+                host=call.client or "An agent",
+                directory=self.options.server.directory,
+                read_only=self.relay.tools.is_read_only(call.name),
+            )
+
+    def note_question(self, call: RelayedCall, id: str) -> None:
+        if self._policies and call.log_id:
+            self._policies.activity.add(call.log_id, pause=id)
 
     async def judge(self, call: RelayedCall, arguments: Message) -> Verdict:
         """Raises `SettingsError` or `PolicyError`."""
@@ -140,7 +166,7 @@ class Guard:
 
     async def handle(self, call: RelayedCall) -> None:
         try:
-            verdict = await self.judge(call, call.arguments)
+            self._log(call, verdict := await self.judge(call, call.arguments))
             if verdict.decision == "deny":
                 return await self.relay.refuse(call, denial_message(verdict))
             if verdict.decision == "allow" and not _has_our_state(call):

@@ -14,8 +14,10 @@ import anyio.to_thread
 
 from ...adapters.for_models import approval_notes, refusal_message
 from ...core import Action, Caller, Claimed, Continuation, Continuations, Refusal
+from ...core.display.losses import loss_summary
 from ...core.earlier_runs import NOT_RUN, UNREPORTED
 from ...core.errors import innermost
+from ...core.model import LossEntry
 from ...core.text import visible
 from ...core.times import parse_duration
 from ...library.call import GatedCall
@@ -25,12 +27,13 @@ from ...policy.judging import Verdict
 from ...server.logs import configure_logs
 from ...server.settings import load_settings
 from ..policies import Policies
-from ..questions import build_gated_call, reason_to_refuse
+from ..questions import build_gated_call, loss_names, reason_to_refuse, unlisted
 from . import host_io
 from .events import HookEvent, UnreadableEvent, judge_event
 from .host_io import Blocked
-from .hosts import ToolOutcome
+from .hosts import ToolOutcome, telling
 from .receipts import HookReceipt, HookReceipts, receipt_name
+from .recording import CallRecord
 
 _STORE_RETRY_SECONDS = 60.0
 _BLOCKS_REPEAT_SECONDS = 60.0
@@ -52,7 +55,14 @@ class HookWorker(Worker):
         return await super().claim(view, **more)
 
 
-def ask(policies: Policies, event: HookEvent, verdict: Verdict, wait: str) -> None:
+def ask(
+    policies: Policies,
+    event: HookEvent,
+    verdict: Verdict,
+    losses: list[LossEntry],
+    record: CallRecord,
+    wait: str,
+) -> None:
     """Ask, wait and claim. Then send the host its "allow", or raise `Blocked`."""
     try:
         seconds = parse_duration(wait).total_seconds()
@@ -69,9 +79,11 @@ def ask(policies: Policies, event: HookEvent, verdict: Verdict, wait: str) -> No
             asker=event.format.title,
             origin=origin,
             description=event.description,
+            losses=losses,
+            exact_form=loss_names(losses) or None,
             arguments_schema=event.arguments_schema(),
         )
-        _run_connected(event, _HookCall(policies, event, call, seconds).run)
+        _run_connected(event, _HookCall(policies, event, call, record, seconds).run)
     except Refusal as refusal:
         raise Blocked(
             _MAY_BE_RUNNING if refusal.code == "ALREADY_CLAIMED" else refusal_message(refusal)
@@ -112,9 +124,11 @@ async def _report_and_remove(
 
 
 class _HookCall:
-    def __init__(self, policies: Policies, event: HookEvent, call: GatedCall, seconds: float) -> None:
+    def __init__(
+        self, policies: Policies, event: HookEvent, call: GatedCall, record: CallRecord, seconds: float
+    ) -> None:
         self._policies, self._event, self._call, self._seconds = policies, event, call, seconds
-        self._receipts = HookReceipts(policies.home)
+        self._record, self._receipts = record, HookReceipts(policies.home)
         self._digest: str = call.request["call"]
 
     async def run(self, connection: AsyncConnection) -> None:
@@ -151,6 +165,7 @@ class _HookCall:
         view = await connection.get(receipt.id)
         if view.work != "held" or view.stop_requested:
             return False
+        self._record.note_question(receipt.id)
         host_io.reply(self._event.format.allow(receipt.input, receipt.told))
         return True
 
@@ -166,8 +181,9 @@ class _HookCall:
             lease = timedelta(seconds=(await cast("Any", operations).access()).max_hold_seconds)
         worker = HookWorker(connection, connection.gate.worker.note, patience=_STORE_RETRY_SECONDS)
         watching = asyncio.create_task(watch_host())
+        gate = replace(connection.gate, worker=worker, on_question=self._record.note_question)
         try:
-            return await replace(connection.gate, worker=worker).admit(self._call, self._seconds, lease=lease)
+            return await gate.admit(self._call, self._seconds, lease=lease)
         finally:
             watching.cancel()
 
@@ -176,7 +192,7 @@ class _HookCall:
         assert claimed.claim is not None
         receipt = None
         try:
-            approved = await anyio.to_thread.run_sync(self._approved_event, claimed)
+            approved, verdict = await anyio.to_thread.run_sync(self._approved_event, claimed)
             # Compared as JSON, because in Python 1 == True.
             before, after = (json.dumps(each.input, sort_keys=True) for each in (self._event, approved))
             was_edited = before != after
@@ -185,8 +201,9 @@ class _HookCall:
                 receipt_name(approved), claimed.id, claimed.claim, self._digest, edited, notes, time.time()
             )
             self._receipts.save(receipt)
-            host_io.reply(self._event.format.allow(edited, notes))
+            host_io.reply(telling(self._event.format.allow(edited, notes), self._record.will_run(verdict)))
         except Exception as error:
+            self._record.will_not_run()
             why = str(error) if isinstance(error, Blocked) else "the hook could not hand it to its host."
             with suppress(Refusal):
                 await connection.report(
@@ -199,8 +216,8 @@ class _HookCall:
                 raise Blocked(f"Not run, although it was approved: {why} Tell the user.") from None
             raise
 
-    def _approved_event(self, claimed: Continuation) -> HookEvent:
-        """The event that is to run, checked again because the policy or a link may have changed."""
+    def _approved_event(self, claimed: Continuation) -> tuple[HookEvent, Verdict]:
+        """Take its checkpoint and judge it again, because the policy or the files may have changed."""
         assert claimed.action is not None
         event = self._event.edited(claimed.action["arguments"])
         try:
@@ -209,6 +226,14 @@ class _HookCall:
             same = False
         if not same:
             raise Blocked("it would act on other files than those that were shown.")
-        if why := reason_to_refuse(judge_event(self._policies, event)[1], claimed):
-            raise Blocked(why)
-        return event
+        verdict = self._record.save(event, judge_event(self._policies, event)[1])
+        try:
+            if why := reason_to_refuse(verdict, claimed):
+                raise Blocked(why)
+            # Whoever edits a call has written it, and was shown the losses of another.
+            is_as_asked = verdict.decision == "ask" and claimed.action == self._call.action
+            if is_as_asked and (more := unlisted(verdict.losses(claimed.action), claimed.losses or ())):
+                raise Blocked(f"it would now also destroy {loss_summary(more)}. Repeating it asks again.")
+        finally:
+            verdict.close()
+        return event, verdict

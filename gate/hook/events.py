@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from ...policy.judging import Verdict
+from ...policy.judging import Inspect, Verdict
 from ...policy.rules import DECISIONS
 from ..json_data import Data, dict_at, list_at
 from .hosts import HookFormat, HostTool
@@ -56,6 +56,16 @@ class HookEvent(NamedTuple):
     @property
     def conversation(self) -> Any:
         return self.body.get("session_id") or self.body.get("conversation_id")
+
+    @property
+    def identity(self) -> list[Any]:
+        """What the events before and after one call share. With no call id, it is the input as it ran."""
+        return [self.format.title, self.conversation, self.call_id or [self.body["tool_name"], self.input]]
+
+    @property
+    def host_name(self) -> str | None:
+        """The host's name for the tool, if a rule may match that too."""
+        return self.name if self.tool and self.tool.keeps_name else None
 
     @property
     def tool(self) -> HostTool | None:
@@ -209,7 +219,9 @@ def _server_and_name(body: Data, name: str) -> tuple[str | None, str]:
     return server, f"{server}/{tool}"
 
 
-def judge_event(policies: "Policies", event: HookEvent) -> tuple[HookEvent, Verdict]:
+def judge_event(
+    policies: "Policies", event: HookEvent, inspect: Inspect | None = None
+) -> tuple[HookEvent, Verdict]:
     """Judge the event, and return it under the name that the rules know.
 
     Codex writes a server's `get-sum` as `get_sum`, so each name that it may have stood for is tried.
@@ -219,9 +231,14 @@ def judge_event(policies: "Policies", event: HookEvent) -> tuple[HookEvent, Verd
         tool = event.name[len(event.server) :]
         names = dict.fromkeys(event.server + tool.replace("_", each) for each in "_-.")
         spellings = [event._replace(name=name) for name in names]
-    host_name = event.name if event.tool and event.tool.keeps_name else None
     # Paths are passed as written, because a rule may name a link. The policy follows links itself.
-    verdicts = [(each, policies.judge(each.action(str), host_name=host_name)) for each in spellings]
+    verdicts = [
+        (
+            each,
+            policies.judge(each.action(str), host_name=event.host_name, directory=event.cwd, inspect=inspect),
+        )
+        for each in spellings
+    ]
     return max(verdicts, key=lambda each: (bool(each[1].rules), DECISIONS.index(each[1].decision)))
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
-from ..json_data import Data
+from ..json_data import Data, dict_at
 
 ToolOutcome = tuple[Literal["done", "failed"], Data | None]
 """An outcome and its result."""
@@ -52,6 +52,20 @@ def hook_output(event: str, **fields: Any) -> Data:
     return {"hookSpecificOutput": {"hookEventName": event, **given}}
 
 
+def telling(reply: Data | None, line: str) -> Data | None:
+    """Add a line for the person to a reply. All three hosts show it, and keep it from the model."""
+    return (reply or {}) | {"systemMessage": f"PauseMesh: {line}"} if line else reply
+
+
+def runs_in_background(event: Data) -> bool:
+    """Whether the command is still running when the host says that its tool has ended."""
+    match event:
+        case {"tool_response": {"backgroundTaskId": _}} | {"tool_name": "Monitor"}:
+            return True
+        case _:
+            return True in map(dict_at(event, "tool_input").get, ("run_in_background", "is_background"))
+
+
 def _claude_allow(edited: Data | None, notes: str) -> Data:
     return hook_output(
         "PreToolUse",
@@ -72,10 +86,8 @@ def _claude_ending(event: Data) -> ToolOutcome:
             return "failed", {"error": str(event.get("error", "")).partition("\n")[0][:200]}
         case {"tool_response": {"interrupted": True}}:
             return "failed", {"error": "It was interrupted."}
-        case {"tool_response": {"backgroundTaskId": _}} | {"tool_input": {"run_in_background": True}}:
-            return _UNKNOWN
         case _:
-            return _UNKNOWN if event.get("tool_name") == "Monitor" else ("done", None)
+            return _UNKNOWN if runs_in_background(event) else ("done", None)
 
 
 _REPLACE_FIELDS = {"oldString": "old_string", "newString": "new_string"}

@@ -1,9 +1,10 @@
 """The hook's entry point. A host starts it before and after every tool call, with one JSON event as input.
 
-Before the tool, the call is judged by the policy. If it is allowed, the hook exits in silence, and the host
-applies its own permissions. If it is denied, the hook replies with the reason. Otherwise `asking.py` asks a
-person, waits, claims the approval and saves the claim in a receipt file. After the tool, a second process
-finds that receipt and reports how the call ended.
+Before the tool, the call is judged by the policy, and `recording.py` logs it and takes its checkpoint. If it
+is allowed, the hook exits in silence, and the host applies its own permissions. If it is denied, the hook
+replies with the reason. Otherwise `asking.py` asks a person, waits, claims the approval and saves the claim
+in a receipt file. After the tool, a second process records what changed, and reports how the call ended if it
+finds a receipt.
 
 Two rules shape the code. A host runs the tool when its hook fails, so every error and signal becomes a
 denial. And an allowed call must be fast, so only `asking.py` imports the store or any third-party package.
@@ -21,7 +22,7 @@ from ...server.home import KEY_VARIABLE, PREFIX, SettingsError, home_path
 from . import host_io
 from .events import HookEvent, UnreadableEvent, judge_event, read_event
 from .host_io import RUN_DOCTOR, Blocked
-from .hosts import FORMATS, HookFormat, hook_output
+from .hosts import FORMATS, HookFormat, hook_output, runs_in_background, telling
 
 DEFAULT_WAIT = "30m"
 
@@ -71,37 +72,47 @@ def run(host: str, wait: str) -> NoReturn:
 def _before_tool(event: HookEvent, wait: str) -> None:
     from ..policies import Policies, denial_message
     from . import servers
+    from .recording import CallRecord
 
-    event = servers.with_configured_name(event)
-    try:
-        event, verdict = judge_event(policies := Policies(), event)
-    except (PolicyError, SettingsError):
-        if servers.is_ours(event):
-            return
-        raise
-    if verdict.decision == "allow" or servers.is_ours(event):
+    if servers.is_ours(event := servers.with_configured_name(event)):
         return
-    if verdict.decision == "deny":
-        raise Blocked(denial_message(verdict))
+    event, verdict = judge_event(policies := Policies(), event)
+    record = CallRecord(policies)
+    try:
+        record.log(event, verdict := record.save(event, verdict))
+        if verdict.decision == "deny":
+            raise Blocked(denial_message(verdict))
+        if verdict.decision == "allow":
+            if told := record.will_run(verdict):
+                host_io.reply(telling(None, told))
+            return
+        # That checkpoint has shown what can be saved. The one that counts is taken after the approval.
+        losses = verdict.losses(event.action())
+        record.will_not_run()
+    finally:
+        verdict.close()
     from .asking import ask
 
-    ask(policies, event, verdict, wait)
+    ask(policies, event, verdict, losses, record, wait)
 
 
 def _after_tool(event: HookEvent) -> None:
     from .receipts import HookReceipts
+    from .recording import finish
 
-    receipts = HookReceipts(home_path())
-    if (receipt := receipts.find(event)) is None:
-        return
-    if receipt.told and event.format.notes_after_tool and receipt.ending is None:
-        host_io.reply(hook_output(event.format.after[0], additionalContext=receipt.told))
-    # Save the outcome before reporting it. Then this call id cannot be allowed a second time, and the outcome
-    # survives if the store is down.
-    receipts.save(receipt := receipt._replace(ending=receipt.ending or event.format.ending(event.body)))
-    from .asking import report
+    receipts, notes = HookReceipts(home_path()), None
+    if receipt := receipts.find(event):
+        if receipt.told and event.format.notes_after_tool and receipt.ending is None:
+            notes = hook_output(event.format.after[0], additionalContext=receipt.told)
+        # Save the outcome before reporting it. Then this call id cannot be allowed a second time, and the
+        # outcome survives if the store is down.
+        receipts.save(receipt := receipt._replace(ending=receipt.ending or event.format.ending(event.body)))
+    if reply := telling(notes, "" if runs_in_background(event.body) else finish(event)):
+        host_io.reply(reply)
+    if receipt:
+        from .asking import report
 
-    report(receipts, receipt, event)
+        report(receipts, receipt, event)
 
 
 def _error_message(error: BaseException, host: str) -> str:

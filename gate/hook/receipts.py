@@ -35,12 +35,9 @@ class HookReceipt(NamedTuple):
 
 
 def receipt_name(event: HookEvent) -> str:
-    """Name the file after the call id. If the host sends none, use the input, including any edit."""
     from hashlib import sha256
 
-    which = event.call_id or [event.body["tool_name"], event.input]
-    text = json.dumps([event.format.title, event.conversation, which], sort_keys=True)
-    return sha256(text.encode("ascii")).hexdigest() + ".json"
+    return sha256(json.dumps(event.identity, sort_keys=True).encode("ascii")).hexdigest() + ".json"
 
 
 class HookReceipts:

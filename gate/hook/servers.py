@@ -8,10 +8,10 @@ import os
 import sys
 import tomllib
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any
 
 from ...server.home import PREFIX, home_path
-from ..json_data import Data, dict_at
+from ..json_data import Data, dict_at, list_at
 from .events import HookEvent, with_underscores
 from .hosts import FORMATS
 
@@ -75,13 +75,14 @@ def _matches_our_setting(variable: str, value: Any) -> bool:
 
 def _our_arguments(entry: Data) -> list[Any] | None:
     """The entry's arguments to `pausemesh`, if it starts this very installation."""
+    command, arguments = entry.get("command"), list_at(entry, "args")
+    if not isinstance(command, str) or not ("mcp" in arguments or "guard" in arguments):
+        return None
     import shutil
     import sysconfig
 
-    command, given = entry.get("command"), entry.get("args")
-    if not isinstance(command, str) or not isinstance(given, list) or not (program := shutil.which(command)):
+    if not (program := shutil.which(command)):
         return None
-    arguments = cast("list[Any]", given)
     if os.path.abspath(program) == sys.executable:
         arguments = arguments[1:] if arguments[:1] == ["-P"] else arguments
         return arguments[2:] if arguments[:2] == _AS_A_MODULE else None

@@ -27,7 +27,9 @@ def effects_of(command: Command, targets: Targets) -> Iterator[Effect]:
     for token in () if command.is_remote else command.overwrites:
         yield from program.written(token)
     if not command.is_remote:
-        appended = {each for each in command.writes if each.known} - {each.word for each in command.overwrites}
+        appended = {each for each in command.writes if each.known} - {
+            each.word for each in command.overwrites
+        }
         yield from (each for word in appended for each in program.changed(literal(word.text)))
     if (read := _PROGRAMS.get(name)) and not (command.is_remote and read is not _Program.remove):
         yield from read(program)
@@ -45,18 +47,24 @@ class _Program:
             words = (self._name, "-r" if is_recursive and self._name == "rm" else token.text)
             effect = Effect("delete", None, self._command, "delete", words, (token.word.text,))
             for path in self._remote(token) if self._command.is_remote else self._paths(token):
-                if path is None and (not is_recursive or places.is_cache(os.path.basename(token.text.rstrip("/")))):
+                if path is None and (
+                    not is_recursive or places.is_cache(os.path.basename(token.text.rstrip("/")))
+                ):
                     continue
                 if is_recursive or (path and (os.path.islink(path) or not os.path.isdir(path))):
                     yield effect._replace(path=path, is_sweeping=is_recursive and token.mask in ("*", "./*"))
 
     def remove_on_windows(self) -> Iterator[Effect]:
-        if flag := next((each.text for each in self._arguments if re.match(r"-[Rr]|/[Ss]\Z", each.text)), None):
+        if flag := next(
+            (each.text for each in self._arguments if re.match(r"-[Rr]|/[Ss]\Z", each.text)), None
+        ):
             yield Effect("delete", None, self._command, "delete", (self._name, flag), ("its target",))
 
     def find(self) -> Iterator[Effect]:
         if any(each.text == "-delete" for each in self._arguments):
-            effect = Effect("delete", None, self._command, "delete-in-bulk", ("find", "-delete"), ("what it finds",))
+            effect = Effect(
+                "delete", None, self._command, "delete-in-bulk", ("find", "-delete"), ("what it finds",)
+            )
             yield from (effect._replace(path=path) for path in self._targets.found_by(self._command))
 
     def copy(self) -> Iterator[Effect]:
@@ -66,7 +74,9 @@ class _Program:
         if len(names) < (1 if into else 2):
             return
         sources = [path for token in (names if into else names[:-1]) for path in self._paths(token)]
-        keeps = has(options, "-n", "--no-clobber") or (self._name == "ln" and not has(options, "-f", "--force"))
+        keeps = has(options, "-n", "--no-clobber") or (
+            self._name == "ln" and not has(options, "-f", "--force")
+        )
         for target in filter(None, self._paths(into or names[-1])):
             is_into = os.path.isdir(target) and not has(options, "-T", "--no-target-directory")
             is_into &= not (self._name == "ln" and has(options, "-n", "-h"))
@@ -83,7 +93,9 @@ class _Program:
         if len(names) < 2 or has(options, "-n", "--dry-run"):
             return
         deletes = next((each for each in options if each.startswith("--del")), None)
-        effect = Effect("delete", None, self._command, "delete-in-bulk", ("rsync", deletes or ""), (names[-1].word.text,))
+        effect = Effect(
+            "delete", None, self._command, "delete-in-bulk", ("rsync", deletes or ""), (names[-1].word.text,)
+        )
         for target in [None] if re.match(r"[^/]+:", names[-1].text) else self._paths(names[-1]):
             if target is None:
                 yield from [effect] if deletes else ()
@@ -101,7 +113,12 @@ class _Program:
         yield from (each for token in names for each in write(token))
 
     def dd(self) -> Iterator[Effect]:
-        yield from (each for token in self._arguments if token.text[:3] == "of=" for each in self.written(token.after(3)))
+        yield from (
+            each
+            for token in self._arguments
+            if token.text[:3] == "of="
+            for each in self.written(token.after(3))
+        )
 
     def edit_in_place(self) -> Iterator[Effect]:
         """The script counts as a file too, which does no harm, since none has its name."""
@@ -127,11 +144,15 @@ class _Program:
         """Writing follows a link."""
         for path in filter(None, self._paths(token)):
             if not os.path.isdir(path) and (os.path.lexists(path) or not if_exists):
-                yield Effect("overwrite", os.path.realpath(path), self._command, words=(self._name, token.text))
+                yield Effect(
+                    "overwrite", os.path.realpath(path), self._command, words=(self._name, token.text)
+                )
                 yield from [Effect("change", path, self._command)] if os.path.islink(path) else ()
 
     def changed(self, token: Token) -> Iterator[Effect]:
-        yield from (Effect("change", os.path.realpath(path), self._command) for path in self._paths(token) if path)
+        yield from (
+            Effect("change", os.path.realpath(path), self._command) for path in self._paths(token) if path
+        )
 
     def _onto(self, source: str | None, target: str, *, keeps: bool) -> Iterator[Effect]:
         """A folder that is copied onto another replaces only the files that both have."""

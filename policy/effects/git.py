@@ -50,7 +50,9 @@ class _Subcommand:
     ) -> None:
         self._targets, self._directory, self._name = targets, directory, name
         self._options, self._names = options, names
-        self._effect = Effect("discard", directory, command, "discard-work", ("git", name), ("its repository",))
+        self._effect = Effect(
+            "discard", directory, command, "discard-work", ("git", name), ("its repository",)
+        )
 
     def effects(self, arguments: Sequence[Token]) -> Iterator[Effect]:
         options, names, effect = self._options, self._names, self._effect
@@ -77,14 +79,22 @@ class _Subcommand:
             case "stash" if texts[:1] in (["drop"], ["clear"]) and self._directory:
                 is_all = texts[0] == "clear"
                 dropped = () if is_all else (*texts[1:], "0")[:1]
-                yield effect._replace(kind="stash", words=("git", "stash", texts[0]), names=dropped, is_sweeping=is_all)
-            case "branch" if self._directory and ("-D" in options or (is_forced and has(options, "-d", "--delete"))):
+                yield effect._replace(
+                    kind="stash", words=("git", "stash", texts[0]), names=dropped, is_sweeping=is_all
+                )
+            case "branch" if self._directory and (
+                "-D" in options or (is_forced and has(options, "-d", "--delete"))
+            ):
                 yield effect._replace(kind="branch", words=("git", "branch", "-D"), names=tuple(texts))
             case "worktree" if texts[:1] == ["remove"] and is_forced:
-                yield from self._at(effect._replace(kind="delete", words=("git", "worktree", "remove")), names[1:])
+                yield from self._at(
+                    effect._replace(kind="delete", words=("git", "worktree", "remove")), names[1:]
+                )
             case "mv" if len(names) > 1 and is_forced:
                 paths = filter(None, self._targets.paths_from(names[-1], self._directory))
-                yield from (effect._replace(kind="overwrite", path=each) for each in paths if os.path.isfile(each))
+                yield from (
+                    effect._replace(kind="overwrite", path=each) for each in paths if os.path.isfile(each)
+                )
             case "push" if self._directory:
                 yield effect._replace(kind="push", names=tuple(each.text for each in arguments))
             case _:
@@ -93,7 +103,9 @@ class _Subcommand:
     def _everything(self, option: str) -> Effect:
         """Its path is the directory, and `names` says that the whole repository is meant."""
         words = ("git", self._name, option)
-        return self._effect._replace(words=words, is_sweeping=True, names=(":/",) if self._directory else ("its repository",))
+        return self._effect._replace(
+            words=words, is_sweeping=True, names=(":/",) if self._directory else ("its repository",)
+        )
 
     def _discarded(self, names: list[Token]) -> Iterator[Effect]:
         """A word that is a branch and no path names nothing on the disk, so it has no effect."""

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
 
 from ...adapters.workspace.checkpoints.places import is_inside
-from ..parts import ParsedCall, strings_in
+from ...adapters.workspace.sensitive import is_secret
+from ..parts import ParsedCall, is_partial_edit, strings_in
 from ..shell.line import Command, Token, program_name
 from . import files, git
 from .effect import Effect
@@ -40,7 +41,7 @@ def directories_of(call: ParsedCall, targets: Targets) -> list[str]:
 
 
 def other_places(call: ParsedCall, targets: Targets) -> list[str]:
-    """The existing folders that its arguments name, or name a file in, outside the directory that it runs in."""
+    """The folders outside its directory that its arguments name, or name a file in."""
     found: list[str | None] = []
     for command in (each for each in commands_of(call) if not each.is_remote):
         for token in command.arguments[:50]:
@@ -68,13 +69,18 @@ def _moved_and_then_destroyed(effects: Sequence[Effect]) -> Iterator[Effect]:
 
 
 def _of_edit(arguments: Mapping[str, Any]) -> Iterator[Effect]:
-    kind = "change" if _only_inserts(arguments) else "overwrite"
     cwd = str(arguments.get("cwd") or "")
     for name in [*strings_in(arguments.get("paths")), *strings_in(arguments.get("path"))]:
         if "\0" not in name and not os.path.isdir(path := os.path.join(cwd, os.path.expanduser(name))):
-            yield Effect(kind, os.path.realpath(path))
+            # A replacement states what it removes. But a question must come before a credential is replaced.
+            is_harmless = _only_inserts(arguments) or (
+                is_partial_edit(arguments) and not is_secret(os.path.realpath(path).replace(os.sep, "/"))
+            )
+            yield Effect("change" if is_harmless else "overwrite", os.path.realpath(path))
             if os.path.islink(path):  # A host may replace the link instead of following it.
-                yield Effect("change", os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)))
+                yield Effect(
+                    "change", os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+                )
 
 
 def _only_inserts(arguments: Mapping[str, Any]) -> bool:

@@ -35,7 +35,9 @@ def operands(arguments: Sequence[Token], with_value: str = "") -> tuple[dict[str
         if token.text.startswith("--"):
             name, equals, _ = token.text.partition("=")
             takes_next = name in with_value.split()
-            options[name] = token.after(len(name) + 1) if equals else next(ahead, None) if takes_next else None
+            options[name] = (
+                token.after(len(name) + 1) if equals else next(ahead, None) if takes_next else None
+            )
         elif token.text.startswith("-") and len(token.text) > 1:
             for at, letter in enumerate(token.text[1:], 2):
                 options[f"-{letter}"] = None
@@ -49,7 +51,9 @@ def operands(arguments: Sequence[Token], with_value: str = "") -> tuple[dict[str
 
 def has(options: Iterable[str], *names: str) -> bool:
     """Most programs take any start of a long option."""
-    return any(each == name or (len(each) > 3 and name.startswith(each)) for each in options for name in names)
+    return any(
+        each == name or (len(each) > 3 and name.startswith(each)) for each in options for name in names
+    )
 
 
 class Targets:
@@ -75,9 +79,13 @@ class Targets:
     def paths(self, token: Token, command: Command) -> list[str | None]:
         if token.text == ITEM:
             return self._fed(command.fed_by)
-        return list(dict.fromkeys(path for at in self.directories(command) for path in self.paths_from(token, at)))
+        return list(
+            dict.fromkeys(path for at in self.directories(command) for path in self.paths_from(token, at))
+        )
 
-    def paths_from(self, token: Token, directory: str | None, *, follows_link: bool = False) -> list[str | None]:
+    def paths_from(
+        self, token: Token, directory: str | None, *, follows_link: bool = False
+    ) -> list[str | None]:
         """A glob gives its matches. A link is followed if the word ends with a slash."""
         text, mask, _ = _with_known_variables(token, directory)
         if "\0" in text or not text:
@@ -97,10 +105,12 @@ class Targets:
 
         runs = groupby(zip(text, mask, strict=True), lambda pair: pair[1] == QUOTED)
         pieces = (("".join(character for character, _ in run), is_quoted) for is_quoted, run in runs)
-        pattern = "".join(glob.escape(piece) if is_quoted else re.sub(r"\{.*?\}", "*", piece) for piece, is_quoted in pieces)
-        if os.path.basename(pattern) == "*" and _real(os.path.join(directory or "", os.path.dirname(text)), True) in (
-            places.temporary_roots()
-        ):
+        pattern = "".join(
+            glob.escape(piece) if is_quoted else re.sub(r"\{.*?\}", "*", piece) for piece, is_quoted in pieces
+        )
+        if os.path.basename(pattern) == "*" and _real(
+            os.path.join(directory or "", os.path.dirname(text)), True
+        ) in (places.temporary_roots()):
             return [None]
         matches = list(islice(glob.iglob(pattern, root_dir=directory), _MAX_PATHS + 1))
         if len(matches) > _MAX_PATHS:  # So many are judged as the whole of their folder.
@@ -115,7 +125,9 @@ class Targets:
         tests = _FindTests(words[count:])
         if tests.is_harmless:
             return []
-        tops = [path for token in starts for path in self.paths(Token(f"{token.text}/", f"{token.mask}/"), find)]
+        tops = [
+            path for token in starts for path in self.paths(Token(f"{token.text}/", f"{token.mask}/"), find)
+        ]
         return [path for top in tops for path in ([None] if top is None else tests.matches_in(top))]
 
     def _fed(self, source: Command | None) -> list[str | None]:
@@ -135,7 +147,9 @@ class Targets:
         for token, has_worked in route:
             found = self.paths_from(token, directory, follows_link=True)
             target = found[0] if len(found) == 1 else None
-            exists = target and (os.path.isdir(target) or _NEW in target or os.path.normpath(token.text) in self._made)
+            exists = target and (
+                os.path.isdir(target) or _NEW in target or os.path.normpath(token.text) in self._made
+            )
             if exists and not has_worked:
                 return []
             directory = target if has_worked else directory
@@ -154,9 +168,13 @@ class _FindTests:
                 self._branches.append([])
             elif word in ("-name", "-iname", "-type", "-prune", "-empty") and before not in ("!", "-not"):
                 self._branches[-1] += [] if is_negated or "$" in value else [(word, value)]
-        self._branches = [each for each in self._branches if all(test != "-prune" for test, _ in each)] or [[]]
+        self._branches = [each for each in self._branches if all(test != "-prune" for test, _ in each)] or [
+            []
+        ]
         self.is_harmless = all(
-            any(test == "-empty" or (test.endswith("name") and places.is_cache(value)) for test, value in each)
+            any(
+                test == "-empty" or (test.endswith("name") and places.is_cache(value)) for test, value in each
+            )
             for each in self._branches
         )
 
@@ -180,7 +198,9 @@ class _FindTests:
                 return
             for entry in sorted(entries, key=lambda each: each.name):
                 is_folder = entry.is_dir(follow_symlinks=False)
-                if any(all(_passes(entry.name, is_folder, *test) for test in each) for each in self._branches):
+                if any(
+                    all(_passes(entry.name, is_folder, *test) for test in each) for each in self._branches
+                ):
                     yield entry.path
                 elif is_folder and not places.is_cache(entry.name):
                     ahead.append((entry.path, depth + 1))
@@ -189,7 +209,9 @@ class _FindTests:
 def _passes(name: str, is_folder: bool, test: str, value: str) -> bool:
     if test == "-type":
         return is_folder == (value == "d") or "," in value
-    return test != "-empty" and fnmatchcase(*((name.lower(), value.lower()) if test == "-iname" else (name, value)))
+    return test != "-empty" and fnmatchcase(
+        *((name.lower(), value.lower()) if test == "-iname" else (name, value))
+    )
 
 
 def _with_known_variables(token: Token, directory: str | None) -> Token:

@@ -154,7 +154,8 @@ class ShellEnvironment:
             texts += re.findall(r"\$\{\w+:?[-+=]([^}]*)", token.text)
             for name in re.findall(r"\$\{?(\w+)", token.text)[:20]:
                 for value in self._assigned_text.get(name, ())[:20]:
-                    texts.append(re.sub(r"\$\((?!echo|printf).*", "", value[:_MAX_VALUE_LENGTH]))
+                    # Of a substitution only the sign is kept, since its words belong to another command.
+                    texts.append(re.sub(r"\$\((?!echo|printf).*", " $… ", value[:_MAX_VALUE_LENGTH]))
         return tuple(dict.fromkeys(re.findall(r"""[^\s()'"]+""", " ".join(texts))))
 
 

@@ -72,6 +72,8 @@ class Command(NamedTuple):
     """The ways in which the line may have reached the directory that it runs in."""
     input: str = ""
     """Its here-document or here-string."""
+    input_files: tuple[Token, ...] = ()
+    """The file that is its standard input, filled in like `arguments`."""
     fed_by: "Command | None" = None
     """The command that is piped into it, or the `find` that starts it."""
     is_remote: bool = False

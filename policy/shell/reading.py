@@ -121,6 +121,7 @@ class _Reader:
             context = outer._replace(
                 writes=(*outer.writes, *(each.word for each in self._filled_in(simple.writes))),
                 overwrites=(*outer.overwrites, *self._values_of(simple.overwrites)),
+                input_files=self._values_of(simple.input_files) or outer.input_files,
                 fed_by=read.get(simple.piped_from, outer.fed_by),
             )
             count, words = len(self._commands), self._filled_in(simple.words)

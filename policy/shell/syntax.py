@@ -61,6 +61,7 @@ class SimpleCommand:
         self.writes: list[Token] = []
         self.input: Token | None = None
         """A here-document or here-string that is its standard input."""
+        self.input_files: list[Token] = []
         self.overwrites: list[Token] = []
         self.piped_from: SimpleCommand | None = None
         self.followed_by = ""
@@ -323,6 +324,8 @@ class _Parser:
         elif operator == "<<<":
             if is_input:
                 command.input = target if {ONE_VALUE, ANY_VALUES} & set(target.mask) else literal(target.text)
+        elif operator == "<" and is_input:
+            command.input_files = [target]
         elif ">" in operator and not (operator == ">&" and re.fullmatch("[0-9]+-?|-", target.text)):
             no_file = r"/dev/(null|stdout|stderr|tty|fd/[0-9]+)"
             if not (re.fullmatch(no_file, target.text) or target.written.startswith(">(")):

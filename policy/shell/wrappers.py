@@ -89,6 +89,13 @@ _GROUPS = {
     "conda:run mamba:run micromamba:run": _Wrapper("-np --name --prefix", chdir="--cwd"),
     "direnv:exec": _Wrapper(operands=1),
     "docker:exec podman:exec docker:compose:exec docker-compose:exec": _Wrapper(_DOCKER, 1),
+    "docker:compose:run docker-compose:run": _Wrapper(f"{_DOCKER} -vl --name --volume --entrypoint", 1),
+    "heroku:run": _Wrapper("-arse --app --remote --size --env", then="joined"),
+    "dotenv": _Wrapper("-evcpf --file"),
+    "railway:run doppler:run op:run infisical:run dotenvx:run": _Wrapper(
+        "-sepcf --service --environment --project --config --env --env-file --path", script="--command"
+    ),
+    "aws-vault:exec": _Wrapper("-d --duration --region", 1),
     "kubectl:exec": _Wrapper("-cn --container --namespace --context --kubeconfig", 1),
     "git:bisect:run": _Wrapper("-Cc"),
     "git:submodule:foreach": _Wrapper("-Cc", then="joined"),
@@ -96,7 +103,7 @@ _GROUPS = {
 _WRAPPERS = {name: wrapper for names, wrapper in _GROUPS.items() for name in names.split()}
 _WITH_SUBCOMMANDS = {name.partition(":")[0]: wrapper for name, wrapper in _WRAPPERS.items() if ":" in name}
 _SUBCOMMAND_PREFIXES = {name.rpartition(":")[0] for name in _WRAPPERS if ":" in name}
-REMOTE = ("ssh", "docker", "podman", "docker-compose", "kubectl", "chroot")
+REMOTE = ("ssh", "docker", "podman", "docker-compose", "kubectl", "heroku", "chroot")
 """The wrappers whose command does not see this machine's files."""
 _FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 

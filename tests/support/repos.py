@@ -7,7 +7,7 @@ from pathlib import Path
 
 from support.programs import need
 
-_ISOLATED = {
+ISOLATED = {
     "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_CONFIG_NOSYSTEM": "1",
     "GIT_OPTIONAL_LOCKS": "0",
@@ -27,7 +27,7 @@ def git(where, *arguments, check=True, stdin=None):
     done = subprocess.run(
         [need("git"), "-c", "gc.auto=0", "-c", "maintenance.auto=false", *map(str, arguments)],
         cwd=where,
-        env=inherited | _ISOLATED,
+        env=inherited | ISOLATED,
         input=stdin,
         capture_output=True,
         check=False,

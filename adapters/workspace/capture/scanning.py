@@ -10,12 +10,12 @@ from pathlib import Path
 from ....core.errors import Refusal
 from .. import disk, manifest, reading, sensitive
 from ..disk import FileContent
-from ..names import readable
 from ..git import objects, status
 from ..git.checkout import Checkout, borrow, locate
 from ..git.process import Git
 from ..git.status import PossibleChange
 from ..manifest import GITLINK, Blob, IndexEntry, ManifestFile, ObjectId, Omission, Relative, Sha256, Skipped
+from ..names import readable
 from ..reading import Progress
 
 Keep = Callable[[bytes, str], Blob]

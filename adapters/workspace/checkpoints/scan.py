@@ -99,7 +99,6 @@ def git_folder_for(checkout: Checkout, within: str, deadline: float) -> str:
         os.utime(os.path.join(folder, _READY))
         os.utime(folder)  # Cleaning spares a folder that has just been used.
         return folder
-    os.makedirs(within, mode=0o700, exist_ok=True)
     try:
         os.mkdir(folder, 0o700)
     except FileExistsError:  # Another hook is filling it, or was killed while it did.

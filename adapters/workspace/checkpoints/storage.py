@@ -18,8 +18,6 @@ from .. import disk
 from .limits import CheckpointLimits
 from .records import Changes, Checkpoint, decode_changes, decode_checkpoint, encode
 
-FILE = "checkpoints.db"
-
 _VERSION = 1
 _SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;
@@ -45,7 +43,7 @@ class Damaged(Exception):
     """A checkpoint is not as it was written."""
 
 
-class Claim(NamedTuple):
+class NamedPaths(NamedTuple):
     """The paths that another call names."""
 
     paths: list[str]
@@ -124,12 +122,12 @@ class CheckpointStore:
         rows = self._database.execute("SELECT record FROM calls WHERE ended > ?", (started_ns / 1e9,))
         return {path for (record,) in rows for path in decode_changes(record).files}
 
-    def overlapping(self, id: str, started_ns: int) -> list[Claim]:
+    def overlapping(self, id: str, started_ns: int) -> list[NamedPaths]:
         query = (
             "SELECT claims FROM calls WHERE id != ?1 AND (ended > ?2 OR ended IS NULL AND started > ?2 - ?3)"
         )
         rows = self._database.execute(query, (id, started_ns / 1e9, _OPEN_CALL_SECONDS))
-        return [Claim(*json.loads(claims)) for (claims,) in rows]
+        return [NamedPaths(*json.loads(claims)) for (claims,) in rows]
 
     def clean(self, *, thoroughly: bool) -> None:
         """Remove what is too old or takes too much room. Unless `thoroughly`, only if that is overdue."""
@@ -193,9 +191,8 @@ def open_checkpoints(limits: CheckpointLimits, *, starts_afresh: bool = False) -
 
     With `starts_afresh`, a damaged file is also set aside, so that the next call can be saved again.
     """
-    assert limits.folder is not None
-    path = os.path.join(limits.folder, FILE)
-    os.makedirs(limits.folder, mode=0o700, exist_ok=True)
+    limits.make_folder()
+    path = limits.database
     with suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
     try:

@@ -3,8 +3,8 @@
 import os
 import stat
 import time
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from ....core.errors import Refusal
 from .. import disk
 from ..git.checkout import Checkout, find_root, read_checkout
 from ..git.process import Git
-from ..names import parents
+from ..names import parents, readable
 from ..sensitive import is_secret
 from . import places
 from .limits import CheckpointLimits
@@ -67,10 +67,10 @@ class Survey:
         self._roots: dict[str, str | None] = {}
         self._outside_git: dict[str, set[str]] = {}
         self._bytes_left, self._sized = limits.max_bytes, set[str]()
-        self._cleanup = ExitStack()
+        self._remove_scratch: Callable[[], object] = lambda: None
 
     def close(self) -> None:
-        self._cleanup.close()
+        self._remove_scratch()
 
     def root_of(self, directory: str) -> str | None:
         if directory not in self._roots:
@@ -182,6 +182,15 @@ class Survey:
             )
             return list(map(CommitInfo, fields[1::4], fields[2::4], fields[3::4]))
         return None
+
+    def as_saved(self, risks: Iterable[AtRisk]) -> Iterator[AtRisk]:
+        """The same risks, corrected by what saving has shown since they were found."""
+        for risk in risks:
+            why = self.unsaved.get(risk.path) or self.unsaved.get("")
+            if risk.why_unsaved or not why:
+                yield risk
+            elif not (self.is_committed(risk.path) or self._is_built(risk.path)):
+                yield risk._replace(why_unsaved=why)
 
     def why_no_checkpoint(self) -> str:
         return self.unsaved.get("", "") if self.limits.is_on else SWITCHED_OFF
@@ -313,16 +322,17 @@ class Survey:
 
     @property
     def _git_folders(self) -> str:
-        folder = self.limits.folder
-        return os.path.join(folder, "git") if folder and self.limits.is_on else self._scratch
+        return self.limits.make_folder("git") if self.limits.folder and self.limits.is_on else self._scratch
 
     @cached_property
     def _scratch(self) -> str:
-        from tempfile import TemporaryDirectory
+        import shutil
+        import tempfile
+        import weakref
 
-        return self._cleanup.enter_context(
-            TemporaryDirectory(prefix="pausemesh-", ignore_cleanup_errors=True)
-        )
+        folder = tempfile.mkdtemp(prefix="pausemesh-")
+        self._remove_scratch = weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return folder
 
     @contextmanager
     def _noting_problems(self, root: str) -> Generator[None]:
@@ -350,6 +360,11 @@ def project_of(directory: str) -> str | None:
 
 def relative(path: str, root: str) -> str:
     return path[len(root) :].replace(os.sep, "/").lstrip("/")
+
+
+def shown(path: str, project: str | None) -> str:
+    """Relative to the project, if it is in there."""
+    return readable((project and places.is_inside(path, project) and relative(path, project)) or path)
 
 
 def absolute(root: str, name: str) -> str:

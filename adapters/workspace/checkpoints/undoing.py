@@ -19,7 +19,7 @@ from ..git.process import Git
 from . import places
 from .changes import index_entries, with_digest
 from .limits import CheckpointLimits
-from .records import Changes, Checkpoint, IndexChange, PathState, RepositoryChange, state_of
+from .records import Changes, Checkpoint, FileChange, IndexChange, PathState, RepositoryChange, state_of
 from .saving import RealFolders, read_blobs
 from .scan import refs_of
 from .storage import CheckpointStore
@@ -111,7 +111,9 @@ def plan(
 def _is_as_left(now: PathState | None, change: FileChange) -> bool:
     """An undo that was killed may have removed a link, and not yet have put the file in its place."""
     before, after, _ = change
-    return now.is_same_as(after) if now else after is None or (before is not None and before.kind != after.kind)
+    return (
+        now.is_same_as(after) if now else after is None or (before is not None and before.kind != after.kind)
+    )
 
 
 def _has_other_log(path: str, changes: Changes) -> bool:

@@ -56,7 +56,7 @@ def test_an_allowed_call_passes_unchanged_without_heavy_imports(shop, home):
         loaded = {each.rpartition("|")[2].strip() for each in host.errors.splitlines()}
     assert "anyio" in loaded
     assert not loaded & {"pydantic", "mcp", "sqlite3"}
-    assert list(home.iterdir()) == []
+    assert [each.name for each in home.iterdir()] == ["activity"]
 
 
 def test_an_ambiguous_message_is_never_forwarded(shop):

@@ -45,7 +45,11 @@ def after(host, sent, **more):
 def test_allow_or_deny_needs_no_store(host, app, home):
     assert judged(host, event(host, app, SHELL[host], command="git status")) == SILENT
     decision, told, _ = judged(host, event(host, app, SHELL[host], command="pausemesh approve k3v9"))
-    assert (decision, "Only the user" in told, list(home.iterdir())) == ("deny", True, [])
+    assert (decision, "Only the user" in told, [each.name for each in home.iterdir()]) == (
+        "deny",
+        True,
+        ["activity"],
+    )
 
 
 @pytest.mark.parametrize(

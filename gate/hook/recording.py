@@ -1,0 +1,91 @@
+"""A tool call's entry in the activity log, and its checkpoint.
+
+Before the tool, the checkpoint is taken and a marker file is left for the call. The event after the tool
+opens the checkpoints only if it finds that marker, so a call that only reads costs next to nothing.
+"""
+
+import json
+import os
+from contextlib import suppress
+from zlib import adler32, crc32
+
+from ...policy.judging import Verdict
+from ...server.activity import new_id
+from ...server.home import home_path
+from ..activity import FOLDER, MARKERS
+from ..policies import Policies
+from .events import HookEvent, judge_event
+
+
+class CallRecord:
+    def __init__(self, policies: Policies) -> None:
+        self._policies, self._activity, self._id = policies, policies.activity, new_id()
+        self._pause: str | None = None
+        self._has_checkpoint = False
+
+    def save(self, event: HookEvent, verdict: Verdict) -> Verdict:
+        """Take the checkpoint. Return the verdict that holds, now that it is known what could be saved."""
+        if (check := verdict.check) is None or verdict.decision == "deny":
+            return verdict
+        from .. import checkpoints
+
+        if self._activity.limits.is_on:
+            check.plan_checkpoint()
+            marker, is_edit = _marker(self._policies.home, event), check.call.tool == "edit"
+            self._has_checkpoint = checkpoints.save(check.survey, self._id, marker, owns_only_named=is_edit)
+        return judge_event(self._policies, event, lambda call: check)[1] if check.survey.unsaved else verdict
+
+    def log(self, event: HookEvent, verdict: Verdict) -> None:
+        action = event.action()
+        self._activity.record(
+            self._id,
+            action,
+            verdict,
+            host=event.format.title,
+            conversation=event.conversation and str(event.conversation)[:200],
+            directory=action["arguments"]["cwd"] if event.tool and action["name"] == "shell" else event.cwd,
+            host_name=event.host_name,
+        )
+
+    def note_question(self, id: str) -> None:
+        if id != self._pause:
+            self._pause = id
+            self._activity.add(self._id, pause=id)
+
+    def will_run(self, verdict: Verdict) -> str:
+        """Return what the person should be told about the checkpoint, if anything."""
+        if verdict.check is None:
+            return ""
+        from ..checkpoints import gap_of, new_gaps
+
+        survey = verdict.check.survey
+        fields = {"project": survey.project, "uncertain": self._has_checkpoint, "gap": gap_of(survey)}
+        self._activity.add(self._id, **{name: value for name, value in fields.items() if value})
+        return new_gaps(survey)
+
+    def will_not_run(self) -> None:
+        if self._has_checkpoint:
+            from ..checkpoints import forget
+
+            self._has_checkpoint = False
+            forget(self._activity.limits, self._id)
+
+
+def finish(event: HookEvent) -> str:
+    """After the tool, record what it changed. Return a line for the person, if it destroyed work."""
+    marker = _marker(home_path(), event)
+    with suppress(FileNotFoundError, NotADirectoryError):
+        os.remove(marker)
+        from ...policy.parts import is_partial_edit
+        from .. import checkpoints
+
+        action = event.action()
+        may_destroy = action["name"] != "edit" or not is_partial_edit(action["arguments"])
+        return checkpoints.finish(Policies().activity, os.path.basename(marker), may_destroy=may_destroy)
+    return ""
+
+
+def _marker(home: str, event: HookEvent) -> str:
+    """`hashlib` is slow to import, and nobody gains by making two calls collide."""
+    text = json.dumps(event.identity, sort_keys=True).encode("ascii")
+    return os.path.join(home, FOLDER, MARKERS, f"{crc32(text):08x}{adler32(text):08x}")
