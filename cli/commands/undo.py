@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from ...adapters.workspace.checkpoints.survey import shown
-from ...adapters.workspace.checkpoints.undoing import FORCE_HELPS, FileStep, UndoPlan
+from ...adapters.workspace.checkpoints.undoing import FORCE_HELPS, UNSAVED_NOW, FileStep, UndoPlan
 from ...core.text import shorten, visible
 from ...gate.policies import Policies
 from ...gate.undo import Undo
@@ -101,6 +101,8 @@ def _finish(result: dict[str, object], lines: list[str], left: dict[str, str]) -
             terminal.say(visible(line, one_line=True))
         if not set(left.values()).isdisjoint(FORCE_HELPS):
             terminal.say("To put those back too, add --force. What is there now is saved first.")
+        elif any(why.startswith(UNSAVED_NOW) for why in left.values()):
+            terminal.say("To get the saved files without replacing anything, add --into FOLDER.")
     if left:
         raise click.exceptions.Exit(1)
 

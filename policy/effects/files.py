@@ -74,12 +74,11 @@ class _Program:
         if len(names) < (1 if into else 2):
             return
         sources = [path for token in (names if into else names[:-1]) for path in self._paths(token)]
-        keeps = has(options, "-n", "--no-clobber") or (
-            self._name == "ln" and not has(options, "-f", "--force")
-        )
+        is_link = self._name == "ln"
+        keeps = not has(options, "-f", "--force") if is_link else has(options, "-n", "--no-clobber")
         for target in filter(None, self._paths(into or names[-1])):
             is_into = os.path.isdir(target) and not has(options, "-T", "--no-target-directory")
-            is_into &= not (self._name == "ln" and has(options, "-n", "-h"))
+            is_into &= not (is_link and has(options, "-n", "-h"))
             for source, token in zip(sources, [*names, *[names[0]] * len(sources)], strict=False):
                 # `cp -r a/. b` copies what is in the folder.
                 name = "" if token.text.endswith("/.") else os.path.basename(source or "")

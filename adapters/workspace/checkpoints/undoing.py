@@ -30,7 +30,7 @@ MOVED_HERE = "it may have been moved here from a place that was not saved"
 NOT_CERTAIN = "it may have been made after the call"
 FORCE_HELPS = (CHANGED_AGAIN, MOVED_HERE, NOT_CERTAIN)
 
-_UNSAVED_NOW = "what is there now could not be saved"
+UNSAVED_NOW = "what is there now could not be saved"
 _PART = ".pausemesh-undo"
 _ANY_SIZE = 2**62
 
@@ -89,7 +89,7 @@ def plan(
         elif before and before.kind != "folder" and path not in contents:
             why = "its earlier content was not saved"
         elif now and now.kind != "folder" and not now.digest:
-            why = f"{_UNSAVED_NOW}: {never_saved(path, now.size, limits) or 'it cannot be read'}"
+            why = f"{UNSAVED_NOW}: {never_saved(path, now.size, limits) or 'it cannot be read'}"
         elif not force and not _is_as_left(now, change):
             why = CHANGED_AGAIN
         elif not force and now and now.kind != "folder":
@@ -218,7 +218,7 @@ def _attempt(act: Callable[[FileStep], None], step: FileStep, saved: Checkpoint)
         if now and now.kind != "folder":
             kept = saved.files.get(step.path)
             if not (kept and kept.is_saved):
-                return _UNSAVED_NOW
+                return UNSAVED_NOW
             if not (kept.stamp == now.stamp and kept.is_same_as(step.now)):
                 return CHANGED_AGAIN
         elif now and not step.now:
@@ -271,7 +271,7 @@ def _restore_in_git(steps: GitSteps, staged_now: dict[str, str] | None) -> Itera
         for name, each in steps.entries.items()
         if staged_now is not None and staged_now.get(name) != ""
     }
-    yield from ((f"the staged {name}", _UNSAVED_NOW) for name in steps.entries if name not in index)
+    yield from ((f"the staged {name}", UNSAVED_NOW) for name in steps.entries if name not in index)
     commands: dict[str, list[tuple[tuple[str, ...], bytes]]] = {}
     unpack = [(("unpack-objects", "-q"), steps.pack)] if steps.pack else []
     if index:
