@@ -16,10 +16,10 @@ _STEP_SECONDS = 90
 
 @click.command("demo")
 def demo() -> None:
-    """See a pause survive a crash and be answered exactly once.
+    """See a deletion undone, and a pause survive a crash.
 
-    It runs real servers on a temporary store, and leaves yours alone. With the a2a and ag-ui
-    extras, it goes on to take one pause across MCP, AG-UI and A2A.
+    It runs the real hook and real servers in a temporary folder, and leaves your files and your store
+    alone. With the a2a and ag-ui extras, it goes on to take one pause across MCP, AG-UI and A2A.
     """
     with tempfile.TemporaryDirectory(prefix="pausemesh-demo-", ignore_cleanup_errors=True) as home:
         passed, problem = anyio.run(_play, Path(home).resolve())

@@ -17,6 +17,7 @@ from ...core import Caller, Continuations
 from ...core.identity import keys
 from ...store import open_store
 from ..ui.tables import history_table
+from .deletion import undo_a_deletion
 from .stage import Server, Stage, StepFailed
 
 _QUESTION = "Which region should billing deploy to?"
@@ -217,6 +218,7 @@ _ACROSS = [
     ("It is answered over A2A", answer_over_a2a),
 ]
 STEPS: list[tuple[str, Callable[[Stage], Awaitable[None]]]] = [
+    ("A deletion is undone", undo_a_deletion),
     ("An agent pauses", pause),
     ("The server crashes", crash),
     ("Two new servers start", restart),
