@@ -8,6 +8,7 @@ import os
 import re
 import shlex
 import socket
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -25,6 +26,7 @@ from pausemesh.server.settings import Settings
 from pausemesh.store import open_store
 from support import repos
 from support.activity import changed, log_call
+from support.agent import Agent
 from support.cli import cli, cli_json
 from support.docs import (
     FENCE,
@@ -214,6 +216,81 @@ def test_the_log_guide_lists_what_an_agent_did(reader, home):
     listed = reader(example("guides/see-what-an-agent-did.md", "In a terminal", "sh"))
     assert re.search(f"tidy.py\n +deleted +notes\n.*pausemesh undo {id}\n.*pytest -q", listed), listed
     assert reader(example("guides/see-what-an-agent-did.md", "In a script", "sh")) == "python tidy.py\n"
+
+
+@pytest.fixture
+def coder(reader, tmp_path):
+    """An agent behind the hook, in the reader's checkout, which has uncommitted work."""
+    checkout = tmp_path.resolve() / "src" / "billing"
+    tidy = "import os\nos.remove('notes.txt')\nopen('src/app.py', 'w').write('x = 0')\n"
+    repos.write(checkout, {"scripts/tidy.py": tidy, "src/app.py": "x = 1\n", ".gitignore": "data/\n.env\n"})
+    repos.commit(checkout)
+    work = {"notes.txt": "Monday\n", "src/app.py": "x = 2\n", "drafts/plan.md": "plan\n"}
+    repos.write(checkout, work | {".env": "KEY=abc\n", "data/sales.csv": "1\n"})
+    return Agent(checkout)
+
+
+def assert_shown(page, heading, printed):
+    """Each line of the output under this heading was really printed, apart from ids, times and typing."""
+
+    def lines(text):
+        text = re.sub(r", \d{4}-.*?\)|\b[0-9a-f]{10}\b", "", text)
+        return {line for line in text.splitlines() if line and not line.startswith(("$ ", "Undo it?"))}
+
+    assert lines(example(page, heading, "text")) <= lines(printed), printed
+
+
+def undoing(code, id):
+    return code.replace("pausemesh undo", "pausemesh undo --yes").replace("9dbf8ed413", id)
+
+
+TIDY = f"{shlex.quote(sys.executable)} scripts/tidy.py"
+
+
+def test_the_readmes_deletion_is_undone_as_shown(coder, reader):
+    coder.run("rm -r drafts")
+    assert_shown("README.md", "Use it", "\n".join([*coder.told, reader("pausemesh undo --yes")]))
+    assert (coder.project / "drafts/plan.md").read_text(encoding="utf-8") == "plan\n"
+
+
+def test_the_undo_guide_undoes_the_last_loss_as_shown(coder, reader):
+    id = coder.run(TIDY)
+    printed = reader(undoing(example("guides/get-work-back.md", "Undo the last loss", "sh"), id))
+    printed = printed.replace(shlex.quote(sys.executable), "python")
+    assert_shown("guides/get-work-back.md", "Undo the last loss", "\n".join([*coder.told, printed]))
+
+
+def test_the_undo_guide_undoes_an_earlier_call(coder, reader):
+    id = coder.run(TIDY)
+    coder.run("rm -r drafts")
+    reader(undoing(example("guides/get-work-back.md", "Undo another call", "sh"), id))
+    assert [(coder.project / name).exists() for name in ("notes.txt", "drafts")] == [True, False]
+
+
+def test_the_undo_guide_forces_a_file_that_changed_again(coder, reader):
+    id = coder.run(TIDY)
+    repos.write(coder.project, {"notes.txt": "Tuesday\n"})
+    refused = reader("! pausemesh undo --yes")
+    assert_shown("guides/get-work-back.md", "If a file has changed again", refused)
+    reader(undoing(example("guides/get-work-back.md", "If a file has changed again", "sh"), id))
+    assert (coder.project / "notes.txt").read_text(encoding="utf-8") == "Monday\n"
+
+
+def test_the_undo_guide_writes_the_files_into_a_folder(coder, reader):
+    code = example("guides/get-work-back.md", "Get the files without touching the project", "sh")
+    reader(undoing(code, coder.run(TIDY)))
+    assert (coder.project.parent / "rescued/notes.txt").read_text(encoding="utf-8") == "Monday\n"
+    assert not (coder.project / "notes.txt").exists()
+
+
+def test_the_undo_guide_shows_the_loss_of_an_ignored_file(coder):
+    coder.run(f"""{shlex.quote(sys.executable)} -c 'import os; os.remove("data/sales.csv")'""")
+    assert_shown("guides/get-work-back.md", "If the work was not saved", "\n".join(coder.told))
+
+
+def test_explain_lists_the_losses_as_shown(coder, reader):
+    printed = reader("pausemesh policy explain --command 'rm -rf drafts .env'")
+    assert_shown("reference/policy.md", "Commands", printed)
 
 
 def test_the_audit_example_writes_its_file(reader):
