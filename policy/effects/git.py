@@ -1,14 +1,20 @@
 """The git commands that throw away uncommitted work, branches or stashes."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
+from ...adapters.workspace import disk
+from ...adapters.workspace.checkpoints.places import is_inside
+from ...adapters.workspace.checkpoints.survey import root_of
 from ..shell.line import Command, Token, literal
 from .effect import Effect
 from .targets import Targets, has, operands
 
 _GLOBAL_WITH_VALUE = ("-C", "-c", "--git-dir", "--work-tree", "--namespace")
 _EVERYTHING = (".", "./", "*", ":/", ":/.", ":")
+_MAX_GITMODULES_BYTES = 200_000
 _WITH_VALUE = "-b -B -c -C -s --source -e --exclude -o --push-option --repo -m"
 
 
@@ -57,6 +63,11 @@ class _Subcommand:
     def effects(self, arguments: Sequence[Token]) -> Iterator[Effect]:
         options, names, effect = self._options, self._names, self._effect
         texts, is_forced = [each.text for each in names], has(options, "-f", "--force")
+        if has(options, "--recurse-submodules") and (
+            has(options, "--hard") or (is_forced and self._name in ("checkout", "switch"))
+        ):
+            sweep = self._everything("--hard" if self._name == "reset" else "-f")
+            yield from (sweep._replace(path=path) for path in self._submodules([]))
         match self._name:
             case "reset" if has(options, "--hard"):
                 yield self._everything("--hard")
@@ -90,6 +101,12 @@ class _Subcommand:
                 yield from self._at(
                     effect._replace(kind="delete", words=("git", "worktree", "remove")), names[1:]
                 )
+            case "worktree" if texts[:1] == ["remove"]:  # Git refuses to lose changes, but not ignored files.
+                effect = effect._replace(kind="clean", words=("git", "worktree", "remove"))
+                found = self._at(effect, names[1:])
+                yield from (each._replace(names=("ignored",)) for each in found if each.path)
+            case "submodule" if texts:
+                yield from self._in_submodules(texts[0], arguments, is_forced=is_forced)
             case "mv" if len(names) > 1 and is_forced:
                 paths = filter(None, self._targets.paths_from(names[-1], self._directory))
                 yield from (
@@ -99,6 +116,37 @@ class _Subcommand:
                 yield effect._replace(kind="push", names=tuple(each.text for each in arguments))
             case _:
                 pass
+
+    def _in_submodules(self, verb: str, arguments: Sequence[Token], *, is_forced: bool) -> Iterator[Effect]:
+        discard = self._effect._replace(words=("git", "submodule", verb), names=())
+        clean = discard._replace(kind="clean", names=("untracked", "ignored"))
+        effects: list[Effect] = []
+        if verb == "foreach":
+            line = " ".join(each.text for each in arguments)
+            if re.search(r"git (reset .*--hard|(checkout|restore) (-f|(\S+ )*\.(?![\w/])))", line):
+                effects.append(discard._replace(is_sweeping=True))
+            if cleans := re.search(r"git clean((?: -\w+)+)", line):
+                kinds = clean.names if "x" in cleans[1].lower() else ("untracked",)
+                effects += [clean._replace(names=kinds, is_sweeping=True)] * ("n" not in cleans[1])
+        elif is_forced and verb in ("update", "deinit"):
+            effects = [discard, clean] if verb == "deinit" else [discard]
+        paths = self._submodules([] if verb == "foreach" else self._names[1:]) if effects else []
+        yield from (each._replace(path=path) for path in paths for each in effects)
+
+    def _submodules(self, names: list[Token]) -> list[str]:
+        """Those that are checked out, with theirs in turn. With `names`, only those at or below them."""
+        found = list(filter(None, [self._directory and root_of(self._directory)]))
+        for root in found:
+            with suppress(OSError, ValueError):
+                read = disk.read(os.path.join(root, ".gitmodules"), _MAX_GITMODULES_BYTES)
+                for name in re.findall(rb'(?m)^\s*path\s*=\s*"?([^"\r\n]+)', (read and read.content) or b""):
+                    path = os.path.realpath(os.path.join(root, os.fsdecode(name.strip())))
+                    is_new = path not in found and is_inside(path, root)
+                    found += [path] if is_new and os.path.lexists(os.path.join(path, ".git")) else []
+        named = [path for token in names for path in self._targets.paths_from(token, self._directory)]
+        return [
+            path for path in found[1:] if not named or any(not top or is_inside(path, top) for top in named)
+        ]
 
     def _everything(self, option: str) -> Effect:
         """Its path is the directory, and `names` says that the whole repository is meant."""

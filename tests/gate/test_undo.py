@@ -229,6 +229,49 @@ def test_another_repository_that_the_line_enters_is_covered(coder, project):
     assert read(other / "notes") == "mine"
 
 
+def test_in_a_linked_work_tree_a_committed_file_comes_back_from_git(project):
+    git(project, "worktree", "add", "-q", str(linked := project.parent / "fix"))
+    coder = Agent(linked)
+    coder.undo(coder.run("python3 -c \"import os; os.remove('README.md')\""))
+    assert read(linked / "README.md") == "# Shop\n"
+
+
+def test_in_a_linked_work_tree_a_committed_file_is_no_lost_work(project):
+    git(project, "worktree", "add", "-q", str(linked := project.parent / "fix"))
+    coder = Agent(linked)
+    assert coder.run("rm README.md")
+    assert coder.told == []
+
+
+def test_work_that_was_committed_on_another_branch_is_not_reported_as_lost(coder):
+    assert coder.run("git checkout -qb fix && git add -A && git commit -qm fix && git checkout -q main")
+    assert coder.told == []
+
+
+@pytest.fixture
+def submodule(project):
+    source = repository(project.parent / "library", {"a.py": "old\n"})
+    git(project, "-c", "protocol.file.allow=always", "submodule", "add", "-q", str(source), "sub")
+    commit(project)
+    write(project, {"sub/a.py": "mine\n"})
+    return project / "sub"
+
+
+@pytest.mark.parametrize("line", ["git submodule update --force", "git submodule deinit -f sub"])
+def test_work_in_a_submodule_is_saved(coder, submodule, line, tmp_path):
+    id = coder.run(line)
+    assert "sub/a.py" in coder.told[0]
+    coder.undo(id, "--into", str(tmp_path / "saved"))
+    assert read(tmp_path / "saved/sub/a.py") == "mine\n"
+
+
+@pytest.mark.parametrize(
+    "line", ["git submodule foreach 'git reset --hard'", "git reset --hard --recurse-submodules"]
+)
+def test_discarding_all_work_in_a_submodule_asks(coder, submodule, line):
+    assert coder.run(line) is None
+
+
 def test_an_ignored_file_that_a_script_deletes_is_reported(coder):
     coder.run("python3 -c \"import os; os.remove('.env')\"")
     assert coder.log()[0]["not_saved"] == [".env"]

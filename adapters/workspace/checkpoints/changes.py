@@ -239,13 +239,12 @@ def _identity(state: PathState) -> str:
 
 
 def _committed_versions(root: str, paths: list[str], limits: CheckpointLimits) -> dict[str, dict[str, bytes]]:
-    """Each file as HEAD and the newest stash have it."""
-    names = {
-        f"{rev}:{relative(path, root)}": (path, rev) for path in paths for rev in ("HEAD", "stash", "stash^3")
-    }
+    """Each file as HEAD, the newest stash and the branch that was left last have it."""
+    revisions = ("HEAD", "stash", "stash^3", "@{-1}")
+    names = {f"{rev}:{relative(path, root)}": (path, rev) for path in paths for rev in revisions}
     found: dict[str, dict[str, bytes]] = {}
     with suppress(*_FAILURES):
-        git = Git(Path(root, ".git"), deadline=time.monotonic() + limits.seconds / 2)
+        git = Git(Path(root, ".git"), Path(root), deadline=time.monotonic() + limits.seconds / 2)
         for name, content in read_blobs(git, names, limits.max_file_bytes, limits.max_bytes):
             found.setdefault(names[name][0], {})[names[name][1]] = content
     return found

@@ -3,6 +3,8 @@
 import os
 import re
 
+from ..sensitive import is_secret
+
 _TEMPORARY = ("/tmp", "/private/tmp", "/var/tmp", "/private/var/folders", "/dev/shm")
 _CACHES = re.compile(
     r"node_modules|__pycache__|\.venv|\.tox|\.nox|\.(pytest|mypy|ruff)_cache|\.hypothesis|htmlcov|\.DS_Store"
@@ -10,10 +12,12 @@ _CACHES = re.compile(
     r"|.*\.(egg-info|py[co]|tsbuildinfo)|\.eslintcache|\.coverage|DerivedData"
 )
 _BUILD_OUTPUT = re.compile(
-    r"_?build(-.*)?|\.build|dist(-.*)?|out|\.output|target|bin|obj|coverage|venv|env|vendor|Pods|deps|_?site"
-    r"|public|lib|gen|generated|\.?cache|\.?te?mp|logs?|cmake-build-.*|\.terraform|storybook-static"
+    r"_?build(-.*)?|\.build|dist(-.*)?|out|\.output|target|bin|obj|coverage|venv|vendor|Pods|deps|_site"
+    r"|gen|generated|\.?cache|\.?te?mp|logs?|cmake-build-.*|\.terraform|storybook-static"
     r"|test-results|playwright-report|.*\.(o|a|so|dylib|dll|exe|class|jar|wasm|whl|map|log|tmp|prof|test)"
 )
+_BUILD_OUTPUT_IF_IGNORED = ("public", "lib", "env", "site")
+"""These just as often hold source or data, as `public/uploads` does."""
 
 
 def is_cache(name: str) -> bool:
@@ -21,9 +25,13 @@ def is_cache(name: str) -> bool:
     return bool(_CACHES.fullmatch(name))
 
 
-def is_build_output(relative: str) -> bool:
-    """Whether a path that git ignores is build output. Ignored data, such as a database, is not."""
-    return any(is_cache(name) or _BUILD_OUTPUT.fullmatch(name) for name in relative.split("/"))
+def is_build_output(ignored: str, inside: str = "") -> bool:
+    """Whether a path that git ignores, or one `inside` it, is build output. Data or a credential is not."""
+    if is_secret(path := f"{ignored}/{inside}".rstrip("/")):
+        return False
+    return ignored.rpartition("/")[2] in _BUILD_OUTPUT_IF_IGNORED or any(
+        is_cache(name) or _BUILD_OUTPUT.fullmatch(name) for name in path.split("/")
+    )
 
 
 def is_inside(path: str, folder: str) -> bool:

@@ -209,7 +209,9 @@ def ignored_data(found: RepositoryScan) -> list[str]:
     ahead, files = [path for path in found.ignored if not is_build_output(path)], list[str]()
     for path in islice(ahead, _MAX_IGNORED_FILES):
         inside = _is_folder(found.root, path) and _names_in(f"{found.root}/{path}", _MAX_IGNORED_FILES // 5)
-        ahead += [f"{path}/{name}" for name in inside or () if not is_build_output(name) and name != ".git"]
+        ahead += [
+            f"{path}/{name}" for name in inside or () if not is_build_output("", name) and name != ".git"
+        ]
         files += [] if inside else [path]
     return files
 

@@ -26,7 +26,7 @@ SWITCHED_OFF = "checkpoints are switched off"
 _SCAN_SHARE = 0.7
 """Of the time. The rest is kept for the files that the call names."""
 _MAY_HOLD_A_KEY = (".pem", ".npmrc", ".yarnrc.yml")
-_SAVED_IN_GIT_DIR = ("hooks", "info", "config")
+_SAVED_IN_GIT_DIR = ("hooks", "info", "config", "COMMIT_EDITMSG", "MERGE_MSG")
 _MAX_COMMITS = 1000
 
 
@@ -309,8 +309,8 @@ class Survey:
         if (found := self.cover(os.path.dirname(path))) is None:
             return False
         name = relative(path, found.root)
-        is_ignored = not {name, *parents(name)}.isdisjoint(found.ignored)
-        return is_ignored and places.is_build_output(name) and not is_secret(name)
+        ignored = {name, *parents(name)}.intersection(found.ignored)
+        return any(places.is_build_output(each, name[len(each) + 1 :]) for each in ignored)
 
     def _place(self, found: RepositoryScan, name: str) -> str | None:
         """Whether a path is "untracked", or is somewhere that the scan has left "unlisted"."""

@@ -144,7 +144,8 @@ def earlier_contents(changes: Changes, store: CheckpointStore, *, from_git: bool
     for root, files in in_git.items():
         with suppress(Refusal, OSError):
             oids = {state.blob for state in files.values()}
-            blobs = dict(read_blobs(Git(Path(root, ".git")), oids, _ANY_SIZE, _ANY_SIZE)) if root else {}
+            git = root and Git(Path(root, ".git"), Path(root))  # In a linked work tree, `.git` is a file.
+            blobs = dict(read_blobs(git, oids, _ANY_SIZE, _ANY_SIZE)) if git else {}
             for path, state in files.items():
                 if (blob := blobs.get(state.blob)) is not None:
                     # Git may have converted its line endings. The size that the file had tells which it was.
