@@ -6,13 +6,14 @@ judged again without its checkpoint.
 
 import json
 import os
+import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ..adapters.workspace.checkpoints.limits import CheckpointLimits
-from ..core.masking import masked
+from ..core.masking import MASK, masked
 from ..server.activity import ActivityLog, instant
 from ..server.home import SettingsError
 
@@ -26,6 +27,7 @@ MARKERS = "running"
 _MAX_SUMMARY_LENGTH = 500
 _MAX_CALL_BYTES = 8000
 _MAX_MASKED_LENGTH = 100_000
+_SHORTEST_SECRET = 6
 _ON, _OFF = ("true", "t", "yes", "y", "on", "1"), ("false", "f", "no", "n", "off", "0")
 
 
@@ -37,7 +39,10 @@ class Activity:
     def record(self, id: str, action: Mapping[str, Any], verdict: "Verdict", **fields: Any) -> None:
         """Log a judged call. `fields` are further ones of `LoggedCall`, or of its `call`."""
         call = {name: fields.pop(name) for name in ("read_only", "host_name") if name in fields}
-        arguments = masked(_without_contents(action))
+        arguments = _without_contents(action)
+        if verdict.check and action["name"] == "shell":
+            arguments["command"] = _without(verdict.check.written_to_credentials(), arguments["command"])
+        arguments = masked(arguments)
         call |= {"name": action["name"], "arguments": arguments}
         if losses := verdict.check and verdict.check.as_logged():
             call["losses"] = masked(losses)
@@ -113,6 +118,16 @@ def _without_contents(action: Mapping[str, Any]) -> dict[str, Any]:
     return {
         name: "…" if len(str(value)) > _MAX_CALL_BYTES else value for name, value in list(short.items())[:50]
     }
+
+
+def _without(pieces: Iterable[str], line: str) -> str:
+    """Keeps a variable's name and the quotes, so the line can still be read and judged, and what it runs."""
+    for piece in sorted(set(map(str.strip, pieces)), key=len, reverse=True):
+        if len(piece) >= _SHORTEST_SECRET and not re.search(r"\$\(|`", piece):
+            quote = piece[0] if piece[0] == piece[-1] and piece[0] in "\"'" else ""
+            name = re.match(r"(?:export )?[A-Z_][A-Z0-9_]{0,60}=(?!=|$)|", piece.strip(quote))
+            line = line.replace(piece, f"{quote}{name[0] if name else ''}{MASK}{quote}")
+    return line
 
 
 def _summary(tool: str, arguments: dict[str, Any]) -> str:

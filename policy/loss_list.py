@@ -11,6 +11,7 @@ from ..adapters.workspace.checkpoints.survey import AtRisk, CommitInfo, shown
 from ..adapters.workspace.git.checkout import Checkout
 from ..adapters.workspace.names import readable
 from ..adapters.workspace.sensitive import is_secret
+from ..core.masking import masked
 from .effects.effect import Effect
 from .effects.git import split
 from .effects.targets import has, operands
@@ -183,6 +184,8 @@ def _overwritten(path: str, content: str, project: str | None) -> "LossEntry | N
         lines = list(unified_diff(old, new, lineterm=""))[2:]
         if is_secret(path.replace(os.sep, "/"), read.content):
             lines = [line if line[0] == "@" else line[0] + _without_value(line[1:]) for line in lines]
+        else:
+            lines = [line if line[0] in "@+" else line[0] + masked(line[1:]) for line in lines]
         if len(patch := "\n".join(lines)) > _MAX_PATCH_LENGTH:
             patch = (
                 patch[:_MAX_PATCH_LENGTH].rpartition("\n")[0] + "\n@@ The rest of this diff is left out. @@"

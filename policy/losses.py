@@ -20,6 +20,7 @@ from ..adapters.workspace.checkpoints import places
 from ..adapters.workspace.checkpoints.limits import CheckpointLimits
 from ..adapters.workspace.checkpoints.scan import refs_of
 from ..adapters.workspace.checkpoints.survey import AtRisk, CommitInfo, Survey
+from ..adapters.workspace.sensitive import is_secret
 from .effects import reading
 from .effects.effect import Effect
 from .effects.targets import Targets
@@ -165,6 +166,19 @@ class LossCheck:
                 if is_shell and not self.survey.is_committed(path):
                     return text
         return ""
+
+    def written_to_credentials(self) -> Iterator[str]:
+        """The pieces of the line that it writes into a credential file, whatever they look like."""
+        writers = (
+            each.command for each in self.effects if each.path and is_secret(each.path.replace(os.sep, "/"))
+        )
+        for writer in dict.fromkeys(writers):
+            for command in filter(None, (writer, writer.fed_by)):
+                yield from command.input.splitlines()
+                if command.words and program_name(command.words[0].text) in ("echo", "printf", "sed"):
+                    is_sed = command.words[0].text.endswith("sed")
+                    texts = command.arguments[:-1] if is_sed else command.arguments
+                    yield from (each.written for each in texts if not each.text.startswith("-"))
 
     def as_logged(self) -> list[list[Any]]:
         """For `LoggedLosses`: the rule of each effect that needs a question, and what could lift it."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 from ...adapters.workspace.checkpoints import places
+from ...adapters.workspace.sensitive import is_secret
 from ..shell.line import ITEM, Command, Token, literal, program_name
 from .effect import Effect
 from .targets import Targets, has, operands
@@ -47,6 +48,10 @@ class _Program:
             words = (self._name, "-r" if is_recursive and self._name == "rm" else token.text)
             effect = Effect("delete", None, self._command, "delete", words, (token.word.text,))
             for path in self._remote(token) if self._command.is_remote else self._paths(token):
+                is_credential = path is None and not self._command.is_remote and is_secret(token.text)
+                if is_credential or path in self._targets.crowded:
+                    yield effect._replace(path=path)
+                    continue
                 if path is None and (
                     not is_recursive or places.is_cache(os.path.basename(token.text.rstrip("/")))
                 ):
@@ -73,22 +78,25 @@ class _Program:
         into = options.get("-t") or options.get("--target-directory")
         if len(names) < (1 if into else 2):
             return
-        sources = [path for token in (names if into else names[:-1]) for path in self._paths(token)]
+        sources = [(path, token) for token in (names if into else names[:-1]) for path in self._paths(token)]
         is_link = self._name == "ln"
         keeps = not has(options, "-f", "--force") if is_link else has(options, "-n", "--no-clobber")
+        keeps |= any(each.text == "--update=none" for each in self._arguments)
         for target in filter(None, self._paths(into or names[-1])):
             is_into = os.path.isdir(target) and not has(options, "-T", "--no-target-directory")
             is_into &= not (is_link and has(options, "-n", "-h"))
-            for source, token in zip(sources, [*names, *[names[0]] * len(sources)], strict=False):
+            for source, token in sources:
                 # `cp -r a/. b` copies what is in the folder.
-                name = "" if token.text.endswith("/.") else os.path.basename(source or "")
+                name = "" if token.text.endswith("/.") else os.path.basename(source or token.text)
                 to = os.path.normpath(os.path.join(os.path.realpath(target), name)) if is_into else target
                 if self._name == "mv" and source:
                     yield Effect("change", source, self._command, names=(to,))
                 yield from self._onto(source, to, keeps=keeps)
 
     def rsync(self) -> Iterator[Effect]:
-        options, names = operands(self._arguments, "-e --rsh --exclude --include -f --filter --exclude-from")
+        """`rsync` and `scp`."""
+        with_value = "-e --rsh --exclude --include -f --filter --exclude-from"
+        options, names = operands(self._arguments, "-P -i -o -F -J" if self._name == "scp" else with_value)
         if len(names) < 2 or has(options, "-n", "--dry-run"):
             return
         deletes = next((each for each in options if each.startswith("--del")), None)
@@ -182,7 +190,7 @@ _PROGRAMS: dict[str, Callable[[_Program], Iterator[Effect]]] = {
     **dict.fromkeys(("sed", "gsed", "perl"), _Program.edit_in_place),
     **dict.fromkeys(_OUTPUT_OPTIONS, _Program.output_option),
     "find": _Program.find,
-    "rsync": _Program.rsync,
+    **dict.fromkeys(("rsync", "scp"), _Program.rsync),
     "dd": _Program.dd,
     "openssl": _Program.openssl,
     "sqlite3": _Program.sqlite,

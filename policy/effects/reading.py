@@ -25,6 +25,8 @@ def effects_of(call: ParsedCall, targets: Targets) -> list[Effect]:
     in_scripts = {part.command for part in call.parts if part.is_in_script}
     for command in commands_of(call):
         found = list(files.effects_of(command, targets))
+        if found and command not in in_scripts and _copies_only_if_missing(command, call.line):
+            found = [each._replace(kind="change") if _is_file(each) else each for each in found]
         if command.words and program_name(command.words[0].text) == "git":
             found += git.effects_of(command, targets)
         effects += [each for each in found if each.path or command not in in_scripts]
@@ -52,6 +54,22 @@ def other_places(call: ParsedCall, targets: Targets) -> list[str]:
     return [each for each in dict.fromkeys(folders) if os.path.isdir(each)]
 
 
+def _copies_only_if_missing(command: Command, line: str) -> bool:
+    """As in `[ -f .env ] || cp .env.example .env`, if that is the line's only `cp`."""
+    words = [word.text for word in command.words]
+    if words[:1] != ["cp"] or len(words) != 3 or command.writes or len(re.findall(r"\bcp\b", line)) != 1:
+        return False
+    test = rf"-[fe] +[\"']?{re.escape(words[2])}[\"']?(?: +\]\]?)?"
+    start = r"(?:\[\[?|test) +"
+    unless = rf"(?:\A|[;({{]|(?<![&|\\\s]) *\n)\s*{start}{test} *\|\|"
+    only_if = rf"(?:\bif +{start}! +{test} *[;\n]\s*then|(?:\A|[;({{]|&&)\s*{start}! +{test} *&&)"
+    return bool(re.search(rf"(?:{unless}|{only_if})\s+cp ", line))
+
+
+def _is_file(effect: Effect) -> bool:
+    return effect.path is not None and os.path.isfile(effect.path)
+
+
 def _moved_and_then_destroyed(effects: Sequence[Effect]) -> Iterator[Effect]:
     """In `mv .env old && rm old`, what is lost is not yet at the path that `rm` names."""
     moves: dict[str, str] = {}
@@ -59,6 +77,9 @@ def _moved_and_then_destroyed(effects: Sequence[Effect]) -> Iterator[Effect]:
         if effect.kind in ("delete", "overwrite", "clean") and effect.path:
             lost = (source for source, to in moves.items() if is_inside(to, effect.path))
             yield from (effect._replace(kind="overwrite", path=source, is_sweeping=False) for source in lost)
+            for source, to in moves.items():  # As in `mv data old && rm old/shop.db`.
+                if effect.path != to and is_inside(effect.path, to):
+                    yield effect._replace(path=source + effect.path[len(to) :], is_sweeping=False)
         elif effect.kind == "change" and effect.path:
             if not effect.names:  # A target that does not exist yet, unless an earlier move makes it.
                 lost = [source for source, to in moves.items() if to == effect.path][:-1]

@@ -105,6 +105,119 @@ def test_what_is_no_loss_or_can_be_undone_passes(surroundings, line):
     assert judged(line).decision == "allow"
 
 
+@pytest.fixture
+def more_ignored(project):
+    ignored = ".env*\ndata/\nout/\nuploads/\n"
+    commit(project, {".gitignore": ignored, "public/index.html": "x", "lib/a.py": "x", "config/a": "x"})
+    write(project, {"lib/.env": "A=1", "config/.env.test": "A=1", "data/public/deploy.key": "k"})
+    write(project, {"public/uploads/film.mov": "", ".git/COMMIT_EDITMSG": "x", "old.bak": "x"})
+    os.truncate(project / "public/uploads/film.mov", 20 * 2**20)
+
+
+@pytest.mark.parametrize("folder", ["lib", "config", "public", "public/uploads", "data/public"])
+def test_ignored_data_is_not_taken_for_build_output_by_a_name_near_it(more_ignored, folder):
+    assert judged(f"rm -rf {folder}").decision == "ask"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'rm -f "$APP/.env"',
+        'cp README.md "$(git rev-parse --show-toplevel)/.env"',
+        'cp "$OTHER/.env" .',
+        "scp -P 22 web:app/.env .",
+        "rm -f $(ls -A)",
+        "ls -A | xargs rm -f",
+        "for f in $(find . -name '*.mov'); do rm $f; done",
+        "find . -name '*.mov' | while read -r f; do rm \"$f\"; done",
+        "find . -name '*.mov' -exec sh -c 'rm \"$1\"' _ {} \\;",
+        "find . -name uploads -prune -exec rm -rf {} +",
+        "find . -path './public/*' -delete",
+        "find public -type f ! -name '*.html' -delete",
+        "mv data old && rm -rf old/public",
+        "cd src && [ -f ../.env ] || cp README.md ../.env; make && [ -f .env ] || cp README.md .env",
+        "make && [ -f .env ] || cp README.md .env",
+        "[ -f .env ] && cp README.md .env",
+        "[ -f .env.local ] || cp README.md .env",
+    ],
+)
+def test_a_loss_is_seen_when_the_line_names_it_indirectly(more_ignored, line):
+    assert judged(line).decision == "ask"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "[ -f .env ] || cp README.md .env",
+        "npm ci; test -f .env || cp README.md .env",
+        "if [ ! -f .env ]; then cp README.md .env; fi",
+        "cp --update=none README.md .env",
+        'cd "$(git rev-parse --show-toplevel)" && rm -rf out',
+        "find . -name node_modules -type d -prune -exec rm -rf {} +",
+        "find . -name out -prune -exec rm -rf {} +",
+        "find . -name .git -prune -o -name '*.bak' -print | xargs rm",
+        "find . -path './out/*' -delete",
+        "find public -type f -not -path 'public/uploads/*' -delete",
+        "rm -rf $(find . -name __pycache__)",
+        "echo Fix > .git/COMMIT_EDITMSG",
+    ],
+)
+def test_everyday_tidying_passes(more_ignored, line):
+    assert judged(line).decision == "allow"
+
+
+@pytest.mark.parametrize(
+    ("line", "decision"),
+    [
+        ("rm data/*", "ask"),
+        ("find data -type f | xargs rm", "ask"),
+        ("find . -type f -exec rm {} +", "ask"),
+        ("rm out/*", "allow"),
+        ("find out -type f -delete", "allow"),
+    ],
+)
+def test_too_many_matches_are_judged_as_their_folder(project, line, decision):
+    write(project, {f"{folder}/{number}": "x" for folder in ("data", "out") for number in range(2001)})
+    write(project, {"data/z.key": "secret"})
+    assert judged(line).decision == decision
+
+
+def test_removing_a_clean_work_tree_asks_only_for_its_ignored_credential(project):
+    git(project, "worktree", "add", "-q", "../fix")
+    assert judged("git worktree remove ../fix").decision == "allow"
+    write(project.parent, {"fix/.env": "A=1"})
+    assert judged("git worktree remove ../fix").decision == "ask"
+
+
+@pytest.mark.parametrize(
+    "line", ["rm \ud800", "echo > \ud800", "rm ~a\0b", "rm " + "*/" * 1200], ids=range(4)
+)
+def test_a_word_that_can_name_no_file_does_not_break_the_hook(project, line):
+    assert judged(line).decision in ("allow", "ask")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "cat > .env.local <<E\nMAILER=opensesame\nE",
+        "cat <<E | tee .env.local\nMAILER=opensesame\nE",
+        "echo MAILER=opensesame >> .env",
+        "printf '%s' 'db:5432:shop:me:opensesame' > .pgpass",
+        "sed -i 's/^MAILER.*/MAILER opensesame/' .env",
+    ],
+)
+def test_what_a_line_writes_into_a_credential_stays_out_of_the_log(coder, line):
+    coder.run(line)
+    assert "opensesame" not in str(list(Policies().activity.log.read()))
+    assert cli_json("policy", "check", "--replay")["replay"]["different"] == []
+
+
+def test_a_diff_masks_the_credentials_in_an_ordinary_file(project):
+    write(project, {"settings.py": 'DEBUG = 1\nAPI_KEY = "opensesame"\n'})
+    (loss,) = cli_json("policy", "explain", "--command", "echo x > settings.py")["losses"]
+    assert ("-DEBUG = 1" in loss["patch"], "opensesame" in loss["patch"]) == (True, False)
+
+
 def test_discarding_everything_passes_when_there_is_nothing_to_lose(project):
     commit(project)
     assert judged("git reset --hard && git clean -fd && git checkout .").decision == "allow"
