@@ -107,7 +107,7 @@ def record_changes(
         said.append(f"This call ({id}) deleted {list_some(gone, 3, printable)}, which no checkpoint has.")
     if lost:
         said.append(f"This call removed uncommitted work: {list_some(lost, 3, printable)}.")
-        said.append(f"To get it back: pausemesh undo {id}")
+        said.append(f"To get it back: pausemesh undo {id}{' --into FOLDER' * fields['only_into']}")
     return " ".join(said)
 
 
@@ -139,6 +139,7 @@ def _log_fields(changes: Changes) -> dict[str, Any]:
         "not_saved": sorted(unsaved)[:_MOST_LOGGED],
         "git": [readable(each) for each in git[:50]],
         "can_undo": len(unsaved) < len(files) or in_git,
+        "only_into": any(each.moves for each in changes.repositories.values()),
     }
 
 

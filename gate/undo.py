@@ -87,7 +87,9 @@ class Undo:
             else:
                 undoing.write(path, state, content)
             written += [] if name in left else [name]
-        self._log(f"undo {self.call['id']} --into {folder}")
+        id = self._log(f"undo {self.call['id']} --into {folder}")
+        if not left and any(each.moves for each in self.changes.repositories.values()):
+            self._activity.add(self.call["id"], undone_by=id, can_undo=False)  # Nothing more can be done.
         return written, left
 
     def _log(self, summary: str, **fields: object) -> str:

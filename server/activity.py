@@ -45,6 +45,8 @@ class LoggedCall(TypedDict):
     uncertain: NotRequired[bool]
     """It has a checkpoint, but the host has not said that it ended. `changed` is then empty."""
     can_undo: NotRequired[bool]
+    only_into: NotRequired[bool]
+    """It moved HEAD or a branch, so undo can only write its files into a folder."""
     destroyed: NotRequired[bool]
     """Whether it destroyed work that was never committed."""
     more_changed: NotRequired[int]

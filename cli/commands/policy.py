@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from ...core import Refusal
-from ...core.display.losses import LOSSES_TITLE, loss_lines
+from ...core.display.actions import losses_as_text
+from ...core.display.losses import LOSSES_TITLE
 from ...core.text import shorten, visible
 from ...gate.policies import Policies
 from ...gate.replay import Replayed, replay_log
@@ -162,7 +163,7 @@ def explain(
         _say(f"  {each}")
     if losses:
         terminal.say(f"{LOSSES_TITLE}:")
-        for loss in loss_lines(losses):
+        for loss in losses_as_text(losses):
             _say(f"  {loss}")
 
 

@@ -58,7 +58,8 @@ def remarks(call: Mapping[str, Any]) -> Iterator[str]:
 
 
 def undo_command(call: Mapping[str, Any]) -> str | None:
-    return f"pausemesh undo {shlex.quote(call['id'])}" if call.get("can_undo") else None
+    into = " --into FOLDER" if call.get("only_into") else ""
+    return f"pausemesh undo {shlex.quote(call['id'])}{into}" if call.get("can_undo") else None
 
 
 async def question_statuses(operations: Operations, calls: Iterable[Mapping[str, Any]]) -> dict[str, str]:

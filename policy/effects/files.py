@@ -43,13 +43,15 @@ class _Program:
 
     def remove(self) -> Iterator[Effect]:
         options, names = operands(self._arguments)
-        is_recursive = has(options, "-r", "-R", "--recursive") or self._name == "rimraf"
+        is_recursive = has(options, "-r", "-R", "--recursive") or self._name in ("rimraf", "del-cli")
         for token in names:
             words = (self._name, "-r" if is_recursive and self._name == "rm" else token.text)
             effect = Effect("delete", None, self._command, "delete", words, (token.word.text,))
             for path in self._remote(token) if self._command.is_remote else self._paths(token):
-                is_credential = path is None and not self._command.is_remote and is_secret(token.text)
-                if is_credential or path in self._targets.crowded:
+                is_hidden = is_secret(token.text) or (token.text == ITEM and self._is_fed_ignored_files())
+                if (
+                    path is None and is_hidden and not self._command.is_remote
+                ) or path in self._targets.crowded:
                     yield effect._replace(path=path)
                     continue
                 if path is None and (
@@ -58,6 +60,14 @@ class _Program:
                     continue
                 if is_recursive or (path and (os.path.islink(path) or not os.path.isdir(path))):
                     yield effect._replace(path=path, is_sweeping=is_recursive and token.mask in ("*", "./*"))
+
+    def _is_fed_ignored_files(self) -> bool:
+        source = self._command.fed_by
+        while source and "ls-files" not in (word.text for word in source.words):
+            source = source.fed_by
+        options = operands(source.arguments)[0] if source else {}
+        lists_all = has(options, "-o", "--others") and not has(options, "--exclude-standard")
+        return lists_all or has(options, "-i", "--ignored")
 
     def remove_on_windows(self) -> Iterator[Effect]:
         if flag := next(
@@ -142,6 +152,11 @@ class _Program:
         for option, token in zip(self._arguments, self._arguments[1:], strict=False):
             yield from self.written(token) if option.text in ("-out", "-keyout") else ()
 
+    def vercel(self) -> Iterator[Effect]:
+        names = operands(self._arguments, "--environment --git-branch --token -t")[1]
+        if [each.text for each in names[:2]] == ["env", "pull"]:
+            yield from self.written((*names[2:], literal(".env.local"))[0])
+
     def sqlite(self) -> Iterator[Effect]:
         for token in operands(self._arguments, "-cmd -separator")[1][:1]:
             yield from self.changed(token)
@@ -183,15 +198,16 @@ class _Program:
 
 
 _PROGRAMS: dict[str, Callable[[_Program], Iterator[Effect]]] = {
-    **dict.fromkeys(("rm", "unlink", "rimraf"), _Program.remove),
+    **dict.fromkeys(("rm", "unlink", "rimraf", "del-cli"), _Program.remove),
     **dict.fromkeys(("remove-item", "ri", "del", "rd", "rmdir"), _Program.remove_on_windows),
     **dict.fromkeys(("mv", "cp", "install", "ln"), _Program.copy),
     **dict.fromkeys(("tee", "truncate", "sponge"), _Program.tee),
-    **dict.fromkeys(("sed", "gsed", "perl"), _Program.edit_in_place),
+    **dict.fromkeys(("sed", "gsed", "perl", "awk", "gawk"), _Program.edit_in_place),
     **dict.fromkeys(_OUTPUT_OPTIONS, _Program.output_option),
     "find": _Program.find,
     **dict.fromkeys(("rsync", "scp"), _Program.rsync),
     "dd": _Program.dd,
+    "vercel": _Program.vercel,
     "openssl": _Program.openssl,
     "sqlite3": _Program.sqlite,
 }

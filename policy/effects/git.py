@@ -82,7 +82,7 @@ class _Subcommand:
                 yield from self._discarded(names)
             case "rm" if is_forced and not has(options, "--cached"):
                 yield from self._discarded(names)
-            case "clean" if is_forced:
+            case "clean" if not has(options, "-i", "--interactive"):  # `clean.requireForce` may be off.
                 kinds = ["ignored"] * has(options, "-x", "-X") + ["untracked"] * ("-X" not in options)
                 effect = effect._replace(kind="clean", words=("git", "clean", "-f"))
                 for each in self._at(effect, names or [literal(".")]):

@@ -43,6 +43,9 @@ def surroundings(project):
         "cp README.md .env",
         "mv .env old && rm old",
         "rm film.mov",
+        "git ls-files -oi --exclude-standard | xargs rm",
+        "vercel env pull .env",
+        "awk -i inplace 'NR > 1' .env",
         "rm -rf .git",
         "rm -rf lib",
         "rm -rf ~/Documents/build",
@@ -424,3 +427,8 @@ def test_replay_shows_what_the_present_policy_decides_differently(coder, project
         ("make test", "allow", "deny"),
     ]
     assert "2 would be decided differently" in cli("policy", "check", "--replay").output
+
+
+def test_explain_knows_a_private_key_under_any_name(project):
+    write(project, {"k.txt": "-----BEGIN PRIVATE KEY-----\n" + "A" * 64})
+    assert judged("rm k.txt").decision == "ask"

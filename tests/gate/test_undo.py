@@ -311,3 +311,18 @@ def test_the_person_is_told_of_a_gap_once(coder, project):
 def test_an_agents_own_undo_needs_approval(coder):
     assert coder.run("pausemesh undo --yes") is None
     assert len(cli_json("list", "--status", "pending")["items"]) == 1
+
+
+def test_emptying_a_file_counts_as_a_loss(coder, project):
+    coder.run(": > journal.md")
+    coder.undo()
+    assert read(project / "journal.md") == "Monday\n"
+
+
+def test_a_call_that_moved_head_is_passed_over_once_its_files_were_rescued(coder, project, tmp_path):
+    coder.run("rm -r scans")
+    coder.run("rm journal.md; git commit -qm more --allow-empty")
+    assert coder.told[-1].endswith("--into FOLDER")
+    coder.undo("--into", str(tmp_path / "saved"))
+    coder.undo()
+    assert (project / "scans/a.png").exists()

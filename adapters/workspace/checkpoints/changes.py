@@ -258,6 +258,8 @@ def _is_mostly_gone(before: bytes, path: str, committed: dict[str, bytes], limit
     if any(lines(content) == old for content in committed.values()):
         return False
     with suppress(OSError):
-        new = (read := disk.read(path, limits.max_file_bytes)) and lines(read.content or before)
+        new = (read := disk.read(path, limits.max_file_bytes)) and lines(
+            before if read.content is None else read.content
+        )
     uncommitted = set(old).difference(base)
     return new is None or new == base or 2 * len(uncommitted.difference(new)) > len(uncommitted)

@@ -26,6 +26,8 @@ SWITCHED_OFF = "checkpoints are switched off"
 _SCAN_SHARE = 0.7
 """Of the time. The rest is kept for the files that the call names."""
 _MAY_HOLD_A_KEY = (".pem", ".npmrc", ".yarnrc.yml")
+_LARGEST_KEY = 20_000
+_MOST_READ_AHEAD = 40
 _SAVED_IN_GIT_DIR = ("hooks", "info", "config", "COMMIT_EDITMSG", "MERGE_MSG")
 _MAX_COMMITS = 1000
 
@@ -292,7 +294,8 @@ class Survey:
     def _why_unsaved(self, path: str, size: int) -> str:
         if why := never_saved(path, size, self.limits):
             return why
-        if path.endswith(_MAY_HOLD_A_KEY):
+        # Saving reads every file, and so finds any other key before the call is let through.
+        if path.endswith(_MAY_HOLD_A_KEY) or (size < _LARGEST_KEY and len(self._sized) < _MOST_READ_AHEAD):
             with suppress(OSError):
                 if (read := disk.read(path, size)) and is_secret(path, read.content or b""):
                     return CREDENTIAL
@@ -347,7 +350,7 @@ def never_saved(path: str, size: int, limits: CheckpointLimits) -> str:
     """Why no checkpoint would hold a file, going by its name and size. Empty if one would."""
     if is_secret(path.replace(os.sep, "/")):
         return CREDENTIAL
-    return "it is larger than `max_file_bytes`" if size > limits.max_file_bytes else ""
+    return "it is larger than the setting max_file_bytes" if size > limits.max_file_bytes else ""
 
 
 def project_of(directory: str) -> str | None:
