@@ -12,7 +12,6 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ..adapters.workspace.checkpoints.limits import CheckpointLimits
-from ..core.masking import masked
 from ..server.activity import ActivityLog, instant
 from ..server.home import SettingsError
 
@@ -36,6 +35,8 @@ class Activity:
 
     def record(self, id: str, action: Mapping[str, Any], verdict: "Verdict", **fields: Any) -> None:
         """Log a judged call. `fields` are further ones of `LoggedCall`, or of its `call`."""
+        from ..core.masking import masked  # The hook that follows a tool has nothing to mask.
+
         call = {name: fields.pop(name) for name in ("read_only", "host_name") if name in fields}
         arguments = masked(_without_contents(action))
         call |= {"name": action["name"], "arguments": arguments}

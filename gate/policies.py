@@ -13,7 +13,7 @@ from ..policy.file import policy_file
 from ..policy.judging import Inspect, Verdict, inspect_disk, judge
 from ..policy.parsing import policy_from_document
 from ..policy.rules import Policy, PolicyError
-from ..server.home import PREFIX, absolute, home_path, read_config
+from ..server.home import PREFIX, absolute, home_path, setting_reader
 from .activity import Activity, read_limits
 from .json_data import save_atomically
 
@@ -26,11 +26,7 @@ class Policies:
 
     def __init__(self) -> None:
         self.home = home_path()
-        written = read_config(os.path.join(self.home, "config.toml"))
-
-        def setting(name: str) -> Any:
-            return os.environ.get(PREFIX + name.upper()) or written.get(name, "")
-
+        setting = setting_reader(self.home)
         given, self.url = str(setting("policy")), str(setting("url"))
         self.file = policy_file(self.home, given and absolute(given, PREFIX + "POLICY"))
         self.activity = Activity(read_limits(self.home, setting))

@@ -1,7 +1,7 @@
 """Finds the PauseMesh home and reads its `config.toml`. The hook uses this without loading the settings."""
 
 import os
-import tomllib
+from collections.abc import Callable
 from typing import Any
 
 PREFIX = "PAUSEMESH_"
@@ -35,12 +35,22 @@ def read_config(file: str) -> dict[str, Any]:
     """Parse the TOML in `file`. A missing file counts as empty."""
     try:
         with open(file, encoding="utf-8-sig") as opened:
-            return tomllib.loads(opened.read())
+            text = opened.read()
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except UnicodeDecodeError:
         raise SettingsError(f"{file} is not UTF-8. Save it as UTF-8.") from None
     except OSError as error:
         raise SettingsError(f"{file} cannot be read: {error.strerror}.") from None
+    import tomllib  # It takes 5 ms to load, which a hook without this file is spared.
+
+    try:
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise SettingsError(f"{file} is not valid TOML: {error}.") from None
+
+
+def setting_reader(home: str) -> Callable[[str], Any]:
+    """Return a function that gives a setting from the environment or from `config.toml`, or else ""."""
+    written = read_config(os.path.join(home, "config.toml"))
+    return lambda name: os.environ.get(PREFIX + name.upper()) or written.get(name, "")

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shutil
 import stat
 from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
@@ -123,6 +122,8 @@ def delete(path: Path) -> None:
 
 
 def remove_tree(folder: Path) -> None:
+    import shutil  # It loads every compression library, and most hooks remove nothing.
+
     try:
         shutil.rmtree(folder)
     except PermissionError:

@@ -6,12 +6,11 @@ import re
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from ...policy.judging import Inspect, Verdict
-from ...policy.rules import DECISIONS
 from ..json_data import Data, dict_at, list_at
 from .hosts import HookFormat, HostTool
 
 if TYPE_CHECKING:
+    from ...policy.judging import Inspect, Verdict
     from ..policies import Policies
 
 _PATCHED = r"(?m)^\s*\*\*\* (?:Add File|Update File|Delete File|Move to):(.+)$"
@@ -220,12 +219,14 @@ def _server_and_name(body: Data, name: str) -> tuple[str | None, str]:
 
 
 def judge_event(
-    policies: "Policies", event: HookEvent, inspect: Inspect | None = None
-) -> tuple[HookEvent, Verdict]:
+    policies: "Policies", event: HookEvent, inspect: "Inspect | None" = None
+) -> "tuple[HookEvent, Verdict]":
     """Judge the event, and return it under the name that the rules know.
 
     Codex writes a server's `get-sum` as `get_sum`, so each name that it may have stood for is tried.
     """
+    from ...policy.rules import DECISIONS
+
     spellings = [event]
     if event.server is not None and event.format.uses_underscores:
         tool = event.name[len(event.server) :]

@@ -7,7 +7,8 @@ in a receipt file. After the tool, a second process records what changed, and re
 finds a receipt.
 
 Two rules shape the code. A host runs the tool when its hook fails, so every error and signal becomes a
-denial. And an allowed call must be fast, so only `asking.py` imports the store or any third-party package.
+denial. And an allowed call must be fast, so only `asking.py` imports the store or any third-party package,
+and the event after the tool does not import the policy.
 """
 
 import os
@@ -16,8 +17,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-from ...policy.file import unreadable_message
-from ...policy.rules import PolicyError
 from ...server.home import KEY_VARIABLE, PREFIX, SettingsError, home_path
 from . import host_io
 from .events import HookEvent, UnreadableEvent, judge_event, read_event
@@ -70,6 +69,17 @@ def run(host: str, wait: str) -> NoReturn:
 
 
 def _before_tool(event: HookEvent, wait: str) -> None:
+    from ...policy.file import unreadable_message
+    from ...policy.rules import PolicyError
+
+    try:
+        _decide(event, wait)
+    except PolicyError as error:
+        advice = "Tell the user to run `pausemesh policy check`."
+        raise Blocked(f"Not run. {unreadable_message(error)} {advice}") from None
+
+
+def _decide(event: HookEvent, wait: str) -> None:
     from ..policies import Policies, denial_message
     from . import servers
     from .recording import CallRecord
@@ -121,8 +131,6 @@ def _error_message(error: BaseException, host: str) -> str:
             return str(error)
         case UnreadableEvent():
             return f"Not run: `pausemesh hook {host}` cannot read the host's event: {error}. {RUN_DOCTOR}"
-        case PolicyError():
-            return f"Not run. {unreadable_message(error)} Tell the user to run `pausemesh policy check`."
         case SettingsError():
             return f"Not run: a PauseMesh setting is wrong. {error} {RUN_DOCTOR}"
         case _:

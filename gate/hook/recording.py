@@ -7,23 +7,26 @@ opens the checkpoints only if it finds that marker, so a call that only reads co
 import json
 import os
 from contextlib import suppress
+from typing import TYPE_CHECKING
 from zlib import adler32, crc32
 
-from ...policy.judging import Verdict
 from ...server.activity import new_id
-from ...server.home import home_path
-from ..activity import FOLDER, MARKERS
-from ..policies import Policies
+from ...server.home import home_path, setting_reader
+from ..activity import FOLDER, MARKERS, Activity, read_limits
 from .events import HookEvent, judge_event
+
+if TYPE_CHECKING:
+    from ...policy.judging import Verdict
+    from ..policies import Policies
 
 
 class CallRecord:
-    def __init__(self, policies: Policies) -> None:
+    def __init__(self, policies: "Policies") -> None:
         self._policies, self._activity, self._id = policies, policies.activity, new_id()
         self._pause: str | None = None
         self._has_checkpoint = False
 
-    def save(self, event: HookEvent, verdict: Verdict) -> Verdict:
+    def save(self, event: HookEvent, verdict: "Verdict") -> "Verdict":
         """Take the checkpoint. Return the verdict that holds, now that it is known what could be saved."""
         if (check := verdict.check) is None or verdict.decision == "deny":
             return verdict
@@ -35,7 +38,7 @@ class CallRecord:
             self._has_checkpoint = checkpoints.save(check.survey, self._id, marker, owns_only_named=is_edit)
         return judge_event(self._policies, event, lambda call: check)[1] if check.survey.unsaved else verdict
 
-    def log(self, event: HookEvent, verdict: Verdict) -> None:
+    def log(self, event: HookEvent, verdict: "Verdict") -> None:
         action = event.action()
         self._activity.record(
             self._id,
@@ -52,7 +55,7 @@ class CallRecord:
             self._pause = id
             self._activity.add(self._id, pause=id)
 
-    def will_run(self, verdict: Verdict) -> str:
+    def will_run(self, verdict: "Verdict") -> str:
         """Return what the person should be told about the checkpoint, if anything."""
         if verdict.check is None:
             return ""
@@ -73,16 +76,22 @@ class CallRecord:
 
 def finish(event: HookEvent) -> str:
     """After the tool, record what it changed. Return a line for the person, if it destroyed work."""
-    marker = _marker(home_path(), event)
+    marker = _marker(home := home_path(), event)
     with suppress(FileNotFoundError, NotADirectoryError):
         os.remove(marker)
-        from ...policy.parts import is_partial_edit
         from .. import checkpoints
 
-        action = event.action()
-        may_destroy = action["name"] != "edit" or not is_partial_edit(action["arguments"])
-        return checkpoints.finish(Policies().activity, os.path.basename(marker), may_destroy=may_destroy)
+        activity = Activity(read_limits(home, setting_reader(home)))
+        return checkpoints.finish(activity, os.path.basename(marker), may_destroy=_may_destroy(event))
     return ""
+
+
+def _may_destroy(event: HookEvent) -> bool:
+    if (action := event.action())["name"] != "edit":
+        return True
+    from ...policy.parts import is_partial_edit
+
+    return not is_partial_edit(action["arguments"])
 
 
 def _marker(home: str, event: HookEvent) -> str:

@@ -5,7 +5,6 @@ only the few settings that affect what counts as changed.
 """
 
 import os
-import shutil
 from collections.abc import Generator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -177,6 +176,8 @@ def _is_ignored(checkout: Checkout) -> bool:
 
 def _copy_index(index: Path, to: Path) -> None:
     """Keeps its modification time, which git uses to spot files that changed just as it was written."""
+    import shutil  # Slow to load, and most hooks find the copy already made.
+
     with index.open("rb") as source, to.open("wb") as copy:
         written = os.fstat(source.fileno()).st_mtime_ns
         shutil.copyfileobj(source, copy)

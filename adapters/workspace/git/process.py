@@ -1,7 +1,6 @@
 """Runs git so that it starts none of a repository's programs, writes nothing to it, and stays offline."""
 
 import os
-import shutil
 import subprocess
 import time
 from collections.abc import Callable, Generator, Iterable, Mapping
@@ -157,6 +156,6 @@ def quoted(path: Path | str) -> str:
 def _program(search: str) -> str:
     """Find git by absolute path, since a relative entry in PATH would be resolved in the workspace."""
     for folder in search.split(os.pathsep):
-        if Path(folder).is_absolute() and (found := shutil.which(str(Path(folder, _NAME)))):
-            return found
+        if (found := Path(folder, _NAME)).is_absolute() and os.access(found, os.X_OK) and found.is_file():
+            return str(found)
     raise Refusal("INVALID_REQUEST", "This needs the `git` program. Install it, and put it on PATH.")
