@@ -17,19 +17,20 @@ _NAMES = re.compile(
     )\Z""",
     re.VERBOSE | re.IGNORECASE | re.DOTALL,
 )
-_TEMPLATES = re.compile(r"[./_-](example|sample|template|dist)(\.env)?\Z", re.IGNORECASE)
+# The other patterns are seldom needed, so a hook compiles them only then.
+_TEMPLATES = r"(?i)[./_-](example|sample|template|dist)(\.env)?\Z"
 # The key's body must follow, so code that only mentions the header is kept. JSON writes a newline as `\n`.
-_PRIVATE_KEY = re.compile(
+_PRIVATE_KEY = (
     rb"PRIVATE KEY(?: BLOCK)?-----(?:\s|\\+[nr]){0,80}"
     rb"(?:Proc-Type:|Version:|Comment:|[A-Za-z0-9+/]{40})"
 )
-_AGE_KEY = re.compile(rb"AGE-SECRET-KEY-1[0-9A-Z]{58}")
-_REGISTRY_LOGIN = re.compile(rb"(_auth|_authToken|_password|npmAuthToken)\s*[=:]\s*[\"']?[^$\s\"']")
+_AGE_KEY = rb"AGE-SECRET-KEY-1[0-9A-Z]{58}"
+_REGISTRY_LOGIN = rb"(_auth|_authToken|_password|npmAuthToken)\s*[=:]\s*[\"']?[^$\s\"']"
 
 
 def is_secret(path: str, content: bytes = b"") -> bool:
-    if _NAMES.search(path) and not _TEMPLATES.search(path):
+    if _NAMES.search(path) and not re.search(_TEMPLATES, path):
         return True
-    if path.endswith((".npmrc", ".yarnrc.yml")) and _REGISTRY_LOGIN.search(content):
+    if path.endswith((".npmrc", ".yarnrc.yml")) and re.search(_REGISTRY_LOGIN, content):
         return True
-    return bool(_PRIVATE_KEY.search(content) or _AGE_KEY.search(content))
+    return b"KEY" in content and any(re.search(each, content) for each in (_PRIVATE_KEY, _AGE_KEY))

@@ -11,6 +11,7 @@ denial. And an allowed call must be fast, so only `asking.py` imports the store 
 and the event after the tool does not import the policy.
 """
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -38,6 +39,7 @@ def run_if_plain(words: Sequence[str]) -> None:
 
 
 def run(host: str, wait: str) -> NoReturn:
+    gc.disable()  # Unless it asks a person, this process is too short to have garbage worth looking for.
     format = FORMATS[host]
     host_io.on_signals(lambda name: _fail(f"Not run: PauseMesh's hook got {name}. Repeat the call."))
     try:
@@ -103,6 +105,7 @@ def _decide(event: HookEvent, wait: str) -> None:
         verdict.close()
     from .asking import ask
 
+    gc.enable()
     ask(policies, event, verdict, losses, record, wait)
 
 

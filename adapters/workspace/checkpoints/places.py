@@ -4,12 +4,12 @@ import os
 import re
 
 _TEMPORARY = ("/tmp", "/private/tmp", "/var/tmp", "/private/var/folders", "/dev/shm")
-_CACHES = re.compile(
+_CACHES = (
     r"node_modules|__pycache__|\.venv|\.tox|\.nox|\.(pytest|mypy|ruff)_cache|\.hypothesis|htmlcov|\.DS_Store"
     r"|\.(next|nuxt|turbo|vite|parcel-cache|svelte-kit|angular|astro|expo|docusaurus|gradle|dart_tool)"
     r"|.*\.(egg-info|py[co]|tsbuildinfo)|\.eslintcache|\.coverage|DerivedData"
 )
-_BUILD_OUTPUT = re.compile(
+_BUILD_OUTPUT = (
     r"_?build(-.*)?|\.build|dist(-.*)?|out|\.output|target|bin|obj|coverage|venv|env|vendor|Pods|deps|_?site"
     r"|public|lib|gen|generated|\.?cache|\.?te?mp|logs?|cmake-build-.*|\.terraform|storybook-static"
     r"|test-results|playwright-report|.*\.(o|a|so|dylib|dll|exe|class|jar|wasm|whl|map|log|tmp|prof|test)"
@@ -18,12 +18,12 @@ _BUILD_OUTPUT = re.compile(
 
 def is_cache(name: str) -> bool:
     """Whether a file or folder of this name can be made again, wherever it is."""
-    return bool(_CACHES.fullmatch(name))
+    return bool(re.fullmatch(_CACHES, name))
 
 
 def is_build_output(relative: str) -> bool:
     """Whether a path that git ignores is build output. Ignored data, such as a database, is not."""
-    return any(is_cache(name) or _BUILD_OUTPUT.fullmatch(name) for name in relative.split("/"))
+    return any(is_cache(name) or re.fullmatch(_BUILD_OUTPUT, name) for name in relative.split("/"))
 
 
 def is_inside(path: str, folder: str) -> bool:
