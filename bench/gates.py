@@ -4,6 +4,7 @@ Run `python bench/gates.py`. It exits with 1 if a target is missed.
 
 The hook is a whole process, beside `python -c pass`, with bytecode cached as after an install. The guard's
 cost is a call's round trip through it, less the same call straight to a server that replies at once.
+Its processor time is that of the guard and the server together, less that of the server alone.
 """
 
 import argparse
@@ -19,11 +20,12 @@ from functools import partial
 from pathlib import Path
 
 from measuring import interleaved, machine, ratios, report
-from startup import environment
+from startup import environment, family
 
 from pausemesh.cli.install.hosts import server_command
 
 PAUSEMESH = server_command()[:-1]
+TRIPS = 200
 CALLS = {
     "a shell line": ("Bash", {"command": "cd web && npm test 2>&1 | tail -20 > out.txt"}),
     "an edit": ("Edit", {"file_path": "app.py", "old_string": "a", "new_string": "b"}),
@@ -67,7 +69,7 @@ async def hook(folder, rounds):
 async def round_trips(process):
     call = {"name": "look", "arguments": {"path": "app.py"}}
     times = []
-    for id in range(200):
+    for id in range(TRIPS):
         began = time.perf_counter()
         process.stdin.write(
             json.dumps({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": call}) + "\n"
@@ -76,6 +78,10 @@ async def round_trips(process):
         assert json.loads(process.stdout.readline())["result"] == {"content": []}
         times.append(1000 * (time.perf_counter() - began))
     return statistics.median(times)
+
+
+def processor_seconds(process):
+    return sum(sum(each.cpu_times()[:2]) for each in family(process.pid))
 
 
 async def guard(folder, rounds):
@@ -87,13 +93,19 @@ async def guard(folder, rounds):
             name: stack.enter_context(subprocess.Popen(each, env=environment(folder), **options))
             for name, each in commands.items()
         }
+        for each in processes.values():
+            await round_trips(each)
+        started = {name: processor_seconds(each) for name, each in processes.items()}
         times = await interleaved(
             {name: partial(round_trips, each) for name, each in processes.items()}, rounds
         )
+        used = {name: processor_seconds(each) - started[name] for name, each in processes.items()}
         for each in processes.values():
             each.stdin.close()
     added = [guarded - straight for straight, guarded in zip(*times.values(), strict=True)]
-    return [report("the guard adds", added, "ms", under=0.5)]
+    met = report("the guard adds", added, "ms", under=0.5)
+    report("  processor", [1000 * (used["guarded"] - used["straight"]) / TRIPS / (rounds + 1)], "ms")
+    return [met]
 
 
 async def main():
