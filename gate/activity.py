@@ -13,7 +13,6 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ..adapters.workspace.checkpoints.limits import CheckpointLimits
-from ..core.masking import MASK, masked
 from ..server.activity import ActivityLog, instant
 from ..server.home import SettingsError
 
@@ -38,6 +37,8 @@ class Activity:
 
     def record(self, id: str, action: Mapping[str, Any], verdict: "Verdict", **fields: Any) -> None:
         """Log a judged call. `fields` are further ones of `LoggedCall`, or of its `call`."""
+        from ..core.masking import masked  # The hook that follows a tool has nothing to mask.
+
         call = {name: fields.pop(name) for name in ("read_only", "host_name") if name in fields}
         arguments = _without_contents(action)
         if verdict.check and action["name"] == "shell":
@@ -63,7 +64,7 @@ class Activity:
 
     def clean(self) -> None:
         self.log.clean()
-        if os.path.exists(self.limits.database):
+        if os.path.isdir(self.limits.folder or ""):
             from .checkpoints import clean
 
             clean(self.limits)
@@ -122,6 +123,8 @@ def _without_contents(action: Mapping[str, Any]) -> dict[str, Any]:
 
 def _without(pieces: Iterable[str], line: str) -> str:
     """Keeps a variable's name and the quotes, so the line can still be read and judged, and what it runs."""
+    from ..core.masking import MASK
+
     for piece in sorted(set(map(str.strip, pieces)), key=len, reverse=True):
         if len(piece) >= _SHORTEST_SECRET and not re.search(r"\$\(|`", piece):
             quote = piece[0] if piece[0] == piece[-1] and piece[0] in "\"'" else ""

@@ -432,3 +432,9 @@ def test_replay_shows_what_the_present_policy_decides_differently(coder, project
 def test_explain_knows_a_private_key_under_any_name(project):
     write(project, {"k.txt": "-----BEGIN PRIVATE KEY-----\n" + "A" * 64})
     assert judged("rm k.txt").decision == "ask"
+
+
+def test_a_repository_that_cannot_be_read_leaves_no_copies_of_its_index(coder, project, home, monkeypatch):
+    break_the_index(project, monkeypatch)
+    coder.run("make")
+    assert list((home / "checkpoints/git").iterdir()) == []

@@ -6,12 +6,12 @@ import re
 from ..sensitive import is_secret
 
 _TEMPORARY = ("/tmp", "/private/tmp", "/var/tmp", "/private/var/folders", "/dev/shm")
-_CACHES = re.compile(
+_CACHES = (
     r"node_modules|__pycache__|\.venv|\.tox|\.nox|\.(pytest|mypy|ruff)_cache|\.hypothesis|htmlcov|\.DS_Store"
     r"|\.(next|nuxt|turbo|vite|parcel-cache|svelte-kit|angular|astro|expo|docusaurus|gradle|dart_tool)"
     r"|.*\.(egg-info|py[co]|tsbuildinfo)|\.eslintcache|\.coverage|DerivedData"
 )
-_BUILD_OUTPUT = re.compile(
+_BUILD_OUTPUT = (
     r"_?build(-.*)?|\.build|dist(-.*)?|out|\.output|target|bin|obj|coverage|venv|vendor|Pods|deps|_site"
     r"|gen|generated|\.?cache|\.?te?mp|logs?|cmake-build-.*|\.terraform|storybook-static"
     r"|test-results|playwright-report|.*\.(o|a|so|dylib|dll|exe|class|jar|wasm|whl|map|log|tmp|prof|test)"
@@ -22,7 +22,7 @@ _BUILD_OUTPUT_IF_IGNORED = ("public", "lib", "env", "site")
 
 def is_cache(name: str) -> bool:
     """Whether a file or folder of this name can be made again, wherever it is."""
-    return bool(_CACHES.fullmatch(name))
+    return bool(re.fullmatch(_CACHES, name))
 
 
 def is_build_output(ignored: str, inside: str = "") -> bool:
@@ -30,7 +30,7 @@ def is_build_output(ignored: str, inside: str = "") -> bool:
     if is_secret(path := f"{ignored}/{inside}".rstrip("/")):
         return False
     return ignored.rpartition("/")[2] in _BUILD_OUTPUT_IF_IGNORED or any(
-        is_cache(name) or _BUILD_OUTPUT.fullmatch(name) for name in path.split("/")
+        is_cache(name) or re.fullmatch(_BUILD_OUTPUT, name) for name in path.split("/")
     )
 
 

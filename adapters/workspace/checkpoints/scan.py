@@ -103,6 +103,15 @@ def git_folder_for(checkout: Checkout, within: str, deadline: float) -> str:
         os.mkdir(folder, 0o700)
     except FileExistsError:  # Another hook is filling it, or was killed while it did.
         os.mkdir(folder := f"{folder}-{os.urandom(4).hex()}", 0o700)
+    try:
+        _fill(folder, checkout, deadline)
+    except BaseException:  # Or each call that runs out of time would leave another copy of the index.
+        disk.remove_tree(Path(folder))
+        raise
+    return folder
+
+
+def _fill(folder: str, checkout: Checkout, deadline: float) -> None:
     with borrow(checkout, Path(folder)) as git:
         if checkout.head:
             (git.directory / "HEAD").write_bytes(f"{checkout.head}\n".encode())
@@ -110,7 +119,6 @@ def git_folder_for(checkout: Checkout, within: str, deadline: float) -> str:
     ready |= {"root": str(checkout.root), "config": git.config, "environment": git.environment}
     Path(folder, "part").write_text(json.dumps(ready), encoding="ascii")
     os.replace(os.path.join(folder, "part"), os.path.join(folder, _READY))
-    return folder
 
 
 def _examine_index(git: Git, checkout: Checkout) -> dict[str, Any]:
