@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from . import calls, policy, snapshots, values
+from . import calls, policy, remembering, snapshots, values
 from .arguments import Claim, Report, SteerWork, Stop, whole_action
 from .asking import require_pending
 from .draft import MAX_SECRETS, Draft
@@ -163,6 +163,7 @@ def steer(draft: Draft, request: SteerWork) -> None:
 def stop(draft: Draft, request: Stop) -> None:
     state, by = draft.state, draft.caller.actor(draft.caller.via)
     _require_attempt(state, request.attempt)
+    remembering.forget(draft)
     match state.stage:
         case "answered" | "unclaimed":
             draft.append("stopped", by, reason=request.reason or "A person stopped it before it was claimed.")

@@ -139,6 +139,8 @@ class GateGiven(TypedDict, total=False):
     related: Annotated[list[CallName], Field(max_length=4)]
     """Other names under which the same work may have run."""
     losses: Annotated[list[LossEntry], Field(max_length=100)]
+    waits: Duration
+    """For how long the agent will wait for the answer."""
 
 
 @with_config(ConfigDict(extra="forbid"))
@@ -218,6 +220,12 @@ class Resume(Change):
     answer: Any = MISSING
     token: str | None = None
     person: PersonGiven | None = None
+    remember: Duration | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class StillWaiting(Change):
+    seconds: Duration
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from . import answers, credentials, lifecycle, policy, schemas
+from . import answers, credentials, lifecycle, policy, remembering, schemas
 from .arguments import Cancel, Pause, Resume, whole_action
 from .draft import Draft, new_event
 from .errors import Refusal
@@ -195,6 +195,8 @@ def resume(draft: Draft, request: Resume) -> None:
         policy.check_edit(draft.policy, state, answer["arguments"])
     by = draft.caller.actor(permission.via)
     vote: dict[str, Any] = {"vouched_by": _vouched_by(draft)}
+    if request.remember is not None:
+        vote["remembered_until"] = remembering.until(draft, request.remember, verb)
     if verb in ("approve", "edit") and (missing := demands.missing(state)):
         if permission.has_approved:
             return

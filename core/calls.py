@@ -4,9 +4,10 @@ A gate names each call, and the questions with one name form a series. Each has 
 so when two callers both try to add the next question, one succeeds and the other finds it. The mark's value
 is a digest of what was asked, which is how a key that comes back with something else is noticed.
 
-An approval is only ever spent within its series. Two more kinds of mark find questions across series:
+An approval is only ever spent within its series. Three more kinds of mark find questions across series:
 
 - A claim marks its question by action and scope, so that a new question can say that the same thing has run.
+- A denial of a tool call marks it by rule, so that a question about another spelling can mention it.
 - A question of a framework's tool call is marked with that tool call, so that an adapter can find it again.
 
 Format 2 stored no origin, and left the question's text out of a call's name. Its questions are recognised by
@@ -14,7 +15,7 @@ what they did store. The first caller that matches one adopts it into its own se
 """
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from . import earlier_runs, policy, values
 from .arguments import GateGiven, Pause, whole_action
@@ -22,7 +23,7 @@ from .asking import kind_of
 from .draft import Draft
 from .errors import Refusal
 from .lifecycle import UNSPENT
-from .model import State
+from .model import TOOL_GATES, State
 from .ports import UNIQUE, Log
 
 _MOST_FOLLOWED = 16
@@ -119,7 +120,8 @@ class Series:
         own = last and _current_run(last)
         remark = ""
         if request.gate is not None and request.action is not None:
-            remark = earlier_runs.remark(request, own, await self._other_runs(request, gate))
+            remark = earlier_runs.denial(await self._denials(request, gate))
+            remark += earlier_runs.remark(request, own, await self._other_runs(request, gate))
         if last is None or own is None:
             return Next(marks=marks, remark=remark)
         earlier = () if own.stage == "done" else (*last.followed, last.state)
@@ -135,6 +137,14 @@ class Series:
         ]
         found = [await self._log.find_last(prefix) for prefix in prefixes]
         return [_current_run(await self._load(each[0], ())) for each in found if each]
+
+    async def _denials(self, request: Pause, gate: GateGiven) -> list[Draft]:
+        assert request.action is not None
+        if gate.get("origin", {}).get("gate") not in TOOL_GATES:
+            return []
+        prefixes = _denial_prefixes(self._owner, request.scope, request.action["name"], request.demands or ())
+        found = [await self._log.find_last(prefix) for prefix in prefixes]
+        return [await self._load(each[0], ()) for each in found if each]
 
     async def _last(self, call: str) -> _Last | None:
         if (found := await self._log.find_last(_prefix("call", self._owner, call))) is None:
@@ -165,11 +175,29 @@ class Conflict(Refusal):
 
 
 def mark_run(draft: Draft) -> None:
-    """On a claim. The mark sorts by time, so the last one with its prefix is the latest run."""
+    """On a claim."""
     state = draft.state
     if state.call is not None and state.action is not None:
         prefix = _prefix("ran", state.owner, [state.scope, state.action])
-        draft.marks[f"{prefix}{int(draft.now.timestamp() * 1000):015}{state.id}"] = ""
+        _mark_in_time(draft, prefix)
+
+
+def mark_denial(draft: Draft) -> None:
+    state = draft.state
+    if state.is_a_tool_call and state.action is not None:
+        for prefix in _denial_prefixes(state.owner, state.scope, state.action["name"], state.demands or ()):
+            _mark_in_time(draft, prefix)
+
+
+def _denial_prefixes(
+    owner: str, scope: str | None, tool: str, asked: Sequence[Mapping[str, Any]]
+) -> list[str]:
+    return [_prefix("denied", owner, [scope, tool, each["rule"]]) for each in asked if "rule" in each]
+
+
+def _mark_in_time(draft: Draft, prefix: str) -> None:
+    """The mark sorts by time, so the last one with its prefix is the latest."""
+    draft.marks[f"{prefix}{int(draft.now.timestamp() * 1000):015}{draft.state.id}"] = ""
 
 
 def _tool_call_of(request: Pause) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from . import acting, arguments, asking, snapshots, values
+from . import acting, arguments, asking, calls, remembering, snapshots, values
 from .draft import Draft
 from .errors import Refusal
 from .identity import authority
@@ -44,6 +44,12 @@ def _may_stop(draft: Draft, request: arguments.Stop) -> None:
         authority.require_person(draft.caller, "stop")
 
 
+def _resume(draft: Draft, request: arguments.Resume) -> None:
+    asking.resume(draft, request)
+    if draft.state.stage == "denied":
+        calls.mark_denial(draft)
+
+
 def _pin(draft: Draft, request: arguments.Pin) -> None:
     if request.pinned != bool(draft.state.pinned):
         draft.append("pinned" if request.pinned else "unpinned", draft.caller.actor(draft.caller.via))
@@ -51,7 +57,7 @@ def _pin(draft: Draft, request: arguments.Pin) -> None:
 
 DECIDERS: dict[str, Decider[Any]] = {
     "pin": Decider(_pin, lambda d, _: authority.require_person(d.caller, "pin")),
-    "resume": Decider(asking.resume, asking.may_resume, marks=(asking.TOKENS,)),
+    "resume": Decider(_resume, asking.may_resume, marks=(asking.TOKENS,)),
     "cancel": Decider(asking.cancel),
     "claim": Decider(
         acting.claim,
@@ -69,6 +75,7 @@ DECIDERS: dict[str, Decider[Any]] = {
     "stop": Decider(acting.stop, _may_stop),
 }
 EVICT = Decider(snapshots.evict)
+FORGET = Decider(remembering.forget, lambda d, _: authority.require_person(d.caller, "forget"))
 STRIKE = Decider(asking.strike_revoked)
 # A new pause has nothing to load, so only its repeats come this way.
 PAUSE_AGAIN = Decider(_nothing, repeat=lambda draft, _, __: asking.issue_token(draft), marks=(asking.TOKENS,))

@@ -1,8 +1,10 @@
 """What a person is told of earlier runs of a call before they approve another."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 
 from .arguments import Pause
+from .draft import Draft
 from .model import State
 from .text import shorten
 
@@ -13,6 +15,7 @@ UNREPORTED = "unreported"
 
 _LEAD = "\n\nEarlier: "
 _LONGEST = 1000
+_DENIAL_MATTERS = timedelta(days=1)
 _PLACES = ("directory", "conversation", "environment")
 
 
@@ -30,6 +33,15 @@ def remark(request: Pause, last: State | None, others: Sequence[State]) -> str:
     sentences = [text for text in said if text]
     joined = " ".join([*sentences[:1], *(text[0].upper() + text[1:] for text in sentences[1:])])
     return joined and _LEAD + shorten(joined, _LONGEST)
+
+
+def denial(denied: Sequence[Draft]) -> str:
+    """A paragraph on the latest denial under one of the same rules, if that was recent."""
+    recent = [each.state for each in denied if each.now - each.state.updated_at < _DENIAL_MATTERS]
+    if (state := max(recent, key=lambda each: each.updated_at, default=None)) is None:
+        return ""
+    at = f"{state.updated_at:%Y-%m-%d %H:%M} UTC"
+    return f"\n\nA call under the same rule was denied here at {at}. To see it: pausemesh show {state.id}"
 
 
 def without_remark(message: str) -> str:

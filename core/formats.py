@@ -36,6 +36,10 @@ ADDED: dict[str, int] = {
     "cancelled by nobody": 2,
     "paused.origin": 3,
     "paused.losses": 3,
+    "via:host": 3,
+    "via:phone": 3,
+    "resumed.remembered_until": 3,
+    "type:forgotten": 3,
 }
 NEWEST = max(ADDED.values())
 _ADDED_NAMES = {re.split("[.:]", name)[-1] for name in ADDED}

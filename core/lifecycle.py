@@ -64,7 +64,7 @@ SHOWN_AS: dict[Stage, tuple[Status, Work | None]] = {
 }
 # fmt: on
 
-HOUSEKEEPING: frozenset[EventType] = frozenset({"pinned", "unpinned", "evicted"})
+HOUSEKEEPING: frozenset[EventType] = frozenset({"pinned", "unpinned", "evicted", "forgotten"})
 """These may come at any stage, and move nothing."""
 ON_DEADLINE: dict[Stage, EventType] = {"pending": "expired", "unclaimed": "stopped", "held": "lost"}
 UNFINISHED: frozenset[Stage] = frozenset({"pending", "unclaimed", "held", "lost"})
@@ -199,6 +199,8 @@ def _changes(state: State, event: Event) -> dict[str, Any]:
         case "evicted":
             kept = {"snapshot": state.snapshot, "outcome_snapshot": state.outcome_snapshot}
             return {name: snapshot | {"evicted": True} for name, snapshot in kept.items() if snapshot}
+        case "forgotten":
+            return {"remembered_until": None}
         case "paused" | "lost":
             return {}
 
@@ -212,6 +214,8 @@ def _resumed(state: State, event: Event) -> dict[str, Any]:
         changes |= _vote(state, event)
     if "claim_by" in event.data:
         changes |= {"stage": "unclaimed", "claim_by": datetime.fromisoformat(event.data["claim_by"])}
+    if "remembered_until" in event.data:
+        changes["remembered_until"] = datetime.fromisoformat(event.data["remembered_until"])
     if state.action is not None and "arguments" in answer:
         changes["action"] = {"name": state.action["name"], "arguments": answer["arguments"]}
     return changes

@@ -14,7 +14,9 @@ from .values import adapter
 Kind = Literal["input", "approval", "authorization"]
 Status = Literal["pending", "resumed", "cancelled", "expired"]
 Work = Literal["unclaimed", "held", "lost", "done", "failed", "stopped"]
-Via = Literal["token", "mcp-form", "mcp-app", "cli", "inbox", "rest", "python", "a2a", "ag-ui", "slack"]
+Via = Literal[
+    "token", "mcp-form", "mcp-app", "cli", "inbox", "rest", "python", "a2a", "ag-ui", "slack", "host", "phone"
+]
 Outcome = Literal["progress", "done", "failed", "stopped"]
 Until = Literal["settled", "ended"]
 Instruction = Literal["continue", "steer", "stop"]
@@ -55,7 +57,12 @@ EventType = Literal[
     "pinned",
     "unpinned",
     "evicted",
+    "forgotten",
 ]
+
+
+TOOL_GATES = ("hook", "guard")
+"""The gates that hold an agent's tool calls."""
 
 
 class Action(TypedDict):
@@ -123,6 +130,8 @@ class LossEntry(TypedDict):
     """In a folder."""
     commit: NotRequired[str]
     author: NotRequired[str]
+    own: NotRequired[bool]
+    """For what a push would remove: whether it is by the user whom git knows on that machine."""
     saved: NotRequired[bool]
     """Whether a checkpoint will have it, so that `pausemesh undo` can bring it back."""
     why: NotRequired[str]
@@ -219,6 +228,7 @@ class State:
     escalated: list[int] | None = None
     answer: Any = None
     answered_by: Actor | None = None
+    remembered_until: datetime | None = None
     reason: str | None = None
     claim_by: datetime | None = None
     attempt: int = 0
@@ -242,3 +252,8 @@ class State:
     def is_gated(self) -> bool:
         """Whether a gate asked it: the decorator, `ask`, `run`, the hook or the guard."""
         return self.call is not None or self.origin is not None
+
+    @property
+    def is_a_tool_call(self) -> bool:
+        """Whether it is an agent's call that the hook or the guard has held."""
+        return self.origin is not None and self.origin.get("gate") in TOOL_GATES

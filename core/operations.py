@@ -22,7 +22,18 @@ from .workspaces import Drift
 ID = re.compile(r"[0-9a-z]{1,64}")
 Duration = str | float | timedelta
 ViewOperation = Literal[
-    "pause", "resume", "cancel", "get", "wait", "claim", "report", "steer", "stop", "pin", "restore"
+    "pause",
+    "resume",
+    "cancel",
+    "get",
+    "wait",
+    "claim",
+    "report",
+    "steer",
+    "stop",
+    "pin",
+    "restore",
+    "waiting",
 ]
 
 
@@ -43,6 +54,7 @@ OPERATIONS = {
     "history": Operation(arguments.Get, "Read its events, oldest first", list[Event], changes=False),
     "resume": Operation(arguments.Resume, "Answer it, with an approver's key or with its token and no key"),
     "cancel": Operation(arguments.Cancel, "Withdraw it while it is pending"),
+    "waiting": Operation(arguments.StillWaiting, "Say for how much longer a gate's agent will wait"),
     "claim": Operation(arguments.Claim, "Become the one worker that acts on the answer"),
     "report": Operation(arguments.Report, "Renew the lease, or say how the work ended"),
     "steer": Operation(arguments.SteerWork, "Send the holder a note"),
@@ -150,12 +162,14 @@ class Operations(ABC):
         answer: Any = MISSING,
         *,
         token: str | None = None,
+        remember: Duration | None = None,
         idempotency_key: str | None = None,
         if_version: int | None = None,
     ) -> Continuation:
         """Answer it, as a person or with the `token` that `pause` returned. Of all who try, one gets `first`.
 
         An approval's `answer` is `{"approved": True}`, perhaps with a `comment` or edited `arguments`.
+        With `remember`, it also lets repeats of a held tool call pass for that long.
         As on every change, `idempotency_key` makes a retry safe, and `if_version` makes it conditional.
         """
         return await self._perform("resume", _given(locals()))

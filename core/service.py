@@ -17,7 +17,20 @@ from datetime import datetime
 from functools import partial
 from typing import Any, Literal, Self, TypeVar
 
-from . import arguments, asking, calls, changes, deadlines, decisions, formats, lifecycle, listing, policy
+from . import (
+    arguments,
+    asking,
+    calls,
+    changes,
+    deadlines,
+    decisions,
+    formats,
+    lifecycle,
+    listing,
+    policy,
+    remembering,
+    waiters,
+)
 from .decisions import IdempotencyKey, Step
 from .draft import Draft
 from .errors import Refusal, Unwritable
@@ -107,6 +120,8 @@ class Continuations(Operations):
         total = 0
         for operation, given in batch:
             request, key, size = await self._parse(operation, given)
+            if getattr(request, "remember", None) is not None:
+                raise Refusal("INVALID_REQUEST", "A batch is not remembered. Send `remember` with `resume`.")
             if getattr(request, "person", None):
                 raise Refusal(
                     "INVALID_REQUEST", "A batch is the caller's own. Send a `person` with `resume`."
@@ -163,6 +178,27 @@ class Continuations(Operations):
         )
         return any(event.type == "revoked" for event in draft.events)
 
+    async def remembered(self, call: Mapping[str, Any] | None = None) -> builtins.list[Continuation]:
+        """The remembered approvals that are in force. With a gate's `pause`, those that cover it."""
+        found: builtins.list[Continuation] = []
+        for id in await remembering.noted(self.store.records):
+            try:
+                draft = await changes.read(self, id)
+            except Refusal as refusal:
+                if refusal.code in ("NOT_FOUND", "UNSUPPORTED_VERSION"):
+                    continue
+                raise
+            state = draft.state
+            if remembering.is_in_force(state, draft.now) and (
+                call is None or remembering.covers(state, call)
+            ):
+                found.append(await self.show(state))
+        return found
+
+    async def forget(self, id: str) -> Continuation:
+        """End a remembered approval. `first` says whether it was still in force."""
+        return await self._change(Step(id, decisions.FORGET, arguments.Get(id=id)))
+
     async def sweep(self) -> int:
         """Commit every deadline that has passed, whoever the owner. Returns how many were due."""
         return await deadlines.sweep(self.acting_as(_ANYONE), self._unsweepable)
@@ -178,6 +214,8 @@ class Continuations(Operations):
         if state.approvals or state.demands:
             extra["needs"] = self.needs(state) or None
             events = await votes(self.store.log, state) if counts_votes(state) else ()
+        if state.stage == "pending" and state.is_a_tool_call:
+            extra |= await waiters.shown(self.store.records, state)
         return show(state, events, self.inbox_url, self.caller.directory, **extra)
 
     def needs(self, state: State) -> builtins.list[Need]:
@@ -210,6 +248,10 @@ class Continuations(Operations):
 
     async def _perform(self, operation: str, given: Mapping[str, Any]) -> Any:
         request, key, size = await self._parse(operation, given)
+        if operation == "resume" and request.remember is not None:
+            await remembering.note(
+                self.store.records, (await self._read(request.id)).id, await self.store.log.now()
+            )
         if operation != "pause" and operation not in decisions.DECIDERS:
             return await getattr(self, f"_{operation}")(request)
         if self._quotas is None:
@@ -265,6 +307,8 @@ class Continuations(Operations):
                 continue
             if key is not None:
                 key.record(draft)
+            if request.gate and (waits := request.gate.get("waits")):
+                await waiters.note(self.store.records, draft.state, now, waits)
             if await self._store_new(draft, next.changed):
                 return await self.show(draft.state, first=True, **draft.extra)
 
@@ -308,6 +352,13 @@ class Continuations(Operations):
 
     async def _get(self, request: arguments.Get) -> Continuation:
         return await self.show(await self._read(request.id))
+
+    async def _waiting(self, request: arguments.StillWaiting) -> Continuation:
+        draft = await changes.read(self, request.id)
+        if not authority.owns(self.caller, draft.state.requested_by):
+            raise Refusal("NOT_ALLOWED", "Only the gate that asked can say that its agent is waiting.")
+        await waiters.note(self.store.records, draft.state, draft.now, request.seconds)
+        return await self.show(draft.state)
 
     async def _history(self, request: arguments.Get) -> builtins.list[Event]:
         await self._read(request.id)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Self
 
 from .lifecycle import SHOWN_AS
@@ -91,6 +91,10 @@ class Continuation:
     asked_via: Via | None = None
     created_at: datetime
     expires_at: datetime
+    agent_waits_until: datetime | None = None
+    """For a waiting call of the hook or the guard: when its agent will give up."""
+    agent_has_left: bool | None = None
+    """It has given up, or is gone. An approval then runs nothing until the agent repeats the call."""
     approved: bool | None = None
     approved_by: list[Actor] | None = None
     comments: list[Comment] | None = None
@@ -98,10 +102,14 @@ class Continuation:
     answer: Any = None
     answered_at: datetime | None = None
     answered_by: Actor | None = None
+    remembered_until: datetime | None = None
+    """Until then, the approval also lets repeats of the call pass."""
     reason: str | None = None
     work: Work | None = None
     attempt: int | None = None
     lease_ends_at: datetime | None = None
+    heard_at: datetime | None = None
+    """While its work is running or lost: when the worker last reported."""
     ended_at: datetime | None = None
     """In a gated call: when its run ended, or was found to be lost."""
     stop_requested: bool | None = None
@@ -246,11 +254,19 @@ def show(
     if work is not None:
         shown["work"], shown["attempt"] = work, state.attempt or None
         shown["lease_ends_at"] = state.lease_ends_at if work in ("held", "lost") else None
+        shown["heard_at"] = _heard_at(state) if work in ("held", "lost") else None
         shown["ended_at"] = state.updated_at if state.call and state.attempt and work != "held" else None
     if counts:
         shown["approved_by"], shown["comments"] = _each_once(state.approved_by or []), comments or None
     shown |= extra
     return assemble(Continuation, shown)
+
+
+def _heard_at(state: State) -> datetime | None:
+    """Each report renews the lease for its whole length, except near the end of `max_hold`."""
+    if state.lease_ends_at is None or state.lease_ends_at == state.hold_ends_at:
+        return None
+    return state.lease_ends_at - timedelta(seconds=state.lease_seconds or 0)
 
 
 async def votes(log: Log, state: State) -> list[Event]:

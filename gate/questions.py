@@ -6,6 +6,7 @@ from typing import Any
 from ..core import Action, Continuation
 from ..core.identity.demands import are_met_by
 from ..core.model import LossEntry
+from ..core.remembering import loss_name
 from ..core.text import shorten, visible
 from ..library.call import GatedCall
 from ..policy.judging import Verdict
@@ -64,12 +65,7 @@ def reason_to_refuse(verdict: Verdict, claimed: Continuation) -> str | None:
     return None
 
 
-def loss_names(losses: Sequence[LossEntry]) -> list[str]:
-    """What identifies the losses: each path and commit, whatever a file's size or content."""
-    return sorted(f"{each['kind']} {each.get('commit') or each['name']}" for each in losses)
-
-
 def unlisted(now: Sequence[LossEntry], shown: Sequence[LossEntry]) -> list[LossEntry]:
     """The losses that undo could not bring back, and of which the person was not told so."""
-    accepted = loss_names([each for each in shown if not each.get("saved")])
-    return [each for each in now if not each.get("saved") and loss_names([each])[0] not in accepted]
+    accepted = {loss_name(each) for each in shown if not each.get("saved")}
+    return [each for each in now if not each.get("saved") and loss_name(each) not in accepted]

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 from ..adapters.frameworks import is_from
 from ..core import Action, Claimed, Continuation, Refusal, values
 from ..core.policy import OUTDATED
-from .worker import Worker
+from .worker import Worker, seconds_until
 
 _DENIAL_LIFETIME = timedelta(minutes=10)
 _ANSWER_LIFETIME = timedelta(days=1)
@@ -177,11 +177,17 @@ class Gate:
 
     async def settled(self, call: GatedCall, deadline: float) -> Continuation:
         """Join the call's question or ask a new one, and wait. Returns it still pending if time runs out."""
+        return await self.wait(await self.ask(call, deadline), deadline)
+
+    async def ask(self, call: GatedCall, deadline: float) -> Continuation:
         operations = self.worker.operations
-        view = await operations.perform("pause", call.request)
+        request = call.request
+        if self.worker.tells_of_waiting:
+            request = request | {"gate": request["gate"] | {"waits": seconds_until(deadline)}}
+        view = await operations.perform("pause", request)
         if not view.first and self._asks_again(call, view):
-            view = await operations.perform("pause", call.request | {"follows": view.id})
-        return await self.wait(view, deadline)
+            view = await operations.perform("pause", request | {"follows": view.id})
+        return view
 
     async def wait(self, view: Continuation, deadline: float) -> Continuation:
         """Tell the person about the question, and wait for an answer. `deadline` is from `deadline_after`."""

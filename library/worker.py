@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import anyio
 
-from ..core import Claimed, Continuation, Operations, Outcome, Refusal
+from ..core import Claimed, Continuation, Operations, Outcome, Refusal, waiters
 from ..core.model import Until
 
 T = TypeVar("T")
@@ -31,6 +31,8 @@ class Worker:
     signals: Callable[[], int] = lambda: 0
     """Returns how many signals the process has received. A new one ends any retrying."""
     patience: float = 600.0
+    tells_of_waiting: bool = False
+    """Whether it keeps the store informed that an agent is waiting, so that people are shown that."""
 
     async def retrying(self, call: Callable[[], Awaitable[T]], deadline: float = math.inf) -> T:
         """Repeat a call that is safe to repeat, while the store is unavailable."""
@@ -51,9 +53,12 @@ class Worker:
     async def wait(self, view: Continuation, deadline: float, until: Until | None = None) -> Continuation:
         """Wait for the answer, or for the work too if `until` is "ended". `deadline` is monotonic time."""
 
-        def once() -> Awaitable[Continuation]:
-            seconds = max(min(deadline - time.monotonic(), _LONGEST_WAIT), 0)
-            return self.operations.wait(view.id, seconds, until=until)
+        async def once() -> Continuation:
+            longest = _LONGEST_WAIT
+            if self.tells_of_waiting and view.status == "pending":
+                longest = waiters.INTERVAL.total_seconds()
+                await self.operations.perform("waiting", {"id": view.id, "seconds": seconds_until(deadline)})
+            return await self.operations.wait(view.id, min(seconds_until(deadline), longest), until=until)
 
         while time.monotonic() < deadline and (
             view.status == "pending" or (until == "ended" and view.work in ("unclaimed", "held"))
@@ -63,8 +68,12 @@ class Worker:
 
     async def claim(self, view: Continuation, **more: Any) -> Claimed:
         # The key makes it safe to retry a claim whose reply was lost, since nothing has run yet.
-        key = secrets.token_hex(16)
+        key = more.pop("idempotency_key", None) or secrets.token_hex(16)
         return await self.retrying(lambda: self.operations.claim(view.id, idempotency_key=key, **more))
+
+
+def seconds_until(deadline: float) -> float:
+    return max(min(deadline - time.monotonic(), 1e9), 0)
 
 
 class Lease:

@@ -119,14 +119,23 @@ def _pushed_over(check: "LossCheck", effect: Effect) -> "Iterator[LossEntry]":
             for name, oid in checkout.refs.items()
             if name.startswith(f"refs/remotes/{remote}/") and name != theirs
         ]
-        yield from _commits(survey.commits(root, [theirs], others if is_deleted else [source]))
+        for entry in _commits(survey.commits(root, [theirs], others if is_deleted else [source])):
+            yield {**entry, "own": _is_own(entry.get("author", ""), checkout)}
         earlier = (
             split(part.command.arguments)[1]
             for part in check.call.parts
             if part.words[:1] == effect.command.words[:1]
         )
-        if not is_deleted and any(each in _REWRITING for each in earlier):
-            yield {"kind": "other", "name": "any pushed commits that this line rewrites first"}
+        if not is_deleted and (rewriting := set(earlier).intersection(_REWRITING)):
+            # `git commit --amend` rewrites only the newest commit.
+            amended = survey.commits(root, ["HEAD"], ["HEAD^@"]) if rewriting == {"commit"} else None
+            own = bool(amended) and _is_own(amended[0].author, checkout)
+            yield {"kind": "other", "name": "any pushed commits that this line rewrites first", "own": own}
+
+
+def _is_own(author: str, checkout: Checkout) -> bool:
+    address = checkout.config.get("user.email")
+    return bool(address) and author.lower().endswith(f"<{address.lower()}>")
 
 
 def _remote_and_refspecs(checkout: Checkout, words: list[str], is_all: bool) -> tuple[str, list[str]]:

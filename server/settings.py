@@ -201,6 +201,8 @@ class Settings(BaseSettings):
     retention: Duration = timedelta(days=90)
     policy: Annotated[Path, AfterValidator(_absolute_path)] | None = None
 
+    relay_prompts: bool = False
+    phone_after: Annotated[timedelta, PlainValidator(parse_duration)] = timedelta(seconds=20)
     open_browser: bool = True
     url_hosts: Words = ()
     public_url: Annotated[str, AfterValidator(addresses.base_url)] | None = None

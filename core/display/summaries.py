@@ -32,6 +32,7 @@ _EVENT_WORDS: Mapping[EventType, str] = {
     "pinned": "Pinned",
     "unpinned": "Unpinned",
     "evicted": "Its snapshots were removed",
+    "forgotten": "No longer remembered",
 }
 
 
@@ -52,6 +53,8 @@ def event_words(event: Event, asked: Event) -> str:
         answer = event.data["answer"]
         if not answer["approved"]:
             return "Denied"
+        if "remembered_until" in event.data:
+            return "Approved, and remembered"
         return "Approved with edited arguments" if "arguments" in answer else "Approved"
     return "Taken over" if event.data.get("takeover") else _EVENT_WORDS[event.type]
 

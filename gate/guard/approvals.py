@@ -8,7 +8,7 @@ server's.
 
 import secrets
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 
@@ -102,7 +102,7 @@ class GuardApprovals:
         receipt: FormReceipt | None,
     ) -> Continuation:
         """The result is still pending if the time ran out, or the person declined to answer now."""
-        worker = prompter.mesh.gate.worker
+        worker = replace(prompter.mesh.gate.worker, tells_of_waiting=True)
         async with prompter.prompting(call, waits=self._guard.options.wait > 0) as prompt:
             if receipt is None:
                 gate = Gate(worker, prompt.reach, on_question=partial(self._guard.note_question, call))

@@ -18,6 +18,7 @@ from ...core.display.losses import loss_summary
 from ...core.earlier_runs import NOT_RUN, UNREPORTED
 from ...core.errors import innermost
 from ...core.model import LossEntry
+from ...core.remembering import loss_name
 from ...core.text import visible
 from ...core.times import parse_duration
 from ...library.call import GatedCall
@@ -27,7 +28,7 @@ from ...policy.judging import Verdict
 from ...server.logs import configure_logs
 from ...server.settings import load_settings
 from ..policies import Policies
-from ..questions import build_gated_call, loss_names, reason_to_refuse, unlisted
+from ..questions import build_gated_call, reason_to_refuse, unlisted
 from . import host_io
 from .events import HookEvent, UnreadableEvent, judge_event
 from .host_io import Blocked
@@ -80,7 +81,7 @@ def ask(
             origin=origin,
             description=event.description,
             losses=losses,
-            exact_form=loss_names(losses) or None,
+            exact_form=sorted(map(loss_name, losses)) or None,
             arguments_schema=event.arguments_schema(),
         )
         _run_connected(event, _HookCall(policies, event, call, record, seconds).run)
@@ -179,7 +180,9 @@ class _HookCall:
         lease = connection.settings.max_hold
         if not isinstance(operations := connection.operations, Continuations):
             lease = timedelta(seconds=(await cast("Any", operations).access()).max_hold_seconds)
-        worker = HookWorker(connection, connection.gate.worker.note, patience=_STORE_RETRY_SECONDS)
+        worker = HookWorker(
+            connection, connection.gate.worker.note, patience=_STORE_RETRY_SECONDS, tells_of_waiting=True
+        )
         watching = asyncio.create_task(watch_host())
         gate = replace(connection.gate, worker=worker, on_question=self._record.note_question)
         try:
