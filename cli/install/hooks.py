@@ -15,6 +15,7 @@ from ...core.times import parse_duration
 from ...gate.hook.hosts import FORMATS
 from ...gate.hook.main import DEFAULT_WAIT
 from ...gate.json_data import Data, dict_at, list_at
+from ...server.installed_hooks import OURS
 from .config_file import ConfigFile
 from .hosts import claude_code_settings
 
@@ -25,7 +26,6 @@ _WHILE_WAITING = "PauseMesh. If this stays, it needs approval. Run: pausemesh in
 # Added to the hook's own wait, so that the hook ends first, with a denial.
 _SPARE_SECONDS = 600
 _FAILED = "Not run: the PauseMesh hook failed or is missing. Tell the user to run: pausemesh doctor"
-_OURS = re.compile(r"""pausemesh(?:\.exe|\.server)?['"]? +hook +\S+(?: +--wait[ =]([\w.]+))?""")
 
 _PINNED = re.compile(
     r"""(?:\$env:(PAUSEMESH_\w+)|(PAUSEMESH_\w+))="""
@@ -95,7 +95,7 @@ def our_hooks(file: ConfigFile, event: str) -> Iterator[tuple[tuple[int, int], D
 
 
 def wait_of(hook: Data) -> str:
-    return (match[1] if (match := _OURS.search(hook["command"])) else None) or DEFAULT_WAIT
+    return (match[1] if (match := OURS.search(hook["command"])) else None) or DEFAULT_WAIT
 
 
 def split_pinned(command: str) -> tuple[Data, str]:
@@ -118,7 +118,7 @@ def wait_in_timeout_units(name: str, wait: str) -> int:
 
 def _is_ours(hook: Any) -> bool:
     command = dict_at(hook).get("command")
-    return isinstance(command, str) and bool(_OURS.search(command))
+    return isinstance(command, str) and bool(OURS.search(command))
 
 
 def _without_ours(groups: list[Any]) -> list[Any]:
