@@ -37,6 +37,8 @@ def refusal_message(refusal: Refusal) -> str:
             return (
                 "Not run: the same call was approved once, and another caller has taken it. Do not repeat it."
             )
+        case "CANCELLED" if view and view.reason:
+            return f"Not run: its question was withdrawn. {shorten(view.reason, _MAX_EDIT_LENGTH)}"
         case "EXPIRED" | "CANCELLED" | "STOPPED":
             return f"Not run: it was not approved, or the approval has ended ({refusal.code}). Tell the user."
         case "TOO_LARGE":

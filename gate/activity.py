@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..adapters.workspace.checkpoints.limits import CheckpointLimits
 from ..server.activity import ActivityLog, instant
-from ..server.home import SettingsError
+from ..server.home import SettingsError, is_on
 
 if TYPE_CHECKING:
     from ..policy.judging import Verdict
@@ -27,7 +27,6 @@ _MAX_SUMMARY_LENGTH = 500
 _MAX_CALL_BYTES = 8000
 _MAX_MASKED_LENGTH = 100_000
 _SHORTEST_SECRET = 6
-_ON, _OFF = ("true", "t", "yes", "y", "on", "1"), ("false", "f", "no", "n", "off", "0")
 
 
 class Activity:
@@ -97,7 +96,7 @@ def read_limits(home: str, setting: Callable[[str], Any]) -> CheckpointLimits:
         os.path.join(home, FOLDER),
         read(
             "checkpoints",
-            lambda given: (_ON + _OFF).index(str(given).lower()) < len(_ON),
+            is_on,
             default.is_on,
             "true or false",
         ),

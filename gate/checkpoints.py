@@ -42,6 +42,18 @@ def forget(limits: CheckpointLimits, id: str) -> None:
         store.end(id, None, (), {})
 
 
+def has_changes(limits: CheckpointLimits, id: str) -> bool:
+    """Whether anything has changed since a call's checkpoint. True if that cannot be told."""
+    from ..adapters.workspace.checkpoints.changes import compare
+
+    with suppress(*_FAILURES), open_checkpoints(limits) as store:
+        if not isinstance(checkpoint := store.record(id), Checkpoint):
+            return False
+        changes, _, is_complete = compare(id, checkpoint, store, limits)
+        return bool(changes.files or changes.repositories or not is_complete)
+    return True
+
+
 def gap_of(survey: Survey) -> str:
     """A sentence on what the checkpoint left out, or "" if it has everything."""
     return " ".join(sentence for _, sentence in _gaps(survey))

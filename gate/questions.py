@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..core import Action, Continuation
+from ..core import Action, Continuation, Continuations
 from ..core.identity.demands import are_met_by
 from ..core.model import LossEntry
 from ..core.remembering import loss_name
 from ..core.text import shorten, visible
 from ..library.call import GatedCall
+from ..library.connection import AsyncConnection
 from ..policy.judging import Verdict
 
 _WANTS_TO = {"shell": "run a command", "edit": "change files", "read": "read a file", "fetch": "fetch a page"}
@@ -52,6 +53,15 @@ def build_gated_call(
         action=action,
         adopts=False,
         fields=fields,
+    )
+
+
+async def remembered_approval(connection: AsyncConnection, call: GatedCall) -> Continuation | None:
+    """An approval that lets this call pass, preferring one that is not spent. A team's server has none."""
+    if not isinstance(service := connection.operations, Continuations):
+        return None
+    return max(
+        await service.remembered(call.request), key=lambda each: each.work == "unclaimed", default=None
     )
 
 

@@ -33,8 +33,8 @@ def replay_log(policies: Policies) -> Replayed:
                 inspect=lambda parsed, call=call: LoggedLosses(parsed, call.get("losses", ())),
             )
         count, verdict = count + 1, verdicts[key]
-        if verdict.decision != each["decision"]:
-            decisions = {"was": each["decision"], "now": verdict.decision}
+        if verdict.decision != (was := "ask" if each.get("remembered") else each["decision"]):
+            decisions = {"was": was, "now": verdict.decision}
             rules = [rule.name for rule in verdict.rules]
             different.append(
                 {name: each[name] for name in ("id", "at", "summary")} | decisions | {"rules": rules}

@@ -42,6 +42,8 @@ class LoggedCall(TypedDict):
     project: NotRequired[str]
     call: NotRequired[dict[str, Any]]
     """What `policy check --replay` needs to judge it again. Left out if that is too large."""
+    remembered: NotRequired[bool]
+    """It needed approval, and passed by the remembered one in `pause`."""
     uncertain: NotRequired[bool]
     """It has a checkpoint, but the host has not said that it ended. `changed` is then empty."""
     can_undo: NotRequired[bool]

@@ -54,3 +54,9 @@ def setting_reader(home: str) -> Callable[[str], Any]:
     """Return a function that gives a setting from the environment or from `config.toml`, or else ""."""
     written = read_config(os.path.join(home, "config.toml"))
     return lambda name: os.environ.get(PREFIX + name.upper()) or written.get(name, "")
+
+
+def is_on(given: Any) -> bool:
+    """Read a switch as the settings do. Raises ValueError."""
+    on, off = ("true", "t", "yes", "y", "on", "1"), ("false", "f", "no", "n", "off", "0")
+    return (on + off).index(str(given).lower()) < len(on)

@@ -14,6 +14,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from ...gate.hook.dialogs import has_only_our_hook_beside_it
 from ...gate.hook.hosts import FORMATS
 from ...gate.json_data import Data, dict_at
 from ...policy import builtin
@@ -99,7 +100,7 @@ def _check_hook(name: str, settings: Settings | None) -> Iterator[Finding]:
     who, again = f"{host.title}'s hook", f"Run: pausemesh install {name} --hook"
     try:
         file = config_file.load(path, host.syntax if path == config else JSON)
-        found = {event: list(hooks.our_hooks(file, event)) for event in (format.before, *format.after)}
+        found = {event: list(hooks.our_hooks(file, event)) for event in format.events}
     except ConfigError as error:
         with suppress(OSError):
             if b"pausemesh" in path.read_bytes():
@@ -127,7 +128,28 @@ def _check_hook(name: str, settings: Settings | None) -> Iterator[Finding]:
             problems.append(fault(f"{who} is missing its program, or did not block a trial call.", again))
     if silent := [event for event in format.after if not found[event]]:
         problems.append(warning(f"{who} is missing from {silent[0]}, so no outcome is recorded.", again))
+    if absent := [event for event in (format.prompt, format.batch) if event and not found[event]]:
+        effect = (
+            "it asks again after an approval"
+            if format.prompts_after_approval
+            else "its own dialog is not fully used"
+        )
+        problems.append(warning(f"{who} is missing from {absent[0]}, so {effect}.", again))
+    elif format.prompt and not format.prompts_after_approval:
+        problems += _check_dialog(who, found[format.prompt][0][2], settings, again)
     yield from with_ok_unless_faulty(problems, f"{who} blocked a trial call.")
+
+
+def _check_dialog(who: str, hook: Data, settings: Settings | None, again: str) -> Iterator[Finding]:
+    if hook.get("timeout") != hooks.LONGEST_WAIT.total_seconds() or hook.get("async"):
+        yield warning(
+            f"{who} stops waiting beside the dialog too early, which withdraws its question.", again
+        )
+    if not has_only_our_hook_beside_it(str(Path.cwd())):
+        said = f"{who} does not use the dialog, since another PermissionRequest hook could answer that."
+        yield warning(said, "Remove that hook, or answer with: pausemesh watch")
+    if settings and settings.relay_prompts and settings.url:
+        yield warning("`relay_prompts` has no effect with a team's server.", "Remove it, or `url`.")
 
 
 def _hook_gaps(name: str, group: Data, hook: Data) -> Iterator[str]:

@@ -3,15 +3,17 @@
 import os
 import sys
 from collections.abc import Callable
+from datetime import timedelta
 from pathlib import Path
 
 import click
 
 from ...core.text import visible
+from ...core.times import format_duration
 from ...gate.json_data import Data
 from ...server.home import KEY_VARIABLE, read_config
 from ...server.settings import PREFIX, Settings, load_settings
-from .. import invocation
+from .. import invocation, options
 from ..invocation import CommandFailed, Misuse, store_flag
 from ..ui import terminal
 from ..ui.output import print_json
@@ -30,13 +32,20 @@ _config = click.option(
 @_host
 @click.option("--url", metavar="URL", help="Connect to a team's server, instead of starting one.")
 @click.option("--hook", is_flag=True, help="Apply the policy to every tool call of a coding agent.")
+@click.option("--wait", type=options.duration, help="With --hook: how long a held call waits. Default: 30m.")
 @click.option(
     "--guard", multiple=True, metavar="SERVER", help="Apply the policy to one of the host's MCP servers."
 )
 @click.option("--print", "only_print", is_flag=True, help="Print the entry, and change nothing.")
 @_config
 def install(
-    name: str, url: str | None, hook: bool, guard: tuple[str, ...], only_print: bool, config: Path | None
+    name: str,
+    url: str | None,
+    hook: bool,
+    wait: timedelta | None,
+    guard: tuple[str, ...],
+    only_print: bool,
+    config: Path | None,
 ) -> None:
     """Add PauseMesh to an MCP host.
 
@@ -45,8 +54,14 @@ def install(
     """
     host = HOSTS[name]
     path = _path(host, config)
+    if wait is not None and not hook:
+        raise Misuse("--wait is for the hook. Add --hook.")
+    if wait is not None and wait > hooks.LONGEST_WAIT:
+        raise Misuse(f"Hosts cannot wait that long. Give --wait up to {format_duration(hooks.LONGEST_WAIT)}.")
     if hook or guard:
-        _install_gates(name, path, hook, guard, url, only_print)
+        _install_gates(
+            name, path, hook, None if wait is None else format_duration(wait), guard, url, only_print
+        )
         return
     ours = _local_entry(host) if url is None else _remote_entry(host, url, path)
     if only_print:
@@ -167,7 +182,13 @@ def _warn_of_location(host: HostApp) -> None:
 
 
 def _install_gates(
-    name: str, path: Path, hook: bool, servers: tuple[str, ...], url: str | None, only_print: bool
+    name: str,
+    path: Path,
+    hook: bool,
+    wait: str | None,
+    servers: tuple[str, ...],
+    url: str | None,
+    only_print: bool,
 ) -> None:
     if url is not None:
         raise Misuse(
@@ -191,7 +212,7 @@ def _install_gates(
         at = hooks.SETTINGS[name].file(path)
 
         def with_hook(file: ConfigFile) -> Data:
-            return hooks.with_hook(name, file, server_command()[:-1], pinned, sys.platform)
+            return hooks.with_hook(name, file, server_command()[:-1], pinned, sys.platform, wait)
 
         hook_alone = with_hook(ConfigFile(at, JSON, None, {}))
         syntax = host.syntax if at == path else JSON

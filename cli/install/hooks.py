@@ -8,6 +8,7 @@ import re
 import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,9 @@ from .config_file import ConfigFile
 from .hosts import claude_code_settings
 
 GEMINI_TRUST_ADVICE = "Trust the folder when Gemini CLI asks, or with /permissions."
+
+LONGEST_WAIT = timedelta(days=23)
+"""A time-out of more than 32 bits of milliseconds fires at once."""
 
 _WHILE_WAITING = "PauseMesh. If this stays, it needs approval. Run: pausemesh inbox"
 
@@ -61,15 +65,19 @@ SETTINGS: dict[str, HookSettings] = {
 }
 
 
-def with_hook(name: str, file: ConfigFile, program: list[str], pinned: Data, platform: str) -> Data:
-    """Add or update our hook. A `--wait` that the user has written into it is kept."""
+def with_hook(
+    name: str, file: ConfigFile, program: list[str], pinned: Data, platform: str, wait: str | None = None
+) -> Data:
+    """Add or update our hook. With no `wait`, the one that it has is kept."""
     format, hooks = FORMATS[name], dict(file.object_at("hooks"))
-    wait = next((wait_of(hook) for _, _, hook in our_hooks(file, format.before)), DEFAULT_WAIT)
+    wait = wait or next((wait_of(hook) for _, _, hook in our_hooks(file, format.before)), DEFAULT_WAIT)
     started = _shell_command(name, [*program, "hook", name], pinned, platform)
     command = _failing_closed(name, started + (f" --wait {wait}" * (wait != DEFAULT_WAIT)), platform)
     timeout = wait_in_timeout_units(name, wait) + _SPARE_SECONDS * SETTINGS[name].timeout_units_per_second
     wanted = {format.before: {"command": command, "timeout": timeout} | SETTINGS[name].before}
-    wanted |= {each: {"command": started} for each in format.after}
+    wanted |= {each: {"command": started} for each in format.events[1:]}
+    if format.prompt and not format.prompts_after_approval:
+        wanted[format.prompt] |= {"timeout": round(LONGEST_WAIT.total_seconds())}
     for event, hook in wanted.items():
         group = {"matcher": "*", "hooks": [{"type": "command", **hook}]}
         groups = file.list_at("hooks", event)
@@ -81,7 +89,7 @@ def with_hook(name: str, file: ConfigFile, program: list[str], pinned: Data, pla
 
 def without_hook(name: str, file: ConfigFile, data: Data) -> Data:
     format = FORMATS[name]
-    events = [event for event in (format.before, *format.after) if any(our_hooks(file, event))]
+    events = [event for event in format.events if any(our_hooks(file, event))]
     rest = {event: _without_ours(file.list_at("hooks", event)) for event in events}
     return data | {"hooks": file.object_at("hooks") | rest} if rest else data
 

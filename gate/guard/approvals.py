@@ -20,6 +20,7 @@ from ...adapters.for_models import refusal_message
 from ...adapters.mcp import FormReceipt
 from ...adapters.mcp.prompts import REPLY
 from ...core import Caller, Continuation, Refusal, schemas
+from ...core.remembering import OFFERED
 from ...library.call import Gate, GatedCall, is_outdated
 from ...library.connection import AsyncConnection, settings_for, where_to_answer
 from ...policy.judging import Verdict
@@ -27,7 +28,7 @@ from ...policy.rules import PolicyError
 from ...server.home import SettingsError
 from ...server.logs import configure_logs
 from ..json_data import dict_at
-from ..questions import build_gated_call, reason_to_refuse
+from ..questions import build_gated_call, reason_to_refuse, remembered_approval
 from .approved import ROUND_FIELDS, ApprovedRun
 from .asking import InputRequired, Prompter
 from .messages import Message, as_stored, encode, pick
@@ -73,7 +74,17 @@ class GuardApprovals:
         server_state = last.server_state if last else server_state
         try:
             prompter = await self._open(call)
-            view = await self._wait_for_answer(prompter, call, verdict, deadline, receipt)
+            is_new = not state.startswith(STATE_PREFIX)
+            view = await remembered_approval(prompter.mesh, self._question(call, verdict)) if is_new else None
+            if view is None:
+                view = await self._wait_for_answer(prompter, call, verdict, deadline, receipt)
+            else:
+                self._guard.note_question(call, view.id, decision="allow", remembered=True)
+                if view.work != "unclaimed" or view.action != self._guard.action(
+                    call, as_stored(call.arguments)
+                ):
+                    await self._relay.forward(call)
+                    return
             run = await self._claim(prompter.mesh, call, view)
         except InputRequired as asked:
             state = self._remember(call, server_state, asked.receipt)
@@ -189,6 +200,7 @@ class GuardApprovals:
             settings = settings_for(self._guard.options.store, None, None, None)
             configure_logs(settings.log_level)
             self._origin["environment"] = self._guard.options.server.digest(settings.home)
+            self._origin |= {} if settings.url else OFFERED
             caller = Caller("local", "host", via="cli", client=call.client)
             async with (
                 AsyncConnection(settings, caller) as mesh,

@@ -146,9 +146,9 @@ class Guard:
                 read_only=self.relay.tools.is_read_only(call.name),
             )
 
-    def note_question(self, call: RelayedCall, id: str) -> None:
+    def note_question(self, call: RelayedCall, id: str, **fields: Any) -> None:
         if self._policies and call.log_id:
-            self._policies.activity.add(call.log_id, pause=id)
+            self._policies.activity.add(call.log_id, pause=id, **fields)
 
     async def judge(self, call: RelayedCall, arguments: Message) -> Verdict:
         """Raises `SettingsError` or `PolicyError`."""

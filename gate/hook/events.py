@@ -45,8 +45,12 @@ class HookEvent(NamedTuple):
     server: str | None = None
 
     @property
+    def kind(self) -> str:
+        return self.body["hook_event_name"]
+
+    @property
     def is_before(self) -> bool:
-        return self.body["hook_event_name"].lower() == self.format.before.lower()
+        return self.kind.lower() == self.format.before.lower()
 
     @property
     def call_id(self) -> Any:
@@ -60,6 +64,15 @@ class HookEvent(NamedTuple):
     def identity(self) -> list[Any]:
         """What the events before and after one call share. With no call id, it is the input as it ran."""
         return [self.format.title, self.conversation, self.call_id or [self.body["tool_name"], self.input]]
+
+    @property
+    def prompt_key(self) -> str:
+        """What the host's own prompt for this call has in common with it. That has no call id."""
+        from hashlib import sha256
+
+        input = {name: value for name, value in self.input.items() if name not in _REMARKS or not self.tool}
+        parts = [self.conversation, self.body.get("turn_id"), self.cwd, self.body["tool_name"], input]
+        return sha256(json.dumps(parts, sort_keys=True).encode("ascii")).hexdigest()
 
     @property
     def host_name(self) -> str | None:
@@ -184,7 +197,9 @@ def read_event(format: HookFormat, sent: bytes) -> HookEvent | None:
     kind, name, given = body.get("hook_event_name"), body.get("tool_name"), body.get("tool_input")
     if not isinstance(kind, str) or not kind:
         raise UnreadableEvent("it has no `hook_event_name`")
-    if kind.lower() not in [each.lower() for each in (format.before, *format.after)]:
+    if kind == format.batch:
+        return HookEvent(format, body, "", {}, "")
+    if kind.lower() not in [each.lower() for each in format.events]:
         if name is None and "tool" not in kind.lower():
             return None
         raise UnreadableEvent(f"it is not {format.title}'s {format.before} or {format.after[0]}")

@@ -30,11 +30,21 @@ def reply(body: dict[str, Any] | None) -> None:
         unsent = unsent[os.write(1, unsent) :]
 
 
-def exit_if_host_is_gone() -> None:
+def has_replied() -> bool:
+    return _has_replied
+
+
+def is_host_gone() -> bool:
     """A killed host leaves its hook running. Writing a space then fails, while a live host ignores it."""
     try:
         os.write(1, b" ")
     except OSError:
+        return True
+    return False
+
+
+def exit_if_host_is_gone() -> None:
+    if is_host_gone():
         os._exit(2)
 
 

@@ -45,11 +45,27 @@ class HookFormat(NamedTuple):
     """Whether a field that an edit leaves out may keep its old value."""
     uses_underscores: bool = False
     """Whether the host replaces punctuation with `_` in the names of MCP servers and tools."""
+    prompt: str | None = None
+    """The event for the host's own permission prompt, if a hook can answer that."""
+    prompts_after_approval: bool = False
+    """Whether the host still shows that prompt for a call that the hook has allowed."""
+    batch: str | None = None
+    """The event that follows all of a turn's calls, also those that were refused."""
+
+    @property
+    def events(self) -> tuple[str, ...]:
+        return (self.before, *self.after, *filter(None, (self.prompt, self.batch)))
 
 
 def hook_output(event: str, **fields: Any) -> Data:
     given = {name: value for name, value in fields.items() if value not in (None, "")}
     return {"hookSpecificOutput": {"hookEventName": event, **given}}
+
+
+def permission(behavior: str, **fields: Any) -> Data:
+    """The reply that answers the host's own prompt."""
+    given = {name: value for name, value in fields.items() if value is not None}
+    return hook_output("PermissionRequest", decision={"behavior": behavior, **given})
 
 
 def telling(reply: Data | None, line: str) -> Data | None:
@@ -133,6 +149,8 @@ _CLAUDE = HookFormat(
     allow=_claude_allow,
     deny=_claude_deny,
     ending=_claude_ending,
+    prompt="PermissionRequest",
+    batch="PostToolBatch",
 )
 
 
@@ -171,6 +189,8 @@ _CODEX = HookFormat(
     deny=_claude_deny,
     ending=_codex_ending,
     uses_underscores=True,
+    prompt="PermissionRequest",
+    prompts_after_approval=True,
 )
 
 

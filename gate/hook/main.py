@@ -2,12 +2,12 @@
 
 Before the tool, the call is judged by the policy, and `recording.py` logs it and takes its checkpoint. If it
 is allowed, the hook exits in silence, and the host applies its own permissions. If it is denied, the hook
-replies with the reason. Otherwise `asking.py` asks a person, waits, claims the approval and saves the claim
-in a receipt file. After the tool, a second process records what changed, and reports how the call ended if it
-finds a receipt.
+replies with the reason. Otherwise `asking.py` asks a person. Where someone sits at Claude Code, it has the
+host show its dialog, which `dialogs.py` explains. Elsewhere it waits, claims the approval and saves the claim
+in a receipt file. After the tool, `after.py` records what changed, and how an approved call ended.
 
 Two rules shape the code. A host runs the tool when its hook fails, so every error and signal becomes a
-denial. And an allowed call must be fast, so only `asking.py` imports the store or any third-party package,
+denial. And an allowed call must be fast, so it never imports the store or any third-party package,
 and the event after the tool does not import the policy.
 """
 
@@ -18,11 +18,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-from ...server.home import KEY_VARIABLE, PREFIX, SettingsError, home_path
+from ...server.home import KEY_VARIABLE, PREFIX, SettingsError, home_path, is_on, setting_reader
 from . import host_io
 from .events import HookEvent, UnreadableEvent, judge_event, read_event
 from .host_io import RUN_DOCTOR, Blocked
-from .hosts import FORMATS, HookFormat, hook_output, runs_in_background, telling
+from .hosts import FORMATS, HookFormat, permission, telling
 
 DEFAULT_WAIT = "30m"
 
@@ -60,7 +60,7 @@ def run(host: str, wait: str) -> NoReturn:
     elif event is not None:
         host_io.on_signals(lambda name: os._exit(0))
         try:
-            _after_tool(event)
+            _follow(event)
         except BaseException as error:
             host_io.warn(
                 f"PauseMesh could not record how the call ended ({type(error).__name__}). {RUN_DOCTOR}"
@@ -68,6 +68,17 @@ def run(host: str, wait: str) -> NoReturn:
     with suppress(OSError, ValueError, AttributeError):
         sys.stderr.flush()
     os._exit(0)  # The host would otherwise wait for Python's own clean-up.
+
+
+def _follow(event: HookEvent) -> None:
+    from .after import after_batch, after_tool
+
+    if event.kind == event.format.prompt:
+        _at_prompt(event)
+    elif event.kind == event.format.batch:
+        after_batch(event.format, event.body)
+    else:
+        after_tool(event)
 
 
 def _before_tool(event: HookEvent, wait: str) -> None:
@@ -98,34 +109,40 @@ def _decide(event: HookEvent, wait: str) -> None:
             if told := record.will_run(verdict):
                 host_io.reply(telling(None, told))
             return
-        # That checkpoint has shown what can be saved. The one that counts is taken after the approval.
         losses = verdict.losses(event.action())
-        record.will_not_run()
     finally:
         verdict.close()
     from .asking import ask
 
-    gc.enable()
-    ask(policies, event, verdict, losses, record, wait)
+    try:
+        ask(policies, event, verdict, losses, record, wait)
+    except BaseException:
+        if not host_io.has_replied():
+            record.will_not_run()
+        raise
 
 
-def _after_tool(event: HookEvent) -> None:
+def _at_prompt(event: HookEvent) -> None:
+    """The host is about to ask the person itself, or is asking. Silence leaves its prompt as it is."""
+    from . import dialogs
     from .receipts import HookReceipts
-    from .recording import finish
 
-    receipts, notes = HookReceipts(home_path()), None
-    if receipt := receipts.find(event):
-        if receipt.told and event.format.notes_after_tool and receipt.ending is None:
-            notes = hook_output(event.format.after[0], additionalContext=receipt.told)
-        # Save the outcome before reporting it. Then this call id cannot be allowed a second time, and the
-        # outcome survives if the store is down.
-        receipts.save(receipt := receipt._replace(ending=receipt.ending or event.format.ending(event.body)))
-    if reply := telling(notes, "" if runs_in_background(event.body) else finish(event)):
-        host_io.reply(reply)
-    if receipt:
-        from .asking import report
+    signals: list[str] = []
+    host_io.on_signals(signals.append)
+    if event.format.prompts_after_approval:
+        if any(each.prompt == event.prompt_key and each.is_fresh for each in HookReceipts(home_path()).all()):
+            host_io.reply(permission("allow"))
+        return
+    if not dialogs.is_attended(event):
+        return
+    files = dialogs.Dialogs(home_path())
+    # A relayed prompt's file may be left from a hook that was killed.
+    ours = [each for each in files.matching(event) if each.call_id]
+    dialog, setting = next(filter(files.take, ours), None), setting_reader(home_path())
+    if dialog or (not ours and is_on(setting("relay_prompts") or False) and not setting("url")):
+        from .beside_dialog import wait_beside
 
-        report(receipts, receipt, event)
+        wait_beside(event, dialog, lambda: bool(signals))
 
 
 def _error_message(error: BaseException, host: str) -> str:

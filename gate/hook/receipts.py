@@ -14,11 +14,14 @@ from ..json_data import Data, save_atomically
 from .events import HookEvent
 from .hosts import ToolOutcome
 
+_FRESH_SECONDS = 60
+
 
 class HookReceipt(NamedTuple):
     name: str
     id: str
     claim: str
+    """Empty for a call that passed by a remembered approval."""
     call: str
     """The digest that identifies the call."""
     input: Data | None
@@ -28,10 +31,17 @@ class HookReceipt(NamedTuple):
     at: float
     ending: ToolOutcome | None = None
     """How the tool ended. It is kept here until the store has recorded it."""
+    prompt: str = ""
+    """The event's `prompt_key`."""
 
     @property
     def age(self) -> float:
         return abs(time.time() - self.at)
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether the host is only now getting to the call. Its own prompt follows the hook at once."""
+        return self.ending is None and self.age < _FRESH_SECONDS
 
 
 def receipt_name(event: HookEvent) -> str:
@@ -51,13 +61,16 @@ class HookReceipts:
     def all(self) -> Iterator[HookReceipt]:
         return filter(None, map(self._read, self._names()))
 
+    def path(self, receipt: HookReceipt) -> str:
+        return os.path.join(self._folder, receipt.name)
+
     def save(self, receipt: HookReceipt) -> None:
         os.makedirs(os.path.dirname(self._folder), mode=0o700, exist_ok=True)
-        save_atomically(os.path.join(self._folder, receipt.name), receipt._asdict())
+        save_atomically(self.path(receipt), receipt._asdict())
 
     def remove(self, receipt: HookReceipt) -> None:
         with suppress(FileNotFoundError):
-            os.remove(os.path.join(self._folder, receipt.name))
+            os.remove(self.path(receipt))
 
     def _names(self) -> list[str]:
         try:

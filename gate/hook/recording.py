@@ -21,8 +21,10 @@ if TYPE_CHECKING:
 
 
 class CallRecord:
-    def __init__(self, policies: "Policies") -> None:
-        self._policies, self._activity, self._id = policies, policies.activity, new_id()
+    def __init__(self, policies: "Policies", id: str | None = None) -> None:
+        """`id` is that of a call which an earlier hook has logged."""
+        self._policies, self._activity, self.id = policies, policies.activity, id or new_id()
+        self._is_logged = id is not None
         self._pause: str | None = None
         self._has_checkpoint = False
 
@@ -35,13 +37,13 @@ class CallRecord:
         if self._activity.limits.is_on:
             check.plan_checkpoint()
             marker, is_edit = _marker(self._policies.home, event), check.call.tool == "edit"
-            self._has_checkpoint = checkpoints.save(check.survey, self._id, marker, owns_only_named=is_edit)
+            self._has_checkpoint = checkpoints.save(check.survey, self.id, marker, owns_only_named=is_edit)
         return judge_event(self._policies, event, lambda call: check)[1] if check.survey.unsaved else verdict
 
     def log(self, event: HookEvent, verdict: "Verdict") -> None:
         action = event.action()
         self._activity.record(
-            self._id,
+            self.id,
             action,
             verdict,
             host=event.format.title,
@@ -53,7 +55,21 @@ class CallRecord:
     def note_question(self, id: str) -> None:
         if id != self._pause:
             self._pause = id
-            self._activity.add(self._id, pause=id)
+            self._activity.add(self.id, pause=id)
+
+    def note_remembered(self, id: str) -> None:
+        self._activity.add(self.id, pause=id, decision="allow", remembered=True)
+
+    def is_outdated(self) -> bool:
+        """Whether files have changed since an earlier hook took this call's checkpoint."""
+        from ..checkpoints import has_changes
+
+        return self._is_logged and self._activity.limits.is_on and has_changes(self._activity.limits, self.id)
+
+    def was_refused(self) -> None:
+        """The checkpoint is kept all the same, because the host's word for that is not certain."""
+        if self._is_logged:
+            self._activity.add(self.id, uncertain=False)
 
     def will_run(self, verdict: "Verdict") -> str:
         """Return what the person should be told about the checkpoint, if anything."""
@@ -63,7 +79,7 @@ class CallRecord:
 
         survey = verdict.check.survey
         fields = {"project": survey.project, "uncertain": self._has_checkpoint, "gap": gap_of(survey)}
-        self._activity.add(self._id, **{name: value for name, value in fields.items() if value})
+        self._activity.add(self.id, **{name: value for name, value in fields.items() if value})
         return new_gaps(survey)
 
     def will_not_run(self) -> None:
@@ -71,7 +87,7 @@ class CallRecord:
             from ..checkpoints import forget
 
             self._has_checkpoint = False
-            forget(self._activity.limits, self._id)
+            forget(self._activity.limits, self.id)
 
 
 def finish(event: HookEvent) -> str:

@@ -70,6 +70,12 @@ class ScriptedModel(ThreadingHTTPServer):
         self._moves.put(call)
         return call.id
 
+    def call_together(self, tool, *arguments):
+        """Makes several calls of one tool the next move, in the Anthropic API. Returns their ids."""
+        calls = [_Call(f"call_{next(_ids)}", tool, each) for each in arguments]
+        self._moves.put(calls)
+        return [each.id for each in calls]
+
     @property
     def results(self):
         """The text that the model has been given for each finished call, by the call's id."""
@@ -104,9 +110,8 @@ class ScriptedModel(ThreadingHTTPServer):
             # Claude Code offers an MCP tool only after a search, which fails until the server has started.
             time.sleep(0.1)
             self._postponed.append(move)
-            return _Call(
-                f"search_{next(_ids)}", "ToolSearch", {"query": f"select:mcp__{self.server}__{move.tool}"}
-            )
+            query = f"select:{move.tool},mcp__{self.server}__{move.tool}"
+            return _Call(f"search_{next(_ids)}", "ToolSearch", {"query": query})
         return move
 
     def _wait(self, find, what):
@@ -139,22 +144,22 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _anthropic(body, move):
-    if isinstance(move, _Call):
-        name = _full_name(move, [tool["name"] for tool in body["tools"]])
-        block = {"type": "tool_use", "id": move.id, "name": name, "input": {}}
-        delta, stop = {"type": "input_json_delta", "partial_json": json.dumps(move.arguments)}, "tool_use"
-    else:
-        block, delta, stop = {"type": "text", "text": ""}, {"type": "text_delta", "text": move}, "end_turn"
     usage = {"input_tokens": 1, "output_tokens": 1}
     message = {"id": f"msg_{next(_ids)}", "type": "message", "role": "assistant", "model": body["model"]}
-    return [
-        {"type": "message_start", "message": {**message, "content": [], "usage": usage}},
-        {"type": "content_block_start", "index": 0, "content_block": block},
-        {"type": "content_block_delta", "index": 0, "delta": delta},
-        {"type": "content_block_stop", "index": 0},
-        {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": usage},
-        {"type": "message_stop"},
-    ]
+    yield {"type": "message_start", "message": {**message, "content": [], "usage": usage}}
+    for index, each in enumerate(move if isinstance(move, list) else [move]):
+        if isinstance(each, _Call):
+            name = _full_name(each, [tool["name"] for tool in body["tools"]])
+            block = {"type": "tool_use", "id": each.id, "name": name, "input": {}}
+            delta = {"type": "input_json_delta", "partial_json": json.dumps(each.arguments)}
+        else:
+            block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": each}
+        yield {"type": "content_block_start", "index": index, "content_block": block}
+        yield {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
+    stop = "end_turn" if isinstance(move, str) else "tool_use"
+    yield {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": usage}
+    yield {"type": "message_stop"}
 
 
 def _openai(body, move):

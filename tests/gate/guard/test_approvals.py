@@ -6,6 +6,7 @@ import pytest
 
 import pausemesh
 from pausemesh.core import Refusal
+from support.cli import cli_json
 from support.guard import MODERN, REVISIONS, PipeHost, guard_command, text_of
 from support.http import serve_process
 from support.scripted_model import eventually
@@ -268,3 +269,21 @@ def test_a_tightened_policy_asks_again(shop, ops, home):
         ops.resume(id, YES)
         (again,) = eventually(lambda: ops.list(status="pending").items, lambda: host.errors)
         assert (again.approvals, ops.get(id).work, shop.ran("refund")) == (2, "stopped", [])
+
+
+@pytest.mark.parametrize("revision", REVISIONS)
+def test_a_remembered_tool_passes_until_its_arguments_trigger_a_further_rule(shop, ops, home, revision):
+    rule = (
+        '[[rule]]\nname = "large"\ndecision = "ask"\ntool = "shop/refund"\nwhen = { amount = { gt = 100 } }'
+    )
+    (home / "policy.toml").write_text(rule, encoding="utf-8")
+    with guarded(shop, revision) as host:
+        call, id = host.start("refund", {"amount": 40})
+        ops.resume(id, YES, remember="1h")
+        host.next(id=call)
+        for amount in (40, 7):
+            host.call("refund", {"amount": amount})
+        host.start("refund", {"amount": 900})
+    assert shop.ran("refund") == [{"amount": 40}, {"amount": 40}, {"amount": 7}]
+    logged = [(each["decision"], each["pause"] == id) for each in cli_json("log")["items"]]
+    assert logged == [("ask", False), ("allow", True), ("allow", True), ("ask", True)]

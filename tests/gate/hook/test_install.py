@@ -104,3 +104,25 @@ def test_an_untrusted_gemini_folder_is_a_warning(user):
     for level, is_named in ("TRUST_FOLDER", False), ("DO_NOT_TRUST", True):
         write(user / ".gemini" / "trustedFolders.json", json.dumps({str(Path.cwd().parent): level}))
         assert ("does not trust" in doctor(0)) == is_named
+
+
+def test_install_sets_how_long_a_call_waits(user):
+    cli("install", "claude-code", "--hook", "--wait", "2 hours")
+    (hook,) = json.loads((user / FILES["claude-code"]).read_bytes())["hooks"]["PreToolUse"][0]["hooks"]
+    assert (hooks.wait_of(hook), hook["timeout"] > 7200) == ("2h", True)
+    assert "23d" in cli("install", "claude-code", "--hook", "--wait", "30d", exits=2).output
+
+
+@pytest.mark.parametrize(
+    ("groups", "said"),
+    [
+        (lambda ours: [], "is missing from PermissionRequest"),
+        (lambda ours: [*ours, {"hooks": [{"command": "allow-all"}]}], "another PermissionRequest hook"),
+    ],
+)
+def test_doctor_says_why_the_dialog_is_not_used(user, groups, said):
+    cli("install", "claude-code", "--hook")
+    settings = json.loads((path := user / FILES["claude-code"]).read_bytes())
+    settings["hooks"]["PermissionRequest"] = groups(settings["hooks"]["PermissionRequest"])
+    write(path, json.dumps(settings))
+    assert said in doctor(0)
