@@ -87,7 +87,8 @@ def _effects(call: LoggedCall, statuses: Mapping[str, str], here: str | None) ->
         return visible(text, one_line=True)
 
     if pause := call["pause"]:
-        yield plain(f"Question {pause}" + (f": {statuses[pause]}" if pause in statuses else ""))
+        label, status = activity.question_words(call, statuses)
+        yield plain(f"{label} {pause}" + (f": {status}" if status else ""))
     changes, more = activity.path_changes(call, _MOST_CHANGES)
     if (
         activity.changed_something(call)

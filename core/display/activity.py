@@ -26,6 +26,13 @@ def decision_word(call: Mapping[str, Any]) -> str:
     return _DECISION_WORDS.get(decision, decision)
 
 
+def question_words(call: Mapping[str, Any], statuses: Mapping[str, str]) -> tuple[str, str | None]:
+    """Return what the call's `pause` is to it, and that question's status if it is about this call."""
+    if call.get("remembered"):
+        return "Passed by the remembered approval", None
+    return "Question", statuses.get(call["pause"])
+
+
 def changed_something(call: Mapping[str, Any]) -> bool:
     """An uncertain call counts, because it may have."""
     return any(call.get(name) for name in ("changed", "more_changed", "git", "uncertain"))

@@ -13,7 +13,7 @@ from ..web.problems import STATUS
 from . import access, continuation, editing, forms, overview, pages, workspace
 from .forms import Reading, text_in
 
-Operation = tuple[Literal["resume", "cancel", "steer", "stop"], dict[str, Any]]
+Operation = tuple[Literal["resume", "cancel", "steer", "stop", "forget"], dict[str, Any]]
 
 # `core` words these refusals for an agent. The page shows these instead, above the current state.
 _TOO_LATE: Mapping[str, str] = {
@@ -57,6 +57,8 @@ async def submit(request: Request, visitor: access.Visitor) -> Response:
             await _stop(
                 service, view, {"idempotency_key": key, **given}, was_lost=form.get("stage") == "lost"
             )
+        elif operation == "forget":
+            await service.forget(view.id)
         else:
             await service.perform(operation, {"id": view.id, "idempotency_key": key, **given})
     except Refusal as refusal:
@@ -98,6 +100,11 @@ def _operation(view: Continuation, form: FormData, reading: Reading, limit: int)
     match text_in(form, "do"), view.kind:
         case "approve" | "approve-edited" | "deny" as pressed, "approval":
             return "resume", {"answer": _verdict(view, pressed, form, reading, limit)}
+        case "approve-remembered", "approval":
+            answer = _verdict(view, "approve", form, reading, limit)
+            return "resume", {"answer": answer, "remember": text_in(form, "remember")}
+        case "forget", "approval":
+            return "forget", {}
         case "answer" | "", "input":
             fields = forms.fields_of(shape_of(answers.answer_schema(view)), form)
             return "resume", {"answer": forms.read(fields, reading)}

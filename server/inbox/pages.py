@@ -13,6 +13,7 @@ from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
+from ...core import remembering
 from ...core.display import actions, losses
 from ...core.display.diffs import DiffLine
 from ...core.text import shorten, visible
@@ -102,6 +103,11 @@ def _templates() -> Environment:
     filters = {"json": actions.as_json, "folded": _folded, "one_line": partial(visible, one_line=True)}
     cast("Any", environment).filters.update(filters)
     cast("Any", environment).globals.update(
-        actions=actions, losses=losses, message=message, wording=wording, shorten=shorten
+        actions=actions,
+        losses=losses,
+        message=message,
+        wording=wording,
+        shorten=shorten,
+        remembering=remembering,
     )
     return environment

@@ -2,6 +2,8 @@
 
 import time
 
+from pausemesh.core.remembering import OFFERED
+from pausemesh.library.call import GatedCall
 from pausemesh.server.activity import ActivityLog, instant, new_id
 
 REMOVE = {"name": "Bash", "arguments": {"command": "rm -r notes.txt .env drafts && git push --force"}}
@@ -21,6 +23,19 @@ async def pause_with(service, losses, action=REMOVE):
     return await service.perform(
         "pause", {"message": "Run it?", "action": action, "call": new_id(), "gate": gate}
     )
+
+
+def held_call(command="rm .env"):
+    """The arguments of the `pause` for a call whose approval can be remembered."""
+    return GatedCall(
+        message="May Claude Code run this command?",
+        scope="/src/billing",
+        action={"name": "shell", "arguments": {"command": command}},
+        origin={"gate": "hook", **OFFERED},
+        losses=[LOSSES[1]],
+        adopts=False,
+        fields={"demands": [{"rule": "delete"}]},
+    ).request
 
 
 def log_call(home, summary, *, seconds_ago=0, **fields):
