@@ -124,6 +124,16 @@ def run_on_store(settings: Settings, work: Callable[[Continuations], Awaitable[T
     return anyio.run(opened)
 
 
+async def waiting_for_caller(operations: Operations) -> list[Continuation]:
+    """Every question that waits for the caller's answer, newest first and in brief."""
+    page = await operations.list(for_me=True)
+    found = list(page.items)
+    while page.cursor:
+        page = await operations.list(for_me=True, cursor=page.cursor)
+        found += page.items
+    return found
+
+
 def perform(caller: Caller, operation: ViewOperation, **arguments: Any) -> Continuation:
     """Perform one operation. Its `id` may be a prefix."""
 

@@ -86,6 +86,15 @@ def settings(*, allow_server: bool = False) -> "Settings":
     return loaded
 
 
+def require_own_store() -> None:
+    """For a command on remembered approvals, which a team's server does not have."""
+    if settings().url:
+        raise Misuse(
+            "Remembered approvals are not offered with a team's server, "
+            "and PAUSEMESH_URL (or `url` in config.toml) names one."
+        )
+
+
 def needs_a_store(command: str) -> Misuse:
     return Misuse(
         f"`{command}` needs the store itself, and PAUSEMESH_URL (or `url` in config.toml) names a server. "

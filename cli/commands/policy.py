@@ -1,13 +1,14 @@
-"""The commands that write, check and explain the policy."""
+"""The commands that write, check and explain the policy, and that list and end remembered approvals."""
 
 import json
+from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
-from ...core import Refusal
-from ...core.display.actions import losses_as_text
+from ...core import Continuation, Continuations, Refusal, remembering
+from ...core.display.actions import losses_as_text, summary
 from ...core.display.losses import LOSSES_TITLE
 from ...core.text import shorten, visible
 from ...gate.policies import Policies
@@ -18,10 +19,13 @@ from ...policy.file import unreadable_message
 from ...policy.parts import LOCAL_TOOLS
 from ...policy.protection import PROTECTED_COMMANDS, PROTECTED_FILES
 from ...policy.rules import DECISIONS, Policy, PolicyError, Rule
+from ...server.local_user import person
 from .. import invocation, options
 from ..ui import terminal
 from ..ui.output import print_json, print_result
-from ..ui.wording import plural
+from ..ui.wording import plural, time_with_distance
+
+T = TypeVar("T")
 
 
 @click.group("policy")
@@ -165,6 +169,48 @@ def explain(
         terminal.say(f"{LOSSES_TITLE}:")
         for loss in losses_as_text(losses):
             _say(f"  {loss}")
+
+
+@invocation.shared_options
+@policy.command("remembered")
+def remembered() -> None:
+    """List the remembered approvals, which let repeats of a call pass."""
+    views = _on_own_store(lambda service: service.remembered())
+    views.sort(key=lambda view: view.created_at, reverse=True)
+    if invocation.wants_json():
+        print_json({"items": [view.to_json() | {"covers": remembering.offer(view)} for view in views]})
+        return
+    for view in views:
+        assert view.action is not None
+        assert view.remembered_until is not None
+        _say(f"{view.id}  until {time_with_distance(view.remembered_until)}")
+        _say(f"  {view.action['name']}: {summary(view.action)}")
+        if view.scope:
+            _say(f"  In {view.scope}")
+        _say(f"  {remembering.offer(view)}")
+    terminal.tell("To end one: pausemesh policy forget ID" if views else "No approval is remembered.")
+
+
+@invocation.shared_options
+@policy.command("forget")
+@click.argument("id")
+def forget(id: str) -> None:
+    """End a remembered approval, so that the call asks again."""
+
+    async def end(service: Continuations) -> Continuation:
+        return await service.forget(await service.resolve(id))
+
+    view = _on_own_store(end)
+    done = f"Forgot {view.id}." if view.first else f"{view.id} is not remembered, so nothing was changed."
+    print_result(view.to_json(), done)
+
+
+def _on_own_store(work: Callable[[Continuations], Awaitable[T]]) -> T:
+    # The other commands here open no store, and start faster without this import.
+    from ..connection import command_settings, run_on_store
+
+    invocation.require_own_store()
+    return run_on_store(command_settings(), lambda service: work(service.acting_as(person())))
 
 
 def _say_replayed(replayed: Replayed) -> None:

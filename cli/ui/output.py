@@ -3,11 +3,12 @@
 import json
 import textwrap
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import Any
 
 import click
 
-from ...core import Continuation, Refusal
+from ...core import Continuation, Refusal, remembering
 from ...core.credentials import may_show
 from ...core.display.actions import ActionPart, parts_of, with_diffs
 from ...core.display.diffs import DiffLine
@@ -23,7 +24,7 @@ _LABEL_WIDTH = 13
 _MAX_GAPS = 20
 _DIFF_STYLES = {"same": ("  ", None), "plus": ("+ ", "green"), "minus": ("- ", "red"), "hunk": ("", "cyan")}
 # Only prose is wrapped. Wrapping would break a secret that is to be copied, and hide the spaces in an action.
-_WRAPPED = frozenset({"message", "note", "reason", "comment", "steer", "warning"})
+_WRAPPED = frozenset({"message", "note", "reason", "comment", "steer", "warning", "covers"})
 
 
 def print_json(body: object) -> None:
@@ -57,6 +58,9 @@ def print_answered(view: Continuation) -> None:
         text = f"Answered {view.id}: {wording.value(view.answer)}"
     else:
         text = f"{'Approved' if view.approved else 'Denied'} {view.id}."
+        if view.remembered_until:
+            text += f" It is remembered until {wording.time_with_distance(view.remembered_until)}."
+            text += f" To end that sooner: pausemesh policy forget {view.id}"
     print_result(view.to_json(), visible(text, one_line=True))
 
 
@@ -165,6 +169,9 @@ def _fields(view: Continuation) -> Iterator[tuple[str, str | None]]:
         yield "answer", wording.value(view.answer, 2)
     yield "answered", view.answered_at and wording.time_with_distance(view.answered_at)
     yield "answered by", wording.actor(view.answered_by) if view.answered_by else None
+    if view.remembered_until:
+        yield "remembered", f"until {wording.time_with_distance(view.remembered_until)}"
+        yield "covers", remembering.offer(view) if view.remembered_until > datetime.now(UTC) else None
     yield "reason", view.reason
     yield "attempt", str(view.attempt) if view.attempt else None
     yield "report due", view.lease_ends_at and wording.time_with_distance(view.lease_ends_at)
