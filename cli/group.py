@@ -16,6 +16,7 @@ from .ui import terminal
 _GROUPS = {
     "Answer questions": {
         "commands.inbox": "inbox",
+        "watch.command": "watch",
         "commands.show": "list show history",
         "commands.answer": "approve deny resume",
     },

@@ -1,0 +1,1 @@
+"""`pausemesh watch`: the `queue` of questions, the `keyboard`, and the `dialogue` about one question."""
