@@ -25,7 +25,7 @@ from pausemesh.core.errors import Code
 from pausemesh.server.settings import Settings
 from pausemesh.store import open_store
 from support import repos
-from support.activity import changed, log_call
+from support.activity import changed, held_call, log_call
 from support.agent import Agent
 from support.cli import cli, cli_json
 from support.docs import (
@@ -82,6 +82,7 @@ LONG = {"performance.md", "testing.md"}
 CANNOT_RUN = {
     ("README.md", "PauseMesh", "sh"): "installs packages and runs this suite",
     ("guides/answer-questions.md", "In the browser", "sh"): "serves until Ctrl-C",
+    ("guides/answer-questions.md", "As they arrive", "sh"): "needs a terminal, and runs until Ctrl-C",
     ("guides/ask-in-your-own-a2a-agent.md", "Wrap the executor", "python"): "names your executor",
     ("guides/ask-in-your-own-ag-ui-app.md", "Change the endpoint", "python"): "names your agent",
     ("guides/back-up-and-move-a-store.md", "Back up and restore PostgreSQL", "sh"): "names your database",
@@ -339,6 +340,23 @@ def test_the_guard_guides_rules_outweigh_the_servers_hint(tool, hint, decision, 
     rules = example("guides/guard-an-mcp-server.md", "Choose which tools need approval", "toml")
     (home / "policy.toml").write_text(rules, encoding="utf-8")
     assert cli_json("policy", "explain", tool, hint)["decision"] == decision
+
+
+async def test_the_guide_remembers_an_approval_and_forgets_it(reader, where):
+    async with open_store(where) as store:
+        await Continuations(store).perform("pause", held_call() | {"thread": "by-hand"})
+    code = example("guides/stop-being-asked.md", "Remember an approval", "sh")
+    code += example("guides/stop-being-asked.md", "See what is remembered, and end it", "sh")
+    printed = await anyio.to_thread.run_sync(reader, code)
+    assert re.search(r"remembered +until.*shell: rm \.env.*Forgot", printed, re.DOTALL), printed
+
+
+def test_the_guides_rules_stop_the_questions(reader, home):
+    rules = example("guides/stop-being-asked.md", "Switch off a built-in rule", "toml")
+    rules += example("guides/stop-being-asked.md", "Allow it with a rule", "toml")
+    (home / "policy.toml").write_text(rules, encoding="utf-8")
+    code = example("guides/stop-being-asked.md", "Check what you have changed", "sh")
+    assert re.findall(r"^(allow|ask|deny)$", reader(code), re.MULTILINE) == re.findall(r"# (\w+)", code)
 
 
 def test_the_guides_lines_connect_every_host(reader):
