@@ -274,7 +274,7 @@ def test_a_tightened_policy_asks_again(shop, ops, home):
 @pytest.mark.parametrize("revision", REVISIONS)
 def test_a_remembered_tool_passes_until_its_arguments_trigger_a_further_rule(shop, ops, home, revision):
     rule = (
-        '[[rule]]\nname = "large"\ndecision = "ask"\ntool = "shop/refund"\nwhen = { amount = { gt = 100 } }'
+        '[[rule]]\nname = "large"\ndecision = "ask"\ntool = "shop/refund"\nwhen.properties.amount.minimum = 100'
     )
     (home / "policy.toml").write_text(rule, encoding="utf-8")
     with guarded(shop, revision) as host:
