@@ -5,12 +5,17 @@ from datetime import datetime, timedelta
 from . import calls, policy, remembering, snapshots, values
 from .arguments import Claim, Report, SteerWork, Stop, whole_action
 from .asking import require_pending
+from .display.tool_calls import how_to_stop
 from .draft import MAX_SECRETS, Draft
 from .errors import Code, Refusal
 from .model import Instruction, Stage, State
 from .times import format_duration, format_instant
 
 CLAIMS = "claims"
+
+# These gates renew their own lease, so it can be short, and a worker that is killed is soon known to be lost.
+_RENEWING_GATES = ("decorator", "run")
+_RENEWED_LEASE = timedelta(minutes=1)
 
 _REFUSALS_BY_STAGE: dict[Stage, tuple[Code, str]] = {
     "pending": ("STILL_PENDING", "It has no answer yet. Wait for one, or cancel it."),
@@ -57,6 +62,8 @@ def claim(draft: Draft, request: Claim) -> None:
             "This is not the approved action. Claim and run the approved one, or ask with a new pause.",
         )
     lease = min(limits.default_lease, limits.max_hold) if request.lease is None else request.lease
+    if request.lease is None and (state.origin or {}).get("gate") in _RENEWING_GATES:
+        lease = min(lease, _RENEWED_LEASE)
     if not timedelta(0) < lease <= limits.max_hold:
         raise Refusal(
             "INVALID_REQUEST",
@@ -154,6 +161,7 @@ def steer(draft: Draft, request: SteerWork) -> None:
     _require_attempt(state, request.attempt)
     if state.stage != "held":
         raise _refusal_for_stage(state.stage, state)
+    _require_reachable(state)
     if len(values.encode([state.steers, request.text])) > draft.limits.max_request_bytes:
         raise Refusal("TOO_LARGE", "This attempt has as many steers as it can hold. Stop it instead.")
     draft.append("steered", draft.caller.actor(draft.caller.via), attempt=state.attempt, text=request.text)
@@ -163,6 +171,7 @@ def steer(draft: Draft, request: SteerWork) -> None:
 def stop(draft: Draft, request: Stop) -> None:
     state, by = draft.state, draft.caller.actor(draft.caller.via)
     _require_attempt(state, request.attempt)
+    _require_reachable(state)
     remembering.forget(draft)
     match state.stage:
         case "answered" | "unclaimed":
@@ -174,6 +183,11 @@ def stop(draft: Draft, request: Stop) -> None:
             draft.append("abandoned", by, attempt=state.attempt, reason=request.reason)
         case stage:
             raise _refusal_for_stage(stage, state)
+
+
+def _require_reachable(state: State) -> None:
+    if state.stage == "held" and (advice := how_to_stop(state)):
+        raise Refusal("INVALID_REQUEST", advice)
 
 
 def _require_attempt(state: State, attempt: int | None) -> None:

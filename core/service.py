@@ -216,6 +216,8 @@ class Continuations(Operations):
             events = await votes(self.store.log, state) if counts_votes(state) else ()
         if state.stage == "pending" and state.is_a_tool_call:
             extra |= await waiters.shown(self.store.records, state)
+            longest = self.limits.claim_window.total_seconds()
+            extra["approval_lasts_seconds"] = min(state.claim_within_seconds or longest, longest)
         return show(state, events, self.inbox_url, self.caller.directory, **extra)
 
     def needs(self, state: State) -> builtins.list[Need]:

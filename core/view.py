@@ -95,6 +95,8 @@ class Continuation:
     """For a waiting call of the hook or the guard: when its agent will give up."""
     agent_has_left: bool | None = None
     """It has given up, or is gone. An approval then runs nothing until the agent repeats the call."""
+    approval_lasts_seconds: float | None = None
+    """For such a call that has not run yet: for how long after its approval the agent may repeat it."""
     approved: bool | None = None
     approved_by: list[Actor] | None = None
     comments: list[Comment] | None = None
@@ -256,6 +258,8 @@ def show(
         shown["lease_ends_at"] = state.lease_ends_at if work in ("held", "lost") else None
         shown["heard_at"] = _heard_at(state) if work in ("held", "lost") else None
         shown["ended_at"] = state.updated_at if state.call and state.attempt and work != "held" else None
+    if work == "unclaimed" and state.is_a_tool_call and state.claim_by and state.settled_at:
+        shown["approval_lasts_seconds"] = (state.claim_by - state.settled_at).total_seconds()
     if counts:
         shown["approved_by"], shown["comments"] = _each_once(state.approved_by or []), comments or None
     shown |= extra

@@ -5,7 +5,8 @@ Each call goes through four steps:
 1. `_describe` shows the arguments as JSON, and builds the `GatedCall`.
 2. `_admit` asks, waits and claims. If the same call has run already, its stored result is returned.
 3. `_approved_arguments` applies any edit, and checks that nothing else changed during the wait.
-4. The function runs while its lease is renewed, and `_report` records how it ended.
+4. The function runs while its lease is renewed, and `_report` records how it ended. If the function keeps
+   this process from renewing it, the process in `standby` does.
 
 Plain and async functions share these coroutines. For a plain function they never suspend, so `run_blocking`
 can run them. Inside an agent framework the call does not wait: see `adapters/frameworks.py`.
@@ -29,7 +30,8 @@ from ..core import Action, Claimed, Code, Continuation, Outcome, Refusal, values
 from ..core.earlier_runs import NOT_RUN
 from ..core.operations import Duration
 from ..core.scheduling import run_blocking
-from . import json_values
+from ..server.settings import Settings
+from . import json_values, standby
 from .blocking import Connection, default_connection
 from .call import Gate, GatedCall, ToolStep
 from .connection import AsyncConnection, CallFields, check_fields, origin_here, seconds_of
@@ -121,7 +123,7 @@ def requires_approval(
             is_async = isinstance(connection, AsyncConnection)
             gate = connection.gate if is_async else connection.async_gate
             async with frameworks.suspending_last():
-                return await gated.run_async(gate, arguments)
+                return await gated.run_async(gate, connection.settings, arguments)
 
         wrapper = async_wrapper if inspect.iscoroutinefunction(function) else sync_wrapper
         if wrapper is sync_wrapper and isinstance(mesh, AsyncConnection):
@@ -194,10 +196,13 @@ class _GatedFunction:
         return False
 
     def run(self, mesh: Connection, arguments: Arguments) -> Any:
-        described, view = run_blocking(self._admit(mesh.gate, arguments))
+        described, view = run_blocking(self._admit(mesh.gate, mesh.settings, arguments))
         if not isinstance(view, Claimed):
             return self._stored_result(view)
-        lease = Lease(mesh.gate.worker, view)
+        with _leased(mesh.gate, mesh.settings, view) as lease:
+            return self._run_claimed(mesh, view, lease, described)
+
+    def _run_claimed(self, mesh: Connection, view: Claimed, lease: Lease, described: _DescribedCall) -> Any:
         arguments = run_blocking(self._approved_arguments(view, lease, described))
         try:
             with mesh.renewing(lease), _running(view):
@@ -211,11 +216,17 @@ class _GatedFunction:
         run_blocking(self._report_done(mesh.gate, lease, result))
         return result
 
-    async def run_async(self, gate: Gate, arguments: Arguments) -> Any:
-        described, view = await self._admit(gate, arguments)
+    async def run_async(self, gate: Gate, settings: Settings, arguments: Arguments) -> Any:
+        described, view = await self._admit(gate, settings, arguments)
         if not isinstance(view, Claimed):
             return self._stored_result(view)
-        lease, returned, failure = Lease(gate.worker, view), list[Any](), None
+        with _leased(gate, settings, view) as lease:
+            return await self._run_claimed_async(gate, view, lease, described)
+
+    async def _run_claimed_async(
+        self, gate: Gate, view: Claimed, lease: Lease, described: _DescribedCall
+    ) -> Any:
+        returned, failure = list[Any](), None
         arguments = await self._approved_arguments(view, lease, described)
         try:
             async with anyio.create_task_group() as group:
@@ -237,10 +248,14 @@ class _GatedFunction:
             raise failure or frameworks.as_gate_refusal(stopped)
         return returned[0]
 
-    async def _admit(self, gate: Gate, arguments: Arguments) -> tuple[_DescribedCall, Continuation]:
+    async def _admit(
+        self, gate: Gate, settings: Settings, arguments: Arguments
+    ) -> tuple[_DescribedCall, Continuation]:
+        # Without a standby, the short lease that a gated function gets could end while the function is busy.
+        lease = None if standby.can_stand_by(settings) else min(settings.default_lease, settings.max_hold)
         if (tool_call := frameworks.CURRENT.get()) is None:
             described = self._describe(arguments, None)
-            return described, await gate.admit(described.call, self.wait)
+            return described, await gate.admit(described.call, self.wait, lease=lease)
         if tool_call.turn is None:
             tool_call.turn = await frameworks.latest_turn(gate.worker.operations, tool_call)
         if tool_call.client is not None and tool_call.can_be_replayed:
@@ -251,7 +266,9 @@ class _GatedFunction:
             if tool_call.only_asks:
                 await gate.require_answer(described.call)
                 raise frameworks.NothingToWaitFor
-            view = await gate.admit(described.call, 0 if tool_call.can_be_replayed else self.wait)
+            view = await gate.admit(
+                described.call, 0 if tool_call.can_be_replayed else self.wait, lease=lease
+            )
             return described, view
         except Refusal as refusal:
             view = refusal.continuation
@@ -335,6 +352,14 @@ class _GatedFunction:
         except ValueError as why:
             said = f"It has run already, and was not run again. Its result cannot be returned: {why}."
             raise frameworks.as_gate_refusal(Refusal("ALREADY_CLAIMED", said, continuation=view)) from None
+
+
+@contextmanager
+def _leased(gate: Gate, settings: Settings, claimed: Claimed) -> Generator[Lease]:
+    lease = Lease(gate.worker, claimed)
+    with standby.standing_by(settings, claimed, lease.seconds) as postpone:
+        lease.on_renewed = postpone
+        yield lease
 
 
 @contextmanager

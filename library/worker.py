@@ -88,10 +88,12 @@ class Lease:
         self._is_ours = True
         self.stop: str | None = None
         """Why the work should stop, or None while it may continue."""
-        # For a default lease we know only its end, by the store's clock, which may differ from ours.
-        now = datetime.now(UTC)
+        self.on_renewed: Callable[[], None] = lambda: None
+        # The store's clock may differ from ours, so a default lease is measured by the store's, if possible.
+        now = claimed.heard_at or datetime.now(UTC)
         length = length or max((claimed.lease_ends_at or now) - now, timedelta(seconds=1))
-        self._renew_seconds = min(length.total_seconds() / 3, 60)
+        self.seconds = length.total_seconds()
+        self._renew_seconds = min(self.seconds / 3, 60)
         self._due = time.monotonic() + self._renew_seconds
         self.interval = min(_POLL_SECONDS, self._renew_seconds)
         """The seconds between calls of `renew_if_due`."""
@@ -141,6 +143,7 @@ class Lease:
         self._view = view = await self._worker.operations.report(
             self._view.id, claim=self._claim, outcome="progress", seen=self._seen
         )
+        self.on_renewed()
         for steer in view.steers or ():
             self._worker.note(f"Note from {steer['by']['name']}: {steer['text']}")
             self._seen = steer["number"]

@@ -67,11 +67,13 @@ def asked_from(scope: str | None, origin: Mapping[str, str] | None) -> str | Non
         parts.append(f"in {directory}" if scope else directory)
     if "client" in origin:
         parts.append(f"for {origin['client']}")
-    # The start of an id may be a timestamp, which conversations of the same day share.
-    parts += [
-        f"{name} {origin[name][-_SHORT_ID:]}" for name in ("conversation", "environment") if name in origin
-    ]
+    parts += [f"{name} {id}" for name in ("conversation", "environment") if (id := short_id(origin, name))]
     return ", ".join(filter(None, parts)) or None
+
+
+def short_id(origin: Mapping[str, str] | None, name: str = "conversation") -> str:
+    """The end of an id in `origin`. Its start may be a timestamp, which conversations of one day share."""
+    return (origin or {}).get(name, "")[-_SHORT_ID:]
 
 
 def outcome_sentence(view: Continuation) -> str:

@@ -85,6 +85,50 @@ def test_a_killed_run_is_not_repeated_without_asking(start, ops, tmp_path):
     assert runs(tmp_path) == ["ran"]
 
 
+BUSY = """
+import asyncio, ctypes, sys, pausemesh
+
+def be_busy():
+    with open("runs", "a", encoding="ascii") as runs:
+        runs.write("ran\\n")
+    ctypes.PyDLL(None).getchar()  # A native call that keeps the interpreter's lock until there is input.
+
+@pausemesh.requires_approval("Go?")
+def plain():
+    be_busy()
+
+async def main():
+    async with pausemesh.connect_async() as mesh:
+        @pausemesh.requires_approval("Go?", mesh=mesh)
+        async def blocks_its_loop():
+            be_busy()
+        await blocks_its_loop()
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it calls the C library")
+@pytest.mark.parametrize("call", ["plain()", "asyncio.run(main())"])
+def test_a_worker_too_busy_to_renew_is_lost_only_once_it_is_killed(start, ops, tmp_path, call):
+    ops.resume(id := waiting(process := start(BUSY + call)), {"approved": True})
+    runs(tmp_path)
+    eventually(lambda: len(ops.history(id)) >= 7, str)
+    # On a loaded machine, the standby may be late once, since this lease is shorter than its start.
+    assert [event.type for event in ops.history(id)[5:7]] == ["progressed", "progressed"]
+    process.kill()
+    assert ops.wait(id, 60, until="ended").work == "lost"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it forks")
+def test_a_forked_child_does_not_keep_its_killed_parents_lease(start, ops, tmp_path):
+    forks = PROGRAM.replace(
+        "    with open", "    if os.fork() == 0:\n        os.read(0, 1)\n        os._exit(0)\n    with open"
+    )
+    ops.resume(id := waiting(process := start(forks)), {"approved": True})
+    runs(tmp_path)
+    process.kill()
+    assert ops.wait(id, 60, until="ended").work == "lost"
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="it sends SIGINT")
 def test_ctrl_c_while_waiting_leaves_the_pause_pending(start, ops):
     id = waiting(process := start())
