@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+import os
 import secrets
 import time
 from contextlib import suppress
@@ -30,6 +31,17 @@ from .process import CommandOutcome, Program, Supervisor, collecting_signals, si
 
 _NO_CODE = 125
 """The exit code of `run` when it has no exit code of the command to pass on."""
+_WORD = {"type": "string", "pattern": r"^[^\x00]*$"}
+_ABSOLUTE = r"^(?:[A-Za-z]:[\\/]|[\\/]{2})[^\x00]*$" if os.name == "nt" else r"^/[^\x00]*$"
+_ARGUMENTS_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "argv": {"type": "array", "minItems": 1, "prefixItems": [_WORD | {"minLength": 1}], "items": _WORD},
+        "cwd": {"type": "string", "pattern": _ABSOLUTE},
+    },
+    "required": ["argv", "cwd"],
+    "additionalProperties": False,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +85,11 @@ class _WithCommand(click.Command):
     "-k", "--idempotency-key", metavar="KEY", help="With the same key, the command never runs twice."
 )
 @click.option("--timeout", type=options.duration, help="Stop waiting for the approval after this long.")
-@click.option("--lease", type=options.duration, help="How soon the work counts as lost if this process dies.")
+@click.option(
+    "--lease",
+    type=options.duration,
+    help="How soon the work counts as lost if this process dies. Default: 1m.",
+)
 @click.option(
     "--grace",
     type=options.duration,
@@ -143,7 +159,7 @@ async def _ask_and_run(operations: Operations, request: _Request, signals: list[
         _note(f"Waiting for {needs} of {view.id}: {request.command}")
 
     gate = Gate(worker := _InterruptibleWorker(operations, _note, signals=lambda: len(signals)), announce)
-    view = await worker.retrying(lambda: operations.perform("pause", request.pause))
+    view = await worker.retrying(lambda: _pause(operations, request.pause))
     view = await gate.wait(
         view, deadline_after(None if request.timeout is None else request.timeout.total_seconds())
     )
@@ -160,6 +176,16 @@ async def _ask_and_run(operations: Operations, request: _Request, signals: list[
             raise
         return _exit_without_running(refusal.continuation)
     return await _run_claimed(Lease(worker, claimed, request.lease), claimed, request, signals)
+
+
+async def _pause(operations: Operations, asked: dict[str, Any]) -> Continuation:
+    try:
+        return await operations.perform("pause", asked | {"arguments_schema": _ARGUMENTS_SCHEMA})
+    except Refusal as refusal:
+        if refusal.code != "IDEMPOTENCY_CONFLICT":
+            raise
+    # An earlier release sent no schema, and its keys must still find their questions.
+    return await operations.perform("pause", asked)
 
 
 class _InterruptibleWorker(Worker):
@@ -224,7 +250,7 @@ def _exit_without_running(view: Continuation) -> _Exit:
 
 
 def _approved_program(view: Continuation) -> Program:
-    """Check the action's shape, since an approver may have replaced its arguments. Raises `ValueError`."""
+    """Check the action's shape, since a question without a schema takes any edit. Raises `ValueError`."""
     arguments: dict[str, Any] = view.action["arguments"] if view.action else {}
     if arguments.keys() != {"argv", "cwd"}:
         raise ValueError("they must have `argv` and `cwd`, and nothing else")

@@ -141,10 +141,30 @@ def test_an_edit_is_what_runs(start, tmp_path):
     assert "edited the command" in err
 
 
+def test_an_edit_of_another_shape_is_refused_at_its_field(start):
+    process = start(["echo", "as asked"])
+    process.stderr.readline()
+    (id,) = [view["id"] for view in cli_json("list")["items"]]
+    for edit, field in [
+        *(({"argv": argv}, "/argv") for argv in ("ls", [])),
+        *(({"argv": [program]}, "/argv/0") for program in ("", 1, "l\0s")),
+        ({"argv": ["ls", None]}, "/argv/1"),
+        ({"cwd": "."}, "/cwd"),
+        ({"env": {}}, ""),
+    ]:
+        arguments = json.dumps({"argv": ["ls", ""], "cwd": "/"} | edit)
+        refusal = cli_json("approve", id, "--yes", "--arguments", arguments, exits=1)["error"]
+        assert f"/arguments{field}: " in refusal["message"]
+    cli("approve", id, "--yes")
+    assert ended(process, 0)[0] == "as asked\n"
+
+
 @pytest.mark.parametrize("edit", [{"argv": "ls", "cwd": "/"}, {"argv": ["ls"], "cwd": "."}, {"argv": ["ls"]}])
-def test_an_edit_of_another_shape_runs_nothing(start, edit):
+def test_a_wrong_edit_of_an_earlier_releases_question_runs_nothing(start, edit, tmp_path):
+    action = Program(tuple(HELD), str(tmp_path.resolve())).to_action()
+    id = cli_json("pause", "Go?", "-k", "key", "--action", json.dumps(action))["id"]
     process = start(HELD)
-    id = approved(process, "--arguments", json.dumps(edit))
+    assert approved(process, "--arguments", json.dumps(edit)) == id
     out, err = ended(process, 125)
     assert (out, cli_json("show", id)["work"]) == ("", "failed")
     assert "edited the arguments" in err
