@@ -34,6 +34,8 @@ class HostTraits:
     """It moves a long call to the background by itself, and wakes its model when that ends."""
     shows_only_structured: bool = False
     """If a result has structured content, its model sees nothing else. It checks no output schema."""
+    hook: str | None = None
+    """Its name in `pausemesh hook`, if it can run our hook."""
 
 
 HOSTS = {
@@ -42,17 +44,19 @@ HOSTS = {
         patient=True,
         tasks_run_aside=True,
         steps_back=True,
+        hook="claude-code",
         keeps_forms_open=True,
     ),
     "codex-mcp-client": HostTraits(
         room=lambda size: Size(size.columns - 4, size.rows - 14),
         preselects=True,
         drops_links=True,
+        hook="codex",
         shows_only_structured=True,
         patient=True,
         keeps_forms_open=True,
     ),
-    "gemini-cli-mcp-client": HostTraits(patient=True),
+    "gemini-cli-mcp-client": HostTraits(patient=True, hook="gemini"),
     "claude-ai": HostTraits(patient=True),
     "cursor-vscode": HostTraits(patient=True),
     "Visual Studio Code": HostTraits(patient=True),

@@ -30,7 +30,7 @@ from ..settings import Settings
 from ..turns import Turn
 from .ask.card import APPS_EXTENSION, CARD_RESOURCE, CARD_URI, card_page, has_cards, with_card_tools
 from .calls import Context, Inbox, McpCall
-from .catalog import INSTRUCTIONS, tools_for
+from .catalog import INSTRUCTIONS, INSTRUCTIONS_BESIDE_THE_HOOK, tools_for
 from .resources import TEMPLATES, list_resources, read_resource
 from .subscriptions import serve_subscriptions
 from .tasks import serve_tasks
@@ -49,6 +49,7 @@ async def build_server(
     settings: Settings,
     inbox_of: Callable[[Context], Inbox] | None = None,
     screen_of: Callable[[HostTraits], Screen] = Screen,
+    has_hook: Callable[[str], bool] | None = None,
 ) -> Server:
     """Build an MCP server for `service`.
 
@@ -56,6 +57,7 @@ async def build_server(
         caller_of: Says who made a request. On stdio that is always the host, and over HTTP the key's holder.
         inbox_of: Gives the inbox that the person behind a request can reach. Without it, none is offered.
         screen_of: Says how much of a form a host can show at this moment.
+        has_hook: Says whether the named host runs our hook. Only a server on the host's machine can know.
     """
     tools = tools_for(settings)
 
@@ -113,6 +115,8 @@ async def build_server(
         bind_principal=lambda context: caller_of(context).name,
     )
     server.middleware += [_contain_faults, RequestStateBoundary(security, default_audience=_NAME)]
+    if has_hook is not None:
+        server.middleware.append(partial(_instruct_for_host, has_hook))
     server.extensions[APPS_EXTENSION] = {}
     serve_tasks(server, call_of)
     serve_subscriptions(server, call_of)
@@ -127,6 +131,24 @@ def drop_unused_spans(server: Server) -> None:
     trace = sys.modules.get("opentelemetry.trace")  # The SDK depends on it, and our base install does not.
     if trace and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
         server.middleware[:] = [m for m in server.middleware if type(m).__name__ != "OpenTelemetryMiddleware"]
+
+
+async def _instruct_for_host(
+    has_hook: Callable[[str], bool], ctx: Context, call_next: CallNext
+) -> HandlerResult:
+    """The SDK has one text for all hosts, and a host's name arrives only with its request for that text."""
+    result = await call_next(ctx)
+    if ctx.method not in ("initialize", "server/discover") or not isinstance(result, dict):
+        return result
+    match ctx.params:
+        case {"clientInfo": {"name": str(name)}} | {
+            "_meta": {"io.modelcontextprotocol/clientInfo": {"name": str(name)}}
+        }:
+            if (host := host_named(name).hook) and has_hook(host):
+                return result | {"instructions": INSTRUCTIONS_BESIDE_THE_HOOK}
+            return result
+        case _:
+            return result
 
 
 async def _contain_faults(ctx: Context, call_next: CallNext) -> HandlerResult:

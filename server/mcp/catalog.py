@@ -18,11 +18,19 @@ already approved that exact step. Also use it for a decision that only a person 
 kept across crashes, restarts and new chats.
 1. Call pause with a short message and the exact action, such as {"message": "Drop the old table?", \
 "action": {"name": "sql", "arguments": {"query": "DROP TABLE old"}}}. For a question, leave out action.
-2. If status is pending, do not act. Call wait, or tell the user and end your turn: the pause keeps.
+2. While it is waiting (status "pending"), do not act. Call wait, or tell the user and end your turn: \
+the pause keeps.
 3. If it is approved, call claim, run the action that claim returns once, then call report. Never run a \
 denied action.
 You cannot approve your own request: only a person can. Every result has `next`, which says what to do. \
 If you have lost an id, or are picking up earlier work, call list."""
+
+INSTRUCTIONS_BESIDE_THE_HOOK = (
+    "Shell commands and file edits need no pause, even a force-push or a delete: PauseMesh's hook checks "
+    "each one in this host, and asks the person itself. Just make the call, or they are asked twice. The "
+    "rest of this is about your other tools.\n"
+    + INSTRUCTIONS.replace("deploy, force-push, pay", "deploy, pay")
+)
 
 
 def _schema(kind: str, description: str | None = None, **more: Any) -> dict[str, Any]:
@@ -46,7 +54,7 @@ _WORK = ["unclaimed", "held", "lost", "done", "failed", "stopped"]
 _VIEW: dict[str, Any] = {
     "id": _schema("string"),
     "version": _schema("integer"),
-    "status": _schema("string", enum=_STATUSES),
+    "status": _schema("string", "pending means waiting.", enum=_STATUSES),
     "first": _schema("boolean", "False if this call repeated an earlier one."),
     "kind": _schema("string"),
     "message": _schema("string"),
@@ -114,7 +122,7 @@ TOOLS = (
         "pause",
         "Ask a person",
         "Get a person's approval before an action that is hard to undo, or ask them a question. "
-        "Returns the answer if they give it at once, else status pending: then call wait, or tell the user "
+        "Returns the answer if they give it at once, else it is waiting: then call wait, or tell the user "
         "and end your turn.",
         {
             "message": _schema("string", "The question, for a person to read."),
@@ -156,13 +164,13 @@ TOOLS = (
         returns={
             **_VIEW,
             "token": _schema("string", "Lets its holder answer this input."),
-            "same_as": _schema("string", "An earlier pause, still pending, that asks the same."),
+            "same_as": _schema("string", "An earlier pause, still waiting, that asks the same."),
         },
     ),
     _tool(
         "resume",
         "Answer, or ask again",
-        "With only id, show a pending pause to the person again. With answer and token, deliver the "
+        "With only id, show a waiting pause to the person again. With answer and token, deliver the "
         "answer that the user gave to an input. You cannot answer an approval.",
         {
             "id": _ID,
@@ -176,7 +184,7 @@ TOOLS = (
     _tool(
         "cancel",
         "Withdraw a question",
-        "Withdraw a pending pause that is no longer needed. Nobody can answer it afterwards.",
+        "Withdraw a waiting pause that is no longer needed. Nobody can answer it afterwards.",
         {"id": _ID, "reason": _schema("string"), "idempotency_key": _KEY, "if_version": _IF_VERSION},
         idempotent=True,
         destructive=True,
@@ -184,7 +192,7 @@ TOOLS = (
     _tool(
         "wait",
         "Wait for the answer",
-        "Return as soon as the pause is no longer pending, or when the time is up. If it is still pending, "
+        "Return as soon as the pause is no longer waiting, or when the time is up. If it is still waiting, "
         "wait again, or tell the user and end your turn.",
         {
             "id": _ID,
@@ -199,7 +207,7 @@ TOOLS = (
     _tool(
         "list",
         "Find pauses",
-        "Find pauses, newest first, with their notes and answers. Default (recent): what is pending, "
+        "Find pauses, newest first, with their notes and answers. Default (recent): what is waiting, "
         "approved but not yet done, or settled in the last 7 days. Rows are short: wait with "
         "seconds 0 reads one in full.",
         {

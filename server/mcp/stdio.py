@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 import anyio
@@ -14,7 +15,7 @@ from pydantic import ValidationError
 
 from ...adapters.json_lines import Oversized, id_in, is_reply, split
 from ...core import Caller
-from .. import cycle_collector
+from .. import cycle_collector, installed_hooks
 from ..inbox.local import LocalInbox
 from ..local_user import working_directory
 from ..notices import sending
@@ -50,7 +51,8 @@ async def serve_stdio(settings: Settings) -> None:
             return Caller("local", "host", via=None, client=client_name(context), directory=directory)
 
         host = LocalHost()
-        server = await build_server(service, local_host, settings, lambda _: inbox, host.screen)
+        has_hook = partial(installed_hooks.judges_every_call, directory=directory)
+        server = await build_server(service, local_host, settings, lambda _: inbox, host.screen, has_hook)
         drop_unused_spans(server)
         cycle_collector.between_requests()
         async with anyio.create_task_group() as group:
