@@ -10,6 +10,7 @@ from ...core.answers import answer_schema
 from ...core.display.actions import ActionPart, losses_as_text, parts_of
 from ...core.display.losses import LOSSES_TITLE, loss_summary
 from ...core.display.summaries import asked_from, outcome_sentence, reported, status_word
+from ...core.display.tool_calls import what_approval_does
 from ...core.fields import Option, asks_for_secret, shape_of
 from ...core.identity.demands import in_words
 from ...core.text import shorten, visible
@@ -142,7 +143,9 @@ class SlackMessage:
             yield section(f"Still needed: {in_words(view.needs)}.")
         if mentions:
             yield mention_block("For: ", mentions)
-        yield _footnote(f"It expires at {view.expires_at:%Y-%m-%d %H:%M} UTC. {why_not or ''}")
+        # A message is redrawn only after an event, so it cannot say whether the agent is still waiting.
+        said = [f"It expires at {view.expires_at:%Y-%m-%d %H:%M} UTC.", what_approval_does(view), why_not]
+        yield _footnote(" ".join(filter(None, said)))
         options = () if why_not else self.options
         buttons = [self._button(f"choose {n}", each.label) for n, each in enumerate(options)]
         if view.kind == "approval" or buttons:
@@ -171,6 +174,10 @@ class SlackMessage:
             outcome_sentence(view),
             view.answered_by and chosen and f"The answer: {chosen}.",
             _WORK_SENTENCES.get(view.work or ""),
+            what_approval_does(view),
+            view.heard_at and f"It was last heard from at {view.heard_at:%Y-%m-%d %H:%M} UTC."
+            if view.work == "lost"
+            else None,
         ]
         yield section(" ".join(filter(None, said)))
         # A comment that was written outside Slack may quote arguments that are hidden here.

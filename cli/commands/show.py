@@ -1,10 +1,13 @@
 """The commands that only read: list, show and history."""
 
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, get_args
 
 import click
 
-from ...core import Event, Operations, Status, Work
+from ...core import Continuation, Event, Operations, Page, Refusal, Status, Work
+from ...core.display.tool_calls import is_tool_call
 from ...server.local_user import person
 from ..connection import perform, run
 from ..invocation import wants_json
@@ -34,7 +37,14 @@ def list_(**arguments: Any) -> None:
 
     By default it lists those that are unfinished, and those that ended in the last 7 days.
     """
-    page = run(person(), lambda operations: operations.perform("list", arguments))
+
+    async def read(operations: Operations) -> Page:
+        page: Page = await operations.perform("list", arguments)
+        if wants_json():
+            return page
+        return replace(page, items=[await _with_action(operations, view) for view in page.items])
+
+    page = run(person(), read)
     if wants_json():
         print_json(page.to_json())
         return
@@ -45,6 +55,14 @@ def list_(**arguments: Any) -> None:
         )
     if page.cursor:
         terminal.tell(f"There are more. Continue with --cursor {page.cursor}")
+
+
+async def _with_action(operations: Operations, view: Continuation) -> Continuation:
+    """A list leaves a long action out, and the title of a tool call comes from its action."""
+    if is_tool_call(view) and "action" in (view.truncated or ()):
+        with suppress(Refusal):
+            return replace(view, action=(await operations.get(view.id)).action)
+    return view
 
 
 @click.command("show")

@@ -9,6 +9,7 @@ import click
 
 from ...core import Continuation, Refusal
 from ...core.credentials import may_show
+from ...core.display import tool_calls
 from ...core.display.actions import ActionPart, parts_of, with_diffs
 from ...core.display.diffs import DiffLine
 from ...core.display.losses import loss_lines, loss_words
@@ -23,7 +24,7 @@ _LABEL_WIDTH = 13
 _MAX_GAPS = 20
 _DIFF_STYLES = {"same": ("  ", None), "plus": ("+ ", "green"), "minus": ("- ", "red"), "hunk": ("", "cyan")}
 # Only prose is wrapped. Wrapping would break a secret that is to be copied, and hide the spaces in an action.
-_WRAPPED = frozenset({"message", "note", "reason", "comment", "steer", "warning"})
+_WRAPPED = frozenset({"message", "note", "reason", "comment", "steer", "warning", "agent", "to stop"})
 
 
 def print_json(body: object) -> None:
@@ -57,6 +58,12 @@ def print_answered(view: Continuation) -> None:
         text = f"Answered {view.id}: {wording.value(view.answer)}"
     else:
         text = f"{'Approved' if view.approved else 'Denied'} {view.id}."
+    if (
+        view.approved
+        and "dialog" not in (view.origin or {})
+        and (effect := tool_calls.what_approval_does(view))
+    ):
+        text += f" {effect}"
     print_result(view.to_json(), visible(text, one_line=True))
 
 
@@ -129,7 +136,10 @@ def _diff_lines(lines: list[DiffLine]) -> Iterator[str]:
 def _fields(view: Continuation) -> Iterator[tuple[str, str | None]]:
     yield "id", view.id
     is_stopping = view.stop_requested and view.work in ("held", "lost")
-    yield "status", status_word(view) + (", told to stop" if is_stopping else "")
+    how_to_stop = tool_calls.how_to_stop(view)
+    yield "status", status_word(view) + (", told to stop" if is_stopping and not how_to_stop else "")
+    yield "agent", _agent(view)
+    yield "to stop", how_to_stop if view.work == "held" else None
     yield "kind", view.kind
     yield "message", view.message
     if view.choices is not None:
@@ -167,6 +177,7 @@ def _fields(view: Continuation) -> Iterator[tuple[str, str | None]]:
     yield "answered by", wording.actor(view.answered_by) if view.answered_by else None
     yield "reason", view.reason
     yield "attempt", str(view.attempt) if view.attempt else None
+    yield "last heard", view.heard_at and wording.time_with_distance(view.heard_at)
     yield "report due", view.lease_ends_at and wording.time_with_distance(view.lease_ends_at)
     yield "result", _json_text(view.result)
     yield from _snapshot("outcome", view.outcome_snapshot)
@@ -179,6 +190,12 @@ def _fields(view: Continuation) -> Iterator[tuple[str, str | None]]:
     yield "version", f"{view.version}{' (this call changed nothing)' if view.first is False else ''}"
     yield "token", view.token
     yield "claim", view.claim
+
+
+def _agent(view: Continuation) -> str | None:
+    until = view.agent_waits_until
+    waits = until and f"The agent waits until {wording.time_with_distance(until)}."
+    return " ".join(filter(None, [tool_calls.agent_sentences(view), waits])) or None
 
 
 def _snapshot(label: str, snapshot: Snapshot | None) -> Iterator[tuple[str, str | None]]:

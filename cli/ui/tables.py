@@ -10,8 +10,8 @@ from typing import Any
 import click
 
 from ...core import Continuation, Event
-from ...core.display import activity
-from ...core.display.summaries import event_words, status_word
+from ...core.display import activity, tool_calls
+from ...core.display.summaries import event_words, short_id, status_word
 from ...core.text import shorten, visible
 from ...server.activity import LoggedCall
 from ...server.local_user import working_directory
@@ -21,6 +21,7 @@ from .output import print_json
 
 _UNLIMITED = 10_000
 _WIDTH_FOR_THREADS = 100
+_ENOUGH_OF_A_COMMAND = 50
 _MOST_CHANGES = 10
 _CHANGE_COLOURS = {"added": "green", "modified": "cyan", "deleted": "red"}
 _DETAILS = (
@@ -32,7 +33,7 @@ _DETAILS = (
 def list_table(views: Sequence[Continuation]) -> str:
     columns = {
         "ID": [view.id for view in views],
-        "STATE": [status_word(view) for view in views],
+        "STATE": [status_word(view) + (": agent left" if view.agent_has_left else "") for view in views],
         "KIND": [view.kind for view in views],
         "AGE": [wording.time_distance(view.created_at) for view in views],
     }
@@ -44,8 +45,22 @@ def list_table(views: Sequence[Continuation]) -> str:
         columns["THREAD"] = ["" if view.thread == view.id else view.thread for view in views]
     if any(view.scope not in (None, working_directory()) for view in views):
         columns["FROM"] = [PurePath(view.scope or "").name for view in views]
-    columns["MESSAGE"] = [" ".join(view.message.replace("\t", " ").split("\n")) for view in views]
-    return _table(columns, coloured="STATE")
+    if any(short_id(view.origin) for view in views):
+        columns["CHAT"] = [short_id(view.origin) for view in views]
+    columns["MESSAGE"] = [
+        tool_calls.title(view) or " ".join(view.message.replace("\t", " ").split("\n")) for view in views
+    ]
+    table = _table(columns, coloured="STATE")
+    if not (terminal.width() and any(map(tool_calls.is_tool_call, views))):
+        return table
+    # Commands often differ only near their ends, so if they are cut too short, each gets a line of its own.
+    messages = [visible(each, one_line=True) for each in columns.pop("MESSAGE")]
+    if all(each[:_ENOUGH_OF_A_COMMAND] in table for each in messages):
+        return table
+    head, *rows = _table(columns, coloured="STATE").split("\n")
+    room = max((terminal.width() or 0) - 4, 12)
+    below = (f"{row}\n    {shorten(each, room)}" for row, each in zip(rows, messages, strict=True))
+    return "\n".join([head, *below])
 
 
 def history_table(events: Sequence[Event]) -> str:

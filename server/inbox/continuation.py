@@ -70,6 +70,8 @@ async def page(
         status,
         visitor=visitor,
         state=state,
+        view=await service.show(state) if state.is_a_tool_call else None,
+        held=await overview.held_calls(service, [waiting]),
         timeline=wording.timeline(events),
         now=await service.store.log.now(),
         filter=filter,

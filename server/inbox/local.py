@@ -16,15 +16,53 @@ from ..settings import Settings
 from . import browser
 
 if TYPE_CHECKING:
-    from starlette.types import Receive, Scope, Send
+    from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 _BUTTON_SECONDS = 10
+_OUTCOME_SECONDS = 2.0
 
 
 async def one_time_link(store: Store, url: str, path: str = "") -> str:
     """A link that signs the OS user in to the server at `url`, and then opens `path` in its inbox."""
     query = {"link": await sign_ins.new_link(store, person().name)} | ({"next": path} if path else {})
     return f"{url}/inbox/sign-in?{urlencode(query, safe='/')}"
+
+
+class _OwedPages:
+    """Tracks the pages that browsers are about to fetch, because a form that they sent redirects to one.
+
+    An answer ends the wait of the very process that serves the page, which would otherwise exit first.
+    """
+
+    def __init__(self, app: "ASGIApp") -> None:
+        self._app = app
+        self._forms = 0
+        self._owed: dict[bytes, float] = {}
+        """Until when each address is waited for."""
+
+    async def __call__(self, scope: "Scope", receive: "Receive", send: "Send") -> None:
+        is_form = scope.get("method") == "POST"
+
+        async def noting(message: "Message") -> None:
+            if is_form and (location := dict(message.get("headers", ())).get(b"location")):
+                now = time.monotonic()
+                self._owed = {page: until for page, until in self._owed.items() if until > now}
+                self._owed[location] = now + _OUTCOME_SECONDS
+            await send(message)
+
+        self._forms += is_form
+        try:
+            await self._app(scope, receive, noting)
+        finally:
+            self._forms -= is_form
+            if not is_form:
+                self._owed.pop(b"?".join(filter(None, [scope["raw_path"], scope["query_string"]])), None)
+
+    async def served(self) -> None:
+        """Return once no page is owed, and after `_OUTCOME_SECONDS` at the latest."""
+        with anyio.move_on_after(_OUTCOME_SECONDS):
+            while self._forms or any(until > time.monotonic() for until in self._owed.values()):  # noqa: ASYNC110
+                await anyio.sleep(0.01)
 
 
 class LocalInbox:
@@ -97,6 +135,7 @@ class LocalInbox:
         from ..web.listening import listening
         from ..web.middleware import Middleware, Paths, Target
         from ..web.runtime import Runtime
+        from .pages import TEMPORARY
         from .routes import mount_surface
         from .signing_in import OPENER
 
@@ -105,14 +144,15 @@ class LocalInbox:
         opener = {OPENER: self._on_button} if self.can_open else {}
         async with mount_surface(runtime) as routes:
             target = Target(Paths(".*", "own"), Router(routes, redirect_slashes=False), runtime)
-            middleware = Middleware(settings, lambda _: target)
+            middleware = _OwedPages(Middleware(settings, lambda _: target))
 
             async def app(scope: "Scope", receive: "Receive", send: "Send") -> None:
-                await middleware({**scope, "app": app, **opener}, receive, send)
+                await middleware({**scope, "app": app, TEMPORARY: True, **opener}, receive, send)
 
             async with listening(app, listener, runtime.shutdown.begin):
                 ready.set()
                 await self._closing.wait()
+                await middleware.served()
 
     async def _open(self, path: str) -> bool:
         if not self.can_open:

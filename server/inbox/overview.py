@@ -13,7 +13,7 @@ import anyio.lowlevel
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from ...core import Continuations, Refusal, formats, lifecycle, listing, values
+from ...core import Continuation, Continuations, Refusal, formats, lifecycle, listing, values
 from ...core.model import Stage, State
 from ...core.ports import PART, Match, Query, Search
 from ..web.audit import audit_download
@@ -128,8 +128,19 @@ async def page(request: Request, visitor: Visitor) -> Response:
         is_later_page=bool(before),
         outcomes={name: int(given[name][:4]) for name in _OUTCOMES if given.get(name, "").isdecimal()},
         seen=seen,
+        held=await held_calls(service, lists),
         now=await service.store.log.now(),
     )
+
+
+async def held_calls(service: Continuations, lists: Sequence[SectionPage]) -> dict[str, Continuation]:
+    """The views of the waiting tool calls, by id. Only a view says whether the agent is still there."""
+    return {
+        state.id: await service.show(state)
+        for listed in lists
+        for state in listed.states
+        if state.stage == "pending" and state.is_a_tool_call
+    }
 
 
 async def audit(request: Request, visitor: Visitor) -> Response:

@@ -13,8 +13,9 @@ from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from ...core.display import actions, losses
+from ...core.display import actions, losses, tool_calls
 from ...core.display.diffs import DiffLine
+from ...core.masking import masked
 from ...core.text import shorten, visible
 from ..web.runtime import mount_path
 from . import message, wording
@@ -32,6 +33,8 @@ HEADERS = {
     "x-robots-tag": "noindex",
     "cache-control": "no-store",
 }
+TEMPORARY = "pausemesh.temporary"
+"""A key in the ASGI scope, if the server lasts only as long as the program that opened the page."""
 _CONTEXT = 2
 STATIC = {
     "inbox.css": "text/css",
@@ -50,6 +53,7 @@ def base_of(request: Request) -> str:
 def render(request: Request, template: str, status: int = 200, **context: Any) -> Response:
     """Render `template` with `context`. If that has a `visitor`, the header shows their name and Sign out."""
     given = {"base": base_of(request), "visitor": None, "stamp": _stamp()} | context
+    given["is_temporary"] = TEMPORARY in request.scope
     pieces = _templates().get_template(template).generate(given)
     return HTMLResponse(b"".join(piece.encode("utf-8") for piece in pieces), status, HEADERS)
 
@@ -102,6 +106,12 @@ def _templates() -> Environment:
     filters = {"json": actions.as_json, "folded": _folded, "one_line": partial(visible, one_line=True)}
     cast("Any", environment).filters.update(filters)
     cast("Any", environment).globals.update(
-        actions=actions, losses=losses, message=message, wording=wording, shorten=shorten
+        actions=actions,
+        losses=losses,
+        message=message,
+        tool_calls=tool_calls,
+        wording=wording,
+        masked=masked,
+        shorten=shorten,
     )
     return environment

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 from ...core.display.summaries import asked_from as asked_from
 from ...core.display.summaries import event_words, status_word
+from ...core.display.summaries import short_id as short_id
+from ...core.display.tool_calls import how_to_stop
 from ...core.identity import demands
 from ...core.model import Event, Stage, State
-from ...core.view import show
+from ...core.view import Continuation, show
 
 _URGENT = timedelta(hours=4)
 _MOST_REPORTS = 200
@@ -43,7 +45,7 @@ def describe_status(state: State) -> StatusText:
     badge = status_word(show(state)).capitalize()
     tone, sentence = _TONE_AND_SENTENCE[state.stage]
     match state.stage, state.result:
-        case ("stopped", {"exit_code": 0}) | ("done", _) if state.stop_requested:
+        case ("stopped", {"exit_code": 0}) | ("done", _) if state.stop_requested and not how_to_stop(state):
             return StatusText(f"{badge}, ran to its end", "wait", "It was told to stop, and finished.")
         case "done", {"outcome": "unknown"} if state.call:
             return StatusText(f"{badge}, outcome unknown", tone, "It ran. How it went is not known.")
@@ -75,6 +77,20 @@ def needs(state: State) -> str:
 def short_scope(scope: str) -> str:
     """Shorten `scope` from the start, because long paths differ at their ends."""
     return scope if len(scope) <= 40 else f"…{scope[-39:]}"
+
+
+def time_left(state: State, view: Continuation | None, now: datetime) -> str:
+    """For a waiting question. While an agent waits for it, the time that matters is the agent's."""
+    if view is not None and view.agent_has_left:
+        return "Agent stopped waiting"
+    if view is not None and view.agent_waits_until:
+        return f"Agent waits {time_between(view.agent_waits_until, now)}"
+    return f"{time_between(state.expires_at, now)} left"
+
+
+def last_heard(state: State, now: datetime) -> str | None:
+    heard_at = show(state).heard_at if state.lease_ends_at else None
+    return heard_at and f"last heard from {time_between(heard_at, now)} ago"
 
 
 def is_urgent(state: State, now: datetime) -> bool:

@@ -3,6 +3,7 @@
 const live = document.getElementById("live");
 const behind = document.getElementById("behind");
 const REDRAW_MS = 30000; // "5 minutes left" grows stale with no event to say so.
+const HELD_REDRAW_MS = 4000; // Nor does an event say that an agent has stopped waiting.
 let source = null;
 let seen = live?.dataset.seen;
 let drawnAt = Date.now();
@@ -26,6 +27,13 @@ function say(text) {
     location.replace(link.href);
   });
   behind.replaceChildren(`${text} `, link);
+  behind.hidden = false;
+}
+
+function sayCutOff(text) {
+  if (!("temporary" in document.body.dataset)) return say(text);
+  // Reloading would only replace the outcome with the browser's error.
+  behind.textContent = "The program that opened this page has ended. For the latest, run: pausemesh inbox";
   behind.hidden = false;
 }
 
@@ -74,7 +82,7 @@ async function refresh() {
     draw(new DOMParser().parseFromString(await response.text(), "text/html"));
     drawnAt = Date.now();
   } catch {
-    if (!frozen) say("This page may be out of date.");
+    if (!frozen) sayCutOff("This page may be out of date.");
   }
   fetching = false;
   if (again) refresh();
@@ -92,12 +100,13 @@ function listen() {
   const opened = (source = new EventSource(live.dataset.changes));
   opened.onmessage = ({ data }) => {
     behind.hidden = true;
-    if (data !== seen || Date.now() - drawnAt > REDRAW_MS) refresh();
+    const lasts = document.querySelector("[data-held]") ? HELD_REDRAW_MS : REDRAW_MS;
+    if (data !== seen || Date.now() - drawnAt > lasts) refresh();
   };
   opened.onerror = () => {
     setTimeout(() => {
       if (source !== opened || opened.readyState === EventSource.OPEN) return;
-      say("This page is not being updated.");
+      sayCutOff("This page is not being updated.");
       if (opened.readyState === EventSource.CLOSED) listen();
     }, 3000);
   };

@@ -8,6 +8,7 @@ from playwright.async_api import expect
 from pausemesh.server.inbox.pages import static_file
 from support import weekend
 from support.browser import DESKTOP, PHONE, chromium, serious_findings
+from support.held_calls import held
 from support.http import serving
 from support.inbox import sign_in
 
@@ -277,3 +278,13 @@ async def test_pages_are_accessible(visit, server, agent, person, clock, viewpor
         await page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
         assert await serious_findings(page) == []
         assert await page.evaluate("document.documentElement.scrollWidth") <= viewport["width"]
+
+
+async def test_an_open_page_learns_that_the_agent_has_left(visit, agent, clock):
+    page = await visit(await held(agent))
+    await expect(page.locator("#question")).to_contain_text("Agent waits 30 minutes")
+    await page.get_by_label("Comment").fill("Half a thought")
+    clock.advance(minutes=1)
+    await expect(page.locator("#agent")).to_contain_text("The agent has stopped waiting", timeout=20_000)
+    await expect(page.get_by_label("Comment")).to_have_value("Half a thought")
+    assert await serious_findings(page) == []

@@ -53,6 +53,27 @@ async def test_browser_gets_only_a_one_time_link(agent, opened, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+async def test_the_outcome_is_served_although_the_answer_closes_the_inbox(agent, opened):
+    pause, closing = await agent.pause("Go?", action={"name": "go"}), anyio.Event()
+
+    async def gate(task_status):
+        async with LocalInbox(load_settings(open_browser=True), agent) as local:
+            await local.open(pause.id)
+            task_status.started()
+            await agent.wait(pause.id, 60)
+            closing.set()
+
+    async with anyio.create_task_group() as group, httpx.AsyncClient() as client:
+        await group.start(gate)
+        (link,) = opened()
+        form = hidden_fields((await client.get(link)).text)
+        page = await client.post(link.split("?")[0], data=form, follow_redirects=True)
+        sent = await client.post(page.url, data=hidden_fields(page.text) | {"do": "approve"})
+        await closing.wait()
+        await anyio.sleep(0.4)  # A slow browser. The server would have stopped listening by now.
+        assert "Approved by" in (await client.send(sent.next_request)).text
+
+
 async def test_nothing_opens_when_that_is_turned_off(agent, opened):
     async with LocalInbox(load_settings(open_browser=False), agent) as local, httpx.AsyncClient() as client:
         assert await local.open("abc") is False

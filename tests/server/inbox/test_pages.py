@@ -7,6 +7,7 @@ import anyio
 import httpx
 import pytest
 
+from support.held_calls import held, running
 from support.http import serving
 from support.inbox import hidden_fields, sign_in
 
@@ -21,8 +22,8 @@ ADDRESS = {
 
 @pytest.fixture
 async def server(store):
-    async with serving(store, doors=["inbox"], url_hosts=["pay.example.com"]) as running:
-        yield running
+    async with serving(store, doors=["inbox"], url_hosts=["pay.example.com"]) as started:
+        yield started
 
 
 @pytest.fixture
@@ -386,3 +387,24 @@ async def test_oversized_arguments_can_still_be_approved(client, agent):
     assert "é" * 200_000 in page.text
     assert 'name="arguments"' not in page.text
     assert "Approved by dana" in words(await (await opened(client, pause))("approve"))
+
+
+async def test_a_held_calls_row_is_titled_by_its_command(client, agent):
+    view = await held(agent, "rm <b>")
+    page = await client.get("/inbox")
+    assert re.search(rf'id="to-{view.id}"[^>]*><code><bdi>rm &lt;b&gt;<', page.text)
+    assert "conversation aaaa1111" in words(page)
+    assert "Agent waits 30 minutes" in words(page)
+
+
+async def test_a_hooks_running_call_offers_no_stop(client, agent, person):
+    page = await client.get(f"/inbox/{(await running(agent, person)).id}")
+    assert "interrupt Claude Code" in words(page)
+    assert 'name="do"' not in page.text
+
+
+async def test_lost_work_says_when_it_was_last_heard_from(client, agent, person, clock):
+    view = await running(agent, person)
+    clock.advance(minutes=5)
+    for path in ("/inbox", f"/inbox/{view.id}"):
+        assert "last heard from 5 minutes ago" in words(await client.get(path))
