@@ -39,6 +39,18 @@ need_seaweedfs() {
     fi
 }
 
+# ntfy is the server through which the tests reach a phone.
+need_ntfy() {
+    local prefix="$tools/ntfy"
+    if [ -x "$prefix/bin/ntfy" ] || command -v ntfy >/dev/null; then
+        return
+    elif command -v micromamba >/dev/null; then
+        micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge 'ntfy>=2.21,<3'
+    else
+        echo "Missing: ntfy, or micromamba to fetch it. The checks that need it skip or fail." >&2
+    fi
+}
+
 need git git
 need git-lfs git-lfs
 need curl curl
@@ -50,6 +62,7 @@ need tmux tmux
 need ps procps
 need_node
 need_seaweedfs
+need_ntfy
 
 if [ "${#packages[@]}" -eq 0 ]; then
     echo "No system package is missing."

@@ -11,6 +11,7 @@ from pausemesh.core.errors import innermost
 from pausemesh.store import open_store
 from support.clock import FakeClock
 from support.marks import pytest_collection_modifyitems, pytest_configure, pytest_runtest_setup  # noqa: F401
+from support.ntfy import ntfy, phone  # noqa: F401
 from support.postgres import cluster, postgres_url  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

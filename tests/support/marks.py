@@ -9,12 +9,13 @@ MARKS = {
     "browser": "needs Chromium",
     "postgres": "needs PostgreSQL",
     "s3": "needs SeaweedFS",
+    "ntfy": "needs an ntfy server",
     "kills": "kills processes at work",
     "slow": "starts many processes, or tries many examples",
 }
-_BY_FIXTURE = {"cluster": "postgres", "postgres_url": "postgres", "s3_server": "s3"}
+_BY_FIXTURE = {"cluster": "postgres", "postgres_url": "postgres", "s3_server": "s3", "ntfy": "ntfy"}
 _BY_PARAMETER = {"postgres": "postgres", "bucket": "s3"}
-_BY_PROGRAM = {"psql": "postgres", "initdb": "postgres", "weed": "s3", "chromium": "browser"}
+_BY_PROGRAM = {"psql": "postgres", "initdb": "postgres", "weed": "s3", "ntfy": "ntfy", "chromium": "browser"}
 _running = []
 
 
