@@ -23,6 +23,7 @@ _GROUPS = {
     "Set up": {
         "install.command": "install uninstall",
         "commands.policy": "policy",
+        "commands.phone": "phone",
         "doctor.command": "doctor",
         "demo.command": "demo",
     },

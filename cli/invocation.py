@@ -23,6 +23,7 @@ _NEED_LOCAL_STORE = (
     "export",
     "import",
     "migrate",
+    "phone",
 )
 
 

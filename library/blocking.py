@@ -2,7 +2,7 @@
 
 The operations are written once, as coroutines. On SQLite they use a blocking store and never suspend, so
 `run_blocking` drives them on the caller's own thread. Whatever needs an event loop (PostgreSQL, a server,
-notices, git) is sent to an `AsyncConnection` on a background thread.
+notices, the phone, git) is sent to an `AsyncConnection` on a background thread.
 """
 
 import asyncio
@@ -25,6 +25,7 @@ from ..core.scheduling import BlockingScheduler, run_blocking
 from ..core.snapshots import require
 from ..server.inbox import browser
 from ..server.notices import tells_people
+from ..server.phone import PhoneLink
 from ..server.settings import PREFIX, Settings
 from ..server.wiring import build_service
 from ..store import is_postgres
@@ -32,6 +33,7 @@ from .call import Gate
 from .connection import (
     PATIENCE,
     AsyncConnection,
+    LeavingWorker,
     M,
     QuestionFields,
     ask,
@@ -160,6 +162,19 @@ class _WorkspacesOnLoop:
         return lambda *args, **kwargs: self._send(lambda connection: method(connection)(*args, **kwargs))
 
 
+class _PhoneOnLoop(PhoneLink):
+    """Passes each question to the link on the loop's thread, which starts only if a phone is paired."""
+
+    def __init__(self, settings: Settings, send: Send) -> None:
+        super().__init__(settings)
+        self._send = send
+
+    async def note(self, id: str, *, is_new: bool) -> bool:
+        return self.is_paired and await self._send(
+            lambda connection: connection.phone.note(id, is_new=is_new)
+        )
+
+
 def _blocking(
     method: Callable[Concatenate[Operations, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate["Connection", P], T]:
@@ -182,8 +197,9 @@ class _Resources:
         self._loop = loop = _LoopThread(connection)
         self._close_store: Callable[[], None] = lambda: None
         operations = self._service_on_this_thread(caller) or _OperationsOnLoop(loop.blocking)
-        self.gate = self._gate(Worker(operations, note, _sleep, patience=PATIENCE), loop.blocking)
-        async_worker = Worker(_OperationsOnLoop(loop.awaiting), note, patience=PATIENCE)
+        worker = functools.partial(LeavingWorker, patience=PATIENCE, on_leaving=connection.phone.note_leaving)
+        self.gate = self._gate(worker(operations, note, _sleep), loop.blocking)
+        async_worker = worker(_OperationsOnLoop(loop.awaiting), note)
         self.async_gate = self._gate(async_worker, loop.awaiting)
         self.channel = self._channel(self.async_gate, loop.awaiting)
         self.blocking_channel = self._channel(self.gate, loop.blocking)
@@ -191,7 +207,11 @@ class _Resources:
         _open.add(self)
         atexit.register(self.close)  # Closing sends any notices that are still waiting.
         try:
-            if isinstance(operations, _OperationsOnLoop) or tells_people(settings):
+            if (
+                isinstance(operations, _OperationsOnLoop)
+                or tells_people(settings)
+                or connection.phone.is_paired
+            ):
                 loop.start()
         except BaseException:
             self.close()
@@ -207,7 +227,9 @@ class _Resources:
         store = BlockingStore(Path(where).expanduser())
         self._close_store = store.close
         workspaces = cast("Any", _WorkspacesOnLoop(self._loop.blocking))
-        return build_service(settings, store, workspaces, BlockingScheduler()).acting_as(caller or Caller())
+        phone = _PhoneOnLoop(settings, self._loop.blocking)
+        service = build_service(settings, store, workspaces, BlockingScheduler(), phone)
+        return service.acting_as(caller or Caller())
 
     def _gate(self, worker: Worker, send: Send) -> Gate:
         async def reach(view: Continuation, waits: bool) -> None:

@@ -2,9 +2,9 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from pathlib import PurePath
@@ -16,12 +16,14 @@ from ..adapters.apps import Channel, ResumeAs
 from ..core import Caller, Continuation, Continuations, Kind, Operations, Refusal
 from ..core.identity.authority import approver_through
 from ..core.identity.demands import in_words
+from ..core.model import Until
 from ..core.operations import Duration
 from ..core.text import visible
 from ..core.times import parse_duration
 from ..server.inbox import browser
 from ..server.local_user import working_directory
 from ..server.notices import sending
+from ..server.phone import PhoneLink
 from ..server.settings import Settings, load_settings
 from ..server.wiring import client_of, open_service
 from .call import Gate, GatedCall
@@ -64,12 +66,27 @@ class QuestionFields(CallFields, total=False):
     metadata: dict[str, Any]
 
 
+@dataclass(frozen=True, kw_only=True)
+class LeavingWorker(Worker):
+    """Says when its caller stops waiting for a question that is still open."""
+
+    on_leaving: Callable[[str], None]
+
+    async def wait(self, view: Continuation, deadline: float, until: Until | None = None) -> Continuation:
+        view = await super().wait(view, deadline, until)
+        if view.status == "pending":
+            self.on_leaving(view.id)
+        return view
+
+
 class AsyncConnection(Operations):
     """Every operation, and `ask`. Made by `connect_async`, and open inside its `async with`."""
 
     def __init__(self, settings: Settings, caller: Caller | None = None) -> None:
         self.settings = settings
-        self.gate = Gate(Worker(self, note, patience=PATIENCE), self.reach)
+        self.phone = PhoneLink(settings)
+        worker = LeavingWorker(self, note, patience=PATIENCE, on_leaving=self.phone.note_leaving)
+        self.gate = Gate(worker, self.reach)
         self._channel = channel_for(settings, self.gate, self.resume_as)
         self._caller = caller or Caller()
         self._stack = AsyncExitStack()
@@ -84,7 +101,7 @@ class AsyncConnection(Operations):
             if self.settings.url:
                 self._opened = await stack.enter_async_context(client_of(self.settings))
             else:
-                service = await stack.enter_async_context(open_service(self.settings))
+                service = await stack.enter_async_context(open_service(self.settings, phone=self.phone))
                 await stack.enter_async_context(sending(self.settings, service))
                 self._opened = service.acting_as(self._caller)
             self._stack, self._pid = stack.pop_all(), os.getpid()

@@ -38,7 +38,13 @@ PROTECTED_COMMANDS = Rule(
 PROTECTED_FILES = Rule(
     "protect", "deny", message="Only the user may change PauseMesh's files and the hosts' hook settings."
 )
+PROTECTED_PAIRING = Rule(
+    "protect",
+    "deny",
+    message="Only the user may read the phone's pairing in the PauseMesh home. A narrower search may pass.",
+)
 
+_PAIRING_FILE = "phone-pairing.json"
 _HOST_FILES = {
     ".claude": ("settings.json", "settings.local.json"),
     ".codex": ("hooks.json", "config.toml"),
@@ -61,6 +67,8 @@ def find_violation(matcher: Matcher, protected: Sequence[str], *, doubted: bool)
     call = matcher.call
     if matcher.parts(PROTECTED_COMMANDS) or (doubted and _mentions_a_command(matcher)):
         return PROTECTED_COMMANDS
+    if protected and _reads_the_pairing(call, protected[0]):
+        return PROTECTED_PAIRING
     changed = {path for file in _files_changed(call, doubted) for path in file.written + file.real}
     places = _protected_paths(protected) if changed else []
     if any(_is_protected(path, places, call) for path in changed):
@@ -73,6 +81,15 @@ def find_violation(matcher: Matcher, protected: Sequence[str], *, doubted: bool)
         )
         return PROTECTED_FILES if any(name.lower() in text for name in names) else None
     return None
+
+
+def _reads_the_pairing(call: ParsedCall, home: str) -> bool:
+    """Whoever knows the phone's topic can press its buttons."""
+    if not os.path.exists(pairing := os.path.join(home, _PAIRING_FILE)):
+        return False
+    from .secret_reads import reads
+
+    return reads(call, pairing)
 
 
 def _mentions_a_command(matcher: Matcher) -> bool:

@@ -16,6 +16,7 @@ import anyio
 import anyio.lowlevel
 
 from ..core import Continuations, Refusal
+from .phone import link_of
 from .settings import PREFIX, Settings, SettingsError
 
 if TYPE_CHECKING:
@@ -67,13 +68,14 @@ def check(settings: Settings) -> None:
 async def sending(
     settings: Settings, service: Continuations, *, commands: bool = False, seconds: float = _LAST_TRY_SECONDS
 ) -> AsyncGenerator[None]:
-    """Send the notices of `service` during the block, and make a last attempt when it ends.
+    """Send the notices of `service` and serve the phone during the block. Make a last attempt when it ends.
 
     Args:
         commands: Whether to also run `on_settled` and post to Slack.
         seconds: How long the last attempt may take.
     """
-    async with _run_senders(await _senders(settings, service, commands), 0, seconds, new_tries=True):
+    senders = await _senders(settings, service, commands)
+    async with _run_senders(senders, 0, seconds, new_tries=True), link_of(settings, service).running(service):
         yield
 
 
@@ -89,13 +91,15 @@ async def sending_in_passing(
         send_later: Called at the end if new events were committed. It is given the seconds that are left for
             a last `sending`, which the caller runs after printing its result.
     """
+    phone = link_of(settings, service).running(service)
     if not (senders := await _senders(settings, service, False)):
-        yield
+        async with phone:
+            yield
         return
     began_at = await service.store.log.end()
     moved, ended = False, anyio.current_time()
     try:
-        async with _run_senders(senders, _SHORT_LIFE_SECONDS, _LAST_TRY_SECONDS, new_tries=False):
+        async with _run_senders(senders, _SHORT_LIFE_SECONDS, _LAST_TRY_SECONDS, new_tries=False), phone:
             try:
                 yield
             finally:

@@ -13,6 +13,7 @@ from ..core.scheduling import Scheduler
 from ..core.workspaces import Workspaces
 from ..policy.file import policy_file
 from ..store import Clock, open_store
+from .phone import PhoneAwareContinuations, PhoneLink
 from .settings import Settings
 from .snapshots import OnProgress, Snapshots
 
@@ -26,7 +27,11 @@ _SWEEP_SECONDS = 1.0
 
 @asynccontextmanager
 async def open_service(
-    settings: Settings, *, clock: Clock | None = None, progress: OnProgress | None = None
+    settings: Settings,
+    *,
+    clock: Clock | None = None,
+    progress: OnProgress | None = None,
+    phone: PhoneLink | None = None,
 ) -> AsyncGenerator[Continuations]:
     """Open the store in `settings`, and yield a service that acts as the agent `local`.
 
@@ -35,22 +40,31 @@ async def open_service(
     Args:
         clock: Replaces the store's clock, for tests.
         progress: Called as a workspace is captured or restored.
+        phone: Is told which questions the service's callers wait for.
     """
     async with open_store(settings.store_address, clock=clock) as store:
         # The pool evicts snapshots through a service of its own, which needs only the store and the limits.
         yield build_service(
-            settings, store, Snapshots(settings, Continuations(store, limits=settings.limits), progress)
+            settings,
+            store,
+            Snapshots(settings, Continuations(store, limits=settings.limits), progress),
+            phone=phone,
         )
 
 
 def build_service(
-    settings: Settings, store: Store, workspaces: Workspaces, scheduler: Scheduler | None = None
+    settings: Settings,
+    store: Store,
+    workspaces: Workspaces,
+    scheduler: Scheduler | None = None,
+    phone: PhoneLink | None = None,
 ) -> Continuations:
     """Build the service that `settings` describe, on a `store` that is already open.
 
     Args:
         workspaces: Captures, compares and restores directories.
         scheduler: Decides how long work shares the event loop.
+        phone: Is told which questions the service's callers wait for.
     """
     return _service_class(settings)(
         store,
@@ -60,6 +74,7 @@ def build_service(
         team=settings.team,
         inbox_url=settings.public_url and f"{settings.public_url}/inbox",
         scheduler=scheduler,
+        phone=phone or PhoneLink(settings),
     )
 
 
@@ -85,7 +100,7 @@ def client_of(
 
 def _service_class(settings: Settings) -> Callable[..., Continuations]:
     if not settings.otel:
-        return Continuations
+        return PhoneAwareContinuations
     from .notices import backlog
     from .telemetry import TracedContinuations
     from .telemetry.providers import providers

@@ -27,8 +27,8 @@ from ..ui.output import print_result
 from ..ui.tables import print_list
 
 _NOT_FOR_A_PHONE = (
-    "This link works only on this computer, so a phone cannot open it. For a phone, put HTTPS in front of\n"
-    "`pausemesh serve`, and set PAUSEMESH_PUBLIC_URL to that address for both commands."
+    "This link works only on this computer, so a phone cannot open it. To answer from a phone, run:\n"
+    "pausemesh phone"
 )
 
 
@@ -110,14 +110,14 @@ async def _give_link(
         return
     terminal.say(link)
     if printing:
-        terminal.say(_qr_code(link))
+        terminal.say(qr_code(link))
     minutes = sign_ins.LINK_LASTS.total_seconds() / 60
     terminal.tell(f"The link works once, within {minutes:.0f} minutes. Whoever uses it can approve as you.")
     if printing and is_loopback(urlsplit(url).hostname or ""):
         terminal.tell(_NOT_FOR_A_PHONE)
 
 
-def _qr_code(link: str) -> str:
+def qr_code(link: str) -> str:
     import segno
 
     code, drawn = segno.make(link, error="l", micro=False), io.StringIO()

@@ -15,7 +15,7 @@ from .. import invocation
 from ..ui import terminal
 from ..ui.output import print_json
 from ..ui.wording import plural
-from . import gates, hosts, settings, store, team
+from . import gates, hosts, phone, settings, store, team
 from .findings import Finding, Installation, fault
 
 Check = Callable[[Installation], Iterable[Finding] | Awaitable[Iterable[Finding]]]
@@ -29,6 +29,7 @@ CHECKS: list[tuple[str, Check]] = [
     ("hook", gates.check_hooks),
     ("guard", gates.check_guards),
     ("notices", store.check_notices),
+    ("phone", phone.check_phone),
     ("oidc", team.check_provider),
     ("slack", team.check_slack),
     ("git", store.check_git),
@@ -41,6 +42,7 @@ _WITH_A_SERVER: list[tuple[str, Check]] = [
     ("hosts", hosts.check_entries),
     ("hook", gates.check_hooks),
     ("guard", gates.check_guards),
+    ("phone", phone.check_phone),
 ]
 
 _COLOURS = {"ok": "green", "skipped": None, "warning": "yellow", "fault": "red"}

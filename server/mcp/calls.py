@@ -18,6 +18,7 @@ from ...core import Caller, Continuation, Continuations, Refusal
 from ...core.identity.demands import in_words
 from ...core.operations import ViewOperation
 from ..notices import tells_people
+from ..phone import PhoneLink
 from ..settings import Settings
 
 logger = logging.getLogger("pausemesh.mcp")
@@ -172,7 +173,7 @@ def view_result(view: Continuation, lead: str | None = None) -> types.CallToolRe
 
 def notice_sentence(call: McpCall) -> str:
     """A sentence for `next` that says whether a notice goes out, for when the person was not reached here."""
-    if tells_people(call.settings) or call.settings.slack_channel:
+    if tells_people(call.settings) or call.settings.slack_channel or PhoneLink(call.settings).is_paired:
         return "A notice of it goes out to the destinations that are set up."
     return "Nobody was told in any other way, since no notices are set up."
 

@@ -28,6 +28,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from ...core import Caller, Continuation, Continuations, Refusal, Store
 from ...core.ports import Loaded, Log, Write
 from ..notices import Backlog
+from ..phone import PhoneAwareContinuations
 from .metrics import LAG, LOST, PENDING, SCOPE, WAITING, Gauges, instruments_of
 
 _MARK = "traceparent"
@@ -82,7 +83,7 @@ class _StoreWithLog:
         return getattr(self._store, name)
 
 
-class TracedContinuations(Continuations):
+class TracedContinuations(PhoneAwareContinuations):
     """A `Continuations` that records OpenTelemetry spans and metrics.
 
     Args:
@@ -117,7 +118,7 @@ class TracedContinuations(Continuations):
 
     async def _perform(self, operation: str, given: Mapping[str, Any]) -> Any:
         with self._traced(operation) as (span, service):
-            result = await Continuations._perform(service, operation, given)
+            result = await PhoneAwareContinuations._perform(service, operation, given)
             if isinstance(result, Continuation):
                 _describe(span, result)
             return result
