@@ -82,6 +82,7 @@ LONG = {"performance.md", "testing.md"}
 CANNOT_RUN = {
     ("README.md", "PauseMesh", "sh"): "installs packages and runs this suite",
     ("guides/answer-questions.md", "In the browser", "sh"): "serves until Ctrl-C",
+    ("guides/answer-from-your-phone.md", "Pair the phone", "sh"): "sends to the public ntfy server",
     ("guides/ask-in-your-own-a2a-agent.md", "Wrap the executor", "python"): "names your executor",
     ("guides/ask-in-your-own-ag-ui-app.md", "Change the endpoint", "python"): "names your agent",
     ("guides/back-up-and-move-a-store.md", "Back up and restore PostgreSQL", "sh"): "names your database",
@@ -97,7 +98,6 @@ CANNOT_RUN = {
     ("guides/use-postgresql.md", "Keep the servers from rewriting history", "sh"): "names your database",
     ("reference/a2a.md", "The compatibility kit", "sh"): "needs a checkout of the kit",
     ("reference/ag-ui.md", "Example", "sh"): "only starts the server for the JavaScript",
-    ("reference/inbox.md", "On a phone", "sh"): "listens on the network",
     ("reference/mcp.md", "Over HTTP", "sh"): "only starts the server for the Python",
     ("reference/telemetry.md", "Telemetry", "sh"): "installs packages, and names your collector",
 }
