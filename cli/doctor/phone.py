@@ -6,7 +6,7 @@ from ...adapters.phone import ntfy
 from ...adapters.phone.pairing import UnreadablePairing, read_pairing
 from ...core.times import format_duration
 from ...server.phone import pairing_file
-from .findings import Finding, Installation, fault, ok, skipped, warning
+from .findings import Finding, Installation, fault, ok, warning
 
 
 async def check_phone(installation: Installation) -> list[Finding]:
@@ -17,7 +17,7 @@ async def check_phone(installation: Installation) -> list[Finding]:
     except UnreadablePairing as error:
         return [fault(str(error), "Pair again: pausemesh phone --off, and then pausemesh phone")]
     if pairing is None:
-        return [] if settings.url else [skipped("No phone is paired. To pair one, run: pausemesh phone")]
+        return []
     if settings.url:
         unused = "A phone is paired, but it gets no questions from a team's server."
         return [warning(unused, "To end the pairing, run: pausemesh phone --off")]

@@ -30,7 +30,7 @@ def test_inbox_signs_in_to_a_running_server(home, tmp_path):
         assert printed.stdout.startswith(f"{server.url}/inbox/sign-in?link=pml_")
         assert "█" in printed.stdout
         assert "a phone cannot open it" in printed.stderr
-        assert "PAUSEMESH_PUBLIC_URL" in printed.stderr
+        assert "pausemesh phone" in printed.stderr
         assert "No browser was opened" in cli("inbox").stderr
         assert len(opened()) == 1
 
