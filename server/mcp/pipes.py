@@ -41,8 +41,12 @@ def leave_with_host(group: anyio.abc.TaskGroup, parent: int, leave: Callable[[],
     """Start tasks in `group` that call `leave` at SIGTERM, or once the process `parent` has died."""
 
     async def when_terminated() -> None:
-        with anyio.open_signal_receiver(signal.SIGTERM) as signals:
-            await anext(signals)
+        try:
+            with anyio.open_signal_receiver(signal.SIGTERM) as signals:
+                await anext(signals)
+        finally:
+            # A host may hang up and send SIGTERM at once, which must not cut off what is sent on leaving.
+            signal.signal(signal.SIGTERM, lambda number, frame: None)
         leave()
 
     async def when_orphaned() -> None:

@@ -65,7 +65,7 @@ def test_a_healthy_installation_passes_without_side_effects(webhook):
     cli("install", "cursor")
     cli("list")
     report = cli_json("doctor")
-    not_set_up = ("hook", "guard", "oidc", "slack")
+    not_set_up = ("hook", "guard", "phone", "oidc", "slack")
     assert [(each["check"], each["status"]) for each in report["checks"]] == [
         (name, "ok") for name, _ in command.CHECKS if name not in not_set_up
     ]
