@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatch
 from functools import cache, partial
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,7 @@ from ...policy import builtin
 from ...policy.file import policy_file
 from ...policy.rules import Policy, PolicyError
 from ...server.home import DEFAULT_HOME, KEY_VARIABLE, PREFIX, SettingsError, read_config
+from ...server.installed_hooks import codex_digest
 from ...server.settings import Settings
 from ..install import config_file, guards, hooks, hosts
 from ..install.config_file import JSON, JSON_WITH_COMMENTS, TOML, ConfigError, ConfigFile, Syntax
@@ -248,12 +248,8 @@ def _codex_trusts(file: ConfigFile, config: Path) -> bool:
 def codex_digests(file: ConfigFile) -> Iterator[tuple[str, str]]:
     """Codex records a digest of each hook that the user trusts, keyed by the hook's position in its file."""
     for (outer, inner), group, hook in hooks.our_hooks(file, "PreToolUse"):
-        whole = {"timeout": 600, "async": False} | hook
-        identity = {"event_name": "pre_tool_use", "matcher": group.get("matcher"), "hooks": [whole]}
-        text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
-        digest = sha256(text.encode("utf-8", "replace")).hexdigest()
         for path in (file.path, file.path.resolve()):
-            yield f"{path}:pre_tool_use:{outer}:{inner}", f"sha256:{digest}"
+            yield f"{path}:pre_tool_use:{outer}:{inner}", codex_digest(group, hook)
 
 
 def _in_a_shell(name: str, command: str) -> list[str]:

@@ -16,6 +16,9 @@ from support.http import serve_process
 from support.inbox import recording_browser
 from support.scripted_model import eventually
 
+# Only the hook and the guard use `waiting`.
+METHODS = [name for name in OPERATIONS if name != "waiting"]
+
 
 class Address(pydantic.BaseModel):
     city: str
@@ -32,13 +35,13 @@ def test_every_public_function_has_a_docstring():
     exported = [getattr(pausemesh, name) for name in pausemesh.__all__]
     functions = [each for each in exported if inspect.isfunction(each)]
     for connection in (pausemesh.Connection, pausemesh.AsyncConnection):
-        functions += [getattr(connection, name) for name in [*OPERATIONS, "ask", "resolve"]]
+        functions += [getattr(connection, name) for name in [*METHODS, "ask", "resolve"]]
     assert [each for each in functions if not each.__doc__] == []
 
 
 def test_operations_return_only_exported_types():
     exported = [getattr(pausemesh, name) for name in pausemesh.__all__]
-    ahead = [typing.get_type_hints(getattr(pausemesh.Operations, name))["return"] for name in OPERATIONS]
+    ahead = [typing.get_type_hints(getattr(pausemesh.Operations, name))["return"] for name in METHODS]
     while ahead:
         kind = ahead.pop()
         ahead += typing.get_args(kind)
