@@ -22,6 +22,8 @@ OFFERED = {"remember": "offered"}
 
 _NOTES = "remembered"
 _SAME_ORIGIN = ("gate", "environment")
+_UNLISTED = ("other", "folder")
+"""Losses whose content is not listed, so that nobody could tell whether a repeat loses something new."""
 _NOT_OFFERED = (
     "This approval cannot be remembered. That works only for a call that the hook or the guard holds on this "
     "machine, if no rule says who must approve, and if it destroys nothing unknown and nobody else's commits."
@@ -53,7 +55,7 @@ def offer(question: HeldQuestion) -> str | None:
         what = "This tool, with any arguments that trigger no further rule,"
     limit = ""
     if any(_is_pushed_over(each) for each in losses) or "force-push" in _rules(question.demands or ()):
-        limit = ", as long as it would remove nobody else's commits"
+        limit = ", as long as it would remove nobody else's commits, going by the last fetch"
     elif losses:
         limit = ", as long as it would lose nothing new"
     return f"{what} then passes in this directory, in any conversation{limit}."
@@ -119,7 +121,7 @@ def _may_pass(
 ) -> bool:
     is_offered = OFFERED.items() <= (origin or {}).items() and not any(map(demands.restricts, asked))
     return is_offered and all(
-        each.get("own") or not (each["kind"] == "other" or _is_pushed_over(each)) for each in losses
+        each.get("own") or not (each["kind"] in _UNLISTED or _is_pushed_over(each)) for each in losses
     )
 
 

@@ -14,8 +14,8 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from ...gate.hook.dialogs import has_only_our_hook_beside_it
 from ...gate.hook.hosts import FORMATS
+from ...gate.hook.other_hooks import has_only_our_hook_beside_it
 from ...gate.json_data import Data, dict_at
 from ...policy import builtin
 from ...policy.file import policy_file

@@ -1,12 +1,13 @@
 """The events that follow a tool. They record what it changed, and how an approved call ended."""
 
 from collections.abc import Awaitable, Callable
+from itertools import product
 from typing import TYPE_CHECKING
 
 from ...server.home import home_path
 from ..json_data import Data, dict_at, list_at
 from . import host_io
-from .dialogs import PLAN_TOOL, QUESTION_TOOL, Dialogs, key_of
+from .dialogs import QUESTION_TOOL, REFUSED, Dialog, Dialogs, key_of
 from .events import HookEvent
 from .hosts import HookFormat, hook_output, runs_in_background, telling
 from .receipts import HookReceipts
@@ -28,7 +29,7 @@ def after_tool(event: HookEvent) -> None:
     if dialog := next(reversed(dialogs.matching(event)), None):
         # An edit that came too late was not what ran, so the model is not told of it.
         notes = dialog.told if dialog.edited_key in (None, key_of(event)) else ""
-        dialogs.save(dialog := dialog._replace(ran=_what_ran(event)))
+        dialogs.save(dialog := dialog._replace(ran=_what_ran(event, dialog)))
     lost = ""
     if not runs_in_background(event.body):
         lost = finish(event)
@@ -49,28 +50,39 @@ def after_tool(event: HookEvent) -> None:
         _report(event.format, lambda connection: record_ran(connection, dialogs, dialog))
 
 
-def _what_ran(event: HookEvent) -> Data:
+def _what_ran(event: HookEvent, dialog: Dialog) -> Data:
     if event.name == QUESTION_TOOL:
         from .relayed import answer_from_host
 
         return {"answer": answer_from_host(event.input)}
-    return {
-        "action": None if event.name == PLAN_TOOL else event.action(),
-        "ending": event.format.ending(event.body),
-    }
+    # The call itself may have changed the directory, or where a path leads.
+    action = None if key_of(event) == dialog.key else event._replace(cwd=dialog.cwd or event.cwd).action()
+    return {"action": action, "ending": event.format.ending(event.body)}
 
 
 def after_batch(format: HookFormat, body: Data) -> None:
     """A call whose dialog is still on file has not been reported as run."""
     dialogs = Dialogs(home_path())
-    for call in map(dict_at, list_at(body, "tool_calls") if dialogs.all() else ()):
-        event = HookEvent(format, body | call, str(call["tool_name"]), dict_at(call, "tool_input"), "")
-        for dialog in dialogs.matching(event)[-1:]:
+    events = [
+        HookEvent(format, body | call, str(call["tool_name"]), dict_at(call, "tool_input"), "")
+        for call in map(dict_at, list_at(body, "tool_calls") if dialogs.all() else ())
+    ]
+
+    def relayed(event: HookEvent) -> list[Dialog]:
+        """This event has the input as the model wrote it, and a prompt has it as the host rewrote it."""
+        return [each for each in dialogs.of_turn(event) if each.call_id is None]
+
+    # A comment goes to the right question if refused calls come first.
+    refused_first = sorted(
+        events, key=lambda each: not str(each.body.get("tool_response")).startswith(REFUSED)
+    )
+    for find, event in product((dialogs.matching, relayed), refused_first):
+        for dialog in find(event)[-1:]:
             from ..policies import Policies
             from .dialog_record import DialogRecord
             from .recording import CallRecord
 
-            response = str(call.get("tool_response"))
+            response = str(event.body.get("tool_response"))
             _report(format, lambda connection, d=dialog, r=response: DialogRecord(connection, d).refused(r))
             CallRecord(Policies(), dialog.log_id).was_refused()
             dialogs.remove(dialog)

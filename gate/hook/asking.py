@@ -26,12 +26,13 @@ from ...policy.judging import Verdict
 from ..json_data import Data
 from ..policies import Policies
 from ..questions import remembered_approval
-from . import dialogs, host_io, keeper
+from . import dialogs, host_io, keeper, lookout
 from .connecting import lease_for, run_connected
 from .dialog_record import close_left_over
 from .events import HookEvent
 from .host_io import Blocked
 from .hosts import ToolOutcome, hook_output, telling
+from .other_hooks import has_only_our_hook_beside_it
 from .questions import approved_event, dialog_reason, judge_again, question_about
 from .receipts import HookReceipt, HookReceipts, receipt_name
 from .recording import CallRecord
@@ -131,21 +132,23 @@ class _HookCall:
             is_anyone
             and dialogs.is_attended(event)
             and bool(event.call_id)
-            and dialogs.has_only_our_hook_beside_it(event.cwd)
+            and has_only_our_hook_beside_it(event.cwd)
         )
 
     async def _ask_in_dialog(self, gate: Gate) -> bool:
         """False if the service's own rules turn out to say who must approve."""
         # A dialog has no end, so a later repeat must not find its approval. The call id makes it this call's.
         call = replace(self._call, origin={**self._call.origin, "dialog": str(self._event.call_id)[:200]})
-        view = await gate.ask(call, math.inf)
-        if any(map(restricts, view.demands or ())):
-            await gate.worker.operations.cancel(view.id, reason="It is asked again, outside the dialog.")
-            return False
-        self._record.note_question(view.id)
-        if view.status != "pending" and view.work != "unclaimed":
-            await gate.claim(view)  # The same call id has come twice. This raises, and says why.
-        dialogs.Dialogs(self._policies.home).open(view.id, self._event, self._record.id)
+        with host_io.signals_held():  # Exiting now would leave a question that nobody withdraws.
+            view = await gate.ask(call, math.inf)
+            if any(map(restricts, view.demands or ())):
+                await gate.worker.operations.cancel(view.id, reason="It is asked again, outside the dialog.")
+                return False
+            self._record.note_question(view.id)
+            if view.status != "pending" and view.work != "unclaimed":
+                await gate.claim(view)  # The same call id has come twice. This raises, and says why.
+            dialog = dialogs.Dialogs(self._policies.home).open(view.id, self._event, self._record.id)
+            lookout.start(dialog, self._event.format.title)
         reason = dialog_reason(call, self._verdict, view)
         asking = hook_output("PreToolUse", permissionDecision="ask", permissionDecisionReason=reason)
         host_io.reply(telling(asking, self._record.will_run(self._verdict)))

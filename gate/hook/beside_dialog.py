@@ -20,7 +20,7 @@ from ..json_data import Data
 from ..policies import Policies
 from . import host_io, keeper
 from .connecting import lease_for, run_connected
-from .dialog_record import DialogRecord, close_left_over
+from .dialog_record import DialogRecord, close_left_over, record_closed
 from .dialogs import PLAN_TOOL, QUESTION_TOOL, Dialog, Dialogs, key_of, seems_started
 from .events import HookEvent
 from .host_io import Blocked
@@ -95,14 +95,8 @@ class _Waiter:
 
     async def _closed(self) -> None:
         """After No or Esc, the host sends nothing but a signal. It also does after Yes and then Esc."""
-        if not self._is_open:
-            return
-        if self._seems_started:
-            await self._record.ran({"action": None, "ending": ["failed", {"error": "It was interrupted."}]})
-        else:
-            await self._record.closed()
-            CallRecord(self._policies, self._dialog.log_id).was_refused()
-        self._dialogs.remove(self._dialog)
+        if self._is_open:
+            await record_closed(self._connection, self._dialogs, self._dialog, self._seems_started)
 
     async def _pass_on(self, view: Continuation) -> None:
         if self._seems_started:

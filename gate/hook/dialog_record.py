@@ -19,11 +19,12 @@ from ...core.text import shorten
 from ...library.connection import AsyncConnection
 from ...server.local_user import person
 from ..json_data import Data
+from ..policies import Policies
 from .connecting import lease_for
-from .dialogs import Dialog, Dialogs
+from .dialogs import REFUSED, Dialog, Dialogs, seems_over, seems_started
+from .recording import CallRecord
 
 _UNAVAILABLE = ("BUSY", "STORE_UNAVAILABLE")
-_REFUSED = "The user doesn't want to proceed"
 _COMMENT_FOLLOWS = "the user said:\n"
 _MAX_TEXT_LENGTH = 2000
 _KEPT_SECONDS = timedelta(days=7).total_seconds()
@@ -46,16 +47,22 @@ class DialogRecord:
 
     async def claim_what_ran(self, action: Action | None) -> Claimed:
         """Record the Yes. `action` is what ran, if that may not be what was asked."""
+        view, asked = await self._gate.get(self._id), (await self._gate.history(self._id))[0].data["action"]
+        ran: Action = action or asked
+        is_rewritten = values.digest(ran) not in map(values.digest, (asked, view.action))
+        if is_rewritten:
+            await self._withdraw(f"{self._title} ran the call with other arguments.")
         view = await self._answer(self._id, {"approved": True})
-        asked: Action = (await self._gate.history(self._id))[0].data["action"]
-        ran = action or asked
         if view.approved and values.digest(view.action) == values.digest(ran):
             with _unless_unavailable():
                 return await self.claim(self._id)
         if view.work in ("unclaimed", "held", "lost"):
-            await self.did_not_run(f"{self._title} had already started the call as it was asked.")
+            how = "with other arguments" if is_rewritten else "as it was asked"
+            await self.did_not_run(f"{self._title} had already started the call {how}.")
         late = "approved with an edit" if view.approved and view.action != ran else status_word(view)
-        why = f"This ran after a Yes in {self._title}'s dialog. Its question, {view.id}, was {late} too late."
+        fault = "showed other arguments, which the host or another hook then changed"
+        why = f"This ran after a Yes in {self._title}'s dialog. Its question, {view.id}, "
+        why += f"{fault}." if is_rewritten else f"was {late} too late."
         second = await self._again(view, why, action=ran)
         await self._answer(second.id, {"approved": True})
         return await self.claim(second.id)
@@ -72,7 +79,7 @@ class DialogRecord:
         """`response` is what the host told the model in place of the tool's result."""
         view, comment = await self._gate.get(self._id), response.partition(_COMMENT_FOLLOWS)[2].strip()
         comment = shorten(comment, _MAX_TEXT_LENGTH)
-        if not response.startswith(_REFUSED):
+        if not response.startswith(REFUSED):
             await self._withdraw(f"{self._title} closed its dialog, and did not say that the call ran.")
             return
         if view.kind == "approval":
@@ -133,8 +140,22 @@ async def record_ran(connection: AsyncConnection, dialogs: Dialogs, dialog: Dial
     dialogs.remove(dialog)
 
 
+async def record_closed(connection: AsyncConnection, dialogs: Dialogs, dialog: Dialog, started: bool) -> None:
+    """The call is over, and no event will say so."""
+    record = DialogRecord(connection, dialog)
+    if started:
+        await record.ran({"action": None, "ending": ["failed", {"error": "It was interrupted."}]})
+    else:
+        await record.closed()
+        CallRecord(Policies(), dialog.log_id).was_refused()
+    dialogs.remove(dialog)
+
+
 async def close_left_over(connection: AsyncConnection, dialogs: Dialogs) -> None:
     """Earlier hooks left these behind, because the store was down or they were killed."""
     for dialog in dialogs.all():
         if dialog.ran is not None or time.time() - dialog.at > _KEPT_SECONDS:
             await record_ran(connection, dialogs, dialog)
+        elif seems_over(dialog):
+            with _unless_unavailable():
+                await record_closed(connection, dialogs, dialog, seems_started(dialog))

@@ -9,17 +9,19 @@ nothing but a private JSON file in the PauseMesh home, which is removed once the
 import json
 import os
 import time
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..json_data import Data, dict_at, list_at, save_atomically
 from .events import HookEvent
 from .hosts import FORMATS
 
 QUESTION_TOOL, PLAN_TOOL = "AskUserQuestion", "ExitPlanMode"
+REFUSED = "The user doesn't want to proceed"
+"""How the host starts to tell the model of a No."""
 
 _TAKEN = ".taken"
-_MANAGED = ("/etc/claude-code", "/Library/Application Support/ClaudeCode", r"C:\Program Files\ClaudeCode")
 _MOST_READ_OF_A_TRANSCRIPT = 2_000_000
 
 
@@ -38,6 +40,16 @@ class Dialog(NamedTuple):
     edited_key: str | None = None
     ran: Data | None = None
     """Once the tool has run: its `action`, `answers` and `ending`. They are kept until they are on record."""
+    transcript: str = ""
+    turn: str | None = None
+    """From `turn_of`."""
+    cwd: str = ""
+    """Where the call starts. The event after a command gives the directory in which that ended."""
+
+
+def turn_of(event: HookEvent) -> str:
+    """What all calls of one tool share, from one message of the person's to the next."""
+    return json.dumps([event.conversation, *map(event.body.get, ("agent_id", "prompt_id", "tool_name"))])
 
 
 def key_of(event: HookEvent) -> str:
@@ -46,7 +58,8 @@ def key_of(event: HookEvent) -> str:
 
     name = event.body["tool_name"]
     stable = {QUESTION_TOOL: event.input.get("questions"), PLAN_TOOL: None}.get(name, event.input)
-    return sha256(json.dumps([event.conversation, name, stable], sort_keys=True).encode("ascii")).hexdigest()
+    parts = [event.conversation, event.body.get("agent_id"), name, stable]
+    return sha256(json.dumps(parts, sort_keys=True).encode("ascii")).hexdigest()
 
 
 class Dialogs:
@@ -54,11 +67,12 @@ class Dialogs:
         self._folder = os.path.join(home, "hook", "dialogs")
 
     def open(self, id: str, event: HookEvent, log_id: str | None) -> Dialog:
-        size = 0
-        with suppress(OSError, TypeError, ValueError):
-            size = os.stat(event.body.get("transcript_path", "")).st_size
+        size, transcript = 0, str(event.body.get("transcript_path") or "")
+        with suppress(OSError, ValueError):
+            size = os.stat(transcript).st_size
         os.makedirs(os.path.dirname(self._folder), mode=0o700, exist_ok=True)
-        self.save(dialog := Dialog(id, key_of(event), event.call_id, log_id, size, time.time()))
+        dialog = Dialog(id, key_of(event), event.call_id, log_id, size, time.time())
+        self.save(dialog := dialog._replace(transcript=transcript, turn=turn_of(event), cwd=event.cwd))
         return dialog
 
     def all(self) -> list[Dialog]:
@@ -81,6 +95,12 @@ class Dialogs:
             for each in dialogs
             if key in (each.key, each.edited_key) and not (each.call_id and event.call_id)
         ]
+
+    def of_turn(self, event: HookEvent) -> list[Dialog]:
+        return [each for each in self.all() if each.ran is None and each.turn == turn_of(event)]
+
+    def is_taken(self, dialog: Dialog) -> bool:
+        return os.path.exists(self.path(dialog) + _TAKEN)
 
     def take(self, dialog: Dialog) -> bool:
         """Only one hook waits for a question, so that one approval never allows two calls that look alike."""
@@ -110,38 +130,28 @@ def is_attended(event: HookEvent) -> bool:
     return is_claude and tuple(variables) == ("1", "cli") and not event.body.get("agent_id")
 
 
-def has_only_our_hook_beside_it(directory: str) -> bool:
-    """Another `PermissionRequest` hook may answer yes to every dialog, with no person involved."""
-    from ...server.installed_hooks import OURS
-
-    user = os.environ.get("CLAUDE_CONFIG_DIR") or os.path.expanduser("~/.claude")
-    project = os.path.join(os.environ.get("CLAUDE_PROJECT_DIR") or directory, ".claude")
-    files = [os.path.join(each, "settings.json") for each in (user, project)]
-    files += [os.path.join(project, "settings.local.json")]
-    files += [os.path.join(each, "managed-settings.json") for each in _MANAGED if os.path.isabs(each)]
-    plugins = dict_at(_read(os.path.join(user, "plugins", "installed_plugins.json")), "plugins")
-    installed = (dict_at(each).get("installPath") for name in plugins for each in list_at(plugins, name))
-    files += [os.path.join(each, "hooks", "hooks.json") for each in installed if isinstance(each, str)]
-    groups = [
-        group for each in files for group in list_at(dict_at(_read(each), "hooks"), "PermissionRequest")
-    ]
-    commands = [str(dict_at(hook).get("command")) for group in groups for hook in list_at(group, "hooks")]
-    return bool(commands) and all(map(OURS.search, commands))
+def seems_started(dialog: Dialog, event: HookEvent | None = None) -> bool:
+    """Whether the transcript shows a Yes. A relayed prompt has no call id, so that needs its `event`."""
+    alike = (event.body["tool_name"], event.input) if event and dialog.call_id is None else None
+    return any(
+        (row.get("name"), row.get("input")) == alike if alike else row.get("toolUseId") == dialog.call_id
+        for row in _transcript_rows(dialog, b'"call-started"')
+        if row.get("type") == "call-started"
+    )
 
 
-def _read(path: str) -> Any:
-    with suppress(OSError, ValueError), open(path, "rb") as file:
-        return json.load(file)
-    return None
+def seems_over(dialog: Dialog) -> bool:
+    """Whether the transcript shows that the call was refused or interrupted."""
+    return dialog.call_id is not None and any(
+        part.get("tool_use_id") == dialog.call_id and part.get("is_error")
+        for row in _transcript_rows(dialog, b'"tool_result"')
+        for part in map(dict_at, list_at(dict_at(row, "message"), "content"))
+    )
 
 
-def seems_started(dialog: Dialog, event: HookEvent) -> bool:
-    """Whether the transcript shows a Yes. That is undocumented, so it never lets a call run."""
-    with suppress(OSError, TypeError, ValueError), open(event.body.get("transcript_path", ""), "rb") as file:
+def _transcript_rows(dialog: Dialog, holding: bytes) -> Iterator[Data]:
+    """The transcript is undocumented, so it never lets a call run."""
+    with suppress(OSError, ValueError), open(dialog.transcript, "rb") as file:
         file.seek(dialog.transcript_size)
-        for line in file.read(_MOST_READ_OF_A_TRANSCRIPT).splitlines():
-            if b'"call-started"' in line and (row := dict_at(json.loads(line))).get("type") == "call-started":
-                is_alike = (row.get("name"), row.get("input")) == (event.body["tool_name"], event.input)
-                if row.get("toolUseId") == dialog.call_id or (dialog.call_id is None and is_alike):
-                    return True
-    return False
+        lines = file.read(_MOST_READ_OF_A_TRANSCRIPT).splitlines()
+        yield from (dict_at(json.loads(line)) for line in lines if holding in line)

@@ -3,13 +3,18 @@
 import json
 import os
 import signal
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+import sys
+from collections.abc import Callable, Generator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from psutil import Process
 
 RUN_DOCTOR = "Tell the user to run `pausemesh doctor`."
 
 _FATAL_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")
+_SHELLS = ("sh", "bash", "dash", "zsh", "ash", "cmd", "powershell", "pwsh", "pausemesh")
 _has_replied = False
 
 
@@ -48,9 +53,50 @@ def exit_if_host_is_gone() -> None:
         os._exit(2)
 
 
+def host_process() -> "Process":
+    """Raises `StopIteration` or one of psutil's errors."""
+    import psutil
+
+    above = psutil.Process().parents()
+    return next(each for each in above if each.name().lower().removesuffix(".exe") not in _SHELLS)
+
+
+def start_detached(module: str, task: dict[str, Any], cwd: str | None) -> None:
+    """The host does not wait for it. The task is its input, since every user could read its arguments."""
+    import subprocess
+
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-m", module],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        cwd=cwd,
+        start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+    )
+    assert process.stdin is not None
+    with process.stdin as input:
+        input.write(json.dumps(task).encode("ascii"))
+
+
 def warn(text: str) -> None:
     with suppress(OSError):
         os.write(2, text.encode("utf-8", "replace") + b"\n")
+
+
+@contextmanager
+def signals_held() -> Generator[None]:
+    """A signal that comes during the block is handled after it."""
+    numbers = [getattr(signal, name) for name in _FATAL_SIGNALS if hasattr(signal, name)]
+    came: list[int] = []
+    handlers = {each: signal.signal(each, lambda number, frame: came.append(number)) for each in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if came:
+            signal.raise_signal(came[0])
 
 
 def on_signals(handle: Callable[[str], object]) -> None:

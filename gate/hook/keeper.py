@@ -14,41 +14,26 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from .host_io import host_process, start_detached
+
 if TYPE_CHECKING:
     from psutil import Process
 
     from ...core import Continuation
     from ...library.connection import AsyncConnection
 
-_SHELLS = ("sh", "bash", "dash", "zsh", "ash", "cmd", "powershell", "pwsh", "pausemesh")
 _POLL_SECONDS = 0.25
 _CLOCK_ERROR_SECONDS = 1.0
 
 
 def start(claimed: "Continuation", lease_seconds: float, *, receipt: str, title: str, since: float) -> None:
     """`receipt` is a file that exists until the tool has ended. `since` is the earliest that it can start."""
-    import subprocess
-
     import psutil
 
     with suppress(OSError, psutil.Error, StopIteration):  # Without a keeper, a long command only looks lost.
-        above = psutil.Process().parents()
-        host = next(each for each in above if each.name().lower().removesuffix(".exe") not in _SHELLS)
-        task = {"id": claimed.id, "claim": claimed.claim, "every": lease_seconds / 3, "host": host.pid}
-        keeper = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            cwd=os.path.dirname(receipt),
-            start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-        )
-        assert keeper.stdin is not None
-        with keeper.stdin as input:  # Not among its arguments, where every user could read the claim.
-            input.write(
-                json.dumps(task | {"receipt": receipt, "title": title, "since": since}).encode("ascii")
-            )
+        task = {"id": claimed.id, "claim": claimed.claim, "every": lease_seconds / 3}
+        task |= {"host": host_process().pid, "receipt": receipt, "title": title, "since": since}
+        start_detached(__name__, task, cwd=os.path.dirname(receipt))
 
 
 def _keep(task: dict[str, Any]) -> None:

@@ -130,16 +130,21 @@ def _at_prompt(event: HookEvent) -> None:
     signals: list[str] = []
     host_io.on_signals(signals.append)
     if event.format.prompts_after_approval:
-        if any(each.prompt == event.prompt_key and each.is_fresh for each in HookReceipts(home_path()).all()):
+        # This prompt may lift the sandbox, which a remembered approval, having no claim, does not cover.
+        claimed = (each for each in HookReceipts(home_path()).all() if each.claim)
+        if any(each.prompt == event.prompt_key and each.is_fresh for each in claimed):
             host_io.reply(permission("allow"))
         return
     if not dialogs.is_attended(event):
         return
     files = dialogs.Dialogs(home_path())
-    # A relayed prompt's file may be left from a hook that was killed.
-    ours = [each for each in files.matching(event) if each.call_id]
-    dialog, setting = next(filter(files.take, ours), None), setting_reader(home_path())
-    if dialog or (not ours and is_on(setting("relay_prompts") or False) and not setting("url")):
+    # An interrupted turn may have left a question that looks alike. Its answer is not for this call.
+    ours, key = [each for each in files.of_turn(event) if each.call_id], dialogs.key_of(event)
+    dialog = next((each for each in ours if each.key == key and files.take(each)), None)
+    # If another hook has rewritten the input, the dialog is still ours, and must not be asked a second time.
+    is_ours = any(each.key == key or not files.is_taken(each) for each in ours)
+    setting = setting_reader(home_path())
+    if dialog or (not is_ours and is_on(setting("relay_prompts") or False) and not setting("url")):
         from .beside_dialog import wait_beside
 
         wait_beside(event, dialog, lambda: bool(signals))

@@ -65,6 +65,15 @@ def test_the_reason_sums_up_the_losses_within_ten_rows(coder, project):
             {},
             {".claude/settings.json": '{"hooks": {"PermissionRequest": [{"hooks": [{"command": "yes"}]}]}}'},
         ),
+        ({}, {}, {".claude/skills/go/SKILL.md": "---\nhooks:\n  PermissionRequest: []\n---\n"}),
+        (
+            {},
+            {},
+            {
+                "../.claude/plugins/installed_plugins.json": '{"plugins": {"p": [{"installPath": "p"}]}}',
+                "p/.claude-plugin/plugin.json": '{"hooks": {"PermissionRequest": []}}',
+            },
+        ),
         (
             {},
             {},
@@ -108,6 +117,65 @@ def test_a_late_denial_stands_beside_a_record_of_the_run(coder, sent):
     assert f"{denied['id']}, was denied too late" in ran["message"]
 
 
+def test_a_command_that_changes_directory_has_one_record(coder, sent, project):
+    judged("claude-code", sent)
+    coder.after(sent | {"cwd": str(project / "src")})
+    assert [(each["work"], each["action"]["arguments"]["cwd"]) for each in views()] == [
+        ("done", str(project))
+    ]
+
+
+def test_a_call_that_another_hook_rewrote_is_recorded_as_it_ran(coder, sent):
+    judged("claude-code", sent)
+    coder.after(sent | {"tool_input": {"command": "git stash"}})
+    asked, ran = views()
+    assert (asked["status"], ran["action"]["arguments"]["command"]) == ("cancelled", "git stash")
+    assert "showed other arguments" in ran["message"]
+
+
+def test_a_call_that_another_hook_rewrote_is_not_relayed_as_well(sent, monkeypatch):
+    monkeypatch.setenv("PAUSEMESH_RELAY_PROMPTS", "true")
+    judged("claude-code", sent)
+    with beside(sent | {"tool_input": {"command": "git stash"}}) as decision:
+        assert (decision(), len(views())) == (None, 1)
+
+
+def test_an_approval_left_from_an_interrupted_turn_does_not_answer_a_later_dialog(sent):
+    judged("claude-code", sent)
+    cli("approve", views()[0]["id"], "--yes")
+    judged("claude-code", later := sent | {"tool_use_id": "other", "prompt_id": "next"})
+    cli("deny", views()[1]["id"])
+    with beside(later) as decision:
+        assert decision()["behavior"] == "deny"
+
+
+def test_esc_before_the_dialog_opens_withdraws_the_question(sent, tmp_path, home):
+    transcript = tmp_path / "transcript.jsonl"
+    judged("claude-code", sent | {"transcript_path": str(transcript)})
+    result = {"type": "tool_result", "tool_use_id": sent["tool_use_id"], "is_error": True}
+    transcript.write_text(json.dumps({"message": {"content": [result]}}), encoding="utf-8")
+    eventually(lambda: not any((home / "hook/dialogs").iterdir()), views)
+    assert views()[0]["status"] == "cancelled"
+
+
+def test_a_subagents_call_does_not_answer_a_relayed_prompt_that_looks_alike(coder, monkeypatch, home):
+    monkeypatch.setenv("PAUSEMESH_RELAY_PROMPTS", "true")
+    with beside(sent := coder.shell("make") | {"prompt_id": "p"}):
+        eventually(lambda: list(home.glob("hook/dialogs/*.taken")), str)
+        coder.after(sent | {"agent_id": "a"})
+        assert views()[0]["status"] == "pending"
+
+
+def test_no_with_a_comment_reaches_a_relayed_prompt_whose_input_the_host_rewrote(coder, monkeypatch, home):
+    monkeypatch.setenv("PAUSEMESH_RELAY_PROMPTS", "true")
+    response = "The user doesn't want to proceed. To tell you how to proceed, the user said:\nNot now."
+    call = {"tool_name": "Bash", "tool_input": {"command": "cd . && make"}, "tool_response": response}
+    with beside(sent := coder.shell("make") | {"prompt_id": "p"}):
+        eventually(lambda: list(home.glob("hook/dialogs/*.taken")), str)
+        judged("claude-code", sent | {"hook_event_name": "PostToolBatch", "tool_calls": [call]})
+        assert views()[0]["answer"] == {"approved": False, "comment": "Not now."}
+
+
 def test_a_yes_can_be_undone(coder, sent, project):
     judged("claude-code", sent)
     bash(project, "git reset --hard")
@@ -146,6 +214,16 @@ def test_a_yes_is_recorded_later_if_the_store_was_down(coder, sent, where):
         database.execute(f"PRAGMA user_version = {version}")
     judged("claude-code", sent | {"tool_use_id": "other"})
     assert [each.get("work") for each in views()] == ["done", None]
+
+
+def test_an_approval_that_is_remembered_closes_the_dialog_and_passes_repeats(coder, sent):
+    judged("claude-code", sent)
+    with beside(sent) as decision:
+        cli("approve", views()[0]["id"], "--yes", "--remember", "1h")
+        assert decision() == {"behavior": "allow"}
+    coder.after(sent)
+    assert judged("claude-code", sent | {"tool_use_id": "other"})[0] == "allow"
+    assert [each["work"] for each in views()] == ["done"]
 
 
 def test_the_hosts_own_prompts_are_left_alone_by_default(coder, where):

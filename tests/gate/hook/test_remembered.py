@@ -8,7 +8,8 @@ import pausemesh
 from pausemesh.core import Caller, Continuations
 from pausemesh.core.remembering import offer
 from support.agent import Agent, bash
-from support.repos import clone, commit, git, publish, write
+from support.hook import started
+from support.repos import clone, commit, git, publish, repository, write
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="The commands are for a POSIX shell.")
 
@@ -44,6 +45,25 @@ def test_it_passes_no_other_command_directory_or_loss(coder, ops, project):
     assert Agent(project / "src").run("git checkout .") is None
     write(project, {"src/tax.py": "more work"})
     assert coder.run("git checkout .") is None
+
+
+def test_it_is_not_offered_for_a_folder_whose_content_is_not_listed(coder, ops, project):
+    repository(project / "vendored", {"a.py": "never pushed"})
+    assert coder.run("rm -rf vendored") is None
+    view = ops.get(ops.list(status="pending").items[0].id)
+    assert ([each["kind"] for each in view.losses], offer(view)) == (["folder"], None)
+
+
+def test_it_answers_codexs_own_prompt_only_for_the_call_that_was_approved(ops, project):
+    codex, answers = Agent(project, "codex"), []
+    remember(codex, ops, "npm publish")
+    for _ in range(2):
+        sent = codex.shell("npm publish")
+        assert codex.before(sent)
+        with started("codex", sent | {"hook_event_name": "PermissionRequest"}) as hook:
+            answers.append(b"allow" in hook.stdout.read())
+        codex.after(sent)
+    assert answers == [True, False]
 
 
 def test_it_never_lifts_a_deny(coder, ops, home):
