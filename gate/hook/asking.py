@@ -121,7 +121,7 @@ class _HookCall:
         gate = replace(connection.gate, worker=worker, on_question=self._record.note_question)
         if approval := await remembered_approval(connection, self._call):
             await self._allow_as_remembered(connection, gate, approval)
-        elif not (self._may_use_dialog() and await self._ask_in_dialog(gate)):
+        elif not (self._may_use_dialog() and await self._ask_in_dialog(connection, gate)):
             await self._hold(connection, gate)
 
     def _may_use_dialog(self) -> bool:
@@ -135,7 +135,7 @@ class _HookCall:
             and has_only_our_hook_beside_it(event.cwd)
         )
 
-    async def _ask_in_dialog(self, gate: Gate) -> bool:
+    async def _ask_in_dialog(self, connection: AsyncConnection, gate: Gate) -> bool:
         """False if the service's own rules turn out to say who must approve."""
         # A dialog has no end, so a later repeat must not find its approval. The call id makes it this call's.
         call = replace(self._call, origin={**self._call.origin, "dialog": str(self._event.call_id)[:200]})
@@ -144,6 +144,7 @@ class _HookCall:
             if any(map(restricts, view.demands or ())):
                 await gate.worker.operations.cancel(view.id, reason="It is asked again, outside the dialog.")
                 return False
+            connection.phone.pass_on(view.id)
             self._record.note_question(view.id)
             if view.status != "pending" and view.work != "unclaimed":
                 await gate.claim(view)  # The same call id has come twice. This raises, and says why.

@@ -7,6 +7,7 @@ fails, it prints nothing, and the dialog stays.
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import anyio
@@ -91,7 +92,11 @@ class _Waiter:
 
     async def _hold_back_from_phone(self) -> None:
         service = self._connection.operations
-        assert isinstance(service, Continuations)
+        if self._connection.phone.is_paired and isinstance(service, Continuations):
+            from ...adapters.phone import hold_back
+
+            with suppress(Refusal):
+                await hold_back(service.store, self._dialog.id)
 
     async def _closed(self) -> None:
         """After No or Esc, the host sends nothing but a signal. It also does after Yes and then Esc."""

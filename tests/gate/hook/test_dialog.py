@@ -254,3 +254,13 @@ def test_declining_a_relayed_question_tells_the_model_why(coder, monkeypatch):
         (view,) = eventually(views, str)
         cli("cancel", view["id"], "--reason", "Neither. Use Tokyo.")
         assert "Use Tokyo." in decision()["message"]
+
+
+def test_a_dialog_reaches_the_phone_only_once_it_has_stayed_open(sent, phone, monkeypatch):
+    judged("claude-code", sent)
+    assert phone.received(views()[0]["id"]) == []
+    monkeypatch.setenv("PAUSEMESH_PHONE_AFTER", "1s")
+    with beside(sent) as decision:
+        phone.tap(phone.question(views()[0]["id"]), "Approve")
+        assert decision() == {"behavior": "allow"}
+    assert views()[0]["answered_by"]["via"] == "phone"
