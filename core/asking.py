@@ -170,6 +170,10 @@ def may_resume(draft: Draft, request: Resume) -> None:
         if draft.caller.verified and demands.person(draft.caller.name) in draft.roster.revoked:
             raise Refusal("NOT_ALLOWED", "Your access has been revoked. Ask the operator.")
         strike_revoked(draft)
+    if draft.state.stage == "pending" and (lapsed := demands.lapsed_votes(draft.state, draft.roster)):
+        for name in lapsed:
+            draft.append("revoked", None, person=name)
+        draft.escalate()
     needs = demands.needs(draft.state, draft.caller, draft.roster)
     draft.permission = answering.with_needs(draft.caller, draft.state, needs, holds_token(draft, request))
     draft.permission.require()
@@ -191,6 +195,12 @@ def resume(draft: Draft, request: Resume) -> None:
     if draft.policy is not None and draft.roster.groups is None and verb != "deny":
         draft.policy.groups()  # It says why it cannot be read.
     permission.require(verb)
+    if draft.roster.doubts_caller and verb != "deny":
+        raise Refusal(
+            "NOT_ALLOWED",
+            "Your groups must be checked again, and the identity provider did not answer. Nothing was "
+            "recorded. Try again shortly, or sign in with a key.",
+        )
     if verb == "edit":
         policy.check_edit(draft.policy, state, answer["arguments"])
     by = draft.caller.actor(permission.via)

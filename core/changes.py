@@ -105,8 +105,9 @@ async def _decide(service: Context, step: Step, draft: Draft, observed: Any) -> 
         isinstance(step.request, arguments.Resume) and _has_voters(draft)
     ):
         # Revocations are read after the state, so one that comes later changes the state's revision.
-        revoked = await people.revoked_among(service.store, draft.state, service.caller)
-        draft.roster = people.roster_for(draft.state, service.policy, service.team, revoked)
+        draft.roster = await people.roster_at_decision(
+            service.store, draft.state, draft.now, service.caller, service.policy, service.team
+        )
     try:
         if _may_take_long(step.request, draft.state):
             await service.run_in_thread(partial(decisions.decide, step, draft))

@@ -232,6 +232,14 @@ class Continuations(Operations):
         """What this caller may do about a pending pause that it sees."""
         return answering.with_needs(self.caller, state, self.needs(state))
 
+    async def relies_on_groups(self, id: str | None) -> bool:
+        """Whether this caller needs their groups at the provider to be let in, or to answer that pause."""
+        if not people.admits(self.team.sign_on or (), self.caller.name):
+            return True
+        if id is None or (state := await self._read(id)).stage != "pending":
+            return False
+        return demands.counts_by_groups(state, self.caller, people.roster_for(state, self.policy, self.team))
+
     async def current(self, state: State, now: datetime) -> State:
         """A state from a page, once the deadline or escalation that has passed is committed."""
         return (await changes.read(self, state.id)).state if deadlines.is_overdue(state, now) else state
@@ -273,9 +281,9 @@ class Continuations(Operations):
         self, operation: str, given: Mapping[str, Any]
     ) -> tuple[Any, IdempotencyKey | None, int]:
         """The checked arguments, their key and their size. A large request yields after each pass."""
-        request, sent, size, weight = arguments.parse(
-            operation_named(operation).arguments, given, self.limits
-        )
+        if (described := operation_named(operation)).changes:
+            authority.require_writer(self.caller)
+        request, sent, size, weight = arguments.parse(described.arguments, given, self.limits)
         if weight >= LARGE:
             await self._scheduler.yield_to_loop()
         key = decisions.key_of(operation, self.caller, sent)
@@ -338,7 +346,7 @@ class Continuations(Operations):
         )
         draft = ask()
         if draft.state.demands:
-            await people.require_possible(self.store, draft.state, self.policy, self.team)
+            await people.require_possible(self.store, draft.state, self.caller, self.policy, self.team)
         if self._asks_via is not None and (via := self._asks_via(await self.show(draft.state))):
             draft = ask(via)
         draft.marks |= next.marks

@@ -167,6 +167,7 @@ AllowList = Annotated[
 ]
 Words = Annotated[tuple[str, ...], BeforeValidator(_split_words)]
 """A list in `config.toml`. In an environment variable, the items are separated by commas or spaces."""
+Scope = Annotated[str, StringConstraints(pattern=r"^[!#-\[\]-~]+$")]
 HostPattern = Annotated[str, AfterValidator(addresses.host_pattern)]
 Origin = Annotated[str, AfterValidator(addresses.whole_origin)]
 Duration = Annotated[timedelta, PlainValidator(_positive_duration)]
@@ -217,6 +218,7 @@ class Settings(BaseSettings):
     oidc_approvers: AllowList = ()
     oidc_agents: AllowList = ()
     oidc_audience: Trimmed | None = None
+    oidc_scopes: Annotated[tuple[Scope, ...], BeforeValidator(_split_words)] = ("openid", "email")
 
     slack_bot_token: Annotated[Trimmed, AfterValidator(partial(_slack_token, "xoxb-"))] | None = Field(
         default=None, repr=False

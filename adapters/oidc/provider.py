@@ -32,6 +32,10 @@ _REASONS: dict[type[Exception], str] = {
 }
 
 
+class GrantEnded(ExplainedRefusal):
+    """The provider is up, and no longer accepts the token that we showed it."""
+
+
 def unavailable(why: str) -> ExplainedRefusal:
     return ExplainedRefusal("STORE_UNAVAILABLE", f"The identity provider {why}. Keys still work.")
 
@@ -93,8 +97,11 @@ class Provider:
             return header, claims
         raise refused("is not signed by the identity provider")
 
-    async def call(self, url: object, what: str, **request: Any) -> Claims:
-        """Request a JSON object, with POST if there is `data`. `what` names it in error messages."""
+    async def call(self, url: object, what: str, *, ends_grant: bool = False, **request: Any) -> Claims:
+        """Request a JSON object, with POST if there is `data`. `what` names it in error messages.
+
+        With `ends_grant`, a refusal of the token in the request raises `GrantEnded`.
+        """
         if not isinstance(url, str) or not is_secure(url):
             raise unavailable(f"names no https:// address for {what}")
         may_use_proxy = not is_loopback(urlsplit(url).hostname or "")
@@ -110,6 +117,8 @@ class Provider:
         match reply.status_code, body:
             case 200, dict():
                 return cast("Claims", body)
+            case (400, {"error": "invalid_grant"}) | (401 | 403, _) if ends_grant:
+                raise GrantEnded("UNAUTHENTICATED", "The identity provider wants you to sign in again.")
             case _, {"error": str(code)} if re.fullmatch(r"[a-z_]{1,40}", code):
                 raise unavailable(f"replied {code} when asked for {what}")
             case status, _:

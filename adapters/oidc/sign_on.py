@@ -13,13 +13,20 @@ from ...core import Caller, Refusal, Store
 from ...core.credentials import is_secure
 from ...core.identity import people, sign_ins
 from ...core.identity.authentication import ExplainedRefusal, Identity, StoreAuthenticator
-from .provider import Claims, Provider, refused, unavailable
+from .provider import Claims, GrantEnded, Provider, refused, unavailable
 
 _GOOGLE = "https://accounts.google.com"
+_ENTRA = "https://login.microsoftonline."
 
 
-def _subject(issuer: str, claims: Claims) -> str:
-    return f"{issuer.rstrip('/')} {claims['sub']!a}"
+def subjects_of(issuer: str, claims: Claims) -> list[str]:
+    """The ids of the account, beginning with `sub`.
+
+    Entra's `sub` differs for each application, but its `oid` does not. In Okta's access tokens, `sub` is the
+    login, and `uid` is what its ID tokens have as `sub`.
+    """
+    issuer, kinds = issuer.rstrip("/"), {"sub": "", "uid": "", "oid": "oid "}
+    return [f"{issuer} {kind}{claims[name]!a}" for name, kind in kinds.items() if name in claims]
 
 
 def verified_address(claims: Claims) -> str | None:
@@ -34,11 +41,17 @@ def verified_address(claims: Claims) -> str | None:
     return address if verified is True or verified in ("true", "1") else None
 
 
-def groups_in(claims: Claims, name: str) -> list[str]:
-    """Auth0's claim names contain dots, while Keycloak nests its claims and writes groups as paths."""
+def _claim(claims: Claims, name: str) -> Any:
+    """Auth0's claim names contain dots, while Keycloak nests its claims."""
     found: Any = claims
     for part in [name] if name in claims else name.split("."):
         found = cast("Claims", found).get(part) if isinstance(found, dict) else None
+    return found
+
+
+def groups_in(claims: Claims, name: str) -> list[str]:
+    """Keycloak writes groups as paths."""
+    found = _claim(claims, name)
     listed = cast("list[Any]", found) if isinstance(found, list) else [found]
     names = [each for each in listed if isinstance(each, str) and each.isprintable()]
     return list(dict.fromkeys([*names, *(each[1:] for each in names if each.startswith("/"))]))
@@ -54,7 +67,9 @@ def _is_access_token(header: Claims, claims: Claims) -> bool:
     if str(header.get("typ")).lower() in ("at+jwt", "application/at+jwt") or claims.get("typ") == "Bearer":
         return True
     is_for_a_sign_in = claims.keys() & {"nonce", "at_hash", "c_hash"} or claims.get("token_use") == "id"
-    has_grant = claims.keys() & {"scope", "scp", "gty"} or ("roles" in claims and _client_of(claims))
+    # Entra's token for an app has no scopes, and no `roles` unless some were assigned.
+    is_an_apps = "roles" in claims or claims.get("idtyp") == "app" or claims.get("oid") == claims["sub"]
+    has_grant = claims.keys() & {"scope", "scp", "gty"} or (is_an_apps and _client_of(claims))
     return bool(has_grant and not is_for_a_sign_in)
 
 
@@ -64,10 +79,22 @@ class Attempt(NamedTuple):
     verifier: str
 
 
+class ProviderGrant(NamedTuple):
+    """What lets us ask the provider about a person again."""
+
+    sub: str
+    access_token: str
+    refresh_token: str | None
+    userinfo_has_groups: bool
+    """Entra's never has. A provider whose userinfo does may leave the claim out when the last group goes."""
+
+
 class SignedOn(NamedTuple):
     address: str
-    subject: str
-    groups: list[str]
+    subjects: list[str]
+    groups: list[str] | None
+    """None if the provider failed to say."""
+    grant: ProviderGrant
 
 
 @dataclass(frozen=True)
@@ -78,14 +105,21 @@ class SignOn:
     redirect_uri: str
     groups_claim: str
 
-    async def address_for(self, attempt: Attempt) -> str:
+    async def address_for(self, attempt: Attempt, *, as_another: bool = False) -> str:
         """Return the provider's URL to which the browser is sent to sign in."""
         document = await self.provider.document()
         endpoint = document.get("authorization_endpoint")
         if not isinstance(endpoint, str) or not is_secure(endpoint):
             raise unavailable("names no https:// address for signing in")
-        # Okta sends groups only under this scope, and others refuse a scope that they do not have.
-        scopes = ["openid", "email", *{"groups"}.intersection(document.get("scopes_supported") or ())]
+        # Okta sends groups only under `groups`, and Entra sends `oid` only under `profile`. A refresh token
+        # lets us check the groups again. Some providers refuse a scope that they do not have.
+        is_entra = self.provider.issuer.startswith(_ENTRA)
+        wanted = ("groups", "offline_access", *["profile"] * is_entra)
+        scopes = [
+            "openid",
+            "email",
+            *(each for each in wanted if each in (document.get("scopes_supported") or ())),
+        ]
         query = {
             "response_type": "code",
             "client_id": self.client_id,
@@ -96,6 +130,11 @@ class SignOn:
             "code_challenge": urlsafe_b64encode(sha256(attempt.verifier.encode()).digest()).rstrip(b"="),
             "code_challenge_method": "S256",
         }
+        if as_another:
+            offers_choice = "select_account" in (document.get("prompt_values_supported") or ())
+            query["prompt"] = (
+                "select_account" if offers_choice or is_entra or document["issuer"] == _GOOGLE else "login"
+            )
         return f"{endpoint}{'&' if '?' in endpoint else '?'}{urlencode(query)}"
 
     async def finish(self, attempt: Attempt, code: str) -> SignedOn:
@@ -104,15 +143,53 @@ class SignOn:
         is_ours = hmac.compare_digest(ascii(claims.get("nonce")), ascii(attempt.nonce))
         if not is_ours or claims.get("azp", self.client_id) != self.client_id:
             raise Refusal("UNAUTHENTICATED", "The provider's reply is for another sign-in. Start again.")
-        claims = await self._with_userinfo(claims, str(tokens.get("access_token")))
+        access_token, more = str(tokens.get("access_token")), None
+        try:  # A provider may leave the groups, the address or its verification out of the ID token.
+            more = await self._userinfo(claims["sub"], access_token)
+        except Refusal:
+            if verified_address(claims) is None:
+                raise
+        if more and claims.get("email") in (None, more.get("email")):
+            claims = more | claims
         if (address := verified_address(claims)) is None:
             raise Refusal("NOT_ALLOWED", "The provider has no verified address for you. Verify it there.")
-        return SignedOn(address, _subject(self.provider.issuer, claims), groups_in(claims, self.groups_claim))
+        is_known = more is not None or _claim(claims, self.groups_claim) is not None
+        has_groups = _claim(more or {}, self.groups_claim) is not None
+        return SignedOn(
+            address,
+            subjects_of(self.provider.issuer, claims),
+            groups_in(claims, self.groups_claim) if is_known else None,
+            ProviderGrant(claims["sub"], access_token, tokens.get("refresh_token"), has_groups),
+        )
+
+    async def renewed(self, grant: ProviderGrant) -> tuple[ProviderGrant, str | None]:
+        """Use the refresh token, if there is one. Returns any new ID token too. Raises `GrantEnded`."""
+        if not grant.refresh_token:
+            return grant, None
+        tokens = await self._tokens({"grant_type": "refresh_token", "refresh_token": grant.refresh_token})
+        access_token, refresh_token = str(tokens.get("access_token")), tokens.get("refresh_token")
+        newer = grant._replace(access_token=access_token, refresh_token=refresh_token or grant.refresh_token)
+        return newer, tokens.get("id_token")
+
+    async def groups_now(self, grant: ProviderGrant, id_token: str | None) -> list[str]:
+        """Raises `GrantEnded` if only a new sign-in can tell."""
+        claims = (await self.provider.verified(id_token, self.client_id))[1] if id_token else None
+        if claims is not None and claims["sub"] != grant.sub:
+            raise unavailable("replied about someone else")
+        if claims is None or _claim(claims, self.groups_claim) is None:
+            more = await self._userinfo(grant.sub, grant.access_token, ends_grant=True)
+            if grant.userinfo_has_groups or _claim(more, self.groups_claim) is not None:
+                claims = more
+        if claims is None:
+            raise GrantEnded("UNAUTHENTICATED", "The identity provider names groups only at a sign-in.")
+        return groups_in(claims, self.groups_claim)
 
     async def exchange(self, code: str, verifier: str) -> Claims:
-        document = await self.provider.document()
         data = {"grant_type": "authorization_code", "code": code, "code_verifier": verifier}
-        data |= {"redirect_uri": self.redirect_uri}
+        return await self._tokens(data | {"redirect_uri": self.redirect_uri})
+
+    async def _tokens(self, data: dict[str, str]) -> Claims:
+        document = await self.provider.document()
         methods = document.get("token_endpoint_auth_methods_supported") or ["client_secret_basic"]
         auth = None
         if self.client_secret and "client_secret_basic" in methods:
@@ -121,23 +198,17 @@ class SignOn:
             data["client_id"] = self.client_id
             if self.client_secret:
                 data["client_secret"] = self.client_secret
-        return await self.provider.call(document.get("token_endpoint"), "a sign-in", data=data, auth=auth)
+        endpoint, is_refresh = document.get("token_endpoint"), "refresh_token" in data
+        return await self.provider.call(endpoint, "a sign-in", ends_grant=is_refresh, data=data, auth=auth)
 
-    async def _with_userinfo(self, claims: Claims, access_token: str) -> Claims:
-        """A provider may leave the address and the groups out of the ID token."""
-        endpoint = (await self.provider.document()).get("userinfo_endpoint")
-        if not endpoint or ("email" in claims and groups_in(claims, self.groups_claim)):
-            return claims
-        try:
-            more = await self.provider.call(
-                endpoint, "the person", headers={"authorization": f"Bearer {access_token}"}
-            )
-        except Refusal:
-            if "email" not in claims:
-                raise
-            return claims
-        is_the_same = more.get("sub") == claims["sub"] and claims.get("email") in (None, more.get("email"))
-        return more | claims if is_the_same else claims
+    async def _userinfo(self, sub: str, access_token: str, *, ends_grant: bool = False) -> Claims:
+        if not (endpoint := (await self.provider.document()).get("userinfo_endpoint")):
+            return {}
+        headers = {"authorization": f"Bearer {access_token}"}
+        found = await self.provider.call(endpoint, "the person", ends_grant=ends_grant, headers=headers)
+        if found.get("sub") != sub:
+            raise unavailable("replied about someone else")
+        return found
 
 
 @dataclass(frozen=True)
@@ -158,15 +229,17 @@ class ProviderAuthenticator(StoreAuthenticator):
             raise refused("is not an access token")
         if not name.isprintable() or len(name) > 300:
             raise refused("has a subject that cannot be a name")
-        address = verified_address(claims)
-        address = address or await people.address_of(store, _subject(self.provider.issuer, claims))
+        bound = await people.address_of(store, subjects_of(self.provider.issuer, claims))
+        address = verified_address(claims) or bound
         groups = groups_in(claims, self.groups_claim)
         if not (people.admits(self.agents, address, groups) or _client_of(claims) in self.agents):
             why = "This token has no verified address, group or client that `oidc_agents` lists."
             raise ExplainedRefusal("NOT_ALLOWED", f"{why} Ask the operator.")
 
         async def is_still_valid() -> bool:
-            named = {each for each in (address, claims.get("email")) if isinstance(each, str)}
+            # A name that is not verified lets nobody in, but it is enough to keep someone out.
+            said = map(claims.get, ("email", "sub", "upn", "preferred_username"))
+            named = {each for each in (address, bound, *said) if isinstance(each, str) and "@" in each}
             return time.time() < expires and not any([await people.is_revoked(store, each) for each in named])
 
         if not await is_still_valid():

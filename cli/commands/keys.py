@@ -29,7 +29,8 @@ def key() -> None:
     "--role",
     type=click.Choice(get_args(keys.KeyRole)),
     required=True,
-    help="An agent asks and acts. A host's MCP forms also count as a person's answer. An approver answers.",
+    help="An agent asks and acts. A host's MCP forms also count as a person's answer. An approver answers. "
+    "An auditor reads everything and changes nothing.",
 )
 @click.option(
     "--for", "person", metavar="PERSON", help="The person that an agent or host acts for, or the approver."
@@ -91,16 +92,19 @@ def revoke(name: str) -> None:
     if invocation.wants_json():
         named = next((key.to_json() for key in done.keys if key.name == name), {"name": name})
         whole = {"person": done.person, "keys": [key.name for key in done.keys], "sign_ins": done.sign_ins}
-        print_json(
-            named | {"revoked": True} | (whole | {"lost_votes": done.lost_votes} if done.person else {})
-        )
+        whole |= {"lost_votes": done.lost_votes, "not_yet_run": done.not_yet_run}
+        print_json(named | {"revoked": True} | (whole if done.person else {}))
     else:
         for key in done.keys:
             terminal.say(f"Revoked the {key.role} key of {key.name}.")
+        if done.sign_ins:
+            terminal.say(f"Ended {wording.plural(done.sign_ins, 'sign-in')} to the inbox.")
         if done.person:
-            terminal.say(visible(f"{done.person} can no longer sign in or approve."))
+            terminal.say(visible(f"Nobody can sign in or approve as {done.person} any more."))
         for id in done.lost_votes:
             terminal.say(f"Their approval no longer counts for {id}.")
+        for id in done.not_yet_run:
+            terminal.say(f"They approved {id}, which has not run yet. To prevent that: pausemesh stop {id}")
     if done.warning:
         terminal.tell(visible(done.warning, one_line=True))
 

@@ -15,7 +15,7 @@ _STATUS_WORDS = {"pending": "waiting", "resumed": "answered", "unclaimed": "answ
 _EVENT_WORDS: Mapping[EventType, str] = {
     "paused": "Asked",
     "approved": "Approved",
-    "revoked": "An approval no longer counts, because its approver was revoked",
+    "revoked": "An approval no longer counts, because its approver may no longer give it",
     "escalated": "Escalated",
     "resumed": "Answered",
     "cancelled": "Cancelled",

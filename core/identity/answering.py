@@ -8,7 +8,7 @@ from .. import answers
 from ..errors import Code, Refusal
 from ..model import Actor, Need, Via
 from ..text import shorten
-from .authority import CALLBACKS, Caller, owns
+from .authority import CALLBACKS, ONLY_READS, Caller, owns
 from .demands import in_words, is_address, person
 
 Verb = Literal["answer", "approve", "deny", "edit"]
@@ -65,6 +65,8 @@ def with_needs(
     caller: Caller, question: AnswerableQuestion, needs: Sequence[Need], token_fits: bool | None = None
 ) -> Permission:
     is_approval = question.kind == "approval"
+    if caller.role == "auditor":
+        return _nothing(ONLY_READS)
     if is_approval and not caller.is_person:
         return _nothing("Only a person can answer an approval. Ask the user, and wait for the answer.")
     if is_approval and caller.role == "approver" and caller.name == question.requested_by["name"]:

@@ -7,9 +7,13 @@ from typing import Literal, get_args
 from ..errors import Refusal
 from ..model import Actor, State, Via
 
-Role = Literal["agent", "host", "approver", "unchecked"]
-"""`unchecked` is a host and an approver at once, for a server that runs without authentication."""
+Role = Literal["agent", "host", "approver", "auditor", "unchecked"]
+"""An auditor reads everything and changes nothing.
 
+`unchecked` is a host and an approver at once, for a server that runs without authentication.
+"""
+
+SIGN_ON = "sign-on"
 LOCAL = "local"
 _ROLES, _VIAS = get_args(Role), get_args(Via)
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -20,7 +24,7 @@ CALLBACKS = ("rest", "python", "cli")
 
 @dataclass(frozen=True, slots=True)
 class Caller:
-    """Who makes a call: a `name` for the record, and a `role`, which is "agent", "host" or "approver"."""
+    """Who makes a call: a `name` for the record, and a `role`: "agent", "host", "approver" or "auditor"."""
 
     name: str = LOCAL
     role: Role = "agent"
@@ -36,7 +40,7 @@ class Caller:
     vouched_by: str | None = field(default=None, compare=False)
     """What vouches for an approver's name, for the history: "key NAME", "sign-on" or "slack"."""
     groups: tuple[str, ...] = ()
-    """What the provider said at an approver's sign-in."""
+    """The newest that the provider has said of an approver."""
     vouches_for: tuple[str, ...] = ()
     """The people whose answers an app's key may pass on: names, `*@domain`, or `*` for anyone."""
     through: str | None = None
@@ -44,7 +48,9 @@ class Caller:
 
     def __post_init__(self) -> None:
         if self.role not in _ROLES:
-            raise Refusal("INVALID_REQUEST", f"{self.role!r} is not a role. Use agent, host or approver.")
+            raise Refusal(
+                "INVALID_REQUEST", f"{self.role!r} is not a role. Use agent, host, approver or auditor."
+            )
         check_via(self.via)
         if type(self.name) is not str or not self.name or not self.name.isprintable():
             raise Refusal("INVALID_REQUEST", "A caller's name must be printable text, and not empty.")
@@ -59,11 +65,15 @@ class Caller:
 
     @property
     def is_agent(self) -> bool:
-        return self.role != "approver" and self.name != TOKEN_HOLDER
+        return self.role not in ("approver", "auditor") and self.name != TOKEN_HOLDER
 
     @property
     def is_approver(self) -> bool:
         return self.role in ("approver", "unchecked")
+
+    @property
+    def reads_all(self) -> bool:
+        return self.is_approver or self.role == "auditor"
 
     @property
     def is_person(self) -> bool:
@@ -100,7 +110,7 @@ def sees(caller: Caller, state: State) -> bool:
         return False
     if caller.through is not None:
         return state.owner == caller.through
-    return caller.is_approver or owns(caller, state.requested_by)
+    return caller.reads_all or owns(caller, state.requested_by)
 
 
 def approver_through(app: Caller, name: str, via: Via | None) -> Caller:
@@ -111,7 +121,7 @@ def approver_through(app: Caller, name: str, via: Via | None) -> Caller:
 
 def only_owner(caller: Caller) -> str | None:
     """The one owner whose continuations this caller reads, or None if it reads all."""
-    return None if caller.is_approver else caller.name
+    return None if caller.reads_all else caller.name
 
 
 def unknown(caller: Caller) -> Refusal:
@@ -119,6 +129,14 @@ def unknown(caller: Caller) -> Refusal:
     if caller.name == TOKEN_HOLDER:
         return Refusal("TOKEN_INVALID", "This token does not open this continuation. Check both.")
     return Refusal("NOT_FOUND", "You have no continuation with this id. Use list to find it.")
+
+
+ONLY_READS = "An auditor can read everything, and change nothing."
+
+
+def require_writer(caller: Caller) -> None:
+    if caller.role == "auditor":
+        raise Refusal("NOT_ALLOWED", ONLY_READS)
 
 
 def require_agent(caller: Caller, operation: str) -> None:

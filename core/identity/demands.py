@@ -27,6 +27,12 @@ class Roster:
     by_address: bool = False
     """Whether people also come by sign-on or Slack. A key with no address could then count someone twice."""
     revoked: Collection[str] = ()
+    provider_groups: Mapping[str, Sequence[str]] = field(default_factory=dict[str, Sequence[str]])
+    """The newest that are known of each earlier approver who has signed on."""
+    shut_out: Collection[str] = ()
+    """Earlier approvers who were let into the inbox by a group that they have since left."""
+    doubts_caller: bool = False
+    """The caller counts only by their groups at the provider, and those have not been checked lately."""
 
     def members(self, names: Iterable[str]) -> set[str]:
         """Expand the policy's groups, which may be nested, into people and the provider's groups."""
@@ -232,7 +238,7 @@ def _would_count(state: State, index: int, demand: Demand, caller: Caller, roste
     if name in _counted(state, index):
         return False
     if not names_people(demand):
-        return caller.role != "agent"
+        return caller.role not in ("agent", "auditor")
     if caller.role != "approver" or not caller.verified or name in roster.revoked:
         return False
     if state.kind == "approval" and caller.name == state.owner:
@@ -240,10 +246,46 @@ def _would_count(state: State, index: int, demand: Demand, caller: Caller, roste
     not_self = demand.get("self_approval") is False
     if not_self and name in map(person, (state.acts_for or "", (state.origin or {}).get("client", ""))):
         return False
+    # Earlier releases let an asker act for "ann" where she signs on as ann@example.com.
+    if not_self and roster.by_address and name.partition("@")[0] == person(state.acts_for or ""):
+        return False
     if roster.by_address and caller.vouched_by and not is_address(name) and (not_self or state.approvals):
         return False
+    return _is_called_on(state, index, demand, name, caller.groups, roster)
+
+
+def _is_called_on(
+    state: State, index: int, demand: Demand, name: str, groups: Iterable[str], roster: Roster
+) -> bool:
     if "to" not in demand:
         return True
     # Whoever can name a group at the provider must not pass for a person by it.
-    called = {name, *(person(group) for group in caller.groups if not is_address(group))}
+    called = {name, *(person(group) for group in groups if not is_address(group))}
     return not called.isdisjoint(roster.members(_called_on(state, index, demand)))
+
+
+def counts_by_groups(state: State, caller: Caller, roster: Roster) -> bool:
+    """Whether some demand takes this caller's answer only because of their groups at the provider."""
+    name = person(caller.name)
+    return any(
+        _is_called_on(state, index, demand, name, caller.groups, roster)
+        and not _is_called_on(state, index, demand, name, (), roster)
+        for index, demand in in_force(state).items()
+    )
+
+
+def lapsed_votes(state: State, roster: Roster) -> list[str]:
+    """The earlier approvers who are no longer among those for whom their approval was counted."""
+    if roster.groups is None or not state.approved_by:
+        return []
+    demands, lapsed = in_force(state), dict[str, None]()
+    for by, serves in zip(
+        state.approved_by, state.serves or [list[int]()] * len(state.approved_by), strict=True
+    ):
+        name = person(by["name"])
+        groups = roster.provider_groups.get(name, ())
+        if (by.get("via") == "inbox" and name in roster.shut_out) or not all(
+            _is_called_on(state, index, demands[index], name, groups, roster) for index in serves
+        ):
+            lapsed[by["name"]] = None
+    return list(lapsed)

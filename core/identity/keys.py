@@ -14,7 +14,7 @@ from ..ports import Record, Store
 from ..times import format_instant
 from .authority import LOCAL, Caller
 
-KeyRole = Literal["agent", "host", "approver"]
+KeyRole = Literal["agent", "host", "approver", "auditor"]
 
 _BY_NAME = "keys"
 _BY_HASH = "key-hashes"
@@ -58,13 +58,13 @@ async def add(
     if name.lower() == LOCAL:
         raise Refusal("INVALID_REQUEST", f"The name {LOCAL} is reserved. Choose another.")
     if role not in get_args(KeyRole):
-        raise Refusal("INVALID_REQUEST", "A key's role is agent, host or approver. Choose one.")
+        raise Refusal("INVALID_REQUEST", "A key's role is agent, host, approver or auditor. Choose one.")
     if person is not None and (
         not _PERSON.fullmatch(person) or not person.isprintable() or person.lower() == LOCAL
     ):
         raise Refusal("INVALID_REQUEST", "A person's name is an address, or one word. Change it.")
-    if vouches_for and role == "approver":
-        raise Refusal("INVALID_REQUEST", "An approver answers only for themselves. Use the role agent.")
+    if vouches_for and role in ("approver", "auditor"):
+        raise Refusal("INVALID_REQUEST", "Only an app's key answers for other people. Use the role agent.")
     if not all(each == "*" or _PERSON.fullmatch(re.sub(r"^\*@(?=.)", "x@", each)) for each in vouches_for):
         raise Refusal(
             "INVALID_REQUEST", "A key vouches for a name, for '*@example.com', or for '*'. Give one of those."

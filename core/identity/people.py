@@ -1,7 +1,8 @@
 """People: one name across keys, sign-ins and Slack. Who is known, who may come in, and who is revoked."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from difflib import get_close_matches
 from typing import Any
 
@@ -14,8 +15,11 @@ from ..ports import Store
 from ..text import shorten
 from ..times import format_instant
 from . import keys
-from .authority import Caller, approver_through
-from .demands import Roster, in_force, is_address, person
+from .authority import SIGN_ON, Caller, approver_through
+from .demands import Roster, counts_by_groups, in_force, is_address, person
+
+GROUPS_LAST = timedelta(minutes=5)
+"""For how long what the provider said of someone's groups is good enough for a decision."""
 
 _PEOPLE = "people"
 _SUBJECTS = "subjects"
@@ -43,6 +47,17 @@ class KnownPeople:
     revoked: Collection[str]
     groups: Collection[str]
     """The provider's groups: those on the allow-list, and those that someone has signed in with."""
+
+
+@dataclass(frozen=True, slots=True)
+class Membership:
+    """The newest that the provider has said of one person's groups, through any of their sign-ins."""
+
+    groups: tuple[str, ...]
+    checked_at: datetime | None
+
+    def is_stale(self, now: datetime) -> bool:
+        return self.checked_at is None or abs(now - self.checked_at) >= GROUPS_LAST
 
 
 def admits(allow_list: Iterable[str], address: str | None, groups: Iterable[str] = ()) -> bool:
@@ -77,8 +92,7 @@ def vouched_for(app: Caller, given: PersonGiven) -> Caller:
 
 
 async def is_revoked(store: Store, name: str) -> bool:
-    record = await store.records.get(_PEOPLE, person(name)) if is_name(name) else None
-    return record is not None and "revoked_at" in record.value
+    return "revoked_at" in await _record_of(store, name)
 
 
 async def revoked(store: Store) -> list[str]:
@@ -119,26 +133,65 @@ def groups_of(policy: PolicySource | None) -> Mapping[str, Sequence[str]] | None
         return None
 
 
-def roster_for(
-    state: State, policy: PolicySource | None, team: Team, revoked: Collection[str] = ()
-) -> Roster:
-    return Roster(groups_of(policy) if _names_anyone(state) else {}, team.by_address, revoked)
+def roster_for(state: State, policy: PolicySource | None, team: Team) -> Roster:
+    return Roster(groups_of(policy) if _names_anyone(state) else {}, team.by_address)
 
 
 def _names_anyone(state: State) -> bool:
     return any("to" in each for each in state.demands) if state.demands else False
 
 
-async def revoked_among(store: Store, state: State, caller: Caller) -> list[str]:
-    """Those who are revoked, of the caller and the people who have approved so far."""
-    names = {person(by["name"]) for by in state.approved_by or ()}
+async def roster_at_decision(
+    store: Store, state: State, now: datetime, caller: Caller, policy: PolicySource | None, team: Team
+) -> Roster:
+    """With what is known now of the caller, and of the people who have approved so far."""
+    roster, names = roster_for(state, policy, team), {person(by["name"]) for by in state.approved_by or ()}
     if caller.role == "approver" and caller.verified:
         names.add(person(caller.name))
-    return [name for name in names if await is_revoked(store, name)] if names else []
+    found = {name: await _record_of(store, name) for name in names}
+    groups = {name: each["groups"] for name, each in found.items() if "groups" in each}
+    shut_out = [n for n in groups if team.sign_on is not None and not admits(team.sign_on, n, groups[n])]
+    if shut_out:  # With a key, they get in without the provider.
+        holders = {person(key.caller(None).name) for key in await keys.every(store) if key.role == "approver"}
+        shut_out = [name for name in shut_out if name not in holders]
+    known = _membership_in(found.get(person(caller.name), {}))
+    is_doubted = caller.vouched_by == SIGN_ON and known is not None and known.is_stale(now)
+    relies = not admits(team.sign_on or (), caller.name) or counts_by_groups(state, caller, roster)
+    return replace(
+        roster,
+        revoked=[name for name, each in found.items() if "revoked_at" in each],
+        provider_groups=groups,
+        shut_out=shut_out,
+        doubts_caller=is_doubted and relies,
+    )
 
 
-async def require_possible(store: Store, state: State, policy: PolicySource | None, team: Team) -> None:
+async def membership(store: Store, name: str) -> Membership | None:
+    return _membership_in(await _record_of(store, name))
+
+
+async def _record_of(store: Store, name: str) -> dict[str, Any]:
+    record = await store.records.get(_PEOPLE, person(name)) if is_name(name) else None
+    return record.value if record else {}
+
+
+def _membership_in(value: Mapping[str, Any]) -> Membership | None:
+    if "groups" not in value:
+        return None
+    return Membership(tuple(value["groups"]), (at := value.get("groups_at")) and datetime.fromisoformat(at))
+
+
+async def require_possible(
+    store: Store, state: State, asker: Caller, policy: PolicySource | None, team: Team
+) -> None:
     """Refuse a demand that names a stranger, or that nobody can meet, as far as that can be known."""
+    rules_out_asker = any(each.get("self_approval") is False for each in state.demands or ())
+    if rules_out_asker and team.by_address and asker.acts_for and not is_address(asker.acts_for):
+        raise Refusal(
+            "NOT_ALLOWED",
+            f"This rules out the person for whom the asker acts, but {asker.acts_for} is no email address, "
+            "so they could approve under theirs. The operator runs: pausemesh key add NAME --for ADDRESS",
+        )
     if _names_anyone(state):
         _require_possible(state, roster_for(state, policy, team), await known(store, policy, team), team)
 
@@ -153,8 +206,12 @@ def _require_possible(state: State, roster: Roster, known: KnownPeople, team: Te
         for given in names:
             name = person(given)
             may_sign_in = _is_exact(name) and (by_group or admits(listed, name))
-            if not (name in groups or name in known.people or name in known.groups or may_sign_in):
-                raise _unknown_name(f"{whose} names", given, [*groups, *known.people, *known.groups])
+            if may_sign_in or name in (every := {*groups, *known.people, *known.groups}):
+                continue
+            # A provider's group is unknown until a member signs in. Only an asker's near miss is a slip.
+            may_be_a_group = team.sign_on is not None and not is_address(name)
+            if not may_be_a_group or ("rule" not in demand and get_close_matches(name, every, 1, 0.8)):
+                raise _unknown_name(f"{whose} names", given, every)
         members = roster.members(names).difference(known.revoked)
         if demand.get("self_approval") is False:
             members.discard(person(state.acts_for or ""))
@@ -167,8 +224,11 @@ def _require_possible(state: State, roster: Roster, known: KnownPeople, team: Te
             )
 
 
-async def signed_on(store: Store, address: str, subject: str, groups: Sequence[str]) -> None:
-    """Binds the address to the provider's subject, the first time. Raises unless this is its holder."""
+async def signed_on(store: Store, address: str, subject: str, aliases: Sequence[str] = ()) -> None:
+    """Binds the address to the provider's subject, the first time. Raises unless this is its holder.
+
+    `aliases` are other ids of the same account, by which its access tokens may name it.
+    """
     if not is_name(address) or not is_address(address):
         raise Refusal("NOT_ALLOWED", "The provider gave no usable address. Ask the operator.")
 
@@ -181,19 +241,34 @@ async def signed_on(store: Store, address: str, subject: str, groups: Sequence[s
                 "This address first signed in from another account of the provider. If it has changed hands, "
                 "the operator runs `pausemesh key revoke` and then `pausemesh key reinstate` for it.",
             )
-        return value | {"subject": subject, "groups": sorted({person(each) for each in groups})}
+        return value | {"subject": subject} | ({"aliases": list(aliases)} if aliases else {})
 
     await _update(store, address, bound)
-    known = await store.records.get(_SUBJECTS, hash_of(subject))
-    if known is None or known.value != person(address):
-        await store.records.put(_SUBJECTS, hash_of(subject), person(address), known.revision if known else 0)
+    for id in map(hash_of, (subject, *aliases)):
+        if (known := await store.records.get(_SUBJECTS, id)) is None or known.value != person(address):
+            await store.records.put(_SUBJECTS, id, person(address), known.revision if known else 0)
 
 
-async def address_of(store: Store, subject: str) -> str | None:
-    """The address that this account of the provider signed in with. Many access tokens carry none."""
-    known = await store.records.get(_SUBJECTS, hash_of(subject))
-    record = known and await store.records.get(_PEOPLE, known.value)
-    return record.key if record and record.value.get("subject") == subject else None
+async def note_groups(store: Store, address: str, subject: str, groups: Sequence[str], at: datetime) -> None:
+    """`at` is when the provider was asked, so that a slow reply does not replace a newer one."""
+
+    def noted(value: dict[str, Any]) -> dict[str, Any]:
+        last = (_membership_in(value) or Membership((), None)).checked_at
+        if value.get("subject") != subject or (last and at < last < at + GROUPS_LAST):
+            return value
+        return value | {"groups": sorted({person(each) for each in groups}), "groups_at": format_instant(at)}
+
+    await _update(store, address, noted)
+
+
+async def address_of(store: Store, subjects: Iterable[str]) -> str | None:
+    """The address that an account with one of these ids signed in with. Many access tokens carry none."""
+    for subject in subjects:
+        if known := await store.records.get(_SUBJECTS, hash_of(subject)):
+            value = await _record_of(store, known.value)
+            if subject in (value.get("subject"), *value.get("aliases", ())):
+                return known.value
+    return None
 
 
 async def mark_revoked(store: Store, name: str) -> None:

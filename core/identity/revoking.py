@@ -1,9 +1,11 @@
 """`key revoke`: ends all of one person's access, and takes their vote off what is still pending."""
 
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field, replace
 
 from .. import listing
 from ..errors import Refusal
+from ..model import Stage, State
 from ..ports import Query
 from ..service import Continuations
 from . import keys, people, sign_ins
@@ -18,6 +20,8 @@ class Revoked:
     sign_ins: int = 0
     lost_votes: list[str] = field(default_factory=list[str])
     """The ids of the pending approvals that they had approved."""
+    not_yet_run: list[str] = field(default_factory=list[str])
+    """The ids of the work that they approved and that nobody has claimed. It can still run."""
     warning: str | None = None
 
 
@@ -30,6 +34,8 @@ async def revoke(service: Continuations, name: str) -> Revoked:
         return Revoked(None, [await keys.revoke(store, name)])
     who = person(named.caller(None).name if named else name)
     warning = None if _keys_of(who, every) else await _if_unknown(service, name)
+    if service.team.by_address and not is_address(who):
+        warning = await _about_their_address(service, who)
     was_revoked = await people.is_revoked(store, who)
     done = replace(await revoke_person(service, who), warning=warning)
     if was_revoked and not (done.keys or done.sign_ins or done.lost_votes):
@@ -47,6 +53,7 @@ async def revoke_person(service: Continuations, who: str) -> Revoked:
         [await keys.revoke(store, key.name) for key in _keys_of(who, await keys.every(store))],
         await sign_ins.revoke(store, who),
         await _strike_votes(service, who),
+        [state.id async for state in _approved_by(service, who, "unclaimed")],
     )
 
 
@@ -74,13 +81,28 @@ async def _if_unknown(service: Continuations, name: str) -> str | None:
     return f"Nobody of this name was known.{hint}"
 
 
+async def _about_their_address(service: Continuations, who: str) -> str:
+    known = await people.known(service.store, None, service.team)
+    alike = sorted(each for each in known.people if each.startswith(f"{who}@") and each not in known.revoked)
+    return (
+        f"{who} is no email address, so this does not stop them from signing on or using Slack. "
+        f"To end that too: pausemesh key revoke {alike[0] if alike else 'ADDRESS'}"
+    )
+
+
 async def _strike_votes(service: Continuations, who: str) -> list[str]:
-    query = Query(limit=200, slices=listing.slices({"pending"}))
-    struck: list[str] = []
+    return [
+        each.id
+        async for each in _approved_by(service, who, "pending")
+        if await service.strike_revoked(each.id)
+    ]
+
+
+async def _approved_by(service: Continuations, who: str, stage: Stage) -> AsyncIterator[State]:
+    query = Query(limit=200, slices=listing.slices({stage}))
     while rows := (await service.store.log.page(query)).rows:
         for _, state in rows:
-            voted = any(person(by["name"]) == who for by in state.approved_by or ())
-            if voted and await service.strike_revoked(state.id):
-                struck.append(state.id)
+            approvers = [*(state.approved_by or ()), *filter(None, [state.answered_by])]
+            if any(person(by["name"]) == who for by in approvers):
+                yield state
         query = replace(query, before=rows[-1].number)
-    return struck

@@ -1,7 +1,7 @@
 """Sign-ins to the inbox, and the one-time links that start them. Only hashes are stored."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -10,12 +10,12 @@ from ..errors import Refusal
 from ..ports import Record, Store
 from ..times import format_instant
 from . import keys, people
-from .authority import Caller
+from .authority import SIGN_ON as SIGN_ON
+from .authority import Caller, Role
 from .demands import person
 
 LASTS = timedelta(days=30)
 SIGN_ON_LASTS = timedelta(hours=12)
-SIGN_ON = "sign-on"
 NOT_OVER_PLAIN_HTTP = (
     "Nobody is signed in over plain HTTP, where others on the network could read the sign-in. "
     "Use HTTPS, or set `allow_plain_http` if you trust the network."
@@ -37,12 +37,13 @@ class SignIn:
     expires_at: datetime
     vouched_by: str | None = None
     groups: tuple[str, ...] = ()
+    role: Role = "approver"
 
     @property
     def caller(self) -> Caller:
         return Caller(
             self.name,
-            "approver",
+            self.role,
             "inbox",
             verified=self.vouched_by is not None,
             vouched_by=self.vouched_by,
@@ -82,19 +83,47 @@ async def with_link(store: Store, secret: str, browser: str | None = None) -> st
 async def with_key(store: Store, secret: str) -> str:
     """Returns the secret of a sign-in that ends early if the key is revoked or rotated."""
     key = await keys.authenticate(store, secret)
-    if key.role != "approver":
-        raise Refusal("NOT_ALLOWED", "Only a key with the role approver signs in here. Use one of those.")
+    if key.role not in ("approver", "auditor"):
+        raise Refusal(
+            "NOT_ALLOWED", "Only an approver's or an auditor's key signs in here. Use one of those."
+        )
     return await _begin(store, key.caller(None).name, key.hash)
 
 
 async def with_provider(
-    store: Store, allow_list: Sequence[str], address: str, subject: str, groups: Sequence[str]
+    store: Store,
+    allow_list: Sequence[str],
+    address: str,
+    subject: str,
+    groups: Sequence[str] | None,
+    aliases: Sequence[str] = (),
 ) -> str:
-    """For an `address` that the provider has verified. `subject` names the issuer too."""
-    if not people.admits(allow_list, address, groups):
+    """For an `address` that the provider has verified. `subject` names the issuer too.
+
+    `groups` is None if the provider failed to say. They are noted even for someone who is then turned away.
+    """
+    now, is_admitted = await store.log.now(), people.admits(allow_list, address, groups or ())
+    if is_admitted:
+        await people.signed_on(store, address, subject, aliases)
+    if groups is not None and people.is_name(address):
+        await people.note_groups(store, address, subject, groups, now)
+    if not is_admitted:
         raise Refusal("NOT_ALLOWED", f"{address} is not among the approvers. Ask the operator to add you.")
-    await people.signed_on(store, address, subject, groups)
-    return await _begin(store, person(address), None, groups)
+    return await _begin(store, person(address), None, groups or ())
+
+
+async def sealed_grant(store: Store, secret: str) -> str | None:
+    """What lets us ask the provider about a sign-in's person again. Only their cookie can unseal it."""
+    record = await store.records.get(_SIGN_INS, hash_of(secret))
+    return record and record.value.get("grant")
+
+
+async def keep_grant(store: Store, secret: str, sealed: str | None) -> None:
+    while record := await store.records.get(_SIGN_INS, key := hash_of(secret)):
+        value = record.value | {"grant": sealed}
+        ends = datetime.fromisoformat(value["created_at"]) + _lasts(value)
+        if await store.records.put(_SIGN_INS, key, value, record.revision, ends):
+            return
 
 
 async def find(store: Store, secret: str) -> SignIn | None:
@@ -127,19 +156,18 @@ async def _begin(store: Store, name: str, key_hash: str | None, groups: Sequence
 
 
 async def _live(store: Store, record: Record) -> SignIn | None:
-    value, vouched_by = record.value, None
+    value = record.value
+    began = datetime.fromisoformat(value["created_at"])
+    found = SignIn(_id(record), value["name"], value["key"] is not None, began, began + _lasts(value))
     if value["key"] is not None:
-        if (key := await keys.find(store, value["key"])) is None:
-            return None
-        vouched_by = key.caller(None).vouched_by
-    elif "groups" in value:
-        if await people.is_revoked(store, value["name"]):
-            return None
-        vouched_by = SIGN_ON
-    began, groups = datetime.fromisoformat(value["created_at"]), tuple(value.get("groups", ()))
-    return SignIn(
-        _id(record), value["name"], value["key"] is not None, began, began + _lasts(value), vouched_by, groups
-    )
+        key = await keys.find(store, value["key"])
+        return key and replace(found, vouched_by=key.caller(None).vouched_by, role=key.role)
+    if "groups" not in value:
+        return found
+    if await people.is_revoked(store, value["name"]):
+        return None
+    known = await people.membership(store, value["name"])
+    return replace(found, vouched_by=SIGN_ON, groups=known.groups if known else ())
 
 
 def _lasts(value: dict[str, Any]) -> timedelta:

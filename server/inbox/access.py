@@ -108,6 +108,20 @@ async def find_visitor(runtime: Runtime, request: Request) -> Visitor | None:
     return Visitor(runtime, found.caller, seal.sign("signed-in", secret), found) if found and secret else None
 
 
+async def with_checked_groups(visitor: Visitor, request: Request) -> Visitor | None:
+    """The visitor as the provider knows them now. None if they must sign in again, or may not."""
+    runtime, service = visitor.runtime, visitor.service
+    if visitor.caller.vouched_by != sign_ins.SIGN_ON or runtime.sign_on is None:
+        return visitor
+    cookie, is_deciding = request.cookies[(await load_seal(service.store)).cookie], request.method == "POST"
+    can_check = await runtime.group_checker.check(
+        service.store, visitor.caller.name, cookie, is_urgent=is_deciding
+    )
+    if not can_check and await service.relies_on_groups(request.path_params.get("id")):
+        await sign_ins.revoke(service.store, visitor.sign_in or "")
+    return await find_visitor(runtime, request)
+
+
 def redirect_to_sign_in(request: Request) -> Response:
     back = return_path_of(request)
     return RedirectResponse(

@@ -41,6 +41,7 @@ def _signed_in_route(runtime: Runtime, path: str, handler: Handler, method: str 
         visitor = None
         try:
             visitor = await access.find_visitor(runtime, request)
+            visitor = visitor and await access.with_checked_groups(visitor, request)
             if visitor is not None:
                 return await handler(request, visitor)
             if method == "POST":

@@ -213,7 +213,9 @@ async def _begin_sign_on(runtime: Runtime, sign_on: "SignOn", request: Request) 
         browser = request.cookies.get(seal.form_cookie) or secrets.token_urlsafe(16)
         until = round((await store.log.now() + _SIGN_ON_LASTS).timestamp())
         about = f"{secrets.token_hex(12)}.{until}.{urlsafe_b64encode(back.encode()).decode().rstrip('=')}"
-        address = await sign_on.address_for(_attempt(seal, browser, about))
+        address = await sign_on.address_for(
+            _attempt(seal, browser, about), as_another="another" in request.query_params
+        )
     except Refusal as refusal:
         return await _sign_on_failed(runtime, request, back, refusal)
     response = RedirectResponse(address, 303, pages.HEADERS)
@@ -222,6 +224,8 @@ async def _begin_sign_on(runtime: Runtime, sign_on: "SignOn", request: Request) 
 
 
 async def _finish_sign_on(runtime: Runtime, sign_on: "SignOn", request: Request) -> Response:
+    from ...adapters.oidc.rechecking import keep_grant
+
     given, store, back = request.query_params, runtime.service.store, ""
     try:
         seal, state = await access.load_seal(store), given.get("state", "")
@@ -241,7 +245,9 @@ async def _finish_sign_on(runtime: Runtime, sign_on: "SignOn", request: Request)
         found = await sign_on.finish(attempt, given["code"])
         if not await store.records.put(_USED_STATES, name, True, expires_at=now + _SIGN_ON_LASTS):
             raise Refusal("UNAUTHENTICATED", _START_AGAIN)
-        secret = await sign_ins.with_provider(store, runtime.settings.oidc_approvers, *found)
+        (subject, *aliases), approvers = found.subjects, runtime.settings.oidc_approvers
+        secret = await sign_ins.with_provider(store, approvers, found.address, subject, found.groups, aliases)
+        await keep_grant(store, secret, found.grant)
     except Refusal as refusal:
         return await _sign_on_failed(runtime, request, back, refusal)
     return await _start_session(runtime, request, secret, back)

@@ -16,7 +16,7 @@ def audit_download(service: Continuations, query: Mapping[str, str]) -> Response
 
     If the store fails half way, the connection is cut, so that a partial file cannot look complete.
     """
-    if not service.caller.is_approver:
+    if not service.caller.reads_all:
         raise Refusal("NOT_ALLOWED", "Only an approver may read the audit. Use a key with that role.")
     period = audit.Period.of(query.get("since"), query.get("until"))
 

@@ -43,6 +43,7 @@ def audience(settings: Settings) -> str:
 def challenge(settings: Settings) -> dict[str, str]:
     """The headers that tell an OAuth client, in a 401, where to get a token."""
     where = f'Bearer realm="pausemesh", resource_metadata="{settings.public_url}{METADATA}"'
+    where += f', scope="{" ".join(settings.oidc_scopes)}"' * bool(settings.oidc_scopes)
     return {"www-authenticate": where} if settings.oidc_agents else {}
 
 
@@ -53,7 +54,7 @@ def routes(settings: Settings) -> list[Route]:
                 "resource": f"{settings.public_url}/mcp",
                 "resource_name": "PauseMesh",
                 "authorization_servers": [settings.oidc_issuer],
-                "scopes_supported": ["openid", "email"],
+                "scopes_supported": list(settings.oidc_scopes),
                 "bearer_methods_supported": ["header"],
             }
         )

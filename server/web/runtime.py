@@ -5,6 +5,7 @@ import math
 from collections.abc import Generator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
@@ -18,6 +19,7 @@ from ...core.identity.authentication import Authenticator, StoreAuthenticator
 from ..settings import Settings
 
 if TYPE_CHECKING:
+    from ...adapters.oidc.rechecking import GroupChecker
     from ...adapters.oidc.sign_on import SignOn
 
 CALLER = "pausemesh.caller"
@@ -59,6 +61,13 @@ class Runtime:
     shutdown: Shutdown = field(default_factory=Shutdown)
     authenticator: Authenticator = field(default_factory=StoreAuthenticator)
     sign_on: "SignOn | None" = None
+
+    @cached_property
+    def group_checker(self) -> "GroupChecker":
+        from ...adapters.oidc.rechecking import GroupChecker
+
+        assert self.sign_on is not None
+        return GroupChecker(self.sign_on)
 
     def service_for(self, scope: Scope, via: Via | None) -> Continuations:
         """The service, acting as the caller of the request `scope`. Its events record `via`."""

@@ -13,7 +13,13 @@ MARKS = {
     "kills": "kills processes at work",
     "slow": "starts many processes, or tries many examples",
 }
-_BY_FIXTURE = {"cluster": "postgres", "postgres_url": "postgres", "s3_server": "s3", "ntfy": "ntfy"}
+_BY_FIXTURE = {
+    "cluster": "postgres",
+    "postgres_url": "postgres",
+    "s3_server": "s3",
+    "ntfy": "ntfy",
+    "browser": "browser",
+}
 _BY_PARAMETER = {"postgres": "postgres", "bucket": "s3"}
 _BY_PROGRAM = {"psql": "postgres", "initdb": "postgres", "weed": "s3", "ntfy": "ntfy", "chromium": "browser"}
 _running = []

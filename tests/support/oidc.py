@@ -38,6 +38,17 @@ class Provider:
             "access_token"
         ]
 
+    def set_groups(self, name, *groups):
+        httpx.get(f"{self.url}/groups", params={"name": name, "group": groups}, trust_env=False)
+
+    @contextmanager
+    def down(self):
+        httpx.get(f"{self.url}/down?is=true", trust_env=False)
+        try:
+            yield
+        finally:
+            httpx.get(f"{self.url}/down?is=false", trust_env=False)
+
     def rotate(self):
         httpx.get(f"{self.url}/rotate", trust_env=False)
 

@@ -211,4 +211,4 @@ async def test_an_address_stays_with_the_account_that_first_signed_in(agent, sto
     assert await sign_ins.find(store, secret) is None
     await revoking.revoke(agent, "Dan@example.com")
     assert await people.reinstate(store, "dan@example.com")
-    assert (await sign_ins.find(store, await sign_on("second"))).caller.groups == ("SRE",)
+    assert (await sign_ins.find(store, await sign_on("second"))).caller.groups == ("sre",)

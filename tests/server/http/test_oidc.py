@@ -159,7 +159,7 @@ async def test_bad_token_is_explained_without_lockout(server, provider, http):
     ):
         reply = await http.get(ALL, headers=bearer(token))
         assert (reply.status_code, said in reply.text) == (status, True), reply.text
-    where = reply.headers["www-authenticate"].split('"')[-2]
+    where = reply.headers["www-authenticate"].partition('resource_metadata="')[2].partition('"')[0]
     assert (await http.get(where)).json()["resource"] == f"{server.url}/mcp"
 
 
