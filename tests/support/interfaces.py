@@ -20,6 +20,8 @@ _CHOICES = ("enum", "type", "anyOf", "oneOf", "security")
 _LIMITS = (*_CEILINGS, *_FLOORS, *_CHOICES, "const", "pattern", "format", "items", "additionalProperties")
 # A record that holds one of these says so in its `schema_version`.
 _OF_LATER_FORMATS = [name.partition(":")[2] for name in formats.ADDED if ":" in name]
+# Only a key with such a role is told of it, and no earlier release could make one.
+_NEW_ROLES = ["auditor"]
 
 
 def _tools(roots):
@@ -114,7 +116,7 @@ def _admits(key, wide, narrow, sent):
         return False
     wide, narrow = ([each] if isinstance(each, str) else each for each in (wide, narrow))
     if key == "enum" and not sent:
-        narrow = [word for word in narrow if word not in _OF_LATER_FORMATS]
+        narrow = [word for word in narrow if word not in (*_OF_LATER_FORMATS, *_NEW_ROLES)]
     return all(
         any(not list(_compare(*((n, w) if sent else (w, n)), "", sent=sent)) for w in wide) for n in narrow
     )
