@@ -2,7 +2,8 @@
 
 import json
 
-from ..core import Continuation, Refusal
+from ..core import Continuation, Refusal, restored
+from ..core.earlier_runs import ended_by_restore
 from ..core.identity.demands import in_words
 from ..core.text import shorten
 
@@ -37,6 +38,8 @@ def refusal_message(refusal: Refusal) -> str:
             return (
                 "Not run: the same call was approved once, and another caller has taken it. Do not repeat it."
             )
+        case "CANCELLED" | "STOPPED" if view and ended_by_restore(view):
+            return f"Not run now. {restored.ADVICE}"
         case "CANCELLED" if view and view.reason:
             return f"Not run: its question was withdrawn. {shorten(view.reason, _MAX_EDIT_LENGTH)}"
         case "EXPIRED" | "CANCELLED" | "STOPPED":

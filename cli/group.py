@@ -31,7 +31,11 @@ _GROUPS = {
     "Ask from a script": {"commands.run": "run", "commands.work": "pause wait cancel claim report"},
     "Direct approved work": {"commands.work": "steer stop", "commands.workspace": "diff restore"},
     "Run a team's server": {"commands.serve": "serve", "commands.keys": "key", "commands.inbox": "sign-in"},
-    "Maintain the store": {"commands.upkeep": "gc pin migrate", "commands.export": "export import"},
+    "Maintain the store": {
+        "commands.backup": "backup",
+        "commands.upkeep": "gc pin migrate",
+        "commands.export": "export import",
+    },
     "Started by hosts": {"commands.serve": "mcp", "commands.gates": "hook guard"},
 }
 COMMANDS = {

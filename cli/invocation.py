@@ -19,6 +19,7 @@ _NEED_LOCAL_STORE = (
     "install",
     "inbox",
     "sign-in",
+    "backup",
     "gc",
     "export",
     "import",

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from . import calls, policy, remembering, snapshots, values
+from . import calls, policy, remembering, restored, snapshots, values
 from .arguments import Claim, Report, SteerWork, Stop, whole_action
 from .asking import require_pending
 from .display.tool_calls import how_to_stop
@@ -42,6 +42,8 @@ _AFTER_REPORT: dict[Instruction, str] = {
 def _refusal_for_stage(stage: Stage, state: State) -> Refusal:
     if stage in ("cancelled", "expired"):
         require_pending(state)
+    if restored.has_ended(state.stage, state.reason):
+        return Refusal("STOPPED", restored.ADVICE)
     return Refusal(*_REFUSALS_BY_STAGE[stage])
 
 

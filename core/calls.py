@@ -122,6 +122,9 @@ class Series:
         if request.gate is not None and request.action is not None:
             remark = earlier_runs.denial(await self._denials(request, gate))
             remark += earlier_runs.remark(request, own, await self._other_runs(request, gate))
+        elif own is not None and (not own.attempt or earlier_runs.ended_by_restore(own)):
+            # Of a question without an action, only a restore leaves anything to say.
+            remark = earlier_runs.remark(request, own, ())
         if last is None or own is None:
             return Next(marks=marks, remark=remark)
         earlier = () if own.stage == "done" else (*last.followed, last.state)
@@ -162,7 +165,7 @@ class Conflict(Refusal):
     """A key came back with something else. Once it has run, another key would only run the work twice."""
 
     def __init__(self, state: State) -> None:
-        if state.attempt:
+        if earlier_runs.may_have_run(state):
             ran = "has run" if state.stage == "done" else "may have run"
             advice = f"It {ran}, so nothing was run now. To see it: pausemesh show {state.id}"
         else:
@@ -175,7 +178,7 @@ class Conflict(Refusal):
 
 
 def mark_run(draft: Draft) -> None:
-    """On a claim."""
+    """On a claim, and when a restore leaves it unknown whether there was one."""
     state = draft.state
     if state.call is not None and state.action is not None:
         prefix = _prefix("ran", state.owner, [state.scope, state.action])

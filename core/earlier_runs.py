@@ -3,20 +3,33 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
+from . import restored
 from .arguments import Pause
 from .draft import Draft
 from .model import State
 from .text import shorten
+from .view import Continuation
 
 NOT_RUN = "not_run"
 """The key in a failure's result that says why the work never began."""
 UNREPORTED = "unreported"
 """The key in the result of a run that was closed because its host never said how it ended."""
 
+_RESTORED_REMARK = "the store was restored from a backup in which this call was unfinished. It may have run."
 _LEAD = "\n\nEarlier: "
+REMARK_AFTER_A_RESTORE = _LEAD + _RESTORED_REMARK
 _LONGEST = 1000
 _DENIAL_MATTERS = timedelta(days=1)
 _PLACES = ("directory", "conversation", "environment")
+
+
+def ended_by_restore(found: State | Continuation) -> bool:
+    stage = found.stage if isinstance(found, State) else found.work or found.status
+    return restored.has_ended(stage, found.reason)
+
+
+def may_have_run(state: State) -> bool:
+    return bool(state.attempt) or ended_by_restore(state)
 
 
 def remark(request: Pause, last: State | None, others: Sequence[State]) -> str:
@@ -25,7 +38,7 @@ def remark(request: Pause, last: State | None, others: Sequence[State]) -> str:
     newer = [
         each
         for each in others
-        if last is None or (each.id != last.id and each.attempt and each.updated_at >= last.created_at)
+        if last is None or (each.id != last.id and may_have_run(each) and each.updated_at >= last.created_at)
     ]
     for each in sorted(newer, key=lambda each: each.updated_at, reverse=True):
         if (text := _describe(each)) and not any(text in other for other in said):
@@ -51,6 +64,8 @@ def without_remark(message: str) -> str:
 def _describe(state: State) -> str:
     """Describe an earlier run. A question that never ran passes on the warning that it carried."""
     before = state.message.partition(_LEAD)[2]
+    if ended_by_restore(state):
+        return _RESTORED_REMARK
     if not state.attempt:
         return before
     at = f"{state.updated_at:%Y-%m-%d %H:%M} UTC"

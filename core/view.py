@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 from datetime import datetime, timedelta
 from typing import Any, Self
 
+from . import restored
 from .lifecycle import SHOWN_AS
 from .model import (
     Action,
@@ -237,6 +238,8 @@ def show(
         state.stage in ("denied", "answered", "unclaimed") or "claim" in extra
     ):
         advice = " ".join([*_conditions(state, comments), advice])
+    elif restored.has_ended(state.stage, state.reason):
+        advice = extra.get("next") or restored.ADVICE
     elif state.stage == "cancelled" and state.reason:
         advice = f"Read `reason` first: it may say what to do instead. {advice}"
     if directory and state.scope not in (None, directory) and state.stage in _TO_ACT_ON:

@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 from ..adapters.frameworks import is_from
 from ..core import Action, Claimed, Continuation, Refusal, values
+from ..core.earlier_runs import ended_by_restore
 from ..core.policy import OUTDATED
 from .worker import Worker, seconds_until
 
@@ -199,7 +200,7 @@ class Gate:
     def _asks_again(self, call: GatedCall, last: Continuation) -> bool:
         if last.status == "pending" or last.work in ("unclaimed", "held"):
             return False
-        if last.reason == OUTDATED:
+        if last.reason == OUTDATED or ended_by_restore(last):
             return True
         if call.owns(last):
             return False

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..core import Refusal, Store
 from .clock import Clock
 
-__all__ = ["Clock", "is_postgres", "open_store"]
+__all__ = ["Clock", "is_postgres", "open_store", "sqlite_path"]
 
 
 @asynccontextmanager
@@ -26,17 +26,10 @@ async def open_store(where: str | os.PathLike[str], *, clock: Clock | None = Non
         from .postgres import open_postgres
 
         opening = open_postgres(where, clock)
-    elif (path := _path(where)).is_absolute():
+    else:
         from .sqlite import open_sqlite
 
-        opening = open_sqlite(path, clock)
-    else:
-        # An address may hold a password, so only a plain path is repeated.
-        shown = "This address" if "://" in where or "=" in where else repr(where)
-        raise Refusal(
-            "INVALID_REQUEST",
-            f"{shown} is not a store. Give an absolute path, `memory:` or `postgresql://…`.",
-        )
+        opening = open_sqlite(sqlite_path(where), clock)
     async with opening as store:
         yield store
 
@@ -45,5 +38,12 @@ def is_postgres(where: str) -> bool:
     return where.startswith(("postgresql://", "postgres://"))
 
 
-def _path(where: str) -> Path:
-    return Path(os.path.expanduser(where))  # noqa: PTH111 - Path raises for an unknown user
+def sqlite_path(where: str) -> Path:
+    path = Path(os.path.expanduser(where))  # noqa: PTH111 - Path raises for an unknown user
+    if path.is_absolute():
+        return path
+    # An address may hold a password, so only a plain path is repeated.
+    shown = "This address" if "://" in where or "=" in where else repr(where)
+    raise Refusal(
+        "INVALID_REQUEST", f"{shown} is not a store. Give an absolute path, `memory:` or `postgresql://…`."
+    )

@@ -91,6 +91,14 @@ async def switch_on(store: Store, destination: Destination) -> None:
         await write(store, destination, cleared, found[1])
 
 
+async def skip_to_end(store: Store) -> None:
+    """Send no destination anything of what has happened so far. One that is switched off stays off."""
+    end = await store.log.end()
+    for record in await store.records.scan(_NAMESPACE):
+        kept = {name: value for name, value in record.value.items() if name == "gone_at"}
+        await store.records.put(_NAMESPACE, record.key, kept | {"cursor": end}, record.revision)
+
+
 async def enrol(store: Store, destination: Destination) -> tuple[Position, int]:
     """Return the destination's record and its revision. A new destination starts at the end of the feed."""
     while (found := await read(store, destination)) is None:

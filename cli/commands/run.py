@@ -14,7 +14,7 @@ from typing import Any, cast
 
 import click
 
-from ...core import Claimed, Continuation, Operations, Refusal
+from ...core import Claimed, Continuation, Operations, Refusal, earlier_runs
 from ...core.display.summaries import status_word
 from ...core.errors import innermost
 from ...core.identity.demands import in_words
@@ -179,6 +179,16 @@ async def _ask_and_run(operations: Operations, request: _Request, signals: list[
 
 
 async def _pause(operations: Operations, asked: dict[str, Any]) -> Continuation:
+    """A question that a restore ended gets a successor, under a key that every repeat derives alike."""
+    view = await _pause_under_key(operations, asked)
+    while earlier_runs.ended_by_restore(view):
+        message = asked["message"] + earlier_runs.REMARK_AFTER_A_RESTORE
+        successor = {"message": message, "idempotency_key": f"run-after-{view.id}"}
+        view = await _pause_under_key(operations, asked | successor)
+    return view
+
+
+async def _pause_under_key(operations: Operations, asked: dict[str, Any]) -> Continuation:
     try:
         return await operations.perform("pause", asked | {"arguments_schema": _ARGUMENTS_SCHEMA})
     except Refusal as refusal:

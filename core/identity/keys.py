@@ -97,6 +97,14 @@ async def revoke(store: Store, name: str) -> ApiKey:
     raise Refusal("NOT_FOUND", "No key has this name. List the keys to see their names.")
 
 
+async def copy(name: str, source: Store, target: Store) -> None:
+    """Replace a key with the one of the same name in another store."""
+    if record := await source.records.get(_BY_NAME, name):
+        await revoke(target, name)
+        await target.records.put(_BY_HASH, record.value["hash"], name)
+        await target.records.put(_BY_NAME, name, record.value)
+
+
 async def every(store: Store) -> list[ApiKey]:
     return [_key(record) for record in await store.records.scan(_BY_NAME)]
 

@@ -107,6 +107,13 @@ async def every(store: Store) -> list[SignIn]:
     return sorted(filter(None, found), key=lambda each: each.created_at)
 
 
+async def end_all(store: Store) -> None:
+    """End every sign-in, and every link that would start one."""
+    for namespace in (_SIGN_INS, _LINKS):
+        for record in await store.records.scan(namespace):
+            await store.records.delete(namespace, record.key)
+
+
 async def revoke(store: Store, id_or_name: str) -> int:
     """End one sign-in, or all of one person's. Returns how many there were."""
     count = 0

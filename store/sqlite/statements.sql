@@ -89,3 +89,16 @@ SELECT 1 FROM records WHERE expires_at <= :now LIMIT 1;
 
 -- name: purge_records
 DELETE FROM records WHERE expires_at <= :now;
+
+-- name: every_record
+SELECT namespace, key, value FROM records WHERE expires_at IS NULL OR expires_at > :now;
+
+-- name: any_broken_record
+SELECT 1 FROM records WHERE NOT json_valid(value) LIMIT 1;
+
+-- name: begin_feed
+INSERT INTO sqlite_sequence (name, seq)
+SELECT 'events', 0 WHERE NOT EXISTS (SELECT 1 FROM sqlite_sequence WHERE name = 'events');
+
+-- name: advance_feed
+UPDATE sqlite_sequence SET seq = max(seq, ?) WHERE name = 'events';
