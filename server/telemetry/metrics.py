@@ -15,23 +15,27 @@ from ...core.ports import Log, Query, Slice
 
 SCOPE = "pausemesh"
 PENDING = "pausemesh.pending"
+UNCLAIMED = "pausemesh.unclaimed"
 LOST = "pausemesh.lost"
 WAITING = "pausemesh.notices.waiting"
 LAG = "pausemesh.notices.lag"
 
 _GAUGES = {
     PENDING: ("{continuation}", "Questions that wait for an answer."),
+    UNCLAIMED: ("{continuation}", "Approved work that no worker has claimed."),
     LOST: ("{continuation}", "Work whose worker stopped reporting, and that nobody has stopped."),
     WAITING: ("{notice}", "Notices that are due and not delivered."),
     LAG: ("s", "How long the oldest notice has been due."),
 }
 # People take from a second to a week to answer, and the default buckets end within hours.
 _ANSWER_SECONDS = [1, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 14_400, 43_200, 86_400, 259_200, 604_800]
+# The default buckets are made for milliseconds.
+_REQUEST_SECONDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60]
 
 Readings = Mapping[str, Sequence[Observation]]
 
-_COUNTED: tuple[Stage, ...] = ("pending", "held", "lost")
-_ENTERING = {event for (_, event), stage in lifecycle.MOVES.items() if stage in _COUNTED}
+_COUNTED: tuple[Stage, ...] = ("pending", "unclaimed", "held", "lost")
+_ENTERING = {event for (_, event), stage in lifecycle.MOVES.items() if stage in _COUNTED} | {"resumed"}
 _LEAVING = {event for _, event in lifecycle.MOVES} - _ENTERING
 _PAGE = 200
 # The feed can miss changes: retention may delete unread events, and restoring a backup adds none.
@@ -49,6 +53,13 @@ class Instruments:
             "From a pause to its answer.",
             explicit_bucket_boundaries_advisory=_ANSWER_SECONDS,
         )
+        self.request_duration = meter.create_histogram(
+            "pausemesh.request.duration",
+            "s",
+            "How long an operation took, whether or not it was refused.",
+            explicit_bucket_boundaries_advisory=_REQUEST_SECONDS,
+        )
+        self.refusals = meter.create_counter("pausemesh.refusals", "{refusal}", "Requests that were refused.")
         for name, (unit, description) in _GAUGES.items():
             meter.create_observable_gauge(name, [partial(self._observe, name)], unit, description)
 

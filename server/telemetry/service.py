@@ -8,6 +8,7 @@ any process, and is exported and deleted with the continuation.
 import builtins
 import copy
 import logging
+import time
 from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, Self, cast
@@ -25,11 +26,11 @@ from opentelemetry.trace import (
 )
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from ...core import Caller, Continuation, Continuations, Refusal, Store
+from ...core import Caller, Code, Continuation, Continuations, Refusal, Store
 from ...core.ports import Loaded, Log, Write
 from ..notices import Backlog
 from ..phone import PhoneAwareContinuations
-from .metrics import LAG, LOST, PENDING, SCOPE, WAITING, Gauges, instruments_of
+from .metrics import LAG, LOST, PENDING, SCOPE, UNCLAIMED, WAITING, Gauges, instruments_of
 
 _MARK = "traceparent"
 _W3C = TraceContextTextMapPropagator()
@@ -134,15 +135,24 @@ class TracedContinuations(PhoneAwareContinuations):
         ) as span:
             service, log = copy.copy(self), _TracingLog(self.store.log, span)
             service.store = cast(Store, _StoreWithLog(self.store, log))
+            began = time.perf_counter()
             try:
                 yield span, service
             except Exception as error:
                 _describe_failure(span, error)
+                if isinstance(error, Refusal):
+                    self.count_refusal(error.code, operation)
                 raise
             finally:
+                seconds = time.perf_counter() - began
+                self._instruments.request_duration.record(seconds, _attributes(operation=operation))
                 if operation != "list":
                     _link_to_pauses(span, log)
                 self._record_answer_times(log)
+
+    def count_refusal(self, code: Code, operation: str | None = None) -> None:
+        """The HTTP server calls it too, for a request that it turns away before any operation."""
+        self._instruments.refusals.add(1, _attributes(code=code, operation=operation))
 
     def _record_answer_times(self, log: _TracingLog) -> None:
         for state, event in ((write.state, event) for write in log.committed for event in write.events):
@@ -163,6 +173,7 @@ class TracedContinuations(PhoneAwareContinuations):
         named = [(each, _attributes(destination=each.destination)) for each in backlogs]
         self._instruments.readings = {
             PENDING: [Observation(counts["pending"])],
+            UNCLAIMED: [Observation(counts["unclaimed"])],
             LOST: [Observation(counts["lost"])],
             WAITING: [Observation(each.waiting, name) for each, name in named],
             LAG: [

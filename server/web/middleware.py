@@ -96,6 +96,7 @@ class Middleware:
             _check_host(scope, headers, self._settings)
             _check_origin(scope, headers, self._settings, cors=cors)
         except Rejection as rejection:
+            _count(target, rejection)
             await _Body(headers, receive).reject(target.paths.shape(rejection), _Reply(send))
             return
         app: ASGIApp = partial(self._handle, target, headers)
@@ -108,6 +109,7 @@ class Middleware:
     ) -> None:
         body, reply = _Body(headers, receive), _Reply(send, scope["method"])
         rejection: Rejection | None = None
+        is_routed = False
         try:
             with reply.cancel_scope:
                 if target.runtime is not None:
@@ -116,6 +118,7 @@ class Middleware:
                     )
                 await body.read(self._settings.max_request_bytes)
                 if not reply.is_stale or await reply.recheck_key():
+                    is_routed = True
                     await target.app(scope, body, reply)
             if reply.cancel_scope.cancel_called:
                 raise Rejection(
@@ -127,6 +130,8 @@ class Middleware:
             if (rejection := _rejection_for(error)) is None:
                 return
         if rejection is not None and not reply.started:
+            if not is_routed:
+                _count(target, rejection)
             if rejection.status == 401:
                 rejection.headers = {**(rejection.headers or {}), **oidc.challenge(self._settings)}
             await body.reject(target.paths.shape(rejection), _Reply(send))
@@ -167,6 +172,16 @@ class Middleware:
             raise
         scope[CALLER] = identity.caller
         return identity
+
+
+def _count(target: Target, rejection: Rejection) -> None:
+    """Count a refusal that no operation sees. Only a service with telemetry has the method."""
+    if (
+        rejection.code
+        and target.runtime
+        and (count := getattr(target.runtime.service, "count_refusal", None))
+    ):
+        count(rejection.code)
 
 
 def _check_host(scope: Scope, headers: Headers, settings: Settings) -> None:

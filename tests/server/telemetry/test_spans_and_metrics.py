@@ -8,11 +8,13 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import StatusCode
 
+from pausemesh.adapters.client import Client
 from pausemesh.core import Caller, Limits, Refusal
 from pausemesh.server import notices
 from pausemesh.server.settings import load_settings
 from pausemesh.server.telemetry import TracedContinuations
 from pausemesh.store import open_store
+from support.http import serving
 from support.receivers import SECRET, http_receiver
 
 
@@ -109,7 +111,10 @@ async def test_unavailable_store_shows_in_telemetry(where):
             await attempt()
     (span,) = one.spans
     assert (span.status.status_code, span.status.description, span.events) == (StatusCode.ERROR, None, ())
-    assert (span.attributes["error.type"], one.points()) == ("STORE_UNAVAILABLE", {})
+    assert (span.attributes["error.type"], set(one.points())) == (
+        "STORE_UNAVAILABLE",
+        {"refusals", "request.duration"},  # No gauge keeps an outdated number.
+    )
 
 
 async def test_time_to_answer_counts_the_winning_answer_once(one, clock):
@@ -168,3 +173,39 @@ async def test_lag_is_the_age_of_the_oldest_notice_that_waits(store, agent, cloc
 async def test_other_arguments_reach_the_service(store):
     with pytest.raises(Refusal, match="TOO_LARGE"):
         await Replica(store, limits=Limits(max_message_bytes=3)).agent.pause("Region?")
+
+
+async def test_approved_work_counts_as_unclaimed_until_it_is_claimed(one):
+    id = (await one.agent.pause("Deploy?", action={"name": "deploy"})).id
+    counts = await one.gauges("unclaimed")
+    await one.person.resume(id, {"approved": True})
+    counts += await one.gauges("unclaimed")
+    await one.agent.claim(id)
+    assert counts + await one.gauges("unclaimed") == [0, 1, 0]
+
+
+async def test_an_approval_that_has_lapsed_is_not_unclaimed(one, clock):
+    await one.person.resume((await one.agent.pause("Go?", action={"name": "go"})).id, {"approved": True})
+    assert await one.gauges("unclaimed") == [1]
+    clock.advance(days=60)
+    assert await one.gauges("unclaimed") == [0]
+
+
+async def test_each_request_is_timed_by_its_operation(one):
+    await one.agent.pause("Which region?")
+    with pytest.raises(Refusal):
+        await one.agent.get("0" * 20)
+    timed = {p.attributes["pausemesh.operation"]: p.count for p in one.points()["request.duration"]}
+    assert timed == {"pause": 1, "get": 1}
+
+
+async def test_each_refusal_over_http_is_counted_once_by_its_code(one):
+    async with serving(one.agent, doors=["rest"]) as server:
+        for key in ("pmk_wrong", await server.key("bot", "agent")):
+            async with Client(server.url, key) as client:
+                with pytest.raises(Refusal):
+                    await client.get("0" * 20)
+    assert [(dict(point.attributes), point.value) for point in one.points()["refusals"]] == [
+        ({"pausemesh.code": "UNAUTHENTICATED"}, 1),
+        ({"pausemesh.code": "NOT_FOUND", "pausemesh.operation": "get"}, 1),
+    ]
