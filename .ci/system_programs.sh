@@ -57,6 +57,8 @@ need curl curl
 need jq jq
 ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || need initdb postgresql
 [ -x /usr/sbin/pgbouncer ] || need pgbouncer pgbouncer
+[ -x /usr/sbin/nginx ] || need nginx nginx-light
+need openssl openssl
 need chromium chromium
 need tmux tmux
 need ps procps

@@ -92,6 +92,7 @@ CANNOT_RUN = {
     ("guides/get-started.md", "Install", "sh"): "installs packages, as .ci/check_package.py does",
     ("guides/guard-an-mcp-server.md", "Put the guard in front of a server", "sh"): "needs a server to wrap",
     ("guides/run-a-server-for-a-team.md", "Connect people and agents", "sh"): "names your server",
+    ("guides/run-it-in-production.md", "Run it as a service", "sh"): "adds a user, and installs packages",
     ("guides/suspend-an-agent-run.md", "Try an example", "sh"): "installs packages",
     ("guides/tie-an-approval-to-files.md", "Keep snapshots in a bucket", "sh"): "names your bucket",
     ("guides/tie-an-approval-to-files.md", "Restore on another machine", "sh"): "names your remote",
@@ -292,6 +293,14 @@ def test_the_undo_guide_shows_the_loss_of_an_ignored_file(coder):
 def test_explain_lists_the_losses_as_shown(coder, reader):
     printed = reader("pausemesh policy explain --command 'rm -rf drafts .env'")
     assert_shown("reference/policy.md", "Commands", printed)
+
+
+def test_the_backup_guide_takes_a_backup_and_restores_it(reader):
+    reader(example("guides/back-up-and-move-a-store.md", "Back up SQLite", "sh"))
+    code = example("guides/back-up-and-move-a-store.md", "Restore SQLite", "sh")
+    # The reader's own store is open, since someone is approving in it.
+    printed = reader(code.replace("--restore", '--yes --store "$PWD/trial/pausemesh.db" --restore'))
+    assert re.search("1 waiting question cancelled.*is kept as", printed, re.DOTALL), printed
 
 
 def test_the_audit_example_writes_its_file(reader):

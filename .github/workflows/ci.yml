@@ -51,11 +51,11 @@ jobs:
         with:
           init-shell: none
       # The Linux and macOS images come with Google Chrome, which the browser tests take for Chromium.
-      - name: Install PostgreSQL, PgBouncer and tmux
+      - name: Install PostgreSQL, PgBouncer, nginx and tmux
         if: runner.os == 'Linux'
         run: |
           sudo apt-get update -qq
-          sudo apt-get install -y -qq --no-install-recommends postgresql pgbouncer tmux
+          sudo apt-get install -y -qq --no-install-recommends postgresql pgbouncer nginx-light tmux
           google-chrome --version
       - name: Install PostgreSQL, PgBouncer, SeaweedFS and tmux, and put Chrome on the PATH
         if: runner.os == 'macOS'
