@@ -56,6 +56,8 @@ class Undelivered(Exception):
         """The receiver asked to be sent nothing for this long."""
         self.gone = gone
         """The receiver asked to be sent nothing more."""
+        self.final = False
+        """No later try of this notice can work, so it is given up at once."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,7 @@
 """A continuation as a Slack message. An agent's text goes only where Slack reads no markup."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -12,12 +12,15 @@ from ...core.display.losses import LOSSES_TITLE, loss_summary
 from ...core.display.summaries import asked_from, outcome_sentence, reported, status_word
 from ...core.display.tool_calls import what_approval_does
 from ...core.fields import Option, asks_for_secret, shape_of
-from ...core.identity.demands import in_words
+from ...core.identity.demands import in_words, is_address, person
+from ...core.model import Need
 from ...core.text import shorten, visible
 from ...core.values import encode
 from ..notify.notice import TITLES
 
 Block = dict[str, Any]
+
+GROUPS_USE_THE_INBOX = "Whoever counts only through a sign-on group must answer in the inbox."
 
 # Slack takes 50 blocks, 3,000 characters in each, 25 buttons in a row and 75 characters on one.
 _MOST_PARTS = 16
@@ -43,6 +46,8 @@ class SlackMessage:
     unmasked: Continuation
     shows_actions: bool
     link: str | None
+    members: Mapping[str, Collection[str]] = field(default_factory=dict[str, Collection[str]])
+    """The people and the provider's groups that each name in the view's `needs` stands for."""
 
     @cached_property
     def view(self) -> Continuation:
@@ -71,7 +76,22 @@ class SlackMessage:
             return "It is too long to be shown here in full."
         if view.needs and not any("slack" in need.get("via", ["slack"]) for need in view.needs):
             return "The policy does not allow it to be approved in Slack."
+        if view.needs and not any(map(self._can_be_met_here, self.unmasked.needs or ())):
+            return "It needs someone whom Slack cannot identify, such as a member of a sign-on group."
         return None if view.kind == "approval" or self.options else "It cannot be answered with a button."
+
+    @property
+    def has_unknown_members(self) -> bool:
+        """Whether someone may count by a provider's group or a key's name. Slack knows only addresses."""
+        return not all(is_address(name) for names in self.members.values() for name in names)
+
+    def _can_be_met_here(self, need: Need) -> bool:
+        if "slack" not in need.get("via", ["slack"]):
+            return False
+        members = {member for name in need.get("to", ()) for member in self.members.get(name, ())}
+        ruled_out = {person(each["name"]) for each in self.unmasked.approved_by or ()}
+        ruled_out.add(person(need.get("but_not", "")))
+        return all(map(is_address, members)) or any(map(is_address, members - ruled_out))
 
     @property
     def options(self) -> Sequence[Option]:
@@ -145,17 +165,19 @@ class SlackMessage:
             yield mention_block("For: ", mentions)
         # A message is redrawn only after an event, so it cannot say whether the agent is still waiting.
         said = [f"It expires at {view.expires_at:%Y-%m-%d %H:%M} UTC.", what_approval_does(view), why_not]
+        if self.has_unknown_members and not why_not:
+            said.append(GROUPS_USE_THE_INBOX)
         yield _footnote(" ".join(filter(None, said)))
         options = () if why_not else self.options
         buttons = [self._button(f"choose {n}", each.label) for n, each in enumerate(options)]
         if view.kind == "approval" or buttons:
-            field = {"type": "plain_text_input", "action_id": "comment"}
+            box = {"type": "plain_text_input", "action_id": "comment"}
             yield {
                 "type": "input",
                 "block_id": "comment",
                 "optional": True,
                 "label": _plain("Comment" if view.kind == "approval" else "None of these? Say what instead"),
-                "element": field,
+                "element": box,
             }
         if buttons:
             buttons.append(self._button("none", "None of these"))

@@ -11,7 +11,22 @@ from aiohttp import web
 from support.docs import ROOT
 
 MANIFEST = json.loads((ROOT / "examples/slack-manifest.json").read_bytes())
-ODD = {"guest": {"is_restricted": True}, "robot": {"is_bot": True}, "outsider": {"team_id": "T2"}}
+
+
+def _in_grid(team, organisation, teams):
+    return {"team_id": team, "enterprise_user": {"enterprise_id": organisation, "teams": teams}}
+
+
+ODD = {
+    "guest": {"is_restricted": True},
+    "robot": {"is_bot": True},
+    "outsider": {"team_id": "T2"},
+    "roamer": _in_grid("E1", "E1", ["T1", "T3"]),
+    "neighbour": _in_grid("T3", "E1", ["T3"]),
+    "contractor": _in_grid("E1", "E1", ["T1"]) | {"is_restricted": True, "is_ultra_restricted": True},
+    "gridbot": _in_grid("E1", "E1", ["T1"]) | {"is_bot": True},
+    "partner": _in_grid("T9", "E2", ["T9"]),
+}
 
 
 def texts(value):
@@ -48,6 +63,11 @@ class Slack:
     def __init__(self):
         self.messages, self.private, self.sockets, self.acknowledged = {}, [], [], set()
         self.calls, self.busy = Counter(), 0
+        self.organisation = None
+        """The id of the Enterprise Grid organisation that the workspace is in."""
+        self.errors = {}
+        """The error that each of these methods replies with. A reply in a thread is `reply`."""
+        self.failing_handshakes, self._tickets = 0, set()
         self._numbers = itertools.count(1)
 
     @property
@@ -87,9 +107,25 @@ class Slack:
         while self.sockets:
             self.sockets.pop().transport.abort()
 
+    async def refresh(self):
+        """Slack asks for a new connection every few hours."""
+        await (
+            (await until(lambda: self.sockets))
+            .pop()
+            .send_json({"type": "disconnect", "reason": "refresh_requested"})
+        )
+
     async def _socket(self, request):
+        """A URL serves for one handshake, whether or not that succeeds."""
+        if request.query["ticket"] not in self._tickets:
+            raise web.HTTPUnauthorized
+        self._tickets.remove(request.query["ticket"])
+        if self.failing_handshakes:
+            self.failing_handshakes -= 1
+            raise web.HTTPServiceUnavailable
         socket = web.WebSocketResponse()
         await socket.prepare(request)
+        await socket.send_json({"type": "hello", "num_connections": len(self.sockets) + 1})
         socket.transport = request.transport
         self.sockets.append(socket)
         async for message in socket:
@@ -121,11 +157,14 @@ class Slack:
         found = list(texts(given.get("blocks")))
         if len(given.get("blocks", ())) > 50 or any(not 0 < len(text) <= 3000 for _, text in found):
             return "invalid_blocks"
+        if error := self.errors.get("reply" if "thread_ts" in given else method):
+            return error
         match method:
             case "apps.connections.open":
-                return {"url": self.url.replace("http", "ws") + "/socket"}
+                self._tickets.add(ticket := f"ticket{next(self._numbers)}")
+                return {"url": f"{self.url.replace('http', 'ws')}/socket?ticket={ticket}"}
             case "auth.test":
-                return {"team_id": "T1"}
+                return {"team_id": "T1"} | ({"enterprise_id": self.organisation} if self.organisation else {})
             case "users.info":
                 profile = {"email": f"{given['user'].title()}@example.com"}
                 return {"user": {"team_id": "T1", "profile": profile} | ODD.get(given["user"], {})}

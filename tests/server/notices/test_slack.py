@@ -11,6 +11,7 @@ import pytest
 from pausemesh.cli.doctor import command, team
 from pausemesh.core import Caller, Continuations
 from pausemesh.core.identity import revoking
+from pausemesh.core.identity.people import Team
 from pausemesh.policy.file import PolicyFile
 from pausemesh.store import open_store
 from support import slack as stand_in
@@ -23,6 +24,9 @@ POLICY = """
 oncall = ["ann@example.com", "bob@example.com", "guest@example.com",
     "robot@example.com", "outsider@example.com"]
 leads = ["cat@example.com"]
+grid = ["roamer@example.com", "neighbour@example.com", "contractor@example.com",
+    "gridbot@example.com", "partner@example.com"]
+responders = ["okta-sre"]
 
 [[rule]]
 name = "payments"
@@ -43,7 +47,9 @@ async def slack():
 async def agent(home):
     (home / "policy.toml").write_text(POLICY, encoding="utf-8")
     async with open_store(home / "pausemesh.db") as store:
-        yield Continuations(store, policy=PolicyFile(home / "policy.toml"))
+        yield Continuations(
+            store, policy=PolicyFile(home / "policy.toml"), team=Team(["okta-sre"], slack=True)
+        )
 
 
 @pytest.fixture
@@ -205,3 +211,145 @@ async def test_a_choice_can_be_declined_with_a_comment(agent, slack, server):
         pause = await agent.pause("Region?", choices=["eu", "us"])
         await slack.click(await slack.message(pause.id), "None of these", "ann", "Use ap.")
         assert (await agent.wait(pause.id, 30)).reason == "Use ap."
+
+
+def logged(caplog):
+    return [record.getMessage() for record in caplog.records]
+
+
+@pytest.mark.parametrize("error", ["channel_not_found", "is_inactive", "edit_window_closed", "a_new_error"])
+async def test_an_update_that_cannot_work_does_not_hold_up_later_messages(
+    agent, slack, server, caplog, error
+):
+    async with server():
+        first = await agent.pause("First?")
+        await slack.message(first.id)
+        slack.errors["chat.update"] = error
+        await agent.cancel(first.id)
+        await slack.message((await agent.pause("Second?")).id)
+    assert (slack.calls["chat.update"], logged(caplog)) == (1, ["a notice was given up"])
+
+
+@pytest.mark.parametrize("error", ["internal_error", "token_revoked"])
+async def test_an_update_is_tried_again_after_a_fault_that_can_pass(agent, slack, server, error):
+    async with server():
+        pause = await agent.pause("First?")
+        await slack.message(pause.id)
+        slack.errors["chat.update"] = error
+        await agent.cancel(pause.id)
+        await until(lambda: slack.calls["chat.update"])
+        slack.errors.clear()
+        assert "Cancelled." in words(await slack.message(pause.id, "Cancelled"))
+
+
+async def test_a_new_message_waits_until_its_channel_is_put_right(agent, slack, server):
+    slack.errors["chat.postMessage"] = "channel_not_found"
+    async with server():
+        pause = await agent.pause("First?")
+        await until(lambda: slack.calls["chat.postMessage"])
+        slack.errors.clear()
+        assert "First?" in words(await slack.message(pause.id))
+
+
+ESCALATING = {"action": DEPLOY, "to": ["ann@example.com"], "escalate": {"after": 2, "to": ["leads"]}}
+
+
+async def test_a_refused_reply_does_not_hold_up_later_messages(agent, slack, server, caplog):
+    slack.errors["reply"] = "restricted_action_thread_locked"
+    async with server():
+        await agent.pause("Go?", **ESCALATING)
+        await until(lambda: "a notice was given up" in logged(caplog))
+        await slack.message((await agent.pause("Second?")).id)
+    assert slack.calls["chat.postMessage"] == 3
+
+
+async def test_an_escalation_is_announced_although_its_message_cannot_be_edited(agent, slack, server):
+    slack.errors["chat.update"] = "edit_window_closed"
+    async with server():
+        await agent.pause("Go?", **ESCALATING)
+        (reply,) = await until(lambda: [each for each in slack.messages.values() if "thread_ts" in each])
+    assert '"user_id": "cat"' in json.dumps(reply)
+
+
+async def test_a_failed_handshake_is_followed_by_a_new_url(agent, slack, server, caplog):
+    slack.failing_handshakes = 2
+    async with server():
+        pause = await agent.pause("Go?", action=DEPLOY)
+        await slack.click(await slack.message(pause.id), "Approve", "ann")
+        assert (await agent.wait(pause.id, 30)).approved
+    assert slack.calls["apps.connections.open"] == 3
+    assert logged(caplog) == ["clicks cannot be received", "clicks are received again"]
+    assert "ticket" not in str([vars(record) for record in caplog.records])
+
+
+async def test_clicks_arrive_after_slack_asks_for_a_new_connection(agent, slack, server, caplog):
+    async with server():
+        pause = await agent.pause("Go?", action=DEPLOY)
+        await slack.refresh()
+        await slack.click(await slack.message(pause.id), "Approve", "ann")
+        assert (await agent.wait(pause.id, 30)).approved
+    assert logged(caplog) == []
+
+
+@pytest.mark.parametrize(
+    ("asked", "button", "other"),
+    [
+        ({"action": DEPLOY}, "Approve", "Deny"),
+        ({"action": DEPLOY}, "Deny", "Approve"),
+        ({"choices": ["eu", "us"]}, "eu", "us"),
+        ({"choices": ["eu", "us"]}, "None of these", "eu"),
+    ],
+)
+async def test_only_a_repeat_of_ones_own_answer_is_told_that_it_counted(
+    agent, slack, server, asked, button, other
+):
+    async with server():
+        message = await slack.message((await agent.pause("Go?", **asked)).id)
+        await asyncio.gather(*(slack.click(message, button, "ann") for _ in range(2)))
+        assert (await slack.told("ann")).startswith("Your answer is counted already")
+        for label, user in ((other, "ann"), (button, "bob")):
+            await slack.click(message, label, user)
+            assert (await slack.told(user)).startswith("Your click did not count")
+
+
+@pytest.mark.parametrize("group", ["okta-sre", "responders"])
+async def test_a_providers_group_gets_a_link_instead_of_approve(agent, slack, server, group):
+    async with server():
+        pause = await agent.pause("Go?", action=DEPLOY, to=[group])
+        message = await slack.message(pause.id, "whom Slack cannot identify")
+    assert list(buttons(message)) == ["Deny"]
+    assert f"https://pause.example.com/inbox/{pause.id}" in json.dumps(message)
+
+
+async def test_approve_goes_once_only_a_providers_group_is_left(agent, slack, server):
+    async with server():
+        pause = await agent.pause("Go?", action=DEPLOY, to=["ann@example.com", "okta-sre"], approvals=2)
+        message = await slack.message(pause.id)
+        await slack.click(message, "Approve", "bob")
+        assert "must answer in the inbox" in await slack.told("bob")
+        await slack.click(message, "Approve", "ann")
+        assert list(buttons(await slack.message(pause.id, "Approved so far"))) == ["Deny"]
+        await slack.click(message, "Approve", "ann")
+        assert "counted already" in await slack.told("ann")
+
+
+@pytest.mark.parametrize("user", ["roamer", "neighbour"])
+async def test_a_member_counts_once_the_workspace_is_in_their_organisation(agent, slack, server, user):
+    async with server():
+        pause = await agent.pause("Go?", action=DEPLOY, to=["grid"])
+        message = await slack.message(pause.id)
+        await slack.click(message, "Approve", user)
+        assert "full member" in await slack.told(user)
+        slack.organisation = "E1"
+        await slack.click(message, "Approve", user)
+        assert (await agent.wait(pause.id, 30)).answered_by["name"] == f"{user}@example.com"
+
+
+async def test_an_organisations_guests_bots_and_partners_are_refused(agent, slack, server):
+    slack.organisation = "E1"
+    async with server():
+        pause = await agent.pause("Go?", action=DEPLOY)
+        for user in ("contractor", "gridbot", "partner", "outsider"):
+            await slack.click(await slack.message(pause.id), "Approve", user)
+            assert "full member" in await slack.told(user)
+    assert (await agent.get(pause.id)).status == "pending"
