@@ -13,6 +13,7 @@ FOLDER = Path(__file__).parent.parent / "fixtures" / "interfaces"
 UPDATE = "python -P tests/support/interfaces.py"
 
 _PROSE = ("description", "summary", "title", "examples")
+_SYNONYMS = {"x-default": "default"}
 _NAMED = ("properties", "schemas", "headers")
 _CEILINGS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")
 _FLOORS = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
@@ -43,7 +44,7 @@ def _bare(value, named=False):
         return [_bare(each) for each in value]
     if isinstance(value, dict):
         kept = (key for key in value if named or key not in _PROSE)
-        return {key: _bare(value[key], not named and key in _NAMED) for key in kept}
+        return {_SYNONYMS.get(key, key): _bare(value[key], not named and key in _NAMED) for key in kept}
     return value
 
 
@@ -89,6 +90,8 @@ def _compare(old, new, at, *, sent, named=False):
             yield f"{here} is gone"
         elif key in old:
             sends = sent or (not named and key in ("inputSchema", "requestBody", "parameters"))
+            if at.startswith("/webhooks"):  # There the server sends the request.
+                sends = False
             yield from _compare(before, after, here, sent=sends, named=not named and key in _NAMED)
         elif not named and isinstance(after, dict):
             added = after.values() if key == "parameters" else [after]
@@ -114,7 +117,7 @@ def _admits(key, wide, narrow, sent):
         return False
     wide, narrow = ([each] if isinstance(each, str) else each for each in (wide, narrow))
     if key == "enum" and not sent:
-        narrow = [word for word in narrow if word not in _OF_LATER_FORMATS]
+        narrow = [word for word in narrow if str(word).removeprefix("continuation.") not in _OF_LATER_FORMATS]
     return all(
         any(not list(_compare(*((n, w) if sent else (w, n)), "", sent=sent)) for w in wide) for n in narrow
     )

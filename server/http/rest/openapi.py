@@ -3,11 +3,12 @@
 FastAPI only describes the routes. If it served them too, it would be a second validator beside `core`.
 """
 
+import json
 from dataclasses import MISSING, field, fields, make_dataclass
 from functools import cache
 from importlib.metadata import version
 from inspect import Parameter, Signature
-from typing import Annotated, Any, NotRequired, get_type_hints
+from typing import Annotated, Any, NotRequired, get_args, get_type_hints
 
 from fastapi import Body, Header, Path, Query, Security
 from fastapi.openapi.utils import get_openapi
@@ -18,6 +19,7 @@ from starlette.responses import JSONResponse, Response
 from typing_extensions import TypedDict
 
 from ....core import Code, Continuation, arguments
+from ....core.model import EventType
 from ...web.problems import STATUS
 from .table import ENDPOINTS, Endpoint
 
@@ -98,6 +100,8 @@ _MEANINGS = {
 }
 _KEY = HTTPBearer(scheme_name="key", description="An API key, from `pausemesh key add`.")
 _SCHEMAS = "#/components/schemas/"
+# The results that have a field even when it holds its default.
+_SENT_WITH_DEFAULTS = ("Event", "Projection")
 
 _ANYWHERE: tuple[Code, ...] = (
     "INVALID_REQUEST",
@@ -170,7 +174,76 @@ def document() -> dict[str, Any]:
         "/healthz": _probe("healthz", "Liveness. It never touches the store", {"200": "The process runs."}),
         "/readyz": _probe("readyz", "Readiness", {"200": "The store answers.", "503": "It is not ready."}),
     }
+    schemas = built["components"]["schemas"]
+    for name, schema in schemas.items():
+        if name not in _SENT_WITH_DEFAULTS:
+            _describe_defaults(schema)
+    schemas["Notification"] = _notification()
+    built["webhooks"] = {"notification": {"post": _webhook()}}
     return built
+
+
+def _describe_defaults(schema: dict[str, Any]) -> None:
+    """Generators such as openapi-typescript take a property with a `default` to be always present."""
+    for each in schema.get("properties", {}).values():
+        if "default" in each:
+            each["x-default"] = default = each.pop("default")
+            each["description"] = f"{each.get('description', '')} Left out: `{json.dumps(default)}`.".lstrip()
+
+
+def _notification() -> dict[str, Any]:
+    link = {"type": "string", "description": "A new pause's page in the inbox, if `public_url` is set."}
+    return {
+        "title": "Notification",
+        "type": "object",
+        "required": ["type", "timestamp", "data"],
+        "properties": {
+            "type": {"type": "string", "enum": [f"continuation.{each}" for each in get_args(EventType)]},
+            "timestamp": {"type": "string", "format": "date-time", "description": "The time of the event."},
+            "data": {
+                "description": "The view just after the event, masked and with no token or claim.",
+                "allOf": [
+                    {"$ref": _SCHEMAS + "Continuation"},
+                    {"type": "object", "properties": {"link": link}},
+                ],
+            },
+        },
+    }
+
+
+def _webhook() -> dict[str, Any]:
+    headers = {
+        "webhook-id": "The same each time that an event is retried.",
+        "webhook-timestamp": "The time of this try, in seconds since 1970.",
+        "webhook-signature": "`v1,` and then the HMAC-SHA256 of `ID.TIMESTAMP.BODY`, in base64.",
+    }
+    return {
+        "operationId": "notification",
+        "summary": "An event, sent to `webhook_url` at least once and in order",
+        "description": "It is signed with `webhook_secret`, as in the Standard Webhooks specification.",
+        "parameters": [
+            {
+                "name": name,
+                "in": "header",
+                "required": True,
+                "description": said,
+                "schema": {"type": "string"},
+            }
+            for name, said in headers.items()
+        ],
+        "requestBody": {
+            "required": True,
+            "content": {"application/json": {"schema": {"$ref": _SCHEMAS + "Notification"}}},
+        },
+        "responses": {
+            "2XX": {"description": "Delivered. The reply must come within 10 seconds."},
+            "410": {"description": "Switches the webhook off."},
+            "default": {
+                "description": "It is tried again, and given up in the end.",
+                "headers": _header("Retry-After", "The seconds to wait, or a date."),
+            },
+        },
+    }
 
 
 def _probe(name: str, summary: str, statuses: dict[str, str]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import anyio
 import jsonschema_rs
 import pytest
 
+from support.receivers import SECRET, http_receiver, until
 from support.rest import ALL, pause, rest
 
 pytestmark = pytest.mark.slow
@@ -23,6 +24,7 @@ async def test_openapi_document_matches_the_responses(store):
         view, path = await pause(api.bot, choices=["eu"])
         one = ALL + "/{id}"
         below = ["resume", "cancel", "claim", "report", "steer", "stop", "pin", "events", "diff", "restore"]
+        below += ["waiting"]
         below += [f"projections/{name}" for name in ("mcp", "a2a", "ag-ui")]
         assert set(document["paths"]) == {
             ALL,
@@ -53,6 +55,24 @@ async def test_openapi_document_matches_the_responses(store):
         content = operation["responses"][str(response.status_code)]["content"]
         schema = content[response.headers["content-type"]]["schema"]
         jsonschema_rs.validate(schema | {"components": document["components"]}, response.json())
+
+
+async def test_openapi_document_matches_the_webhook(store):
+    with http_receiver() as receiver:
+        settings = {"webhook_url": receiver.url, "webhook_secret": SECRET, "public_url": "https://pause.test"}
+        async with rest(store, **settings) as api:
+            document = (await api.nobody.get("/openapi.json")).json()
+            _, path = await pause(api.bot, action={"name": "deploy"})
+            await api.ops.post(f"{path}/resume", json={"answer": {"approved": True}})
+            await api.bot.post(f"{path}/claim")
+            await until(lambda: len(receiver.posts) == 3)
+    webhook = document["webhooks"]["notification"]["post"]
+    assert "link" in receiver.posts[0].json()["data"]
+    for post in receiver.posts:
+        schema = webhook["requestBody"]["content"][post.headers["content-type"]]["schema"]
+        jsonschema_rs.validate(schema | {"components": document["components"]}, post.json())
+        signing = {name for name in post.headers if name.startswith("webhook-")}
+        assert {each["name"] for each in webhook["parameters"]} == signing
 
 
 async def test_schemathesis_finds_no_violation(store, agent, tmp_path):
