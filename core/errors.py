@@ -69,6 +69,14 @@ class Unwritable(Refusal):
     """The store takes no commit, as on a full disk, but may still be read."""
 
 
+class StoreOutage(Refusal):
+    """The store cannot be reached. It has logged that, and logs its return, so its callers need not."""
+
+
+def is_outage(error: BaseException) -> bool:
+    return isinstance(innermost(error), StoreOutage)
+
+
 def innermost(error: BaseException) -> BaseException:
     """Task groups wrap whatever passes through them."""
     if isinstance(error, BaseExceptionGroup):

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from ..core import Continuations, Store
+from ..core.errors import is_outage
 from .local_user import person
 from .settings import PREFIX, Settings
 
@@ -164,7 +165,8 @@ def _logging_errors() -> Generator[None]:
     try:
         yield
     except Exception as error:
-        logger.warning("the phone could not be served", extra={"facts": {"reason": type(error).__name__}})
+        if not is_outage(error):
+            logger.warning("the phone could not be served", extra={"facts": {"reason": type(error).__name__}})
 
 
 def _start_finisher(settings: Settings) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from ..core import Continuations, Refusal, Store
+from ..core.errors import is_outage
 from ..core.scheduling import Scheduler
 from ..core.workspaces import Workspaces
 from ..policy.file import policy_file
@@ -125,9 +126,11 @@ async def keep_sweeping(service: Continuations) -> None:
             try:
                 await service.sweep()
                 await service.store.records.purge()
+                if failing:
+                    logger.warning("the sweep works again")
                 failing = False
             except Refusal as refusal:
-                if not failing:
+                if not failing and not is_outage(refusal):
                     logger.warning("the sweep failed", extra={"facts": {"code": refusal.code}})
-                failing = True
+                    failing = True
             await anyio.sleep(_SWEEP_SECONDS)

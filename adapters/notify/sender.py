@@ -19,6 +19,7 @@ import anyio
 import anyio.lowlevel
 
 from ...core import Event, Refusal, formats
+from ...core.errors import innermost, is_outage
 from ...core.identity.demands import needs_of
 from ...core.maintenance import export
 from ...core.ports import FeedEntry, Store
@@ -74,12 +75,17 @@ class NoticeSender:
                 was_leaving = self._leaving
                 try:
                     next_try_in, sleep_for = await self._step()
+                    if failing:
+                        self._warn("notices can be read again")
                     failing = False
                 except Exception as error:  # Neither an outage of the store nor a bug may end a server.
-                    if not failing:
-                        facts = {"code": error.code} if isinstance(error, Refusal) else {}
-                        self._warn("notices cannot be read", error, **facts)
-                    next_try_in, sleep_for, failing = math.inf, _CLOCK_POLL_SECONDS, True
+                    if not failing and not is_outage(error):
+                        failing = True
+                        if isinstance(refusal := innermost(error), Refusal):
+                            self._warn("notices cannot be read", code=refusal.code)
+                        else:
+                            self._warn("notices cannot be read", error)
+                    next_try_in, sleep_for = math.inf, _CLOCK_POLL_SECONDS
                 if was_leaving and anyio.current_time() + next_try_in >= self._run_until:
                     return
                 if sleep_for > 0 and was_leaving == self._leaving:
@@ -273,7 +279,7 @@ class NoticeSender:
             return replace(position, trouble=trouble, gone_at=now)
         if error.wait is not None:
             position = replace(position, not_before=now + error.wait)
-        if not trouble.is_final(self.destination.kind, now):
+        if not (error.final or trouble.is_final(self.destination.kind, now)):
             self._warn("a notice was not delivered", delivery_id=id, tries=trouble.tries, reason=error.reason)
             return replace(position, trouble=trouble)
         self._warn("a notice was given up", delivery_id=id, tries=trouble.tries, reason=error.reason)

@@ -22,6 +22,7 @@ from datetime import timedelta
 import anyio
 
 from ...core import Continuation, Continuations, Refusal, formats
+from ...core.errors import is_outage
 from ...core.model import State
 from ...core.ports import Query, Slice
 from . import ntfy
@@ -161,7 +162,7 @@ class PhoneCourier:
             if isinstance(error, NtfyFailed) and error.is_rate_limited:
                 with suppress(Refusal):
                     await self._ledger.pause(traffic)
-            if not is_quiet:
+            if not is_quiet and not is_outage(error):
                 reason = str(error) if isinstance(error, NtfyFailed) else type(error).__name__
                 facts = {"traffic": traffic, "reason": reason}
                 logger.warning("the phone could not be reached", extra={"facts": facts})

@@ -27,6 +27,7 @@ from starlette.routing import BaseRoute, Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ...core import Continuations, Refusal
+from ...core.errors import is_outage
 from ...core.quotas import Quotas
 from ..notices import sending, slack_channel
 from ..settings import Settings, load_settings
@@ -99,7 +100,9 @@ SURFACES: Mapping[str, Surface] = {
 }
 
 
-_HEALTH = Surface("", [Paths(f"/healthz|/readyz|{re.escape(oidc.METADATA)}", "open")])
+_HEALTH = Surface(
+    "", [Paths("/healthz|/readyz", "open", any_host=True), Paths(re.escape(oidc.METADATA), "open")]
+)
 
 
 class App:
@@ -117,6 +120,7 @@ class App:
         self.settings = settings
         self._service = service
         self._ready = ready
+        self._is_check_failing = False
         self._no_auth = no_auth
         self._notices = notices
         self._surfaces = surfaces
@@ -225,9 +229,27 @@ class App:
         return JSONResponse({"status": "ok"})
 
     async def _readyz(self, request: Request) -> Response:
-        if self._runtime is not None and await _is_ready(self._runtime, self._ready):
+        if self._runtime is not None and await self._is_ready(self._runtime):
             return JSONResponse({"status": "ready"})
         return problem(Refusal("STORE_UNAVAILABLE", "The server is not ready. Try again shortly."))
+
+    async def _is_ready(self, runtime: Runtime) -> bool:
+        """A check that keeps failing is logged once, since a probe comes every few seconds."""
+        try:
+            with anyio.fail_after(_READY_SECONDS):
+                await runtime.service.store.check()
+                passes = self._ready is None or await _probe_passes(self._ready)
+        except Exception as error:
+            if not self._is_check_failing and not is_outage(error):
+                self._is_check_failing = True
+                is_expected = isinstance(error, Refusal | TimeoutError)
+                facts = {"reason": error.code if isinstance(error, Refusal) else type(error).__name__}
+                logger.warning("the readiness check failed", exc_info=not is_expected, extra={"facts": facts})
+            return False
+        if passes and self._is_check_failing:
+            self._is_check_failing = False
+            logger.warning("the readiness check passes again")
+        return passes and not runtime.shutdown.has_begun
 
     def _routers_while_stopped(self) -> list[tuple[Surface, ASGIApp]]:
         return [
@@ -271,16 +293,6 @@ def _app_that_refuses(status: int, message: str) -> ASGIApp:
         raise Rejection(status, "STORE_UNAVAILABLE" if status == 503 else "INVALID_REQUEST", message)
 
     return refuse
-
-
-async def _is_ready(runtime: Runtime, probe: Probe | None) -> bool:
-    try:
-        with anyio.fail_after(_READY_SECONDS):
-            await runtime.service.store.check()
-            return (probe is None or await _probe_passes(probe)) and not runtime.shutdown.has_begun
-    except Exception as error:
-        logger.warning("the readiness check failed", exc_info=error)
-        return False
 
 
 async def _probe_passes(probe: Probe) -> bool:

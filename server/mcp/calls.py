@@ -15,6 +15,7 @@ from ...adapters.mcp.elicitation import Context, modes_of
 from ...adapters.mcp.hosts import HostTraits, Screen
 from ...adapters.mcp.prompts import PromptModes
 from ...core import Caller, Continuation, Continuations, Refusal
+from ...core.errors import is_outage
 from ...core.identity.demands import in_words
 from ...core.operations import ViewOperation
 from ..notices import tells_people
@@ -56,8 +57,8 @@ class BackgroundTasks:
                 del self._running[name]
             if release:
                 release()
-            if not task.cancelled() and task.exception():
-                logger.error("a notice to an MCP host failed", exc_info=task.exception())
+            if not task.cancelled() and (error := task.exception()) and not is_outage(error):
+                logger.error("a notice to an MCP host failed", exc_info=error)
 
         if replaced := self._running.get(name):
             replaced.cancel()

@@ -26,6 +26,7 @@ from opentelemetry.trace import (
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from ...core import Caller, Continuation, Continuations, Refusal, Store
+from ...core.errors import is_outage
 from ...core.ports import Loaded, Log, Write
 from ..notices import Backlog
 from ..phone import PhoneAwareContinuations
@@ -179,10 +180,12 @@ class TracedContinuations(PhoneAwareContinuations):
                 try:
                     await self.measure()
                     failing = False
-                except Exception:
-                    if not failing:
-                        logger.warning("the gauges could not be read", exc_info=True)
-                    failing = True
+                except Exception as error:
+                    if not failing and not is_outage(error):
+                        logger.warning(
+                            "the gauges could not be read", exc_info=not isinstance(error, Refusal)
+                        )
+                        failing = True
                 await anyio.sleep(_MEASURE_SECONDS)
         finally:
             self._instruments.readings = {}

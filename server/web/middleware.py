@@ -70,6 +70,8 @@ class Paths:
     policy: Policy = "key"
     shape: Shape = as_problem
     method: str | None = None
+    any_host: bool = False
+    """Skips the check of Host, so the reply must hold nothing that a stranger's page may not read."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,7 +95,8 @@ class Middleware:
         target, headers = self._find_target(scope), Headers(scope=scope)
         cors = target.paths.policy != "own"
         try:
-            _check_host(scope, headers, self._settings)
+            if not target.paths.any_host:
+                _check_host(scope, headers, self._settings)
             _check_origin(scope, headers, self._settings, cors=cors)
         except Rejection as rejection:
             await _Body(headers, receive).reject(target.paths.shape(rejection), _Reply(send))
@@ -190,7 +193,7 @@ def _check_origin(scope: Scope, headers: Headers, settings: Settings, *, cors: b
     given = headers.getlist("origin")
     if not given:
         return
-    host = headers["host"]
+    host = headers.get("host", "")
     # A proxy that terminates TLS may not say so, so https is allowed too.
     ours = [f"{scope.get('scheme', 'http')}://{host}", f"https://{host}", settings.public_url or ""]
     allowed = {*map(origin_of, ours), *(settings.cors_origins if cors else ())} - {None}

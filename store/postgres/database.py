@@ -12,6 +12,7 @@ from .. import sql
 from ..clock import Clock, milliseconds, reading
 from . import faults
 from .connections import PATIENCE, BorrowedConnections, OwnConnections, drop, within
+from .outages import OutageLog
 
 MIGRATIONS = sql.migrations(Path(__file__).with_name("migrations"))
 _THIS_RELEASE = f"set_config('pausemesh.format', '{MIGRATIONS[-1].number}', true)"
@@ -51,6 +52,7 @@ class PostgresDatabase:
         self._slots = asyncio.Semaphore(connections.at_once)
         self._running: set[asyncio.Task[list[Any]]] = set()
         self._timed_out_at = float("-inf")
+        self._outages = OutageLog()
         self._closed = False
 
     async def read(self, statement: str, *given: object, extra_seconds: float = 0) -> list[Any]:
@@ -92,14 +94,16 @@ class PostgresDatabase:
                 raise Refusal("STORE_UNAVAILABLE", "The store is closed. Open it again.")
             if self._timed_out_at > since:
                 # A call that queued behind one that timed out fails now, instead of timing out too.
-                raise faults.refusal(TimeoutError())
-            tries, sent = tries + 1, False
+                raise self._outages.failed(since, faults.refusal(TimeoutError()))
+            tries, sent, began = tries + 1, False, time.monotonic()
             try:
                 connection = await self.connections.acquire()
                 sent = True
                 try:
                     with within(PATIENCE + extra, connection):
-                        return await connection.fetch(statement, *given)
+                        rows = await connection.fetch(statement, *given)
+                    self._outages.answered(began)
+                    return rows
                 except BaseException as error:
                     if faults.is_lost(error) or not faults.sqlstate(error):
                         drop(connection)
@@ -117,7 +121,10 @@ class PostgresDatabase:
                 elif faults.sqlstate(error) in _CONFLICTS and tries < _TRIES:
                     await asyncio.sleep(random.uniform(0, 0.002 * 2**tries))
                     continue
-                raise faults.refusal(error, sent_change=sent and changes) from None
+                refusal = faults.refusal(error, sent_change=sent and changes)
+                if sent and faults.sqlstate(error) and not faults.is_lost(error):
+                    raise refusal from None
+                raise self._outages.failed(began, refusal) from None
 
     async def close(self) -> None:
         self._closed = True

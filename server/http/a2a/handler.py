@@ -38,6 +38,7 @@ from ....adapters.a2a import check_reply, our_binding, project, read_request, re
 from ....adapters.a2a.messages import is_only_text, refuse_stray_reply
 from ....core import Code, Continuation, Continuations, Refusal
 from ....core.decisions import key_of
+from ....core.errors import is_outage
 from ...turns import Turn
 from ...web.problems import retry_after
 from ...web.runtime import Runtime
@@ -175,8 +176,9 @@ class Handler(RequestHandler):
 def _a2a_error(refusal: Refusal, kind: type[A2AError] | None = None) -> A2AError:
     message = refusal.message
     if refusal.code in ("STORE_UNAVAILABLE", "UNSUPPORTED_VERSION"):
+        if not is_outage(refusal):
+            logger.error("store refused", extra={"facts": {"code": refusal.code}})
         # The store's own message would reveal its path.
-        logger.error("store refused", extra={"facts": {"code": refusal.code}})
         message = "The store cannot be used just now. Try again, with the same message id."
     data = {"code": refusal.code}
     if refusal.continuation is not None:

@@ -18,7 +18,8 @@ from support.http import bearer, serving
 
 LIST = "/v1/continuations"
 GUARDED = [LIST, "/v1/events", "/mcp", "/a2a", "/a2a/", "/a2a/rest/message:send", "/ag-ui"]
-OPEN = ["/healthz", "/readyz", "/openapi.json", "/.well-known/agent-card.json"]
+PROBES = ["/healthz", "/readyz"]
+OPEN = [*PROBES, "/openapi.json", "/.well-known/agent-card.json"]
 
 
 @asynccontextmanager
@@ -87,6 +88,8 @@ async def test_host_and_origin_are_checked_on_every_path(store):
     async with visiting(store, None, no_auth=True) as (_, client):
         for path in [*GUARDED, *OPEN, "/nowhere"]:
             for headers in ({"Host": "other.test"}, {"Origin": "https://other.test"}, {"Origin": "null"}):
+                if path in PROBES and "Host" in headers:
+                    continue
                 response = await client.get(path, headers=headers)
                 assert (response.status_code, code_of(response)) == (403, "NOT_ALLOWED")
 
@@ -98,9 +101,49 @@ async def test_only_allowed_hosts_are_served(store):
         **dict.fromkeys(["localhost.other.test", "xinside.test", "inside.test", "xpause.test"], 403),
         **dict.fromkeys(["localhost@other.test", "localhost:80/x", ""], 400),
     }
-    async with visiting(store, (), **settings) as (_, client):
-        got = {host: (await client.get("/healthz", headers={"Host": host})).status_code for host in expected}
+    async with visiting(store, **settings) as (_, client):
+        got = {
+            host: (await client.get("/openapi.json", headers={"Host": host})).status_code for host in expected
+        }
     assert got == expected
+
+
+@pytest.mark.parametrize("is_ready", [True, False])
+async def test_probes_give_any_host_the_same_reply(store, is_ready):
+    async with visiting(store, (), ready=lambda: is_ready, public_url="https://public.test") as (_, client):
+        for path, status in zip(PROBES, (200, 200 if is_ready else 503), strict=True):
+            own = await client.get(path)
+            for host in ("10.1.2.3:8787", "pausemesh-0.default.svc", "[fd00::1]:80", ""):
+                other = await client.get(path, headers={"Host": host})
+                assert (other.status_code, other.content) == (status, own.content)
+                assert other.headers.keys() == own.headers.keys()
+                assert "public.test" not in other.text
+
+
+async def test_a_probe_needs_no_host_header(store):
+    async with serving(store, doors=()) as server:
+        url = httpx.URL(server.url)
+        async with await anyio.connect_tcp(url.host, url.port) as stream:
+            await stream.send(b"GET /healthz HTTP/1.0\r\n\r\n")
+            assert await BufferedByteReceiveStream(stream).receive_until(b"\r\n", 100) == b"HTTP/1.1 200 OK"
+
+
+async def test_paths_beside_the_probes_still_check_the_host(store):
+    async with visiting(store, ()) as (_, client):
+        for path in ("/.well-known/oauth-protected-resource/mcp", "/healthz/", "/readyz/x"):
+            assert (await client.get(path, headers={"Host": "other.test"})).status_code == 403
+
+
+async def test_a_failing_readiness_check_is_logged_once_and_so_is_its_end(store, caplog):
+    faults = [OSError(), OSError()]
+
+    def ready():
+        if faults:
+            raise faults.pop()
+
+    async with visiting(store, (), ready=ready) as (_, client):
+        assert [(await client.get("/readyz")).status_code for _ in range(4)] == [503, 503, 200, 200]
+    assert caplog.messages == ["the readiness check failed", "the readiness check passes again"]
 
 
 async def test_cors_is_off_unless_origins_are_listed(store):

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 from collections import Counter
 from contextlib import AsyncExitStack
 
@@ -10,6 +11,7 @@ import httpx
 import pytest
 
 from pausemesh.store import open_store
+from support import slack as stand_in
 from support.cli import cli
 from support.cutting import proxy_to
 from support.http import serving
@@ -117,7 +119,7 @@ async def test_background_work_survives_a_database_restart(mortal):
             assert "127.0.0.1" not in (await until_readiness(bot, 503)).text
             assert (await bot.get("/healthz")).status_code == 200
             assert not [line async for line in lines if line.startswith("data:")]
-            await until(lambda: "the sweep failed" in replica.logs())
+            await until(lambda: "the store is unavailable" in replica.logs())
             await asyncio.to_thread(mortal.start)
             await until_readiness(bot, 200)
 
@@ -136,6 +138,34 @@ async def test_background_work_survives_a_database_restart(mortal):
         # A notice that was under way as the database died may come again, under the same id.
         await until(lambda: list(dict.fromkeys(post.id for post in receiver.posts)) == due)
         assert "a request failed" not in replica.logs()
+
+
+async def test_each_outage_logs_one_line_as_it_begins_and_one_as_it_ends(mortal):
+    url = migrated(mortal)
+    key = add_key(url, "bot", "agent")
+    async with stand_in.slack() as slack, AsyncExitStack() as stack:
+        receiver = stack.enter_context(http_receiver())
+        settings = slack.settings | {"webhook_url": receiver.url, "webhook_secret": SECRET}
+        env = {f"PAUSEMESH_{name.upper()}": value for name, value in settings.items()}
+        (replica,) = stack.enter_context(replicas(url, 1, **env))
+        bot = await stack.enter_async_context(client(replica, key))
+        for stop in (mortal.stop, mortal.kill):
+            await asyncio.to_thread(stop)
+            for _ in range(3):
+                await until_readiness(bot, 503)
+                assert refused(await bot.get(ALL)) == AWAY
+            await asyncio.to_thread(mortal.start)
+            await until_readiness(bot, 200)
+            # Each of these needs a background task that has lived through the outage.
+            view, _ = await pause(bot, expires_in=2)
+            await slack.message(view["id"], "Expired")
+            await until(lambda: f"{view['id']}_2" in [post.id for post in receiver.posts])  # noqa: B023
+        lines = [json.loads(line) for line in replica.logs().splitlines()]
+    assert [line["message"] for line in lines if line["level"] != "info"] == [
+        "the store is unavailable",
+        "the store is available again",
+    ] * 2
+    assert not any("stack" in line for line in lines)
 
 
 @pytest.fixture
