@@ -66,6 +66,8 @@ def _inlined(value, root, within=()):
         value = root | {"components": root["components"] | {"schemas": {}}}
     if isinstance(value.get("parameters"), list):
         value = value | {"parameters": {f"{p['in']} {p['name']}": p for p in value["parameters"]}}
+    if isinstance(value.get("allOf"), list):
+        value = value | {"allOf": {str(number): each for number, each in enumerate(value["allOf"])}}
     return {key: _inlined(each, root, within) for key, each in value.items()}
 
 
