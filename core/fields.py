@@ -1,14 +1,17 @@
 """A JSON Schema as the fields that a person fills in. What no control can draw is typed as JSON."""
 
 import json
-from collections.abc import Iterator, Mapping
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any, Literal, NamedTuple, cast
 
 from .answers import Question, answer_schema
 from .arguments import MISSING
-from .schemas import FORMATS
+from .numbers import read_digits, read_number
+from .schemas import FORMATS, problems
 from .text import visible
 
 Control = Literal["text", "line", "number", "one", "many", "object", "array", "json"]
@@ -20,6 +23,10 @@ _MAX_PARTS = 200
 _MAX_DEPTH = 6
 _MAX_OPTIONS = 500
 _UNDRAWN = ("allOf", "anyOf", "oneOf", "$ref", "prefixItems", "patternProperties")
+_BOUNDS = ("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum")
+# Some releases of Pydantic give a `Decimal`'s text a pattern that starts like this.
+_DECIMAL_PATTERN = "^(?!^[-+.]*$)"
+_DIGITS = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 _LIMITS = {
     "minimum": "At least {}.",
     "exclusiveMinimum": "Above {}.",
@@ -70,6 +77,25 @@ class Shape:
     members: Mapping[str, "Shape"] = field(default_factory=dict[str, "Shape"])
     required: frozenset[str] = frozenset()
     item: "Shape | None" = None
+    is_decimal: bool = False
+    """Whether it is a number that may also be sent as text, as a `Decimal` is."""
+
+    def number(self, typed: str) -> int | float | str:
+        """What was typed into a number's field. Raises ValueError, in words for the person."""
+        try:
+            return read_number(typed, whole=self.schema.get("type") == "integer")
+        except ValueError:
+            if not self.is_decimal:
+                raise
+        return self.digits(typed)
+
+    def digits(self, typed: str) -> str:
+        """A decimal as text. Its bounds are checked here, because the schema applies none to a text."""
+        text = read_digits(typed)
+        bounds = {key: self.schema[key] for key in _BOUNDS if type(self.schema.get(key)) in (int, float)}
+        for problem in problems(bounds, float(text)).values():
+            raise ValueError(f"{problem.capitalize()}.")
+        return text
 
 
 def shape_of(schema: Mapping[str, Any]) -> Shape:
@@ -77,10 +103,25 @@ def shape_of(schema: Mapping[str, Any]) -> Shape:
     return replace(shape, control="text") if shape.control == "line" and "format" not in schema else shape
 
 
+def decimal_at(root: Shape, path: Sequence[str | int], value: Any) -> Shape | None:
+    """The shape of the `value` at `path`, if that is a decimal written as text. An edit must keep it one."""
+    shape: Shape | None = root
+    for key in path:
+        shape = shape and (shape.item if isinstance(key, int) else shape.members.get(key))
+    return (
+        shape if shape and shape.is_decimal and isinstance(value, str) and _DIGITS.fullmatch(value) else None
+    )
+
+
 def _shape(given: Any, root: Mapping[str, Any], depth: int, parts: Iterator[int]) -> Shape:
     node, nullable = _plain(given, root)
+    if decimal := _as_decimal(node):
+        nullable |= {"type": "null"} in node["anyOf"]
+        node = decimal
     default = node.get("default", node.get("const", MISSING))
-    shape = Shape("json", node, str(node.get("title", "")), hint_of(node), default, nullable)
+    shape = Shape(
+        "json", node, str(node.get("title", "")), hint_of(node), default, nullable, is_decimal=bool(decimal)
+    )
     if options := _options(node):
         return replace(shape, control="one", options=options)
     if depth >= _MAX_DEPTH or next(parts) >= _MAX_PARTS or any(key in node for key in _UNDRAWN):
@@ -101,7 +142,7 @@ def _shape(given: Any, root: Mapping[str, Any], depth: int, parts: Iterator[int]
             if not required <= properties.keys():
                 return shape
             members = {key: _shape(each, root, depth + 1, parts) for key, each in properties.items()}
-            return replace(shape, control="object", members=members, required=required)
+            return replace(shape, control="object", members=_titled(members, properties), required=required)
         case "array" if _object(node.get("items")) and len(_list(default)) <= MAX_ROWS:
             item = _shape(node["items"], root, depth + 1, parts)
             if item.control == "one" and node.get("uniqueItems"):
@@ -109,6 +150,31 @@ def _shape(given: Any, root: Mapping[str, Any], depth: int, parts: Iterator[int]
             return shape if item.control == "json" else replace(shape, control="array", item=item)
         case _:
             return shape
+
+
+def _as_decimal(node: dict[str, Any]) -> dict[str, Any]:
+    """The schema as a number's, if it has the form that Pydantic gives to a `Decimal`."""
+    match [each for each in _list(node.get("anyOf")) if each != {"type": "null"}]:
+        case [{"type": "number"} as number, {"type": "string", **rest}] if (  # pyright: ignore[reportUnknownVariableType]
+            not rest or str(_object(rest).get("pattern")).startswith(_DECIMAL_PATTERN)
+        ):
+            return _object(number) | {key: value for key, value in node.items() if key != "anyOf"}
+        case _:
+            return {}
+
+
+def _titled(members: dict[str, Shape], properties: dict[str, Any]) -> dict[str, Shape]:
+    """Title a member by its key if its title only names its type, or does not tell it from another."""
+    uses = Counter(each.title for each in members.values())
+
+    def title(key: str, own: str) -> str:
+        names_its_type = own.isidentifier() and "title" not in _object(properties[key])
+        if not own or not (names_its_type or uses[own] > 1):
+            return own
+        words = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", key).split()
+        return " ".join(word[0].upper() + word[1:] for word in words)
+
+    return {key: replace(each, title=title(key, each.title)) for key, each in members.items()}
 
 
 def hint_of(node: Mapping[str, Any], *, with_format: bool = True) -> str:

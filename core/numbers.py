@@ -12,6 +12,19 @@ _ALIKE = str.maketrans("\u2212\u00a0\u202f\u2019\u066b\u066c", "-  '. ")
 
 def read_number(typed: str, *, whole: bool = False) -> int | float:
     """Raises ValueError, in words for the person."""
+    text = read_digits(typed, whole=whole)
+    exact = Decimal(text)
+    if text.removeprefix("-").isdecimal() or (whole and exact == int(exact)):
+        return int(exact)
+    if whole:
+        raise ValueError("Give a whole number, such as 3.")
+    if not math.isfinite(number := float(exact)) or Decimal(repr(number)) != exact:
+        raise ValueError("This has more digits than can be kept. Round it to 15.")
+    return number
+
+
+def read_digits(typed: str, *, whole: bool = False) -> str:
+    """The number as `Decimal` reads it, with every digit kept. Raises ValueError, in words for the person."""
     text = typed.strip().translate(_ALIKE)
     text = "".join(str(int(c)) if c.isdecimal() else c for c in text) if len(text) <= 100 else ""
     sign, digits = ("-", text[1:]) if text.startswith("-") else ("", text.removeprefix("+"))
@@ -23,11 +36,4 @@ def read_number(typed: str, *, whole: bool = False) -> int | float:
         digits = digits.replace(grouped[1], "")
     if not _PLAIN.fullmatch(digits):
         raise ValueError("Give a whole number, such as 3." if whole else "Give a number, such as 3 or 2.5.")
-    exact = Decimal(sign + digits.replace(",", "."))
-    if digits.isdecimal() or (whole and exact == int(exact)):
-        return int(exact)
-    if whole:
-        raise ValueError("Give a whole number, such as 3.")
-    if not math.isfinite(number := float(exact)) or Decimal(repr(number)) != exact:
-        raise ValueError("This has more digits than can be kept. Round it to 15.")
-    return number
+    return sign + digits.replace(",", ".")

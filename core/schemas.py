@@ -1,6 +1,6 @@
 """Callers' JSON Schemas: compiled within fixed limits, so that they fetch nothing and never spin."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
@@ -44,7 +44,40 @@ _MAX_PATTERN_CHARACTERS = 16_000
 _MAX_UNICODE_CLASSES = 100
 _MAX_EXPLAINED_BYTES = 16 * 1024 * 1024
 _CACHED_BYTES = 16 * 1024
-_TYPES = ("string", "number", "integer", "boolean", "object", "array", "null")
+_TYPES = {
+    "string": "text",
+    "number": "a number",
+    "integer": "a whole number",
+    "boolean": "true or false",
+    "object": "an object, in { and }",
+    "array": "a list, in [ and ]",
+    "null": "null",
+}
+_LIMITS = {
+    "minimum": "it must be at least {}",
+    "exclusiveMinimum": "it must be above {}",
+    "maximum": "it must be at most {}",
+    "exclusiveMaximum": "it must be below {}",
+    "minLength": "it must have at least {} character{s}",
+    "maxLength": "it must have at most {} character{s}",
+    "minItems": "it must have at least {} item{s}",
+    "maxItems": "it must have at most {} item{s}",
+    "additionalItems": "it must have at most {} item{s}",
+    "minProperties": "it must have at least {} field{s}",
+    "maxProperties": "it must have at most {} field{s}",
+    "minContains": "it must have at least {} item{s} of the kind that is asked for",
+    "maxContains": "it must have at most {} item{s} of the kind that is limited",
+}
+_FAULTS = {
+    "required": "it is required",
+    "pattern": "it is not in the format that is asked for",
+    "format": "it is not in the format that is asked for",
+    "uniqueItems": "it must not have the same item twice",
+    "contains": "it lacks an item of the kind that is asked for",
+    "unevaluatedItems": "it has more items than are allowed",
+    "propertyNames": "it has a field whose name is not allowed",
+    "oneOf": "it fits several alternatives, and must fit only one",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,23 +113,73 @@ def problems(schema: Schema, answer: Any) -> dict[str, str]:
     # The validator builds all errors before it gives one, each with a copy of the value and of the rule.
     affordable = steps * len(values.encode([schema, answer])) <= _MAX_EXPLAINED_BYTES
     errors: Any = compiled.validator.iter_errors(answer) if affordable else ()
-    for error in islice(errors, 50):
+    for error in islice((cause for each in errors for cause in _causes(each)), 50):
         path = list(error.instance_path)
-        if error.schema_path and error.schema_path[-1] == "required":
-            path.append(getattr(error.kind, "property", ""))
+        if error.kind.name == "required":
+            path.append(error.kind.property)
         found.setdefault(pointer(path), _in_words(error))
     return found or {"": "it does not fit the schema"}
 
 
+def _alternatives(error: Any) -> list[list[Any]]:
+    """The errors of each alternative, if the value fits none of an `anyOf` or a `oneOf`."""
+    found: list[list[Any]] = getattr(error.kind, "context", [])
+    return found if all(found) else []
+
+
+def _wanted_types(error: Any) -> list[str]:
+    """The types that the value could have had, if its type is what is wrong with it."""
+    if error.kind.name == "type":
+        return list(error.kind.types)
+    wanted = [
+        [name for each in errors if each.instance_path == error.instance_path for name in _wanted_types(each)]
+        for errors in _alternatives(error)
+    ]
+    return [name for names in wanted for name in names] if all(wanted) else []
+
+
+def _causes(error: Any) -> Iterator[Any]:
+    """The errors of the one alternative that was evidently meant, or else the error itself."""
+    meant = [
+        errors
+        for errors in _alternatives(error)
+        if not any(each.instance_path == error.instance_path and _wanted_types(each) for each in errors)
+    ]
+    if len(meant) > 1:  # A member with a fixed value says which kind of object this is.
+        meant = [errors for errors in meant if all(each.kind.name != "const" for each in errors)]
+    if len(meant) == 1:
+        yield from (cause for each in meant[0] for cause in _causes(each))
+    else:
+        yield error
+
+
 def _in_words(error: Any) -> str:
-    """Explain an error to a person, who cannot be expected to read a regular expression."""
-    if wanted := FORMATS.get(getattr(error.kind, "format", "")):
-        return f"it must be {wanted}"
-    if error.schema_path and error.schema_path[-1] == "pattern":
-        return "it is not in the format that is asked for"
-    if error.schema_path and error.schema_path[-1] == "const":
-        return f"it can only be {shorten(values.encode(error.kind.expected_value).decode('utf-8'), 200)}"
-    return shorten(error.message, 300)
+    """Explain an error to a person, who cannot be expected to know JSON Schema or regular expressions."""
+    kind = error.kind
+    if types := _wanted_types(error):
+        return "it must be " + " or ".join(dict.fromkeys(_TYPES[name] for name in types))
+    if kind.name in _LIMITS and hasattr(kind, "limit"):
+        limit = _quoted(kind.limit).removesuffix(".0")
+        return _LIMITS[kind.name].format(limit, s="" if limit == "1" else "s")
+    if hasattr(kind, "unexpected") and kind.name != "unevaluatedItems":
+        return f"it cannot have {shorten(', '.join(map(_quoted, kind.unexpected[:20])), 300)}"
+    match kind.name:
+        case "format" if kind.format in FORMATS:
+            return f"it must be {FORMATS[kind.format]}"
+        case "const":
+            return f"it can only be {_quoted(kind.expected_value)}"
+        case "enum":
+            return f"it must be one of {_quoted(kind.options, 300)}"
+        case "multipleOf":
+            return f"it must be a multiple of {_quoted(kind.multiple_of).removesuffix('.0')}"
+        case "anyOf" | "oneOf" if _alternatives(error):
+            return "it fits none of the alternatives that are allowed"
+        case name:
+            return _FAULTS.get(name, "it is not allowed here")
+
+
+def _quoted(value: Any, longest: int = 200) -> str:
+    return shorten(values.encode(value).decode("utf-8"), longest)
 
 
 def pointer(path: Iterable[str | int]) -> str:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...core import Caller, Continuation, Refusal, schemas
@@ -174,9 +174,7 @@ def _controls_and_objects(
     prefill = len(path) == 1 or (required and bool(path))
     field = field_for(own, shape, rich=True, prefill=prefill) or _json_field(shape)
     title = visible(" / ".join((*titles, own)))
-    yield CardControl(
-        path, FormField({**field.schema, "title": title}, field.options), required, shape.nullable
-    )
+    yield CardControl(path, replace(field, schema={**field.schema, "title": title}), required, shape.nullable)
 
 
 def _json_field(shape: Shape) -> FormField:

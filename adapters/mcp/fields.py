@@ -39,6 +39,7 @@ class FormField:
     """The field as it is sent to the host."""
     options: Mapping[str, Any] = field(default_factory=dict[str, Any])
     """For a selection: maps each option, as it is sent, to the value that it stands for."""
+    decimal: Shape | None = None
 
     def value_of(self, sent: Any) -> Any:
         if isinstance(sent, list):
@@ -47,7 +48,8 @@ class FormField:
         if self.schema["type"] in ("integer", "number") and isinstance(sent, str):
             with suppress(ValueError):
                 return self.number(sent)
-            return sent
+            # A decimal's schema would take any text, but not a list.
+            return [sent] if self.decimal else sent
         if self.schema["type"] == "boolean":
             return values.decoded(sent)
         return self.options.get(sent, sent) if isinstance(sent, str) else sent
@@ -55,6 +57,8 @@ class FormField:
     def number(self, typed: str) -> Any:
         if "default" in self.schema and typed == json.dumps(self.schema["default"]):
             return self.schema["default"]
+        if self.decimal:
+            return self.decimal.number(typed)
         return read_number(typed, whole=self.schema["type"] == "integer")
 
 
@@ -74,7 +78,7 @@ def field_for(name: str, shape: Shape, *, rich: bool, prefill: bool) -> FormFiel
         shown["description"] = visible(shape.hint)
     if prefill and (rich or shown["type"] == "boolean") and _can_prefill(bare, shape.schema.get("default")):
         shown["default"] = shape.default
-    return FormField(shown, bare.options)
+    return FormField(shown, bare.options, shape if shape.is_decimal else None)
 
 
 def _selection(shape: Shape, rich: bool) -> FormField | None:

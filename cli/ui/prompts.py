@@ -9,7 +9,7 @@ import pydantic_core
 from ...core import Continuation
 from ...core.answers import answer_schema
 from ...core.arguments import MISSING
-from ...core.fields import Option, Shape, shape_of
+from ...core.fields import Option, Shape, decimal_at, shape_of
 from ...core.text import shorten, visible
 from . import terminal
 from .output import describe
@@ -56,7 +56,7 @@ def pick(choices: list[str], read: ReadLine, labels: list[str] | None = None) ->
     return typed if typed in choices else menu.get(typed.strip(), typed.strip())
 
 
-def ask_for_edit(arguments: dict[str, Any], read: ReadLine) -> dict[str, Any]:
+def ask_for_edit(arguments: dict[str, Any], schema: dict[str, Any] | None, read: ReadLine) -> dict[str, Any]:
     """Ask which argument to change and for its new value. Return all of the arguments."""
     names = list(arguments)
     if not names:
@@ -67,6 +67,11 @@ def ask_for_edit(arguments: dict[str, Any], read: ReadLine) -> dict[str, Any]:
         name = pick(names, read)
     is_text = isinstance(arguments[name], str)
     _tell(f"Type the whole new value of {name}{'' if is_text else ', as JSON'}.")
+    while decimal := decimal_at(shape_of(schema or {}), [name], arguments[name]):
+        try:
+            return arguments | {name: decimal.digits(_read_filled("New value: ", read))}
+        except ValueError as error:
+            _tell(str(error))
     typed = _read_filled("New value: ", read)
     return arguments | {name: typed if is_text else _json_or_text(typed)}
 
@@ -118,8 +123,12 @@ def _ask_for_field(shape: Shape, name: str, read: ReadLine, *, is_required: bool
         "array": "List (JSON): ",
         "json": "Value (JSON): ",
     }.get(shape.control, "Answer: ")
-    typed = read(prompt) if if_empty is not MISSING or not is_required else _read_filled(prompt, read)
-    return _value_of(shape, typed, menu) if typed else if_empty
+    while typed := read(prompt) if if_empty is not MISSING or not is_required else _read_filled(prompt, read):
+        try:
+            return _value_of(shape, typed, menu)
+        except ValueError as error:
+            _tell(str(error))
+    return if_empty
 
 
 def _value_of(shape: Shape, typed: str, menu: dict[str, str]) -> Any:
@@ -130,6 +139,9 @@ def _value_of(shape: Shape, typed: str, menu: dict[str, str]) -> Any:
 
     if shape.control == "one":
         return option(typed)
+    # JSON can still give what else the field takes: null, or a text in quotes.
+    if shape.control == "number" and typed.strip() != "null" and not typed.startswith('"'):
+        return shape.number(typed)
     if shape.control == "many" and not typed.startswith("["):
         return [option(each) for each in typed.split(",")]
     return typed if shape.control in ("text", "line") else _json_or_text(typed)

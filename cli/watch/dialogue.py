@@ -87,7 +87,7 @@ class Dialogue:
                         self._comment = self._read_line("Comment: ").strip()
                     case "e" if view.action is not None:
                         now = view.action["arguments"] if self._edited is None else self._edited
-                        self._edited = prompts.ask_for_edit(now, self._read_line)
+                        self._edited = prompts.ask_for_edit(now, view.arguments_schema, self._read_line)
                         prompts.show_question(view, self._edited)
                     case "u":
                         self._edited = None

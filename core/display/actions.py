@@ -18,6 +18,8 @@ Form = Literal["command", "text", "json", "diff"]
 _COMMANDS = ("command", "cmd", "argv")
 _MAIN = (*_COMMANDS, "sql", "query", "statement", "paths", "path", "file_path", "url", "to", "subject")
 _PATCH = re.compile(r"\s*\*\*\* Begin Patch\n|diff --git |--- .*\n\+\+\+ .*\n@@|@@ -\d")
+_NAMES_A_PATCH = re.compile(r"(?<![a-z])(?:patch|diff)|Patch|Diff|PATCH|DIFF")
+_CONTENTS = ("content", "contents", "file_text", "text", "body")
 _MOST_PARTS = 200
 _MOST_LINES = 5_000
 _SHORT = 120
@@ -45,10 +47,19 @@ def parts_of(action: Action, losses: Sequence[LossEntry] | None = None) -> list[
     arguments = action["arguments"]
     if len(arguments) > _MOST_PARTS:
         return [_value("arguments", arguments)]
-    parts = list(_Reader().parts(arguments, ""))
+    parts = list(_Reader(_patch_arguments(action)).parts(arguments, ""))
     if _has_patch(arguments, losses or ()):
         parts = [replace(part, is_secondary=part.label == "content" and not part.is_short) for part in parts]
     return sorted(parts, key=lambda part: (part.form != "command", not part.is_short))
+
+
+def edit_parts(asked: dict[str, Any], approved: dict[str, Any]) -> list[ActionPart]:
+    """A diff for each argument that an approver changed, added or removed."""
+    names = list(asked | approved)
+    if len(names) > _MOST_PARTS:
+        return edit_parts({"arguments": asked}, {"arguments": approved})
+    reader = _Reader()
+    return [part for name in names for part in reader.edit(name, asked, approved)]
 
 
 def with_diffs(losses: Sequence[LossEntry]) -> Iterator[tuple[LossEntry, list[DiffLine]]]:
@@ -91,6 +102,18 @@ def has_crlf(text: str) -> bool:
     return 0 < text.count("\r\n") == text.count("\n") == text.count("\r")
 
 
+def _patch_arguments(action: Action) -> list[str]:
+    """The arguments that may be a patch to apply. Any other text is only content, however it looks."""
+    names = list(action["arguments"])
+    applies_one = _NAMES_A_PATCH.search(action["name"])
+    has_a_file = "path" in names or "file_path" in names
+    return [
+        name
+        for name in names
+        if _NAMES_A_PATCH.search(name) or (applies_one and not (has_a_file and name in _CONTENTS))
+    ]
+
+
 def _has_patch(arguments: dict[str, Any], losses: Sequence[LossEntry]) -> bool:
     """Whether a loss has a patch of the file that the arguments name. Either path may be relative."""
     path = arguments.get("file_path", arguments.get("path"))
@@ -114,8 +137,8 @@ def _patch_lines(patch: str) -> list[str]:
 
 
 class _Reader:
-    def __init__(self) -> None:
-        self._differ, self._lines_left = Differ(), _MOST_LINES
+    def __init__(self, patches: Sequence[str] = ()) -> None:
+        self._differ, self._lines_left, self._patches = Differ(), _MOST_LINES, patches
 
     def parts(self, arguments: dict[str, Any], within: str) -> Iterator[ActionPart]:
         pairs = {old: new for old, new in _pairs(arguments) if self._has_room(arguments[old], arguments[new])}
@@ -129,7 +152,12 @@ class _Reader:
                 continue
             elif command := _command(name, value):
                 yield ActionPart(label, "command", visible(command))
-            elif isinstance(value, str) and _PATCH.match(value) and self._has_room(value):
+            elif (
+                name in self._patches
+                and isinstance(value, str)
+                and _PATCH.match(value)
+                and self._has_room(value)
+            ):
                 (patch,), note = _as_lines(value)
                 yield ActionPart(label, "diff", lines=self._differ.of_patch(patch), note=note)
             elif not within and _is_edits(value):
@@ -137,6 +165,25 @@ class _Reader:
                     yield from self.parts(edit, f"{label} {number}: ")
             else:
                 yield _value(label, value)
+
+    def edit(self, name: str, asked: dict[str, Any], approved: dict[str, Any]) -> Iterator[ActionPart]:
+        sides = {"as asked": asked, "as approved": approved}
+        given = [each[name] for each in sides.values() if name in each]
+        if len(given) == 2 and values.digest(given[0]) == values.digest(given[1]):
+            return
+        # Texts are compared bare only with each other, so that "2" and 2 still differ.
+        are_texts = len(given) == 2 and all(isinstance(each, str) and each.strip() for each in given)
+        texts, note = _as_lines(*(given if are_texts else map(as_json, given)))
+        if name not in asked:
+            texts, note = ["", *texts], "added"
+        elif name not in approved:
+            texts, note = [*texts, ""], "removed"
+        if self._has_room(*texts):
+            yield ActionPart(_label(name), "diff", lines=self._differ.between(*texts), note=note)
+        else:
+            yield from (
+                _value(f"{_label(name)}, {side}", its[name]) for side, its in sides.items() if name in its
+            )
 
     def _has_room(self, *texts: str) -> bool:
         self._lines_left -= sum(text.count("\n") + 1 for text in texts)

@@ -13,6 +13,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from ...core import Continuations, Event, Refusal, answers, credentials, lifecycle, listing, snapshots, values
+from ...core.display import actions
 from ...core.fields import MAX_ROWS, shape_of
 from ...core.model import State
 from . import editing, forms, overview, pages, wording, workspace
@@ -50,13 +51,19 @@ async def page(
     state, events = await _read_history(service, request.path_params["id"])
     permission, limit = service.permission(state), service.limits.max_request_bytes
     fields = arguments = as_json = None
+    typed = {name: forms.text_in(form, name) for name in form} if form else {}
     if state.kind == "input" and (form or state.stage == "pending"):
-        typed = form if form is not None and any(name[:2] in ("f", "f.") for name in form) else None
-        fields = forms.fields_of(shape_of(answers.answer_schema(state)), typed)
+        has_fields = any(name[:2] in ("f", "f.") for name in typed)
+        fields = forms.fields_of(shape_of(answers.answer_schema(state)), form if has_fields else None)
     if state.action is not None and (form or (state.stage == "pending" and "edit" in permission.may)):
         arguments, as_json = await service.run_in_thread(
             partial(editing.offered, state.action, state.arguments_schema, limit)
         )
+        if form and form.get("redraw") == "json":
+            reading = forms.Reading()
+            edited = editing.edited(state.action, arguments, form, reading)
+            if not (errors := reading.errors):
+                typed["arguments"] = actions.as_json(edited)
     waiting, *_ = await overview.read_sections(service, filter, "pending")
     ids = [each.id for each in waiting.states]
     at = ids.index(state.id) if state.id in ids else -1
@@ -82,10 +89,9 @@ async def page(
         fields=fields,
         arguments=arguments,
         as_json=as_json,
-        edits_json=given.get("edit") == "json" or "arguments" in (form or ()) or not arguments,
+        edits_json="arguments" in typed or not arguments,
         max_rows=MAX_ROWS,
-        zones=forms.ZONES,
-        typed={name: forms.text_in(form, name) for name in form} if form else {},
+        typed=typed,
         unsent=list(_unsent(form, fields, arguments or [])) if form else [],
         errors=errors or {},
         refused=refused,

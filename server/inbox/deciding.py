@@ -38,7 +38,7 @@ async def submit(request: Request, visitor: access.Visitor) -> Response:
             request, visitor, status=status, form=form, errors=errors, refused=refused
         )
 
-    changes_rows = "add" in form or "remove" in form
+    changes_rows = forms.only_redraws(form)
     operation, given = _operation(view, form, reading, service.limits.max_request_bytes)
     if changes_rows or reading.errors:
         if view.status != "pending" and operation == "resume":
@@ -103,6 +103,8 @@ def _operation(view: Continuation, form: FormData, reading: Reading, limit: int)
         case "approve-remembered", "approval":
             answer = _verdict(view, "approve", form, reading, limit)
             return "resume", {"answer": answer, "remember": text_in(form, "remember")}
+        case "", "approval" if forms.only_redraws(form):
+            return "resume", {}
         case "forget", "approval":
             return "forget", {}
         case "answer" | "", "input":
@@ -136,6 +138,7 @@ def _verdict(
     else:
         fields = editing.fields_of(view.action, view.arguments_schema, limit)
         arguments = editing.edited(view.action, fields, form, reading)
+        reading.errors.update(editing.unseen_breaks(fields, form))
         place = next((each.name for each in editing.changed(fields, form)), "comment")
     reading.places[""] = place
     if not isinstance(arguments, dict):

@@ -9,6 +9,7 @@ from starlette.datastructures import FormData
 
 from ...core import schemas
 from ...core.display.actions import as_json, has_crlf
+from ...core.fields import Shape, decimal_at, shape_of
 from ...core.model import Action
 from ...core.numbers import read_number
 from ...core.text import visible
@@ -23,9 +24,16 @@ _MOST_MEMBERS = 12
 class Argument(NamedTuple):
     name: str
     path: Path
-    control: Literal["text", "number", "switch", "json"]
+    control: Literal["text", "line", "number", "switch", "json"]
     text: str
     crlf: bool = False
+    decimal: Shape | None = None
+    """For a number that is written as text, as a `Decimal` is."""
+
+    def typed(self, form: FormData) -> str:
+        """Its text in `form`. A line break at either end of one line cannot be seen, so it is dropped."""
+        text = text_in(form, self.name)
+        return text.strip("\n") if self.control in ("line", "number") else text
 
     @property
     def label(self) -> str:
@@ -51,7 +59,8 @@ def fields_of(action: Action, schema: dict[str, Any] | None, limit: int) -> list
     leaves = [leaf for name, value in given.items() for leaf in _leaves((name,), value)]
     if len(leaves) > _MOST_FIELDS:
         leaves = [((name,), value) for name, value in given.items()]
-    fields = [_field(f"a.{number}", *leaf) for number, leaf in enumerate(leaves)]
+    shape = shape_of(schema or {})
+    fields = [_field(f"a.{number}", *leaf, shape) for number, leaf in enumerate(leaves)]
     return fields if fits("".join(each.text for each in fields), limit) else []
 
 
@@ -60,7 +69,7 @@ def fits(text: str, limit: int) -> bool:
 
 
 def changed(fields: list[Argument], form: FormData) -> list[Argument]:
-    return [each for each in fields if each.name in form and text_in(form, each.name) != each.text]
+    return [each for each in fields if each.name in form and each.typed(form) != each.text]
 
 
 def edited(action: Action, fields: list[Argument], form: FormData, reading: Reading) -> dict[str, Any]:
@@ -72,10 +81,19 @@ def edited(action: Action, fields: list[Argument], form: FormData, reading: Read
         for key in each.path[:-1]:
             holder = holder[key]
         try:
-            holder[each.path[-1]] = _value(each, text_in(form, each.name))
+            holder[each.path[-1]] = _value(each, each.typed(form))
         except ValueError as error:
             reading.errors[each.name] = str(error)
     return arguments
+
+
+def unseen_breaks(fields: list[Argument], form: FormData) -> dict[str, str]:
+    """An error for each one-line value that has gained a line break, until a page has shown it with that."""
+    return {
+        each.name: "This was one line, and now has a line break. Remove it, or approve again to keep it."
+        for each in fields
+        if each.control == "line" and "\n" in each.typed(form) and f"{each.name}.lines" not in form
+    }
 
 
 def _leaves(path: Path, value: Any) -> Iterator[tuple[Path, Any]]:
@@ -89,17 +107,21 @@ def _leaves(path: Path, value: Any) -> Iterator[tuple[Path, Any]]:
         yield from (leaf for key, inner in members.items() for leaf in _leaves((*path, key), inner))
 
 
-def _field(name: str, path: Path, value: Any) -> Argument:
+def _field(name: str, path: Path, value: Any, root: Shape) -> Argument:
+    if decimal := decimal_at(root, path, value):
+        return Argument(name, path, "number", value, decimal=decimal)
     if isinstance(value, str):
         text = value.replace("\r\n", "\n") if (crlf := has_crlf(value)) else value
         # A text field would lose or hide some characters, so a value with those is edited as JSON.
         if visible(text) == text:
-            return Argument(name, path, "text", text, crlf)
+            return Argument(name, path, "text" if "\n" in text else "line", text, crlf)
     control = "switch" if isinstance(value, bool) else "number" if isinstance(value, int | float) else "json"
     return Argument(name, path, control, as_json(value))
 
 
 def _value(field: Argument, typed: str) -> Any:
-    if field.control == "text":
+    if field.decimal:
+        return field.decimal.digits(typed)
+    if field.control in ("text", "line"):
         return typed.replace("\n", "\r\n") if field.crlf else typed
     return read_number(typed) if field.control == "number" else parse_json(typed)

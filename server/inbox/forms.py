@@ -2,6 +2,10 @@
 
 Fields are named by position, such as `f.0.2`, and options by index, so no name or value from a schema has to
 pass through a browser unchanged. `core` decides whether the answer is valid.
+
+The submitted form is a page's whole state: its texts, its rows, and whether each offset from UTC still
+follows the browser's time zone. The server keeps nothing between requests, and can draw the same page again
+from that form alone. Add, Remove, an error, and a draft that `forms.js` restores all work in this way.
 """
 
 import re
@@ -16,16 +20,13 @@ from ...core import schemas, values
 from ...core.arguments import MISSING
 from ...core.display.actions import as_json
 from ...core.fields import MAX_ROWS, Shape, hint_of
-from ...core.numbers import read_number
 from ...core.text import visible
 
 _MOMENT = re.compile(r"(.*?\d\d:\d\d)(:\d\d)?(\.\d+)?([Zz]|[+-]\d\d:\d\d)?")
+_ZONE = re.compile(r"[+-]\d\d:\d\d")
 _INPUTS = {"date": "date", "time": "time", "date-time": "datetime-local", "email": "email", "uri": "url"}
 _ODD_ZONES = "-09:30 -03:30 -02:30 +03:30 +04:30 +05:30 +05:45 +06:30 +08:45 +09:30 +10:30 +12:45 +13:45"
-ZONES = sorted(
-    [*(f"{hour:+03}:00" for hour in range(-12, 15)), *_ODD_ZONES.split()],
-    key=lambda zone: int(zone.replace(":", "")),
-)
+_ZONES = {*(f"{hour:+03}:00" for hour in range(-12, 15)), *_ODD_ZONES.split()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +41,8 @@ class InboxField:
     """An object's members by key, or an array's rows by number."""
     zone: str = "+00:00"
     """The UTC offset of a time."""
+    follows: str = ""
+    """Whether `forms.js` sets that offset from the browser's time zone. It is only passed back."""
     start: Any = MISSING
     """The default that it was filled in with."""
     is_untouched: bool = True
@@ -58,6 +61,10 @@ class InboxField:
     @property
     def has_zone(self) -> bool:
         return self.input in ("time", "datetime-local")
+
+    @property
+    def zones(self) -> list[str]:
+        return sorted(_ZONES | {self.zone}, key=lambda zone: int(zone.replace(":", "")))
 
     @property
     def hint(self) -> str:
@@ -90,6 +97,11 @@ def text_in(form: FormData, name: str) -> str:
     return given.replace("\r\n", "\n") if isinstance(given, str) else ""
 
 
+def only_redraws(form: FormData) -> bool:
+    """Whether the form was sent to be shown again, and not to be carried out."""
+    return any(name in form for name in ("add", "remove", "redraw"))
+
+
 def fields_of(shape: Shape, form: FormData | None) -> InboxField:
     """The fields for `shape`, filled in from a submitted `form`, or else with the schema's defaults."""
     return _field(shape, "f", shape.title or "Your answer", True, form, MISSING)
@@ -120,8 +132,10 @@ def _field(
         chosen = frozenset(str(each) for each in form.getlist(name) if each)
         return replace(made, chosen=chosen, is_untouched=chosen == first.chosen)
     text, zone = text_in(form, name), text_in(form, f"{name}.zone")
+    zone = zone if _ZONE.fullmatch(zone) else first.zone
+    is_untouched = text == first.text and (not text or zone == first.zone)
     return replace(
-        made, text=text, zone=zone, is_untouched=text == first.text and (not text or zone in ("", first.zone))
+        made, text=text, zone=zone, follows=text_in(form, f"{name}.follows"), is_untouched=is_untouched
     )
 
 
@@ -136,8 +150,9 @@ def _filled_in(made: InboxField, start: Any) -> InboxField:
         return replace(made, chosen=frozenset(chosen))
     if made.has_zone and (moment := _MOMENT.fullmatch(str(start)[:50])):
         seconds = "" if moment[2] in (None, ":00") else moment[2]
-        return replace(made, text=moment[1] + seconds, zone=moment[4] if moment[4] in ZONES else "+00:00")
-    is_text = shape.control in ("text", "line") and isinstance(start, str)
+        zone = moment[4] if _ZONE.fullmatch(moment[4] or "") else "+00:00"
+        return replace(made, text=moment[1].upper() + seconds, zone=zone)
+    is_text = (shape.control in ("text", "line") or shape.is_decimal) and isinstance(start, str)
     return replace(made, text=visible(str(start)) if is_text else as_json(start))
 
 
@@ -145,7 +160,7 @@ def typed_in(part: InboxField) -> Iterator[tuple[str, str]]:
     """The label and text of each field in `part` that is not empty."""
     picked = [each.label for at, each in enumerate(part.shape.options) if str(at) in part.chosen]
     if text := ", ".join(picked) or part.text:
-        yield part.label, text
+        yield part.label, f"{text} UTC{part.zone}" if part.has_zone else text
     for each in part.parts.values():
         yield from typed_in(each)
 
@@ -155,23 +170,28 @@ def _rows(
 ) -> Iterator[tuple[str, InboxField]]:
     name = array.name
     rows: dict[int, tuple[FormData | None, Any]]
+    starts = dict(
+        enumerate(cast("list[Any]", start) if isinstance(start, list) else [MISSING] * array.required)
+    )
     if form is None:
-        starts = cast("list[Any]", start) if isinstance(start, list) else [MISSING] * array.required
-        rows = {number: (None, value) for number, value in enumerate(starts)}
+        rows = {number: (None, value) for number, value in starts.items()}
     else:
         numbers = [int(each) for each in re.findall(r"[0-9]{1,9}", text_in(form, name))]
-        rows = {number: (form, MISSING) for number in numbers if form.get("remove") != f"{name}.{number}"}
+        kept = [number for number in numbers if form.get("remove") != f"{name}.{number}"]
+        rows = {number: (form, starts.get(number, MISSING)) for number in kept}
         if form.get("add") == name:
-            rows[max(numbers, default=-1) + 1] = (None, MISSING)
+            # The numbers of the default's rows are not used again, since they stand for its values.
+            rows[max([*numbers, *starts], default=-1) + 1] = (None, MISSING)
     for place, (number, (typed, value)) in enumerate(list(rows.items())[:MAX_ROWS], 1):
         label = f"{item.title or array.label} {place}"
-        yield str(number), _field(item, f"{name}.{number}", label, False, typed, value)
+        yield str(number), _field(item, f"{name}.{number}", label, True, typed, value)
 
 
-def read(part: InboxField, reading: Reading, pointer: str = "") -> Any:
+def read(part: InboxField, reading: Reading, pointer: str = "", group: str = "") -> Any:
     """The value of the field `part`, or MISSING if it is left out. Errors go into `reading`.
 
     A field that is left out gets its default, so a field whose default was erased is sent as empty.
+    `group` is the label of the nearest optional group around it.
     """
     shape, is_blank = part.shape, _is_blank(part)
     was_emptied = not part.is_untouched and part.start is not MISSING
@@ -185,19 +205,24 @@ def read(part: InboxField, reading: Reading, pointer: str = "") -> Any:
         return part.start
     if shape.control == "object":
         members: dict[str, Any] = {}
+        if pointer and (shape.nullable or not part.required) and part.start in (MISSING, None):
+            group = part.label
         for key, member in part.parts.items():
             inner = pointer + schemas.pointer([key])
             reading.places[inner] = member.name
-            if (value := read(member, reading, inner)) is not MISSING:
+            if (value := read(member, reading, inner, group)) is not MISSING:
                 members[key] = value
         return members
     if shape.control == "array":
         rows = [row for row in part.parts.values() if not _is_blank(row)]
+        # A row that shows only its defaults is still a row, and not a null.
+        rows = [replace(row, shape=replace(row.shape, nullable=False)) for row in rows]
         return [read(row, reading, f"{pointer}/{at}") for at, row in enumerate(rows)]
     try:
         return _value(part)
     except ValueError as error:
-        reading.errors[part.name] = str(error)
+        way_out = f" To leave out {group}, undo what you entered there." if group and is_blank else ""
+        reading.errors[part.name] = f"{error}{way_out}"
         return None
 
 
@@ -216,13 +241,13 @@ def _value(part: InboxField) -> Any:
         case _ if not text:
             raise ValueError("Fill this in." + " Left empty, it would get its default." * (not part.required))
         case "number":
-            return read_number(text, whole=part.shape.schema.get("type") == "integer")
+            return part.shape.number(text)
         case "json":
             return parse_json(text)
         case _ if part.has_zone and (moment := _MOMENT.fullmatch(text[:50])):
             return f"{moment[1]}{moment[2] or ':00'}{moment[3] or ''}{moment[4] or part.zone}"
         case "line":
-            return text if part.input else part.text.rstrip("\n")
+            return text if part.input else part.text.strip("\n")
         case _:
             return text if part.input else part.text
 
@@ -245,6 +270,13 @@ def beside_fields(problems: Mapping[str, str], places: Mapping[str, str]) -> dic
         place = pointer
         while place not in places:
             place = place.rpartition("/")[0]
+        steps = pointer[len(place) :].removeprefix("/arguments" if not place else "").split("/")[1:]
+        inner = " / ".join(
+            f"item {int(step) + 1}"
+            if re.fullmatch(r"[0-9]{1,9}", step)
+            else step.replace("~1", "/").replace("~0", "~")
+            for step in steps
+        )
         said = f"It{problem[2:]}." if problem.startswith("it ") else problem
-        errors.setdefault(places[place], said if place == pointer else f"{pointer[len(place) :]}: {problem}")
+        errors.setdefault(places[place], f"{inner}: {problem.removesuffix('.')}." if inner else said)
     return errors

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from ...core.display.actions import ActionPart, edit_parts
 from ...core.display.summaries import asked_from as asked_from
 from ...core.display.summaries import event_words, status_word
 from ...core.display.summaries import short_id as short_id
@@ -103,6 +104,7 @@ class TimelineEntry(NamedTuple):
     details: Mapping[str, Any]
     earlier: Sequence[Event] = ()
     """The reports with a result that came before this one."""
+    edit: Sequence[ActionPart] = ()
 
 
 def timeline(events: Sequence[Event]) -> list[TimelineEntry]:
@@ -127,6 +129,7 @@ def timeline(events: Sequence[Event]) -> list[TimelineEntry]:
 
 def _entry(event: Event, asked: Event) -> TimelineEntry:
     data = event.data
+    edit: list[ActionPart] = []
     details = {name.title(): data[name] for name in ("attempt", "text", "reason", "result") if name in data}
     if "person" in data or "to" in data:
         details["Who"] = data.get("person") or ", ".join(data["to"])
@@ -141,8 +144,8 @@ def _entry(event: Event, asked: Event) -> TimelineEntry:
         if "comment" in answer:
             details["Comment"] = answer["comment"]
         if "arguments" in answer and answer["approved"]:
-            details |= {"As asked": asked.data["action"]["arguments"], "As approved": answer["arguments"]}
-    return TimelineEntry(event, event_words(event, asked), details)
+            edit = edit_parts(asked.data["action"]["arguments"], answer["arguments"])
+    return TimelineEntry(event, event_words(event, asked), details, edit=edit)
 
 
 def time_between(one: datetime, other: datetime) -> str:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pausemesh.core.display.actions import parts_of, summary
+from pausemesh.core.display.actions import edit_parts, parts_of, summary
 from pausemesh.core.display.diffs import Differ
 from pausemesh.core.text import visible
 
@@ -61,3 +61,31 @@ def test_a_diff_spells_both_texts_however_few_steps_it_has(old, new, steps):
 def test_a_joiner_that_is_part_of_the_writing_is_kept_and_no_other(text):
     assert visible(text) == text
     assert visible(f"rm\u200d {text}\u200d\u200c") == f"rm<U+200D> {text}<U+200D><U+200C>"
+
+
+PATCH = "--- a/x\n+++ b/x\n@@ -1 +1 @@\n-limit = 5\n+limit = 50\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "form"),
+    [
+        ("Write", {"file_path": "fix.patch", "content": PATCH}, "text"),
+        ("save_patch", {"path": "fix.patch", "content": PATCH}, "text"),
+        ("dispatch_mail", {"body": PATCH}, "text"),
+        ("apply_patch", {"input": PATCH}, "diff"),
+        ("edit", {"path": "x", "unifiedDiff": PATCH}, "diff"),
+    ],
+)
+def test_only_a_patch_that_is_applied_is_drawn_as_a_change(name, arguments, form):
+    assert parts_of({"name": name, "arguments": arguments})[-1].form == form
+
+
+def test_an_edit_shows_only_what_it_changed():
+    asked = {"command": "git push --force origin", "cwd": "/", "n": "2", "dry": True}
+    parts = edit_parts(asked, {"command": "git push origin", "cwd": "/", "n": 2, "tag": "v1"})
+    assert [(part.label, part.note, [(tone, *pieces) for tone, pieces in part.lines]) for part in parts] == [
+        ("command", "", [("minus", "git push ", "--force ", "origin"), ("plus", "git push origin")]),
+        ("n", "", [("minus", "", '"', "2", '"'), ("plus", "2")]),
+        ("dry", "removed", [("minus", "true")]),
+        ("tag", "added", [("plus", '"v1"')]),
+    ]

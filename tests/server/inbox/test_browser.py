@@ -125,8 +125,10 @@ async def test_edited_arguments_replace_the_action(visit, agent):
     await page.locator("#approve").click()
     await expect(page.locator("#stands")).to_contain_text("with edited arguments")
     assert (await agent.claim(pause.id)).action["arguments"] == {"replicas": 5}
-    for text in ('"replicas": 2', '"replicas": 5', "Started by local"):
-        await expect(page.locator(".timeline")).to_contain_text(text)
+    await expect(page.locator(".timeline .arguments :is(dt, .minus, .plus)")).to_have_text(
+        ["replicas", "-2", "+5"]
+    )
+    await expect(page.locator(".timeline")).to_contain_text("Started by local")
     await expect(page.get_by_label("Note for attempt 1")).to_be_visible()
 
 

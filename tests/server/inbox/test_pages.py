@@ -284,7 +284,7 @@ async def test_an_edit_in_fields_changes_only_what_was_edited(client, agent):
         "Edit?", action=action, arguments_schema={"properties": {"amount": {"maximum": 99}}}
     )
     press, same = await opened(client, pause), {"a.0": "a\r\nb", "a.3": '"\\u202e"', "a.5": "2.0"}
-    for amount, error in (("1.000", "two ways"), ("100", "maximum of 99")):
+    for amount, error in (("1.000", "two ways"), ("100", "It must be at most 99.")):
         assert error in words(await press("approve-edited", **same, **{"a.2": amount}))
     await press("approve-edited", **same, **{"a.1": 'a\r\n"d"', "a.2": "7,5", "a.4": "false"})
     edited = {"edits": [{"oldText": "a\r\nb", "newText": 'a\r\n"d"'}], "amount": 7.5, "dry": False}
