@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from pausemesh.adapters.mcp.fields import field_for
-from pausemesh.cli.ui.prompts import ask_for_edit
+from pausemesh.cli.ui.prompts import ask_for_answer, ask_for_edit
 from pausemesh.core.fields import shape_of
 from pausemesh.core.schemas import problems
 
@@ -72,6 +72,13 @@ def test_a_hosts_form_takes_only_a_number_for_a_decimal(sent, fits):
 def test_a_decimal_that_is_edited_in_a_terminal_stays_one():
     lines = iter(["many", "12,50"])
     assert ask_for_edit({"amount": "5.00"}, ORDER, lambda _: next(lines)) == {"amount": "12.50"}
+
+
+async def test_a_terminal_asks_again_until_a_decimal_is_a_number(agent, monkeypatch):
+    monkeypatch.setattr("pausemesh.cli.ui.terminal.is_interactive", lambda: True)
+    view = await agent.pause("How much?", schema={"properties": {"amount": ORDER["properties"]["amount"]}})
+    lines = iter(["many", "1.000", "12,50"])
+    assert ask_for_answer(view, lambda _: next(lines)) == {"amount": 12.5}
 
 
 def pet(kind, sound):

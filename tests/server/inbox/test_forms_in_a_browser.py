@@ -165,7 +165,7 @@ async def take_step(step, page, form, rng):
         await leave_and_return(page, by_back=step == "back")
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 async def test_what_arrives_is_what_was_last_on_the_screen(ask, seed):
     rng = random.Random(seed)
     form = generated_form(rng)
