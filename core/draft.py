@@ -81,7 +81,10 @@ class Draft:
                 f"This history is full at {self.limits.max_log_events:,} events. "
                 "It still takes a stop or a final report.",
             )
-        event = new_event(self.state.id, self.state.version + 1, type, self.now, by, data)
+        self._add(new_event(self.state.id, self.state.version + 1, type, self.now, by, data))
+
+    def _add(self, event: Event) -> None:
+        data = event.data
         state = lifecycle.apply(self.state, event)
         for name in ("answer", "result"):
             if isinstance(data.get(name), (dict, list)):
@@ -90,17 +93,17 @@ class Draft:
         self.events.append(event)
 
     def pass_deadline(self) -> None:
-        deadline = lifecycle.deadline(self.state)
-        if deadline is not None and deadline <= self.now:
-            reason = "Nobody claimed it in time." if self.state.stage == "unclaimed" else None
-            self.append(lifecycle.ON_DEADLINE[self.state.stage], None, reason=reason)
+        if event := deadline_event(self.state, self.now):
+            self._add(event)
         if self.state.demands:
             self.escalate()
 
     def escalate(self) -> None:
-        for index, at in demands.escalations(self.state).items():
+        for index, at in sorted(demands.escalations(self.state).items(), key=lambda each: each[1]):
             if at <= self.now and (later := (self.state.demands or [])[index].get("escalate")):
-                self.append("escalated", None, demand=index, to=later["to"])
+                # A demand that was met when its time came escalates only once it loses a vote.
+                at, data = max(at, self.state.updated_at), {"demand": index, "to": later["to"]}
+                self._add(new_event(self.state.id, self.state.version + 1, "escalated", at, None, data))
 
     def withdraw_if_done(self) -> None:
         """Nobody is asked, and nothing is run, for a call whose lost run has finished after all."""
@@ -128,6 +131,15 @@ class Draft:
 
     def write(self) -> Write:
         return Write(self.state, self._loaded.revision, self.events, self.marks)
+
+
+def deadline_event(state: State, now: datetime) -> Event | None:
+    """The event for a deadline that has passed. It is dated at the deadline, however late it is noticed."""
+    deadline = lifecycle.deadline(state)
+    if deadline is None or deadline > now:
+        return None
+    data = {"reason": "Nobody claimed it in time." if state.stage == "unclaimed" else None}
+    return new_event(state.id, state.version + 1, lifecycle.ON_DEADLINE[state.stage], deadline, None, data)
 
 
 def new_event(

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from .arguments import Pause
 from .draft import Draft
+from .lifecycle import changed_at
 from .model import State
 from .text import shorten
 
@@ -53,7 +54,7 @@ def _describe(state: State) -> str:
     before = state.message.partition(_LEAD)[2]
     if not state.attempt:
         return before
-    at = f"{state.updated_at:%Y-%m-%d %H:%M} UTC"
+    at = f"{changed_at(state):%Y-%m-%d %H:%M} UTC"
     match state.stage, state.result:
         case "done", _:
             return f"this last ran at {at}."

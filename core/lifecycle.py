@@ -7,7 +7,8 @@ reporting, the work is lost: nobody knows whether it took effect, so it is never
 """
 
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from dataclasses import replace
+from datetime import datetime, timedelta
 from typing import Any
 
 from .model import Event, EventType, Stage, State, Status, Until, Work
@@ -75,6 +76,8 @@ WAITS_THROUGH: dict[Until, frozenset[Stage]] = {
     "ended": frozenset({"pending", "unclaimed", "held"}),
 }
 RECENT = timedelta(days=7)
+UNLISTED = timedelta(days=365_000)
+"""Closed work leaves the default list this much earlier, so that no clock stepping back can return it."""
 
 
 class IllegalMove(ValueError):
@@ -94,20 +97,58 @@ def deadline(state: State) -> datetime | None:
             return None
 
 
+def changed_at(state: State) -> datetime:
+    """When it last moved. Earlier releases stored a passed deadline under the time when they noticed it."""
+    match state.stage:
+        case "expired":
+            return state.expires_at
+        case "lost" if state.lease_ends_at:
+            return min(state.updated_at, state.lease_ends_at)
+        case "stopped" if state.claim_by and not state.attempt:
+            return min(state.updated_at, state.claim_by)
+        case _:
+            return state.updated_at
+
+
 def finished_at(state: State) -> datetime | None:
-    if state.stage in UNFINISHED:
-        return None
-    return state.expires_at if state.stage == "expired" else state.updated_at
+    return None if state.stage in UNFINISHED else changed_at(state)
 
 
 def listed_until(state: State) -> datetime | None:
-    """How long the default list shows it if nothing but time happens to it. None is for ever."""
+    """How long the default list shows it if nothing but time happens to it. None is for ever.
+
+    The stores also sort by this to find what ended last, so it is always a fixed time after the ending.
+    """
     if state.stage in ("held", "lost"):
         return None
-    if state.stage == "abandoned":
-        return datetime(1970, 1, 1, tzinfo=UTC)  # However far the clock steps back.
-    until = (state.settled_at or state.expires_at) + RECENT
-    return max(until, state.claim_by) if state.stage == "unclaimed" and state.claim_by else until
+    until = (deadline(state) or changed_at(state)) + RECENT
+    return until - UNLISTED if state.stage == "abandoned" else until
+
+
+class DeadlineDates:
+    """Dates each event that a deadline caused at that deadline, whenever it was stored.
+
+    Give it the events of one log in order. `state` is the state at the end of that log.
+    """
+
+    def __init__(self, state: State) -> None:
+        self._deadlines: dict[EventType, datetime | None] = {
+            "expired": state.expires_at,
+            "stopped": None if state.attempt else state.claim_by,
+        }
+
+    def lacks_lease(self, events: Iterable[Event]) -> bool:
+        """Whether one of these ends a lease that may have been given before the events seen so far."""
+        return "lost" not in self._deadlines and any(event.type == "lost" for event in events)
+
+    def correct(self, events: Iterable[Event]) -> list[Event]:
+        corrected: list[Event] = []
+        for event in events:
+            if "lease_ends_at" in event.data:
+                self._deadlines["lost"] = datetime.fromisoformat(event.data["lease_ends_at"])
+            due = self._deadlines.get(event.type)
+            corrected.append(replace(event, at=due) if due and due < event.at else event)
+        return corrected
 
 
 def fold(events: Iterable[Event]) -> State:

@@ -4,9 +4,9 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
-from .model import Event, Stage, State
+from .model import Event, EventType, Stage, State
 
 UNIQUE = "pause:"
 """A mark whose name begins with this belongs to at most one continuation in the whole store."""
@@ -58,6 +58,33 @@ class Query:
     """The page ends with the row that brings the `values.weight` of its stored text to this."""
 
 
+class Word(NamedTuple):
+    """A row matches if its text has one of the spellings, or if it is at one of the stages."""
+
+    spellings: Sequence[str]
+    """The case of A to Z does not count."""
+    stages: Sequence[Stage] = ()
+
+
+SEARCHED = (
+    "id",
+    "message",
+    "action",
+    "thread",
+    "scope",
+    "answer",
+    "answered_by",
+    "approved_by",
+    "reason",
+    "result",
+)
+"""The fields of a head in which `search` looks."""
+DECISIONS: tuple[EventType, ...] = ("approved", "cancelled", "stop_requested", "stopped", "abandoned")
+"""A head does not say who caused these events, or with what comment, so `search` looks in them too."""
+CALLED_OFF: tuple[Stage, ...] = ("cancelled", "stopped", "abandoned")
+"""Only a head at one of these stages, or one with `approved_by`, has its `DECISIONS` searched."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Search:
     """Selects the rows that match every field that is set, by text as well as by columns."""
@@ -65,20 +92,23 @@ class Search:
     limit: int
     slices: Sequence[Slice]
     thread: str | None = None
-    words: Sequence[Sequence[str]] = ()
-    """For each word its spellings, of which one is in the message, the action, the thread or the scope.
+    words: Sequence[Word] = ()
+    order: Literal["newest", "soonest", "ended"] = "newest"
+    """The newest first; the soonest deadline first, and then the oldest; or the latest ending first.
 
-    The case of A to Z does not count.
+    Work that an earlier release finished counts as ending when it was approved.
     """
-    soonest: bool = False
-    """By deadline, and then oldest first. Otherwise newest first."""
     after: tuple[int, int] | None = None
     """Continue after the match with this `place`."""
+
+    @property
+    def soonest(self) -> bool:
+        return self.order == "soonest"
 
 
 class Match(NamedTuple):
     place: tuple[int, int]
-    """Its sort key: its deadline, or 0 if the search is not ordered by that, and then its number."""
+    """Its sort key: a time that depends on the order, or 0 for the newest first, and then its number."""
     id: str
     thread: str | None
 

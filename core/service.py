@@ -146,10 +146,14 @@ class Continuations(Operations):
 
     async def history_parts(self, id: str, after: int = 0) -> AsyncIterator[builtins.list[Event]]:
         """The history past a version, a part at a time, since a whole one may be larger than memory."""
-        last = (await changes.read(self, id)).state.version
+        state = (await changes.read(self, id)).state
+        last, dates = state.version, lifecycle.DeadlineDates(state)
         async for part in self.store.log.event_parts(id, last, after):
+            if after and dates.lacks_lease(part):
+                async for earlier in self.store.log.event_parts(id, after):
+                    dates.correct(earlier)
             after = part[-1].version
-            yield part
+            yield dates.correct(part)
         if after < last:
             raise authority.unknown(self.caller)
 
@@ -363,8 +367,8 @@ class Continuations(Operations):
         return await self.show(draft.state)
 
     async def _history(self, request: arguments.Get) -> builtins.list[Event]:
-        await self._read(request.id)
-        return await self.store.log.events(request.id)
+        dates = lifecycle.DeadlineDates(await self._read(request.id))
+        return dates.correct(await self.store.log.events(request.id))
 
     async def _read(self, id: str) -> State:
         """On a full disk, a deadline that cannot be committed has not passed yet."""

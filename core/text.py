@@ -7,6 +7,9 @@ from collections.abc import Callable, Iterator
 # Letters and marks by their category, but drawn as nothing.
 _BLANK = frozenset("\u034f\u115f\u1160\u17b4\u17b5\u2800\u3164\uffa0")
 _PIECE = 8192
+_SHORTEST_PATH = 36
+# A path with spaces in it, perhaps after the name of a tool.
+_SPACED_PATH = re.compile(r"(\S+ )?([/~]|[A-Za-z]:\\)[^;&|]*[/\\][^;&|/\\]{1,80}")
 _HIDDEN_CATEGORIES = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
 
 # A joiner is part of the writing inside an emoji, and inside a word of Arabic or an Indic script.
@@ -42,6 +45,23 @@ def _pieces(text: str) -> Iterator[str]:
 
 def shorten(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def shorten_paths(text: str, length: int) -> str:
+    """Like `shorten`, but long paths first lose their middle, because they differ at their ends."""
+    if len(text) <= length:
+        return text
+    words = text.split(" ")
+    excess = len(text) - length
+    for index, word in sorted(enumerate(words), key=lambda each: -len(each[1])):
+        if excess > 0 and len(word) > _SHORTEST_PATH and ("/" in word or "\\" in word):
+            kept = max(len(word) - excess, _SHORTEST_PATH) - 1
+            words[index] = f"{word[: kept // 3]}…{word[kept // 3 - kept :]}"
+            excess -= len(word) - kept - 1
+    short = " ".join(words)
+    if excess > 0 and _SPACED_PATH.fullmatch(short):
+        return f"{text[: length // 3]}…{text[length // 3 - length + 1 :]}"
+    return shorten(short, length)
 
 
 def _is_hidden(c: str) -> bool:

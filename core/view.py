@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 from datetime import datetime, timedelta
 from typing import Any, Self
 
-from .lifecycle import SHOWN_AS
+from .lifecycle import SHOWN_AS, changed_at
 from .model import (
     Action,
     Actor,
@@ -113,7 +113,7 @@ class Continuation:
     heard_at: datetime | None = None
     """While its work is running or lost: when the worker last reported."""
     ended_at: datetime | None = None
-    """In a gated call: when its run ended, or was found to be lost."""
+    """In a gated call: when its run ended, or its lease did."""
     stop_requested: bool | None = None
     result: Any = None
     pinned: bool | None = None
@@ -257,7 +257,7 @@ def show(
         shown["work"], shown["attempt"] = work, state.attempt or None
         shown["lease_ends_at"] = state.lease_ends_at if work in ("held", "lost") else None
         shown["heard_at"] = _heard_at(state) if work in ("held", "lost") else None
-        shown["ended_at"] = state.updated_at if state.call and state.attempt and work != "held" else None
+        shown["ended_at"] = changed_at(state) if state.call and state.attempt and work != "held" else None
     if work == "unclaimed" and state.is_a_tool_call and state.claim_by and state.settled_at:
         shown["approval_lasts_seconds"] = (state.claim_by - state.settled_at).total_seconds()
     if counts:

@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 import anyio.to_thread
 
 from ..core import Actor, Event, Refusal, lifecycle
+from ..core.draft import deadline_event
 from ..core.fields import asks_for_secret
 from ..core.maintenance import upkeep
 from ..core.masking import MASK, masked
@@ -24,9 +25,23 @@ _COLUMNS = (
     *("id", "thread", "kind", "asked_at", "asked_by", "asked_via", "message", "action"),
     *("answered_at", "answered_by", "answered_via", "answer", "approved_by"),
     *("status", "outcome", "attempts", "result", "reason", "finished_at", "finished_by"),
-    *("scope", "acts_for", "rules", "demands", "vouched_by"),
+    *("scope", "acts_for", "rules", "demands", "vouched_by", "comments"),
 )
-_MASKED_COLUMNS = ("message", "action", "answer", "result", "reason", "scope")
+_MASKED_COLUMNS = ("message", "action", "answer", "result", "reason", "scope", "comments")
+_MILESTONES = frozenset(
+    {
+        "paused",
+        "approved",
+        "resumed",
+        "cancelled",
+        "expired",
+        "lost",
+        "abandoned",
+        "done",
+        "failed",
+        "stopped",
+    }
+)
 _LONG_BYTES = 16 * 1024
 # A cell that starts with one of these would run as a formula. Some spreadsheets accept the full-width signs
 # too.
@@ -34,7 +49,7 @@ _FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
 class Period(NamedTuple):
-    """A range of days on which continuations were created, in UTC. Both ends are included."""
+    """A range of days, in UTC. Both ends are included."""
 
     since: date = date.min
     until: date = date.max
@@ -55,8 +70,18 @@ class Period(NamedTuple):
             raise Refusal("INVALID_REQUEST", "`since` is after `until`. Swap them.")
         return period
 
-    def includes(self, state: State) -> bool:
-        return self.since <= state.created_at.astimezone(UTC).date() <= self.until
+    def overlaps(self, state: State) -> bool:
+        """Whether anything can have happened to it in these days. This needs no log."""
+        times = (state.created_at, state.updated_at, lifecycle.deadline(state) or state.updated_at)
+        return _day(min(times)) <= self.until and _day(max(times)) >= self.since
+
+    def includes(self, events: Sequence[Event]) -> bool:
+        """Whether it was asked, answered by anyone, or finished in these days."""
+        return any(self.since <= _day(each.at) <= self.until for each in events if each.type in _MILESTONES)
+
+
+def _day(at: datetime) -> date:
+    return at.astimezone(UTC).date()
 
 
 async def lines(
@@ -66,12 +91,19 @@ async def lines(
 
     Args:
         counted: Called after each row, to show progress.
-        period: Limits the rows to continuations created in these days.
+        period: Limits the rows to what was asked, answered or finished in these days.
     """
     yield _line(_COLUMNS)
-    async for state, _, events in upkeep.each_whole(log, (period or Period()).includes):
+    period, now = period or Period(), await log.now()
+    async for state, _, events in upkeep.each_whole(log, period.overlaps):
         if not events:
             raise Refusal("STORE_UNAVAILABLE", f"{state.id} has no log. Run: pausemesh doctor --verify")
+        # If nothing has run since a deadline passed, its event is not stored yet.
+        if overdue := deadline_event(state, now):
+            state, events = lifecycle.apply(state, overdue), [*events, overdue]
+        events = lifecycle.DeadlineDates(state).correct(events)
+        if not period.includes(events):
+            continue
         row = _row(state, events)
         mask = partial(masked, {name: row[name] for name in _MASKED_COLUMNS})
         row |= await anyio.to_thread.run_sync(mask) if len(encode(mask.args)) > _LONG_BYTES else mask()
@@ -83,11 +115,14 @@ def _row(state: State, events: Sequence[Event]) -> dict[str, object]:
     status, _ = lifecycle.SHOWN_AS[state.stage]
     resumed, finished_at = status == "resumed", lifecycle.finished_at(state)
     last = next(event for event in reversed(events) if event.type not in lifecycle.HOUSEKEEPING)
-    approvals = [event for event in events if event.type in ("approved", "resumed")]
-    if state.stage == "denied":
-        approvals.pop()
+    votes = [each for each in events if each.type in ("approved", "resumed") and state.kind == "approval"]
+    approvals = votes[:-1] if state.stage == "denied" else votes
+    comments = [
+        {"by": _who(each.by), "at": format_instant(each.at), "text": text}
+        for each in votes
+        if (text := each.data["answer"].get("comment"))
+    ]
     approved = state.kind == "approval" and state.stage == "answered"
-    several = state.kind == "approval" and (state.approvals or state.serves)
     answered = next((event for event in events if event.type == "resumed"), None)
     return {
         "id": state.id,
@@ -103,7 +138,7 @@ def _row(state: State, events: Sequence[Event]) -> dict[str, object]:
         "answered_by": _who(state.answered_by),
         "answered_via": state.answered_by and state.answered_by.get("via"),
         "answer": _answer(state) if resumed else None,
-        "approved_by": "\n".join(_approval(each, events) for each in approvals) if several else None,
+        "approved_by": "\n".join(_approval(each, events) for each in approvals),
         "status": status,
         "outcome": "approved" if approved else state.stage,
         "attempts": state.attempt or None,
@@ -116,6 +151,7 @@ def _row(state: State, events: Sequence[Event]) -> dict[str, object]:
         "rules": "\n".join(each["rule"] for each in state.demands or () if "rule" in each),
         "demands": state.demands or (state.approvals and [{"approvals": state.approvals}]),
         "vouched_by": answered and answered.data.get("vouched_by"),
+        "comments": comments or None,
     }
 
 

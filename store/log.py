@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple, TypeVar
 
 from ..core import Event, Refusal, formats, lifecycle, values
@@ -21,8 +21,9 @@ Fetched = tuple[Sequence[tuple[int, str]], datetime]
 """A page as it is stored: each head's number and text, and the store's time."""
 
 EVENTS_AT_ONCE = 1000
-SEARCHED = ("message", "action", "thread", "scope")
-"""The fields of a head in which `search` looks."""
+UNLISTED = lifecycle.UNLISTED // timedelta(milliseconds=1)
+ENDED = f"(CASE WHEN listed_until < 0 THEN listed_until + {UNLISTED} ELSE listed_until END)"
+"""SQL for a value that sorts heads by when they ended. See `lifecycle.listed_until`."""
 # A caller that yielded would miss the commit that the others share, so a small record is not paced.
 _SMALL = 4096
 _FOREVER = 2**62

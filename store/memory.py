@@ -12,7 +12,10 @@ from typing import Any
 from ..core import values
 from ..core.lifecycle import UNFINISHED
 from ..core.ports import (
+    CALLED_OFF,
+    DECISIONS,
     LAST_KEY,
+    SEARCHED,
     UNIQUE,
     FeedEntry,
     Loaded,
@@ -20,12 +23,13 @@ from ..core.ports import (
     Query,
     Record,
     Search,
+    Word,
     Write,
 )
 from .clock import Clock, milliseconds, reading
 from .log import (
     EVENTS_AT_ONCE,
-    SEARCHED,
+    UNLISTED,
     BaseLog,
     Encoded,
     Fetched,
@@ -118,12 +122,10 @@ class MemoryLog(BaseLog):
     async def search(self, search: Search) -> list[Match]:
         now = milliseconds(reading(self._clock))
         query = Query(limit=search.limit, slices=search.slices, thread=search.thread)
-        words = [[as_stored(each).lower() for each in word] for word in search.words]
         found = [
-            Match(((head.deadline or 0) if search.soonest else 0, kept.number), head.id, head.thread)
+            Match((_place(kept.head, search), kept.number), kept.head.id, kept.head.thread)
             for kept in self._kept.values()
-            if _matches(kept, query, now) and (head := kept.head)
-            if all(any(each in _searched(head) for each in word) for word in words)
+            if _matches(kept, query, now) and all(_has_word(kept, word) for word in search.words)
         ]
         if after := search.after:
             found = [each for each in found if (each.place > after if search.soonest else each.place < after)]
@@ -156,8 +158,20 @@ class MemoryLog(BaseLog):
         return str(self._end)
 
 
-def _searched(head: Head) -> str:
-    return values.encode([*map(values.decoded(head.state).get, SEARCHED)]).decode("utf-8").lower()
+def _place(head: Head, search: Search) -> int:
+    if search.order == "ended":
+        return head.listed_until + UNLISTED * (head.listed_until < 0)
+    return (head.deadline or 0) if search.soonest else 0
+
+
+def _has_word(kept: _Kept, word: Word) -> bool:
+    state = values.decoded(kept.head.state)
+    parts = [*map(state.get, SEARCHED)]
+    if kept.head.stage in CALLED_OFF or "approved_by" in state:
+        events = (each for each in map(values.decoded, kept.events) if each["type"] in DECISIONS)
+        parts += [(each.get("by"), each.get("data", {}).get("answer")) for each in events]
+    text = values.encode(parts).decode("utf-8").lower()
+    return kept.head.stage in word.stages or any(as_stored(each).lower() in text for each in word.spellings)
 
 
 def _is_overdue(head: Head, now: int) -> bool:

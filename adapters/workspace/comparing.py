@@ -99,8 +99,30 @@ def uncommitted(manifest: Manifest) -> Comparison:
     return comparison
 
 
-def unpushed(manifest: Manifest, packs: Sequence[Path]) -> tuple[Manifest, list[str]]:
-    """Return the workspace before its unpushed commits, and a line for each. Raises if one is missing."""
+class UnpushedWork(NamedTuple):
+    before: Manifest
+    """The workspace as a remote has it."""
+    notes: list[str]
+    touched: dict[str, bool]
+    """The paths that the commits themselves change, each with whether it is still there at the end."""
+
+    def without_patch(self, comparison: Comparison) -> list[Changed]:
+        """The files that the commits change and that no patch shows. Pushing still publishes them."""
+        return [
+            Changed(readable(path), "modified", None, "These commits change it, but it ends as it was.")
+            if self.touched[path]
+            else Changed(
+                readable(path),
+                "deleted",
+                None,
+                "These commits add it and then delete it. A push still publishes it.",
+            )
+            for path in sorted(self.touched.keys() - {pair.path for pair in comparison.pairs})
+        ]
+
+
+def unpushed(manifest: Manifest, packs: Sequence[Path]) -> UnpushedWork:
+    """Describe the commits that `git log --not --remotes` listed at the capture. Raises if one is missing."""
     repository = manifest.repository
     assert repository is not None
     assert repository.commit is not None
@@ -108,17 +130,36 @@ def unpushed(manifest: Manifest, packs: Sequence[Path]) -> tuple[Manifest, list[
         # With no remote, the whole history is unpushed, so only the last commit is shown.
         most = () if repository.bases else ("--max-count=1",)
         asked = objects.revisions([repository.commit], repository.bases)
-        printed = git.run(
-            "log", "--first-parent", *most, "--format=%H %P%x09%s", "-z", "--stdin", input=asked
+        printed = git.run("log", *most, "--format=%H %P%x09%s", "-z", "--stdin", input=asked)
+        commits = [line.partition("\t") for line in objects.records(printed)]
+        # After a merge, the latest pushed commit already has what the merge brought in.
+        bases = commits[0][0].split()[1:2]
+        if repository.bases:
+            bases = git.run("merge-base", "--independent", *repository.bases).decode().split()
+        shown = (
+            [oids.split()[0] for oids, _, _ in commits]
+            if repository.bases
+            else [" ".join([repository.commit, *bases])]
         )
-    commits = [line.partition("\t") for line in objects.records(printed)]
+        # For a merge, `-c` lists only the files that differ from every parent.
+        options = ("--stdin", "-r", "-c", "-z", "--root", "--no-renames", "--name-only", "--no-commit-id")
+        listed = git.run("diff-tree", *options, input=objects.lines(shown))
+        kept = _by_path(manifest, objects.tree(git, repository.commit, manifest.prefix))
+    paths = (
+        each.removeprefix(manifest.prefix)
+        for each in objects.records(listed)
+        if each.startswith(manifest.prefix)
+    )
     notes = [f"{oids[:10]} {readable(subject)}" for oids, _, subject in commits[:_MAX_COMMITS]]
     if len(commits) > _MAX_COMMITS:
         notes.append(f"And {len(commits) - _MAX_COMMITS:,} earlier commits.")
-    base = next(map(ObjectId, commits[-1][0].split()[1:]), None)
-    if base and not repository.bases:
+    if bases and not repository.bases:
         notes.append("No remote has any commit of this repository, so only the last is shown.")
-    return replace(as_committed(manifest), repository=replace(repository, commit=base)), notes
+    if len(bases) > 1:
+        notes.append("They merge several pushed branches, so a patch may include changes from those.")
+    base = next(map(ObjectId, bases), None)
+    before = replace(as_committed(manifest), repository=replace(repository, commit=base))
+    return UnpushedWork(before, notes, {path: path in kept for path in paths})
 
 
 def as_committed(manifest: Manifest) -> Manifest:

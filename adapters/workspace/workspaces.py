@@ -113,13 +113,15 @@ class GitWorkspaces:
                 return Drift(after.workspace)
             packs: list[Path] = []
             try:
-                before, notes = await run_sync(comparing.unpushed, after, packs)
+                work = await run_sync(comparing.unpushed, after, packs)
             except Refusal:  # The original repository is gone. It was tried first because unpacking is slow.
                 packs = await _fetch(side, [repository.pack.sha256], folder)
-                before, notes = await run_sync(comparing.unpushed, after, packs)
-            comparison = await run_sync(comparing.compare, before, after, packs)
-            sides = _Side(before), _Side(after)
-            return await _describe(replace(comparison, notes=notes), sides, {}, folder, packs)
+                work = await run_sync(comparing.unpushed, after, packs)
+            whole = await run_sync(comparing.compare, work.before, after, packs)
+            own = Comparison([pair for pair in whole.pairs if pair.path in work.touched], work.notes)
+            drift = await _describe(own, (_Side(work.before), _Side(after)), {}, folder, packs)
+            # First, so that a limit on the number of files does not hide what is easiest to miss.
+            return replace(drift, changes=[*work.without_patch(own), *drift.changes])
 
     async def restore(self, snapshot: Snapshot, into: str, caller: Caller, *, home: bool) -> Restored:
         from .restore import rebuild

@@ -25,9 +25,11 @@ _KEYS_NOTE = "API keys and sign-ins are not part of an export. Make new keys wit
 @click.command("export")
 @click.option("--audit", "as_audit", is_flag=True, help="Write CSV for people, which cannot be imported.")
 @click.option(
-    "--since", metavar="DAY", help="With --audit: only what was asked on this day or later, in UTC."
+    "--since",
+    metavar="DAY",
+    help="With --audit: only what was asked, answered or finished from this day on, in UTC.",
 )
-@click.option("--until", metavar="DAY", help="With --audit: only what was asked up to and on this day.")
+@click.option("--until", metavar="DAY", help="With --audit: the same, up to and on this day.")
 def export(as_audit: bool, since: str | None, until: str | None) -> None:
     """Write every pause to standard output, as JSON Lines.
 

@@ -12,7 +12,7 @@ import click
 from ...core import Continuation, Event
 from ...core.display import activity, tool_calls
 from ...core.display.summaries import event_words, short_id, status_word
-from ...core.text import shorten, visible
+from ...core.text import shorten, shorten_paths, visible
 from ...server.activity import LoggedCall
 from ...server.local_user import working_directory
 from ..invocation import wants_json
@@ -59,7 +59,7 @@ def list_table(views: Sequence[Continuation]) -> str:
         return table
     head, *rows = _table(columns, coloured="STATE").split("\n")
     room = max((terminal.width() or 0) - 4, 12)
-    below = (f"{row}\n    {shorten(each, room)}" for row, each in zip(rows, messages, strict=True))
+    below = (f"{row}\n    {shorten_paths(each, room)}" for row, each in zip(rows, messages, strict=True))
     return "\n".join([head, *below])
 
 
@@ -164,13 +164,19 @@ def _table(columns: dict[str, list[str]], *, coloured: str = "", wrap: bool = Fa
     from rich.text import Text
 
     width = terminal.width()
+    cut = "ellipsis" if str(getattr(sys.stdout, "encoding", "")).lower().startswith("utf") else "crop"
     cells = {name: [visible(cell, one_line=True) for cell in column] for name, column in columns.items()}
     *fixed, last = cells
     sizes = {name: max(map(cell_len, [name, *column])) for name, column in cells.items()}
     if width:
         sizes |= {name: min(sizes[name], 24) for name in fixed}
         sizes[last] = min(sizes[last], max(width - sum(sizes[name] + 2 for name in fixed), 12))
-    cut = "ellipsis" if str(getattr(sys.stdout, "encoding", "")).lower().startswith("utf") else "crop"
+        if not wrap and cut == "ellipsis":
+            # A cut at the end is left to rich, which knows how wide each character is.
+            short = (shorten_paths(cell, sizes[last]) for cell in cells[last])
+            cells[last] = [
+                cell if each.endswith("…") else each for cell, each in zip(cells[last], short, strict=True)
+            ]
     grid = Table(box=None, pad_edge=False, header_style="dim")
     for name, size in sizes.items():
         grid.add_column(name, width=size, no_wrap=not wrap, overflow="fold" if wrap else cut)

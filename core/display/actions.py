@@ -9,7 +9,7 @@ from typing import Any, Literal, cast
 
 from .. import values
 from ..model import Action, LossEntry
-from ..text import shorten, visible
+from ..text import shorten_paths, visible
 from .diffs import Differ, DiffLine
 from .losses import loss_lines
 
@@ -78,7 +78,7 @@ def summary(action: Action) -> str:
     arguments = action["arguments"]
     main = [_command(name, arguments[name]) or _brief(arguments[name]) for name in _MAIN if name in arguments]
     rest = (f"{name[:_SHORT]}: {_brief(value)}" for name, value in list(arguments.items())[:6])
-    return visible(shorten(" ".join((" · ".join(main) or ", ".join(rest))[:1000].split()), 200))
+    return visible(shorten_paths(" ".join((" · ".join(main) or ", ".join(rest))[:1000].split()), 200))
 
 
 def as_json(value: Any) -> str:

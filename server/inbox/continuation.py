@@ -77,6 +77,7 @@ async def page(
         filter=filter,
         waiting=waiting,
         previous=ids[at - 1] if at > 0 else None,
+        passed=" ".join(ids[: max(at, 0)]),
         following=next(iter(ids[at + 1 :]), None),
         decided=decided,
         fields=fields,

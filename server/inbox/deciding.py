@@ -67,8 +67,8 @@ async def submit(request: Request, visitor: access.Visitor) -> Response:
         return await again(STATUS[refusal.code], {}, _TOO_LATE.get(refusal.code, refusal.message))
     filter, target = overview.Filter.of(request, service), None
     if operation in ("resume", "cancel"):
-        ids = [each.id for each in (await overview.read_sections(service, filter, "pending"))[0].states]
-        target = then if (then := text_in(form, "then")) in ids else next(iter(ids), None)
+        passed = [view.id, *text_in(form, "passed").split()]
+        target = await overview.next_waiting(service, filter, passed)
     address = f"{target or view.id}{filter.query(after=operation in ('resume', 'cancel') and view.id)}"
     return RedirectResponse(f"{pages.base_of(request)}/{address}", 303, pages.HEADERS)
 

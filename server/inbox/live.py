@@ -24,6 +24,8 @@ async def changes(request: Request, visitor: Visitor) -> Response:
             await write(f"retry: 1000\ndata: {await position()}\n\n")
             await anyio.sleep(_REDRAW_SECONDS)
             await watch.changed(PING_SECONDS)
+        # No page has seen this, so it fetches itself, and learns that its reader is no longer let in.
+        await write("data: signed-out\n\n")
 
     await position()  # Refuses an unknown id while that can still be done with an HTTP status.
     return EventStream(visitor.runtime, service.watch(id), follow)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import accumulate
 from typing import NamedTuple
 
 from markdown_it import MarkdownIt
@@ -13,6 +14,8 @@ from ...core.text import visible
 
 _LONGEST = 20_000
 _NO_LETTER = re.compile(r"[\W_]+")
+_OPENS = re.compile(r"""(?<![^\s("'“])(?![./\\])""")
+_CLOSES = re.compile(r"""(?<![/\\])[.,:;!?)"'”]*(?:\s|$|[\u2014\u3000-\u303f\uff01-\uff1f])""")
 _TAGS = {"h1": "h3", "h2": "h3", "h4": "h3", "h5": "h3", "h6": "h3"}
 
 
@@ -39,7 +42,21 @@ def render_message(written: str) -> RenderedMessage:
 
 def in_one_line(written: str) -> str:
     """The message on one line, without the most common Markdown marks, for use in a list."""
-    return " ".join(re.sub(r"(?m)^ *(#+|[-*>]) |\*\*|`", "", written[:1000]).split())
+    text = re.sub(r"(?m)^ *(#+|[-*>]) ", "", written[:1000])
+    if "**" in text or "`" in text:
+        tokens = _line_parser().parseInline(text)[0].children or []
+        bold = {index for index in _emphasis(tokens) if tokens[index].markup == "**"}
+        text = "".join(
+            each.markup if each.nesting else each.content
+            for index, each in enumerate(tokens)
+            if index not in bold
+        )
+    return " ".join(text.split())
+
+
+@cache
+def _line_parser() -> MarkdownIt:
+    return MarkdownIt("zero").enable(["emphasis", "backticks"])
 
 
 @cache
@@ -70,23 +87,42 @@ def _blocks(tokens: Sequence[Token]) -> Iterator[str]:
 
 
 def _inline(tokens: Sequence[Token]) -> Iterator[str]:
-    opened: list[Token | None] = []
-    for before, token in zip((None, *tokens), tokens, strict=False):
+    links: list[Token] = []
+    emphasis = _emphasis(tokens)
+    for index, token in enumerate(tokens):
         if token.type == "link_open":
-            opened.append(token)
-        elif token.type == "link_close" and (link := opened.pop()):
+            links.append(token)
+        elif token.type == "link_close":
+            link = links.pop()
             yield _address(str(link.attrs["href"]), str(link.attrs.get("title", "")))
-        elif token.nesting == 1:
-            # The marks in `__init__`, `2*3*4` and `logs/*/*` are part of the text.
-            inside_a_word = before is not None and before.content[-1:] not in ("", " ", "(", '"')
-            opened.append(None if token.markup == "__" or inside_a_word else token)
-            yield _tag(token) if opened[-1] else token.markup
-        elif token.nesting == -1:
-            yield _tag(token) if opened.pop() else token.markup
+        elif token.nesting:
+            yield _tag(token) if index in emphasis else token.markup
         elif token.type == "code_inline":
             yield Markup("<code>{}</code>").format(token.content)
         else:
             yield "<br>\n" if token.tag == "br" else escape(token.content)
+
+
+def _emphasis(tokens: Sequence[Token]) -> set[int]:
+    """The indexes of the marks that stand around whole words.
+
+    Markdown also reads emphasis into `__init__`, `2*3*4` and `**/dist/**`, whose marks are part of the text.
+    """
+    texts = [
+        {"code_inline": "x", "softbreak": " ", "hardbreak": " "}.get(each.type, each.content)
+        for each in tokens
+    ]
+    text, starts = "".join(texts), [0, *accumulate(map(len, texts))]
+    found: set[int] = set()
+    opened: list[int] = []
+    for index, token in enumerate(tokens):
+        if token.tag in ("em", "strong") and token.nesting == 1:
+            opened.append(index)
+        elif token.tag in ("em", "strong"):
+            start, end = starts[first := opened.pop()], starts[index]
+            if token.markup != "__" and _OPENS.match(text, start) and _CLOSES.match(text, end):
+                found |= {first, index}
+    return found
 
 
 def _tag(token: Token) -> str:

@@ -1,23 +1,25 @@
 """The inbox's list: its sections and their order, and denying or cancelling several rows at once."""
 
 import asyncio
+import hmac
 import re
+import secrets
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 from urllib.parse import urlencode
 
 import anyio.lowlevel
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from ...core import Continuation, Continuations, Refusal, formats, lifecycle, listing, values
+from ...core import Continuation, Continuations, Event, Refusal, formats, lifecycle, listing, values
 from ...core.model import Stage, State
-from ...core.ports import PART, Match, Query, Search
+from ...core.ports import CALLED_OFF, PART, Match, Query, Search
 from ..web.audit import audit_download
-from . import access, pages
+from . import access, pages, searching
 from .access import Visitor
 from .forms import text_in
 
@@ -35,20 +37,23 @@ class _Section(NamedTuple):
     title: str
     stages: frozenset[Stage]
     first_page: int
+    order: Literal["newest", "soonest", "ended"] = "newest"
     is_counted: bool = True
 
 
 # Each kind of row has its own section, so that newer rows of another kind cannot push it off the page. The
 # keys appear in URLs, as `?show=`.
 _SECTIONS: Mapping[str, _Section] = {
-    "pending": _Section("Waiting for you", frozenset({"pending"}), 75),
-    "others": _Section("Waiting for others", frozenset({"pending"}), 10),
+    "pending": _Section("Waiting for you", frozenset({"pending"}), 75, "soonest"),
+    "others": _Section("Waiting for others", frozenset({"pending"}), 10, "soonest"),
     "lost": _Section("Lost work", frozenset({"lost"}), 10),
-    "missed": _Section("Expired", frozenset({"expired"}), 5),
+    "missed": _Section("Expired", frozenset({"expired"}), 5, "ended"),
     "work": _Section("Running or ready to run", frozenset({"unclaimed", "held"}), 10),
     "settled": _Section(
-        "Finished", frozenset(lifecycle.SHOWN_AS) - lifecycle.UNFINISHED - {"expired"}, 10, False
+        "Finished", frozenset(lifecycle.SHOWN_AS) - lifecycle.UNFINISHED - {"expired"}, 20, "ended", False
     ),
+    # The front page only counts these, since it shows them among the finished.
+    "failed": _Section("Failed", frozenset({"failed"}), 0, "ended"),
 }
 
 
@@ -70,13 +75,6 @@ class Filter(NamedTuple):
         given = {name: value for name, value in (self._asdict() | more).items() if value}
         return f"?{urlencode(given)}" if given else ""
 
-    def fits(self, state: State) -> bool:
-        if not self.q:
-            return True
-        action = [state.action["name"], *state.action["arguments"].items()] if state.action else []
-        text = values.encode([state.message, action, state.thread, state.scope]).decode("utf-8").lower()
-        return all(values.encode(word).decode("utf-8")[1:-1] in text for word in self.q.lower().split())
-
 
 @dataclass
 class SectionPage:
@@ -88,6 +86,8 @@ class SectionPage:
     """A word such as "over" to put before the total, if that is not exact."""
     after: str | None = None
     """The cursor of the next page, if there is one."""
+    decisions: dict[str, list[Event]] = field(default_factory=dict[str, list[Event]])
+    """By id, the events that say who called a row off."""
     left_out: int = 0
     """How many rows could not be read because a newer release wrote them."""
 
@@ -126,7 +126,8 @@ async def page(request: Request, visitor: Visitor) -> Response:
         filter=filter,
         only=only,
         is_later_page=bool(before),
-        outcomes={name: int(given[name][:4]) for name in _OUTCOMES if given.get(name, "").isdecimal()},
+        outcomes=_proven_outcomes(given, visitor),
+        once=secrets.token_urlsafe(16),
         seen=seen,
         held=await held_calls(service, lists),
         now=await service.store.log.now(),
@@ -157,23 +158,44 @@ async def settle_several(request: Request, visitor: Visitor) -> Response:
         raise Refusal("INVALID_REQUEST", "Several can only be denied or cancelled. Approve one at a time.")
     if not 0 < len(ids) <= _PAGE_ROWS:
         raise Refusal("INVALID_REQUEST", f"Tick 1 to {_PAGE_ROWS} rows of the list first.")
+    # `once` is unique to each rendering of the page, so a double click repeats the same keys.
+    key = values.digest([once, pressed, comment]) if (once := text_in(form, "once")) else None
     outcomes = Counter[str]()
     for id in ids:
         try:
             if pressed == "cancel":
-                await service.cancel(id, reason=comment or None)
+                await service.cancel(id, reason=comment or None, idempotency_key=key)
             elif (await service.get(id)).kind != "approval":
                 outcomes["questions"] += 1
                 continue
             else:
-                await service.resume(id, {"approved": False} | ({"comment": comment} if comment else {}))
+                answer = {"approved": False} | ({"comment": comment} if comment else {})
+                await service.resume(id, answer, idempotency_key=key)
             outcomes["cancelled" if pressed == "cancel" else "denied"] += 1
         except Refusal as refusal:
             if refusal.code not in ("ALREADY_RESUMED", "CANCELLED", "EXPIRED", "NOT_FOUND", "NOT_ALLOWED"):
                 raise
             outcomes["late"] += 1
-    back = pages.base_of(request) + Filter.of(request, service).query(**outcomes)
-    return RedirectResponse(back, 303, pages.HEADERS)
+    query = Filter.of(request, service).query(**outcomes, proof=_proof(outcomes, visitor))
+    return RedirectResponse(pages.base_of(request) + query, 303, pages.HEADERS)
+
+
+def _proof(outcomes: Mapping[str, int], visitor: Visitor) -> str:
+    """Signs the counts for this sign-in, so that nobody else's link can claim that something was denied."""
+    counts = values.encode([outcomes.get(name, 0) for name in _OUTCOMES])
+    return hmac.new(visitor.csrf.encode("ascii"), counts, "sha256").hexdigest()[:32]
+
+
+def _proven_outcomes(given: Mapping[str, str], visitor: Visitor) -> dict[str, int]:
+    outcomes = {name: int(given[name][:4]) for name in _OUTCOMES if given.get(name, "").isdecimal()}
+    proof = given.get("proof", "")
+    return outcomes if proof.isascii() and hmac.compare_digest(proof, _proof(outcomes, visitor)) else {}
+
+
+async def next_waiting(service: Continuations, filter: Filter, passed: Sequence[str]) -> str | None:
+    """The id of the most urgent question. Those that the visitor has `passed` over come last."""
+    ids = [each.id for each in (await read_sections(service, filter, "pending"))[0].states]
+    return min(ids, key=passed.__contains__, default=None)
 
 
 async def read_sections(
@@ -195,16 +217,19 @@ async def read_sections(
         limit=_MOST_COUNTED + 1 if section.is_counted or filter.q else size + 1,
         slices=listing.slices(section.stages),
         thread=filter.thread or None,
-        words=[_spellings(word) for word in filter.q.split()],
-        soonest=waits,
+        words=searching.words_of(filter.q),
+        order=section.order,
         after=after,
     )
     matches = await service.store.log.search(search)
     listed.threads.update(each.thread for each in matches[:_MOST_COUNTED])
     reads_all = bool(waits or filter.q) and len(matches) <= _READ_WHOLE
+    if not size and not reads_all:
+        listed.qualifier = "over " if len(matches) > _MOST_COUNTED else "about " if filter.q else ""
+        return [listed]
     last, passed = None, 0
-    async for match, state in _load_states(service, matches[:_MOST_COUNTED], min(size, 50)):
-        belongs = state is not None and state.stage in section.stages and filter.fits(state)
+    async for match, state in _load_states(service, matches[:_MOST_COUNTED], min(size, 50) or 50):
+        belongs = state is not None and state.stage in section.stages and await _fits(service, filter, state)
         listed.left_out += state is None
         if state and belongs and waits and _waits_for_visitor(service, state) != (name == "pending"):
             belongs = False
@@ -224,19 +249,32 @@ async def read_sections(
         listed.after = listed.after or _cursor(last)
         listed.qualifier = "over " if len(matches) > _MOST_COUNTED else "about " if passed else ""
         others.qualifier = "at least "
+    if section.order == "ended" or name == "lost":
+        # The store's order is not exact for lost work, nor for work that an earlier release finished.
+        listed.states.sort(key=lifecycle.changed_at, reverse=True)
+    for state in listed.states:
+        if state.stage in CALLED_OFF:
+            listed.decisions[state.id] = await _decisions(service, state)
     if len(others.states) > (shown := others.section.first_page):
         others = replace(others, states=others.states[:shown], after="")
     return [listed, others] if name == "pending" else [listed]
 
 
+async def _fits(service: Continuations, filter: Filter, state: State) -> bool:
+    if not filter.q or searching.fits(filter.q, state, ()):
+        return True
+    return searching.fits(filter.q, state, await _decisions(service, state))
+
+
+async def _decisions(service: Continuations, state: State) -> list[Event]:
+    with suppress(formats.Newer):
+        return await searching.read_decisions(service.store.log, state)
+    return []
+
+
 def _waits_for_visitor(service: Continuations, state: State) -> bool:
     """An authorization is answered by its callback, but it counts, because a person must follow its link."""
     return state.kind == "authorization" or service.permission(state).waits_for_caller
-
-
-def _spellings(word: str) -> list[str]:
-    """The spellings to search for, because the stores ignore letter case only for A to Z."""
-    return [word] if word.isascii() else list({word, word.lower(), word.upper(), word.capitalize()})
 
 
 def _cursor(match: Match) -> str:

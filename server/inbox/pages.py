@@ -17,7 +17,7 @@ from ...core import remembering
 from ...core.display import actions, losses, tool_calls
 from ...core.display.diffs import DiffLine
 from ...core.masking import masked
-from ...core.text import shorten, visible
+from ...core.text import shorten, shorten_paths, visible
 from ..web.runtime import mount_path
 from . import message, wording
 
@@ -115,5 +115,6 @@ def _templates() -> Environment:
         wording=wording,
         masked=masked,
         shorten=shorten,
+        shorten_paths=shorten_paths,
     )
     return environment

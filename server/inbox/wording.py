@@ -10,7 +10,8 @@ from ...core.display.summaries import event_words, status_word
 from ...core.display.summaries import short_id as short_id
 from ...core.display.tool_calls import how_to_stop
 from ...core.identity import demands
-from ...core.model import Event, Stage, State
+from ...core.lifecycle import changed_at as changed_at
+from ...core.model import Actor, Event, Stage, State
 from ...core.view import Continuation, show
 
 _URGENT = timedelta(hours=4)
@@ -91,6 +92,36 @@ def time_left(state: State, view: Continuation | None, now: datetime) -> str:
 def last_heard(state: State, now: datetime) -> str | None:
     heard_at = show(state).heard_at if state.lease_ends_at else None
     return heard_at and f"last heard from {time_between(heard_at, now)} ago"
+
+
+def deciders(state: State, decisions: Sequence[Event]) -> list[tuple[str, list[Actor], str]]:
+    """Who answered it and who called it off, each as a verb, the people, and a remark to follow them."""
+    found: list[tuple[str, list[Actor], str]] = []
+    if state.answered_by and (state.kind != "approval" or state.stage == "denied"):
+        found.append(("Denied" if state.stage == "denied" else "Answered", [state.answered_by], ""))
+    elif state.answered_by:
+        people = {each["name"].lower(): each for each in state.approved_by or [state.answered_by]}
+        found.append(("Approved", [*people.values()], ", with edits" if "arguments" in state.answer else ""))
+    # A worker reports `stopped`, but it is the person who told it to that stopped the work.
+    by = {event.type: event.by for event in decisions}
+    endings = (
+        ("abandoned", "Closed"),
+        ("stop_requested", "Stopped"),
+        ("stopped", "Stopped"),
+        ("cancelled", "Cancelled"),
+    )
+    return found + [(verb, [actor], "") for type, verb in endings if (actor := by.get(type))][:1]
+
+
+def last_words(state: State) -> str:
+    """Why it ended as it did, on one line: the reason, the failure, or the approver's comment."""
+    said = state.answer.get("comment") if state.kind == "approval" and state.answer else None
+    match state.stage, state.result:
+        case "failed", str(error) | {"error": str(error)} | {"message": str(error)}:
+            said = error
+        case _:
+            said = state.reason or said
+    return " ".join((said or "")[:1000].split())
 
 
 def is_urgent(state: State, now: datetime) -> bool:

@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from ...core.ports import PART, Query, Search
-from ..log import SEARCHED, like
+from ...core.ports import CALLED_OFF, DECISIONS, PART, SEARCHED, Query, Search, Slice
+from ..log import ENDED, like
 from .database import escape
 
 # Scanning this many extra rows is cheap.
@@ -14,6 +14,12 @@ _SEARCHED = (
     r"(SELECT string_agg(value::text, ' ') FROM json_each(replace(state, E'\\u0000', E'\\u0001')::json) "
     f"WHERE key IN {SEARCHED})"
 )
+_DECIDED = (
+    r"(SELECT concat(parsed -> 'by', parsed -> 'data' -> 'answer') "
+    r"FROM (SELECT replace(event, E'\\u0000', E'\\u0001')::json AS parsed) AS one "
+    f"WHERE parsed ->> 'type' IN {DECISIONS})"
+)
+_HAS_DECISIONS = f"""revision > 1 AND (stage IN {CALLED_OFF} OR strpos(state, '"approved_by":') > 0)"""
 _OVERDUE = {
     None: "",
     True: f" AND deadline <= {_NOW}",
@@ -100,13 +106,17 @@ def search(search: Search, now: int | None) -> tuple[str, list[object]]:
         thread = bind(search.thread)
         where.append(f"(thread = {thread} OR (id = {thread} AND thread IS NULL))")
     for word in search.words:
-        # The first test is far quicker, and rules out most rows.
-        spellings = (
-            f"""state COLLATE "C" ILIKE {(pattern := bind(like(each)))} ESCAPE '!' """
-            f"""AND {_SEARCHED} COLLATE "C" ILIKE {pattern} ESCAPE '!'"""
-            for each in word
+        patterns = [bind(like(each)) for each in word.spellings]
+        # `OFFSET 0` keeps the planner from searching every event of the store in advance.
+        decided = (
+            "EXISTS (SELECT FROM pausemesh.events WHERE events.number = heads.number AND version > 1 "
+            f"AND {_found_in('event', _DECIDED, patterns)} OFFSET 0)"
         )
-        where.append(f"({' OR '.join(spellings)})")
+        tests = [f"stage = {bind(stage)}" for stage in word.stages]
+        tests += [_found_in("state", _SEARCHED, patterns), f"{_HAS_DECISIONS} AND {decided}"]
+        where.append(f"({' OR '.join(tests)})")
+    if search.order == "ended":
+        return _latest_endings(search, where, given), given
     if after := search.after:
         soonest = search.soonest and f"(deadline, number) > ({bind(after[0])}, {bind(after[1])})"
         where.append(soonest or f"number < {bind(after[1])}")
@@ -119,6 +129,34 @@ def search(search: Search, now: int | None) -> tuple[str, list[object]]:
         for each in search.slices
     ]
     return f"SELECT * FROM ({' UNION ALL '.join(parts)}) AS found ORDER BY {order} LIMIT {limit}", given
+
+
+def _latest_endings(search: Search, where: list[str], given: list[object]) -> str:
+    """The stages are spelled out, so that the planner can tell whether they are rare, and pick its index."""
+    bind = partial(_bind, given)
+    limit, after = bind(search.limit), search.after and f"({bind(search.after[0])}, {bind(search.after[1])})"
+
+    def select(place: str, slices: list[Slice]) -> str:
+        stages = " OR ".join(f"stage = '{each.stage}'{_OVERDUE[each.overdue]}" for each in slices)
+        beyond = f"({place}, number) < {after}" if after else "true"
+        return (
+            f"(SELECT {place} AS place, number, id, thread FROM pausemesh.heads "
+            f"WHERE ({stages or 'false'}) AND {beyond} AND {' AND '.join(where)} "
+            f"ORDER BY place DESC, number DESC LIMIT {limit})"
+        )
+
+    listed = select("listed_until", [each for each in search.slices if each.stage != "abandoned"])
+    unlisted = select(ENDED, [each for each in search.slices if each.stage == "abandoned"])
+    return f"SELECT * FROM ({listed} UNION ALL {unlisted}) AS found ORDER BY 1 DESC, 2 DESC LIMIT {limit}"
+
+
+def _found_in(record: str, fields: str, patterns: list[str]) -> str:
+    """Looking in the whole record first is far quicker, and rules out most rows."""
+    spellings = (
+        f"""{record} COLLATE "C" ILIKE {each} ESCAPE '!' AND {fields} COLLATE "C" ILIKE {each} ESCAPE '!'"""
+        for each in patterns
+    )
+    return f"({' OR '.join(spellings)})"
 
 
 def _bind(given: list[object], value: str | int) -> str:

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from ...core.lifecycle import SHOWN_AS
-from ...core.ports import Match, Query, Search, Slice
-from ..log import SEARCHED, like, may_be_cut, one_part
+from ...core.ports import CALLED_OFF, DECISIONS, SEARCHED, Match, Query, Search, Slice, Word
+from ..log import ENDED, like, may_be_cut, one_part
 from .database import SQL, SqliteDatabase
 
 # As the indexes spell it.
@@ -24,6 +24,32 @@ WITH RECURSIVE walk (block) AS (
 SELECT min(block) FROM walk
 """
 _SEARCHED = f"json_extract(state, {', '.join(repr(f'$.{name}') for name in SEARCHED)})"
+_IN_DECISIONS = f"""
+revision > 1 AND (stage IN {CALLED_OFF} OR state GLOB '*"approved_by":*') AND EXISTS (
+    SELECT 1 FROM events WHERE events.number = heads.number AND version > 1 AND {{in_event}}
+    AND json_extract(event, '$.type') IN {DECISIONS} AND {{in_fields}}
+)
+"""
+_ORDERS = {
+    "newest": ("0", "number DESC"),
+    "soonest": ("deadline", "deadline, number"),
+    "ended": (ENDED, "place DESC, number DESC"),
+}
+_IN_THREAD = (
+    "heads WHERE number IN (SELECT number FROM heads WHERE thread = :thread "
+    "UNION SELECT number FROM heads WHERE id = :thread AND thread IS NULL)"
+)
+_BY_STAGE = f"heads INDEXED BY heads_by_stage WHERE {_BLOCK} IN (SELECT value FROM json_each(:blocks))"
+_ENDED_LATER = f"""
+heads INDEXED BY heads_by_listing WHERE listed_until > :floor AND {_BLOCK} IN (
+    SELECT value FROM json_each(:blocks) WHERE EXISTS
+    (SELECT 1 FROM heads INDEXED BY heads_by_stage WHERE {_BLOCK} = value + 0 AND stage IN ({{stages}}))
+)
+"""
+_UNLISTED = f"""
+heads INDEXED BY heads_by_listing
+WHERE listed_until < 0 AND {_BLOCK} IN (SELECT value FROM json_each(:blocks))
+"""
 _OVERDUE = {None: "", True: " AND deadline <= :now", False: " AND (deadline IS NULL OR deadline > :now)"}
 
 
@@ -125,47 +151,66 @@ def search(database: SqliteDatabase, search: Search, now: int) -> list[Match]:
     where = [f"stage IN ({stages})"]
     if any(each.overdue is not None for each in search.slices):
         where.append(f"+({' OR '.join(slices)})")
-    in_fields = ["1"]
-    for index, word in enumerate(search.words):
-        patterns = {f"word{index}_{number}": like(each) for number, each in enumerate(word)}
-        for text, tests in (("state", where), (_SEARCHED, in_fields)):
-            spellings = (f"{text} LIKE :{name} ESCAPE '!'" for name in patterns)
-            tests.append(f"({' OR '.join(spellings)})")
-        given |= patterns
-    place, order = ("deadline", "deadline, number") if search.soonest else ("0", "number DESC")
+    words = [_word(word, index, given) for index, word in enumerate(search.words)]
+    where += [in_record for in_record, _ in words]
+    in_fields = " AND ".join(test for _, test in words) or "1"
+    place, order = _ORDERS[search.order]
     if search.after:
-        given["deadline"], given["number"] = search.after
-        where.append("(deadline, number) > (:deadline, :number)" if search.soonest else "number < :number")
-    if search.thread is not None:
-        rows = (
-            "heads WHERE number IN (SELECT number FROM heads WHERE thread = :thread "
-            "UNION SELECT number FROM heads WHERE id = :thread AND thread IS NULL)"
-        )
-    else:
-        rows = f"heads INDEXED BY heads_by_stage WHERE {_BLOCK} IN (SELECT value FROM json_each(:blocks))"
-    # Looking in the whole record is quick, and rules out most rows. Its fields are read after the sorting,
-    # and only until the page is full. Without words, the sorting itself can stop there.
-    statement = (
-        "SELECT json_group_array(json_array(place, number, id, thread)) FROM "
-        "(SELECT place, number, id, thread FROM "
-        f"(SELECT {place} AS place, number FROM {rows} AND {' AND '.join(where)} "
-        f"ORDER BY {order} LIMIT :sorted) "
-        f"CROSS JOIN heads USING (number) WHERE {' AND '.join(in_fields)} LIMIT :limit)"
-    )
-    found: list[Match] = []
+        given["place"], given["number"] = search.after
+        beyond = f"({place}, number) {'>' if search.soonest else '<'} (:place, :number)"
+        where.append("number < :number" if search.order == "newest" else beyond)
+
     with database.file.reading() as read:
+
+        def matches(rows: str, blocks: Sequence[int], limit: int) -> list[Match]:
+            # Looking in the whole record is quick, and rules out most rows. Its fields are read after the
+            # sorting, and only until the page is full. Without words, the sorting itself can stop there.
+            statement = (
+                "SELECT json_group_array(json_array(place, number, id, thread)) FROM "
+                "(SELECT place, number, id, thread FROM "
+                f"(SELECT {place} AS place, number FROM {rows} AND {' AND '.join(where)} "
+                f"ORDER BY {order} LIMIT :sorted) "
+                f"CROSS JOIN heads USING (number) WHERE {in_fields} LIMIT :limit)"
+            )
+            bounds = {"blocks": json.dumps(blocks), "limit": limit, "sorted": -1 if words else limit}
+            found = json.loads(read(statement, given | bounds)[0][0])
+            return [Match((at, number), id, thread) for at, number, id, thread in found]
+
         newest, oldest = read(_SPAN, given)[0]
         blocks = [] if newest is None else list(range(newest, oldest - 1, -1))
+        if search.soonest or search.thread is not None:
+            found = matches(_BY_STAGE if search.thread is None else _IN_THREAD, blocks, search.limit)
+            return sorted(found, reverse=not search.soonest)
         # Of the newest, a block or two are usually enough.
-        count = len(blocks) if search.soonest or search.thread is not None else 1
+        found: list[Match] = []
         while blocks and len(found) < search.limit:
-            given |= {"blocks": json.dumps(blocks[:count]), "limit": search.limit - len(found)}
-            given["sorted"] = -1 if search.words else given["limit"]
-            found += [
-                Match((at, n), id, thread) for at, n, id, thread in json.loads(read(statement, given)[0][0])
-            ]
-            blocks = blocks[count:]
-    return sorted(found, reverse=not search.soonest)
+            found += matches(_BY_STAGE, [blocks.pop(0)], search.limit)
+        found = sorted(found, reverse=True)[: search.limit]
+        if blocks and search.order == "ended":
+            # An older row matters only if it ended after the last of these, and few do.
+            given["floor"] = found[-1].place[0]
+            found += matches(_ENDED_LATER.format(stages=stages), blocks, search.limit)
+            if any(each.stage == "abandoned" for each in search.slices):
+                found += matches(_UNLISTED, blocks, search.limit)
+    return sorted(set(found), reverse=True)[: search.limit]
+
+
+def _word(word: Word, index: int, given: dict[str, Any]) -> tuple[str, str]:
+    """Two conditions: a quick one that most other rows fail, and the exact one."""
+    patterns = {f"word{index}_{number}": like(each) for number, each in enumerate(word.spellings)}
+    stages = {f"named{index}_{number}": stage for number, stage in enumerate(word.stages)}
+    given |= patterns | stages
+
+    def found_in(text: str) -> str:
+        spellings = (f"{text} LIKE :{name} ESCAPE '!'" for name in patterns)
+        return f"({' OR '.join(spellings)})"
+
+    at_stage = f"stage IN ({', '.join(f':{name}' for name in stages)})"
+    decided = _IN_DECISIONS.format(
+        in_event=found_in("event"), in_fields=found_in("json_extract(event, '$.by', '$.data.answer')")
+    )
+    quick, exact = (f"({at_stage} OR {found_in(text)} OR {decided})" for text in ("state", _SEARCHED))
+    return quick, exact
 
 
 def _slice(each: Slice, index: int, given: dict[str, Any]) -> str:

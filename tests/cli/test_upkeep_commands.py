@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 import os
 import sqlite3
 import sys
@@ -9,6 +10,7 @@ from dataclasses import replace
 import pytest
 
 from pausemesh.cli.doctor import command
+from pausemesh.core import Caller
 from pausemesh.core.ports import Write
 from pausemesh.server.inbox.wording import timeline
 from support.cli import cli, cli_json, cli_process
@@ -64,6 +66,18 @@ async def test_the_audit_lists_answers_as_safe_csv(agent, person):
     assert b"\r" not in written
     for mark in (await agent.store.log.load(held.id, None)).marks.values():
         assert mark.encode() not in written
+
+
+async def test_the_audit_names_every_approver_with_their_comment(agent):
+    ann, bob = (agent.acting_as(Caller(name, "approver", verified=True)) for name in ("ann", "bob"))
+    alone, pair = [await agent.pause("Go?", kind="approval", approvals=count) for count in (None, 2)]
+    await ann.resume(alone.id, {"approved": True})
+    await ann.resume(pair.id, {"approved": True, "comment": "Use PGPASSWORD=hunter2hunter2"})
+    await bob.resume(pair.id, {"approved": False, "comment": "No"})
+    rows = list(csv.DictReader(io.StringIO(cli("export", "--audit").stdout)))
+    assert [row["approved_by"].split()[0] for row in rows] == ["ann", "ann"]
+    comments = [(each["by"], each["text"]) for each in json.loads(rows[1]["comments"])]
+    assert comments == [("ann", "Use PGPASSWORD=[redacted]"), ("bob", "No")]
 
 
 async def test_gc_removes_old_pauses_unless_pinned(agent, clock):

@@ -9,7 +9,7 @@ from datetime import timedelta
 import pytest
 
 from pausemesh.core import formats
-from pausemesh.core.ports import Query, Search, Slice
+from pausemesh.core.ports import Query, Search, Slice, Word
 from pausemesh.store import open_store
 from support.writes import altered, paused, then
 
@@ -119,10 +119,10 @@ async def test_a_search_orders_by_deadline_or_by_age_and_takes_words_as_they_are
     async def ids(**more):
         return "".join(each.id for each in await found(**more))
 
-    assert [await ids(), await ids(overdue=True), await ids(soonest=True)] == ["cba", "d", "bac"]
-    for soonest in (False, True):
-        first = await found(soonest=soonest, limit=2)
-        assert await ids(soonest=soonest, after=first[-1].place) == ("c" if soonest else "a")
+    assert [await ids(), await ids(overdue=True), await ids(order="soonest")] == ["cba", "d", "bac"]
+    for order, rest in (("newest", "a"), ("soonest", "c")):
+        first = await found(order=order, limit=2)
+        assert await ids(order=order, after=first[-1].place) == rest
     assert [(each.id, each.thread) for each in await found(thread="t")] == [("c", "t"), ("a", "t")]
     assert await ids(thread="b") == "b"
     for words, expected in {
@@ -132,7 +132,7 @@ async def test_a_search_orders_by_deadline_or_by_age_and_takes_words_as_they_are
         "%": "a",
         "0%o|keep": "c",
     }.items():
-        assert await ids(words=[word.split("|") for word in words.split()]) == expected
+        assert await ids(words=[Word(word.split("|")) for word in words.split()]) == expected
 
 
 @pytest.mark.parametrize("backwards", [False, True])
@@ -149,6 +149,8 @@ async def test_a_search_looks_in_what_was_asked_whatever_the_order_of_fields(
     )
     words = ["ship", "deploy", "staging", "job", "repo", "pending", "expires_at"]
     found = [
-        word for word in words if await log.search(Search(limit=1, slices=[Slice("pending")], words=[[word]]))
+        word
+        for word in words
+        if await log.search(Search(limit=1, slices=[Slice("pending")], words=[Word([word])]))
     ]
     assert found == words[:5]

@@ -37,6 +37,15 @@ function sayCutOff(text) {
   behind.hidden = false;
 }
 
+// Loads the page afresh, unless that would lose what was typed. Then its buttons are taken out of use.
+function startAgain(why) {
+  frozen = true;
+  hangUp();
+  if (!typing) return location.replace(live.dataset.page ?? location.pathname + location.search);
+  for (const button of document.querySelectorAll("main form[method=post] button")) button.disabled = true;
+  say(`${why} Copy what you typed.`);
+}
+
 function swap(old, fresh) {
   // What is being read stays unfolded, and what is ticked stays ticked.
   const folds = [old, fresh].map((each) => [...each.querySelectorAll("details")]);
@@ -57,7 +66,9 @@ function draw(page) {
   localTimes(page);
   seen = now.seen;
   document.title = page.title;
-  if (was.stage === now.stage && was.attempt === now.attempt && was.page) {
+  if (was.stage === "pending" && now.stage === "pending" && was.may !== now.may) {
+    startAgain("What you may do here has changed.");
+  } else if (was.stage === now.stage && was.attempt === now.attempt && was.page) {
     for (const part of document.querySelectorAll("[data-part]")) {
       swap(part, page.getElementById(part.id) ?? document.createElement("div"));
     }
@@ -77,7 +88,10 @@ async function refresh() {
   if (fetching || frozen) return;
   fetching = true;
   try {
-    const response = await fetch(location.href, { redirect: "error" });
+    const response = await fetch(location.href, { redirect: "manual" });
+    if (response.type === "opaqueredirect" || [401, 403].includes(response.status)) {
+      return startAgain("You are no longer signed in.");
+    }
     if (!response.ok) throw new Error(response.statusText);
     draw(new DOMParser().parseFromString(await response.text(), "text/html"));
     drawnAt = Date.now();
@@ -104,6 +118,7 @@ function listen() {
     if (data !== seen || Date.now() - drawnAt > lasts) refresh();
   };
   opened.onerror = () => {
+    if (opened.readyState === EventSource.CLOSED) refresh(); // The server refused, and the page can tell why.
     setTimeout(() => {
       if (source !== opened || opened.readyState === EventSource.OPEN) return;
       sayCutOff("This page is not being updated.");
@@ -114,7 +129,9 @@ function listen() {
 
 localTimes(document);
 if (live) {
-  live.addEventListener("input", () => (typing = true));
+  for (const each of [live, document.getElementById("several")]) {
+    each?.addEventListener("input", (event) => (typing ||= !event.target.closest(".tick")));
+  }
   document.addEventListener("visibilitychange", listen);
   listen();
 }

@@ -117,6 +117,12 @@ async def test_escalation_counts_with_no_process_running_and_never_approves(agen
     assert (await as_("cat").resume(view.id, YES)).approved
 
 
+async def test_an_escalation_is_dated_when_it_was_due(agent, clock):
+    view = await agent.pause("Go?", kind="approval", to="oncall", escalate={"after": "15m", "to": "leads"})
+    clock.advance(hours=8)
+    assert ((await agent.history(view.id))[-1].at - view.created_at).total_seconds() == 15 * 60
+
+
 async def test_the_sweep_records_an_escalation_once(agent, store, clock):
     view = await agent.pause("Go?", kind="approval", to="oncall", escalate={"after": "15m", "to": "leads"})
     for minutes, types in ((14, []), (1, ["escalated"]), (1, ["escalated"])):

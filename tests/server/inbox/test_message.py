@@ -2,7 +2,7 @@
 
 import pytest
 
-from pausemesh.server.inbox.message import render_message
+from pausemesh.server.inbox.message import in_one_line, render_message
 
 
 def test_common_markdown_is_rendered():
@@ -32,6 +32,26 @@ def test_common_markdown_is_rendered():
 )
 def test_what_markdown_would_hide_or_change_stays_as_written(written):
     assert render_message(written).html.striptags() == " ".join(written.split())
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "Delete build/**/*.o?",
+        "Is 2**8 more than 3**5?",
+        "Ignore **/node_modules/** too",
+        "Match *.py and src/* only",
+        "Remove **/*.o and **/*.a",
+        "Pass *args and **kwargs to f(2**8)",
+        "Delete *old*.log",
+    ],
+)
+def test_stars_that_are_part_of_the_text_stay(written):
+    assert (in_one_line(written), render_message(written).html.striptags()) == (written, written)
+
+
+def test_a_row_drops_the_marks_around_words():
+    assert in_one_line("# Plan\n- **Drop `a/**/b`**, or **not.**") == "Plan Drop a/**/b, or not."
 
 
 def test_links_are_shown_as_their_address():

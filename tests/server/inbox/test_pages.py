@@ -1,5 +1,6 @@
 """The inbox's pages over plain HTTP."""
 
+import asyncio
 import html
 import re
 
@@ -252,6 +253,38 @@ async def test_bulk_actions_never_approve(client, agent, person):
     assert (await agent.get(two.id)).answer == {"approved": False, "comment": "No"}
     await client.post("/inbox", data=form | {"do": "cancel"})
     assert [(await agent.get(each.id)).status for each in (late, question)] == ["resumed", "cancelled"]
+
+
+@pytest.mark.parametrize(("do", "said"), [("deny", "11 denied."), ("cancel", "11 cancelled.")])
+async def test_a_double_click_on_ticked_rows_reports_them_all(client, agent, do, said):
+    ids = [(await agent.pause("Go?", action=DEPLOY)).id for _ in range(11)]
+    form = hidden_fields((await client.get("/inbox")).text) | {"id": ids, "do": do}
+    for response in await asyncio.gather(*(client.post("/inbox", data=form) for _ in range(2))):
+        assert (said in words(response), "left unchanged" in words(response)) == (True, False)
+
+
+async def test_a_link_cannot_claim_that_rows_were_denied(client, agent):
+    form = hidden_fields((await client.get("/inbox")).text) | {"do": "deny"}
+    real = await client.post("/inbox", data=form | {"id": (await agent.pause("Go?", action=DEPLOY)).id})
+    for link in (
+        "/inbox?denied=11",
+        "/inbox?denied=11&proof=é",
+        str(real.url).replace("denied=1", "denied=11"),
+    ):
+        assert "11 denied" not in words(await client.get(link))
+
+
+async def test_an_urgent_pause_that_arrives_meanwhile_opens_next(client, agent):
+    _, current, _ = [await agent.pause("Go?", action=DEPLOY) for _ in range(3)]
+    press = await opened(client, current)
+    urgent = await agent.pause("Now?", action=DEPLOY, expires_in="5m")
+    assert (await press("approve")).url.path == f"/inbox/{urgent.id}"
+
+
+@pytest.mark.parametrize("folder", ["services/billing/", "My Documents/old work/"])
+async def test_a_long_path_keeps_both_of_its_ends(client, agent, folder):
+    await agent.pause("Write?", action={"name": "write", "arguments": {"path": f"/srv/{folder * 20}tax.py"}})
+    assert re.search(r"write /srv/.*….*/tax\.py", words(await client.get("/inbox")))
 
 
 async def test_pause_for_other_approvers_is_set_apart(server, client, agent):

@@ -89,6 +89,28 @@ async def test_a_commit_that_is_not_pushed_is_shown_with_its_diff(client, agent,
         assert "+two" in (await client.get(f"/inbox/{id}")).text
 
 
+async def test_unpushed_commits_after_a_merge_are_those_that_git_lists(agent, root):
+    repo = repos.repository(root / "shop", {"a": "one\n"})
+    repos.publish(repo, root / "remote")
+    start = repos.commit(repo, {"mine": "1\n"}, "Mine")
+    repos.git(repo, "checkout", "-b", "theirs", "HEAD~")
+    repos.commit(repo, {"theirs": "1\n"}, "A colleague's")
+    repos.git(repo, "update-ref", "refs/remotes/origin/theirs", "HEAD")
+    repos.git(repo, "checkout", "-b", "side", start)
+    repos.commit(repo, {"side": "1\n", "dump.sql": "rows\n"}, "On a side branch")
+    repos.git(repo, "rm", "dump.sql")
+    repos.git(repo, "commit", "-m", "Remove the dump")
+    repos.git(repo, "checkout", "-b", "work", start)
+    for branch in ("theirs", "side"):
+        repos.git(repo, "merge", "--no-ff", "-m", f"Merge {branch}", branch)
+    view = await agent.pause("Push?", kind="approval", workspace=repo)
+    shown = await agent.workspaces.unpushed(view.snapshot)
+    listed = repos.git(repo, "log", "--abbrev=10", "--format=%h %s", "HEAD", "--not", "--remotes")
+    assert (shown.notes, len(shown.notes)) == (listed.splitlines(), 5)
+    changes = {each.path: each.change for each in shown.changes}
+    assert changes == {"dump.sql": "deleted", "mine": "added", "side": "added"}
+
+
 async def test_approve_rechecks_changed_files(client, agent, repo):
     id = (await agent.pause("Ship?", kind="approval", workspace=repo)).id
     page = await client.get(f"/inbox/{id}")
