@@ -76,7 +76,7 @@ def words(text):
 
 
 async def rows(client, **query):
-    found = re.findall(r"<li.*?</li>", (await client.get("/inbox", params=query)).text, re.DOTALL)
+    found = re.findall(r"<li[ >].*?</li>", (await client.get("/inbox", params=query)).text, re.DOTALL)
     return {re.search(r'id="to-(\w+)"', row)[1]: words(row) for row in found if 'id="to-' in row}
 
 
