@@ -14,7 +14,8 @@ let frozen = false;
 
 function localTimes(root) {
   for (const time of root.querySelectorAll("time")) {
-    time.textContent = new Date(time.dateTime).toLocaleString([], { dateStyle: "medium", timeStyle: "long" });
+    const timeStyle = time.closest(".ending") ? "short" : "long";
+    time.textContent = new Date(time.dateTime).toLocaleString([], { dateStyle: "medium", timeStyle });
   }
 }
 
