@@ -58,7 +58,7 @@ class Query:
     """The page ends with the row that brings the `values.weight` of its stored text to this."""
 
 
-class Word(NamedTuple):
+class SearchWord(NamedTuple):
     """A row matches if its text has one of the spellings, or if it is at one of the stages."""
 
     spellings: Sequence[str]
@@ -92,7 +92,7 @@ class Search:
     limit: int
     slices: Sequence[Slice]
     thread: str | None = None
-    words: Sequence[Word] = ()
+    words: Sequence[SearchWord] = ()
     order: Literal["newest", "soonest", "ended"] = "newest"
     """The newest first; the soonest deadline first, and then the oldest; or the latest ending first.
 

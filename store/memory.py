@@ -23,7 +23,7 @@ from ..core.ports import (
     Query,
     Record,
     Search,
-    Word,
+    SearchWord,
     Write,
 )
 from .clock import Clock, milliseconds, reading
@@ -164,7 +164,7 @@ def _place(head: Head, search: Search) -> int:
     return (head.deadline or 0) if search.soonest else 0
 
 
-def _has_word(kept: _Kept, word: Word) -> bool:
+def _has_word(kept: _Kept, word: SearchWord) -> bool:
     state = values.decoded(kept.head.state)
     parts = [*map(state.get, SEARCHED)]
     if kept.head.stage in CALLED_OFF or "approved_by" in state:

@@ -61,12 +61,33 @@ def record(view):
     return {name: value for name, value in view.items() if name not in ("next", "needs", "heard_at")}
 
 
+def at_deadlines(events):
+    """Earlier releases dated a passed deadline when they noticed it. A history shows the deadline itself."""
+    due = None
+    for event in events:
+        is_deadline = (
+            event["type"] in ("expired", "lost")
+            or event["data"].get("reason") == "Nobody claimed it in time."
+        )
+        yield event | {"at": due} if is_deadline else event
+        due = next(
+            (
+                event["data"][name]
+                for name in ("expires_at", "claim_by", "lease_ends_at")
+                if name in event["data"]
+            ),
+            due,
+        )
+
+
 async def test_every_view_and_history_is_as_it_was(store, person, expected):
     listed = (await person.list(status="all", full=True, limit=100)).items
     assert [record(view.to_json()) for view in listed] == [record(view) for view in expected["views"]]
     for view in listed:
         assert await person.get(view.id) == view
-        assert [event.to_json() for event in await person.history(view.id)] == expected["histories"][view.id]
+        stored = expected["histories"][view.id]
+        assert [event.to_json() for event in await store.log.events(view.id)] == stored
+        assert [event.to_json() for event in await person.history(view.id)] == list(at_deadlines(stored))
     assert [problem async for _, problem in upkeep.verify(store.log)] == [None] * len(listed)
 
 

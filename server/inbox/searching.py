@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from ...core import Event, listing, values
 from ...core.fields import asks_for_secret
 from ...core.model import Stage, State
-from ...core.ports import CALLED_OFF, DECISIONS, Log, Word
+from ...core.ports import CALLED_OFF, DECISIONS, Log, SearchWord
 
 _SHORTEST_ID = 4
 _EVENTS_AT_EACH_END = 50
@@ -34,8 +34,8 @@ _OUTCOMES: Mapping[str, Sequence[Stage]] = {
 }
 
 
-def words_of(query: str) -> list[Word]:
-    return [Word(_spellings(word), _stored_stages(word.lower())) for word in query.split()]
+def words_of(query: str) -> list[SearchWord]:
+    return [SearchWord(_spellings(word), _stored_stages(word.lower())) for word in query.split()]
 
 
 def fits(query: str, state: State, decisions: Sequence[Event]) -> bool:

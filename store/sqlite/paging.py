@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...core.lifecycle import SHOWN_AS
-from ...core.ports import CALLED_OFF, DECISIONS, SEARCHED, Match, Query, Search, Slice, Word
+from ...core.ports import CALLED_OFF, DECISIONS, SEARCHED, Match, Query, Search, SearchWord, Slice
 from ..log import ENDED, like, may_be_cut, one_part
 from .database import SQL, SqliteDatabase
 
@@ -195,7 +195,7 @@ def search(database: SqliteDatabase, search: Search, now: int) -> list[Match]:
     return sorted(set(found), reverse=True)[: search.limit]
 
 
-def _word(word: Word, index: int, given: dict[str, Any]) -> tuple[str, str]:
+def _word(word: SearchWord, index: int, given: dict[str, Any]) -> tuple[str, str]:
     """Two conditions: a quick one that most other rows fail, and the exact one."""
     patterns = {f"word{index}_{number}": like(each) for number, each in enumerate(word.spellings)}
     stages = {f"named{index}_{number}": stage for number, stage in enumerate(word.stages)}

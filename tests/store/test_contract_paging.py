@@ -9,7 +9,7 @@ from datetime import timedelta
 import pytest
 
 from pausemesh.core import formats
-from pausemesh.core.ports import Query, Search, Slice, Word
+from pausemesh.core.ports import Query, Search, SearchWord, Slice
 from pausemesh.store import open_store
 from support.writes import altered, paused, then
 
@@ -132,7 +132,7 @@ async def test_a_search_orders_by_deadline_or_by_age_and_takes_words_as_they_are
         "%": "a",
         "0%o|keep": "c",
     }.items():
-        assert await ids(words=[Word(word.split("|")) for word in words.split()]) == expected
+        assert await ids(words=[SearchWord(word.split("|")) for word in words.split()]) == expected
 
 
 @pytest.mark.parametrize("backwards", [False, True])
@@ -151,6 +151,6 @@ async def test_a_search_looks_in_what_was_asked_whatever_the_order_of_fields(
     found = [
         word
         for word in words
-        if await log.search(Search(limit=1, slices=[Slice("pending")], words=[Word([word])]))
+        if await log.search(Search(limit=1, slices=[Slice("pending")], words=[SearchWord([word])]))
     ]
     assert found == words[:5]

@@ -33,7 +33,6 @@ class Record:
     deadline: object
     id: str = None
     stage: str = "pending"
-    settled_at: object = None
     moved_at: object = None
     log: list = field(default_factory=list)
     answer: object = None
@@ -108,10 +107,8 @@ class Model:
     def add(self, it, event, who=None, stage=None):
         it.log.append((event, who and who.name))
         self.feed.append((it, len(it.log), event))
-        if stage and it.stage == "pending":
-            it.settled_at = it.deadline if stage == "expired" else self.clock()
         if stage:
-            it.stage, it.moved_at = stage, self.clock()
+            it.stage, it.moved_at = stage, self.clock() if who else it.deadline
 
     def due(self, it):
         """The stage that it is at once its deadline is counted."""
@@ -149,8 +146,8 @@ class Model:
             if not self.sees(who, it) or thread not in (None, it.view()["thread"]):
                 return False
             if status is None and work is None:
-                recent = self.clock() < (it.settled_at or it.deadline) + WEEK
-                return stage in UNFINISHED or (recent and stage != "abandoned")
+                ended = it.moved_at if stage == it.stage else it.deadline
+                return stage in UNFINISHED or (self.clock() < ended + WEEK and stage != "abandoned")
             return status in (None, "all", status_of(stage)) and work in (None, WORK.get(stage))
 
         return [it for it in reversed(self.records) if shown(it)]
@@ -158,7 +155,7 @@ class Model:
     def collect(self, keep):
         finished = [it for it in self.records if it.stage not in UNFINISHED and not it.pinned]
         cutoff = self.clock() - keep
-        old = [it for it in finished if (it.deadline if it.stage == "expired" else it.moved_at) < cutoff]
+        old = [it for it in finished if it.moved_at < cutoff]
         self.records = [it for it in self.records if it not in old]
         return old
 
