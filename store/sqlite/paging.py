@@ -41,10 +41,17 @@ _IN_THREAD = (
 )
 _BY_STAGE = f"heads INDEXED BY heads_by_stage WHERE {_BLOCK} IN (SELECT value FROM json_each(:blocks))"
 _ENDED_LATER = f"""
-heads INDEXED BY heads_by_listing WHERE listed_until > :floor AND {_BLOCK} IN (
-    SELECT value FROM json_each(:blocks) WHERE EXISTS
+heads INDEXED BY heads_by_listing
+WHERE listed_until > :floor AND {_BLOCK} IN (SELECT value FROM json_each(:blocks))
+"""
+# Open rows sort after every ending. Where they fill half of a block, the index of stages reads fewer rows.
+_BLOCKS_AND_WHETHER_OPEN = f"""
+SELECT json_group_array(json_array(value, EXISTS (
+    SELECT 1 FROM (SELECT 1 FROM heads INDEXED BY heads_by_listing
+    WHERE {_BLOCK} = value + 0 AND listed_until > :floor LIMIT 1 OFFSET 2048)
+))) FROM json_each(:blocks)
+WHERE EXISTS
     (SELECT 1 FROM heads INDEXED BY heads_by_stage WHERE {_BLOCK} = value + 0 AND stage IN ({{stages}}))
-)
 """
 _UNLISTED = f"""
 heads INDEXED BY heads_by_listing
@@ -189,7 +196,12 @@ def search(database: SqliteDatabase, search: Search, now: int) -> list[Match]:
         if blocks and search.order == "ended":
             # An older row matters only if it ended after the last of these, and few do.
             given["floor"] = found[-1].place[0]
-            found += matches(_ENDED_LATER.format(stages=stages), blocks, search.limit)
+            statement = _BLOCKS_AND_WHETHER_OPEN.format(stages=stages)
+            older = json.loads(read(statement, given | {"blocks": json.dumps(blocks)})[0][0])
+            for rows, mostly_open in ((_ENDED_LATER, False), (_BY_STAGE, True)):
+                found += matches(
+                    rows, [block for block, is_open in older if is_open == mostly_open], search.limit
+                )
             if any(each.stage == "abandoned" for each in search.slices):
                 found += matches(_UNLISTED, blocks, search.limit)
     return sorted(set(found), reverse=True)[: search.limit]

@@ -8,6 +8,7 @@ import pytest
 
 from pausemesh.core import lifecycle, listing
 from pausemesh.core.ports import Search
+from support.writes import paused
 
 
 @pytest.fixture
@@ -15,7 +16,11 @@ def where(home):
     return str(home / "pausemesh.db")
 
 
-async def test_an_old_question_that_ended_late_comes_first(agent, person, where, clock):
+@pytest.mark.parametrize("waiting", [0, 2100])
+async def test_an_old_question_that_ended_late_comes_first(agent, person, where, clock, waiting):
+    assert await agent.store.log.commit(
+        [paused(f"w{n}", clock.now, expires_in=10**6) for n in range(waiting + 1)]
+    )
     ids = []
     for number in range(24):
         ids.append((await agent.pause("Go?", action={"name": "go"})).id)
