@@ -390,5 +390,7 @@ def test_every_history_goes_as_the_model_says(where, clock):
         portal.wrap_async_context_manager(open_store(where, clock=clock)) as store,
     ):
         run_state_machine_as_test(lambda: Machine(portal, store, clock, reached), settings=chosen)
-    wanted = {*get_args(Stage), *(f"event {type}" for type in get_args(EventType) if type != "evicted")}
+    by_no_operation = ("evicted", "forgotten")
+    types = (type for type in get_args(EventType) if type not in by_no_operation)
+    wanted = {*get_args(Stage), *(f"event {type}" for type in types)}
     assert wanted - set(+reached) == set()
