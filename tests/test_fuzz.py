@@ -16,6 +16,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pausemesh.adapters.workspace import manifest
+from pausemesh.adapters.workspace.names import readable
 from pausemesh.core import Caller, Continuations, Refusal, times
 from pausemesh.core.maintenance import upkeep
 from pausemesh.server import export_file
@@ -244,4 +245,4 @@ def test_a_manifest_is_refused_or_stays_inside_its_target(data):
         ):
             assert not {"", ".", "..", ".git"} & set(path.split("/"))
         for text in (parsed.workspace, *(text for gap in parsed.gaps for text in (gap.path, gap.reason))):
-            assert manifest.readable(text).encode() is not None
+            assert readable(text).encode() is not None

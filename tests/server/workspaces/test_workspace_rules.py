@@ -104,7 +104,9 @@ def test_workspace_code_is_imported_lazily(home):
     program = (
         "import sys\nfrom pausemesh.cli.group import pausemesh\n"
         "pausemesh.main(['pause', 'Ship?'], standalone_mode=False)\n"
-        "assert not [name for name in sys.modules if 'adapters.workspace' in name or 'store.pool' in name]"
+        "loaded = [name for name in sys.modules if 'adapters.workspace' in name or 'store.pool' in name]\n"
+        # The settings take their defaults from this one small module.
+        "assert all('pausemesh.adapters.workspace.checkpoints.limits'.startswith(name) for name in loaded)"
     )
     subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
     assert not (home / "snapshots").exists()
