@@ -18,6 +18,7 @@ ROOT = Path(__file__).resolve().parent.parent
 FOLDERS = (
     "__init__.py",
     "py.typed",
+    "testing.py",
     "adapters",
     "cli",
     "core",

@@ -19,7 +19,7 @@ from ..ui.wording import plural
 
 _ENDINGS: dict[Ending, tuple[str, str]] = {
     "cancelled": ("waiting question", "cancelled"),
-    "stopped": ("unclaimed answer", "stopped"),
+    "stopped": ("unused answer", "stopped"),
     "lost": ("run", "closed as lost"),
     "forgotten": ("remembered approval", "forgotten"),
 }
