@@ -11,8 +11,10 @@ STAFF = {"Bearer demo-staff-token": "ann@example.com"}
 @pausemesh.requires_approval("Refund {amount} on {order}?", thread="order {order}")
 def refund(order: str, amount: int) -> str:
     """Pay an order back."""
+    approval = pausemesh.current()
+    assert approval is not None
     # Give this id to your payment provider as its idempotency key.
-    print(f"Refunding {amount} on {order} under {pausemesh.current().id}", file=sys.stderr)
+    print(f"Refunding {amount} on {order} under {approval.id}", file=sys.stderr)
     return f"Refunded {amount}"
 
 
