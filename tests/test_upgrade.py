@@ -90,9 +90,10 @@ async def test_format_1_opens_whole_and_its_process_then_writes_nothing(released
 
             ann = bot.acting_as(Caller("ann", "approver"))
             _, held, pending = views = (await ann.list(status="all", full=True)).items
-            assert [view.to_json() | {"next": ""} for view in views] == [
-                view | {"next": ""} for view in kept["views"]
-            ]
+            # `next` is advice, and `heard_at` is worked out on reading. Neither is stored.
+            derived = {"next": "", "heard_at": ""}
+            assert [view.to_json() | derived for view in views] == [view | derived for view in kept["views"]]
+            assert held.answered_at <= held.heard_at < held.lease_ends_at
             assert [problem async for _, problem in upkeep.verify(bot.store.log)] == [None] * 3
             assert (await bot.pause("Region?", idempotency_key="region")).id == pending.id
             assert (await bot.resume(pending.id, "eu", token=kept["token"])).first
