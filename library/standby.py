@@ -9,6 +9,7 @@ through a pipe. The standby renews a lease that is overdue, and exits when the p
 as a script, and imports nothing of ours until it has something to renew.
 """
 
+import functools
 import importlib
 import os
 import pickle
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 _OVERDUE = 0.5
 """The share of a lease after which the standby steps in. The worker itself renews after a third."""
 _RETRY_SECONDS = 1.0
+_IMPORT_ROOT = str(Path(__file__).parents[2])
 
 _lock = threading.Lock()
 _process: "subprocess.Popen[bytes] | None" = None
@@ -40,9 +42,13 @@ _of_parents: list[object] = []
 
 def can_stand_by(settings: "Settings") -> bool:
     """It needs a store that another process can open, and a Python to start, which a frozen program lacks."""
+    return (bool(settings.url) or settings.store_address != "memory:") and _can_start_python()
+
+
+@functools.cache
+def _can_start_python() -> bool:
     is_python = Path(sys.executable or "").name.lower().startswith(("python", "pypy"))
-    is_shared = bool(settings.url) or settings.store_address != "memory:"
-    return is_shared and is_python and not getattr(sys, "frozen", False) and Path(__file__).is_file()
+    return is_python and not getattr(sys, "frozen", False) and Path(__file__).is_file()
 
 
 @contextmanager
@@ -52,7 +58,7 @@ def standing_by(settings: "Settings", claimed: "Claimed", seconds: float) -> Gen
         yield lambda: None
         return
     key = claimed.claim
-    path = [*filter(os.path.isabs, sys.path), str(Path(__file__).parents[2])]
+    path = [*filter(os.path.isabs, sys.path), _IMPORT_ROOT]
     job = (path, pickle.dumps(settings), claimed.requested_by["name"], claimed.id)
 
     def postpone() -> None:
