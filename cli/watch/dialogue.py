@@ -73,7 +73,7 @@ class Dialogue:
             keys = {"y": "approve" if self._edited is None else "approve as edited", "n": "deny"}
             keys |= {"r": "remember"} if offer else {}
             keys |= {"c": "comment"}
-            keys |= {"e": "edit"} if "edit" in self._permission.may else {}
+            keys |= {"e": "edit"} if self._can_edit() else {}
             keys |= {"u": "undo edits"} if self._edited is not None else {}
             with suppress(Escaped):
                 match self._choose(keys | {"s": "skip"}):
@@ -94,6 +94,10 @@ class Dialogue:
                         prompts.show_question(view)
                     case _:
                         return None
+
+    def _can_edit(self) -> bool:
+        action = self._view.action
+        return "edit" in self._permission.may and action is not None and bool(action["arguments"])
 
     def _verdict(self, *, approved: bool) -> dict[str, Any]:
         answer: dict[str, Any] = {"approved": approved}

@@ -155,6 +155,13 @@ def test_an_edit_is_shown_before_it_is_approved(watch):
     assert show(id)["action"]["arguments"] == {"service": "billing", "replicas": 5}
 
 
+def test_an_action_without_arguments_offers_no_edit(watch):
+    ask("--action", json.dumps({"name": "restart", "arguments": {}}))
+    menu = watch().until(MENU)
+    assert "[y] approve" in menu
+    assert "[e]" not in menu
+
+
 def test_a_skipped_question_comes_back_with_tab(watch):
     id = approval()
     screen = watch()
