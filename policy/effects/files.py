@@ -19,6 +19,9 @@ _OUTPUT_OPTIONS = {
     "gpg": "-o --output",
     "age": "-o --output",
     "sops": "--output",
+    "pg_dump": "-f --file",
+    "pg_dumpall": "-f --file",
+    "mysqldump": "-r --result-file",
 }
 
 
@@ -92,6 +95,7 @@ class _Program:
         is_link = self._name == "ln"
         keeps = not has(options, "-f", "--force") if is_link else has(options, "-n", "--no-clobber")
         keeps |= any(each.text == "--update=none" for each in self._arguments)
+        yield from () if keeps or into else self._onto_unseen_credential(names[-1])
         for target in filter(None, self._paths(into or names[-1])):
             is_into = os.path.isdir(target) and not has(options, "-T", "--no-target-directory")
             is_into &= not (is_link and has(options, "-n", "-h"))
@@ -148,6 +152,16 @@ class _Program:
         named = filter(None, map(options.get, _OUTPUT_OPTIONS[self._name].split()))
         yield from (each for token in named if token.text != "-" for each in self.written(token))
 
+    def tar(self) -> Iterator[Effect]:
+        arguments = list(self._arguments)
+        if arguments and re.fullmatch("[A-Za-z]+", arguments[0].text):  # The old style, as in `tar cfz`.
+            letters = arguments[0].text
+            arguments[0] = literal(f"-{letters.replace('f', '')}{'f' * ('f' in letters)}")
+        options, _ = operands(arguments, "-f --file -C -T -X")
+        archive = options.get("-f") or options.get("--file")
+        if archive and archive.text != "-" and has(options, "-c", "--create"):
+            yield from self.written(archive)
+
     def openssl(self) -> Iterator[Effect]:
         for option, token in zip(self._arguments, self._arguments[1:], strict=False):
             yield from self.written(token) if option.text in ("-out", "-keyout") else ()
@@ -164,6 +178,7 @@ class _Program:
 
     def written(self, token: Token, *, if_exists: bool = False) -> Iterator[Effect]:
         """Writing follows a link."""
+        yield from self._onto_unseen_credential(token)
         for path in filter(None, self._paths(token)):
             if not os.path.isdir(path) and (os.path.lexists(path) or not if_exists):
                 yield Effect(
@@ -175,6 +190,12 @@ class _Program:
         yield from (
             Effect("change", os.path.realpath(path), self._command) for path in self._paths(token) if path
         )
+
+    def _onto_unseen_credential(self, token: Token) -> Iterator[Effect]:
+        """In `> "$APP/.env"`, the folder is unknown, but no checkpoint saves a file of that name."""
+        if is_secret(token.text) and None in self._paths(token):
+            words = (self._name, token.text)
+            yield Effect("overwrite", None, self._command, words=words, names=(token.word.text,))
 
     def _onto(self, source: str | None, target: str, *, keeps: bool) -> Iterator[Effect]:
         """A folder that is copied onto another replaces only the files that both have."""
@@ -207,6 +228,7 @@ _PROGRAMS: dict[str, Callable[[_Program], Iterator[Effect]]] = {
     "find": _Program.find,
     **dict.fromkeys(("rsync", "scp"), _Program.rsync),
     "dd": _Program.dd,
+    "tar": _Program.tar,
     "vercel": _Program.vercel,
     "openssl": _Program.openssl,
     "sqlite3": _Program.sqlite,

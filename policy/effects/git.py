@@ -44,6 +44,28 @@ def effects_of(command: Command, targets: Targets) -> Iterator[Effect]:
         yield from _Subcommand(command, targets, directory, subcommand, options, names).effects(arguments)
 
 
+def still_stashed(before: list[Effect], command: Command, targets: Targets) -> list[Effect]:
+    """What a line has put into a stash and not taken back, once this command has run too.
+
+    Each effect is what dropping that stash would amount to. The call's checkpoint is older than the stash.
+    """
+    _, subcommand, arguments = split(command.arguments)
+    options, names = operands(arguments, "-m --message")
+    verb = names[0].text if names and options.get("--") != literal("0") else "push"
+    if subcommand != "stash" or verb not in ("push", "save"):
+        return [] if subcommand == "stash" and verb in ("apply", "pop", "branch") else before
+    paths = [each for each in names if each.text != "push"] if verb == "push" else []
+    return before + [
+        effect
+        for directory in filter(None, directories_of(command, targets))
+        for effect in _Subcommand(command, targets, directory, "stash", options, paths).stashed()
+    ]
+
+
+def drops_newest_stash(effects: Sequence[Effect]) -> bool:
+    return any(each.kind == "stash" and not re.search("[1-9]", "".join(each.names)) for each in effects)
+
+
 class _Subcommand:
     def __init__(
         self,
@@ -116,6 +138,15 @@ class _Subcommand:
                 yield effect._replace(kind="push", names=tuple(each.text for each in arguments))
             case _:
                 pass
+
+    def stashed(self) -> Iterator[Effect]:
+        kinds = ("untracked",) * has(self._options, "-u", "--include-untracked")
+        kinds = ("untracked", "ignored") if has(self._options, "-a", "--all") else kinds
+        effect = self._effect._replace(words=("git", "stash", "drop"))
+        for each in self._at(effect, self._names or [literal(":/")]):
+            if each.path:
+                yield (each := each._replace(is_sweeping=False))
+                yield from [each._replace(kind="clean", names=(*each.names, *kinds))] * bool(kinds)
 
     def _in_submodules(self, verb: str, arguments: Sequence[Token], *, is_forced: bool) -> Iterator[Effect]:
         discard = self._effect._replace(words=("git", "submodule", verb), names=())

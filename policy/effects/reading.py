@@ -22,13 +22,16 @@ def effects_of(call: ParsedCall, targets: Targets) -> list[Effect]:
     if call.tool == "edit":
         return list(_of_edit(call.arguments))
     effects: list[Effect] = []
+    stashed: list[Effect] = []
     in_scripts = {part.command for part in call.parts if part.is_in_script}
     for command in commands_of(call):
         found = list(files.effects_of(command, targets))
         if found and command not in in_scripts and _copies_only_if_missing(command, call.line):
-            found = [each._replace(kind="change") if _is_file(each) else each for each in found]
+            found = [each._replace(kind="change") if _is_file(each) else each for each in found if each.path]
         if command.words and program_name(command.words[0].text) == "git":
             found += git.effects_of(command, targets)
+            stashed = git.still_stashed(stashed, command, targets)
+            found += [each._replace(command=command) for each in stashed if git.drops_newest_stash(found)]
         effects += [each for each in found if each.path or command not in in_scripts]
     return [*effects, *_moved_and_then_destroyed(effects)]
 

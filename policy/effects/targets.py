@@ -122,12 +122,14 @@ class Targets:
             os.path.join(directory or "", os.path.dirname(text)), True
         ) in (places.temporary_roots()):
             return [None]
-        matches = list(islice(glob.iglob(pattern, root_dir=directory), _MAX_PATHS + 1))
-        if len(matches) > _MAX_PATHS:  # So many are judged as the whole of their folder.
+        matches = list(islice(_matches_of(pattern, directory), _MAX_PATHS + 1))
+        if len(matches) > _MAX_PATHS or None in matches:  # So many are judged as the whole of their folder.
             folder = os.path.realpath(os.path.join(directory or "", _before_wildcards(text, mask)))
             self.crowded.add(folder)
             return [folder]
-        return [_real(os.path.join(directory or "", each), follows_link) for each in sorted(matches)]
+        return [
+            _real(os.path.join(directory or "", each), follows_link) for each in sorted(filter(None, matches))
+        ]
 
     def found_by(self, find: Command) -> list[str | None]:
         """What `find` matches. Every test but those of a name, a path and a type is taken to be true."""
@@ -263,6 +265,24 @@ def _passes(name: str, path: str | None, is_folder: bool, test: str, value: str)
     return test != "-empty" and fnmatchcase(
         *((name.lower(), value.lower()) if test == "-iname" else (name, value))
     )
+
+
+def _matches_of(pattern: str, directory: str | None) -> Iterator[str | None]:
+    """As in zsh, `**/` stands for any number of folders. None says that those were too many to look at."""
+    import glob
+
+    before, *after = re.split(r"(?<![^/])\*\*/", pattern, maxsplit=1)
+    if not after or places.is_cache(os.path.basename(pattern.rstrip("/"))):
+        yield from glob.iglob(pattern, root_dir=directory)
+        return
+    seen = 0
+    for top in glob.iglob(before or ".", root_dir=directory):
+        for folder, inner, names in os.walk(os.path.join(directory or "", top)):
+            if (seen := seen + len(inner) + len(names)) >= _MAX_ENTRIES:
+                yield None
+                return
+            inner[:] = [each for each in inner if not each.startswith(".") and not places.is_cache(each)]
+            yield from (os.path.join(folder, each) for each in glob.iglob(after[0] or ".", root_dir=folder))
 
 
 def _may_be_a_path(text: str) -> bool:
