@@ -189,6 +189,8 @@ class _Reader:
                 self._state.nested(
                     lambda words=started, inner=inner: self.command(words, context, inner, True)
                 )
+            elif kind == "container":
+                self._read_without_doubts(started, context, stdin)
             elif kind == "doubt":
                 self._doubt(started[0].text)
             elif kind == "skipped":
@@ -199,6 +201,13 @@ class _Reader:
                 self._doubt("a shell reads its commands from a pipe or a file")
         if wrapped:
             environment.leave()
+
+    def _read_without_doubts(self, words: Sequence[Token], context: Command, stdin: Token | None) -> None:
+        doubts = self._state.doubts
+        kept = {*doubts, TOO_LONG_TO_READ}
+        self._state.nested(lambda: self.command(words, context, stdin, True))
+        for each in doubts.keys() - kept:
+            del doubts[each]
 
     def _program_named_by(self, token: Token) -> str | None:
         if token.known or not (found := re.fullmatch(_NAMED_AFTER_A_PROGRAM, token.text)):

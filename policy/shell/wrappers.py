@@ -8,10 +8,11 @@ from .line import ITEM, ONE_VALUE, Token, literal, unknown
 
 
 class Started(NamedTuple):
-    kind: Literal["command", "script", "input", "skipped", "doubt"]
+    kind: Literal["command", "container", "script", "input", "skipped", "doubt"]
     """What `words` holds.
 
     - command: a program and its arguments.
+    - container: a program and its arguments, in a new container. Only what is certain in it counts.
     - script: text that a shell will parse.
     - input: nothing. A shell reads its commands from standard input.
     - skipped: one of the wrapper's own options or operands.
@@ -25,7 +26,7 @@ class _Wrapper(NamedTuple):
     """Options that take a value. `-ab` stands for `-a` and `-b`, here and below."""
     operands: int = 0
     """How many words come between the options and the command."""
-    then: Literal["command", "package", "joined", "script", "file", "nothing"] = "command"
+    then: Literal["command", "package", "image", "joined", "script", "file", "nothing"] = "command"
     """How the remaining words are run. `script` is one word of shell text, and `file` is a script's path."""
     script: str = ""
     """Options whose value is text for a shell."""
@@ -44,6 +45,15 @@ _UV = """-pwPfi --python --with --with-editable --with-requirements --from --pro
     --extra-index-url"""
 _NODE = "-pwFC --package --workspace --filter --dir --prefix --cwd --registry --cache --loglevel --reporter"
 _DOCKER = "-euwfpH --env --env-file --user --workdir --file --project-name --profile --index --context --host"
+_DOCKER_RUN = f"""{_DOCKER} -vlhmac --name --volume --volumes-from --mount --tmpfs --entrypoint --label
+    --network --net --publish --expose --link --add-host --dns --hostname --platform --pull --restart --pod
+    --memory --cpus --gpus --shm-size --ulimit --device --cap-add --cap-drop --security-opt --group-add
+    --userns --pid --ipc --runtime --log-driver --log-opt --secret"""
+_KUBECTL = "-cn --container --namespace --context --kubeconfig"
+# Images whose entry point is a program that the rules know.
+_ENTRY_POINTS = {"aws-cli": "aws", "opentofu": "tofu"} | {
+    name: name for name in ("terraform", "kubectl", "helm", "flyway", "liquibase", "restic", "rclone")
+}
 _SHELL = _Wrapper("-oO --rcfile --init-file", then="file")
 _GROUPS = {
     "bash sh zsh dash ash ksh mksh rbash": _SHELL,
@@ -96,7 +106,9 @@ _GROUPS = {
         "-sepcf --service --environment --project --config --env --env-file --path", script="--command"
     ),
     "aws-vault:exec": _Wrapper("-d --duration --region", 1),
-    "kubectl:exec": _Wrapper("-cn --container --namespace --context --kubeconfig", 1),
+    "kubectl:exec": _Wrapper(_KUBECTL, 1),
+    "docker:run docker:container:run podman:run podman:container:run": _Wrapper(_DOCKER_RUN, then="image"),
+    "kubectl:run": _Wrapper(f"{_KUBECTL} -l --image --restart --env --labels --overrides", 1, "image"),
     "git:bisect:run": _Wrapper("-Cc"),
     "git:submodule:foreach": _Wrapper("-Cc", then="joined"),
 }
@@ -121,6 +133,9 @@ def started_by(name: str, arguments: Sequence[Token]) -> Iterator[Started]:
             name += ":" + (rest.pop().text if rest else "")
     if not (wrapper := _WRAPPERS.get(name)):
         return
+    if wrapper.then == "image":
+        yield from _in_a_new_container(wrapper, rest, options)
+        return
     yield from _take_options(wrapper, rest, options)
     for _ in range(wrapper.operands if rest and not (name == "runuser" and "-u" in options) else 0):
         yield Started("skipped", [operand := rest.pop()])
@@ -137,6 +152,19 @@ def started_by(name: str, arguments: Sequence[Token]) -> Iterator[Started]:
     while assigns and rest and "=" in rest[-1].text.partition("$")[0]:
         yield Started("skipped", [rest.pop()])
     yield from _started_by_rest(name, wrapper, options, rest[::-1])
+
+
+def _in_a_new_container(wrapper: _Wrapper, rest: list[Token], options: dict[str, Token]) -> Iterator[Started]:
+    """Its options raise no doubt, because `-v $PWD:/app` is an everyday one."""
+    list(_take_options(wrapper, rest, options))
+    operand = rest.pop() if rest else literal("")
+    if wrapper.operands:  # It is a pod's name, and more options may follow.
+        list(_take_options(wrapper, rest, options))
+    image = re.split("[:@]", options.get("--image", operand).text.rpartition("/")[2])[0]
+    entry = "" if "--command" in options else _ENTRY_POINTS.get(image, "")
+    program = options.get("--entrypoint", literal(entry))
+    if words := [*([program] if program.text else []), *reversed(rest)]:
+        yield Started("container", words)
 
 
 def _started_by_rest(

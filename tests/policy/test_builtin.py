@@ -23,6 +23,44 @@ def test_everyday_commands_are_rarely_asked_about():
     assert "deny" not in stopped.values()
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "docker run --rm -v uploads:/data alpine sh -c 'rm -rf /data/*'",
+        "podman container run -v $PWD/db:/data:Z alpine rm -rf /data/x",
+        "docker run --rm --network host -e PGPASSWORD postgres:16 psql -h db -c 'DROP TABLE users'",
+        "echo 'drop table users' | docker run -i --rm postgres psql -h db",
+        "docker run --entrypoint redis-cli redis -h cache FLUSHALL",
+        "docker run -v $(pwd):/w -w /w localhost:5000/hashicorp/terraform:1.9 destroy",
+        "docker run amazon/aws-cli s3 rb s3://assets --force",
+        "kubectl -n shop run once --rm -it --image postgres -- psql -h db -c 'TRUNCATE orders'",
+        "kubectl run once --image=bitnami/kubectl --command -- kubectl delete ns shop",
+        "docker run alpine true; $NEXT",
+        "docker run alpine echo $($NEXT)",
+    ],
+)
+def test_a_destructive_command_in_a_new_container_asks(line):
+    assert verdict(line).decision == "ask"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "docker run --rm -v $PWD:/app -v $(pwd)/out:/out $FLAGS node:22 npm test",
+        "docker run -it ubuntu bash",
+        'docker run --rm app sh -c "cd $DIR && make"',
+        'docker run --rm "$IMAGE" "$@"',
+        "docker run --rm node sh -c 'rm -rf node_modules && npm ci'",
+        "docker run -d --name reboot -p 5432:5432 postgres -c fsync=off",
+        "docker run hashicorp/terraform plan",
+        "kubectl run probe --image busybox",
+        "docker run --help",
+    ],
+)
+def test_everyday_use_of_a_new_container_passes(line):
+    assert verdict(line).decision == "allow"
+
+
 def test_each_rule_is_documented():
     by_words = [rule for rule in all_rules() if rule.name not in LOSS_RULES]
     assert all(rule.message and rule.matches and rule.misses for rule in by_words)
