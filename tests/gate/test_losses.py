@@ -14,7 +14,10 @@ from support.hook import event, started, verdict
 from support.repos import clone, commit, git, publish, repository, write
 from support.scripted_model import eventually
 
-pytestmark = pytest.mark.skipif(os.name == "nt", reason="The commands are for a POSIX shell.")
+pytestmark = [
+    pytest.mark.skipif(os.name == "nt", reason="The commands are for a POSIX shell."),
+    pytest.mark.slow,
+]
 
 
 def judged(line):

@@ -12,7 +12,10 @@ from support.cli import cli, cli_json
 from support.hook import event
 from support.repos import commit, contents, git, repository, state, write
 
-pytestmark = pytest.mark.skipif(os.name == "nt", reason="The commands are for a POSIX shell.")
+pytestmark = [
+    pytest.mark.skipif(os.name == "nt", reason="The commands are for a POSIX shell."),
+    pytest.mark.slow,
+]
 
 
 def read(path):

@@ -22,7 +22,10 @@ from support.hook import event
 from support.hosts import scratch_user
 from support.repos import commit, contents, git, repository, state, write
 
-pytestmark = pytest.mark.skipif(os.name == "nt", reason="The commands are for a POSIX shell.")
+pytestmark = [
+    pytest.mark.skipif(os.name == "nt", reason="The commands are for a POSIX shell."),
+    pytest.mark.slow,
+]
 
 NAMES = [
     "a.txt",

@@ -16,7 +16,7 @@ from support.refusals import refused
 from support.repos import clone, commit, contents, git, write
 from support.restores import captured
 
-pytestmark = pytest.mark.skipif(os.name == "nt", reason="the filters need a shell")
+pytestmark = [pytest.mark.skipif(os.name == "nt", reason="the filters need a shell"), pytest.mark.slow]
 
 FIRST, SECOND = b"\0first" * 500, b"\0second" * 500
 

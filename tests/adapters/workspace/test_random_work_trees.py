@@ -11,7 +11,10 @@ from hypothesis import strategies as st
 from support.repos import clone, commit, contents, git, publish, repository, state, write
 from support.restores import captured
 
-pytestmark = pytest.mark.skipif(os.name == "nt", reason="needs symlinks, modes and odd names")
+pytestmark = [
+    pytest.mark.skipif(os.name == "nt", reason="needs symlinks, modes and odd names"),
+    pytest.mark.slow,
+]
 
 LIMIT = 1000
 # Few names, some below others, so that steps collide and files become folders.

@@ -14,7 +14,7 @@ from support.refusals import refused
 from support.repos import clone, commit, contents, git, publish, repository, state, write
 from support.restores import LOCAL, captured
 
-pytestmark = pytest.mark.skipif(os.name == "nt", reason="needs symlinks and a shell")
+pytestmark = [pytest.mark.skipif(os.name == "nt", reason="needs symlinks and a shell"), pytest.mark.slow]
 
 
 @pytest.fixture

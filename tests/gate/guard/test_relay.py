@@ -13,6 +13,8 @@ from support.guard import MODERN, PipeHost, guard_command, text_of
 from support.receivers import http_receiver
 from support.scripted_model import eventually
 
+pytestmark = pytest.mark.slow
+
 CALL = '"method":"tools/call","params":{"name":"refund","arguments":{"amount":1}}'
 LOOK = '{"jsonrpc":"2.0","id":7,"method":"tools/call","params":{"name":"look",%s}}'
 NOT_UNDERSTOOD = [

@@ -13,7 +13,10 @@ from support.hook import judged, started
 from support.repos import write
 from support.scripted_model import eventually
 
-pytestmark = pytest.mark.skipif(os.name == "nt", reason="The commands are for a POSIX shell.")
+pytestmark = [
+    pytest.mark.skipif(os.name == "nt", reason="The commands are for a POSIX shell."),
+    pytest.mark.slow,
+]
 
 
 @pytest.fixture(autouse=True)

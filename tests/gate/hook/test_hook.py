@@ -16,6 +16,8 @@ from support.http import serve_process
 from support.repos import repository
 from support.scripted_model import eventually
 
+pytestmark = pytest.mark.slow
+
 YES, PUSH = {"approved": True}, "git push --force"
 SILENT = (None, "", None)
 PATCH = "*** Begin Patch\n*** Update File: a.txt\n@@\n-a\n+b\n*** Delete File: b.txt\n*** End Patch\n"

@@ -9,6 +9,8 @@ import pausemesh
 from pausemesh.core import Caller
 from support.scripted_model import eventually
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def approved(coder, where, monkeypatch):

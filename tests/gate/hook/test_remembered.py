@@ -11,7 +11,10 @@ from support.agent import Agent, bash
 from support.hook import started
 from support.repos import clone, commit, git, publish, repository, write
 
-pytestmark = pytest.mark.skipif(os.name == "nt", reason="The commands are for a POSIX shell.")
+pytestmark = [
+    pytest.mark.skipif(os.name == "nt", reason="The commands are for a POSIX shell."),
+    pytest.mark.slow,
+]
 
 
 @pytest.fixture

@@ -13,7 +13,10 @@ import pytest
 from pausemesh.policy.judging import judge
 from pausemesh.policy.parsing import parse_policy
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the wrappers' options are GNU's")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="the wrappers' options are GNU's"),
+    pytest.mark.slow,
+]
 
 CASES = int(os.environ.get("SHELL_CASES", "600"))
 SEED = int(os.environ.get("SHELL_SEED", "13"))

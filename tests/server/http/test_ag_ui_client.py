@@ -4,11 +4,14 @@ import json
 import os
 
 import anyio
+import pytest
 
 from support.ag_ui import cancelled, resolved
 from support.docs import example
 from support.http import serving
 from support.node import FOLDER, node_script
+
+pytestmark = pytest.mark.slow
 
 DEPLOY = {"name": "deploy", "arguments": {"replicas": 2}}
 
