@@ -12,7 +12,7 @@ class Started(NamedTuple):
     """What `words` holds.
 
     - command: a program and its arguments.
-    - container: a program and its arguments, in a new container. Only what is certain in it counts.
+    - container: a program and its arguments, in a new container. Doubts about them are ignored.
     - script: text that a shell will parse.
     - input: nothing. A shell reads its commands from standard input.
     - skipped: one of the wrapper's own options or operands.
@@ -27,7 +27,10 @@ class _Wrapper(NamedTuple):
     operands: int = 0
     """How many words come between the options and the command."""
     then: Literal["command", "package", "image", "joined", "script", "file", "nothing"] = "command"
-    """How the remaining words are run. `script` is one word of shell text, and `file` is a script's path."""
+    """How the remaining words are run.
+
+    `script` is one word of shell text, `file` is a script's path, and `image` runs them in a new container.
+    """
     script: str = ""
     """Options whose value is text for a shell."""
     starts_nothing: str = ""
@@ -48,7 +51,13 @@ _DOCKER = "-euwfpH --env --env-file --user --workdir --file --project-name --pro
 _DOCKER_RUN = f"""{_DOCKER} -vlhmac --name --volume --volumes-from --mount --tmpfs --entrypoint --label
     --network --net --publish --expose --link --add-host --dns --hostname --platform --pull --restart --pod
     --memory --cpus --gpus --shm-size --ulimit --device --cap-add --cap-drop --security-opt --group-add
-    --userns --pid --ipc --runtime --log-driver --log-opt --secret"""
+    --userns --pid --ipc --runtime --log-driver --log-opt --secret --annotation --attach --cidfile --uts
+    --cgroupns --cgroup-parent --cpu-shares --cpu-period --cpu-quota --cpuset-cpus --cpuset-mems --pids-limit
+    --memory-swap --memory-reservation --memory-swappiness --oom-score-adj --blkio-weight --storage-opt
+    --device-cgroup-rule --device-read-bps --device-write-bps --sysctl --stop-signal --stop-timeout
+    --health-cmd --health-interval --health-retries --health-timeout --health-start-period --label-file
+    --ip --ip6 --mac-address --network-alias --dns-search --dns-option --domainname --volume-driver
+    --detach-keys --isolation --arch --os"""
 _KUBECTL = "-cn --container --namespace --context --kubeconfig"
 # Images whose entry point is a program that the rules know.
 _ENTRY_POINTS = {"aws-cli": "aws", "opentofu": "tofu"} | {
@@ -99,7 +108,7 @@ _GROUPS = {
     "conda:run mamba:run micromamba:run": _Wrapper("-np --name --prefix", chdir="--cwd"),
     "direnv:exec": _Wrapper(operands=1),
     "docker:exec podman:exec docker:compose:exec docker-compose:exec": _Wrapper(_DOCKER, 1),
-    "docker:compose:run docker-compose:run": _Wrapper(f"{_DOCKER} -vl --name --volume --entrypoint", 1),
+    "docker:compose:run docker-compose:run": _Wrapper(_DOCKER_RUN, 1),
     "heroku:run": _Wrapper("-arse --app --remote --size --env", then="joined"),
     "dotenv": _Wrapper("-evcpf --file"),
     "railway:run doppler:run op:run infisical:run dotenvx:run": _Wrapper(
@@ -155,16 +164,24 @@ def started_by(name: str, arguments: Sequence[Token]) -> Iterator[Started]:
 
 
 def _in_a_new_container(wrapper: _Wrapper, rest: list[Token], options: dict[str, Token]) -> Iterator[Started]:
-    """Its options raise no doubt, because `-v $PWD:/app` is an everyday one."""
+    """The command that the container runs.
+
+    Doubts about the options are dropped, because an unquoted variable, as in `-v $PWD:/app`, is common there.
+    """
     list(_take_options(wrapper, rest, options))
-    operand = rest.pop() if rest else literal("")
-    if wrapper.operands:  # It is a pod's name, and more options may follow.
+    while rest:
+        operand = rest.pop()
+        if wrapper.operands:  # It is a pod's name, and more options may follow.
+            list(_take_options(wrapper, rest, options))
+        image = re.split("[:@]", options.get("--image", operand).text.rpartition("/")[2])[0]
+        entry = "" if "--command" in options else _ENTRY_POINTS.get(image, "")
+        program = options.get("--entrypoint", literal(entry))
+        if words := [*([program] if program.text else []), *reversed(rest)]:
+            yield Started("container", words)
+        if operand.known or wrapper.operands:
+            return
+        # A variable such as `$FLAGS` may have held options, so the image may still follow.
         list(_take_options(wrapper, rest, options))
-    image = re.split("[:@]", options.get("--image", operand).text.rpartition("/")[2])[0]
-    entry = "" if "--command" in options else _ENTRY_POINTS.get(image, "")
-    program = options.get("--entrypoint", literal(entry))
-    if words := [*([program] if program.text else []), *reversed(rest)]:
-        yield Started("container", words)
 
 
 def _started_by_rest(

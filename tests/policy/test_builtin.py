@@ -35,11 +35,19 @@ def test_everyday_commands_are_rarely_asked_about():
         "docker run amazon/aws-cli s3 rb s3://assets --force",
         "kubectl -n shop run once --rm -it --image postgres -- psql -h db -c 'TRUNCATE orders'",
         "kubectl run once --image=bitnami/kubectl --command -- kubectl delete ns shop",
-        "docker run alpine true; $NEXT",
-        "docker run alpine echo $($NEXT)",
+        "docker run --stop-timeout 5 --sysctl a=1 postgres psql -h db -c 'DROP TABLE users'",
+        "docker run $FLAGS --rm postgres psql -h db -c 'DROP TABLE users'",
+        "docker run $IMAGE psql -h db -c 'DROP TABLE users'",
+        pytest.param(f"docker run {'$A ' * 990}postgres psql -c 'DROP TABLE users'", id="many-variables"),
+        "docker compose run --publish 80:80 web rails db:drop",
     ],
 )
 def test_a_destructive_command_in_a_new_container_asks(line):
+    assert verdict(line).decision == "ask"
+
+
+@pytest.mark.parametrize("line", ["docker run alpine true; $NEXT", "docker run alpine echo $($NEXT)"])
+def test_a_container_hides_no_doubt_about_the_rest_of_the_line(line):
     assert verdict(line).decision == "ask"
 
 
