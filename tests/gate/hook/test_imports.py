@@ -22,7 +22,7 @@ def packages(listing):
         ("Bash", {"command": "git status && pytest -q | tail -5"}),
         ("Read", {"file_path": "README.md"}),
         ("Write", {"file_path": "notes.txt", "content": "x"}),
-        ("Grep", {"pattern": "TODO", "glob": "*.py"}),
+        ("Grep", {"pattern": "refund", "glob": "*.py"}),
         ("WebFetch", {"url": "https://example.com"}),
         ("mcp__docs__search", {"query": "pause"}),
     ],
